@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.22)
+project(headrace VERSION 0.1.0 LANGUAGES C)
+
+option(HEADRACE_CUDA "Build for NVIDIA GPUs where nvcc is found" ON)
+option(HEADRACE_TESTS "Build the tests where cmocka is found" ${PROJECT_IS_TOP_LEVEL})
+option(HEADRACE_WERROR "Treat warnings as errors" OFF)
+set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
+
+include(cmake/Toolchain.cmake)
+include(cmake/Kernels.cmake)
+
+add_subdirectory(src)
+foreach(part workloads bench cli examples)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()
+if(HEADRACE_TESTS AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tests/CMakeLists.txt)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,16 @@
+# headrace_add_kernels(TARGET FILE.cu...) adds files of HR_KERNEL()s to a target. Each is compiled
+# as C11 for CPU threads, and with nvcc too where Headrace was built with CUDA.
+function(headrace_add_kernels target)
+  foreach(source ${ARGN})
+    get_filename_component(path ${source} ABSOLUTE)
+    get_filename_component(name ${source} NAME_WE)
+    set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/${target}_kernels/${name}.c)
+    set(content "#include \"${path}\" /* NOLINT(bugprone-suspicious-include) */\n")
+    if(HEADRACE_HAS_CUDA)
+      string(PREPEND content "#define HR_WITH_CUDA\n")
+      target_sources(${target} PRIVATE ${path})
+    endif()
+    file(CONFIGURE OUTPUT ${wrapper} CONTENT "${content}" @ONLY)
+    target_sources(${target} PRIVATE ${wrapper})
+  endforeach()
+endfunction()

@@ -1,0 +1,43 @@
+# Languages, warnings and sanitizers. Sets HEADRACE_HAS_CUDA.
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
+find_package(Threads REQUIRED)
+
+set(HEADRACE_HAS_CUDA OFF CACHE INTERNAL "")
+if(HEADRACE_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+      set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+    endif()
+    enable_language(CUDA)
+    find_package(CUDAToolkit REQUIRED)
+    set(CMAKE_CUDA_STANDARD 17)
+    set(HEADRACE_HAS_CUDA ON CACHE INTERNAL "")
+  else()
+    message(STATUS "nvcc not found: building for CPU threads only")
+  endif()
+endif()
+
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-Wstrict-prototypes;-Wmissing-prototypes;-Wvla>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
+if(HEADRACE_WERROR)
+  add_compile_options(
+    $<$<COMPILE_LANGUAGE:C>:-Werror>
+    "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
+endif()
+if(HEADRACE_SANITIZE)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:C>:-fsanitize=${HEADRACE_SANITIZE};-fno-sanitize-recover=all;-g>")
+  add_link_options(-fsanitize=${HEADRACE_SANITIZE})
+endif()

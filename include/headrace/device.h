@@ -1,0 +1,171 @@
+/* Headrace's device calls. They compile with nvcc, with NVRTC, and as C11 for CPU threads.
+ *
+ * Any thread may make any call, in divergent code and partial warps, with no set-up. Lanes that
+ * make a call together share its work, so converged warps are fastest; a lane with nothing to do
+ * can help by passing 0 bytes or a zeroed ticket.
+ *
+ * A call gives 0 or a negative errno, and the first failure also reaches the host's hr_check():
+ *   -ERANGE     the range is not inside the store
+ *   -EINVAL     an asynchronous buffer is in local or shared memory, or an argument is bad
+ *   -EROFS      a write to a store opened without HR_WRITE
+ *   -ETIMEDOUT  the store did not answer in time
+ *   -EDEADLK    every line that could hold the data stayed pinned
+ *   -ECANCELED  the host called hr_abort()
+ *   -ENODATA    the file has become shorter than the store
+ *   or the store's own error, such as -EIO or -ENOSPC. */
+#ifndef HEADRACE_DEVICE_H
+#define HEADRACE_DEVICE_H
+
+#include "impl/port.h"
+#include "types.h"
+
+HR_INLINE uint64_t hr_size(hr_view view);
+HR_INLINE uint32_t hr_line_bytes(hr_view view);
+
+/* ---- Reads ---------------------------------------------------------------------------------- */
+
+/* Reads any byte range into any kind of memory, and waits for it. */
+HR_INLINE int hr_read(hr_view view, uint64_t offset, uint64_t bytes, void *to);
+
+/* Starts a read. Another thread may do the copy, so `to` is global or pinned memory that stays
+ * valid until the ticket has ended or the host has drained. Waits only while queues are full. */
+HR_INLINE hr_ticket hr_read_async(hr_view view, uint64_t offset, uint64_t bytes, void *to);
+
+/* The same, but the bytes take no room in the cache. It still sees earlier completed writes. */
+HR_INLINE hr_ticket hr_read_uncached(hr_view view, uint64_t offset, uint64_t bytes, void *to);
+
+/* Starts loading a range into the cache. It is a hint: it never fails, ignores what lies past the
+ * store's end, and gives up rather than evict lines that were prefetched and not yet read. */
+HR_INLINE void hr_prefetch(hr_view view, uint64_t offset, uint64_t bytes);
+
+/* ---- Writes --------------------------------------------------------------------------------- */
+
+/* Writes any byte range into the cache. The store gets it at eviction, flush or close. */
+HR_INLINE int hr_write(hr_view view, uint64_t offset, uint64_t bytes, const void *from);
+
+/* Starts such a write. `from` follows the rules of hr_read_async()'s buffer. */
+HR_INLINE hr_ticket hr_write_async(hr_view view, uint64_t offset, uint64_t bytes, const void *from);
+
+/* Writes into the cache, and on to the store: the ticket ends when the store has the bytes. `from`
+ * may be any kind of memory, and is free again when the call returns. */
+HR_INLINE hr_ticket hr_write_through(hr_view view, uint64_t offset, uint64_t bytes,
+                                     const void *from);
+
+/* Makes every completed write to the store durable, spans already released included. */
+HR_INLINE int hr_flush(hr_view view);
+
+/* ---- Elements ------------------------------------------------------------------------------- */
+
+/* The store as an array. For each suffix and type below there are
+ *     int hr_load_SUFFIX(hr_view view, uint64_t index, TYPE *value);   0 in *value on failure
+ *     int hr_store_SUFFIX(hr_view view, uint64_t index, TYPE value); */
+#define HR_ELEMENT_TYPES(X)                                                                        \
+    X(i8, int8_t)                                                                                  \
+    X(u8, uint8_t)                                                                                 \
+    X(i16, int16_t)                                                                                \
+    X(u16, uint16_t)                                                                               \
+    X(i32, int32_t)                                                                                \
+    X(u32, uint32_t)                                                                               \
+    X(i64, int64_t)                                                                                \
+    X(u64, uint64_t)                                                                               \
+    X(f32, float)                                                                                  \
+    X(f64, double)
+
+/* ---- Spans ---------------------------------------------------------------------------------- */
+
+/* Plain pointers into the cache, one line at a time:
+ *
+ *     hr_span span = hr_span_of(view, offset, bytes);
+ *     HR_EACH_SPAN(span) {
+ *         use(span.data, span.bytes);
+ *     }
+ *     if (span.status) ...
+ *
+ * The body runs for each piece of the range in order, with that piece's line pinned. It may use
+ * break, continue and return. Lanes may take their turns at different times, so a barrier or
+ * another cache call in the body can end in -EDEADLK when the cache is short of lines. */
+typedef struct hr_span {
+    void *data;      /* aligned as `offset` is, up to 16 B */
+    uint64_t offset; /* where in the store `data` lies */
+    uint32_t bytes;
+    int status; /* not 0 if the loop ended on an error */
+    /* The rest is private. */
+    struct hr_store_state *store;
+    uint64_t end;
+    uint32_t line;
+    uint32_t flags;
+} hr_span;
+
+HR_INLINE hr_span hr_span_of(hr_view view, uint64_t offset, uint64_t bytes);
+
+/* A span whose bytes may be changed, with atomics too. Leaving a piece marks its line dirty. */
+HR_INLINE hr_span hr_span_writable(hr_view view, uint64_t offset, uint64_t bytes);
+
+#define HR_EACH_SPAN(span)                                                                         \
+    for (HR_SPAN_GUARD(span); hr_span_advance(&(span));)                                           \
+        for (; hr_span_enter(&(span)); hr_span_leave(&(span)))
+
+/* ---- Requests, tickets and groups ----------------------------------------------------------- */
+
+/* Waits for a request of the view's context to end, and gives its status. Any thread may wait, any
+ * number of times. -ESTALE if so many later requests failed that its outcome is no longer known. */
+HR_INLINE int hr_wait(hr_view view, hr_ticket ticket);
+
+/* The same without waiting: -EINPROGRESS if it has not ended. Polling this makes progress. */
+HR_INLINE int hr_test(hr_view view, hr_ticket ticket);
+
+typedef enum hr_operation {
+    HR_OP_READ,
+    HR_OP_READ_UNCACHED,
+    HR_OP_WRITE,
+    HR_OP_WRITE_THROUGH
+} hr_operation;
+
+typedef struct hr_range {
+    uint64_t offset;
+    uint64_t bytes;
+    void *buffer;
+} hr_range;
+
+/* The general form: one request for a batch of `count` ranges, which may lie in any kind of memory.
+ * With a `group`, it joins that group under `tag`; -ENOSPC if the group has no room. */
+HR_INLINE hr_ticket hr_submit(hr_view view, hr_operation operation, const hr_range *ranges,
+                              uint32_t count, hr_group *group, uint64_t tag);
+
+typedef struct hr_completion {
+    uint64_t tag;
+    int status;
+} hr_completion;
+
+/* Collects one ended request; each goes to exactly one caller. Gives 0, -EINPROGRESS if none has
+ * ended yet, or -ENOENT if none is left. The request's own status is in `completion`. */
+HR_INLINE int hr_group_poll(hr_group *group, hr_completion *completion);
+
+/* The same, but waits in place of -EINPROGRESS. */
+HR_INLINE int hr_group_wait_any(hr_group *group, hr_completion *completion);
+
+/* Waits until no request of the group is running, and gives the first failure that the group has
+ * ever had. It collects nothing. */
+HR_INLINE int hr_group_wait_all(hr_group *group);
+
+/* ---- Large ranges and copies ---------------------------------------------------------------- */
+
+/* Every thread of the warp, or of the block, calls with the same arguments. They divide the range,
+ * wait for all of it, and get the same status. The buffer is global or pinned memory. */
+HR_INLINE int hr_warp_transfer(hr_view view, hr_operation operation, hr_range range);
+HR_INLINE int hr_block_transfer(hr_view view, hr_operation operation, hr_range range);
+
+/* The asynchronous form of both: thread `rank` of `size` starts its share, and gets its ticket. */
+HR_INLINE hr_ticket hr_team_submit(hr_view view, hr_operation operation, hr_range range,
+                                   uint32_t rank, uint32_t size);
+
+/* Copies from one store to another, or between ranges of one store that do not overlap. */
+HR_INLINE int hr_copy(hr_view to, uint64_t to_offset, hr_view from, uint64_t from_offset,
+                      uint64_t bytes);
+
+/* Copies between buffers in GPU or pinned host memory, with the help of the other lanes. */
+HR_INLINE void hr_copy_buffer(void *to, const void *from, uint64_t bytes);
+
+#include "impl/calls.h"
+
+#endif

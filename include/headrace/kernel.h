@@ -1,0 +1,59 @@
+/* Kernels written once for GPU and CPU.
+ *
+ *     HR_KERNEL(scale, struct scale_arguments) {
+ *         for (uint64_t i = thread.index; i < arguments.count; i += thread.count)
+ *             ...
+ *     }
+ *
+ * Compile the file twice, with nvcc and as C11 with -DHR_WITH_CUDA, or only as C11 without that
+ * flag. CMake's headrace_add_kernels() does so. Then pass `&scale` to hr_launch(). */
+#ifndef HEADRACE_KERNEL_H
+#define HEADRACE_KERNEL_H
+
+#include "device.h"
+#include "launch.h"
+
+/* HR_KERNEL_BOUNDED promises blocks of at most `threads`, and has the compiler fit `blocks` of them
+ * on a multiprocessor, as __launch_bounds__ does. */
+#ifdef __CUDACC__
+
+#define HR_KERNEL(name, type) HR_KERNEL_WITH(name, type, )
+#define HR_KERNEL_BOUNDED(name, type, threads, blocks)                                             \
+    HR_KERNEL_WITH(name, type, __launch_bounds__(threads, blocks))
+
+#define HR_KERNEL_WITH(name, type, bounds)                                                         \
+    HR_INLINE void name##_body(const type &arguments, hr_thread thread);                           \
+    extern "C" __global__ void bounds name##_entry(const __grid_constant__ type arguments) {       \
+        hr_thread thread = {(uint64_t)blockIdx.x * blockDim.x + threadIdx.x,                       \
+                            (uint64_t)gridDim.x * blockDim.x};                                     \
+        name##_body(arguments, thread);                                                            \
+    }                                                                                              \
+    extern "C" int name##_cuda(const void *arguments, hr_grid grid) {                              \
+        void *list[] = {(void *)arguments};                                                        \
+        return cudaLaunchKernel((const void *)name##_entry, grid.blocks, grid.block_threads, list, \
+                                0, (cudaStream_t)grid.stream);                                     \
+    }                                                                                              \
+    HR_INLINE void name##_body(const type &arguments, hr_thread thread)
+
+#else
+
+#ifdef HR_WITH_CUDA
+#define HR_KERNEL_LAUNCHER(name) name##_cuda
+#else
+#define HR_KERNEL_LAUNCHER(name) NULL
+#endif
+
+#define HR_KERNEL_BOUNDED(name, type, threads, blocks) HR_KERNEL(name, type)
+
+#define HR_KERNEL(name, type)                                                                      \
+    int name##_cuda(const void *arguments, hr_grid grid);                                          \
+    static void name##_body(type arguments, hr_thread thread);                                     \
+    static void name##_cpu(const void *arguments, hr_thread thread) {                              \
+        name##_body(*(const type *)arguments, thread);                                             \
+    }                                                                                              \
+    const hr_kernel name = {#name, name##_cpu, HR_KERNEL_LAUNCHER(name)};                          \
+    static void name##_body(const type arguments, hr_thread thread __attribute__((unused)))
+
+#endif
+
+#endif

@@ -1,0 +1,24 @@
+/* The library's own threads. */
+#ifndef HEADRACE_BASE_THREAD_H
+#define HEADRACE_BASE_THREAD_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Starts a named thread with every signal blocked. Sets hr_last_error() on failure. */
+int hr_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+
+/* Gives false, and detaches the thread, if it has not ended by `deadline` on hr_now()'s clock. */
+bool hr_thread_join_by(pthread_t thread, uint64_t deadline);
+
+/* A condition variable for hr_condition_wait_until(), whose deadline is on hr_now()'s clock. */
+void hr_condition_init(pthread_cond_t *condition);
+
+/* Gives false if the deadline has passed. */
+bool hr_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64_t deadline);
+
+/* The cores that this process may run on. */
+uint32_t hr_core_count(void);
+
+#endif

@@ -1,0 +1,67 @@
+/* One read, write or flush on its way from the engine to a store, and the executor that runs such
+ * operations on file descriptors. */
+#ifndef HEADRACE_IO_IO_H
+#define HEADRACE_IO_IO_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum hr_io_kind {
+    HR_IO_READ,
+    HR_IO_WRITE,
+    HR_IO_FLUSH
+} hr_io_kind;
+
+typedef struct hr_io {
+    hr_io_kind kind;
+    uint32_t bytes;
+    uint64_t offset;
+    void *buffer;
+    /* Called exactly once, from any thread, perhaps before the call that started the operation has
+     * returned. 0 means that every byte moved; a file that ends early gives -ENODATA. From this
+     * call on, the operation, its buffer and its store may be reused or freed. */
+    void (*done)(struct hr_io *io, int status);
+
+    /* The rest belongs to whoever is running the operation. */
+    struct hr_io *next;
+    int descriptor;
+    uint32_t moved;
+    uint32_t needed; /* a read succeeds once this many bytes have come, even if it asked for more */
+} hr_io;
+
+/* What the executors of one context share: the choice between io_uring and threads, and the
+ * threads. */
+typedef struct hr_io_system hr_io_system;
+
+/* Belongs to one engine thread, which alone makes the calls below on it. */
+typedef struct hr_executor hr_executor;
+
+/* `io_uring` is an hr_switch. A real read decides whether io_uring works. Pool threads start on
+ * demand, with every signal blocked. */
+int hr_io_system_create(uint32_t io_uring, hr_io_system **system);
+
+/* Gives false, and frees nothing, if a pool thread is still inside a system call after `wait_ms`. */
+bool hr_io_system_destroy(hr_io_system *system, uint32_t wait_ms);
+
+/* "io_uring", or "a thread pool (the reason)". */
+const char *hr_io_system_name(const hr_io_system *system);
+
+/* Call it on the thread that will use the executor. */
+int hr_executor_create(hr_io_system *system, hr_executor **executor);
+
+/* Only once hr_executor_busy() is false. */
+void hr_executor_destroy(hr_executor *executor);
+
+/* Queues an operation on io->descriptor, to be continued from io->moved. Never blocks or refuses:
+ * what the kernel has no room for waits in line. Short transfers and EINTR are retried. */
+void hr_executor_start(hr_executor *executor, hr_io *io);
+
+/* Submits what is queued and finishes what has ended, without blocking. Gives the number of
+ * operations that it submitted or finished. Makes no system call when there is nothing to do. */
+uint32_t hr_executor_poll(hr_executor *executor);
+
+/* Whether operations remain that need hr_executor_poll(). */
+bool hr_executor_busy(const hr_executor *executor);
+
+#endif

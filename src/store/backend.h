@@ -1,0 +1,48 @@
+/* What the engine reads and writes: a file, a block device, or a layer over other back ends. */
+#ifndef HEADRACE_STORE_BACKEND_H
+#define HEADRACE_STORE_BACKEND_H
+
+#include "headrace/headrace.h"
+#include "io/io.h"
+
+typedef struct hr_backend hr_backend;
+
+/* Only start() and close() are required. */
+typedef struct hr_backend_operations {
+    /* Starts an operation that lies inside the back end, at any offset and of any length up to
+     * 1 MiB, on any buffer. Several engine threads call it at once. It may copy from the page
+     * cache, but never waits for a device. Writes that are in flight together never overlap. */
+    void (*start)(hr_backend *backend, hr_io *io, hr_executor *executor);
+    /* Commands have timed out: end, with -ETIMEDOUT, those that will not end by themselves. */
+    void (*abort)(hr_backend *backend);
+    /* Sets the length, with nothing in flight. Sets hr_last_error() on failure. */
+    int (*resize)(hr_backend *backend, uint64_t bytes);
+    /* Nothing is in flight. */
+    void (*close)(hr_backend *backend);
+} hr_backend_operations;
+
+enum { HR_EXPLANATION_BYTES = 512 };
+
+struct hr_backend {
+    const hr_backend_operations *operations;
+    uint64_t bytes;
+    hr_path path;
+    int descriptor; /* for mapping a plain file, without O_DIRECT; otherwise -1 */
+    char explanation[HR_EXPLANATION_BYTES]; /* the path, and why it was chosen */
+};
+
+typedef struct hr_backend_request {
+    unsigned flags; /* as for hr_open(), already checked; HR_RESIDENT is not the back end's job */
+    uint64_t create_bytes; /* the length of a file that HR_CREATE makes */
+    /* Writes start at write_origin plus a multiple of write_unit, and are one unit long, or end at
+     * write_end. That is where the store ends; 0 means where the back end does. */
+    uint64_t write_origin;
+    uint64_t write_end;
+    uint32_t write_unit;
+    const hr_io_system *system;
+} hr_backend_request;
+
+/* Opens whatever `name` names. Sets hr_last_error() on failure, and leaves nothing behind. */
+int hr_backend_open(const char *name, const hr_backend_request *request, hr_backend **backend);
+
+#endif

@@ -1,0 +1,30 @@
+# One folder for each part. HEADRACE_TEST_DEVICE (cpu by default) picks the device at run time.
+
+find_path(CMOCKA_INCLUDE_DIR cmocka.h)
+find_library(CMOCKA_LIBRARY cmocka)
+if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)
+  message(STATUS "cmocka not found: leaving out the tests")
+  return()
+endif()
+
+add_library(test_support STATIC support/scratch.c)
+target_include_directories(test_support PUBLIC .)
+target_include_directories(test_support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
+target_link_libraries(test_support PUBLIC headrace_headers ${CMOCKA_LIBRARY})
+
+# headrace_add_test(NAME SOURCES FILE... LIBRARIES TARGET...) makes the cmocka program test_NAME.
+function(headrace_add_test name)
+  cmake_parse_arguments(test "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(test_${name} ${test_SOURCES})
+  target_link_libraries(test_${name} PRIVATE test_support ${test_LIBRARIES})
+  set_target_properties(test_${name} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME ${name} COMMAND test_${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 400)
+endfunction()
+
+file(GLOB parts CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(part ${parts})
+  get_filename_component(folder ${part} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()

@@ -1,0 +1,91 @@
+#include "support/scratch.h"
+
+#include <dirent.h>
+#include <ftw.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct kept_path {
+    struct kept_path *next;
+    char text[];
+} kept_path;
+
+static char root[PATH_MAX];
+static pid_t owner;
+static kept_path *paths;
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
+    (void)status, (void)kind, (void)walk;
+    return remove(path);
+}
+
+static void remove_root(void) {
+    if (getpid() == owner) /* A forked child leaves the files to its parent. */
+        nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+const char *scratch_path(const char *name) {
+    if (!owner) {
+        const char *base = getenv("TMPDIR");
+        snprintf(root, sizeof root, "%s/headrace-test-XXXXXX", base ? base : "/var/tmp");
+        assert_non_null(mkdtemp(root));
+        owner = getpid();
+        atexit(remove_root);
+    }
+    size_t bytes = strlen(root) + strlen(name) + 2;
+    kept_path *path = malloc(sizeof *path + bytes);
+    if (!path)
+        abort();
+    snprintf(path->text, bytes, "%s/%s", root, name);
+    path->next = paths;
+    paths = path;
+    return path->text;
+}
+
+const char *scratch_file(const char *name, const void *data, size_t bytes) {
+    const char *path = scratch_path(name);
+    FILE *file = fopen(path, "wb");
+    assert_non_null(file);
+    assert_int_equal(fwrite(data, 1, bytes, file), bytes);
+    assert_int_equal(fclose(file), 0);
+    return path;
+}
+
+const char *scratch_pattern_file(const char *name, uint64_t bytes) {
+    uint64_t *words = malloc(bytes + sizeof *words);
+    if (!words)
+        abort();
+    for (uint64_t i = 0; i <= bytes / sizeof *words; ++i)
+        words[i] = pattern_word(i);
+    const char *path = scratch_file(name, words, bytes);
+    free(words);
+    return path;
+}
+
+void assert_pattern(const void *data, uint64_t offset, size_t bytes) {
+    for (size_t i = 0; i < bytes; ++i)
+        if (((const uint8_t *)data)[i] != pattern_byte(offset + i))
+            fail_msg("byte %zu of %zu from offset %llu is wrong", i, bytes,
+                     (unsigned long long)offset);
+}
+
+void assert_contains_at(const char *text, const char *part, const char *file, int line) {
+    if (!strstr(text, part)) {
+        print_error("\"%s\" does not contain \"%s\"\n", text, part);
+        _fail(file, line);
+    }
+}
+
+int count_entries(const char *folder) {
+    DIR *list = opendir(folder);
+    if (!list)
+        return -1;
+    int count = 0;
+    while (readdir(list))
+        ++count;
+    closedir(list);
+    return count;
+}

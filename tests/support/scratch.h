@@ -1,0 +1,33 @@
+/* What every test program needs: cmocka, scratch files, and data whose every byte is known. */
+#ifndef TESTS_SUPPORT_SCRATCH_H
+#define TESTS_SUPPORT_SCRATCH_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "support/pattern.h"
+
+/* A path in a folder under $TMPDIR (or /var/tmp) that is removed at exit. The string lasts too. */
+const char *scratch_path(const char *name);
+
+/* Writes a scratch file, and gives its path. */
+const char *scratch_file(const char *name, const void *data, size_t bytes);
+
+/* Writes a scratch file in which byte i is pattern_byte(i), and gives its path. */
+const char *scratch_pattern_file(const char *name, uint64_t bytes);
+
+/* Fails the test unless `data` holds the pattern's bytes from `offset` on. */
+void assert_pattern(const void *data, uint64_t offset, size_t bytes);
+
+/* Fails the test unless `text` contains `part`. */
+#define assert_contains(text, part) assert_contains_at(text, part, __FILE__, __LINE__)
+void assert_contains_at(const char *text, const char *part, const char *file, int line);
+
+/* The entries of a folder such as /proc/self/fd or /proc/self/task. */
+int count_entries(const char *folder);
+
+#endif

@@ -1,0 +1,49 @@
+# A front for CMake. docs/contributing.md describes the targets and these settings.
+
+BUILD ?= build
+JOBS ?= $(shell nproc)
+TEST_JOBS ?= $(JOBS)
+CMAKE_FLAGS ?=
+STEPS ?=
+SETUP ?= 1
+PYTHON ?= $(if $(filter 0,$(SETUP)),python3,.venv/bin/python)
+
+# FILE reaches the demo through the environment, so that neither make nor a shell interprets it.
+override export HEADRACE_DEMO_FILE := $(value FILE)
+unexport FILE MAKEFLAGS MAKELEVEL
+
+setup = $(if $(filter 0,$(SETUP)),,sh scripts/setup.sh $(1))
+run_tests = "$(PYTHON)" -u scripts/run_tests.py --build "$(BUILD)" --jobs $(JOBS) \
+	--test-jobs $(TEST_JOBS) --steps "$(STEPS)" $(1) -- $(CMAKE_FLAGS)
+
+define build_product
+cmake -S . -B "$(BUILD)" -DHEADRACE_TESTS=OFF $(CMAKE_FLAGS)
+cmake --build "$(BUILD)" --parallel $(JOBS)
+endef
+
+.PHONY: all demo test test-gpu format clean
+.NOTPARALLEL:
+
+all:
+	$(build_product)
+
+demo:
+	@$(call setup,demo)
+	$(build_product)
+	@TMPDIR="$(BUILD)" "$(BUILD)/examples/demo" $${HEADRACE_DEMO_FILE:+-- "$$HEADRACE_DEMO_FILE"}
+
+test:
+	@$(call setup,test)
+	@$(call run_tests)
+
+test-gpu:
+	@$(call setup,test)
+	@$(call run_tests,--gpu)
+
+format:
+	@$(call setup,test)
+	@"$(PYTHON)" scripts/format.py
+
+clean:
+	@if [ -f "$(BUILD)/CMakeCache.txt" ] && [ ! -f "$(BUILD)/CMakeLists.txt" ]; \
+	then rm -rf -- "$(BUILD)"; else echo "$(BUILD) is not a build folder: nothing removed"; fi

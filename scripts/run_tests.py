@@ -1,0 +1,136 @@
+"""Runs the steps of `make test` or `make test-gpu`, and ends with a line of totals."""
+
+import argparse
+import ctypes
+import platform
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from testing import ROOT, lint
+from testing.builds import Build
+from testing.commands import check, run
+from testing.results import Outcome, Result, any_failed, summary, totals
+
+Step = Callable[[], list[Result]]
+
+# By default a sanitizer exits with 1, which a test of an error message would take for success.
+SANITIZER_OPTIONS = "exitcode=99:allocator_may_return_null=1:allow_addr2line=1"
+WITHOUT_MODELS = ("--label-exclude", "^model$")
+PYTEST_SUITES = sorted({path.parent.name for path in ROOT.glob("tests/*/test_*.py")})
+
+
+def after_build(build: Build, *suites: Step) -> Step:
+    def step() -> list[Result]:
+        results = build.compile()
+        if any_failed(results):
+            return results
+        return results + [result for suite in suites for result in suite()]
+
+    return step
+
+
+def pytest_suites(build: Build, suites: list[str], *selection: str) -> Step:
+    return lambda: [result for suite in suites for result in build.pytest(suite, *selection)]
+
+
+def cpu_variant(plain: Build, name: str, *flags: str) -> Build:
+    all_flags = [*plain.cmake_flags, "-DHEADRACE_CUDA=OFF", *flags]
+    return replace(plain, folder=plain.folder / name, cmake_flags=all_flags)
+
+
+def sanitized(build: Build) -> Build:
+    # Older sanitizer runtimes crash at start-up under the wider address randomisation of newer
+    # kernels. Some containers forbid turning it off.
+    launcher = ["setarch", platform.machine(), "--addr-no-randomize"]
+    allowed = run([*launcher, "true"], capture=True)[0] == 0
+    environment = {
+        **build.environment,
+        "ASAN_OPTIONS": SANITIZER_OPTIONS,
+        "UBSAN_OPTIONS": f"{SANITIZER_OPTIONS}:print_stacktrace=1",
+        "TSAN_OPTIONS": f"{SANITIZER_OPTIONS}:halt_on_error=1",
+    }
+    return replace(build, environment=environment, launcher=launcher if allowed else [])
+
+
+def cpu_steps(plain: Build) -> dict[str, Step]:
+    plain.environment["HEADRACE_TEST_DEVICE"] = "cpu"
+    optional = ("-DHEADRACE_TESTS=OFF", "-DLIBURING_LIBRARY=OFF", "-DJANSSON_LIBRARY=OFF")
+    minimal = cpu_variant(plain, "minimal", *optional)
+    asan = sanitized(cpu_variant(plain, "asan", "-DHEADRACE_SANITIZE=address,undefined"))
+    # gcc refuses fences under ThreadSanitizer. This is also the build that holds clang to -Werror.
+    tsan = sanitized(
+        cpu_variant(plain, "tsan", "-DHEADRACE_SANITIZE=thread", "-DCMAKE_C_COMPILER=clang")
+    )
+    return {
+        "style": lint.style,
+        "plain": after_build(plain, plain.ctest, pytest_suites(plain, PYTEST_SUITES)),
+        "minimal": after_build(minimal, lambda: check("demo", [minimal.folder / "examples/demo"])),
+        "asan": after_build(
+            asan, lambda: asan.ctest(*WITHOUT_MODELS), pytest_suites(asan, ["cli", "build"])
+        ),
+        "tsan": after_build(tsan, lambda: tsan.ctest(*WITHOUT_MODELS)),
+        "tidy": lambda: lint.tidy([plain, minimal]),
+    }
+
+
+def why_no_gpu(build: Build) -> str | None:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return "no NVIDIA driver is installed"
+    if status := driver.cuInit(0):
+        return f"the NVIDIA driver found no usable GPU (CUDA error {status})"
+    if not any_failed(build.configure()) and not build.has_cuda():
+        return "the build has no CUDA, which takes nvcc 12 or later and HEADRACE_CUDA=ON"
+    return None
+
+
+def gpu_steps(build: Build) -> dict[str, Step]:
+    build.environment["HEADRACE_TEST_DEVICE"] = "cuda:0"
+    return {
+        "ctest": after_build(build, lambda: build.ctest(*WITHOUT_MODELS)),
+        "pytest": after_build(build, pytest_suites(build, PYTEST_SUITES, "-m", "not host_only")),
+        "memcheck": after_build(build, build.memcheck),
+    }
+
+
+def run_steps(steps: dict[str, Step]) -> dict[str, list[Result]]:
+    results = {}
+    for name, step in steps.items():
+        print(f"==== {name}")
+        start = time.monotonic()
+        results[name] = step()
+        print(f"==== {name} took {time.monotonic() - start:.0f} s ({totals(results[name])})\n")
+    return results
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=ROOT / "build")
+    parser.add_argument("--jobs", type=int, default=1, help="compilers at once")
+    parser.add_argument("--test-jobs", type=int, default=1, help="tests at once")
+    parser.add_argument("--steps", type=str.split, default=[], help="only these, space-separated")
+    parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("cmake_flags", nargs="*")
+    arguments = parser.parse_args()
+
+    build = Build(
+        arguments.build.resolve(), arguments.cmake_flags, arguments.jobs, arguments.test_jobs
+    )
+    steps = gpu_steps(build) if arguments.gpu else cpu_steps(build)
+    if unknown := set(arguments.steps) - set(steps):
+        parser.error(f"no step named {', '.join(sorted(unknown))}; there are {', '.join(steps)}")
+
+    if arguments.gpu and (reason := why_no_gpu(build)):
+        results = {"gpu": [Result("these tests need a GPU", Outcome.FAILED, reason)]}
+    else:
+        results = run_steps({name: steps[name] for name in arguments.steps or steps})
+    print(summary(results))
+    return int(any(map(any_failed, results.values())))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

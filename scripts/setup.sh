@@ -1,0 +1,118 @@
+#!/bin/sh
+# Installs what `make demo` or `make test` needs and the machine lacks, on Debian and Ubuntu.
+# Each need is probed, so a tool counts however it was installed, and with nothing missing this
+# touches neither apt nor the network.
+set -eu
+cd "$(dirname "$0")/.."
+
+missing=
+updated=
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# need PACKAGE PROBE...: notes the package as missing unless the probe succeeds.
+need() {
+    package=$1
+    shift
+    "$@" >/dev/null 2>&1 || missing="$missing $package"
+}
+
+has_header() {
+    echo "#include <$1>" | "${CC:-cc}" -E -
+}
+
+# can_link COMPILER FLAG...
+can_link() {
+    echo 'int main(void) { return 0; }' | "$@" -o "$scratch/probe" -
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    elif ! command -v sudo >/dev/null; then
+        return 1
+    elif [ -t 0 ]; then
+        sudo "$@"
+    else
+        sudo -n "$@" # nobody is there to type a password
+    fi
+}
+
+# Short time-outs, so that an offline machine soon moves on.
+apt_get() {
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o Acquire::Retries=1 \
+        -o Acquire::http::Timeout=15 -o DPkg::Lock::Timeout=120 "$@"
+}
+
+install_missing() {
+    [ -n "$missing" ] || return 0
+    command -v apt-get >/dev/null || return 1
+    echo "setup: installing$missing"
+    # One unreachable source fails the update, yet the others may well have the packages.
+    [ -n "$updated" ] || apt_get update || true
+    updated=yes
+    # shellcheck disable=SC2086 # a list of names
+    apt_get install -y --no-install-recommends $missing >/dev/null || return 1
+    missing=
+}
+
+install_or_stop() {
+    install_missing && return
+    echo "setup: could not install$missing. That takes apt-get, root or sudo, and a network." >&2
+    echo "setup: install them yourself, or pass SETUP=0 to go on without them." >&2
+    exit 1
+}
+
+need_compiler() {
+    need build-essential can_link "${CC:-cc}" -x c
+    need cmake cmake --version
+}
+
+need_libraries() {
+    need liburing-dev has_header liburing.h
+    need libjansson-dev has_header jansson.h
+}
+
+# The copy of the requirements inside .venv records a finished installation.
+install_python_tools() {
+    wanted=$(cat scripts/requirements.txt)
+    # Versions of clang-format disagree, and not every distribution packages the project's.
+    command -v clang-format-14 >/dev/null || wanted=$(printf '%s\nclang-format==14.0.6' "$wanted")
+    if [ "$wanted" = "$(cat .venv/requirements.txt 2>/dev/null)" ] &&
+        .venv/bin/python -c 'import pytest' 2>/dev/null; then
+        return
+    fi
+    echo "setup: installing Python tools in .venv"
+    python3 -m venv .venv
+    echo "$wanted" | .venv/bin/python -m pip install --quiet --requirement /dev/stdin
+    echo "$wanted" >.venv/requirements.txt
+}
+
+case ${1-} in
+demo)
+    need_compiler
+    install_or_stop
+    need_libraries
+    install_missing || echo "setup: could not install$missing; the demo runs without."
+    ;;
+test)
+    need_compiler
+    need g++ can_link "${CXX:-c++}" -x c++
+    need_libraries
+    need libcmocka-dev has_header cmocka.h
+    need clang clang --version
+    need clang-format clang-format --version
+    need clang-tidy clang-tidy --version
+    need spin spin -V
+    need python3-venv python3 -c 'import ensurepip'
+    install_or_stop
+    # Only some releases ship clang's sanitizers apart from the compiler.
+    need libclang-rt-dev can_link clang -x c -fsanitize=thread
+    install_or_stop
+    install_python_tools
+    ;;
+*)
+    echo "usage: $0 demo|test" >&2
+    exit 2
+    ;;
+esac

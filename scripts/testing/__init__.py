@@ -1,0 +1,5 @@
+"""The parts of `make test`."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]

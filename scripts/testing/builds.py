@@ -1,0 +1,92 @@
+"""One configuration of the project: builds it and runs its test suites."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .commands import Command, check, find_tool, run
+from .results import (
+    Outcome,
+    Result,
+    any_failed,
+    read_ctest,
+    read_program,
+    read_pytest,
+    with_status,
+)
+
+# ctest cuts a test's output to this, and cmocka's cases are counted from it.
+OUTPUT_BYTES = str(16 << 20)
+MEMCHECK_SECONDS = "600"
+
+
+@dataclass
+class Build:
+    folder: Path
+    cmake_flags: list[str]
+    jobs: int
+    test_jobs: int
+    environment: dict[str, str] = field(default_factory=dict)
+    launcher: list[str] = field(default_factory=list)
+
+    def configure(self) -> list[Result]:
+        flags = ["-DHEADRACE_WERROR=ON", "-DHEADRACE_TESTS=ON", *self.cmake_flags]
+        return check("configure", ["cmake", "-S", ".", "-B", self.folder, *flags])
+
+    def compile(self) -> list[Result]:
+        results = self.configure()
+        if any_failed(results):
+            return results
+        return check("build", ["cmake", "--build", self.folder, "--parallel", str(self.jobs)])
+
+    def has_cuda(self) -> bool:
+        return "HEADRACE_HAS_CUDA:INTERNAL=ON" in (self.folder / "CMakeCache.txt").read_text()
+
+    def ctest(self, *selection: str) -> list[Result]:
+        report = self.folder / "ctest.xml"
+        command: Command = [
+            *("ctest", "--test-dir", self.folder, "--parallel", str(self.test_jobs)),
+            *("--no-tests=error", "--output-on-failure", "--output-junit", report),
+            *("--test-output-size-passed", OUTPUT_BYTES, "--test-output-size-failed", OUTPUT_BYTES),
+            *selection,
+        ]
+        return self._run_suite("ctest", command, report, read_ctest)
+
+    def pytest(self, suite: str, *selection: str) -> list[Result]:
+        report = self.folder / f"pytest-{suite}.xml"
+        command: Command = [
+            *(sys.executable, "-m", "pytest", "--quiet", f"--numprocesses={self.test_jobs}"),
+            *(f"--junitxml={report}", f"tests/{suite}", *selection),
+        ]
+        return self._run_suite(f"pytest tests/{suite}", command, report, read_pytest)
+
+    def memcheck(self) -> list[Result]:
+        """Runs the ctest tests labelled `memcheck` under compute-sanitizer."""
+        query: Command = ["ctest", "--test-dir", self.folder, "--show-only=json-v1"]
+        _, listing = run([*query, "--label-regex", "^memcheck$"], capture=True)
+        sanitizer = [find_tool("compute-sanitizer"), "--tool", "memcheck", "--error-exitcode", "1"]
+        results = []
+        for test in json.loads(listing[listing.index("{") :])["tests"]:
+            properties = {item["name"]: item["value"] for item in test["properties"]}
+            settings = dict(item.split("=", 1) for item in properties.get("ENVIRONMENT", []))
+            status, output = run(
+                ["timeout", MEMCHECK_SECONDS, *sanitizer, *test["command"]],
+                {**self.environment, **settings, "HEADRACE_TEST_SMALL": "1"},
+                capture=True,
+                folder=Path(properties["WORKING_DIRECTORY"]),
+            )
+            print(output)
+            results += read_program(test["name"], status, output)
+        return results or [Result("memcheck", Outcome.FAILED, "no test has this label")]
+
+    def _run_suite(
+        self, name: str, command: Command, report: Path, read: Callable[[Path], list[Result]]
+    ) -> list[Result]:
+        report.unlink(missing_ok=True)
+        environment = {**self.environment, "HEADRACE_PROGRAM": str(self.folder / "headrace")}
+        status, _ = run([*self.launcher, *command], environment)
+        if not report.exists():
+            return [Result(name, Outcome.FAILED, "it wrote no report")]
+        return with_status(name, status, read(report))

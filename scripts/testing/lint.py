@@ -1,0 +1,72 @@
+"""Formatters and static checks."""
+
+import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from . import ROOT
+from .builds import Build
+from .commands import check, find_tool
+from .results import Outcome, Result, any_failed
+
+SOURCE_FOLDERS = ("include", "src", "cli", "workloads", "bench", "examples", "tests")
+CLANG_FORMAT = find_tool("clang-format-14", "clang-format")
+RUFF = (sys.executable, "-m", "ruff")
+
+
+def sources(*suffixes: str) -> list[Path]:
+    paths = (path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*"))
+    return sorted(path for path in paths if path.suffix in suffixes)
+
+
+def formatted_sources() -> list[Path]:
+    return sources(".c", ".h", ".cu", ".cuh", ".cpp")
+
+
+def style() -> list[Result]:
+    return [
+        *check("clang-format", [CLANG_FORMAT, "--dry-run", "--Werror", *formatted_sources()]),
+        *check("ruff format", [*RUFF, "format", "--diff"]),
+        *check("ruff check", [*RUFF, "check"]),
+        *check("mypy", [sys.executable, "-m", "mypy"]),
+    ]
+
+
+def compile_commands(builds: list[Build]) -> dict[Path, dict[str, str]]:
+    """One command for each C file, from the first build that compiles it.
+
+    Kernels are named by their generated wrappers, which differ between builds only in folder.
+    """
+    commands: dict[Path, dict[str, str]] = {}
+    for build in builds:
+        for entry in json.loads((build.folder / "compile_commands.json").read_text()):
+            path = Path(entry["file"]).resolve()
+            base = build.folder if path.is_relative_to(build.folder) else ROOT
+            if path.suffix == ".c" and path.is_relative_to(base):
+                commands.setdefault(path.relative_to(base), entry)
+    return commands
+
+
+def tidy(builds: list[Build]) -> list[Result]:
+    """Runs clang-tidy on every C file and kernel, and so on the headers that they include."""
+    for build in builds:
+        if any_failed(results := build.configure()):
+            return results
+    commands = compile_commands(builds)
+    database = builds[0].folder / "tidy"
+    database.mkdir(exist_ok=True)
+    (database / "compile_commands.json").write_text(json.dumps(list(commands.values())))
+    command = [find_tool("clang-tidy"), "--quiet", "--config-file=.clang-tidy", f"-p={database}"]
+
+    def check_file(path: Path) -> list[Result]:
+        return check(str(path), [*command, commands[path]["file"]])
+
+    with ThreadPoolExecutor(builds[0].jobs) as pool:
+        failures = [found[0] for found in pool.map(check_file, commands) if any_failed(found)]
+    unbuilt = [
+        Result(f"clang-tidy {path}", Outcome.SKIPPED, "no build here compiles it")
+        for path in (source.relative_to(ROOT) for source in sources(".c"))
+        if path not in commands
+    ]
+    return (failures or [Result("clang-tidy", Outcome.PASSED)]) + unbuilt

@@ -13,6 +13,8 @@ typedef enum hr_io_kind {
     HR_IO_FLUSH
 } hr_io_kind;
 
+struct hr_executor;
+
 typedef struct hr_io {
     hr_io_kind kind;
     uint32_t bytes;
@@ -28,6 +30,11 @@ typedef struct hr_io {
     int descriptor;
     uint32_t moved;
     uint32_t needed; /* a read succeeds once this many bytes have come, even if it asked for more */
+    uint32_t alignment;
+    uint64_t due; /* These four are for hr_executor_delay(). */
+    struct hr_io *later;
+    void (*resume)(void *owner, struct hr_io *io, struct hr_executor *executor);
+    void *owner;
 } hr_io;
 
 /* What the executors of one context share: the choice between io_uring and threads, and the
@@ -56,6 +63,21 @@ void hr_executor_destroy(hr_executor *executor);
 /* Queues an operation on io->descriptor, to be continued from io->moved. Never blocks or refuses:
  * what the kernel has no room for waits in line. Short transfers and EINTR are retried. */
 void hr_executor_start(hr_executor *executor, hr_io *io);
+
+/* The same for a descriptor with O_DIRECT, which takes multiples of `alignment`, a power of two up
+ * to HR_MOST_ALIGNMENT. Reads may lie anywhere, and buffers too: those go through a bounce buffer.
+ * A write's offset and length must be aligned. */
+enum { HR_MOST_ALIGNMENT = 64 * 1024 };
+void hr_executor_start_direct(hr_executor *executor, hr_io *io, uint32_t alignment);
+
+/* Has hr_executor_poll() call io->resume(io->owner, ...) once hr_now() reaches io->due. */
+void hr_executor_delay(hr_executor *executor, hr_io *io);
+
+/* When the first delayed operation is due, or UINT64_MAX. A nap past that time makes it late. */
+uint64_t hr_executor_next_due(const hr_executor *executor);
+
+/* The executors of a system are numbered from 0, in the order of their creation. */
+uint32_t hr_executor_number(const hr_executor *executor);
 
 /* Submits what is queued and finishes what has ended, without blocking. Gives the number of
  * operations that it submitted or finished. Makes no system call when there is nothing to do. */

@@ -1,0 +1,93 @@
+#include "io/pool.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/thread.h"
+
+static int32_t make_call(const hr_io *call) {
+    ssize_t result = 0;
+    if (call->kind == HR_IO_READ)
+        result = pread(call->descriptor, call->buffer, call->bytes, (off_t)call->offset);
+    else if (call->kind == HR_IO_WRITE)
+        result = pwrite(call->descriptor, call->buffer, call->bytes, (off_t)call->offset);
+    else
+        result = fdatasync(call->descriptor);
+    return result < 0 ? -errno : (int32_t)result;
+}
+
+static void hand_back(hr_io *call, int32_t result) {
+    _Atomic(hr_io *) *stack = hr_transfer_of(call)->ended;
+    hr_transfer_of(call)->result = result;
+    hr_io *top = atomic_load_explicit(stack, memory_order_relaxed);
+    do /* The release pairs with the acquire in hr_pool_reap(). */
+        call->next = top;
+    while (!atomic_compare_exchange_weak_explicit(stack, &top, call, memory_order_release,
+                                                  memory_order_relaxed));
+}
+
+void hr_pool_reap(_Atomic(hr_io *) *stack, hr_io_queue *ended) {
+    if (!atomic_load_explicit(stack, memory_order_relaxed))
+        return;
+    hr_io_queue taken = {.first = atomic_exchange_explicit(stack, NULL, memory_order_acquire)};
+    for (hr_io *call; (call = hr_io_queue_pop(&taken));)
+        hr_io_queue_push(ended, call);
+}
+
+static void *serve(void *argument) {
+    hr_pool *pool = argument;
+    pthread_mutex_lock(&pool->lock);
+    while (!pool->stopping) {
+        hr_io *call = hr_io_queue_pop(&pool->calls);
+        if (!call) {
+            pthread_cond_wait(&pool->work, &pool->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&pool->lock);
+        int32_t result = make_call(call);
+        pthread_mutex_lock(&pool->lock);
+        --pool->unfinished; /* first, so that the caller's next call starts no needless thread */
+        hand_back(call, result);
+    }
+    pthread_mutex_unlock(&pool->lock);
+    return NULL;
+}
+
+/* Starts a thread for each call that has none. Fewer will do, but with none at all the calls fail:
+ * as -ENOMEM, because the executor would retry pthread_create()'s -EAGAIN without end. */
+static void start_threads(hr_pool *pool) {
+    while (pool->thread_count < pool->unfinished && pool->thread_count < HR_MOST_POOL_THREADS &&
+           hr_thread_start(&pool->threads[pool->thread_count], "hr-io", serve, pool) == 0)
+        ++pool->thread_count;
+    if (pool->thread_count)
+        return;
+    for (hr_io *call; (call = hr_io_queue_pop(&pool->calls)); --pool->unfinished)
+        hand_back(call, -ENOMEM);
+}
+
+void hr_pool_submit(hr_pool *pool, hr_io_queue *calls) {
+    uint32_t count = 0;
+    pthread_mutex_lock(&pool->lock);
+    for (hr_io *call; (call = hr_io_queue_pop(calls)); ++count)
+        hr_io_queue_push(&pool->calls, call);
+    pool->unfinished += count;
+    start_threads(pool);
+    pthread_mutex_unlock(&pool->lock);
+    while (count--)
+        pthread_cond_signal(&pool->work);
+}
+
+void hr_pool_init(hr_pool *pool) {
+    *pool = (hr_pool){.lock = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER};
+}
+
+bool hr_pool_stop(hr_pool *pool, uint64_t deadline) {
+    pthread_mutex_lock(&pool->lock);
+    pool->stopping = true;
+    pthread_cond_broadcast(&pool->work);
+    pthread_mutex_unlock(&pool->lock);
+    bool stopped = true;
+    while (pool->thread_count)
+        stopped &= hr_thread_join_by(pool->threads[--pool->thread_count], deadline);
+    return stopped;
+}

@@ -1,0 +1,47 @@
+/* The choice between io_uring and the thread pool. */
+#include "io/system.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "headrace/headrace.h"
+#include "io/ring.h"
+
+int hr_io_system_create(uint32_t io_uring, hr_io_system **system) {
+    int error = 0;
+    const char *obstacle = io_uring == HR_OFF ? "io_uring is switched off" : hr_ring_probe(&error);
+    const char *colon = error ? ": " : "";
+    const char *cause = error ? strerror(error) : "";
+    if (obstacle && io_uring == HR_ON)
+        return hr_set_error(error ? -error : -ENOSYS, "the options require io_uring (%s%s%s)",
+                            obstacle, colon, cause);
+    hr_io_system *made = calloc(1, sizeof *made);
+    if (!made)
+        return hr_set_error(-ENOMEM, "no memory for the I/O system");
+    made->use_rings = !obstacle;
+    made->need_rings = io_uring == HR_ON;
+    if (obstacle)
+        snprintf(made->pool_name, sizeof made->pool_name, "a thread pool (%s%s%s)", obstacle, colon,
+                 cause);
+    hr_pool_init(&made->pool);
+    *system = made;
+    return 0;
+}
+
+bool hr_io_system_destroy(hr_io_system *system, uint32_t wait_ms) {
+    if (system && !hr_pool_stop(&system->pool, hr_now() + (uint64_t)wait_ms * HR_MILLISECOND))
+        return false;
+    free(system);
+    return true;
+}
+
+const char *hr_io_system_name(const hr_io_system *system) {
+    if (!system->use_rings)
+        return system->pool_name;
+    return atomic_load_explicit(&system->ring_failed, memory_order_relaxed)
+               ? "io_uring and a thread pool (some threads were refused a ring)"
+               : "io_uring";
+}

@@ -1,0 +1,20 @@
+/* The inside of an hr_io_system, for its executors. */
+#ifndef HEADRACE_IO_SYSTEM_H
+#define HEADRACE_IO_SYSTEM_H
+
+#include "io/pool.h"
+
+enum {
+    HR_IO_NAME_BYTES = 128
+};
+
+struct hr_io_system {
+    bool use_rings;
+    bool need_rings;
+    atomic_bool ring_failed; /* some executor has had to use the pool after all */
+    _Atomic uint32_t executor_count;
+    hr_pool pool;
+    char pool_name[HR_IO_NAME_BYTES];
+};
+
+#endif

@@ -1,0 +1,127 @@
+/* Reads and writes on a file or a block device. */
+#include "store/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "store/page_cache.h"
+
+/* Ends an operation that a copy has completed. Otherwise the executor goes on from where the copy
+ * stopped, and meets the error or the end of the file, if that is what stopped it. */
+static void finish_copy(hr_io *io, ssize_t copied, hr_executor *executor) {
+    if (copied == (ssize_t)io->bytes) {
+        io->done(io, 0);
+        return;
+    }
+    io->moved = copied > 0 ? (uint32_t)copied : 0;
+    hr_executor_start(executor, io);
+}
+
+static void start_direct(const hr_file *file, hr_io *io, hr_executor *executor) {
+    io->descriptor = file->direct;
+    hr_executor_start_direct(executor, io, file->alignment);
+}
+
+static int reader_for(hr_file *file, const hr_executor *executor) {
+    atomic_int *reader = &file->readers[hr_executor_number(executor) % HR_FILE_READERS];
+    int descriptor = atomic_load_explicit(reader, memory_order_acquire);
+    return descriptor ? descriptor : hr_file_add_reader(file, reader);
+}
+
+static void start_read(hr_file *file, hr_io *io, hr_executor *executor) {
+    if (file->reads == HR_READS_DIRECT) {
+        start_direct(file, io, executor);
+    } else if (file->reads == HR_READS_QUEUED) {
+        hr_executor_start(executor, io);
+    } else {
+        int reader = reader_for(file, executor);
+        ssize_t copied = file->reads == HR_READS_INLINE
+                             ? pread(reader, io->buffer, io->bytes, (off_t)io->offset)
+                             : hr_page_cache_read(reader, io->buffer, io->bytes, io->offset);
+        finish_copy(io, copied, executor);
+    }
+}
+
+/* A write beyond the end of a file that someone has truncated would lengthen it again, and the
+ * bytes that were lost would then read as zeros. */
+static bool cut_short(const hr_file *file, const hr_io *io) {
+    struct statx status;
+    return S_ISREG(file->status.st_mode) &&
+           statx(io->descriptor, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE, &status) ==
+               0 &&
+           status.stx_size < io->offset + io->bytes;
+}
+
+static void start_write(const hr_file *file, hr_io *io, hr_executor *executor) {
+    if (cut_short(file, io))
+        io->done(io, -ENODATA);
+    else if (file->direct >= 0 && (io->offset | io->bytes) % file->write_alignment == 0)
+        start_direct(file, io, executor);
+    else if (file->in_memory)
+        finish_copy(io, pwrite(io->descriptor, io->buffer, io->bytes, (off_t)io->offset), executor);
+    else
+        hr_executor_start(executor, io);
+}
+
+static void start_file(hr_backend *backend, hr_io *io, hr_executor *executor) {
+    hr_file *file = (hr_file *)backend;
+    io->descriptor = backend->descriptor;
+    io->moved = 0;
+    io->needed = io->bytes;
+    if (io->kind == HR_IO_READ)
+        start_read(file, io, executor);
+    else if (!file->writable)
+        io->done(io, io->kind == HR_IO_WRITE ? -EROFS : 0);
+    else if (io->kind == HR_IO_WRITE)
+        start_write(file, io, executor);
+    else
+        hr_flusher_start(&file->flusher, backend->descriptor, io, executor);
+}
+
+static int resize_file(hr_backend *backend, uint64_t bytes) {
+    const hr_file *file = (hr_file *)backend;
+    if (!file->writable)
+        return hr_set_error(-EROFS, "cannot resize '%s': it is open read-only", file->name);
+    if (S_ISBLK(file->status.st_mode))
+        return hr_set_error(-ENOTSUP, "cannot resize '%s': it is a block device", file->name);
+    int status = hr_file_set_length(backend->descriptor, file->name, bytes);
+    if (!status)
+        backend->bytes = bytes;
+    return status;
+}
+
+static void close_file(hr_backend *backend) {
+    hr_file_release((hr_file *)backend);
+    free(backend);
+}
+
+int hr_open_file(hr_opening *opening, const char *name, const hr_backend_request *request,
+                 hr_backend **backend) {
+    static const hr_backend_operations operations = {
+        .start = start_file, .resize = resize_file, .close = close_file};
+    size_t name_bytes = strlen(name) + 1;
+    hr_file *file = calloc(1, sizeof *file + name_bytes);
+    if (!file)
+        return hr_set_error(-ENOMEM, "no memory to open '%s'", name);
+    memcpy(file->name, name, name_bytes);
+    file->backend.operations = &operations;
+    file->backend.descriptor = -1;
+    file->direct = -1;
+    file->writable = request->flags & HR_WRITE;
+    hr_flusher_init(&file->flusher);
+
+    int status = hr_file_acquire(file, opening, request);
+    int locked = !status && file->writable ? hr_file_lock(file) : 0;
+    if (status || locked == -EBUSY) {
+        close_file(&file->backend);
+        return status ? status : locked;
+    }
+    hr_file_choose_path(file, request);
+    if (locked == -ENOLCK)
+        hr_explain(&file->backend, "; the file system has no locks to keep a second writer out");
+    *backend = &file->backend;
+    return 0;
+}

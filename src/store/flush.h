@@ -1,0 +1,23 @@
+/* fdatasync() whose failure is never forgotten.
+ *
+ * Linux reports a failed write-back once, to one caller, and may drop the pages. So the failure is
+ * kept for every later flush. And a flush that succeeds is not believed until those that ran beside
+ * it have ended, since one of them may have been handed its error. */
+#ifndef HEADRACE_STORE_FLUSH_H
+#define HEADRACE_STORE_FLUSH_H
+
+#include <pthread.h>
+
+#include "io/queue.h"
+
+typedef struct hr_flusher {
+    pthread_mutex_t lock;
+    struct hr_flush *flushes; /* those not yet reported, newest first */
+    uint64_t started;
+    int failure;
+} hr_flusher;
+
+void hr_flusher_init(hr_flusher *flusher);
+void hr_flusher_start(hr_flusher *flusher, int descriptor, hr_io *io, hr_executor *executor);
+
+#endif

@@ -1,0 +1,131 @@
+/* From a store's name to its back end. */
+#include <ctype.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "store/opening.h"
+
+enum {
+    MOST_LAYERS = 8
+};
+
+static const struct {
+    const char *prefix;
+    hr_opener *open;
+} layers[] = {
+    {"sim:", hr_open_simulated},
+    {"stripe:", hr_open_striped},
+};
+
+typedef struct hr_opened_file {
+    struct hr_opened_file *next;
+    dev_t device;
+    ino_t inode; /* 0 for a block device, which may have several */
+    bool created;
+    char path[];
+} hr_opened_file;
+
+int hr_opening_add_file(hr_opening *opening, const char *path, const struct stat *status,
+                        bool created) {
+    size_t path_bytes = strlen(path) + 1;
+    hr_opened_file *file = malloc(sizeof *file + path_bytes);
+    if (!file) {
+        if (created)
+            unlink(path);
+        return hr_set_error(-ENOMEM, "no memory to open '%s'", path);
+    }
+    file->next = opening->files;
+    file->device = S_ISBLK(status->st_mode) ? status->st_rdev : status->st_dev;
+    file->inode = S_ISBLK(status->st_mode) ? 0 : status->st_ino;
+    file->created = created;
+    memcpy(file->path, path, path_bytes);
+    opening->files = file;
+    opening->file_count += 1;
+    opening->created_count += created;
+    for (const hr_opened_file *other = file->next; other; other = other->next)
+        if (other->device == file->device && other->inode == file->inode)
+            return hr_set_error(-EINVAL,
+                                "'%s' and '%s' are the same file: it cannot be a member twice",
+                                other->path, path);
+    return 0;
+}
+
+void hr_abort_layer(hr_backend *backend) {
+    if (backend->operations->abort)
+        backend->operations->abort(backend);
+}
+
+int hr_resize_layer(hr_backend *backend, uint64_t bytes) {
+    if (!backend->operations->resize)
+        return hr_set_error(-ENOTSUP, "this kind of store cannot be resized");
+    return backend->operations->resize(backend, bytes);
+}
+
+void hr_explain(hr_backend *backend, const char *format, ...) {
+    static const char cut[] = "...";
+    size_t used = strlen(backend->explanation);
+    size_t room = sizeof backend->explanation - used;
+    va_list arguments;
+    va_start(arguments, format);
+    int wanted = vsnprintf(backend->explanation + used, room, format, arguments);
+    va_end(arguments);
+    if ((size_t)wanted >= room)
+        memcpy(backend->explanation + sizeof backend->explanation - sizeof cut, cut, sizeof cut);
+}
+
+static bool starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* The length of the "scheme://" or "vol:" that a name starts with, or 0. */
+static size_t scheme_length(const char *name) {
+    static const char volume[] = "vol:";
+    static const char separator[] = "://";
+    if (starts_with(name, volume))
+        return strlen(volume);
+    size_t length = 0;
+    while (isalnum((unsigned char)name[length]) || name[length] == '+' || name[length] == '-')
+        ++length;
+    return length && starts_with(name + length, separator) ? length + strlen(separator) : 0;
+}
+
+int hr_open_layer(hr_opening *opening, const char *name, const hr_backend_request *request,
+                  hr_backend **backend) {
+    if (!*name)
+        return hr_set_error(-ENOENT, "the store's name is empty");
+    for (size_t i = 0; i < sizeof layers / sizeof *layers; ++i) {
+        if (!starts_with(name, layers[i].prefix))
+            continue;
+        if (opening->depth == MOST_LAYERS)
+            return hr_set_error(-ELOOP, "the store's name is nested more than %d deep",
+                                MOST_LAYERS);
+        ++opening->depth;
+        int status = layers[i].open(opening, name + strlen(layers[i].prefix), request, backend);
+        --opening->depth;
+        return status;
+    }
+    size_t scheme = scheme_length(name);
+    if (scheme && access(name, F_OK) != 0)
+        return hr_set_error(-EPROTONOSUPPORT,
+                            "cannot open '%s': %.*s stores are not supported; name a file, a block "
+                            "device, or a stripe: or sim: store",
+                            name, (int)scheme, name);
+    return hr_open_file(opening, name, request, backend);
+}
+
+int hr_backend_open(const char *name, const hr_backend_request *request, hr_backend **backend) {
+    hr_opening opening = {0};
+    int status = hr_open_layer(&opening, name, request, backend);
+    while (opening.files) {
+        hr_opened_file *file = opening.files;
+        opening.files = file->next;
+        if (status && file->created)
+            unlink(file->path);
+        free(file);
+    }
+    return status;
+}

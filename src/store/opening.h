@@ -1,0 +1,42 @@
+/* What the layers of one store name share while it is being opened, and each layer's way in. */
+#ifndef HEADRACE_STORE_OPENING_H
+#define HEADRACE_STORE_OPENING_H
+
+#include <sys/stat.h>
+
+#include "store/backend.h"
+
+/* O_DIRECT writes and stripe units come in multiples of this. */
+enum {
+    HR_BLOCK_BYTES = 4096
+};
+
+typedef struct hr_opening {
+    uint32_t depth;
+    uint32_t file_count;
+    uint32_t created_count;
+    struct hr_opened_file *files;
+} hr_opening;
+
+/* Opens a layer from what follows its prefix. Sets hr_last_error() on failure. */
+typedef int hr_opener(hr_opening *opening, const char *name, const hr_backend_request *request,
+                      hr_backend **backend);
+
+hr_opener hr_open_layer; /* any name, prefix included */
+hr_opener hr_open_file;
+hr_opener hr_open_simulated;
+hr_opener hr_open_striped;
+
+/* Refuses a file that the name has reached before. One that was `created` is removed again if the
+ * name as a whole fails to open, this call included. */
+int hr_opening_add_file(hr_opening *opening, const char *path, const struct stat *status,
+                        bool created);
+
+/* For a layer to call on the back end beneath it, which need not have these operations. */
+void hr_abort_layer(hr_backend *backend);
+int hr_resize_layer(hr_backend *backend, uint64_t bytes);
+
+/* Adds to the back end's explanation. What does not fit is cut, and ends in "...". */
+void hr_explain(hr_backend *backend, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#endif

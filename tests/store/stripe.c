@@ -1,0 +1,194 @@
+/* The striped store: where its bytes lie, how long it is, and what its members' faults do. */
+#include <unistd.h>
+
+#include "rig.h"
+#include "store/stripe.h"
+
+enum {
+    MEMBERS = 3,
+    UNIT = 2 * BLOCK,
+    ROW = MEMBERS * UNIT
+};
+
+static const char *members[MEMBERS];
+
+/* Names a stripe over new files, with `layer` before the second one. */
+static const char *new_stripe(const char *layer) {
+    for (int i = 0; i < MEMBERS; ++i) {
+        members[i] = scratch_path(text("member-%d", i));
+        unlink(members[i]);
+    }
+    return text("stripe:8KiB:%s|%s%s|%s", members[0], layer, members[1], members[2]);
+}
+
+static hr_backend *create(const char *name, uint64_t bytes) {
+    return open_as(name, request_for(HR_WRITE | HR_CREATE, bytes));
+}
+
+static void assert_lengths(uint64_t first, uint64_t second, uint64_t third) {
+    assert_int_equal(length_of(members[0]), first);
+    assert_int_equal(length_of(members[1]), second);
+    assert_int_equal(length_of(members[2]), third);
+}
+
+static void units_go_round_the_members(void **state) {
+    (void)state;
+    enum {
+        UNITS = 7
+    };
+    hr_backend *stripe = create(new_stripe(""), (uint64_t)UNITS * UNIT);
+    assert_path(stripe, HR_PATH_STRIPED,
+                "striped over 3 members in units of 8 KiB; members 1 to 3");
+    assert_int_equal(stripe->descriptor, -1);
+    assert_int_equal(write_pattern(stripe, 0, UNITS * UNIT), 0);
+    close_store(stripe);
+    char buffer[UNIT];
+    for (uint64_t unit = 0; unit < UNITS; ++unit) {
+        hr_backend *member = open_store(members[unit % MEMBERS], HR_READ);
+        assert_int_equal(run(member, HR_IO_READ, unit / MEMBERS * UNIT, UNIT, buffer), 0);
+        assert_pattern(buffer, unit * UNIT, UNIT);
+        close_store(member);
+    }
+}
+
+static void any_length_divides_exactly(void **state) {
+    (void)state;
+    hr_backend *stripe = create(new_stripe(""), ROW + UNIT + 5);
+    assert_lengths(UNIT + UNIT, UNIT + 5, UNIT);
+    for (uint64_t edge = 0; edge <= ROW + ROW; edge += UNIT)
+        for (uint64_t bytes = edge - (edge > 0); bytes <= edge + 1; ++bytes) {
+            assert_int_equal(stripe->operations->resize(stripe, bytes), 0);
+            assert_int_equal(stripe->bytes, bytes);
+            assert_int_equal(length_of(members[0]) + length_of(members[1]) + length_of(members[2]),
+                             bytes);
+        }
+    close_store(stripe);
+}
+
+static void it_ends_at_the_first_byte_that_a_member_lacks(void **state) {
+    (void)state;
+    const char *name = new_stripe("");
+    hr_backend *stripe = create(name, 3 * (uint64_t)ROW);
+    assert_int_equal(write_pattern(stripe, 0, 3 * ROW), 0);
+    close_store(stripe);
+    assert_int_equal(truncate(members[1], UNIT + 7), 0);
+    stripe = open_store(name, HR_WRITE);
+    assert_int_equal(stripe->bytes, ROW + UNIT + 7);
+    assert_reads(stripe, 0, ROW + UNIT + 7);
+    assert_contains(stripe->explanation, text("leaving %d bytes", 3 * UNIT));
+    assert_int_equal(stripe->operations->resize(stripe, MIB), -EINVAL);
+    assert_lengths(ROW, UNIT + 7, ROW);
+    close_store(stripe);
+}
+
+static int refuse_to_resize(hr_backend *backend, uint64_t bytes) {
+    (void)backend, (void)bytes;
+    return hr_set_error(-ENOSPC, "no room");
+}
+
+static void growth_that_fails_is_undone(void **state) {
+    (void)state;
+    hr_backend *stripe = create(new_stripe(""), ROW);
+    hr_backend *last = ((hr_stripe *)stripe)->members[MEMBERS - 1];
+    hr_backend_operations operations = *last->operations;
+    operations.resize = refuse_to_resize;
+    last->operations = &operations;
+    assert_int_equal(stripe->operations->resize(stripe, MIB), -ENOSPC);
+    assert_int_equal(stripe->bytes, ROW);
+    assert_lengths(UNIT, UNIT, UNIT);
+    close_store(stripe);
+}
+
+static void one_members_fault_fails_the_operation(void **state) {
+    (void)state;
+    hr_backend *stripe = create(new_stripe("sim:fail=1,fail_count=3,latency=1ms:"), ROW);
+    assert_path(stripe, HR_PATH_SIMULATED, "member 2: simulated drive");
+    char buffer[ROW];
+    assert_int_equal(write_pattern(stripe, 0, UNIT), 0);
+    assert_int_equal(write_pattern(stripe, 0, ROW), -EIO);
+    assert_int_equal(run(stripe, HR_IO_READ, UNIT - 1, 2, buffer), -EIO);
+    assert_int_equal(run(stripe, HR_IO_FLUSH, 0, 0, NULL), -EIO);
+    assert_int_equal(run(stripe, HR_IO_FLUSH, 0, 0, NULL), 0);
+    close_store(stripe);
+}
+
+static void abort_and_close_reach_lost_pieces(void **state) {
+    (void)state;
+    hr_backend *stripe = create(new_stripe("stripe:4KiB:sim:lose=1,lose_count=0:"), ROW);
+    char buffer[ROW];
+    job jobs[2];
+    for (int i = 0; i < 2; ++i) {
+        stripe->operations->abort(stripe);
+        job_init(&jobs[i], HR_IO_READ, 0, ROW, buffer);
+        job_start(stripe, &jobs[i], rig_executor);
+        while (hr_executor_busy(rig_executor))
+            hr_executor_poll(rig_executor);
+        assert_int_equal(job_status(&jobs[i]), PENDING);
+    }
+    close_store(stripe); /* LeakSanitizer checks that the second job's pieces are freed. */
+    assert_int_equal(job_status(&jobs[0]), -ETIMEDOUT);
+    assert_int_equal(job_status(&jobs[1]), PENDING);
+}
+
+static void a_file_cannot_be_a_member_twice(void **state) {
+    (void)state;
+    const char *path = scratch_pattern_file("twice", BLOCK);
+    const char *alias = scratch_path("alias");
+    assert_int_equal(link(path, alias), 0);
+    assert_refused(text("stripe:4KiB:%s|%s", path, path), HR_READ, -EINVAL, "the same file");
+    assert_refused(text("stripe:4KiB:%s|sim::stripe:4KiB:%s", path, alias), HR_WRITE, -EINVAL,
+                   "the same file");
+    path = scratch_path("made-once");
+    assert_refused(text("stripe:4KiB:%s|%s", path, path), HR_WRITE | HR_CREATE, -EINVAL, "twice");
+    assert_int_equal(access(path, F_OK), -1);
+}
+
+static void a_missing_member_is_not_made_anew(void **state) {
+    (void)state;
+    const char *name = new_stripe("");
+    close_store(create(name, ROW));
+    assert_int_equal(unlink(members[1]), 0);
+    assert_refused(name, HR_READ, -ENOENT, "stripe member 2: cannot open");
+    assert_refused(name, HR_WRITE | HR_CREATE, -ENOENT, "1 of its 3 files are missing");
+    assert_int_equal(access(members[1], F_OK), -1);
+    assert_int_equal(length_of(members[0]), UNIT);
+}
+
+static void backslash_escapes_names(void **state) {
+    (void)state;
+    scratch_pattern_file("a|b\\c:d", BLOCK);
+    assert_opens(text("stripe:4096:%sa\\|b\\\\c:d", scratch_path("")), HR_READ, HR_PATH_STRIPED,
+                 "over 1 member in");
+}
+
+static void bad_names_are_explained(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"stripe:a|b", "stripe:UNIT:NAME"},      {"stripe::a|b", "the unit ''"},
+        {"stripe:0:a|b", "the unit '0'"},        {"stripe:6000:a|b", "the unit '6000'"},
+        {"stripe:2GiB:a|b", "the unit '2GiB'"},  {"stripe:4K:", "member 1 is empty"},
+        {"stripe:4K:a||b", "member 2 is empty"}, {"stripe:4K:a|b|", "member 3 is empty"},
+        {"stripe:4K:a\\b", "backslash"},         {"stripe:4K:a\\", "backslash"}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; ++i)
+        assert_refused(cases[i][0], HR_READ, -EINVAL, cases[i][1]);
+    const char *name = "stripe:4K:a";
+    for (int i = 0; i < HR_MOST_MEMBERS; ++i)
+        name = text("%s|a", name);
+    assert_refused(name, HR_READ, -E2BIG, "more than 256 members");
+}
+
+int run_stripe_tests(void) {
+    const struct CMUnitTest tests[] = {
+        rig_test(units_go_round_the_members),
+        rig_test(any_length_divides_exactly),
+        rig_test(it_ends_at_the_first_byte_that_a_member_lacks),
+        rig_test(growth_that_fails_is_undone),
+        rig_test(one_members_fault_fails_the_operation),
+        rig_test(abort_and_close_reach_lost_pieces),
+        rig_test(a_file_cannot_be_a_member_twice),
+        rig_test(a_missing_member_is_not_made_anew),
+        rig_test(backslash_escapes_names),
+        rig_test(bad_names_are_explained),
+    };
+    return cmocka_run_group_tests_name("stripe", tests, NULL, NULL);
+}

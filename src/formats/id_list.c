@@ -1,0 +1,130 @@
+#include "formats/id_list.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "formats/fields.h"
+#include "headrace/headrace.h"
+
+/* Gives -ERANGE with an error that does not yet say where the id stands. */
+static int append_id(whole_number id, uint64_t row_count, spool *rows) {
+    if (id.negative ? id.magnitude > row_count : id.magnitude >= row_count)
+        return hr_set_error(-ERANGE,
+                            "id %s%" PRIu64 " is out of bounds for a table of %" PRIu64 " rows",
+                            id.negative ? "-" : "", id.magnitude, row_count);
+    return spool_append(rows, id.negative ? row_count - id.magnitude : id.magnitude);
+}
+
+/* ---- Text ----------------------------------------------------------------------------------- */
+
+/* Any other word could be a mistyped id, and dropping it would shift every row of the result. */
+static bool is_column_name(const char *field) {
+    static const char *const names[] = {"id",      "ids", "index", "idx",
+                                        "indices", "row", "rows",  "row_id"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; ++i)
+        if (strcasecmp(field, names[i]) == 0)
+            return true;
+    return false;
+}
+
+static int take_line(const text_reader *text, const fields *row, uint64_t row_count, spool *rows) {
+    if (row->filled > 1)
+        return text_error(text, "expected one id on the line, but it has %d fields", row->filled);
+    if (!rows->count && is_column_name(row->at[0]))
+        return 0;
+    whole_number id;
+    int status = field_whole_number(text, row->at[0], "id", &id);
+    if (!status && (status = append_id(id, row_count, rows)) == -ERANGE)
+        text_error(text, "%s", hr_last_error());
+    return status;
+}
+
+static int read_text(FILE *file, const char *name, uint64_t row_count, spool *rows) {
+    text_reader text;
+    fields row;
+    int status = text_open(&text, file, name);
+    while (!status && (status = fields_next(&text, 0, &row)) > 0)
+        status = take_line(&text, &row, row_count, rows);
+    text_close(&text);
+    return status;
+}
+
+/* ---- Arrays --------------------------------------------------------------------------------- */
+
+static int read_header(FILE *file, npy_header *header) {
+    char prefix[NPY_PREFIX_BYTES];
+    size_t length = 0;
+    int status = npy_header_bytes(prefix, fread(prefix, 1, sizeof prefix, file), &length);
+    if (status)
+        return status;
+    char *text = allocate(length, 1, "an .npy header");
+    if (!text)
+        return -ENOMEM;
+    memcpy(text, prefix, sizeof prefix);
+    size_t rest = fread(text + sizeof prefix, 1, length - sizeof prefix, file);
+    status = npy_parse(text, sizeof prefix + rest, header);
+    header->type_text = NULL;
+    free(text);
+    return status;
+}
+
+static int check_integers(npy_type type) {
+    if (type.kind == 'b')
+        return hr_set_error(-EINVAL, "ids must be integers, not booleans; turn a mask into ids "
+                                     "with numpy.flatnonzero()");
+    if (type.kind != 'i' && type.kind != 'u')
+        return hr_set_error(-EINVAL, "ids must be integers, but the dtype is '%c%" PRIu64 "'",
+                            type.kind, type.bytes);
+    return 0;
+}
+
+static whole_number decode(const uint8_t *bytes, npy_type type) {
+    size_t last = type.bytes - 1;
+    bool negative = type.kind == 'i' && bytes[type.big_endian ? 0 : last] > INT8_MAX;
+    uint64_t value = negative ? UINT64_MAX : 0;
+    for (size_t i = 0; i <= last; ++i)
+        value = value << CHAR_BIT | bytes[type.big_endian ? i : last - i];
+    return (whole_number){negative ? 0 - value : value, negative};
+}
+
+static int read_array(FILE *file, uint64_t row_count, spool *rows, npy_shape *shape) {
+    npy_header header = {0};
+    int status = read_header(file, &header);
+    if (status || (status = check_integers(header.type)))
+        return status;
+    *shape = header.shape;
+    uint64_t count = 1;
+    npy_multiply(shape, 0, &count);
+    for (uint64_t i = 0; i < count && !status; ++i) {
+        uint8_t bytes[sizeof(uint64_t)];
+        if (!fread_unlocked(bytes, header.type.bytes, 1, file))
+            return hr_set_error(-EINVAL,
+                                "the file is truncated: its header promises %" PRIu64
+                                " ids, but it holds %" PRIu64,
+                                count, i);
+        if ((status = append_id(decode(bytes, header.type), row_count, rows)) == -ERANGE)
+            hr_set_error(status, "position %" PRIu64 ": %s", i, hr_last_error());
+    }
+    return status;
+}
+
+int id_list_read(FILE *file, const char *name, uint64_t row_count, spool *rows, npy_shape *shape) {
+    const char *extension = strrchr(name, '.');
+    int first = ungetc(getc(file), file);
+    int status = 0;
+    /* An empty file is a list of no ids as text, but a failed export as an array. */
+    if (first == (uint8_t)NPY_MAGIC[0] ||
+        (first == EOF && extension && strcasecmp(extension, ".npy") == 0)) {
+        if ((status = read_array(file, row_count, rows, shape)))
+            status = ferror(file) ? file_error("read", name)
+                                  : hr_set_error(status, "%s: %s", name, hr_last_error());
+    } else {
+        status = read_text(file, name, row_count, rows);
+        *shape = (npy_shape){.sizes = {rows->count}, .dimensions = 1};
+    }
+    return status;
+}

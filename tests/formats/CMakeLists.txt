@@ -1,0 +1,3 @@
+headrace_add_test(npy SOURCES npy.c LIBRARIES headrace_formats headrace_static)
+headrace_add_test(fields SOURCES fields.c LIBRARIES headrace_formats headrace_static)
+headrace_add_test(csr SOURCES csr.c LIBRARIES headrace_formats headrace_static)

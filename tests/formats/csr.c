@@ -1,0 +1,123 @@
+/* The conversion of generated edge lists, and the spool under it. */
+#include "support/scratch.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "formats/csr.h"
+#include "formats/spool.h"
+#include "headrace/headrace.h"
+
+enum {
+    EDGES = 2 * SPOOL_BUFFER_WORDS + 77,
+    VERTICES = 3000,
+    SMALL_MEMORY = 16 << 10,
+    LARGE_MEMORY = 1 << 20
+};
+
+/* A third of the edges leave one vertex, so that it fills several windows of a small sort. */
+static edge edge_at(uint64_t index) {
+    uint64_t random = pattern_word(index);
+    return (edge){pattern_word(index % 3 ? random % VERTICES : 0),
+                  pattern_word((random >> 32) % VERTICES)};
+}
+
+static int build(const csr_options *options, csr_graph *graph) {
+    FILE *file = fopen(scratch_path("edges"), "w+");
+    assert_non_null(file);
+    for (uint64_t i = 0; i < EDGES; ++i)
+        fprintf(file, "%" PRIu64 " %" PRIu64 "\n", edge_at(i).from, edge_at(i).to);
+    rewind(file);
+    edge_reader reader;
+    assert_int_equal(edge_reader_open(&reader, file, "edges"), 0);
+    int status = csr_build(&reader, options, graph);
+    edge_reader_close(&reader);
+    fclose(file);
+    return status;
+}
+
+/* `seen` counts the edges of each vertex that have been checked. */
+static void assert_next_edge(const csr_graph *graph, uint64_t *seen, uint64_t from, uint64_t to) {
+    uint32_t vertex = 0;
+    uint32_t target = 0;
+    assert_true(csr_find(graph, from, &vertex));
+    uint64_t position = graph->offsets[vertex] + seen[vertex]++;
+    assert_true(position < graph->offsets[vertex + 1]);
+    assert_int_equal(
+        temporary_read(&graph->targets, position * sizeof target, &target, sizeof target), 0);
+    assert_int_equal(csr_id_of(graph, target), to);
+}
+
+static void check_conversion(csr_options options) {
+    csr_graph graph;
+    assert_int_equal(build(&options, &graph), 0);
+    assert_int_equal(graph.vertex_count, VERTICES);
+    for (uint32_t vertex = 1; vertex < VERTICES; ++vertex)
+        assert_true(csr_id_of(&graph, vertex - 1) < csr_id_of(&graph, vertex));
+
+    uint64_t seen[VERTICES] = {0};
+    uint64_t count = 0;
+    for (uint64_t i = 0; i < EDGES; ++i) {
+        edge next = edge_at(i);
+        bool mirrored = options.undirected && next.from != next.to;
+        assert_next_edge(&graph, seen, next.from, next.to);
+        if (mirrored)
+            assert_next_edge(&graph, seen, next.to, next.from);
+        count += 1 + mirrored;
+    }
+    assert_int_equal(graph.edge_count, count);
+    assert_int_equal(graph.offsets[VERTICES], count);
+    struct stat file;
+    assert_int_equal(fstat(graph.targets.descriptor, &file), 0);
+    assert_int_equal(file.st_size, count * sizeof(uint32_t));
+    assert_int_equal(file.st_nlink, 0);
+    csr_free(&graph);
+}
+
+static void edges_keep_their_order_in_memory(void **state) {
+    (void)state;
+    check_conversion((csr_options){.memory_bytes = LARGE_MEMORY});
+}
+
+static void edges_keep_their_order_through_buckets(void **state) {
+    (void)state;
+    check_conversion((csr_options){.memory_bytes = SMALL_MEMORY});
+    check_conversion((csr_options){.memory_bytes = SMALL_MEMORY + 24, .undirected = true});
+}
+
+static void too_little_memory_is_refused_without_a_leak(void **state) {
+    (void)state;
+    int descriptors = count_entries("/proc/self/fd");
+    for (uint64_t bytes = 1; bytes <= 1024; bytes *= 32) {
+        csr_graph graph;
+        assert_int_equal(build(&(csr_options){.memory_bytes = bytes}, &graph), -ENOMEM);
+        assert_contains(hr_last_error(), "too few to sort");
+        csr_free(&graph);
+    }
+    assert_int_equal(count_entries("/proc/self/fd"), descriptors);
+}
+
+static void a_spool_reads_across_its_file_and_its_buffer(void **state) {
+    (void)state;
+    spool list = {0};
+    for (uint64_t count = 1; count <= 2 * SPOOL_BUFFER_WORDS + 3; ++count) {
+        assert_int_equal(spool_append(&list, pattern_word(count - 1)), 0);
+        uint64_t words[3];
+        size_t wanted = count < 3 ? count : 3;
+        assert_int_equal(spool_read(&list, count - wanted, wanted, words), 0);
+        assert_pattern(words, (count - wanted) * sizeof *words, wanted * sizeof *words);
+    }
+    spool_free(&list);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(edges_keep_their_order_in_memory),
+        cmocka_unit_test(edges_keep_their_order_through_buckets),
+        cmocka_unit_test(too_little_memory_is_refused_without_a_leak),
+        cmocka_unit_test(a_spool_reads_across_its_file_and_its_buffer),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

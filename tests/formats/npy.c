@@ -1,0 +1,175 @@
+/* The .npy parser on headers that NumPy would not write. tests/cli compares it with NumPy. */
+#include "support/scratch.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "formats/npy.h"
+#include "headrace/headrace.h"
+
+enum {
+    TEXT_BYTES = 2048,
+    VERSION_1_PREFIX_BYTES = 10,
+    DAMAGE_ROUNDS = 100000
+};
+
+static const char structured[] =
+    "{'descr': [(('t', 'a'), '<i2', (2, 3)), ('', '|V4'), (\"it's\", [('u', '<U3', 2)])], "
+    "'fortran_order': False, 'shape': (5, 7), }";
+
+/* The buffer has no spare byte, so that a sanitizer sees any read past its end. */
+static char *wrap(const char *dictionary, size_t length) {
+    char *file = malloc(VERSION_1_PREFIX_BYTES + length);
+    assert_non_null(file);
+    const uint8_t version_and_length[] = {1, 0, (uint8_t)length, (uint8_t)(length >> 8)};
+    char *at = mempcpy(file, NPY_MAGIC, sizeof NPY_MAGIC - 1);
+    at = mempcpy(at, version_and_length, sizeof version_and_length);
+    memcpy(at, dictionary, length);
+    return file;
+}
+
+static int parse_part(const char *dictionary, size_t length, npy_header *header) {
+    char *file = wrap(dictionary, length);
+    int status = npy_parse(file, VERSION_1_PREFIX_BYTES + length, header);
+    free(file);
+    return status;
+}
+
+static int parse_array(const char *type, const char *order, const char *shape, npy_header *header) {
+    char text[TEXT_BYTES];
+    snprintf(text, sizeof text, "{'descr':%s,'fortran_order':%s,'shape':%s}\n", type, order, shape);
+    return parse_part(text, strlen(text), header);
+}
+
+static void assert_refused(const char *type, const char *shape, const char *cause) {
+    npy_header header;
+    assert_int_equal(parse_array(type, "False", shape, &header), -EINVAL);
+    assert_contains(hr_last_error(), cause);
+}
+
+static void fields_add_up(void **state) {
+    (void)state;
+    npy_header header;
+    assert_int_equal(parse_part(structured, strlen(structured), &header), 0);
+    assert_int_equal(header.type.bytes, 2 * 2 * 3 + 4 + 4 * 3 * 2);
+    assert_int_equal(header.data_bytes, 40 * 5 * 7);
+    assert_int_equal(header.data_offset, VERSION_1_PREFIX_BYTES + strlen(structured));
+}
+
+static void other_writers_are_understood(void **state) {
+    (void)state;
+    const char *text = "{ \"shape\" : (3L,4L) ,\n u'fortran_order':False,\"descr\":u'>i8'}  ";
+    npy_header header;
+    assert_int_equal(parse_part(text, strlen(text), &header), 0);
+    assert_int_equal(header.type.kind, 'i');
+    assert_true(header.type.big_endian);
+    assert_int_equal(header.data_bytes, 3 * 4 * 8);
+}
+
+static void fortran_order_is_refused_where_it_matters(void **state) {
+    (void)state;
+    npy_header header;
+    assert_int_equal(parse_array("'<f4'", "True", "(1,9,1)", &header), 0);
+    assert_int_equal(parse_array("'<f4'", "True", "(2,0,2)", &header), 0);
+    assert_int_equal(parse_array("'<f4'", "True", "(2,1,2)", &header), -EINVAL);
+    assert_contains(hr_last_error(), "Fortran order");
+}
+
+static void bad_types_and_shapes_are_named(void **state) {
+    (void)state;
+    assert_refused("'<i3'", "(1,)", "'<i3' is not known");
+    assert_refused("'<i16'", "(1,)", "not known");
+    assert_refused("'<f4x'", "(1,)", "not known");
+    assert_refused("''", "(1,)", "not known");
+    assert_refused("[('a',[('b','|O')])]", "(1,)", "Python objects");
+    assert_refused("'<f4'", "(-1,)", "malformed at byte");
+    assert_refused("'<f4'", "(1,),'shape':(2,)", "repeated key");
+    assert_refused("'<f4'", "(4294967296,4294967296)", "too large");
+    assert_refused("'<f4'", "(0,4294967296,4294967296)", "too large");
+    assert_refused("'|u1'", "(18446744073709551617,)", "too large");
+    assert_refused("[('a','|u1',9223372036854775807),('b','|u1')]", "()", "too large");
+}
+
+static char *repeat(char *at, const char *text, int count) {
+    while (count--)
+        at = stpcpy(at, text);
+    return at;
+}
+
+static void limits_are_exact(void **state) {
+    (void)state;
+    char text[TEXT_BYTES];
+    npy_header header;
+    for (int extra = 0; extra <= 1; ++extra) {
+        stpcpy(repeat(stpcpy(text, "("), "1,", NPY_MOST_DIMENSIONS + extra), ")");
+        assert_int_equal(parse_array("'<f4'", "False", text, &header), extra ? -EINVAL : 0);
+        int depth = NPY_MOST_NESTING + extra;
+        repeat(stpcpy(repeat(text, "[('a',", depth), "'<f4'"), ")]", depth);
+        assert_int_equal(parse_array(text, "False", "()", &header), extra ? -EINVAL : 0);
+    }
+    assert_contains(hr_last_error(), "more than 32 levels");
+    size_t bytes = 0;
+    assert_int_equal(npy_header_bytes(NPY_MAGIC "\2\0\xFF\xFF\xFF\xFF", NPY_PREFIX_BYTES, &bytes),
+                     -EINVAL);
+    assert_contains(hr_last_error(), "claims 4294967307 bytes");
+}
+
+static void every_cut_header_is_refused(void **state) {
+    (void)state;
+    npy_header header;
+    size_t length = strlen(structured);
+    char *file = wrap(structured, length);
+    for (size_t bytes = 1; bytes < length; ++bytes) {
+        assert_int_equal(parse_part(structured, bytes, &header), -EINVAL);
+        assert_int_equal(npy_parse(file, bytes, &header), -EINVAL);
+        assert_contains(hr_last_error(), "truncated");
+    }
+    free(file);
+}
+
+static void assert_survives_writing(const npy_header *header) {
+    char *text = NULL;
+    size_t bytes = 0;
+    npy_header again;
+    assert_int_equal(npy_format(header, &header->shape, &text, &bytes), 0);
+    assert_int_equal(npy_parse(text, bytes, &again), 0);
+    assert_int_equal(again.data_bytes, header->data_bytes);
+    assert_int_equal(again.data_offset % 64, 0);
+    free(text);
+}
+
+static void a_damaged_header_is_refused_or_consistent(void **state) {
+    (void)state;
+    static const char marks[] = "[](),:'\"\\ 09uUVO{}";
+    size_t length = strlen(structured);
+    int accepted = 0;
+    for (uint64_t round = 0; round < DAMAGE_ROUNDS; ++round) {
+        char *file = wrap(structured, length);
+        for (uint64_t i = 0; i <= round % 3; ++i) {
+            uint64_t random = pattern_word(round * 3 + i);
+            file[VERSION_1_PREFIX_BYTES + random % length] = marks[(random >> 32) % sizeof marks];
+        }
+        npy_header header;
+        if (npy_parse(file, VERSION_1_PREFIX_BYTES + length, &header) == 0) {
+            assert_survives_writing(&header);
+            ++accepted;
+        }
+        free(file);
+    }
+    assert_in_range(accepted, 1, DAMAGE_ROUNDS / 4);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(fields_add_up),
+        cmocka_unit_test(other_writers_are_understood),
+        cmocka_unit_test(fortran_order_is_refused_where_it_matters),
+        cmocka_unit_test(bad_types_and_shapes_are_named),
+        cmocka_unit_test(limits_are_exact),
+        cmocka_unit_test(every_cut_header_is_refused),
+        cmocka_unit_test(a_damaged_header_is_refused_or_consistent),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

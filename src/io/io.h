@@ -48,7 +48,8 @@ typedef struct hr_executor hr_executor;
  * demand, with every signal blocked. */
 int hr_io_system_create(uint32_t io_uring, hr_io_system **system);
 
-/* Gives false, and frees nothing, if a pool thread is still inside a system call after `wait_ms`. */
+/* Gives false, and frees nothing, if a pool thread is still inside a system call after `wait_ms`.
+ */
 bool hr_io_system_destroy(hr_io_system *system, uint32_t wait_ms);
 
 /* "io_uring", or "a thread pool (the reason)". */
@@ -67,7 +68,9 @@ void hr_executor_start(hr_executor *executor, hr_io *io);
 /* The same for a descriptor with O_DIRECT, which takes multiples of `alignment`, a power of two up
  * to HR_MOST_ALIGNMENT. Reads may lie anywhere, and buffers too: those go through a bounce buffer.
  * A write's offset and length must be aligned. */
-enum { HR_MOST_ALIGNMENT = 64 * 1024 };
+enum {
+    HR_MOST_ALIGNMENT = 64 * 1024
+};
 void hr_executor_start_direct(hr_executor *executor, hr_io *io, uint32_t alignment);
 
 /* Has hr_executor_poll() call io->resume(io->owner, ...) once hr_now() reaches io->due. */

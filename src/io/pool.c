@@ -86,8 +86,7 @@ bool hr_pool_stop(hr_pool *pool, uint64_t deadline) {
     pool->stopping = true;
     pthread_cond_broadcast(&pool->work);
     pthread_mutex_unlock(&pool->lock);
-    bool stopped = true;
     while (pool->thread_count)
-        stopped &= hr_thread_join_by(pool->threads[--pool->thread_count], deadline);
-    return stopped;
+        pool->abandoned |= !hr_thread_join_by(pool->threads[--pool->thread_count], deadline);
+    return !pool->abandoned;
 }

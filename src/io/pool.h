@@ -17,6 +17,7 @@ typedef struct hr_pool {
     uint32_t unfinished; /* calls that wait or run */
     uint32_t thread_count;
     bool stopping;
+    bool abandoned; /* A thread did not end in time, and may yet return to the pool. */
     pthread_t threads[HR_MOST_POOL_THREADS];
 } hr_pool;
 

@@ -59,9 +59,11 @@ void hr_ring_destroy(hr_ring *ring) {
     free(ring);
 }
 
-/* The ring has an entry for each of the executor's transfers, so it is never full. */
-static void prepare(hr_ring *ring, hr_io *call) {
+/* Gives false if the ring is full. */
+static bool prepare(hr_ring *ring, hr_io *call) {
     struct io_uring_sqe *entry = io_uring_get_sqe(&ring->uring);
+    if (!entry)
+        return false;
     if (call->kind == HR_IO_READ)
         io_uring_prep_read(entry, call->descriptor, call->buffer, call->bytes, call->offset);
     else if (call->kind == HR_IO_WRITE)
@@ -69,15 +71,16 @@ static void prepare(hr_ring *ring, hr_io *call) {
     else
         io_uring_prep_fsync(entry, call->descriptor, IORING_FSYNC_DATASYNC);
     io_uring_sqe_set_data(entry, call);
+    return true;
 }
 
 /* Gives 0, or the errno for which the ring is of no more use. */
 static int submit(hr_ring *ring, hr_io_queue *calls) {
     unsigned offered_before = io_uring_sq_ready(&ring->uring);
     unsigned count = 0;
-    for (hr_io *call = calls->first; call; call = call->next)
-        if (++count > offered_before)
-            prepare(ring, call);
+    for (hr_io *call = calls->first; call; call = call->next, ++count)
+        if (count >= offered_before && !prepare(ring, call))
+            break;
     int status = io_uring_submit(&ring->uring);
     for (unsigned left = io_uring_sq_ready(&ring->uring); count > left; --count)
         hr_io_queue_pop(calls);
@@ -131,7 +134,7 @@ static int read_counter(hr_ring *ring, int counter) {
 const char *hr_ring_probe(int *error) {
     hr_ring *ring = NULL;
     *error = -hr_ring_create(&ring);
-    if (*error)
+    if (!ring)
         return "io_uring is refused";
     int counter = eventfd(PROBE_VALUE, EFD_CLOEXEC);
     *error = counter < 0 ? errno : read_counter(ring, counter);

@@ -21,7 +21,9 @@ typedef struct hr_backend_operations {
     void (*close)(hr_backend *backend);
 } hr_backend_operations;
 
-enum { HR_EXPLANATION_BYTES = 512 };
+enum {
+    HR_EXPLANATION_BYTES = 512
+};
 
 struct hr_backend {
     const hr_backend_operations *operations;

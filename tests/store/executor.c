@@ -181,6 +181,18 @@ static void the_pool_takes_over_from_a_ring_in_use(void) {
     rig_stop();
 }
 
+static void a_stuck_pool_thread_holds_up_nothing_else(void) {
+    rig_start(HR_OFF);
+    stall(SYS_fdatasync);
+    job stuck;
+    job_init(&stuck, HR_IO_FLUSH, 0, 0, NULL);
+    hr_executor_start(rig_executor, &stuck.io);
+    assert_executor_reads();
+    assert_false(hr_io_system_destroy(rig_system, 20));
+    assert_false(hr_io_system_destroy(rig_system, 0));
+    assert_int_equal(job_status(&stuck), PENDING);
+}
+
 static const uint32_t with_ring = HR_ON;
 static const uint32_t with_pool = HR_OFF;
 
@@ -200,6 +212,7 @@ int run_executor_tests(void) {
         child_test(the_pool_takes_over_if_a_ring_cannot_read),
         child_test(the_pool_serves_an_executor_that_gets_no_ring),
         child_test(the_pool_takes_over_from_a_ring_in_use),
+        child_test(a_stuck_pool_thread_holds_up_nothing_else),
     };
     return cmocka_run_group_tests_name("executor", tests, NULL, NULL);
 }

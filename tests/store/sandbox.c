@@ -12,6 +12,7 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -45,30 +46,34 @@ void child_needs(bool present, const char *what) {
     _exit(SKIPPED);
 }
 
-static void add_filter(int call, struct sock_filter load, struct sock_filter test, int error) {
+/* With no `bits`, the filter catches every such call. */
+static void add_filter(int call, int argument, uint32_t bits, uint32_t action, unsigned flags) {
     struct sock_filter steps[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 3),
-        load,
-        test,
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
+                 offsetof(struct seccomp_data, args) + argument * sizeof(uint64_t)),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, bits, 0, bits != 0),
+        BPF_STMT(BPF_RET | BPF_K, action),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     struct sock_fprog program = {sizeof steps / sizeof *steps, steps};
     child_needs(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-                    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0,
+                    syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program) >= 0,
                 "seccomp");
 }
 
-void forbid(int call, int error) {
-    struct sock_filter go_on = BPF_STMT(BPF_JMP | BPF_JA, 0);
-    add_filter(call, go_on, go_on, error);
+void forbid_if(int call, int argument, uint32_t bits, int error) {
+    add_filter(call, argument, bits, SECCOMP_RET_ERRNO | error, 0);
 }
 
-void forbid_if(int call, int argument, uint32_t bits, int error) {
-    uint32_t low_word = offsetof(struct seccomp_data, args) + argument * sizeof(uint64_t);
-    add_filter(call, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, low_word),
-               (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, bits, 0, 1), error);
+void forbid(int call, int error) {
+    forbid_if(call, 0, 0, error);
+}
+
+void stall(int call) {
+    /* The call waits for an answer from a listener, which is never read. */
+    add_filter(call, 0, 0, SECCOMP_RET_USER_NOTIF, SECCOMP_FILTER_FLAG_NEW_LISTENER);
 }
 
 const char *mount_private(const char *name, const char *type, const char *options) {

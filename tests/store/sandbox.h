@@ -27,6 +27,9 @@ void child_needs(bool present, const char *what);
 void forbid(int call, int error);
 void forbid_if(int call, int argument, uint32_t bits, int error);
 
+/* In such a child: from now on a system call never returns. */
+void stall(int call);
+
 /* In such a child, before it has threads: mounts a file system that only it can see, on a new
  * scratch folder. */
 const char *mount_private(const char *name, const char *type, const char *options);

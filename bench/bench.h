@@ -1,0 +1,8 @@
+/* `headrace bench`: the project's speed figures. docs/benchmarks.md gives the method of each. */
+#ifndef BENCH_BENCH_H
+#define BENCH_BENCH_H
+
+/* argv[0] is "bench". Gives the exit status: 0, 1 if a figure failed, or 2 for a usage error. */
+int bench_main(int argc, char **argv);
+
+#endif

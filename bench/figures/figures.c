@@ -1,0 +1,26 @@
+#include "figures/figures.h"
+
+#define AT_LEAST(value) .required = (value)
+#define AT_MOST(value) .required = (value), .lower_is_better = true
+
+/* In the order in which they run, which moves the shared file out of the page cache only once. */
+const struct figure figures[] = {
+    {"read.pagecache", "Random 4 KiB misses on a file in the page cache, over threads doing pread",
+     AT_LEAST(0.8), .aim = 1.5, .measure = measure_read_pagecache},
+    {"read.resident", "Random 4 KiB misses on a resident file, over a large pinned copy",
+     AT_LEAST(0.9), .aim = 1.0, .measure = measure_read_resident},
+    {"overlap.full_gpu", "Asynchronous time over the longer of compute and I/O, every SM full",
+     AT_MOST(1.1), .aim = 1.02, .measure = measure_overlap_full_gpu},
+    {"read.disk", "Random 4 KiB reads with O_DIRECT, over a CPU-only io_uring loop", AT_LEAST(0.93),
+     .aim = 1.0, .measure = measure_read_disk},
+    {"ctc.peak", "The best speed-up of asynchronous reads over compute-to-I/O ratios from 0 to 2",
+     AT_LEAST(1.9), .aim = 1.98, .measure = measure_ctc_peak},
+    {"hit.spmv", "Time of a warm SpMV through spans, over that on plain device memory",
+     AT_MOST(1.3), .aim = 1.05, .measure = measure_hit_spmv},
+    {"write.disk", "Random 4 KiB writes and a flush, over a CPU-only io_uring loop", AT_LEAST(0.9),
+     .aim = 1.0, .measure = measure_write_disk},
+    {"idle.cores", "CPU cores used by an open, idle context", AT_MOST(0.03), .aim = 0.005,
+     .measure = measure_idle_cores},
+};
+
+const uint32_t figure_count = COUNT_OF(figures);

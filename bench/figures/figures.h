@@ -1,0 +1,20 @@
+/* The table of figures. To add one, write its function and give it a row in figures.c. */
+#ifndef BENCH_FIGURES_FIGURES_H
+#define BENCH_FIGURES_FIGURES_H
+
+#include "harness/measure.h"
+
+extern const struct figure figures[];
+extern const uint32_t figure_count;
+
+/* Each leaves its series in trial->result, and points result->value at the figure's own. */
+int measure_read_disk(struct trial *trial);
+int measure_read_pagecache(struct trial *trial);
+int measure_read_resident(struct trial *trial);
+int measure_write_disk(struct trial *trial);
+int measure_ctc_peak(struct trial *trial);
+int measure_overlap_full_gpu(struct trial *trial);
+int measure_hit_spmv(struct trial *trial);
+int measure_idle_cores(struct trial *trial);
+
+#endif

@@ -1,0 +1,28 @@
+/* Host threads that start one job together. */
+#ifndef BENCH_HARNESS_CREW_H
+#define BENCH_HARNESS_CREW_H
+
+#include <stdint.h>
+
+#include "harness/timer.h"
+
+enum {
+    MOST_CREW = 256
+};
+
+/* Each step runs on every thread, and gives 0 or a negative errno with hr_set_error(). */
+struct crew_job {
+    int (*prepare)(void *state, uint32_t rank); /* optional */
+    int (*work)(void *state, uint32_t rank);
+    void (*finish)(void *state, uint32_t rank); /* optional; runs where `prepare` succeeded */
+    void *state;
+    uint32_t threads;
+};
+
+/* Gives the first error. `timer`, if given, covers `work` alone. */
+int crew_run(const struct crew_job *job, struct timer *timer);
+
+/* The cores that this process may run on. */
+uint32_t crew_cores(void);
+
+#endif

@@ -1,0 +1,109 @@
+/* What the measurement of one figure leaves behind. The text and JSON reports both print this. */
+#ifndef BENCH_HARNESS_RESULT_H
+#define BENCH_HARNESS_RESULT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    MOST_RUNS = 99,
+    MOST_SERIES = 24,
+    MOST_NOTES = 12,
+    MOST_TABLES = 4,
+    MOST_ROWS = 24,
+    MOST_COLUMNS = 5,
+    NAME_BYTES = 64,
+    TEXT_BYTES = 512
+};
+
+struct trial;
+
+struct figure {
+    const char *name; /* FAMILY.MEMBER */
+    const char *about;
+    double required;
+    double aim;
+    bool lower_is_better;
+    int (*measure)(struct trial *trial);
+};
+
+/* One number for each run. */
+struct series {
+    char name[NAME_BYTES];
+    const char *unit;
+    double values[MOST_RUNS];
+    uint32_t runs;
+    double seconds; /* of all its runs together; 0 for a series that was not timed itself */
+    double cpu_seconds;
+};
+
+struct summary {
+    double median;
+    double least;
+    double most;
+    double spread; /* (most - least) / median */
+};
+
+struct note {
+    const char *key;
+    char text[TEXT_BYTES];
+};
+
+/* A sweep: single runs that choose a setting or draw a curve. */
+struct table {
+    const char *title;
+    const char *const *columns; /* ends with NULL */
+    struct table_row {
+        char label[NAME_BYTES];
+        double cells[MOST_COLUMNS];
+    } rows[MOST_ROWS];
+    uint32_t row_count;
+};
+
+enum outcome {
+    OUTCOME_MEASURED,
+    OUTCOME_SKIPPED,
+    OUTCOME_FAILED
+};
+
+struct result {
+    const struct figure *figure;
+    enum outcome outcome;
+    char reason[TEXT_BYTES];    /* why it was skipped or failed */
+    const struct series *value; /* the series whose median is the figure */
+    struct series series[MOST_SERIES];
+    struct note notes[MOST_NOTES];
+    struct table tables[MOST_TABLES];
+    uint32_t series_count;
+    uint32_t note_count;
+    uint32_t table_count;
+    bool overflowed; /* a figure added more than the limits above allow, and so fails */
+};
+
+/* `setting` may be NULL. It tells apart the series of a comparison that a figure repeats. */
+struct series *result_series(struct result *result, const char *setting, const char *name,
+                             const char *unit);
+
+/* Adds the series of above / below, run by run. */
+struct series *result_ratio(struct result *result, const char *setting, const char *name,
+                            const struct series *above, const struct series *below);
+
+void result_note(struct result *result, const char *key, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+struct table *result_table(struct result *result, const char *title, const char *const *columns);
+
+/* Adds a row, and gives its cells. */
+double *result_row(struct result *result, struct table *table, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+struct summary series_summary(const struct series *series);
+double series_median(const struct series *series);
+
+/* The CPU cores that the process kept busy during the series' runs. */
+double series_cores(const struct series *series);
+
+/* Whether a measured figure reaches `target`, such as its required value. */
+bool result_reaches(const struct result *result, double target);
+
+#endif

@@ -1,0 +1,187 @@
+/* `headrace bench` as a user runs it. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "bench.h"
+#include "figures/figures.h"
+#include "support/scratch.h"
+
+#ifdef BENCH_WITH_JANSSON
+#include <jansson.h>
+#endif
+
+enum {
+    MOST_ARGUMENTS = 24,
+    OUTPUT_BYTES = 1 << 17
+};
+
+static const char *folder;
+static char output[OUTPUT_BYTES], errors[OUTPUT_BYTES];
+
+static int capture(int descriptor, const char *path) {
+    int saved = dup(descriptor), file = open(path, O_RDWR | O_CREAT | O_TRUNC, 0600);
+    assert_int_equal(dup2(file, descriptor), descriptor);
+    close(file);
+    return saved;
+}
+
+static void collect(int descriptor, int saved, char *text) {
+    ssize_t bytes = pread(descriptor, text, OUTPUT_BYTES - 1, 0);
+    text[bytes > 0 ? bytes : 0] = 0;
+    dup2(saved, descriptor);
+    close(saved);
+}
+
+/* Runs the command with --quick on the tests' device and folder. */
+#define bench(...) bench_with((const char *[]){__VA_ARGS__, NULL})
+
+static int bench_with(const char *const *extra) {
+    const char *device = getenv("HEADRACE_TEST_DEVICE");
+    const char *arguments[MOST_ARGUMENTS] = {"bench", "--quick",  "--dir",
+                                             folder,  "--device", device ? device : "cpu"};
+    int count = 0;
+    while (arguments[count])
+        count++;
+    while (*extra)
+        arguments[count++] = *extra++;
+    fflush(NULL);
+    int saved_output = capture(STDOUT_FILENO, scratch_path("output"));
+    int saved_errors = capture(STDERR_FILENO, scratch_path("errors"));
+    int status = bench_main(count, (char **)arguments);
+    fflush(NULL);
+    collect(STDERR_FILENO, saved_errors, errors);
+    collect(STDOUT_FILENO, saved_output, output);
+    return status;
+}
+
+static void assert_succeeded(int status) {
+    if (status)
+        fail_msg("exit status %d\n%s%s", status, output, errors);
+}
+
+static int make_folder(void **state) {
+    (void)state;
+    folder = scratch_path("bench");
+    return mkdir(folder, 0700);
+}
+
+#ifdef BENCH_WITH_JANSSON
+
+/* A figure may be skipped only for what this machine or build lacks. */
+static void assert_reported(json_t *report, const char *name, int runs) {
+    json_t *details = json_object_get(json_object_get(report, "details"), name);
+    json_t *value = json_object_get(json_object_get(report, "figures"), name);
+    const char *reason = json_string_value(json_object_get(details, "reason"));
+    if (reason) {
+        print_message("%s skipped: %s\n", name, reason);
+        assert_true(strstr(reason, "uring") || strstr(reason, "--dir"));
+        assert_null(value);
+        return;
+    }
+    double median = -1, least = 0, most = 0;
+    json_t *values = NULL;
+    const char *path = NULL;
+    assert_int_equal(json_unpack(details, "{s{sF sF sF so} s{ss}}", "figure", "median", &median,
+                                 "least", &least, "most", &most, "values", &values, "notes", "path",
+                                 &path),
+                     0);
+    assert_int_equal(json_array_size(values), runs);
+    assert_true(json_is_number(value) && json_number_value(value) == median);
+    assert_true(least <= median && median <= most && most > 0);
+    assert_true(*path);
+    assert_contains(errors, name);
+}
+
+static void all_gives_every_figure_as_json(void **state) {
+    (void)state;
+    assert_succeeded(bench("all", "--json", "--runs", "2"));
+    json_t *report = json_loads(output, 0, NULL);
+    assert_non_null(report);
+    for (uint32_t i = 0; i < figure_count; i++)
+        assert_reported(report, figures[i].name, 2);
+    assert_true(json_is_false(json_object_get(report, "comparable")));
+    assert_true(json_integer_value(json_object_get(json_object_get(report, "hardware"), "cores")));
+    json_decref(report);
+}
+
+#else
+
+static void all_gives_every_figure_as_json(void **state) {
+    (void)state;
+    assert_int_equal(bench("all", "--json"), 1);
+    assert_contains(errors, "Jansson");
+    skip();
+}
+
+#endif
+
+static void names_select_figures_and_families(void **state) {
+    (void)state;
+    assert_succeeded(bench("--list", "read", "hit.spmv"));
+    assert_contains(output, "read.disk");
+    assert_contains(output, "read.resident");
+    assert_contains(output, "hit.spmv");
+    assert_null(strstr(output, "ctc.peak"));
+}
+
+static void text_says_how_a_figure_ran(void **state) {
+    (void)state;
+    assert_succeeded(bench("read.pagecache", "--engine-threads", "3", "--queues", "2",
+                           "--queue-depth", "8", "--service", "off"));
+    assert_contains(output, "not comparable");
+    assert_contains(output, "pread: 3 threads");
+    assert_contains(output, "5 runs");
+    assert_contains(output, "path: buffered");
+    assert_null(strstr(output, "read.resident"));
+}
+
+static void nothing_is_left_behind(void **state) {
+    (void)state;
+    assert_succeeded(bench("idle", "--runs", "1")); /* a GPU's driver opens its files once */
+    int descriptors = count_entries("/proc/self/fd"), files = count_entries(folder);
+    assert_succeeded(bench("write", "hit", "read.resident", "--runs", "1"));
+    assert_int_equal(count_entries("/proc/self/fd"), descriptors);
+    assert_int_equal(count_entries(folder), files);
+    assert_int_equal(rmdir(folder), 0);
+    assert_int_equal(mkdir(folder, 0700), 0);
+}
+
+static void a_folder_in_memory_is_not_taken_for_a_disk(void **state) {
+    (void)state;
+    if (access("/dev/shm", W_OK))
+        skip();
+    assert_succeeded(bench("ctc", "read.pagecache", "--dir", "/dev/shm", "--runs", "1"));
+    assert_contains(output, "skipped: /dev/shm is in memory");
+    assert_contains(output, "cached / baseline");
+}
+
+static void bad_requests_are_named(void **state) {
+    (void)state;
+    assert_int_equal(bench("rea"), 2);
+    assert_contains(errors, "'rea'");
+    assert_int_equal(bench("--service", "maybe"), 2);
+    assert_contains(errors, "'maybe'");
+    assert_int_equal(bench("--runs", "0"), 2);
+    assert_contains(errors, "--runs");
+    assert_int_equal(bench("--queue-depth", "3"), 2);
+    assert_contains(errors, "depth");
+    assert_int_equal(bench("--dir", scratch_path("missing")), 1);
+    assert_contains(errors, "missing: No such file");
+    assert_string_equal(output, "");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(all_gives_every_figure_as_json),
+        cmocka_unit_test(names_select_figures_and_families),
+        cmocka_unit_test(text_says_how_a_figure_ran),
+        cmocka_unit_test(nothing_is_left_behind),
+        cmocka_unit_test(a_folder_in_memory_is_not_taken_for_a_disk),
+        cmocka_unit_test(bad_requests_are_named),
+    };
+    return cmocka_run_group_tests(tests, make_folder, NULL);
+}

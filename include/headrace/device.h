@@ -166,6 +166,34 @@ HR_INLINE int hr_copy(hr_view to, uint64_t to_offset, hr_view from, uint64_t fro
 /* Copies between buffers in GPU or pinned host memory, with the help of the other lanes. */
 HR_INLINE void hr_copy_buffer(void *to, const void *from, uint64_t bytes);
 
-#include "impl/calls.h"
+/* ---- A replacement policy of your own ------------------------------------------------------- */
+
+/* The lines of one cache set. Each has a 32-bit note that belongs to the policy. */
+typedef struct hr_policy_set {
+    uint32_t candidates; /* a bit for each way that may be evicted now; at least two are set */
+    uint32_t ways;
+    struct hr_line *lines; /* private */
+} hr_policy_set;
+
+HR_INLINE uint32_t hr_policy_note(hr_policy_set set, uint32_t way);
+HR_INLINE void hr_policy_set_note(hr_policy_set set, uint32_t way, uint32_t note);
+
+/* Define HR_CUSTOM_POLICY before including this header, and these three functions after it. They
+ * replace hr_options.policy for the kernels of that file. They must return, and may make no device
+ * call but the two above. Whatever they return, the cache stays correct. */
+#ifdef HR_CUSTOM_POLICY
+/* Gives the note of a line that is coming in, and holds the store's bytes from `offset`. */
+HR_INLINE uint32_t hr_policy_on_fill(hr_view view, uint64_t offset);
+/* Gives a line's new note after a hit. Of simultaneous hits, one result is kept. */
+HR_INLINE uint32_t hr_policy_on_hit(uint32_t note);
+/* Gives the way to evict. One that is not a candidate counts as the first candidate. */
+HR_INLINE uint32_t hr_policy_choose(hr_policy_set set);
+#endif
+
+#include "impl/flush.h"
+#include "impl/group.h"
+#include "impl/range.h"
+#include "impl/span.h"
+#include "impl/team.h"
 
 #endif

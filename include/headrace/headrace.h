@@ -97,8 +97,8 @@ HR_API const char *hr_device_name(const hr_context *context);
  * hr_last_error() gives its store, offset and cause. Does not wait for running kernels. */
 HR_API int hr_check(hr_context *context);
 
-/* Ends every device call that is waiting, and fails every later one that would have to, with
- * -ECANCELED, until the next hr_check(). Safe in a signal handler. */
+/* Within a few milliseconds, ends every device call that is waiting with -ECANCELED. Later calls
+ * that need the store fail too, until the next hr_check(). Safe in a signal handler. */
 HR_API void hr_abort(hr_context *context);
 
 /* Waits for the stream's earlier kernels, then for every request that they left outstanding. */
@@ -214,7 +214,7 @@ HR_API int hr_memcpy(hr_context *context, void *to, const void *from, size_t byt
 
 /* A completion group with room for `capacity` requests that have joined and not been collected.
  * With a capacity of 0 it only counts: any number may join, and there is no hr_group_wait_any().
- * Free it with hr_free(), once its requests have ended. */
+ * Free it with hr_free(), after hr_drain(). */
 HR_API int hr_group_create(hr_context *context, uint32_t capacity, hr_group **group);
 
 #ifdef __cplusplus

@@ -1,0 +1,206 @@
+/* Getting hold of lines, and letting go of them.
+ *
+ * Lanes that ask together are not all served together. While any of them holds a line, none waits
+ * for a free one: the warp could not reconverge to release it, and a grid of such warps would hang.
+ * The unserved get -EAGAIN, and ask again once the others have released. */
+#ifndef HEADRACE_IMPL_CACHE_H
+#define HEADRACE_IMPL_CACHE_H
+
+#include "writeback.h"
+
+/* The key that a lane passes when it is only there to help. */
+#define HR_NO_KEY (~0ULL)
+
+/* Fills each lane's new BUSY line, if it has one. `source`, if not NULL, is about to overwrite the
+ * whole line, so it can stand in for the store. */
+HR_OUTLINE void hr_cache_fill(uint32_t lanes, hr_store_state *store, uint32_t line,
+                              const char *source) {
+    hr_command command = {store, NULL, 0, 0, line, HR_COMMAND_NONE};
+    uint32_t kept = HR_NONE;
+    if (line != HR_NONE) {
+        uint64_t key = hr_line_key(&store->cache.lines[line]);
+        command.to = hr_line_data(store, &store->cache, line);
+        command.offset = hr_key_offset(store, key);
+        command.bytes = hr_key_bytes(store, key);
+        if (store->resident) {
+            source = store->resident + command.offset;
+            hr_tally(store->counters, HR_COUNT_BYTES_READ, command.bytes);
+        } else if (!source && (kept = hr_tier_pin(store, key)) != HR_NONE) {
+            source = hr_line_data(store, &store->host_cache, kept);
+        }
+        command.kind = source ? HR_COMMAND_NONE : HR_COMMAND_FILL;
+    }
+    bool copies = line != HR_NONE && source;
+    if (hr_any(lanes, copies)) {
+        hr_copy_lanes(lanes, command.to, source, copies ? command.bytes : 0);
+        if (kept != HR_NONE)
+            hr_line_unpin(&store->host_cache.lines[kept], 1);
+        hr_land_line(lanes, store, copies ? line : HR_NONE, true, 0, false);
+    }
+    if (hr_any(lanes, command.kind != HR_COMMAND_NONE))
+        hr_submit_commands(lanes, &command);
+}
+
+HR_INLINE void hr_cache_count(hr_counters *counters, hr_claim claim, uint32_t askers,
+                              uint32_t mode) {
+    bool failed = claim.outcome == HR_CLAIM_FAILED || claim.outcome == HR_CLAIM_UNCLEAN;
+    if (mode & HR_CLAIM_PREFETCH) {
+        if (claim.outcome == HR_CLAIM_NEW || failed)
+            hr_tally(counters, failed ? HR_COUNT_PREFETCHES_DROPPED : HR_COUNT_PREFETCHES, 1);
+        return;
+    }
+    if (claim.outcome == HR_CLAIM_NEW) {
+        hr_tally(counters, HR_COUNT_MISSES, 1);
+        --askers;
+    }
+    if (!failed && askers)
+        hr_tally(counters, claim.outcome == HR_CLAIM_READY ? HR_COUNT_HITS : HR_COUNT_MERGED,
+                 askers);
+}
+
+/* One attempt for each lane's key. Gives its line, which is valid or on its way and, unless this is
+ * a prefetch, pinned. Otherwise -EINPROGRESS if it has started making room, or as hr_survey. */
+HR_OUTLINE int hr_cache_request(uint32_t lanes, hr_store_state *store, uint64_t key, uint32_t mode,
+                                const char *source) {
+    uint32_t askers = hr_sharing(lanes, store) & hr_match(lanes, key);
+    hr_claim claim = {-EAGAIN, HR_CLAIM_FAILED};
+    if (key != HR_NO_KEY && hr_leads(askers)) {
+        uint32_t pins = mode & HR_CLAIM_PREFETCH ? 0 : hr_count(askers);
+        claim = hr_table_claim(store, &store->cache, key, pins, mode);
+        hr_cache_count(store->counters, claim, hr_count(askers), mode);
+    }
+    hr_converge(lanes);
+    if (hr_any(lanes, claim.outcome == HR_CLAIM_NEW))
+        hr_cache_fill(lanes, store, claim.outcome == HR_CLAIM_NEW ? (uint32_t)claim.line : HR_NONE,
+                      source);
+    bool unclean = claim.outcome == HR_CLAIM_UNCLEAN;
+    if (hr_any(lanes, unclean))
+        hr_write_back(lanes, store, unclean ? (uint32_t)claim.line : HR_NONE, HR_NONE);
+    if (unclean) {
+        hr_line_unpin(&store->cache.lines[claim.line], 1);
+        claim.line = -EINPROGRESS;
+    }
+    return (int)hr_shuffle(lanes, (uint32_t)claim.line, hr_first(askers));
+}
+
+enum {
+    HR_STALL_NAP = 16 * 1024, /* a wait is not suspect until its naps are this long */
+    HR_STALL_TICKS = 2,
+    HR_STALL_TICK_BITS = 8,
+    HR_STALL_TICK_MASK = 0xFF
+};
+
+/* For a lane that found every line of its set pinned: a summary of those lines above the tick at
+ * which it last changed, or HR_NONE once they have stood still for too long. */
+HR_OUTLINE uint32_t hr_cache_stall(const hr_store_state *store, uint64_t key, uint32_t stall) {
+    hr_state *context = store->context;
+    const hr_line *lines = &store->cache.lines[hr_key_set(&store->cache, key) * store->cache.ways];
+    uint64_t summary = 0;
+    HR_ROLLED for (uint32_t way = 0; way < store->cache.ways; ++way) {
+        summary = (summary + hr_atomic_load64(&lines[way].word, HR_RELAXED)) * 0xD6E8FEB86659FD93ULL;
+    }
+    uint32_t seen = (uint32_t)(summary >> 42) + 1;
+    uint32_t tick = hr_atomic_load32(&context->tick, HR_RELAXED);
+    if (seen != stall >> HR_STALL_TICK_BITS)
+        return seen << HR_STALL_TICK_BITS | (tick & HR_STALL_TICK_MASK);
+    if (((tick - stall) & HR_STALL_TICK_MASK) <= HR_STALL_TICKS)
+        return stall;
+    hr_verdict_pass(context, &context->deadlocked);
+    return HR_NONE;
+}
+
+/* Waits until each lane's pinned line, if it has one, is valid. Gives it, or its fill's error. */
+HR_OUTLINE int hr_cache_settle(uint32_t lanes, hr_store_state *store, int line) {
+    hr_line *held = line >= 0 ? &store->cache.lines[line] : NULL;
+    uint32_t nap = 0;
+    while (hr_any(lanes, held && hr_atomic_load64(&held->word, HR_RELAXED) & HR_LINE_BUSY))
+        nap = hr_pump(lanes, store->context, nap);
+    /* Pairs with hr_land_line(). */
+    if (held && !(hr_atomic_load64(&held->word, HR_ACQUIRE) & HR_LINE_VALID)) {
+        line = -(int)hr_atomic_load32(&held->waiters, HR_RELAXED);
+        line = line == -EAGAIN ? -EIO : line; /* Callers would take that for "ask again". */
+        hr_line_unpin(held, 1);
+    }
+    hr_converge(lanes);
+    return line;
+}
+
+/* The slow half of hr_cache_pin(). `served` says that some lane already holds a line. */
+HR_OUTLINE int hr_cache_obtain(uint32_t lanes, hr_store_state *store, uint64_t key, bool served,
+                               const char *source) {
+    uint32_t nap = 0;
+    uint32_t stall = 0;
+    for (uint32_t mode = 0;; mode = HR_CLAIM_AGAIN) {
+        int line = hr_cache_request(lanes, store, key, mode, source);
+        if (line == -EBUSY && !served && hr_verdict_stands(store->context,
+                                                           &store->context->deadlocked))
+            stall = HR_NONE;
+        else if (line == -EBUSY && nap >= HR_STALL_NAP)
+            stall = hr_cache_stall(store, key, stall);
+        else if (line != -EBUSY)
+            stall = 0;
+        if (line == -EBUSY || line == -EINPROGRESS)
+            line = stall == HR_NONE ? -EDEADLK : -EAGAIN;
+        if (line == -EAGAIN && key != HR_NO_KEY && hr_aborted(store->context))
+            line = -ECANCELED;
+        if (hr_any(lanes, line != -EAGAIN) || served)
+            return line;
+        nap = hr_pump(lanes, store->context, nap);
+    }
+}
+
+/* The hit path: gives each lane's line, valid and pinned, or -EAGAIN. One atomic for each distinct
+ * line pins it for all the lanes that want it, and tells them whether it is the right one. */
+HR_INLINE int hr_cache_hit(uint32_t lanes, hr_store_state *store, uint64_t key) {
+    uint32_t index = key != HR_NO_KEY ? hr_table_find(&store->cache, key, false) : HR_NONE;
+    hr_line *line = index != HR_NONE ? &store->cache.lines[index] : NULL;
+    uint32_t askers = hr_sharing(lanes, line);
+    uint64_t word = 0;
+    if (line && hr_leads(askers)) /* As in hr_table_join(). */
+        word = hr_atomic_add64(&line->word, hr_count(askers) * HR_LINE_PIN, HR_ACQUIRE);
+    word = hr_shuffle64(lanes, word, hr_first(askers));
+    hr_converge(lanes);
+    bool hit = (word & (HR_LINE_KEY | HR_LINE_VALID)) == (key | HR_LINE_VALID) &&
+               word < HR_LINE_CROWDED;
+    uint32_t hitters = hr_ballot(lanes, hit) & askers;
+    if (hit && hr_leads(hitters)) {
+        hr_tally(store->counters, HR_COUNT_HITS, hr_count(hitters));
+        if ((word & HR_LINE_HISTORY) != store->settled || hr_policy_is_custom(&store->cache))
+            hr_policy_touch(&store->cache, index, word);
+    }
+    if (line && askers != hitters && hr_leads(askers))
+        hr_atomic_bump64(&line->word, 0 - hr_count(askers & ~hitters) * HR_LINE_PIN, HR_RELAXED);
+    return hit ? (int)index : -EAGAIN;
+}
+
+/* Gives each lane that has a key its line, pinned, or an error, or -EAGAIN; but not -EAGAIN to all.
+ * Unless `settle`, the line may still be BUSY. `source` is as for hr_cache_fill(). */
+HR_INLINE int hr_cache_pin(uint32_t lanes, hr_store_state *store, uint64_t key, bool settle,
+                           const char *source) {
+    int line = hr_cache_hit(lanes, store, key);
+    key = line >= 0 ? HR_NO_KEY : key;
+    if (hr_any(lanes, key != HR_NO_KEY)) {
+        int missed = hr_cache_obtain(lanes, store, key, hr_any(lanes, line >= 0), source);
+        missed = settle ? hr_cache_settle(lanes, store, missed) : missed;
+        line = line >= 0 ? line : missed;
+    }
+    return line;
+}
+
+/* Unpins each lane's line, if it has one, with one atomic for each distinct line. */
+HR_INLINE void hr_cache_release(uint32_t lanes, const hr_store_state *store, int line,
+                                bool written) {
+    hr_line *held = line >= 0 ? &store->cache.lines[line] : NULL;
+    uint32_t holders = hr_sharing(lanes, held);
+    written = hr_ballot(lanes, written) & holders;
+    hr_converge(lanes);
+    if (held && hr_leads(holders)) {
+        if (written)
+            hr_line_mark_dirty(held);
+        hr_line_unpin(held, hr_count(holders));
+    }
+    /* No lane's call is complete until its line is marked. */
+    hr_converge(lanes);
+}
+
+#endif

@@ -1,0 +1,201 @@
+/* port.h for NVIDIA GPUs, compute capability 7.0 and later. */
+#ifndef HEADRACE_IMPL_PORT_CUDA_H
+#define HEADRACE_IMPL_PORT_CUDA_H
+
+#define HR_INLINE static __device__ __forceinline__
+/* Slow paths stay out of line, so that a kernel has one copy of each. */
+#define HR_OUTLINE [[maybe_unused]] static __device__ __noinline__
+#define HR_ROLLED _Pragma("unroll 1")
+#define HR_WARP_SIZE 32
+
+enum {
+    HR_RELAXED,
+    HR_ACQUIRE,
+    HR_RELEASE,
+    HR_ACQ_REL
+};
+
+/* PTX wants the order in the instruction's name. The test folds away once inlined. */
+#define HR_PTX_ORDERED(operation, rest, ...)                                                       \
+    if (order == HR_RELAXED)                                                                       \
+        asm volatile(operation ".relaxed" rest __VA_ARGS__ : "memory");                            \
+    else if (order == HR_ACQUIRE)                                                                  \
+        asm volatile(operation ".acquire" rest __VA_ARGS__ : "memory");                            \
+    else if (order == HR_RELEASE)                                                                  \
+        asm volatile(operation ".release" rest __VA_ARGS__ : "memory");                            \
+    else                                                                                           \
+        asm volatile(operation ".acq_rel" rest __VA_ARGS__ : "memory")
+
+#define HR_PTX_UPDATE(name, instruction, bits, kind)                                               \
+    HR_INLINE uint##bits##_t name##bits(uint##bits##_t *p, uint##bits##_t value, int order) {      \
+        uint##bits##_t old;                                                                        \
+        HR_PTX_ORDERED("atom", ".gpu.global." instruction #bits " %0, [%1], %2;",                  \
+                       : "=" kind(old)                                                             \
+                       : "l"(p), kind(value));                                                     \
+        return old;                                                                                \
+    }
+
+#define HR_PTX_LOAD(name, scope, bits, kind)                                                       \
+    HR_INLINE uint##bits##_t name##bits(const uint##bits##_t *p, int order) {                      \
+        uint##bits##_t value;                                                                      \
+        if (order == HR_RELAXED)                                                                   \
+            asm volatile("ld.relaxed." scope ".global.b" #bits " %0, [%1];"                        \
+                         : "=" kind(value)                                                         \
+                         : "l"(p)                                                                  \
+                         : "memory");                                                              \
+        else                                                                                       \
+            asm volatile("ld.acquire." scope ".global.b" #bits " %0, [%1];"                        \
+                         : "=" kind(value)                                                         \
+                         : "l"(p)                                                                  \
+                         : "memory");                                                              \
+        return value;                                                                              \
+    }
+
+#define HR_PTX_WRITE(name, operation, rest, bits, kind)                                            \
+    HR_INLINE void name##bits(uint##bits##_t *p, uint##bits##_t value, int order) {                \
+        if (order == HR_RELAXED)                                                                   \
+            asm volatile(operation ".relaxed." rest #bits " [%0], %1;" ::"l"(p), kind(value)       \
+                         : "memory");                                                              \
+        else                                                                                       \
+            asm volatile(operation ".release." rest #bits " [%0], %1;" ::"l"(p), kind(value)       \
+                         : "memory");                                                              \
+    }
+
+#define HR_PTX_ATOMICS(bits, kind)                                                                 \
+    HR_PTX_LOAD(hr_atomic_load, "gpu", bits, kind)                                                 \
+    HR_PTX_WRITE(hr_atomic_store, "st", "gpu.global.b", bits, kind)                                \
+    HR_PTX_WRITE(hr_atomic_bump, "red", "gpu.global.add.u", bits, kind)                            \
+    HR_PTX_UPDATE(hr_atomic_add, "add.u", bits, kind)                                              \
+    HR_PTX_UPDATE(hr_atomic_and, "and.b", bits, kind)                                              \
+    HR_PTX_UPDATE(hr_atomic_or, "or.b", bits, kind)                                                \
+    HR_PTX_UPDATE(hr_atomic_min, "min.u", bits, kind)                                              \
+    HR_PTX_UPDATE(hr_atomic_swap, "exch.b", bits, kind)                                            \
+    HR_INLINE uint##bits##_t hr_atomic_cas##bits(uint##bits##_t *p, uint##bits##_t expected,       \
+                                                 uint##bits##_t value, int order) {                \
+        uint##bits##_t old;                                                                        \
+        HR_PTX_ORDERED("atom", ".gpu.global.cas.b" #bits " %0, [%1], %2, %3;",                     \
+                       : "=" kind(old)                                                             \
+                       : "l"(p), kind(expected), kind(value));                                     \
+        return old;                                                                                \
+    }
+
+HR_PTX_ATOMICS(32, "r")
+HR_PTX_ATOMICS(64, "l")
+HR_PTX_LOAD(hr_host_load, "sys", 32, "r")
+HR_PTX_WRITE(hr_host_store, "st", "sys.global.b", 32, "r")
+
+HR_INLINE uint32_t hr_count(uint32_t set) {
+    return __popc(set);
+}
+
+/* The lowest member of a set that is not empty. */
+HR_INLINE uint32_t hr_first(uint32_t set) {
+    return __ffs(set) - 1;
+}
+
+HR_INLINE uint32_t hr_first64(uint64_t set) {
+    return __ffsll(set) - 1;
+}
+
+HR_INLINE uint64_t hr_multiply_high(uint64_t a, uint64_t b) {
+    return __umul64hi(a, b);
+}
+
+/* The lanes that happen to be here together. */
+HR_INLINE uint32_t hr_lanes(void) {
+    return __activemask();
+}
+
+HR_INLINE uint32_t hr_lane(void) {
+    uint32_t lane;
+    asm("mov.u32 %0, %%laneid;" : "=r"(lane));
+    return lane;
+}
+
+HR_INLINE uint32_t hr_ballot(uint32_t lanes, bool condition) {
+    return __ballot_sync(lanes, condition);
+}
+
+HR_INLINE uint32_t hr_shuffle(uint32_t lanes, uint32_t value, uint32_t from) {
+    return __shfl_sync(lanes, value, from);
+}
+
+HR_INLINE uint32_t hr_match(uint32_t lanes, uint64_t value) {
+    return __match_any_sync(lanes, (unsigned long long)value);
+}
+
+/* Waits for the other lanes, and orders their memory accesses. Votes and shuffles do not. */
+HR_INLINE void hr_converge(uint32_t lanes) {
+    __syncwarp(lanes);
+}
+
+HR_INLINE uint32_t hr_block_size(void) {
+    return blockDim.x * blockDim.y * blockDim.z;
+}
+
+HR_INLINE uint32_t hr_block_rank(void) {
+    return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+}
+
+/* A barrier for the block that gives every thread the lowest `status` among them. */
+HR_INLINE int hr_block_lowest(int status) {
+    __shared__ int lowest;
+    if (!__syncthreads_or(status))
+        return 0;
+    if (hr_block_rank() == 0)
+        lowest = 0;
+    __syncthreads();
+    atomicMin(&lowest, status);
+    __syncthreads();
+    return lowest;
+}
+
+/* The calling lane's whole warp, which is short at the end of an odd-sized block. */
+HR_INLINE uint32_t hr_warp_lanes(void) {
+    uint32_t left = hr_block_size() - hr_block_rank() / HR_WARP_SIZE * HR_WARP_SIZE;
+    return left >= HR_WARP_SIZE ? ~0U : (1U << left) - 1;
+}
+
+HR_INLINE uint32_t hr_processor(void) {
+    uint32_t processor;
+    asm volatile("mov.u32 %0, %%smid;" : "=r"(processor));
+    return processor;
+}
+
+/* The same in all lanes, and consecutive in neighbouring warps. It spreads warps over resources. */
+HR_INLINE uint32_t hr_warp_number(void) {
+    uint32_t block = blockIdx.x + blockIdx.y * gridDim.x;
+    return block * ((hr_block_size() + HR_WARP_SIZE - 1) / HR_WARP_SIZE) +
+           hr_block_rank() / HR_WARP_SIZE;
+}
+
+/* Nanoseconds. */
+HR_INLINE uint64_t hr_clock(void) {
+    uint64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+HR_INLINE void hr_pause(uint32_t nanoseconds) {
+    __nanosleep(nanoseconds);
+}
+
+/* Whether threads of other blocks can reach `pointer`. */
+HR_INLINE bool hr_is_global(const void *pointer) {
+    return __isGlobal(pointer);
+}
+
+#define HR_UNIQUE_(name, line) name##line
+#define HR_UNIQUE(name, line) HR_UNIQUE_(name, line)
+
+/* Declares a variable that calls function(pointer) when it goes out of scope. */
+#define HR_DEFINE_GUARD(function, type)                                                            \
+    struct function##_guard {                                                                      \
+        type *pointer;                                                                             \
+        __device__ __forceinline__ ~function##_guard() {                                           \
+            function(pointer);                                                                     \
+        }                                                                                          \
+    };
+#define HR_GUARD(function, type, pointer) function##_guard HR_UNIQUE(hr_guard, __LINE__) = {pointer}
+
+#endif

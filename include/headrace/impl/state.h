@@ -1,0 +1,291 @@
+/* The structures that the host lays out and device threads share. Everything that threads update
+ * lives in device memory, because a GPU may have no atomics on host memory. */
+#ifndef HEADRACE_IMPL_STATE_H
+#define HEADRACE_IMPL_STATE_H
+
+#include "nvme.h"
+
+#define HR_NONE 0xFFFFFFFFU
+
+/* ---- The cache ------------------------------------------------------------------------------ */
+
+/* A line's word holds its key, state and pins, so one atomic add both pins it and tells whether it
+ * is the line that was wanted. A mistaken pin is simply taken back, which is why every other change
+ * leaves the pin bits alone, or requires them to be zero.
+ *
+ *   INVALID: neither flag    BUSY: being filled    READY: VALID    MODIFIED: VALID and DIRTY
+ *
+ * A key is a store's first key plus the line's number in that store. */
+#define HR_LINE_KEY ((1ULL << 37) - 1)
+#define HR_LINE_VALID (1ULL << 37)
+#define HR_LINE_BUSY (1ULL << 38)
+#define HR_LINE_DIRTY (1ULL << 39)
+#define HR_LINE_WRITING (1ULL << 40)    /* a write-back is with the controller */
+#define HR_LINE_PREFETCHED (1ULL << 41) /* and not read since */
+#define HR_LINE_USED (1ULL << 42)
+#define HR_LINE_REUSED (1ULL << 43)
+#define HR_LINE_PIN (1ULL << 44)
+#define HR_LINE_HISTORY (HR_LINE_PREFETCHED | HR_LINE_USED | HR_LINE_REUSED)
+/* Pins beyond this are refused. The 393,216 above it absorb all running threads trying at once. */
+#define HR_LINE_CROWDED (0xA0000 * HR_LINE_PIN)
+
+/* While a fill or write-back is under way, `waiters` is OPEN plus one more than the index of the
+ * first piece in its list. Afterwards it holds that operation's errno. */
+#define HR_WAITERS_OPEN (1U << 31)
+#define HR_WAITERS_HELD (1U << 30) /* the write-back timed out, and the controller still has it */
+#define HR_WAITERS_VALUE (HR_WAITERS_HELD - 1)
+
+typedef struct HR_ALIGNED(16) hr_line {
+    uint64_t word;
+    uint32_t waiters;
+    uint32_t note; /* the policy's */
+} hr_line;
+
+enum { HR_MOST_WAYS = 16 };
+
+typedef struct HR_ALIGNED(32) hr_set {
+    /* A byte of each way's key's hash, so that a look-up is one small read. Way w has byte w / 2 of
+     * word w % 2. Marks only say where to look: the line's word decides. */
+    uint64_t marks[2];
+    uint32_t version; /* odd while a thread replaces a line; that lock guards the rest */
+    uint16_t hand;
+    uint16_t ageing; /* the next way to check for a forgotten prefetch */
+    uint64_t ghosts; /* S3-FIFO: the marks of lines that left without being used again */
+} hr_set;
+
+/* One line size's share of one tier. Way w of set s is line s * ways + w. */
+typedef struct HR_ALIGNED(16) hr_table {
+    hr_set *sets;
+    hr_line *lines;
+    char *data;
+    uint32_t set_count; /* 0 if the tier is absent */
+    uint32_t ways;
+    uint16_t *owners; /* the store of each line, for writing it back; NULL in the host tier */
+    uint32_t policy;
+} hr_table;
+
+/* ---- Commands and requests ------------------------------------------------------------------ */
+
+/* Free records, one bit each. */
+typedef struct hr_bitmap {
+    uint32_t *words;
+    uint32_t word_count;
+    uint32_t first; /* the index of the record that bit 0 stands for */
+} hr_bitmap;
+
+/* Staging buffers come in a few sizes, each a slot's own. */
+enum { HR_STAGING_SIZES = 4 };
+
+typedef enum hr_command_kind {
+    HR_COMMAND_NONE,
+    HR_COMMAND_FILL,
+    HR_COMMAND_READ, /* past the cache */
+    HR_COMMAND_WRITE_BACK,
+    HR_COMMAND_FLUSH
+} hr_command_kind;
+
+typedef struct hr_command {
+    struct hr_store_state *store;
+    char *to;
+    uint64_t offset;
+    uint32_t bytes;
+    uint32_t owner; /* the line that is filled or written back; otherwise the request */
+    uint32_t kind;
+} hr_command;
+
+/* A slot's state: flags, its age in sweeps, its queue, and its position there in the high word. */
+enum {
+    HR_SLOT_SENT = 1 << 0,
+    HR_SLOT_HELD = 1 << 1,     /* by the controller */
+    HR_SLOT_EXPIRED = 1 << 2,  /* a sweep has taken on reporting its failure, */
+    HR_SLOT_REPORTED = 1 << 3, /* and has done so */
+    HR_SLOT_AGE_SHIFT = 8,
+    HR_SLOT_QUEUE_SHIFT = 16,
+    HR_SLOT_FIELD_MASK = 0xFF,
+    HR_SLOT_POSITION_SHIFT = 32
+};
+
+/* A command in flight. Its index is the NVMe command id. */
+typedef struct HR_ALIGNED(64) hr_slot {
+    hr_command command;
+    uint64_t state;
+    uint32_t page; /* where its staging buffer starts */
+    uint32_t size; /* which size of buffer that is */
+} hr_slot;
+
+/* A request's interest in part of a line that is being filled or written back. */
+typedef struct HR_ALIGNED(32) hr_piece {
+    char *buffer;
+    uint32_t skip;
+    uint32_t bytes;
+    uint32_t request;
+    uint32_t next; /* one more than the index of the next piece, or 0 */
+    uint32_t writes;
+} hr_piece;
+
+enum { HR_REMEMBERED_FAILURES = 3 };
+
+/* The record behind a ticket. It is reused as soon as its request ends, so it keeps its last few
+ * failures, each a generation above an errno byte, for tickets that are asked about later. */
+typedef struct HR_ALIGNED(64) hr_request {
+    uint64_t ended;   /* how many requests have ended here */
+    uint32_t pending; /* its pieces and commands, and one for the thread that is starting it */
+    uint32_t error;
+    hr_group *group;
+    uint64_t tag;
+    uint64_t failures[HR_REMEMBERED_FAILURES];
+    uint64_t forgotten; /* the newest generation to have dropped out of `failures` */
+} hr_request;
+
+typedef struct hr_group_entry {
+    uint64_t tag;
+    uint64_t stamp; /* one more than its position, above an errno byte */
+} hr_group_entry;
+
+/* The entries follow the structure. */
+struct hr_group {
+    struct hr_state *context;
+    uint64_t joined;
+    uint64_t posted;
+    uint64_t collected;
+    uint32_t running;
+    uint32_t error;
+    uint32_t capacity;
+    uint32_t entry_mask;
+};
+
+/* ---- Queues --------------------------------------------------------------------------------- */
+
+/* Positions count from the ring's first use, and wrap at 2^32. */
+typedef struct HR_ALIGNED(128) hr_queue {
+    uint32_t credits; /* how many more commands the rings can take; below 0 only in passing */
+    uint32_t reaping; /* held for one read of the completion ring */
+    uint32_t head;
+    uint32_t swept_head; /* `head` at the last sweep */
+    uint32_t reserved;
+    uint32_t published;
+    hr_nvme_command *commands;
+    hr_nvme_completion *completions;
+    uint32_t *submission_doorbell;
+    uint32_t *completion_doorbell;
+} hr_queue;
+
+/* ---- Errors and counters -------------------------------------------------------------------- */
+
+typedef enum hr_cause {
+    HR_CAUSE_READ,
+    HR_CAUSE_WRITE,
+    HR_CAUSE_FLUSH,
+    HR_CAUSE_RANGE,
+    HR_CAUSE_READ_ONLY,
+    HR_CAUSE_BUFFER,
+    HR_CAUSE_ARGUMENT,
+    HR_CAUSE_GROUP_FULL
+} hr_cause;
+
+typedef struct hr_failure {
+    uint64_t offset;
+    uint64_t bytes;
+    uint32_t store;
+    uint32_t cause;
+    int32_t status;
+} hr_failure;
+
+/* Pinned host memory. Each word has one side that writes it. */
+typedef struct hr_mailbox {
+    /* From the host. */
+    uint32_t tick; /* the watchdog's clock, which stops when the process does */
+    uint32_t aborted;
+    uint32_t checked; /* how many failures the host has taken */
+    uint32_t pardons; /* a change ends failing fast after a deadlock or a dead store */
+    /* From the device. */
+    uint32_t reported; /* one more than `checked` while `failure` holds one */
+    uint32_t overdue;  /* changes while the controller holds commands that have timed out */
+    hr_failure failure;
+} hr_mailbox;
+
+/* A command times out once more than this many ticks have passed over it. */
+enum { HR_TICKS_PER_TIMEOUT = 8 };
+
+typedef enum hr_counter {
+    HR_COUNT_HITS,
+    HR_COUNT_MISSES,
+    HR_COUNT_MERGED,
+    HR_COUNT_HOST_HITS,
+    HR_COUNT_EVICTIONS,
+    HR_COUNT_PREFETCHES,
+    HR_COUNT_PREFETCHES_DROPPED,
+    HR_COUNT_WRITE_BACKS,
+    HR_COUNT_COMMANDS,
+    HR_COUNT_DOORBELLS,
+    HR_COUNT_BYTES_READ,
+    HR_COUNT_BYTES_WRITTEN,
+    HR_COUNT_ERRORS,
+    HR_COUNT_TIMEOUTS,
+    HR_COUNT_SERVICE,
+    HR_COUNTERS
+} hr_counter;
+
+/* Each multiprocessor counts in a cache line of its own. */
+enum { HR_COUNTER_SHARDS = 256 };
+
+typedef struct HR_ALIGNED(128) hr_counters {
+    uint64_t value[HR_COUNTERS];
+} hr_counters;
+
+/* ---- Stores and contexts -------------------------------------------------------------------- */
+
+/* Constant while kernels use the store, but for `alarm` and `dead`. */
+typedef struct HR_ALIGNED(128) hr_store_state {
+    hr_table cache;
+    uint64_t bytes;
+    uint64_t first_key;
+    uint64_t line_inverse; /* 2^64 / line_bytes */
+    uint32_t line_bytes;
+    uint32_t line_shift; /* 0 unless line_bytes is a power of two */
+    uint64_t settled;    /* the history bits that a hit would leave as they are */
+    hr_counters *counters;
+    struct hr_state *context;
+    const char *resident;
+    uint32_t writable;
+    uint32_t index; /* in the context; the namespace id is one more */
+
+    hr_table host_cache;
+    uint64_t origin; /* the byte of the namespace at which the store starts */
+    uint32_t block_shift;
+    uint32_t alarm; /* one more than the tick of the first time-out since the store last answered */
+    uint32_t dead;  /* one more than `pardons` when a later command timed out too */
+} hr_store_state;
+
+typedef struct HR_ALIGNED(128) hr_state {
+    hr_queue *queues;
+    hr_slot *slots;
+    hr_piece *pieces;
+    hr_request *requests;
+    hr_store_state *stores;
+    hr_counters *counters;
+    hr_mailbox *mailbox;
+    char *staging;
+    uint64_t staging_address;   /* as the controller sees it */
+    uint64_t page_list_address; /* of a list of all of staging's pages, which PRP lists point into */
+    uint32_t queue_count;
+    uint32_t queue_depth;
+    uint32_t slot_count;
+    uint32_t request_count;
+    uint32_t uncached_bytes; /* the most that one command reads past the cache */
+    uint32_t staging_bytes[HR_STAGING_SIZES];
+    uint32_t staging_count[HR_STAGING_SIZES];
+    hr_bitmap free_slots[HR_STAGING_SIZES];
+    hr_bitmap free_pieces;
+    hr_bitmap free_requests;
+
+    /* What threads update. */
+    uint64_t HR_ALIGNED(128) looked; /* when a thread last read the mailbox */
+    uint32_t tick;
+    uint32_t aborted;
+    uint32_t jammed;     /* a bit for each staging size that timed-out commands have used up */
+    uint32_t deadlocked; /* one more than `pardons` when a deadlock was last found */
+    uint32_t reporting;
+} hr_state;
+
+#endif

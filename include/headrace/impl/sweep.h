@@ -1,0 +1,129 @@
+/* Deadlines. The host's watchdog keeps time, in ticks; at each tick one waiting thread sweeps the
+ * commands that the controller holds, and fails those that are too old. So timing costs a command
+ * nothing, needs no help from the controller, and stops when a debugger stops the host. */
+#ifndef HEADRACE_IMPL_SWEEP_H
+#define HEADRACE_IMPL_SWEEP_H
+
+#include "land.h"
+
+enum {
+    HR_LOOK_INTERVAL = 1000 * 1000, /* nanoseconds between reads of the mailbox */
+    /* The first two sweeps that see a command may come in quick succession. */
+    HR_AGE_EXPIRED = HR_TICKS_PER_TIMEOUT + 2,
+    HR_AGE_STUCK = HR_AGE_EXPIRED + 2 /* even asking the controller to abort it has not helped */
+};
+
+/* A command that is merely in line behind others is not late: it ages only while its queue stands
+ * still, or once later commands have overtaken it. */
+HR_INLINE bool hr_slot_is_late(const hr_state *context, uint64_t state) {
+    const hr_queue *queue = &context->queues[state >> HR_SLOT_QUEUE_SHIFT & HR_SLOT_FIELD_MASK];
+    uint32_t head = hr_atomic_load32(&queue->head, HR_RELAXED);
+    return head == hr_atomic_load32(&queue->swept_head, HR_RELAXED) ||
+           (int32_t)(head - (uint32_t)(state >> HR_SLOT_POSITION_SHIFT)) > 0;
+}
+
+HR_INLINE uint32_t hr_slot_age(uint64_t state) {
+    return (uint32_t)(state >> HR_SLOT_AGE_SHIFT) & HR_SLOT_FIELD_MASK;
+}
+
+/* Ages a slot whose state was `state`. Gives true if the caller must now fail its command. */
+HR_INLINE bool hr_slot_sweep(hr_state *context, hr_slot *slot, uint64_t state, bool aborted) {
+    if (!(state & HR_SLOT_HELD) || hr_slot_age(state) >= HR_AGE_STUCK)
+        return false;
+    uint64_t next = state;
+    if (aborted && !(state & HR_SLOT_EXPIRED))
+        next |= HR_SLOT_EXPIRED;
+    else if (!aborted && hr_slot_is_late(context, state))
+        next += 1 << HR_SLOT_AGE_SHIFT;
+    if (hr_slot_age(next) >= HR_AGE_EXPIRED)
+        next |= HR_SLOT_EXPIRED;
+    /* Pairs with hr_queue_write(), which described the command. */
+    return next != state && hr_atomic_cas64(&slot->state, state, next, HR_ACQUIRE) == state &&
+           (next ^ state) & HR_SLOT_EXPIRED;
+}
+
+/* A store that has answered nothing for two time-outs in a row is taken for dead. Otherwise a large
+ * grid would wait out one time-out for every few threads. */
+HR_INLINE void hr_store_timed_out(hr_store_state *store, uint32_t tick) {
+    hr_tally(store->counters, HR_COUNT_TIMEOUTS, 1);
+    uint32_t alarm = hr_atomic_cas32(&store->alarm, 0, tick + 1, HR_RELAXED);
+    if (alarm && (int32_t)(tick + 1 - alarm) >= HR_TICKS_PER_TIMEOUT)
+        hr_verdict_pass(store->context, &store->dead);
+}
+
+HR_INLINE void hr_store_answered(hr_store_state *store) {
+    if (hr_atomic_load32(&store->alarm, HR_RELAXED)) {
+        hr_atomic_store32(&store->alarm, 0, HR_RELAXED);
+        hr_atomic_store32(&store->dead, 0, HR_RELAXED);
+    }
+}
+
+/* Sweeps the slots of one staging size, and gives how many are stuck. */
+HR_INLINE uint32_t hr_sweep_size(uint32_t lanes, hr_state *context, uint32_t size, bool aborted) {
+    uint32_t stuck = 0;
+    HR_ROLLED for (uint32_t done = 0; done < context->staging_count[size];
+                   done += hr_count(lanes)) {
+        uint32_t index = done + hr_rank(lanes);
+        hr_slot *slot = context->slots + context->free_slots[size].first + index;
+        uint64_t state =
+            index < context->staging_count[size] ? hr_atomic_load64(&slot->state, HR_RELAXED) : 0;
+        bool expires = hr_slot_sweep(context, slot, state, aborted);
+        stuck += hr_count(hr_ballot(lanes, hr_slot_age(state) >= HR_AGE_STUCK));
+        if (expires || state & HR_SLOT_EXPIRED)
+            hr_host_store32(&context->mailbox->overdue, (uint32_t)hr_clock(), HR_RELAXED);
+        if (!hr_any(lanes, expires))
+            continue;
+        if (expires && !aborted)
+            hr_store_timed_out(slot->command.store, hr_atomic_load32(&context->tick, HR_RELAXED));
+        hr_land(lanes, context, expires ? slot : NULL, aborted ? -ECANCELED : -ETIMEDOUT, true);
+        /* Of this thread and the one that reaps the completion, the later frees the slot. */
+        if (expires && !(hr_atomic_or64(&slot->state, HR_SLOT_REPORTED, HR_ACQ_REL) & HR_SLOT_HELD))
+            hr_slot_retire(context, slot, true);
+    }
+    return stuck;
+}
+
+HR_OUTLINE void hr_sweep(uint32_t lanes, hr_state *context, bool aborted) {
+    uint32_t jammed = 0;
+    uint32_t all_stuck = 0;
+    HR_ROLLED for (uint32_t size = 0; size < HR_STAGING_SIZES; ++size) {
+        uint32_t stuck = hr_sweep_size(lanes, context, size, aborted);
+        jammed |= stuck && stuck == context->staging_count[size] ? 1U << size : 0;
+        all_stuck += stuck;
+    }
+    if (all_stuck >= context->queue_count * (context->queue_depth - 1))
+        jammed = ~0U;
+    hr_converge(lanes);
+    if (hr_leads(lanes))
+        hr_atomic_store32(&context->jammed, jammed, HR_RELAXED);
+    HR_ROLLED for (uint32_t i = hr_rank(lanes); i < context->queue_count; i += hr_count(lanes)) {
+        hr_queue *queue = &context->queues[i];
+        hr_atomic_store32(&queue->swept_head, hr_atomic_load32(&queue->head, HR_RELAXED),
+                          HR_RELAXED);
+    }
+}
+
+/* Every waiting thread calls this. About once a millisecond, one of them reads the mailbox. */
+HR_INLINE void hr_watch(uint32_t lanes, hr_state *context) {
+    enum { NOTHING, TICKED, ABORTED };
+    uint32_t news = NOTHING;
+    if (hr_leads(lanes)) {
+        uint64_t looked = hr_atomic_load64(&context->looked, HR_RELAXED);
+        uint64_t now = hr_clock();
+        if (now - looked >= HR_LOOK_INTERVAL &&
+            hr_atomic_cas64(&context->looked, looked, now, HR_RELAXED) == looked) {
+            uint32_t last = hr_atomic_load32(&context->tick, HR_RELAXED);
+            uint32_t tick = hr_host_load32(&context->mailbox->tick, HR_RELAXED);
+            uint32_t aborted = hr_host_load32(&context->mailbox->aborted, HR_RELAXED);
+            hr_atomic_store32(&context->aborted, aborted, HR_RELAXED);
+            if (tick != last && hr_atomic_cas32(&context->tick, last, tick, HR_RELAXED) == last)
+                news = TICKED;
+            news = aborted ? (uint32_t)ABORTED : news;
+        }
+    }
+    news = hr_shuffle(lanes, news, hr_first(lanes));
+    if (news != NOTHING)
+        hr_sweep(lanes, context, news == ABORTED);
+}
+
+#endif

@@ -1,0 +1,35 @@
+/* Waiting on tickets. */
+#ifndef HEADRACE_IMPL_WAIT_H
+#define HEADRACE_IMPL_WAIT_H
+
+#include "reap.h"
+
+/* Reaps until each lane's request has ended, or just once if not `patient`. */
+HR_OUTLINE int hr_await(uint32_t lanes, const hr_store_state *store, hr_ticket ticket,
+                        bool patient) {
+    hr_state *context = store->context;
+    int status = hr_ticket_status(context, ticket);
+    uint32_t nap = 0;
+    /* A caller that polls never gets to a second turn, so its turns must not all start at home. */
+    if (!patient)
+        nap = (uint32_t)hr_clock() * 0x9E3779B1U >> 31;
+    for (bool waits = true; hr_any(lanes, waits && status == -EINPROGRESS); waits = patient) {
+        nap = hr_pump(lanes, context, nap);
+        if (status == -EINPROGRESS)
+            status = hr_ticket_status(context, ticket);
+    }
+    if (status == -EINVAL && ticket.value != -EINVAL)
+        hr_report(store, status, HR_CAUSE_ARGUMENT, 0, 0);
+    hr_converge(lanes);
+    return status;
+}
+
+HR_INLINE int hr_wait(hr_view view, hr_ticket ticket) {
+    return view.store ? hr_await(hr_lanes(), view.store, ticket, true) : -EINVAL;
+}
+
+HR_INLINE int hr_test(hr_view view, hr_ticket ticket) {
+    return view.store ? hr_await(hr_lanes(), view.store, ticket, false) : -EINVAL;
+}
+
+#endif

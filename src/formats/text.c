@@ -88,8 +88,14 @@ int text_next(text_reader *text) {
 }
 
 bool text_is_comment(const text_reader *text) {
-    char first = text->line[strspn(text->line, " \t")];
-    return first == '#' || first == '%';
+    /* A spreadsheet writes these in place of a number. Skipping the line would lose data. */
+    static const char *const failed_cells[] = {"#N/A",  "#DIV/0!", "#NAME?", "#NULL!",
+                                               "#NUM!", "#REF!",   "#VALUE!"};
+    const char *first = text->line + strspn(text->line, " \t");
+    for (size_t i = 0; *first == '#' && i < sizeof failed_cells / sizeof *failed_cells; ++i)
+        if (starts_with(first, failed_cells[i]))
+            return false;
+    return *first == '#' || *first == '%';
 }
 
 void text_escape(char *to, size_t room, const char *from, size_t length) {

@@ -1,0 +1,119 @@
+#include "job.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "formats/files.h"
+#include "progress.h"
+
+static const double SECONDS_PER_NANOSECOND = 1e-9;
+static const double BYTES_PER_MEBIBYTE = 1 << 20;
+
+void job_init(job *work) {
+    *work = (job){
+        .settings = HR_OPTIONS_INIT,
+        .options = {
+            {.name = "device",
+             .device = &work->settings.device,
+             .help = "cpu, cuda:N or auto (default: a GPU if there is one)"},
+            {.name = "cache",
+             .size = &work->settings.cache_bytes,
+             .help = "such as 64KiB (default: up to 1GiB; 256MiB on the CPU)"},
+            {.name = "timeout",
+             .milliseconds = &work->settings.timeout_ms,
+             .help = "how long one read may take (default: 30)"},
+            {.name = "temp-dir",
+             .text = &work->temporary_folder,
+             .placeholder = "FOLDER",
+             .help = "for temporary files (default: $TMPDIR, or /var/tmp)"},
+            {.name = "quiet", .letter = 'q', .flag = &work->quiet, .help = "print only errors"},
+        }};
+}
+
+static int open_input(job *work, const char *name, const char *output_name) {
+    bool standard = strcmp(name, "-") == 0;
+    work->input = standard ? stdin : fopen(name, "rbe");
+    work->input_name = standard ? "standard input" : name;
+    struct stat file;
+    if (!work->input || fstat(fileno(work->input), &file))
+        return file_error("open", work->input_name);
+    work->input_bytes = S_ISREG(file.st_mode) ? (uint64_t)file.st_size : 0;
+    return output_refuse_input(output_name, &file, work->input_name);
+}
+
+/* A store's name is a path, or holds paths between colons and bars. Trying every such part needs
+ * no knowledge of the kinds of store, and finds paths that hold those marks themselves. */
+static int protect_store(const char *store_name, const char *output_name) {
+    static const char marks[] = ":|";
+    struct stat file;
+    if (stat(store_name, &file) == 0)
+        return output_refuse_input(output_name, &file, store_name);
+    int status = 0;
+    for (const char *start = store_name; !status && (start = strpbrk(start, marks));) {
+        const char *end = ++start;
+        do {
+            char path[PATH_MAX];
+            end += strcspn(end, marks);
+            snprintf(path, sizeof path, "%.*s", (int)(end - start), start);
+            status = stat(path, &file) ? 0 : output_refuse_input(output_name, &file, path);
+        } while (!status && *end++);
+    }
+    return status;
+}
+
+int job_start(job *work, const char *input_name, const char *store_name, const char *output_name) {
+    clock_gettime(CLOCK_MONOTONIC, &work->start);
+    if (!work->quiet)
+        progress_enable();
+    int status = open_input(work, input_name, output_name);
+    if (status || (store_name && (status = protect_store(store_name, output_name))) ||
+        (status = output_open(&work->output, output_name)))
+        return status;
+    return hr_create(&work->settings, &work->context);
+}
+
+int job_finish(job *work, const hr_store *store, const char *format, ...) {
+    hr_stats stats;
+    int status = hr_get_stats(work->context, &stats, sizeof stats);
+    progress_clear();
+    if (status || (status = output_commit(&work->output)) || work->quiet)
+        return status;
+
+    fprintf(stderr, "device: %s\n", hr_device_name(work->context));
+    if (store) {
+        fprintf(stderr, "path:   %s\n", hr_store_explain(store));
+        fprintf(stderr, "cache:  %" PRIu64 " hits, %" PRIu64 " misses, %.1f MiB read\n",
+                stats.hits + stats.merged, stats.misses,
+                (double)stats.bytes_read / BYTES_PER_MEBIBYTE);
+    }
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("done:   ", stderr);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, " in %.2f s\n",
+            (double)(now.tv_sec - work->start.tv_sec) +
+                (double)(now.tv_nsec - work->start.tv_nsec) * SECONDS_PER_NANOSECOND);
+    return 0;
+}
+
+int job_report(int status) {
+    progress_clear();
+    if (status)
+        fprintf(stderr, "headrace: %s\n", hr_last_error());
+    return status;
+}
+
+int job_end(job *work, int status) {
+    output_discard(&work->output);
+    if (work->input && work->input != stdin)
+        fclose(work->input);
+    hr_destroy(work->context);
+    return status ? EXIT_FAILURE : EXIT_SUCCESS;
+}

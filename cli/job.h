@@ -1,0 +1,50 @@
+/* What the commands that run kernels share: their options, context, output, and last words. */
+#ifndef CLI_JOB_H
+#define CLI_JOB_H
+
+#include <stdio.h>
+#include <time.h>
+
+#include "headrace/headrace.h"
+#include "options.h"
+#include "output.h"
+
+enum {
+    JOB_OPTION_COUNT = 5
+};
+
+typedef struct job {
+    option_spec options[JOB_OPTION_COUNT + 1]; /* for command_spec.shared_options */
+    hr_options settings;
+    const char *temporary_folder;
+    bool quiet;
+
+    FILE *input;
+    const char *input_name;
+    uint64_t input_bytes; /* 0 for a pipe */
+    output output;
+    hr_context *context;
+    struct timespec start;
+} job;
+
+/* The job must not be moved afterwards, as its options point into it. */
+void job_init(job *work);
+
+/* Opens the text or array that the command reads as a stream ("-" is standard input), the output,
+ * and the context. The output may be neither that input nor part of `store_name`, if there is one.
+ */
+int job_start(job *work, const char *input_name, const char *store_name, const char *output_name);
+
+/* Puts the output in place, and prints the summary: the device, the path that `store` took (it may
+ * be NULL), and what was done. */
+int job_finish(job *work, const hr_store *store, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Prints the error behind a failed `status`, and gives `status`. Call it before closing anything,
+ * which could set another error. */
+int job_report(int status);
+
+/* Frees the job, with its output unless that was finished, and gives the exit status. */
+int job_end(job *work, int status);
+
+#endif

@@ -1,0 +1,24 @@
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "bench.h"
+#include "commands.h"
+
+int main(int argc, char **argv) {
+    static const subcommand commands[] = {
+        {"gather", "pick rows of an .npy table, as NumPy's table[ids] does", gather_main},
+        {"graph", "run an algorithm on a graph whose edges stay on disk", graph_main},
+        {"bench", "measure Headrace on this machine", bench_main},
+        {0}};
+    /* A write past the limit on file size then fails with an error that can be reported. */
+    signal(SIGXFSZ, SIG_IGN);
+    int status = commands_dispatch(
+        "headrace", "Runs kernels that read files themselves, through a cache in GPU memory.",
+        commands, argc, argv);
+    if (status == EXIT_SUCCESS && (fflush(stdout) || ferror(stdout))) {
+        perror("headrace: cannot write standard output");
+        return EXIT_FAILURE;
+    }
+    return status;
+}

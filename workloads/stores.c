@@ -1,0 +1,49 @@
+#include "workloads/stores.h"
+
+#include <string.h>
+
+#include "workloads/rows_kernels.h"
+
+enum {
+    LINE_MULTIPLE = 16,
+    SMALLEST_LINE = 128,
+    SECTOR_BYTES = 512, /* a smaller line saves no I/O, and costs more commands */
+    PAGE_BYTES = 4096,
+    LARGEST_LINE = 64 << 10, /* large enough for a drive's full rate */
+    FEWEST_LINES = 64        /* so that threads seldom wait for a free line */
+};
+
+uint32_t store_line_for(uint64_t item_bytes, uint64_t cache_bytes) {
+    uint64_t limit = LARGEST_LINE;
+    while (cache_bytes && limit > SMALLEST_LINE && limit * FEWEST_LINES > cache_bytes)
+        limit /= 2;
+    if (item_bytes >= limit || limit <= SECTOR_BYTES)
+        return (uint32_t)limit;
+
+    /* A line of several items reads more than was asked for, which is free up to a page. */
+    uint64_t line = item_bytes;
+    while (line && (line % LINE_MULTIPLE || line < SECTOR_BYTES))
+        line += item_bytes;
+    if (line && line <= limit && (line == item_bytes || line <= PAGE_BYTES))
+        return (uint32_t)line;
+
+    for (line = SECTOR_BYTES; line < item_bytes;)
+        line *= 2;
+    return (uint32_t)line;
+}
+
+int store_read(hr_context *context, const hr_store *store, uint64_t offset, size_t bytes,
+               void *to) {
+    if (!bytes)
+        return 0;
+    range_arguments range = {.view = hr_view_of(store), .offset = offset, .bytes = bytes};
+    int status = hr_alloc(context, HR_MEMORY_PINNED, bytes, &range.to);
+    if (status)
+        return status;
+    hr_grid one_thread = {.blocks = 1, .block_threads = 1};
+    if (!(status = hr_launch(context, &read_range, one_thread, &range)) &&
+        !(status = hr_sync(context, NULL)))
+        memcpy(to, range.to, bytes);
+    hr_free(context, range.to);
+    return status;
+}

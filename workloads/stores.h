@@ -1,0 +1,14 @@
+/* What the workloads share in their use of stores. */
+#ifndef WORKLOADS_STORES_H
+#define WORKLOADS_STORES_H
+
+#include "headrace/headrace.h"
+
+/* The line size for reading items of `item_bytes` at random. `cache_bytes` is the value given in
+ * hr_options. Where it can, a line holds whole items. */
+uint32_t store_line_for(uint64_t item_bytes, uint64_t cache_bytes);
+
+/* Reads a small range into ordinary host memory with a kernel, so it works for any store. */
+int store_read(hr_context *context, const hr_store *store, uint64_t offset, size_t bytes, void *to);
+
+#endif

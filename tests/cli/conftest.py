@@ -1,0 +1,70 @@
+"""Runs the program that HEADRACE_PROGRAM names, on the device that HEADRACE_TEST_DEVICE names."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+SECONDS_PER_RUN = 240
+# A child's peak starts at its parent's size, so the parent must be smaller than pytest.
+PRINT_PEAK_KIB = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(usage.ru_maxrss)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+class Program:
+    def __init__(self, device):
+        self.path = os.environ.get("HEADRACE_PROGRAM") or REPOSITORY / "build" / "headrace"
+        self.path = (REPOSITORY / self.path).resolve()
+        self.device = device
+
+    def command(self, *arguments):
+        return [str(word) for word in (self.path, "--device", self.device, *arguments)]
+
+    def run(self, *arguments, status=0, prefix=(), **settings):
+        """Checks the exit status. Gives standard output as bytes, and standard error as text."""
+        settings = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **settings}
+        result = subprocess.run(
+            [*prefix, *self.command(*arguments)], timeout=SECONDS_PER_RUN, check=False, **settings
+        )
+        result.stderr = (result.stderr or b"").decode()
+        assert result.returncode == status, result.stderr
+        return result
+
+    def fails(self, *arguments, status=1, **settings):
+        """Gives the message of a run that must fail, and leave the folder as it found it."""
+        before = sorted(os.listdir())
+        message = self.run(*arguments, status=status, **settings).stderr
+        assert sorted(os.listdir()) == before
+        # A sanitizer's report has the same exit status.
+        assert message.startswith("headrace") and message.count("\n") == status, message
+        return message
+
+    def peak_kib(self, *arguments):
+        """The most memory that a run held."""
+        result = self.run(*arguments, prefix=[sys.executable, "-S", "-c", PRINT_PEAK_KIB])
+        return int(result.stdout)
+
+
+@pytest.fixture
+def headrace(request, tmp_path, monkeypatch):
+    """The program, in an empty folder that takes its temporary files too."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    if request.node.get_closest_marker("host_only"):
+        return Program("cpu")
+    return Program(os.environ.get("HEADRACE_TEST_DEVICE") or "cpu")
+
+
+@pytest.fixture
+def data():
+    folder = os.environ.get("HEADRACE_TEST_DATA")
+    if not folder:
+        pytest.skip("HEADRACE_TEST_DATA does not name the folder of public test data")
+    return REPOSITORY / folder

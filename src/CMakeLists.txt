@@ -21,6 +21,35 @@ else()
   message(STATUS "liburing not found: the engine will use its thread pool")
 endif()
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/formats/CMakeLists.txt)
-  add_subdirectory(formats)
+file(GLOB core_sources CONFIGURE_DEPENDS context/*.c engine/*.c)
+add_library(headrace_core OBJECT ${core_sources} device/cpu.c device/device.c)
+headrace_add_kernels(headrace_core kernels/kernels.cu)
+target_link_libraries(headrace_core PUBLIC headrace_storage)
+set_target_properties(headrace_core PROPERTIES
+  C_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+set(libraries Threads::Threads)
+if(LIBURING_INCLUDE_DIR AND LIBURING_LIBRARY)
+  list(APPEND libraries ${LIBURING_LIBRARY})
 endif()
+if(HEADRACE_HAS_CUDA)
+  # The static runtime looks for the driver only when it is first called.
+  target_sources(headrace_core PRIVATE device/cuda.c)
+  set_source_files_properties(device/device.c PROPERTIES COMPILE_DEFINITIONS HR_WITH_CUDA)
+  target_link_libraries(headrace_core PUBLIC CUDA::cudart_static)
+  list(APPEND libraries CUDA::cudart_static stdc++)
+endif()
+
+set(objects $<TARGET_OBJECTS:headrace_storage> $<TARGET_OBJECTS:headrace_core>)
+add_library(headrace SHARED ${objects})
+add_library(headrace_static STATIC ${objects})
+foreach(target headrace headrace_static)
+  target_link_libraries(${target} PUBLIC headrace_headers PRIVATE ${libraries})
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME headrace LINKER_LANGUAGE C
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endforeach()
+set_target_properties(headrace PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_link_options(headrace PRIVATE LINKER:--exclude-libs,ALL)
+
+add_subdirectory(formats)

@@ -123,8 +123,8 @@ typedef struct hr_stats {
     uint64_t bytes_written; /* to stores */
     uint64_t errors;
     uint64_t timeouts;
-    uint64_t service_completions; /* completions that the service kernel reaped */
-    uint64_t cache_line_bytes;    /* the cache's data, */
+    uint64_t service_completions;  /* completions that the service kernel reaped */
+    uint64_t cache_line_bytes;     /* the cache's data, */
     uint64_t cache_metadata_bytes; /* and what keeps track of it */
     uint64_t gpu_bytes;            /* all device memory held */
     uint64_t pinned_bytes;         /* all pinned memory held */
@@ -190,7 +190,8 @@ HR_API const char *hr_store_explain(const hr_store *store);
 HR_API int hr_store_flush(hr_store *store, void *stream);
 
 /* After the stream's earlier kernels, drops the store's cached lines, so that later reads see what
- * others have written to the file. A writable store is flushed first. -EBUSY if a line is in use. */
+ * others have written to the file. A writable store is flushed first. -EBUSY if a line is in use.
+ * A resident store is mapped afresh, which waits for the device as dividing the cache does. */
 HR_API int hr_store_invalidate(hr_store *store, void *stream);
 
 /* Changes the length of a writable store that ends where its file ends. New bytes are zeros. Waits

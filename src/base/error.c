@@ -5,7 +5,9 @@
 #include "headrace/headrace.h"
 
 /* Room for the longest path, and its cause. */
-enum { MESSAGE_BYTES = 5120 };
+enum {
+    MESSAGE_BYTES = 5120
+};
 
 static _Thread_local char message[MESSAGE_BYTES];
 

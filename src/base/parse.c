@@ -6,7 +6,9 @@
 
 #include "headrace/headrace.h"
 
-enum { MOST_DECIMALS = 9 };
+enum {
+    MOST_DECIMALS = 9
+};
 
 /* Reads decimal digits. Gives how many, or -1 if their value does not fit. */
 static int read_digits(const char **text, uint64_t *value) {

@@ -4,7 +4,9 @@
 
 #include "state.h"
 
-enum { HR_BITMAP_WORD_BITS = 32 };
+enum {
+    HR_BITMAP_WORD_BITS = 32
+};
 
 /* Gives a record to each lane that wants one, or HR_NONE if one pass finds none. Never waits. */
 HR_OUTLINE uint32_t hr_bitmap_take(uint32_t lanes, const hr_bitmap *bitmap, bool wanted) {

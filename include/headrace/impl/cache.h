@@ -97,7 +97,8 @@ HR_OUTLINE uint32_t hr_cache_stall(const hr_store_state *store, uint64_t key, ui
     const hr_line *lines = &store->cache.lines[hr_key_set(&store->cache, key) * store->cache.ways];
     uint64_t summary = 0;
     HR_ROLLED for (uint32_t way = 0; way < store->cache.ways; ++way) {
-        summary = (summary + hr_atomic_load64(&lines[way].word, HR_RELAXED)) * 0xD6E8FEB86659FD93ULL;
+        summary =
+            (summary + hr_atomic_load64(&lines[way].word, HR_RELAXED)) * 0xD6E8FEB86659FD93ULL;
     }
     uint32_t seen = (uint32_t)(summary >> 42) + 1;
     uint32_t tick = hr_atomic_load32(&context->tick, HR_RELAXED);
@@ -132,8 +133,8 @@ HR_OUTLINE int hr_cache_obtain(uint32_t lanes, hr_store_state *store, uint64_t k
     uint32_t stall = 0;
     for (uint32_t mode = 0;; mode = HR_CLAIM_AGAIN) {
         int line = hr_cache_request(lanes, store, key, mode, source);
-        if (line == -EBUSY && !served && hr_verdict_stands(store->context,
-                                                           &store->context->deadlocked))
+        if (line == -EBUSY && !served &&
+            hr_verdict_stands(store->context, &store->context->deadlocked))
             stall = HR_NONE;
         else if (line == -EBUSY && nap >= HR_STALL_NAP)
             stall = hr_cache_stall(store, key, stall);
@@ -160,8 +161,8 @@ HR_INLINE int hr_cache_hit(uint32_t lanes, hr_store_state *store, uint64_t key) 
         word = hr_atomic_add64(&line->word, hr_count(askers) * HR_LINE_PIN, HR_ACQUIRE);
     word = hr_shuffle64(lanes, word, hr_first(askers));
     hr_converge(lanes);
-    bool hit = (word & (HR_LINE_KEY | HR_LINE_VALID)) == (key | HR_LINE_VALID) &&
-               word < HR_LINE_CROWDED;
+    bool hit =
+        (word & (HR_LINE_KEY | HR_LINE_VALID)) == (key | HR_LINE_VALID) && word < HR_LINE_CROWDED;
     uint32_t hitters = hr_ballot(lanes, hit) & askers;
     if (hit && hr_leads(hitters)) {
         hr_tally(store->counters, HR_COUNT_HITS, hr_count(hitters));

@@ -11,16 +11,19 @@ HR_INLINE bool hr_word_is_unwritten(const hr_store_state *store, uint64_t word) 
 
 /* Writes back the store's lines among `first`, `first + step` and so on, and waits for them. It
  * takes pins of its own, and waits for nobody else's. All lanes name the same store. */
-HR_OUTLINE int hr_flush_lines(uint32_t lanes, hr_store_state *store, uint64_t first, uint64_t step) {
+HR_OUTLINE int hr_flush_lines(uint32_t lanes, hr_store_state *store, uint64_t first,
+                              uint64_t step) {
     hr_job job = {store, {0, 0, NULL}, HR_NONE, 0, HR_OP_WRITE_THROUGH, false};
     uint64_t count = (uint64_t)store->cache.set_count * store->cache.ways;
-    /* One record for the team: a thread must not wait for a record while its neighbours hold some. */
+    /* One record for the team: a thread must not wait for a record while its neighbours hold some.
+     */
     hr_job_need_request(lanes, &job, hr_leads(lanes));
     uint32_t request = hr_shuffle(lanes, job.request, hr_first(lanes));
     hr_converge(lanes);
     for (uint64_t index = first; hr_any(lanes, index < count); index += step) {
         hr_line *line = index < count ? &store->cache.lines[index] : NULL;
-        bool pinned = line && hr_word_is_unwritten(store, hr_atomic_load64(&line->word, HR_RELAXED));
+        bool pinned =
+            line && hr_word_is_unwritten(store, hr_atomic_load64(&line->word, HR_RELAXED));
         if (!hr_any(lanes, pinned))
             continue;
         bool ours = pinned && hr_word_is_unwritten(

@@ -51,7 +51,8 @@ HR_OUTLINE bool hr_job_defer(uint32_t lanes, hr_job *job, int line, uint32_t ski
     job->request = hr_request_open(lanes, context, job->request, busy);
     uint32_t piece = hr_bitmap_take(lanes, &context->free_pieces, busy && job->request != HR_NONE);
     if (piece != HR_NONE) {
-        hr_piece part = {(char *)job->range.buffer, skip, bytes, job->request, 0, hr_job_writes(job)};
+        hr_piece part = {(char *)job->range.buffer, skip, bytes, job->request, 0,
+                         hr_job_writes(job)};
         context->pieces[piece] = part;
         hr_request_add_part(context, job->request);
     }
@@ -109,7 +110,8 @@ HR_OUTLINE void hr_job_step_cached(uint32_t lanes, hr_job *job, bool active) {
  * be newer than the store, so it stops at the first of those. */
 HR_INLINE uint32_t hr_job_uncached_bytes(const hr_job *job) {
     const hr_store_state *store = job->store;
-    uint32_t skew = (uint32_t)(store->origin + job->range.offset) & ((1U << store->block_shift) - 1);
+    uint32_t skew =
+        (uint32_t)(store->origin + job->range.offset) & ((1U << store->block_shift) - 1);
     uint32_t most = (uint32_t)hr_smaller(job->range.bytes, store->context->uncached_bytes - skew);
     if (!store->writable)
         return most;
@@ -131,8 +133,8 @@ HR_OUTLINE bool hr_job_step_uncached(uint32_t lanes, hr_job *job, bool active) {
     if (hr_any(lanes, copies))
         hr_copy_lanes(lanes, job->range.buffer, copies ? store->resident + job->range.offset : NULL,
                       copies ? bytes : 0);
-    hr_command command = {store, (char *)job->range.buffer, job->range.offset, bytes, job->request,
-                          HR_COMMAND_NONE};
+    hr_command command = {
+        store, (char *)job->range.buffer, job->range.offset, bytes, job->request, HR_COMMAND_NONE};
     if (copies) {
         hr_tally(store->counters, HR_COUNT_BYTES_READ, bytes);
     } else if (bytes) {
@@ -161,13 +163,15 @@ HR_OUTLINE void hr_job_run(uint32_t lanes, hr_job *job) {
     if (status)
         hr_job_stop(job, status);
     bool uncached = job->operation == HR_OP_READ_UNCACHED;
-    bool needs_request = job->range.bytes && job->request == HR_NONE &&
-                         (job->operation == HR_OP_WRITE_THROUGH || (uncached && !job->store->resident));
+    bool needs_request =
+        job->range.bytes && job->request == HR_NONE &&
+        (job->operation == HR_OP_WRITE_THROUGH || (uncached && !job->store->resident));
     if (hr_any(lanes, needs_request))
         hr_job_need_request(lanes, job, needs_request);
     while (hr_any(lanes, job->range.bytes != 0)) {
         bool active = job->range.bytes != 0;
-        if (hr_any(lanes, active && uncached) && hr_job_step_uncached(lanes, job, active && uncached))
+        if (hr_any(lanes, active && uncached) &&
+            hr_job_step_uncached(lanes, job, active && uncached))
             active = false;
         if (hr_any(lanes, active))
             hr_job_step_cached(lanes, job, active);

@@ -58,8 +58,8 @@ HR_OUTLINE void hr_land_line(uint32_t lanes, hr_store_state *store, uint32_t lin
         uint32_t closed = (uint32_t)-status | (held && !filled ? HR_WAITERS_HELD : 0);
         first = hr_atomic_swap32(&landed->waiters, closed, HR_ACQUIRE) & HR_WAITERS_VALUE;
         /* A write that timed out could still overtake a newer one, so its line stays WRITING. */
-        uint64_t change = filled ? (status ? 0 : HR_LINE_VALID) - HR_LINE_BUSY
-                                 : (held ? 0 : 0 - HR_LINE_WRITING);
+        uint64_t change =
+            filled ? (status ? 0 : HR_LINE_VALID) - HR_LINE_BUSY : (held ? 0 : 0 - HR_LINE_WRITING);
         /* Pairs with pinning, and with hr_cache_settle(). The acquire is for the pieces' sake. */
         if (first)
             hr_atomic_add64(&landed->word, change + HR_LINE_PIN, HR_ACQ_REL);
@@ -112,7 +112,8 @@ HR_OUTLINE void hr_land(uint32_t lanes, hr_state *context, const hr_slot *slot, 
                   reads ? hr_slot_data(context, slot) : NULL, reads ? slot->command.bytes : 0);
     bool keep = reads && kind == HR_COMMAND_FILL && slot->command.store->host_cache.set_count;
     if (hr_any(lanes, keep))
-        hr_tier_keep(lanes, keep ? slot->command.store : NULL, keep ? slot->command.owner : HR_NONE);
+        hr_tier_keep(lanes, keep ? slot->command.store : NULL,
+                     keep ? slot->command.owner : HR_NONE);
     hr_land_result(lanes, slot ? &slot->command : NULL, kind, status, held);
 }
 

@@ -22,7 +22,9 @@ enum {
     HR_NVME_READ = 0x02
 };
 
-enum { HR_NVME_PAGE_BYTES = 4096 };
+enum {
+    HR_NVME_PAGE_BYTES = 4096
+};
 
 typedef struct HR_ALIGNED(16) hr_nvme_command {
     uint32_t header; /* the opcode in bits 0-7, the command id in 16-31 */

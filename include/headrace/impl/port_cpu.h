@@ -112,7 +112,9 @@ HR_INLINE int hr_block_lowest(int status) {
 
 /* Threads may outnumber cores, so even the shortest pause gives the core away. */
 HR_INLINE void hr_pause(uint32_t nanoseconds) {
-    enum { SHORTEST_SLEEP = 20000 };
+    enum {
+        SHORTEST_SLEEP = 20000
+    };
     struct timespec length = {0, nanoseconds};
     if (nanoseconds < SHORTEST_SLEEP)
         thrd_yield();

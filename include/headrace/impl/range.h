@@ -15,11 +15,11 @@ HR_INLINE uint32_t hr_line_bytes(hr_view view) {
 }
 
 /* Runs each lane's batch as one request. A write-through copies at once, so it never defers. */
-HR_OUTLINE hr_ticket hr_start(uint32_t lanes, hr_store_state *store, uint32_t operation, bool defers,
-                              const hr_range *ranges, uint32_t count, hr_group *group,
+HR_OUTLINE hr_ticket hr_start(uint32_t lanes, hr_store_state *store, uint32_t operation,
+                              bool defers, const hr_range *ranges, uint32_t count, hr_group *group,
                               uint64_t tag) {
-    hr_job job = {store,     {0, 0, NULL}, HR_NONE, 0, operation,
-                  defers && operation != HR_OP_WRITE_THROUGH};
+    hr_job job = {store, {0, 0, NULL}, HR_NONE,
+                  0,     operation,    defers && operation != HR_OP_WRITE_THROUGH};
     if (group)
         job.status = hr_group_join(store, group);
     if (job.status)
@@ -57,7 +57,8 @@ HR_INLINE hr_ticket hr_read_uncached(hr_view view, uint64_t offset, uint64_t byt
     return hr_submit_one(view, HR_OP_READ_UNCACHED, offset, bytes, to);
 }
 
-HR_INLINE hr_ticket hr_write_async(hr_view view, uint64_t offset, uint64_t bytes, const void *from) {
+HR_INLINE hr_ticket hr_write_async(hr_view view, uint64_t offset, uint64_t bytes,
+                                   const void *from) {
     return hr_submit_one(view, HR_OP_WRITE, offset, bytes, from);
 }
 

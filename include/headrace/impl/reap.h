@@ -65,10 +65,7 @@ HR_INLINE uint32_t hr_queue_take(uint32_t lanes, const hr_state *context, hr_que
 }
 
 /* Reaps from one queue, and gives the number of completions. All lanes name the same context. */
-HR_INLINE uint32_t hr_reap(uint32_t lanes, hr_state *context, bool at_home) {
-    uint32_t queue = hr_queue_choose(lanes, context, at_home);
-    if (queue == HR_NONE)
-        return 0;
+HR_OUTLINE uint32_t hr_reap_queue(uint32_t lanes, hr_state *context, uint32_t queue) {
     uint32_t outcome = hr_queue_take(lanes, context, &context->queues[queue]);
     uint32_t count = hr_count(hr_ballot(lanes, outcome != HR_NONE));
     if (!count)
@@ -89,6 +86,11 @@ HR_INLINE uint32_t hr_reap(uint32_t lanes, hr_state *context, bool at_home) {
     if (slot)
         hr_slot_retire(context, slot, false);
     return count;
+}
+
+HR_INLINE uint32_t hr_reap(uint32_t lanes, hr_state *context, bool at_home) {
+    uint32_t queue = hr_queue_choose(lanes, context, at_home);
+    return queue != HR_NONE ? hr_reap_queue(lanes, context, queue) : 0;
 }
 
 /* One turn of any wait: keeps time, reaps, and naps if there was nothing to reap. Start `nap` at 0

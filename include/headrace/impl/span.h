@@ -52,9 +52,11 @@ HR_INLINE bool hr_span_advance(hr_span *span) {
         span->line = (uint32_t)line;
         span->flags |= HR_SPAN_DUE;
         span->data = hr_line_data(store, &store->cache, span->line) + place.skip;
-        span->bytes = (uint32_t)hr_smaller(span->end - span->offset, store->line_bytes - place.skip);
+        span->bytes =
+            (uint32_t)hr_smaller(span->end - span->offset, store->line_bytes - place.skip);
     } else if (line != -EAGAIN) {
-        span->status = hr_report(store, line, HR_CAUSE_READ, span->offset, span->end - span->offset);
+        span->status =
+            hr_report(store, line, HR_CAUSE_READ, span->offset, span->end - span->offset);
     }
     return wanted && !span->status;
 }
@@ -87,7 +89,7 @@ HR_INLINE uint64_t hr_element_offset(uint64_t index, uint32_t size) {
     HR_INLINE int hr_load_##suffix(hr_view view, uint64_t index, type *value) {                    \
         hr_span span = hr_span_of(view, hr_element_offset(index, sizeof(type)), sizeof(type));     \
         *value = 0;                                                                                \
-        HR_EACH_SPAN(span) {                                                                       \
+        HR_EACH_SPAN (span) {                                                                      \
             *value = *(const type *)span.data;                                                     \
         }                                                                                          \
         return span.status;                                                                        \
@@ -95,7 +97,7 @@ HR_INLINE uint64_t hr_element_offset(uint64_t index, uint32_t size) {
     HR_INLINE int hr_store_##suffix(hr_view view, uint64_t index, type value) {                    \
         hr_span span =                                                                             \
             hr_span_writable(view, hr_element_offset(index, sizeof(type)), sizeof(type));          \
-        HR_EACH_SPAN(span) {                                                                       \
+        HR_EACH_SPAN (span) {                                                                      \
             *(type *)span.data = value;                                                            \
         }                                                                                          \
         return span.status;                                                                        \

@@ -41,7 +41,9 @@ typedef struct HR_ALIGNED(16) hr_line {
     uint32_t note; /* the policy's */
 } hr_line;
 
-enum { HR_MOST_WAYS = 16 };
+enum {
+    HR_MOST_WAYS = 16
+};
 
 typedef struct HR_ALIGNED(32) hr_set {
     /* A byte of each way's key's hash, so that a look-up is one small read. Way w has byte w / 2 of
@@ -74,7 +76,9 @@ typedef struct hr_bitmap {
 } hr_bitmap;
 
 /* Staging buffers come in a few sizes, each a slot's own. */
-enum { HR_STAGING_SIZES = 4 };
+enum {
+    HR_STAGING_SIZES = 4
+};
 
 typedef enum hr_command_kind {
     HR_COMMAND_NONE,
@@ -123,7 +127,9 @@ typedef struct HR_ALIGNED(32) hr_piece {
     uint32_t writes;
 } hr_piece;
 
-enum { HR_REMEMBERED_FAILURES = 3 };
+enum {
+    HR_REMEMBERED_FAILURES = 3
+};
 
 /* The record behind a ticket. It is reused as soon as its request ends, so it keeps its last few
  * failures, each a generation above an errno byte, for tickets that are asked about later. */
@@ -205,7 +211,9 @@ typedef struct hr_mailbox {
 } hr_mailbox;
 
 /* A command times out once more than this many ticks have passed over it. */
-enum { HR_TICKS_PER_TIMEOUT = 8 };
+enum {
+    HR_TICKS_PER_TIMEOUT = 8
+};
 
 typedef enum hr_counter {
     HR_COUNT_HITS,
@@ -227,7 +235,9 @@ typedef enum hr_counter {
 } hr_counter;
 
 /* Each multiprocessor counts in a cache line of its own. */
-enum { HR_COUNTER_SHARDS = 256 };
+enum {
+    HR_COUNTER_SHARDS = 256
+};
 
 typedef struct HR_ALIGNED(128) hr_counters {
     uint64_t value[HR_COUNTERS];
@@ -266,8 +276,9 @@ typedef struct HR_ALIGNED(128) hr_state {
     hr_counters *counters;
     hr_mailbox *mailbox;
     char *staging;
-    uint64_t staging_address;   /* as the controller sees it */
-    uint64_t page_list_address; /* of a list of all of staging's pages, which PRP lists point into */
+    uint64_t staging_address; /* as the controller sees it */
+    uint64_t
+        page_list_address; /* of a list of all of staging's pages, which PRP lists point into */
     uint32_t queue_count;
     uint32_t queue_depth;
     uint32_t slot_count;

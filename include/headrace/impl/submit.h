@@ -140,8 +140,8 @@ HR_OUTLINE void hr_submit_commands(uint32_t lanes, const hr_command *command) {
                 hr_bitmap_give(&context->free_slots[size], id);
             id = status ? HR_NONE : id;
             unsent = unsent && !status;
-            hr_land_result(team, command, status ? command->kind : (uint32_t)HR_COMMAND_NONE, status,
-                           false);
+            hr_land_result(team, command, status ? command->kind : (uint32_t)HR_COMMAND_NONE,
+                           status, false);
         }
         /* Slots that we hold go out before we look for more. */
         if (!hr_any(team, id != HR_NONE)) {

@@ -105,7 +105,11 @@ HR_OUTLINE void hr_sweep(uint32_t lanes, hr_state *context, bool aborted) {
 
 /* Every waiting thread calls this. About once a millisecond, one of them reads the mailbox. */
 HR_INLINE void hr_watch(uint32_t lanes, hr_state *context) {
-    enum { NOTHING, TICKED, ABORTED };
+    enum {
+        NOTHING,
+        TICKED,
+        ABORTED
+    };
     uint32_t news = NOTHING;
     if (hr_leads(lanes)) {
         uint64_t looked = hr_atomic_load64(&context->looked, HR_RELAXED);

@@ -112,7 +112,8 @@ HR_INLINE hr_survey hr_set_survey(const hr_line *lines, uint32_t ways, uint32_t 
             hr_survey empty = {bit, 0, 0};
             return empty;
         }
-        uint32_t last = word & HR_LINE_DIRTY ? hr_atomic_load32(&lines[way].waiters, HR_RELAXED) : 0;
+        uint32_t last =
+            word & HR_LINE_DIRTY ? hr_atomic_load32(&lines[way].waiters, HR_RELAXED) : 0;
         if (last && !(last & HR_WAITERS_OPEN)) { /* Only a flush retries a failed write-back. */
             survey.status = survey.status ? survey.status : -(int)(last & HR_WAITERS_VALUE);
             continue;
@@ -238,8 +239,8 @@ HR_OUTLINE hr_claim hr_table_claim(hr_store_state *store, const hr_table *table,
                                    uint32_t pins, uint32_t mode) {
     uint32_t set = hr_key_set(table, key);
     uint32_t *lock = &table->sets[set].version;
-    HR_ROLLED for (int tries = mode & HR_CLAIM_PREFETCH ? HR_PREFETCH_TRIES : HR_CLAIM_TRIES;
-                   tries; --tries) {
+    HR_ROLLED for (int tries = mode & HR_CLAIM_PREFETCH ? HR_PREFETCH_TRIES : HR_CLAIM_TRIES; tries;
+                   --tries) {
         /* If the version is still this when we lock, nobody has put the key in since we looked. */
         uint32_t version = hr_atomic_load32(lock, HR_ACQUIRE);
         uint32_t line = hr_table_find(table, key, true);
@@ -256,8 +257,8 @@ HR_OUTLINE hr_claim hr_table_claim(hr_store_state *store, const hr_table *table,
         if (hr_atomic_cas32(lock, version, version + 1, HR_ACQUIRE) != version)
             continue;
         uint64_t fresh = key | HR_LINE_BUSY | pins * HR_LINE_PIN;
-        claim = hr_set_replace(store, table,
-                               mode & HR_CLAIM_PREFETCH ? fresh | HR_LINE_PREFETCHED : fresh, survey);
+        claim = hr_set_replace(
+            store, table, mode & HR_CLAIM_PREFETCH ? fresh | HR_LINE_PREFETCHED : fresh, survey);
         hr_atomic_store32(lock, version + 2, HR_RELEASE); /* for the two acquires above */
         if (claim.outcome != HR_CLAIM_FAILED)
             return claim;

@@ -12,8 +12,9 @@ HR_INLINE hr_ticket hr_team_submit(hr_view view, hr_operation operation, hr_rang
     if (!store)
         return ticket;
     uint32_t lanes = hr_lanes();
-    int status = rank < size ? hr_check_range(store, range.offset, range.bytes, false)
-                             : hr_report(store, -EINVAL, HR_CAUSE_ARGUMENT, range.offset, range.bytes);
+    int status = rank < size
+                     ? hr_check_range(store, range.offset, range.bytes, false)
+                     : hr_report(store, -EINVAL, HR_CAUSE_ARGUMENT, range.offset, range.bytes);
     hr_range share = {0, 0, NULL};
     if (!status && range.bytes) {
         uint64_t end = range.offset + range.bytes;
@@ -76,7 +77,8 @@ HR_OUTLINE int hr_copy_step(uint32_t lanes, hr_store_state *to, uint64_t to_offs
     char *data = read >= 0 ? hr_line_data(from, &from->cache, (uint32_t)read) + source.skip : NULL;
 
     bool whole = data && bytes == hr_key_bytes(to, target.key);
-    int written = hr_cache_obtain(lanes, to, data ? target.key : HR_NO_KEY, true, whole ? data : NULL);
+    int written =
+        hr_cache_obtain(lanes, to, data ? target.key : HR_NO_KEY, true, whole ? data : NULL);
     written = hr_cache_settle(lanes, to, written);
     char HR_ALIGNED(16) bounce[HR_COPY_BOUNCE];
     char *place = bounce;
@@ -111,8 +113,8 @@ HR_INLINE int hr_copy(hr_view to, uint64_t to_offset, hr_view from, uint64_t fro
         uint64_t lead = (uint64_t)HR_COPY_LOOKAHEAD * from.store->line_bytes;
         if (hr_any(lanes, left > from.store->line_bytes))
             hr_prefetch(from, from_offset + done, hr_smaller(left, lead));
-        int step = hr_copy_step(lanes, to.store, to_offset + done, from.store, from_offset + done,
-                                left);
+        int step =
+            hr_copy_step(lanes, to.store, to_offset + done, from.store, from_offset + done, left);
         status = step < 0 ? step : status;
         done += step < 0 ? 0 : (uint32_t)step;
     }

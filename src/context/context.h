@@ -1,0 +1,145 @@
+/* What the host knows of a context and its stores. */
+#ifndef HEADRACE_CONTEXT_CONTEXT_H
+#define HEADRACE_CONTEXT_CONTEXT_H
+
+#include <pthread.h>
+#include <sys/stat.h>
+#include <sys/types.h>
+
+#include "context/service.h"
+#include "device/device.h"
+#include "engine/engine.h"
+#include "headrace/impl/state.h"
+#include "kernels/kernels.h"
+
+enum {
+    HR_MOST_STORES = 2048,
+    HR_MOST_LINE_SIZES = 64,
+    HR_SMALLEST_LINE = 128,
+    HR_LARGEST_LINE = 1 << 20,
+    HR_MESSAGE_BYTES = 1024,
+    HR_CHORE_WORDS = 32
+};
+
+/* The lines of one size. */
+typedef struct hr_pool {
+    uint32_t line_bytes;
+    hr_table cache;
+    hr_table host_cache;
+} hr_pool;
+
+struct hr_store {
+    hr_context *context;
+    char *name;
+    hr_store_state state; /* the host's copy */
+    hr_namespace space;
+    bool ends_with_file;
+    /* Closed, but the controller still holds commands of it that timed out. It keeps its index,
+     * its keys and its back end until they come back. */
+    bool closed;
+    hr_path path;
+    char explanation[2 * HR_EXPLANATION_BYTES];
+    /* A resident store's pages, and its file as it was when they were mapped. */
+    bool asked_resident;
+    void *mapping;
+    size_t mapping_bytes;
+    struct stat mapped;
+};
+
+/* Pinned words through which the host and the library's kernels talk. */
+typedef struct hr_signals {
+    hr_mailbox mailbox;
+    uint32_t service_dismissed;
+    uint32_t chore_errors[HR_CHORE_WORDS];
+} hr_signals;
+
+struct hr_context {
+    pid_t process;
+    bool ending;        /* hr_destroy() has begun */
+    hr_options options; /* with the defaults filled in */
+    hr_device device;
+
+    void *control; /* device memory, which starts with the hr_state */
+    size_t control_bytes;
+    hr_state state; /* the host's copy */
+    void *shared;   /* pinned memory: signals, rings and staging */
+    size_t shared_bytes;
+    hr_signals *signals;
+    hr_rings rings;
+    uint32_t chore_words; /* a bit for each of chore_errors that is in use; atomic */
+
+    char *arena; /* device memory for both tiers' tables and the cache's lines */
+    char *host_arena;
+    hr_pool pools[HR_MOST_LINE_SIZES];
+    uint32_t pool_count;
+    uint64_t line_bytes;
+    uint64_t metadata_bytes;
+    uint64_t resident_bytes;
+
+    hr_engine *engine;
+    hr_service *service;
+    struct hr_watchdog *watchdog;
+
+    /* Locks, in the order that they are taken. */
+    pthread_mutex_t changing; /* for the whole of an open, close or resize */
+    pthread_rwlock_t layout;  /* read to start kernels, written to divide the cache anew */
+    pthread_mutex_t lock;     /* briefly, for `stores`, the byte counts and the failure below */
+    hr_store *stores[HR_MOST_STORES];
+    int failure; /* taken from the mailbox, and not yet by hr_check() */
+    char failure_message[HR_MESSAGE_BYTES];
+};
+
+/* -EINVAL for NULL, and -ECHILD after fork(). `call` names the caller. */
+int hr_context_usable(const hr_context *context, const char *call);
+
+static inline hr_store_state *hr_store_on_device(const hr_store *store) {
+    return &store->context->state.stores[store->state.index];
+}
+
+/* options.c: copies a size-tagged structure over its defaults, and checks hr_options. */
+int hr_options_copy(void *to, size_t size, const void *from, const char *type);
+int hr_options_resolve(const hr_options *given, hr_options *options);
+
+/* layout.c: allocates and lays out the control block and the shared memory. */
+int hr_layout_create(hr_context *context);
+
+/* pools.c. All but the first need `changing`. */
+int hr_pools_create(hr_context *context);
+/* Makes a pool for each open store's line size and for `extra`, if that is not 0. Does nothing if
+ * those are the pools already, and nothing is lost if it fails. */
+int hr_pools_divide(hr_context *context, uint32_t extra);
+/* Gives the store keys for `bytes`, which no other store of its pool has. */
+int hr_pools_find_keys(const hr_store *store, uint64_t bytes, uint64_t *first_key);
+/* Copies the store's state, with its pool's tables, to the device. */
+int hr_store_publish(hr_store *store);
+
+/* chores.c. The caller holds `layout` or `changing`. Each waits for its kernels. */
+int hr_chore_run(hr_context *context, const hr_store *store, hr_chore chore, void *stream);
+int hr_chore_flush(const hr_store *store, void *stream);
+/* Waits for every kernel on the device, then for all requests. */
+int hr_chore_settle(hr_context *context);
+
+/* failure.c: puts the mailbox's failure into words while its store is still known. Needs `lock`. */
+void hr_failure_collect(hr_context *context);
+/* The cause of an errno from a store, in words. */
+const char *hr_failure_cause(int status);
+
+/* resident.c */
+int hr_resident_map(hr_store *store);
+void hr_resident_unmap(hr_store *store);
+/* -ESTALE, once for each change, if the file is no longer what was mapped. */
+int hr_resident_check(hr_store *store);
+/* Maps the file afresh. Needs `changing`. */
+int hr_resident_refresh(hr_store *store);
+
+/* store.c: frees a store that the controller has let go of. */
+void hr_store_free(hr_store *store);
+
+/* watchdog.c */
+int hr_watchdog_start(hr_context *context);
+void hr_watchdog_stop(hr_context *context);
+/* Asks the back end of `only`, or of every store if that is NULL, to give up the commands that
+ * will not end by themselves. */
+void hr_watchdog_abort_commands(hr_context *context, const hr_store *only);
+
+#endif

@@ -1,0 +1,99 @@
+/* Failures that device threads report, put into words. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "context/context.h"
+
+const char *hr_failure_cause(int status) {
+    switch (-status) {
+    case ETIMEDOUT:
+        return "timed out: the store did not answer";
+    case EDEADLK:
+        return "deadlock: every line that could hold the data stayed pinned; hold fewer spans at "
+               "once, or use a larger cache";
+    case ECANCELED:
+        return "aborted by the host";
+    case ENODATA:
+        return "the file has been truncated, and is now too short";
+    default:
+        return strerror(-status);
+    }
+}
+
+static void describe(const hr_failure *failure, const hr_store *store, char *text, size_t size) {
+    const char *name = store ? store->name : "a closed store";
+    char range[80];
+    snprintf(range, sizeof range, "%" PRIu64 " bytes at offset %" PRIu64, failure->bytes,
+             failure->offset);
+    switch (failure->cause) {
+    case HR_CAUSE_READ:
+    case HR_CAUSE_WRITE:
+        snprintf(text, size, "%s: cannot %s %s: %s", name,
+                 failure->cause == HR_CAUSE_READ ? "read" : "write", range,
+                 hr_failure_cause(failure->status));
+        break;
+    case HR_CAUSE_FLUSH:
+        snprintf(text, size, "%s: cannot make writes durable: %s", name,
+                 hr_failure_cause(failure->status));
+        break;
+    case HR_CAUSE_RANGE:
+        snprintf(text, size, "%s: %s are out of bounds: the store has %" PRIu64 " bytes", name,
+                 range, store ? store->state.bytes : 0);
+        break;
+    case HR_CAUSE_READ_ONLY:
+        snprintf(text, size, "%s: cannot write %s: it was opened without HR_WRITE", name, range);
+        break;
+    case HR_CAUSE_BUFFER:
+        snprintf(text, size, "%s: the asynchronous buffer for %s is in local or shared memory",
+                 name, range);
+        break;
+    case HR_CAUSE_GROUP_FULL:
+        snprintf(text, size, "%s: the group already has %" PRIu64 " uncollected requests", name,
+                 failure->bytes);
+        break;
+    default:
+        snprintf(text, size,
+                 "%s: bad argument in a device call for %s: a NULL buffer, ranges that overlap, or "
+                 "an operation, ticket or group that the context does not know",
+                 name, range);
+    }
+}
+
+void hr_failure_collect(hr_context *context) {
+    hr_mailbox *mailbox = &context->signals->mailbox;
+    uint32_t reported = hr_host_load32(&mailbox->reported, HR_ACQUIRE); /* from hr_report() */
+    if (reported == hr_host_load32(&mailbox->checked, HR_RELAXED))
+        return;
+    if (!context->failure) {
+        context->failure = mailbox->failure.status;
+        describe(&mailbox->failure, context->stores[mailbox->failure.store % HR_MOST_STORES],
+                 context->failure_message, sizeof context->failure_message);
+    }
+    hr_host_store32(&mailbox->checked, reported, HR_RELEASE); /* for hr_report() */
+}
+
+int hr_check(hr_context *context) {
+    int status = hr_context_usable(context, __func__);
+    if (status)
+        return status;
+    hr_mailbox *mailbox = &context->signals->mailbox;
+    pthread_mutex_lock(&context->lock);
+    hr_failure_collect(context);
+    if (context->failure)
+        status = hr_set_error(context->failure, "%s", context->failure_message);
+    context->failure = 0;
+    for (uint32_t i = 0; !status && context->resident_bytes && i < HR_MOST_STORES; ++i)
+        if (context->stores[i] && context->stores[i]->mapping)
+            status = hr_resident_check(context->stores[i]);
+    pthread_mutex_unlock(&context->lock);
+    hr_host_store32(&mailbox->aborted, 0, HR_RELAXED);
+    hr_atomic_bump32(&mailbox->pardons, 1, HR_RELAXED);
+    return status;
+}
+
+void hr_abort(hr_context *context) {
+    if (context && context->process == getpid())
+        hr_host_store32(&context->signals->mailbox.aborted, 1, HR_RELAXED);
+}

@@ -1,0 +1,26 @@
+#include "device/device.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#ifndef HR_WITH_CUDA
+int hr_cuda_open(int number, hr_device *device) {
+    (void)number, (void)device;
+    return hr_set_error(-ENODEV, "Headrace was built without CUDA");
+}
+#endif
+
+int hr_device_open(int number, uint32_t cpu_threads, hr_device *device) {
+    int status = number == HR_DEVICE_CPU ? -ENODEV : hr_cuda_open(number, device);
+    if (status != -ENODEV)
+        return status;
+    if (number >= 0)
+        return hr_set_error(status, "cannot use cuda:%d: %s", number, hr_last_error());
+    hr_cpu_open(cpu_threads, device);
+    if (number == HR_DEVICE_AUTO) {
+        size_t used = strlen(device->name);
+        snprintf(device->name + used, sizeof device->name - used, " (no GPU: %s)", hr_last_error());
+    }
+    return 0;
+}

@@ -1,0 +1,20 @@
+/* The engine's side of the rings: fetching commands, running them, and posting completions. */
+#ifndef HEADRACE_ENGINE_CONTROLLER_H
+#define HEADRACE_ENGINE_CONTROLLER_H
+
+#include "engine/engine.h"
+
+typedef struct hr_controller hr_controller;
+
+int hr_controller_create(const hr_rings *rings, hr_controller **controller);
+void hr_controller_free(hr_controller *controller);
+void hr_controller_attach(hr_controller *controller, uint32_t namespace_id,
+                          const hr_namespace *space);
+
+/* Starts a batch of one queue's commands, and gives how many. Any thread may serve any queue. */
+uint32_t hr_controller_serve(hr_controller *controller, uint32_t queue, hr_executor *executor);
+
+/* Whether some completion that was waiting at the last call is waiting still. One caller only. */
+bool hr_controller_neglected(hr_controller *controller);
+
+#endif

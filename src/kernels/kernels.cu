@@ -1,0 +1,140 @@
+#include "kernels/kernels.h"
+
+#include "headrace/kernel.h"
+
+/* Whether a slot still has the command that it had when its state was `then`, with the result yet
+ * to be passed on. */
+HR_INLINE bool slot_is_running(const hr_slot *slot, uint64_t then) {
+    uint64_t now = hr_atomic_load64(&slot->state, HR_ACQUIRE);
+    return now & HR_SLOT_SENT && !(now & HR_SLOT_REPORTED) &&
+           !((now ^ then) >> HR_SLOT_QUEUE_SHIFT);
+}
+
+/* The request that follows `ended` is quite done once its record is free, or has been used again.
+ */
+HR_INLINE bool request_is_running(const hr_state *context, uint32_t index, uint64_t ended) {
+    return !hr_bitmap_is_free(&context->free_requests, index, HR_ACQUIRE) &&
+           hr_atomic_load64(&context->requests[index].ended, HR_ACQUIRE) - ended < 2;
+}
+
+/* Waits only for what is under way now, so it ends even while other kernels keep submitting. */
+HR_INLINE void drain(uint32_t lanes, hr_state *context, hr_thread thread) {
+    uint32_t count = context->slot_count + context->request_count;
+    for (uint64_t i = thread.index; hr_any(lanes, i < count); i += thread.count) {
+        const hr_slot *slot = i < context->slot_count ? &context->slots[i] : NULL;
+        uint32_t request = !slot && i < count ? (uint32_t)i - context->slot_count : HR_NONE;
+        uint64_t then = slot ? hr_atomic_load64(&slot->state, HR_RELAXED) : 0;
+        if (request != HR_NONE)
+            then = hr_atomic_load64(&context->requests[request].ended, HR_RELAXED);
+        bool running = i < count;
+        for (uint32_t nap = 0;; nap = hr_pump(lanes, context, nap)) {
+            running = running && (slot ? slot_is_running(slot, then)
+                                       : request_is_running(context, request, then));
+            if (!hr_any(lanes, running))
+                break;
+        }
+    }
+}
+
+/* Gives false if the line is the store's and has to stay. A dirty line is newer than the file, so
+ * it is right that it stays, unless `forced`. */
+HR_INLINE bool drop_line(const hr_store_state *store, hr_line *line, bool forced) {
+    enum {
+        TRIES = 1000,
+        PAUSE = 1000
+    }; /* Look-ups of other keys pin lines in passing. */
+    for (uint32_t tries = 0; tries < TRIES; ++tries) {
+        uint64_t word = hr_atomic_load64(&line->word, HR_RELAXED);
+        uint64_t key = word & HR_LINE_KEY;
+        if (!hr_word_holds(word, key) || !hr_store_has_key(store, key))
+            return true;
+        if (forced) {
+            hr_atomic_and64(&line->word, ~(HR_LINE_VALID | HR_LINE_DIRTY), HR_RELEASE);
+            return true;
+        }
+        if (word & (HR_LINE_DIRTY | HR_LINE_WRITING))
+            return true;
+        if (word < HR_LINE_PIN && !(word & HR_LINE_BUSY) &&
+            hr_atomic_cas64(&line->word, word, 0, HR_ACQ_REL) == word)
+            return true;
+        hr_pause(PAUSE);
+    }
+    return false;
+}
+
+HR_INLINE int drop_lines(const hr_store_state *store, const hr_table *table, hr_thread thread,
+                         bool forced) {
+    int status = 0;
+    for (uint64_t i = thread.index; i < (uint64_t)table->set_count * table->ways; i += thread.count)
+        status = drop_line(store, &table->lines[i], forced) ? status : -EBUSY;
+    return status;
+}
+
+/* Only commands that have timed out are left, and nobody changes their slots' descriptions. */
+HR_INLINE int find_held(const hr_state *context, const hr_store_state *store, hr_thread thread) {
+    for (uint64_t i = thread.index; i < context->slot_count; i += thread.count) {
+        const hr_slot *slot = &context->slots[i];
+        if (hr_atomic_load64(&slot->state, HR_ACQUIRE) & HR_SLOT_EXPIRED &&
+            (!store || slot->command.store == store))
+            return -EBUSY;
+    }
+    return 0;
+}
+
+HR_KERNEL(hr_chore_kernel, hr_chore_arguments) {
+    uint32_t lanes = hr_warp_lanes();
+    hr_store_state *store = arguments.store;
+    int status = 0;
+    if (arguments.chore == HR_CHORE_DRAIN) {
+        drain(lanes, arguments.context, thread);
+    } else if (arguments.chore == HR_CHORE_WRITE_BACK) {
+        status = hr_flush_lines(lanes, store, thread.index, thread.count);
+    } else if (arguments.chore == HR_CHORE_SYNC) {
+        status = hr_flush_store(lanes, store);
+    } else if (arguments.chore == HR_CHORE_FIND_HELD) {
+        /* Completions that came late may be waiting in any queue. */
+        for (uint32_t queue = 0; queue < arguments.context->queue_count; ++queue) {
+            uint32_t left = arguments.context->queue_depth;
+            while (left && hr_reap_queue(lanes, arguments.context, queue))
+                --left;
+        }
+        status = find_held(arguments.context, store, thread);
+    } else if (arguments.chore != HR_CHORE_NONE) {
+        bool forced = arguments.chore == HR_CHORE_DISCARD;
+        bool host = arguments.chore == HR_CHORE_INVALIDATE_HOST;
+        if (forced || host)
+            status = drop_lines(store, &store->host_cache, thread, forced);
+        if (!host)
+            status = drop_lines(store, &store->cache, thread, forced);
+    }
+    if (status)
+        hr_host_store32(arguments.error, (uint32_t)-status, HR_RELAXED);
+}
+
+enum {
+    SERVICE_IDLE_TIME =
+        500 * 1000, /* nanoseconds without a completion, after which a warp leaves */
+    SERVICE_PAUSE = 2000,
+    SERVICE_ROUNDS = 64 /* between looks at host memory */
+};
+
+/* Reaps for kernels that are too busy computing. Nothing depends on it. */
+HR_KERNEL_BOUNDED(hr_service_kernel, hr_service_arguments, 1024, 1) {
+    if (!arguments.context)
+        return;
+    uint32_t lanes = hr_warp_lanes();
+    uint64_t last = hr_clock();
+    for (uint32_t round = 1;; ++round) {
+        uint32_t reaped = hr_reap(lanes, arguments.context, false);
+        if (reaped && hr_leads(lanes))
+            hr_tally(arguments.context->counters, HR_COUNT_SERVICE, reaped);
+        if (reaped)
+            last = hr_clock();
+        else
+            hr_pause(SERVICE_PAUSE);
+        bool dismissed =
+            round % SERVICE_ROUNDS == 0 && hr_host_load32(arguments.dismissed, HR_RELAXED);
+        if (hr_any(lanes, dismissed || hr_clock() - last > SERVICE_IDLE_TIME))
+            return;
+    }
+}

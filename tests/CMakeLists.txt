@@ -12,6 +12,9 @@ target_include_directories(test_support PUBLIC .)
 target_include_directories(test_support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
 target_link_libraries(test_support PUBLIC headrace_headers ${CMOCKA_LIBRARY})
 
+add_library(test_device STATIC support/device.c)
+target_link_libraries(test_device PUBLIC test_support headrace_static)
+
 # headrace_add_test(NAME SOURCES FILE... LIBRARIES TARGET...) makes the cmocka program test_NAME.
 function(headrace_add_test name)
   cmake_parse_arguments(test "" "" "SOURCES;LIBRARIES" ${ARGN})

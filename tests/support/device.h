@@ -1,0 +1,34 @@
+/* Contexts and kernels on the device that HEADRACE_TEST_DEVICE names. Failures fail the test. */
+#ifndef TESTS_SUPPORT_DEVICE_H
+#define TESTS_SUPPORT_DEVICE_H
+
+#include "headrace/launch.h"
+#include "support/scratch.h"
+
+#define assert_ok(call) assert_ok_at(call, #call, __FILE__, __LINE__)
+void assert_ok_at(int status, const char *call, const char *file, int line);
+
+/* Options for the test device, with a 4 MiB cache and 4 CPU threads. HEADRACE_TEST_SERVICE=on|off
+ * sets the service. */
+hr_options test_options(void);
+
+bool test_on_gpu(void);
+
+/* `gpu` on a GPU; `small` on the CPU, and under HEADRACE_TEST_SMALL. */
+uint64_t test_scale(uint64_t small, uint64_t gpu);
+
+hr_context *test_create(const hr_options *options);
+hr_store *test_open(hr_context *context, const char *name, unsigned flags, uint32_t line_bytes);
+hr_stats test_stats(hr_context *context);
+
+/* Zeroed. Pinned memory can be read by the test as it is. */
+void *test_alloc(hr_context *context, hr_memory kind, size_t bytes);
+
+/* Runs a thread for each of `items`, in blocks of `block_threads`, and gives hr_sync()'s status. */
+int test_run(hr_context *context, const hr_kernel *kernel, uint64_t items, uint32_t block_threads,
+             const void *arguments);
+
+/* "sim:SETTINGS:PATH". The string lasts until the next call. */
+const char *test_simulated(const char *settings, const char *path);
+
+#endif

@@ -10,7 +10,7 @@ PYTHON ?= $(if $(filter 0,$(SETUP)),python3,.venv/bin/python)
 
 # FILE reaches the demo through the environment, so that neither make nor a shell interprets it.
 override export HEADRACE_DEMO_FILE := $(value FILE)
-unexport FILE MAKEFLAGS MAKELEVEL
+unexport FILE MAKEFLAGS
 
 setup = $(if $(filter 0,$(SETUP)),,sh scripts/setup.sh $(1))
 run_tests = "$(PYTHON)" -u scripts/run_tests.py --build "$(BUILD)" --jobs $(JOBS) \
@@ -18,7 +18,7 @@ run_tests = "$(PYTHON)" -u scripts/run_tests.py --build "$(BUILD)" --jobs $(JOBS
 
 define build_product
 cmake -S . -B "$(BUILD)" -DHEADRACE_TESTS=OFF $(CMAKE_FLAGS)
-cmake --build "$(BUILD)" --parallel $(JOBS)
+@MAKEFLAGS=--no-print-directory cmake --build "$(BUILD)" --parallel $(JOBS)
 endef
 
 .PHONY: all demo test test-gpu format clean

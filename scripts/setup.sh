@@ -41,7 +41,7 @@ as_root() {
 # Short time-outs, so that an offline machine soon moves on.
 apt_get() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o Acquire::Retries=1 \
-        -o Acquire::http::Timeout=15 -o DPkg::Lock::Timeout=120 "$@"
+        -o Acquire::http::Timeout=15 -o DPkg::Lock::Timeout=120 -o Dpkg::Use-Pty=0 "$@"
 }
 
 install_missing() {

@@ -5,8 +5,7 @@
 #include <stdio.h>
 
 enum {
-    STEP_READS = 64,
-    FINALISTS = 2 /* the best points of the sweep, which get the full number of runs */
+    STEP_READS = 64
 };
 
 static const uint32_t steps[SCALE_COUNT] = {200, 200, 8};
@@ -49,17 +48,20 @@ static int sweep(struct trial *trial, const struct pipeline *pipeline, uint32_t 
     return 0;
 }
 
+static struct point *best_except(struct point *points, const struct point *excluded) {
+    struct point *best = points + (points == excluded);
+    for (struct point *point = points; point < points + COUNT_OF(ratios); point++)
+        if (point != excluded && point->speed_up > best->speed_up)
+            best = point;
+    return best;
+}
+
 /* The sweep's own runs do not count: the best of many noisy runs would flatter the figure. */
-static int confirm_best(struct trial *trial, struct point *points) {
+static int measure_point(struct trial *trial, struct point *point) {
     struct result *result = trial->result;
-    struct point *best = points;
-    for (uint32_t i = 1; i < COUNT_OF(ratios); i++)
-        if (points[i].speed_up > best->speed_up)
-            best = &points[i];
-    best->speed_up = 0;
-    TRY(measure_sides(trial, best->name, best->sides, COUNT_OF(best->sides)));
-    const struct series *speed_up =
-        result_ratio(result, best->name, "speed-up", best->sides[0].series, best->sides[1].series);
+    TRY(measure_sides(trial, point->name, point->sides, COUNT_OF(point->sides)));
+    const struct series *speed_up = result_ratio(result, point->name, "speed-up",
+                                                 point->sides[0].series, point->sides[1].series);
     if (!result->value || series_median(speed_up) > series_median(result->value))
         result->value = speed_up;
     return 0;
@@ -85,7 +87,10 @@ int measure_ctc_peak(struct trial *trial) {
                 read_milliseconds, rounds);
     struct point points[COUNT_OF(ratios)];
     TRY(sweep(trial, &pipeline, rounds, points));
-    for (int i = 0; i < FINALISTS; i++)
-        TRY(confirm_best(trial, points));
-    return 0;
+    /* The ideal peak is always measured, however unlucky its run in the sweep was. */
+    struct point *balanced = points;
+    while (ratios[balanced - points] < 1)
+        balanced++;
+    TRY(measure_point(trial, balanced));
+    return measure_point(trial, best_except(points, balanced));
 }

@@ -65,36 +65,49 @@ HR_INLINE void hr_copy_buffer(void *to, const void *from, uint64_t bytes) {
     }
 }
 
-/* Copies line to line if it can have both at once. It never waits for the second while it holds the
- * first: it takes a little into `bounce`, lets go, and writes that. Gives the bytes copied. */
+/* Copies from a pinned line into one line of `to`, if that can be had without waiting for room. */
+HR_OUTLINE bool hr_copy_in_place(uint32_t lanes, hr_store_state *to, const hr_range *part) {
+    hr_place place = hr_place_of(to, part->offset);
+    bool whole = part->bytes && part->bytes == hr_key_bytes(to, place.key);
+    int line = hr_cache_obtain(lanes, to, part->bytes ? place.key : HR_NO_KEY, true,
+                               whole ? (const char *)part->buffer : NULL);
+    line = hr_cache_settle(lanes, to, line);
+    char *data = line >= 0 ? hr_line_data(to, &to->cache, (uint32_t)line) + place.skip : NULL;
+    hr_copy_lanes(lanes, data, part->buffer, data ? (uint32_t)part->bytes : 0);
+    hr_cache_release(lanes, to, line, true);
+    return line >= 0;
+}
+
+/* Writes `part`, which lies in the pinned `line` of `from`, and releases that. It never waits for a
+ * second line while it holds the first: it takes a little into `bounce`, lets go, and writes that.
+ * Gives the bytes written. */
+HR_OUTLINE int hr_copy_out(uint32_t lanes, hr_store_state *to, hr_range *part,
+                           const hr_store_state *from, int line) {
+    char HR_ALIGNED(16) bounce[HR_COPY_BOUNCE];
+    bool done = hr_copy_in_place(lanes, to, part);
+    part->bytes = done ? part->bytes : hr_smaller(part->bytes, sizeof bounce);
+    hr_range rest = {part->offset, done ? 0 : part->bytes, bounce};
+    hr_copy_lanes(lanes, bounce, part->buffer, (uint32_t)rest.bytes);
+    hr_cache_release(lanes, from, line, false);
+    int status = hr_any(lanes, rest.bytes != 0) ? hr_move(lanes, to, HR_OP_WRITE, rest) : 0;
+    return status ? status : (int)part->bytes;
+}
+
+/* Copies up to the end of either line. Gives the bytes copied, which may be none. */
 HR_OUTLINE int hr_copy_step(uint32_t lanes, hr_store_state *to, uint64_t to_offset,
                             hr_store_state *from, uint64_t from_offset, uint64_t left) {
+    hr_range part = {to_offset, hr_smaller(left, to->line_bytes - hr_place_of(to, to_offset).skip),
+                     NULL};
     hr_place source = hr_place_of(from, from_offset);
-    hr_place target = hr_place_of(to, to_offset);
-    uint32_t bytes = (uint32_t)hr_smaller(
-        left, hr_smaller(from->line_bytes - source.skip, to->line_bytes - target.skip));
-    int read = hr_cache_pin(lanes, from, left ? source.key : HR_NO_KEY, true, NULL);
-    char *data = read >= 0 ? hr_line_data(from, &from->cache, (uint32_t)read) + source.skip : NULL;
-
-    bool whole = data && bytes == hr_key_bytes(to, target.key);
-    int written =
-        hr_cache_obtain(lanes, to, data ? target.key : HR_NO_KEY, true, whole ? data : NULL);
-    written = hr_cache_settle(lanes, to, written);
-    char HR_ALIGNED(16) bounce[HR_COPY_BOUNCE];
-    char *place = bounce;
-    if (written >= 0)
-        place = hr_line_data(to, &to->cache, (uint32_t)written) + target.skip;
-    else
-        bytes = data ? (uint32_t)hr_smaller(bytes, sizeof bounce) : 0;
-    hr_copy_lanes(lanes, place, data, bytes);
-    hr_cache_release(lanes, to, written, true);
-    hr_cache_release(lanes, from, read, false);
-
-    hr_range rest = {to_offset, written >= 0 ? 0 : bytes, bounce};
-    int status = hr_any(lanes, rest.bytes != 0) ? hr_move(lanes, to, HR_OP_WRITE, rest) : 0;
-    if (read < 0 && read != -EAGAIN)
-        status = hr_report(from, read, HR_CAUSE_READ, from_offset, left);
-    return status ? status : (int)bytes;
+    part.bytes = hr_smaller(part.bytes, from->line_bytes - source.skip);
+    int line = hr_cache_pin(lanes, from, left ? source.key : HR_NO_KEY, true, NULL);
+    if (line >= 0)
+        part.buffer = hr_line_data(from, &from->cache, (uint32_t)line) + source.skip;
+    else if (line != -EAGAIN)
+        hr_report(from, line, HR_CAUSE_READ, from_offset, part.bytes);
+    part.bytes = line >= 0 ? part.bytes : 0;
+    int copied = hr_copy_out(lanes, to, &part, from, line);
+    return line >= 0 || line == -EAGAIN ? copied : line;
 }
 
 HR_INLINE int hr_copy(hr_view to, uint64_t to_offset, hr_view from, uint64_t from_offset,

@@ -73,7 +73,7 @@ static int parse(int argc, char **argv, struct request *request, struct session 
          .most = MOST_CREW},
         {"queues", "queue pairs", .integer = &queues, .least = 1, .most = UINT32_MAX},
         {"queue-depth", "entries of each queue", .integer = &depth, .least = 1, .most = UINT32_MAX},
-        {"service", "the service kernel", "on|off|auto", .text = &service},
+        {"service", "the service kernel: on, off or auto", "WORD", .text = &service},
         {0}};
     command_spec command = {
         .name = COMMAND,

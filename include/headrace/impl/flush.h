@@ -15,9 +15,7 @@ HR_OUTLINE int hr_flush_lines(uint32_t lanes, hr_store_state *store, uint64_t fi
                               uint64_t step) {
     hr_job job = {store, {0, 0, NULL}, HR_NONE, 0, HR_OP_WRITE_THROUGH, false};
     uint64_t count = (uint64_t)store->cache.set_count * store->cache.ways;
-    /* One record for the team: a thread must not wait for a record while its neighbours hold some.
-     */
-    hr_job_need_request(lanes, &job, hr_leads(lanes));
+    hr_job_need_request(lanes, &job);
     uint32_t request = hr_shuffle(lanes, job.request, hr_first(lanes));
     hr_converge(lanes);
     for (uint64_t index = first; hr_any(lanes, index < count); index += step) {
@@ -41,7 +39,7 @@ HR_OUTLINE int hr_flush_lines(uint32_t lanes, hr_store_state *store, uint64_t fi
 /* Has the store make durable what it has been sent. The first lane does it, and gets the status. */
 HR_OUTLINE int hr_flush_store(uint32_t lanes, hr_store_state *store) {
     hr_job job = {store, {0, 0, NULL}, HR_NONE, 0, HR_OP_WRITE_THROUGH, false};
-    hr_job_need_request(lanes, &job, hr_leads(lanes));
+    hr_job_need_request(lanes, &job);
     hr_command command = {store, NULL, 0, 0, job.request, HR_COMMAND_NONE};
     if (job.request != HR_NONE) {
         command.kind = HR_COMMAND_FLUSH;

@@ -30,9 +30,11 @@ HR_INLINE void hr_job_stop(hr_job *job, int status) {
     job->range.bytes = 0;
 }
 
-/* Waits until each lane that wants one has a request record. The lanes hold no line. */
-HR_OUTLINE void hr_job_need_request(uint32_t lanes, hr_job *job, bool wanted) {
+/* Waits until the first lane has a request record. Only one lane may wait so: a grid of warps that
+ * each held some records and waited for more would hang. */
+HR_OUTLINE void hr_job_need_request(uint32_t lanes, hr_job *job) {
     hr_state *context = job->store->context;
+    bool wanted = hr_leads(lanes);
     for (uint32_t nap = 0;; nap = hr_pump(lanes, context, nap)) {
         job->request = hr_request_open(lanes, context, job->request, wanted);
         if (!hr_any(lanes, wanted && job->request == HR_NONE))
@@ -157,7 +159,8 @@ HR_INLINE int hr_job_check(const hr_job *job) {
     return hr_check_range(job->store, range->offset, range->bytes, hr_job_writes(job));
 }
 
-/* Does each lane's range, or as much of it as cannot be left for later. */
+/* Does each lane's range, or as much of it as cannot be left for later. A lane that needs a request
+ * record and finds none keeps its range, to try again once its neighbours have let go of theirs. */
 HR_OUTLINE void hr_job_run(uint32_t lanes, hr_job *job) {
     int status = job->status ? job->status : hr_job_check(job);
     if (status)
@@ -166,10 +169,10 @@ HR_OUTLINE void hr_job_run(uint32_t lanes, hr_job *job) {
     bool needs_request =
         job->range.bytes && job->request == HR_NONE &&
         (job->operation == HR_OP_WRITE_THROUGH || (uncached && !job->store->resident));
-    if (hr_any(lanes, needs_request))
-        hr_job_need_request(lanes, job, needs_request);
-    while (hr_any(lanes, job->range.bytes != 0)) {
-        bool active = job->range.bytes != 0;
+    job->request = hr_request_open(lanes, job->store->context, job->request, needs_request);
+    bool able = !needs_request || job->request != HR_NONE;
+    while (hr_any(lanes, able && job->range.bytes)) {
+        bool active = able && job->range.bytes;
         if (hr_any(lanes, active && uncached) &&
             hr_job_step_uncached(lanes, job, active && uncached))
             active = false;

@@ -48,9 +48,11 @@ HR_INLINE bool drop_line(const hr_store_state *store, hr_line *line, bool forced
         uint64_t key = word & HR_LINE_KEY;
         if (!hr_word_holds(word, key) || !hr_store_has_key(store, key))
             return true;
-        if (forced) {
-            hr_atomic_and64(&line->word, ~(HR_LINE_VALID | HR_LINE_DIRTY), HR_RELEASE);
-            return true;
+        if (forced) { /* Another store's miss may take the line at any moment. */
+            uint64_t dropped = word & ~(HR_LINE_VALID | HR_LINE_DIRTY);
+            if (hr_atomic_cas64(&line->word, word, dropped, HR_RELEASE) == word)
+                return true;
+            continue;
         }
         if (word & (HR_LINE_DIRTY | HR_LINE_WRITING))
             return true;

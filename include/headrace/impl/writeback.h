@@ -33,15 +33,24 @@ HR_OUTLINE bool hr_line_attach(uint32_t lanes, const hr_state *context, hr_line 
     return attached;
 }
 
-/* Starts writing back each lane's line, if it has one: a line of any store in this store's table,
- * which was dirty while pinned. Gives false where another write-back is under way. Otherwise
- * `piece`, if there is one, ends with this one. */
+/* Gives true if the caller has made a pinned line WRITING, and must write it back. A line that has
+ * become clean is left alone: its store may have been flushed, and be closing. */
+HR_INLINE bool hr_line_begin_write_back(hr_line *line) {
+    /* Pairs with the end of the last write-back. */
+    uint64_t word = hr_atomic_or64(&line->word, HR_LINE_WRITING, HR_ACQUIRE);
+    if (!(word & (HR_LINE_DIRTY | HR_LINE_WRITING)))
+        hr_atomic_and64(&line->word, ~HR_LINE_WRITING, HR_RELAXED);
+    return (word & (HR_LINE_DIRTY | HR_LINE_WRITING)) == HR_LINE_DIRTY;
+}
+
+/* Starts writing back each lane's pinned line, if it has one: a line of any store in this store's
+ * table. Gives false where it is clean or another write-back is under way. Otherwise `piece`, if
+ * there is one, ends with this one. */
 HR_OUTLINE bool hr_write_back(uint32_t lanes, hr_store_state *store, uint32_t line,
                               uint32_t piece) {
     hr_command command = {store, NULL, 0, 0, line, HR_COMMAND_NONE};
     hr_line *dirty = line != HR_NONE ? &store->cache.lines[line] : NULL;
-    /* Pairs with the end of the last write-back. */
-    if (dirty && !(hr_atomic_or64(&dirty->word, HR_LINE_WRITING, HR_ACQUIRE) & HR_LINE_WRITING)) {
+    if (dirty && hr_line_begin_write_back(dirty)) {
         if (piece != HR_NONE)
             store->context->pieces[piece].next = 0;
         hr_atomic_store32(&dirty->waiters, HR_WAITERS_OPEN | (piece + 1), HR_RELEASE);

@@ -108,12 +108,12 @@ HR_INLINE hr_survey hr_set_survey(const hr_line *lines, uint32_t ways, uint32_t 
     HR_ROLLED for (uint32_t way = 0; way < ways; ++way) {
         uint64_t word = hr_atomic_load64(&lines[way].word, HR_RELAXED);
         uint32_t bit = 1U << way;
-        if (word < HR_LINE_PIN && !(word & (HR_LINE_VALID | HR_LINE_BUSY))) {
+        if (word < HR_LINE_PIN && !(word & (HR_LINE_VALID | HR_LINE_BUSY | HR_LINE_WRITING))) {
             hr_survey empty = {bit, 0, 0};
             return empty;
         }
-        uint32_t last =
-            word & HR_LINE_DIRTY ? hr_atomic_load32(&lines[way].waiters, HR_RELAXED) : 0;
+        bool unwritten = word & (HR_LINE_DIRTY | HR_LINE_WRITING);
+        uint32_t last = unwritten ? hr_atomic_load32(&lines[way].waiters, HR_RELAXED) : 0;
         if (last && !(last & HR_WAITERS_OPEN)) { /* Only a flush retries a failed write-back. */
             survey.status = survey.status ? survey.status : -(int)(last & HR_WAITERS_VALUE);
             continue;
@@ -127,7 +127,7 @@ HR_INLINE hr_survey hr_set_survey(const hr_line *lines, uint32_t ways, uint32_t 
         survey.candidates |= bit;
         survey.used |= word & HR_LINE_USED ? bit : 0;
         unread |= word & HR_LINE_PREFETCHED ? bit : 0;
-        unclean |= word & (HR_LINE_DIRTY | HR_LINE_WRITING) ? bit : 0;
+        unclean |= unwritten ? bit : 0;
         writing |= word & HR_LINE_WRITING ? bit : 0;
     }
     /* Each miss starts at most one write-back, and then waits for the policy's own choice. */

@@ -114,7 +114,8 @@ HR_INLINE hr_survey hr_set_survey(const hr_line *lines, uint32_t ways, uint32_t 
         }
         bool unwritten = word & (HR_LINE_DIRTY | HR_LINE_WRITING);
         uint32_t last = unwritten ? hr_atomic_load32(&lines[way].waiters, HR_RELAXED) : 0;
-        if (last && !(last & HR_WAITERS_OPEN)) { /* Only a flush retries a failed write-back. */
+        /* Only a flush retries a failed write-back. One that an abort refused has not failed. */
+        if (last && last != ECANCELED && !(last & HR_WAITERS_OPEN)) {
             survey.status = survey.status ? survey.status : -(int)(last & HR_WAITERS_VALUE);
             continue;
         }

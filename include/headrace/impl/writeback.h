@@ -14,6 +14,7 @@ HR_OUTLINE bool hr_line_attach(uint32_t lanes, const hr_state *context, hr_line 
         /* The chain runs from its last lane to its first, which links it to the list. */
         uint32_t later = chain & ~((2U << hr_lane()) - 1);
         uint32_t after = hr_shuffle(chain, piece, later ? hr_first(later) : hr_lane());
+        hr_converge(chain); /* That lane has only just filled its piece in. */
         if (later)
             context->pieces[after].next = piece + 1;
         uint32_t last = hr_first(hr_ballot(chain, !later));

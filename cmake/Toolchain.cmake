@@ -36,6 +36,9 @@ if(HEADRACE_WERROR)
     $<$<COMPILE_LANGUAGE:C>:-Werror>
     "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")
 endif()
+if(HEADRACE_DEBUG)
+  add_compile_definitions(HR_DEBUG)
+endif()
 if(HEADRACE_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:C>:-fsanitize=${HEADRACE_SANITIZE};-fno-sanitize-recover=all;-g>")

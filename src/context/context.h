@@ -100,6 +100,10 @@ static inline hr_store_state *hr_store_on_device(const hr_store *store) {
 int hr_options_copy(void *to, size_t size, const void *from, const char *type);
 int hr_options_resolve(const hr_options *given, hr_options *options);
 
+/* launch.c: device memory for hr_free(), with a copy of `header` and then zeros. */
+int hr_alloc_headed(hr_context *context, const void *header, size_t header_bytes, size_t rest_bytes,
+                    void **memory);
+
 /* layout.c: allocates and lays out the control block and the shared memory. */
 int hr_layout_create(hr_context *context);
 

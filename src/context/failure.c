@@ -22,6 +22,22 @@ const char *hr_failure_cause(int status) {
     }
 }
 
+static const char *share_cause(int status) {
+    switch (-status) {
+    case EBUSY:
+        return "they partly overlap a range that is held";
+    case ENOSPC:
+        return "the share table is full";
+    case EINVAL:
+        return "they cross a unit of the share table, the buffer is not global memory, or an "
+               "argument is NULL, unknown or another context's";
+    case EDEADLK:
+        return "deadlock: other threads did not release it in time";
+    default:
+        return hr_failure_cause(status);
+    }
+}
+
 static void describe(const hr_failure *failure, const hr_store *store, char *text, size_t size) {
     const char *name = store ? store->name : "a closed store";
     char range[80];
@@ -52,6 +68,13 @@ static void describe(const hr_failure *failure, const hr_store *store, char *tex
     case HR_CAUSE_GROUP_FULL:
         snprintf(text, size, "%s: the group already has %" PRIu64 " uncollected requests", name,
                  failure->bytes);
+        break;
+    case HR_CAUSE_SHARE:
+        snprintf(text, size, "%s: cannot share %s: %s", name, range, share_cause(failure->status));
+        break;
+    case HR_CAUSE_RECLAIM:
+        snprintf(text, size, "%s: cannot reclaim the shared buffer of offset %" PRIu64 ": %s", name,
+                 failure->offset, share_cause(failure->status));
         break;
     default:
         snprintf(text, size,

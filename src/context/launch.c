@@ -30,6 +30,17 @@ int hr_memcpy(hr_context *context, void *to, const void *from, size_t bytes, voi
     return context->device.operations->copy(&context->device, to, from, bytes, stream);
 }
 
+int hr_alloc_headed(hr_context *context, const void *header, size_t header_bytes, size_t rest_bytes,
+                    void **memory) {
+    *memory = NULL;
+    int status = hr_alloc(context, HR_MEMORY_DEVICE, header_bytes + rest_bytes, memory);
+    if (!status)
+        status = hr_memcpy(context, *memory, header, header_bytes, context->device.side_stream);
+    if (status)
+        hr_free(context, *memory);
+    return status;
+}
+
 int hr_group_create(hr_context *context, uint32_t capacity, hr_group **group) {
     int status = hr_context_usable(context, __func__);
     if (status)
@@ -43,13 +54,9 @@ int hr_group_create(hr_context *context, uint32_t capacity, hr_group **group) {
     hr_group header = {
         .context = context->control, .capacity = capacity, .entry_mask = entries - 1};
     void *memory = NULL;
-    status = hr_alloc(context, HR_MEMORY_DEVICE, sizeof header + entries * sizeof(hr_group_entry),
-                      &memory);
+    status =
+        hr_alloc_headed(context, &header, sizeof header, entries * sizeof(hr_group_entry), &memory);
     if (!status)
-        status = hr_memcpy(context, memory, &header, sizeof header, context->device.side_stream);
-    if (status)
-        hr_free(context, memory);
-    else
         *group = memory;
     return status;
 }

@@ -114,6 +114,8 @@ HR_OUTLINE uint32_t hr_cache_stall(const hr_store_state *store, uint64_t key, ui
 HR_OUTLINE int hr_cache_settle(uint32_t lanes, hr_store_state *store, int line) {
     hr_line *held = line >= 0 ? &store->cache.lines[line] : NULL;
     uint32_t nap = 0;
+    HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_LINE_FILL, held, store,
+                               held ? hr_key_offset(store, hr_line_key(held)) : 0));
     while (hr_any(lanes, held && hr_atomic_load64(&held->word, HR_RELAXED) & HR_LINE_BUSY))
         nap = hr_pump(lanes, store->context, nap);
     /* Pairs with hr_land_line(). */
@@ -122,6 +124,7 @@ HR_OUTLINE int hr_cache_settle(uint32_t lanes, hr_store_state *store, int line) 
         line = line == -EAGAIN ? -EIO : line; /* Callers would take that for "ask again". */
         hr_line_unpin(held, 1);
     }
+    HR_IF_DEBUG(hr_debug_waited(lanes, HR_DEBUG_LINE_FILL, held, store->context, line));
     hr_converge(lanes);
     return line;
 }
@@ -131,6 +134,8 @@ HR_OUTLINE int hr_cache_obtain(uint32_t lanes, hr_store_state *store, uint64_t k
                                const char *source) {
     uint32_t nap = 0;
     uint32_t stall = 0;
+    HR_IF_DEBUG(const hr_line *set = hr_debug_set(store, key));
+    HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_SET, set, store, hr_key_offset(store, key)));
     for (uint32_t mode = 0;; mode = HR_CLAIM_AGAIN) {
         int line = hr_cache_request(lanes, store, key, mode, source);
         if (line == -EBUSY && !served &&
@@ -144,8 +149,10 @@ HR_OUTLINE int hr_cache_obtain(uint32_t lanes, hr_store_state *store, uint64_t k
             line = stall == HR_NONE ? -EDEADLK : -EAGAIN;
         if (line == -EAGAIN && key != HR_NO_KEY && hr_aborted(store->context))
             line = -ECANCELED;
-        if (hr_any(lanes, line != -EAGAIN) || served)
+        if (hr_any(lanes, line != -EAGAIN) || served) {
+            HR_IF_DEBUG(hr_debug_waited(lanes, HR_DEBUG_SET, set, store->context, line));
             return line;
+        }
         nap = hr_pump(lanes, store->context, nap);
     }
 }

@@ -57,13 +57,17 @@ HR_OUTLINE int hr_group_await(uint32_t lanes, hr_group *group, hr_completion *co
                               bool patient) {
     int status = group->capacity && completion ? -EINPROGRESS : -EINVAL;
     uint32_t nap = patient ? 0 : (uint32_t)hr_clock() * 0x9E3779B1U >> 31; /* as in hr_await() */
+    HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_GROUP, group, NULL, 0));
     for (bool waits = true;; waits = patient) {
         int collected = hr_group_collect(lanes, group, status == -EINPROGRESS, completion);
         status = status == -EINPROGRESS ? collected : status;
         if (!hr_any(lanes, waits && status == -EINPROGRESS))
-            return status;
+            break;
         nap = hr_pump(lanes, group->context, nap);
     }
+    HR_IF_DEBUG(hr_debug_waited(lanes, HR_DEBUG_GROUP, group, group->context,
+                                status ? status : completion->status));
+    return status;
 }
 
 HR_INLINE int hr_group_poll(hr_group *group, hr_completion *completion) {
@@ -79,13 +83,16 @@ HR_INLINE int hr_group_wait_all(hr_group *group) {
         return -EINVAL;
     uint32_t lanes = hr_lanes();
     bool running = true;
+    HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_GROUP, group, NULL, 0));
     for (uint32_t nap = 0;; nap = hr_pump(lanes, group->context, nap)) {
         running = running && hr_atomic_load32(&group->running, HR_RELAXED);
         if (!hr_any(lanes, running))
             break;
     }
     (void)hr_atomic_load32(&group->running, HR_ACQUIRE); /* Pairs with hr_group_post(). */
-    return -(int)hr_atomic_load32(&group->error, HR_RELAXED);
+    int status = -(int)hr_atomic_load32(&group->error, HR_RELAXED);
+    HR_IF_DEBUG(hr_debug_waited(lanes, HR_DEBUG_GROUP, group, group->context, status));
+    return status;
 }
 
 #endif

@@ -3,6 +3,7 @@
 #ifndef HEADRACE_IMPL_REAP_H
 #define HEADRACE_IMPL_REAP_H
 
+#include "debug.h"
 #include "sweep.h"
 
 enum {

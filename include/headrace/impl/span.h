@@ -25,6 +25,8 @@ HR_INLINE hr_span hr_span_writable(hr_view view, uint64_t offset, uint64_t bytes
 }
 
 HR_INLINE void hr_span_release(uint32_t lanes, hr_span *span) {
+    HR_IF_DEBUG(
+        hr_debug_end(hr_debug_thread(), HR_DEBUG_PIN, hr_debug_line(span->store, span->line)));
     hr_cache_release(lanes, span->store, (int)span->line, span->flags & HR_SPAN_WRITABLE);
     span->line = HR_NONE;
 }
@@ -51,6 +53,7 @@ HR_INLINE bool hr_span_advance(hr_span *span) {
     if (line >= 0) {
         span->line = (uint32_t)line;
         span->flags |= HR_SPAN_DUE;
+        HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_PIN, &store->cache.lines[line], store, span->offset));
         span->data = hr_line_data(store, &store->cache, span->line) + place.skip;
         span->bytes =
             (uint32_t)hr_smaller(span->end - span->offset, store->line_bytes - place.skip);

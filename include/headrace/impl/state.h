@@ -186,7 +186,9 @@ typedef enum hr_cause {
     HR_CAUSE_READ_ONLY,
     HR_CAUSE_BUFFER,
     HR_CAUSE_ARGUMENT,
-    HR_CAUSE_GROUP_FULL
+    HR_CAUSE_GROUP_FULL,
+    HR_CAUSE_SHARE,
+    HR_CAUSE_RECLAIM
 } hr_cause;
 
 typedef struct hr_failure {
@@ -297,6 +299,7 @@ typedef struct HR_ALIGNED(128) hr_state {
     uint32_t jammed;     /* a bit for each staging size that timed-out commands have used up */
     uint32_t deadlocked; /* one more than `pardons` when a deadlock was last found */
     uint32_t reporting;
+    uint32_t explained; /* HR_DEBUG: odd while a chain is printed, then twice `pardons` plus two */
 } hr_state;
 
 #endif

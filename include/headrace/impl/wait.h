@@ -10,6 +10,8 @@ HR_OUTLINE int hr_await(uint32_t lanes, const hr_store_state *store, hr_ticket t
     hr_state *context = store->context;
     int status = hr_ticket_status(context, ticket);
     uint32_t nap = 0;
+    HR_IF_DEBUG(const void *awaited = ticket.value > 0 ? context : NULL);
+    HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_REQUEST, awaited, store, (uint64_t)ticket.value));
     /* A caller that polls never gets to a second turn, so its turns must not all start at home. */
     if (!patient)
         nap = (uint32_t)hr_clock() * 0x9E3779B1U >> 31;
@@ -18,6 +20,7 @@ HR_OUTLINE int hr_await(uint32_t lanes, const hr_store_state *store, hr_ticket t
         if (status == -EINPROGRESS)
             status = hr_ticket_status(context, ticket);
     }
+    HR_IF_DEBUG(hr_debug_waited(lanes, HR_DEBUG_REQUEST, awaited, context, status));
     if (status == -EINVAL && ticket.value != -EINVAL)
         hr_report(store, status, HR_CAUSE_ARGUMENT, 0, 0);
     hr_converge(lanes);

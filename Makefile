@@ -13,12 +13,13 @@ override export HEADRACE_DEMO_FILE := $(value FILE)
 unexport FILE MAKEFLAGS
 
 setup = $(if $(filter 0,$(SETUP)),,sh scripts/setup.sh $(1))
-run_tests = "$(PYTHON)" -u scripts/run_tests.py --build "$(BUILD)" --jobs $(JOBS) \
+quiet = MAKEFLAGS=--no-print-directory
+run_tests = $(quiet) "$(PYTHON)" -u scripts/run_tests.py --build "$(BUILD)" --jobs $(JOBS) \
 	--test-jobs $(TEST_JOBS) --steps "$(STEPS)" $(1) -- $(CMAKE_FLAGS)
 
 define build_product
 cmake -S . -B "$(BUILD)" -DHEADRACE_TESTS=OFF $(CMAKE_FLAGS)
-@MAKEFLAGS=--no-print-directory cmake --build "$(BUILD)" --parallel $(JOBS)
+@$(quiet) cmake --build "$(BUILD)" --parallel $(JOBS)
 endef
 
 .PHONY: all demo test test-gpu format clean

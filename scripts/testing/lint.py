@@ -13,6 +13,8 @@ from .results import Outcome, Result, any_failed
 SOURCE_FOLDERS = ("include", "src", "cli", "workloads", "bench", "examples", "tests")
 CLANG_FORMAT = find_tool("clang-format-14", "clang-format")
 RUFF = (sys.executable, "-m", "ruff")
+# The analyser cannot see that a failed cmocka assertion does not return.
+OFF_IN_TESTS = "-clang-analyzer-core.NonNullParamChecker,-clang-analyzer-unix.StdCLibraryFunctions"
 
 
 def sources(*suffixes: str) -> list[Path]:
@@ -60,7 +62,8 @@ def tidy(builds: list[Build]) -> list[Result]:
     command = [find_tool("clang-tidy"), "--quiet", "--config-file=.clang-tidy", f"-p={database}"]
 
     def check_file(path: Path) -> list[Result]:
-        return check(str(path), [*command, commands[path]["file"]])
+        exceptions = [f"--checks={OFF_IN_TESTS}"] if path.is_relative_to("tests") else []
+        return check(str(path), [*command, *exceptions, commands[path]["file"]])
 
     with ThreadPoolExecutor(builds[0].jobs) as pool:
         failures = [found[0] for found in pool.map(check_file, commands) if any_failed(found)]

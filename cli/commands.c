@@ -12,7 +12,7 @@ static void print_help(const char *name, const char *about, const subcommand *co
     printf("Usage: %s [OPTIONS] COMMAND ...\n\n%s\n\nCommands:\n", name, about);
     for (; commands->name; ++commands)
         printf("  %-8s %s\n", commands->name, commands->help);
-    printf("\nOptions, before or after the command:\n");
+    printf("\nOptions, before or after a command that takes them:\n");
     options_print(options);
     printf("\n'%s COMMAND --help' describes a command, and 'headrace --version' gives the version."
            "\nThe exit status is 0 on success, 1 on failure, and 2 for a usage error.\n",

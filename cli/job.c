@@ -86,8 +86,10 @@ int job_finish(job *work, const hr_store *store, const char *format, ...) {
     fprintf(stderr, "device: %s\n", hr_device_name(work->context));
     if (store) {
         fprintf(stderr, "path:   %s\n", hr_store_explain(store));
-        fprintf(stderr, "cache:  %" PRIu64 " hits, %" PRIu64 " misses, %.1f MiB read\n",
-                stats.hits + stats.merged, stats.misses,
+        fprintf(stderr,
+                "cache:  %" PRIu64 " hits, %" PRIu64 " misses, %" PRIu64
+                " prefetches, %.1f MiB read\n",
+                stats.hits + stats.merged, stats.misses, stats.prefetches,
                 (double)stats.bytes_read / BYTES_PER_MEBIBYTE);
     }
     struct timespec now;

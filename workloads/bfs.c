@@ -8,7 +8,7 @@ enum {
     GPU_SHARE = 32,
     CPU_SHARE = 1024,
     /* A frontier with more than this fraction of the vertices is worth a pass over them all to put
-     * it in order: then it reads each line once, however small the cache. */
+     * it in order: then it sweeps the edges once, however small the cache. */
     ORDERED_FRACTION = 256
 };
 

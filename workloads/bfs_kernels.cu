@@ -6,7 +6,7 @@
  * drive busy. CPU threads are few: each takes a run of items, and prefetches. */
 enum {
     RUN_ITEMS = HR_WARP_SIZE > 1 ? 1 : 256,
-    ITEMS_AHEAD = HR_WARP_SIZE > 1 ? 0 : 8
+    ITEMS_AHEAD = HR_WARP_SIZE > 1 ? 0 : 64
 };
 
 typedef struct byte_range {

@@ -10,45 +10,41 @@
 #include "flush.h"
 #include "team.h"
 
-#ifdef __CUDACC__
-static __device__ __attribute__((used)) void *volatile hr_outlined[] = {
-    (void *)hr_await,
-    (void *)hr_bitmap_take,
-    (void *)hr_cache_fill,
-    (void *)hr_cache_obtain,
-    (void *)hr_cache_request,
-    (void *)hr_cache_settle,
-    (void *)hr_cache_stall,
-    (void *)hr_copy_in_place,
-    (void *)hr_copy_lanes,
-    (void *)hr_copy_out,
-    (void *)hr_copy_step,
-    (void *)hr_flush_lines,
-    (void *)hr_flush_store,
-    (void *)hr_group_await,
-    (void *)hr_job_defer,
-    (void *)hr_job_need_request,
-    (void *)hr_job_run,
-    (void *)hr_job_step_cached,
-    (void *)hr_job_step_uncached,
-    (void *)hr_land,
-    (void *)hr_land_line,
-    (void *)hr_land_pieces,
-    (void *)hr_line_attach,
-    (void *)hr_policy_touch,
-    (void *)hr_pump,
-    (void *)hr_queue_send,
-    (void *)hr_reap_queue,
-    (void *)hr_report,
-    (void *)hr_request_end_part,
-    (void *)hr_start,
-    (void *)hr_submit_commands,
-    (void *)hr_sweep,
-    (void *)hr_table_claim,
-    (void *)hr_tier_keep,
-    (void *)hr_write_back,
-    (void *)hr_write_out,
-};
-#endif
+HR_TAKE_ADDRESS(hr_await)
+HR_TAKE_ADDRESS(hr_bitmap_take)
+HR_TAKE_ADDRESS(hr_cache_fill)
+HR_TAKE_ADDRESS(hr_cache_obtain)
+HR_TAKE_ADDRESS(hr_cache_request)
+HR_TAKE_ADDRESS(hr_cache_settle)
+HR_TAKE_ADDRESS(hr_cache_stall)
+HR_TAKE_ADDRESS(hr_copy_in_place)
+HR_TAKE_ADDRESS(hr_copy_lanes)
+HR_TAKE_ADDRESS(hr_copy_out)
+HR_TAKE_ADDRESS(hr_copy_step)
+HR_TAKE_ADDRESS(hr_flush_lines)
+HR_TAKE_ADDRESS(hr_flush_store)
+HR_TAKE_ADDRESS(hr_group_await)
+HR_TAKE_ADDRESS(hr_job_defer)
+HR_TAKE_ADDRESS(hr_job_need_request)
+HR_TAKE_ADDRESS(hr_job_run)
+HR_TAKE_ADDRESS(hr_job_step_cached)
+HR_TAKE_ADDRESS(hr_job_step_uncached)
+HR_TAKE_ADDRESS(hr_land)
+HR_TAKE_ADDRESS(hr_land_line)
+HR_TAKE_ADDRESS(hr_land_pieces)
+HR_TAKE_ADDRESS(hr_line_attach)
+HR_TAKE_ADDRESS(hr_policy_touch)
+HR_TAKE_ADDRESS(hr_pump)
+HR_TAKE_ADDRESS(hr_queue_send)
+HR_TAKE_ADDRESS(hr_reap_queue)
+HR_TAKE_ADDRESS(hr_report)
+HR_TAKE_ADDRESS(hr_request_end_part)
+HR_TAKE_ADDRESS(hr_start)
+HR_TAKE_ADDRESS(hr_submit_commands)
+HR_TAKE_ADDRESS(hr_sweep)
+HR_TAKE_ADDRESS(hr_table_claim)
+HR_TAKE_ADDRESS(hr_tier_keep)
+HR_TAKE_ADDRESS(hr_write_back)
+HR_TAKE_ADDRESS(hr_write_out)
 
 #endif

@@ -5,6 +5,9 @@
 #define HR_INLINE static __device__ __forceinline__
 /* Slow paths stay out of line, so that a kernel has one copy of each. */
 #define HR_OUTLINE [[maybe_unused]] static __device__ __noinline__
+#define HR_TAKE_ADDRESS(function) /* see outline.h */                                              \
+    static __device__ __attribute__((used)) decltype(&function) volatile function##_address =      \
+        function;
 #define HR_ROLLED _Pragma("unroll 1")
 #define HR_WARP_SIZE 32
 

@@ -17,9 +17,10 @@ enum {
     SPIN_TIME = 5 * HR_MILLISECOND, /* after the last command, before naps begin */
     NAP_DIVISOR = 128,              /* a nap is this fraction of the time spent idle */
     LONGEST_NAP = 2 * HR_MILLISECOND,
-    OVERLOAD_TIME = 100 * HR_MICROSECOND, /* without a break, before a thread calls for help */
+    ROUND_TIME = 40 * HR_MICROSECOND,
+    OVERLOAD_TIME = 200 * HR_MICROSECOND, /* without a break, before a thread calls for help */
     REVIEW_TIME = 2 * HR_MILLISECOND,     /* between a helper's checks that it is still needed, */
-    NEEDED_DIVISOR = 8,                   /* which it is if it worked for this fraction of it */
+    NEEDED_DIVISOR = 4,                   /* which it is if it worked for this fraction of it */
     NEGLECT_TIME = 100 * HR_MICROSECOND,
     TIMER_SLACK = HR_MICROSECOND,
     STOP_WAIT_MS = 2000
@@ -97,13 +98,17 @@ static void wait_for_call(hr_engine *engine) {
     pthread_mutex_unlock(&engine->lock);
 }
 
-/* Serves the next queue that has commands. */
-static uint32_t serve(worker *self) {
+/* Goes round the queues once, so that their commands reach the kernel in one system call. It stops
+ * early if copying from the page cache makes the round long. */
+static uint32_t serve(worker *self, uint64_t start) {
     hr_engine *engine = self->engine;
     uint32_t served = 0;
-    for (uint32_t i = 0; !served && i < engine->queue_count; ++i) {
-        served = hr_controller_serve(engine->controller, self->next_queue, self->executor);
+    for (uint32_t i = 0; i < engine->queue_count; ++i) {
+        uint32_t batch = hr_controller_serve(engine->controller, self->next_queue, self->executor);
         self->next_queue = self->next_queue + 1 < engine->queue_count ? self->next_queue + 1 : 0;
+        served += batch;
+        if (batch && hr_now() - start >= ROUND_TIME)
+            break;
     }
     return served;
 }
@@ -136,7 +141,7 @@ static void work(worker *self) {
     self->last_work = self->last_rest = self->review_start = before;
     self->worked = 0;
     for (bool leaving = false; !leaving || hr_executor_busy(self->executor);) {
-        uint32_t served = leaving ? 0 : serve(self);
+        uint32_t served = leaving ? 0 : serve(self, before);
         uint32_t polled = hr_executor_poll(self->executor);
         uint64_t now = hr_now();
         if (served || polled) {

@@ -5,7 +5,8 @@
 #include <stdio.h>
 
 enum {
-    STEP_READS = 64
+    STEP_READS = 64,
+    STEPS_AHEAD = STEP_BUFFERS - 1
 };
 
 static const uint32_t steps[SCALE_COUNT] = {200, 200, 8};
@@ -77,11 +78,14 @@ int measure_ctc_peak(struct trial *trial) {
     uint32_t step_count = steps[trial->session->scale];
     struct pipeline pipeline;
     TRY(pipeline_create(&blocks, &bench_steps, grid, step_reads / warps, step_count, &pipeline));
+    pipeline.arguments.steps_ahead = STEPS_AHEAD;
+    for (uint32_t i = 0; i < STEP_BUFFERS; i++)
+        TRY(trial_group(trial, blocks.context, &pipeline.arguments.groups[i]));
 
     double read_milliseconds = 0;
     uint32_t rounds = 0;
     TRY(pipeline_balance(&pipeline, PIPELINE_SYNCHRONOUS, &read_milliseconds, &rounds));
-    result_note(trial->result, "kernel", "1 block of %u threads, %u steps of %u hr_read_async",
+    result_note(trial->result, "kernel", "1 block of %u threads, %u steps of %u cached reads",
                 grid.block_threads, step_count, step_reads);
     result_note(trial->result, "ratio 1", "%.1f ms of synchronous reads, and %u rounds of compute",
                 read_milliseconds, rounds);

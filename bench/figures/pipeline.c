@@ -21,7 +21,7 @@ int pipeline_create(struct blocks *blocks, const hr_kernel *kernel, hr_grid grid
     struct pipeline_arguments *arguments = &pipeline->arguments;
     struct trial *trial = blocks->trial;
     hr_context *context = blocks->context;
-    TRY(trial_alloc(trial, context, HR_MEMORY_DEVICE, 2 * step_reads * BLOCK_BYTES,
+    TRY(trial_alloc(trial, context, HR_MEMORY_DEVICE, STEP_BUFFERS * step_reads * BLOCK_BYTES,
                     &arguments->buffers));
     TRY(trial_alloc(trial, context, HR_MEMORY_DEVICE, threads * sizeof(float), &arguments->sums));
     return trial_alloc(trial, context, HR_MEMORY_DEVICE, sizeof(struct pipeline_counters),

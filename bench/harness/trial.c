@@ -102,6 +102,11 @@ int trial_alloc(struct trial *trial, hr_context *context, hr_memory kind, size_t
     return adopt(trial, (struct resource){release_memory, context, .object = memory});
 }
 
+int trial_group(struct trial *trial, hr_context *context, hr_group **group) {
+    TRY(hr_group_create(context, 0, group));
+    return adopt(trial, (struct resource){release_memory, context, .object = *group});
+}
+
 int trial_host_alloc(struct trial *trial, size_t bytes, void *pointer) {
     void *memory = NULL;
     if (posix_memalign(&memory, huge_page_bytes, bytes))

@@ -80,6 +80,9 @@ int trial_alloc(struct trial *trial, hr_context *context, hr_memory kind, size_t
                 void *pointer);
 int trial_host_alloc(struct trial *trial, size_t bytes, void *pointer);
 
+/* A completion group that only counts. */
+int trial_group(struct trial *trial, hr_context *context, hr_group **group);
+
 /* An empty file that lasts as long as the trial. */
 int trial_file(struct trial *trial, struct scratch_file *file);
 

@@ -63,23 +63,45 @@ BENCH_INLINE void publish(const struct pipeline_arguments *arguments, struct war
         fetch_add(&arguments->counters->wrong_words, progress.wrong_words);
 }
 
+BENCH_INLINE uint64_t *step_buffer(const struct pipeline_arguments *arguments, uint32_t step_reads,
+                                   uint32_t step, uint32_t read) {
+    return arguments->buffers + ((uint64_t)(step % STEP_BUFFERS) * step_reads + read) * BLOCK_WORDS;
+}
+
+/* The block's first threads start a step's reads, so the other warps can get on with computing. */
+BENCH_INLINE void issue_step(const struct pipeline_arguments *arguments, uint32_t thread,
+                             uint32_t step_reads, uint32_t step) {
+    uint32_t read = step * step_reads + thread;
+    if (arguments->mode != PIPELINE_NO_READS && thread < step_reads && read < arguments->count) {
+        hr_range range = {(uint64_t)arguments->ids[read] * BLOCK_BYTES, BLOCK_BYTES,
+                          step_buffer(arguments, step_reads, step, thread)};
+        hr_submit(arguments->view, HR_OP_READ, &range, 1, arguments->groups[step % STEP_BUFFERS],
+                  0);
+    }
+    warp_barrier();
+}
+
+/* Every warp waits for the step's group, so every warp helps to land its data. */
 HR_KERNEL_BOUNDED(bench_steps, struct pipeline_arguments, STEPS_BLOCK_THREADS, 1) {
     struct warp warp = warp_of(thread);
     struct progress progress = {0, 0, 0};
-    uint32_t stride = warp.count * arguments.warp_reads, mine = warp.index * arguments.warp_reads;
-    uint32_t ahead = arguments.mode == PIPELINE_ASYNCHRONOUS;
-    hr_ticket next = {0};
-    if (ahead)
-        next = issue(&arguments, warp, mine, buffer_of(&arguments, warp, 0));
-    for (uint32_t step = 0; step * stride < arguments.count; step++, mine += stride) {
-        hr_ticket current = next;
-        next = issue(&arguments, warp, mine + ahead * stride,
-                     buffer_of(&arguments, warp, step + ahead));
-        warp_barrier();
-        hr_wait(arguments.view, ahead ? current : next);
+    uint32_t step_reads = warp.count * arguments.warp_reads,
+             mine = warp.index * arguments.warp_reads;
+    uint32_t ahead = arguments.mode == PIPELINE_ASYNCHRONOUS ? arguments.steps_ahead : 0;
+    for (uint32_t step = 0; step < ahead; step++)
+        issue_step(&arguments, (uint32_t)thread.index, step_reads, step);
+    for (uint32_t step = 0; step * step_reads < arguments.count; step++) {
+        if (!ahead) {
+            block_barrier();
+            issue_step(&arguments, (uint32_t)thread.index, step_reads, step);
+            block_barrier();
+        }
+        hr_group_wait_all(arguments.groups[step % STEP_BUFFERS]);
         block_barrier();
-        compute(&arguments, warp, mine, buffer_of(&arguments, warp, step), &progress);
-        block_barrier();
+        if (ahead)
+            issue_step(&arguments, (uint32_t)thread.index, step_reads, step + ahead);
+        compute(&arguments, warp, step * step_reads + mine,
+                step_buffer(&arguments, step_reads, step, mine), &progress);
     }
     publish(&arguments, warp, progress);
 }

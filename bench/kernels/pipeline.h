@@ -7,6 +7,7 @@
 
 enum {
     STEPS_BLOCK_THREADS = 1024,
+    STEP_BUFFERS = 3,
     STREAM_BLOCK_THREADS = 256,
     STREAM_BLOCKS_PER_PROCESSOR = 8
 };
@@ -27,13 +28,16 @@ struct pipeline_counters {
 struct pipeline_arguments {
     hr_view view;
     const uint32_t *ids;
-    uint64_t *buffers; /* two for each warp, of `warp_reads` blocks each */
+    uint64_t *buffers; /* STEP_BUFFERS for each warp, of `warp_reads` blocks each */
     float *sums;       /* one for each thread */
     struct pipeline_counters *counters;
     uint32_t count;      /* of ids */
     uint32_t warp_reads; /* in one step, by as many lanes */
     uint32_t rounds;
     enum pipeline_mode mode;
+    /* For bench_steps: a group for each buffer, and how far the asynchronous form reads ahead. */
+    hr_group *groups[STEP_BUFFERS];
+    uint32_t steps_ahead;
 };
 
 /* One thread block goes through the ids in steps, with a barrier between reading and computing. */

@@ -1,0 +1,97 @@
+#include "mix/files.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    MARGIN = 17,
+    UNIT = 8192
+};
+
+static uint64_t margin_of(const mix_files *files) {
+    return files->kind == MIX_OFFSET ? MARGIN : 0;
+}
+
+static uint64_t image_bytes(const mix_files *files) {
+    return files->bytes + 2 * margin_of(files);
+}
+
+static size_t unit_bytes(const mix_files *files, uint64_t offset) {
+    uint64_t left = image_bytes(files) - offset;
+    return left < UNIT ? left : UNIT;
+}
+
+static void write_member(const mix_files *files, uint64_t member) {
+    FILE *file = fopen(files->paths[member], "wb");
+    assert_non_null(file);
+    for (uint64_t at = member * UNIT; at < image_bytes(files); at += (uint64_t)files->count * UNIT)
+        assert_int_equal(fwrite(files->image + at, unit_bytes(files, at), 1, file), 1);
+    assert_int_equal(fclose(file), 0);
+}
+
+void mix_files_create(mix_files *files, const char *label, mix_store kind, uint64_t bytes,
+                      uint64_t seed) {
+    *files = (mix_files){
+        .kind = kind, .count = kind == MIX_STRIPED ? MIX_MOST_MEMBERS : 1, .bytes = bytes};
+    files->image = malloc(image_bytes(files));
+    assert_non_null(files->image);
+    files->array = files->image + margin_of(files);
+    for (uint64_t i = 0; i < image_bytes(files); ++i)
+        files->image[i] = pattern_byte(seed + i);
+    for (uint32_t member = 0; member < files->count; ++member) {
+        snprintf(files->name, sizeof files->name, "%s.%u", label, member);
+        files->paths[member] = scratch_path(files->name);
+        write_member(files, member);
+    }
+    if (kind == MIX_STRIPED)
+        snprintf(files->name, sizeof files->name, "stripe:%d:%s|%s|%s", UNIT, files->paths[0],
+                 files->paths[1], files->paths[2]);
+    else
+        snprintf(files->name, sizeof files->name, "%s",
+                 kind == MIX_JITTER ? test_simulated("jitter=100us", files->paths[0])
+                                    : files->paths[0]);
+}
+
+hr_store *mix_files_open(const mix_files *files, hr_context *context, unsigned flags,
+                         uint32_t line_bytes) {
+    hr_store_options options = HR_STORE_OPTIONS_INIT;
+    options.line_bytes = line_bytes;
+    options.offset = margin_of(files);
+    options.length = files->bytes;
+    if (!(flags & HR_RESIDENT))
+        flags |= files->kind == MIX_DIRECT ? HR_DIRECT : HR_BUFFERED;
+    hr_store *store = NULL;
+    assert_ok(hr_open(context, files->name, flags, &options, &store));
+    return store;
+}
+
+static void compare_member(const mix_files *files, uint64_t member) {
+    FILE *file = fopen(files->paths[member], "rb");
+    assert_non_null(file);
+    for (uint64_t at = member * UNIT; at < image_bytes(files);
+         at += (uint64_t)files->count * UNIT) {
+        uint8_t unit[UNIT];
+        size_t bytes = unit_bytes(files, at);
+        assert_int_equal(fread(unit, bytes, 1, file), 1);
+        for (size_t i = 0; i < bytes; ++i)
+            if (unit[i] != files->image[at + i])
+                fail_msg("after closing, byte %" PRId64 " of %s is %d, but %d in the array",
+                         (int64_t)(at + i - margin_of(files)), files->name, unit[i],
+                         files->image[at + i]);
+    }
+    assert_int_equal(fgetc(file), EOF);
+    fclose(file);
+}
+
+void mix_files_compare(const mix_files *files) {
+    for (uint32_t member = 0; member < files->count; ++member)
+        compare_member(files, member);
+}
+
+void mix_files_remove(mix_files *files) {
+    for (uint32_t member = 0; member < files->count; ++member)
+        remove(files->paths[member]);
+    free(files->image);
+    *files = (mix_files){0};
+}

@@ -1,0 +1,26 @@
+/* One configuration's context, stores and arrays. */
+#ifndef TESTS_MIX_RIG_H
+#define TESTS_MIX_RIG_H
+
+#include "mix/run.h"
+
+typedef struct mix_rig {
+    hr_context *context;
+    mix_shape shape;
+    mix_arguments arguments;
+    mix_files work_files;
+    mix_files table_files;
+    hr_store *work;
+    hr_group **groups;
+} mix_rig;
+
+void mix_rig_create(mix_rig *rig, const mix_target *target, const mix_configuration *configuration,
+                    uint64_t seed);
+
+/* Closes the work store, and fails the test unless its files then equal the array. */
+void mix_rig_compare(mix_rig *rig);
+
+/* Frees what there is, even after a failure, and gives hr_destroy()'s status. */
+int mix_rig_destroy(mix_rig *rig);
+
+#endif

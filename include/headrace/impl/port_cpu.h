@@ -128,18 +128,18 @@ HR_INLINE bool hr_is_global(const void *pointer) {
     return true;
 }
 
-#endif
-
 HR_INLINE uint32_t hr_block_size(void) {
-    return HR_WARP_SIZE;
+    return 1;
 }
+
+#endif
 
 HR_INLINE uint32_t hr_block_rank(void) {
     return hr_lane();
 }
 
 HR_INLINE uint32_t hr_warp_lanes(void) {
-    return (uint32_t)((1ULL << HR_WARP_SIZE) - 1);
+    return (uint32_t)((1ULL << hr_block_size()) - 1);
 }
 
 HR_INLINE uint32_t hr_warp_number(void) {

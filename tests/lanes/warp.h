@@ -1,0 +1,39 @@
+/* A simulated warp: up to 32 lanes that run as coroutines on one thread, in a seeded random order.
+ *
+ * Lanes take turns only inside these calls. A misuse that a GPU would answer with a hang or with
+ * garbage prints every lane's place, and aborts. Memory is sequentially consistent among the lanes,
+ * so a missing hr_converge() shows only where no vote or shuffle stands in its place. */
+#ifndef TESTS_LANES_WARP_H
+#define TESTS_LANES_WARP_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    WARP_SIZE = 32
+};
+
+/* Runs `body` in each of `size` lanes, to their end. */
+void warp_run(uint32_t size, uint64_t seed, void (*body)(void *), void *argument);
+
+uint32_t warp_size(void);
+uint32_t warp_lane(void);
+
+/* Whether `pointer` is in a lane's stack. */
+bool warp_is_local(const void *pointer);
+
+/* The lanes that have come to the same instruction, or now and then only some of them. */
+uint32_t warp_gather(const char *place);
+
+/* Each waits until all of `lanes` have come to the same `place` with the same `lanes`. */
+uint32_t warp_ballot(const char *place, uint32_t lanes, bool condition);
+uint32_t warp_shuffle(const char *place, uint32_t lanes, uint32_t value, uint32_t from);
+uint32_t warp_match(const char *place, uint32_t lanes, uint64_t value);
+
+/* Lets the other lanes run. */
+void warp_pause(void);
+
+/* Sometimes does so. */
+void warp_preempt(void);
+
+#endif

@@ -2,7 +2,7 @@
 #ifndef TESTS_MIX_ACTOR_H
 #define TESTS_MIX_ACTOR_H
 
-#include "headrace/device.h"
+#include "headrace/share.h"
 #include "mix/mix.h"
 #include "support/pattern.h"
 
@@ -110,7 +110,7 @@ HR_OUTLINE part pick_part(actor *self, bool writes, uint64_t most) {
     uint64_t common = self->style++;
     if (!writes && one_in(dice, 2)) {
         first = MIX_COMMON_OFFSET;
-        room = mix->regions_offset - first;
+        room = mix->rows_offset - first;
         if (one_in(dice, 2)) {
             chosen.view = mix->table;
             chosen.array = mix->table_array;

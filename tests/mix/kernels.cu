@@ -102,6 +102,9 @@ HR_OUTLINE void make_call(actor *self) {
     case MIX_COPY_BUFFER:
         call_copy_buffer(self);
         break;
+    case MIX_SHARE:
+        call_share(self);
+        break;
     case MIX_FLUSH:
         call_flush(self);
         break;

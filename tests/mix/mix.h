@@ -1,8 +1,8 @@
 /* What the mix's host side and its kernels share.
  *
- * The work store holds counters that all threads add to, then bytes that all read, then a region
- * for each thread. Regions have an odd size, so neighbours share lines. Every change is also made
- * to a plain array, and every read is compared with that. */
+ * The work store holds counters that all threads add to, bytes that all read, rows that they use
+ * through shared buffers, and a region for each thread. Regions have an odd size, so neighbours
+ * share lines. Every change is also made to a plain array, and every read is compared with that. */
 #ifndef TESTS_MIX_MIX_H
 #define TESTS_MIX_MIX_H
 
@@ -27,6 +27,7 @@
     X(TEAM_SUBMIT)                                                                                 \
     X(COPY)                                                                                        \
     X(COPY_BUFFER)                                                                                 \
+    X(SHARE)                                                                                       \
     X(FLUSH)                                                                                       \
     X(WARP_TRANSFER)                                                                               \
     X(BLOCK_TRANSFER)
@@ -41,7 +42,9 @@ enum {
     MIX_COUNTERS = 257,
     MIX_COMMON_OFFSET = MIX_COUNTERS * sizeof(uint32_t),
     MIX_BUFFER_SLACK = 48, /* room to misalign a buffer, and for a guard byte at each end */
-    MIX_AHEAD_BYTES = 56
+    MIX_AHEAD_BYTES = 56,
+    MIX_ROW_WORDS = 10,
+    MIX_ROW_BYTES = MIX_ROW_WORDS * sizeof(uint32_t)
 };
 
 typedef enum mix_fault {
@@ -79,6 +82,7 @@ typedef struct mix_thread {
     uint32_t ahead_bytes;
     uint32_t uncollected; /* its requests that have joined a group, and that nobody has collected */
     uint8_t ahead_data[MIX_AHEAD_BYTES];
+    uint32_t row[MIX_ROW_WORDS]; /* the buffer that it offers to share */
 } mix_thread;
 
 typedef struct mix_arguments {
@@ -90,9 +94,12 @@ typedef struct mix_arguments {
     uint8_t *buffers; /* region_bytes + MIX_BUFFER_SLACK for each thread */
     mix_thread *threads;
     hr_group **groups;
+    struct hr_share_table *shares;
     mix_results *results;
     uint64_t seed;
+    uint64_t rows_offset;
     uint64_t regions_offset;
+    uint32_t row_count;
     uint32_t region_bytes;
     uint32_t thread_count; /* of all kernels */
     uint32_t first_thread; /* of this one */

@@ -2,17 +2,22 @@
 
 #include <stdlib.h>
 
+#include "headrace/share.h"
+
 enum {
     LINE_METADATA = 20,
     POOL_METADATA = 256,
     ROOMY_BYTES = 96 << 20,
     TABLE_LINES = 61,
     TABLE_TAIL = 13,
+    THREADS_PER_ROW = 8,
+    FEWEST_ROWS = 2,
     MOST_GROUPS = 128,
     LONGEST_GROUP_RUN = 24, /* so that some warps span two groups */
     STEPS_PER_FLUSH = 48,   /* over all warps */
     BULK_STEPS_PER_FLUSH = 512,
-    BULK_RARITY = 256
+    BULK_RARITY = 256,
+    LARGE_GRID_RARITY = 8
 };
 
 static uint64_t divide_up(uint64_t count, uint64_t size) {
@@ -47,7 +52,10 @@ static void create_stores(mix_rig *rig, const mix_configuration *configuration) 
     uint32_t line_bytes = configuration->line_bytes;
     uint32_t table_line_bytes =
         configuration->table_line_bytes ? configuration->table_line_bytes : line_bytes;
-    mix->regions_offset = MIX_COMMON_OFFSET + 2ULL * (line_bytes + mix->region_bytes);
+    uint64_t common_end = MIX_COMMON_OFFSET + 2ULL * (line_bytes + mix->region_bytes);
+    mix->rows_offset = divide_up(common_end, MIX_ROW_BYTES) * MIX_ROW_BYTES;
+    mix->row_count = FEWEST_ROWS + mix->thread_count / THREADS_PER_ROW;
+    mix->regions_offset = mix->rows_offset + (uint64_t)mix->row_count * MIX_ROW_BYTES;
     mix_files_create(&rig->work_files, "work", configuration->store,
                      mix->regions_offset + (uint64_t)mix->thread_count * mix->region_bytes,
                      pattern_word(mix->seed));
@@ -93,10 +101,13 @@ void mix_rig_create(mix_rig *rig, const mix_target *target, const mix_configurat
         .region_bytes = configuration->region_bytes,
         .thread_count = threads,
         .block_threads = rig->shape.block_threads,
-        .costly_rarity = configuration->bulk ? BULK_RARITY : 1,
+        .costly_rarity = configuration->bulk        ? BULK_RARITY
+                         : configuration->occupancy ? LARGE_GRID_RARITY
+                                                    : 1,
         .flush_rarity = warps * (configuration->bulk ? BULK_STEPS_PER_FLUSH : STEPS_PER_FLUSH)};
     create_stores(rig, configuration);
     create_groups(rig);
+    assert_ok(hr_share_create(rig->context, mix->row_count, MIX_ROW_BYTES, &mix->shares));
     mix->buffers = test_alloc(rig->context, HR_MEMORY_DEVICE,
                               (size_t)threads * (mix->region_bytes + MIX_BUFFER_SLACK));
     mix->threads = test_alloc(rig->context, HR_MEMORY_DEVICE, threads * sizeof(mix_thread));
@@ -114,8 +125,8 @@ void mix_rig_compare(mix_rig *rig) {
 int mix_rig_destroy(mix_rig *rig) {
     const mix_arguments *mix = &rig->arguments;
     int status = rig->context ? hr_drain(rig->context, NULL) : 0;
-    void *arrays[] = {mix->work_array, mix->table_array, mix->buffers,
-                      mix->threads,    mix->groups,      mix->results};
+    void *arrays[] = {mix->work_array, mix->table_array, mix->buffers, mix->threads,
+                      mix->groups,     mix->shares,      mix->results};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; ++i)
         hr_free(rig->context, arrays[i]);
     for (uint32_t i = 0; i < mix->group_count; ++i)

@@ -11,8 +11,9 @@
 
 enum {
     FIRST_STEPS = 2,
-    FEWEST_STEPS = 6,
+    FEWEST_STEPS = 4,
     MOST_STEPS = 512,
+    LONG_RUN_FACTOR = 4, /* for the other configurations, in a long run */
     STUCK_SECONDS = 100,
     GPU_STUCK_SECONDS = 12,
     SECONDS_TO_ABORT = 5,
@@ -27,6 +28,8 @@ static struct {
     uint64_t seed;
     uint64_t wanted; /* operations in all, or 0 */
     uint64_t operations;
+    uint64_t evictions;
+    uint64_t host_hits;
     uint32_t calls;
     mix_rig rig;
 } run;
@@ -112,8 +115,9 @@ static uint64_t bulk_share(const mix_configuration *configuration) {
 static mix_results run_rounds(const mix_configuration *configuration) {
     mix_arguments *mix = &run.rig.arguments;
     bool unlimited = run.wanted && configuration->bulk;
-    uint64_t operations = unlimited ? bulk_share(configuration) : run.target->operations;
-    uint64_t limit = run.target->milliseconds;
+    uint64_t factor = run.wanted ? LONG_RUN_FACTOR : 1;
+    uint64_t operations = unlimited ? bulk_share(configuration) : factor * run.target->operations;
+    uint64_t limit = factor * run.target->milliseconds;
     uint64_t all_steps = (operations - (operations > 0)) / mix->thread_count + 1;
     uint64_t start = milliseconds();
     for (mix->steps = FIRST_STEPS;;) {
@@ -124,7 +128,7 @@ static mix_results run_rounds(const mix_configuration *configuration) {
         if (mix->first_step >= all_steps ||
             (!unlimited && now - start >= limit && mix->first_step >= FEWEST_STEPS))
             return results;
-        if (mix->steps < MOST_STEPS && now - before < (unlimited ? 2 * limit : limit / 4))
+        if (mix->steps < MOST_STEPS && now - before < limit / 4)
             mix->steps *= 2;
         if (mix->steps > all_steps - mix->first_step)
             mix->steps = (uint32_t)(all_steps - mix->first_step);
@@ -152,6 +156,8 @@ static void agrees_with_the_array(void **state) {
     assert_int_equal(stats.errors, results.refusals);
     assert_int_equal(stats.timeouts, 0);
     run.operations += results.operations;
+    run.evictions += stats.evictions;
+    run.host_hits += stats.host_hits;
     run.calls |= results.calls;
 }
 
@@ -163,10 +169,11 @@ static int destroy_rig(void **state) {
     return status;
 }
 
-static void every_call_was_made(void **state) {
+static void the_mix_left_nothing_out(void **state) {
     (void)state;
     print_message("%" PRIu64 " operations in all, seed %" PRIu64 "\n", run.operations, run.seed);
     assert_int_equal(run.calls, (1U << MIX_CALL_COUNT) - 1);
+    assert_true(run.evictions && run.host_hits);
     assert_true(run.operations >= run.wanted);
 }
 
@@ -193,7 +200,7 @@ int mix_run(const mix_target *target) {
     for (size_t i = 0; i < count; ++i)
         tests[i] = (struct CMUnitTest){mix_configurations[i].name, agrees_with_the_array, NULL,
                                        destroy_rig, (void *)&mix_configurations[i]};
-    tests[count] = (struct CMUnitTest)cmocka_unit_test(every_call_was_made);
+    tests[count] = (struct CMUnitTest)cmocka_unit_test(the_mix_left_nothing_out);
     int failures = _cmocka_run_group_tests(target->name, tests, count + 1, NULL, NULL);
     free(tests);
     return failures;

@@ -1,4 +1,4 @@
-/* The mix's calls that work in the cache's own memory. */
+/* The mix's calls that work in place: in the cache's lines, or in a shared buffer. */
 #ifndef TESTS_MIX_SPANS_H
 #define TESTS_MIX_SPANS_H
 
@@ -82,20 +82,44 @@ HR_OUTLINE void call_span(actor *self, bool writes) {
 }
 
 /* A lost addition shows when the file is compared with the array. */
+HR_INLINE void add_to_counters(actor *self, void *data, uint64_t offset, uint32_t bytes) {
+    uint32_t *array = (uint32_t *)(self->mix->work_array + offset);
+    for (uint32_t i = 0; i < bytes / sizeof(uint32_t); ++i) {
+        uint32_t amount = 1 + roll(&self->dice, ~0U);
+        hr_atomic_bump32((uint32_t *)data + i, amount, HR_RELAXED);
+        hr_atomic_bump32(array + i, amount, HR_RELAXED);
+    }
+}
+
 HR_OUTLINE void call_atomics(actor *self) {
     uint32_t count = 1 + roll(&self->dice, MOST_COUNTERS_AT_ONCE);
     uint64_t first = roll(&self->dice, MIX_COUNTERS - count + 1);
     hr_span span =
         hr_span_writable(self->mix->work, first * sizeof(uint32_t), count * sizeof(uint32_t));
     HR_EACH_SPAN (span) {
-        uint32_t *array = (uint32_t *)(self->mix->work_array + span.offset);
-        for (uint32_t i = 0; i < span.bytes / sizeof(uint32_t); ++i) {
-            uint32_t amount = 1 + roll(&self->dice, ~0U);
-            hr_atomic_bump32((uint32_t *)span.data + i, amount, HR_RELAXED);
-            hr_atomic_bump32(array + i, amount, HR_RELAXED);
-        }
+        add_to_counters(self, span.data, span.offset, span.bytes);
     }
     expect(self, MIX_WRONG_STATUS, first * sizeof(uint32_t), span.status, 0);
+}
+
+/* Odd rows hold counters, and even rows never change. */
+HR_OUTLINE void call_share(actor *self) {
+    const mix_arguments *mix = self->mix;
+    uint64_t common = self->style++;
+    uint64_t row = roll(one_in(&self->dice, 2) ? &common : &self->dice, mix->row_count);
+    uint64_t offset = mix->rows_offset + row * MIX_ROW_BYTES;
+    hr_shared shared;
+    int status = hr_share_acquire(mix->shares, mix->work, offset, MIX_ROW_BYTES,
+                                  row % 2 ? HR_SHARE_WRITE : HR_SHARE_READ,
+                                  mix->threads[self->thread].row, &shared);
+    expect(self, MIX_WRONG_STATUS, offset, status, 0);
+    if (!status && row % 2)
+        add_to_counters(self, shared.data, offset, MIX_ROW_BYTES);
+    else if (!status)
+        expect_bytes(self, offset, shared.data, mix->work_array + offset, MIX_ROW_BYTES);
+    if (one_in(&self->style, 2))
+        expect(self, MIX_WRONG_STATUS, offset, hr_share_release(&shared), 0);
+    expect(self, MIX_WRONG_STATUS, offset, hr_share_reclaim(&shared), 0);
 }
 
 #endif

@@ -183,8 +183,8 @@ HR_OUTLINE void hr_debug_explain(const hr_state *context, int status) {
     int unrecorded = (int)hr_atomic_load32(&hr_debug_unrecorded, HR_RELAXED);
     if (unrecorded > 0)
         HR_DEBUG_PRINT("  The records overflowed: %d holds and waits are missing. "
-                       "Raise HR_DEBUG_RECORDS from %u.\n",
-                       unrecorded, (uint32_t)HR_DEBUG_RECORDS);
+                       "There is room for %u (HR_DEBUG_RECORDS), and %u a thread.\n",
+                       unrecorded, (uint32_t)HR_DEBUG_RECORDS, (uint32_t)HR_DEBUG_RUN);
 }
 
 #endif

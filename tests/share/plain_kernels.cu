@@ -1,0 +1,3 @@
+#include "share/bodies.h"
+
+DEFINE_KERNELS(plain)

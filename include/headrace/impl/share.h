@@ -170,7 +170,7 @@ HR_OUTLINE int hr_share_obtain(uint32_t lanes, const hr_share_request *request, 
 
 HR_INLINE int hr_share_acquire(hr_share_table *table, hr_view view, uint64_t offset, uint64_t bytes,
                                hr_share_access access, void *buffer, hr_shared *shared) {
-    hr_share_request request = {table, view.store, {offset, bytes, buffer}, access};
+    hr_share_request request = {table, view.store, {offset, bytes, buffer}, (uint32_t)access};
     hr_shared empty = {NULL, HR_SHARE_NOTHING, 0, NULL, view.store, offset, 0};
     if (shared)
         *shared = empty;

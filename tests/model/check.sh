@@ -1,0 +1,47 @@
+#!/bin/sh
+# Searches the model, and compares what Spin finds with what it should.
+#
+#     check.sh nothing|no-cycle|deadlock|stale-read|full-ring -DSCENARIO [-DFAULT]
+set -eu
+
+expected=$1
+shift
+if ! command -v spin >/dev/null; then
+    echo "skipped: spin is not installed, so the model was not checked"
+    exit 77
+fi
+
+mode=-DSAFETY
+search=
+case $expected in
+nothing) verdict='errors: 0$' ;;
+no-cycle) verdict='errors: 0$' mode=-DNP search=-l ;;
+deadlock) verdict='^pan:1: invalid end state' ;;
+stale-read) verdict='^pan:1: assertion violated .*data==newest' ;;
+full-ring) verdict='^pan:1: assertion violated (credits>0)' ;;
+*)
+    echo "no such outcome: $expected" >&2
+    exit 2
+    ;;
+esac
+
+model=$(cd "$(dirname "$0")" && pwd)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cp "$model"/*.pml "$scratch"
+cd "$scratch"
+
+spin "$@" -a headrace.pml
+cc -O1 -w "$mode" -DNOFAIR -DMEMLIM=2000 -o pan pan.c
+./pan -n ${search:+"$search"} >report
+cat report
+
+if ! grep -q "$verdict" report; then
+    echo "failed: the outcome should have been $expected"
+    exit 1
+fi
+# A search that runs out of memory or depth counts no errors either.
+if grep -q 'errors: 0$' report && grep -Eq 'Search not completed|depth too small' report; then
+    echo "failed: the search was not exhaustive"
+    exit 1
+fi

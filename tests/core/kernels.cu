@@ -204,6 +204,8 @@ HR_INLINE int run_task(const task_source *from, task *job, uint8_t *buffer) {
     case START_UNCACHED:
         job->ticket = start(from, job, buffer, job->method == START);
         return 0;
+    case TEST_ONCE:
+        return hr_test(from->view, job->ticket);
     case FINISH:
     case EXPECT_DATA:
         return judge(job->method == FINISH ? hr_wait(from->view, job->ticket) : 0, from, job,

@@ -25,6 +25,7 @@ typedef enum method {
     PREFETCH,
     START, /* keeps the ticket, and does not wait */
     START_UNCACHED,
+    TEST_ONCE,    /* gives hr_test() of the kept ticket */
     FINISH,       /* waits for the kept ticket, and checks the buffer */
     EXPECT_DATA,  /* only checks the buffer */
     EXPECT_ZEROS, /* checks that nothing was written to it */

@@ -8,10 +8,18 @@
 static const struct {
     const char *name;
     int (*run)(void);
-} groups[] = {{"reads", run_read_tests}, {"pressure", run_pressure_tests}};
+} groups[] = {
+    {"process", run_process_tests}, /* first, since it tests a process's first calls */
+    {"reads", run_read_tests},       {"cache", run_cache_tests},
+    {"errors", run_error_tests},     {"limits", run_limit_tests},
+    {"refusals", run_refusal_tests}, {"timeouts", run_timeout_tests},
+    {"cuda", run_cuda_tests},        {"pressure", run_pressure_tests},
+};
 
 int main(int count, char **words) {
     setvbuf(stdout, NULL, _IOLBF, 0); /* so that a test which is killed has been named */
+    if (count == 3 && strcmp(words[1], LEAVE_READS_IN_FLIGHT) == 0)
+        return leave_reads_in_flight(words[2]);
     if (count > 2)
         cmocka_set_test_filter(words[2]);
     int failed = 0;

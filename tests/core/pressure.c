@@ -17,9 +17,8 @@ typedef struct squeeze {
 } squeeze;
 
 static batch *open_squeezed(const squeeze *chosen, uint32_t timeout_ms) {
-    hr_options options = options_for_lines(chosen->lines);
-    options.queue_count = 1;
-    options.queue_depth = 2;
+    hr_options options = options_for_queue(2);
+    options.cache_bytes = options_for_lines(chosen->lines).cache_bytes;
     options.timeout_ms = timeout_ms;
     options.cpu_threads = 8;
     batch *work = batch_open(&options, pattern_file());
@@ -69,9 +68,7 @@ static void nested_spans_finish_or_say_deadlock(void **state) {
                   work->count);
 
     assert_ok(hr_store_invalidate(work->store, NULL));
-    batch *after = batch_like(work);
-    batch_add_random(after, 4ULL * WARP, (uint64_t)WANTED_LINES * LINE, LINE);
-    assert_runs(after);
+    assert_usable(work);
 }
 
 static void nested_spans_finish_where_there_is_room(void **state) {

@@ -11,14 +11,6 @@ enum {
     TAIL_BYTES = 77 /* of a short last line */
 };
 
-static hr_store *open_part(hr_context *context, unsigned flags, uint32_t line_bytes,
-                           uint64_t offset, uint64_t length) {
-    hr_store_options options = {sizeof options, line_bytes, offset, length};
-    hr_store *store = NULL;
-    assert_ok(hr_open(context, pattern_file(), HR_READ | flags, &options, &store));
-    return store;
-}
-
 /* Invalidating gives -EBUSY if any call has left a line pinned. */
 static void assert_runs_and_unpins(batch *work) {
     assert_runs(work);

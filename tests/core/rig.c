@@ -83,6 +83,21 @@ hr_options options_for_lines(uint32_t lines) {
     return options;
 }
 
+hr_options options_for_queue(uint32_t depth) {
+    hr_options options = test_options();
+    options.queue_count = 1;
+    options.queue_depth = depth;
+    return options;
+}
+
+hr_store *open_part(hr_context *context, unsigned flags, uint32_t line_bytes, uint64_t offset,
+                    uint64_t length) {
+    hr_store_options options = {sizeof options, line_bytes, offset, length};
+    hr_store *store = NULL;
+    assert_ok(hr_open(context, pattern_file(), HR_READ | flags, &options, &store));
+    return store;
+}
+
 batch *batch_for(hr_context *context, hr_store *store, uint64_t origin) {
     batch *work = malloc(sizeof *work);
     if (!work)
@@ -106,6 +121,10 @@ void batch_add_source(batch *work, hr_store *store, uint64_t origin) {
 batch *batch_open(const hr_options *options, const char *name) {
     hr_context *context = rig_context(options);
     return batch_for(context, test_open(context, name, HR_READ, LINE), 0);
+}
+
+batch *batch_simulated(const hr_options *options, const char *settings) {
+    return batch_open(options, test_simulated(settings, pattern_file()));
 }
 
 batch *batch_like(const batch *other) {
@@ -153,6 +172,11 @@ void batch_add_random(batch *work, uint64_t count, uint64_t within, uint64_t lon
 void batch_set_method(batch *work, method how) {
     for (uint64_t i = 0; i < work->count; ++i)
         work->tasks[i].method = how;
+}
+
+batch *batch_in_order(batch *work) {
+    work->threads = work->block_threads = 1;
+    return work;
 }
 
 void batch_prepare(batch *work) {
@@ -215,6 +239,12 @@ void assert_outcomes_at(const batch *work, int one, int other, const char *file,
 void assert_runs_at(batch *work, const char *file, int line) {
     assert_ok_at(batch_run(work), work->kernel->name, file, line);
     assert_outcomes_at(work, 0, 0, file, line);
+}
+
+void assert_usable(const batch *other) {
+    batch *work = batch_like(other);
+    batch_add_random(work, 2ULL * WARP, 16ULL * LINE, LINE);
+    assert_runs(work);
 }
 
 uint64_t full_grid(const hr_context *context, uint64_t small) {

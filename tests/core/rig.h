@@ -50,6 +50,13 @@ hr_context *rig_context(const hr_options *options);
 /* Options for a cache of just `lines` lines of LINE bytes, up to 16. */
 hr_options options_for_lines(uint32_t lines);
 
+/* Options for a single queue. */
+hr_options options_for_queue(uint32_t depth);
+
+/* Opens the pattern file from byte `offset`, to its end if `length` is 0. */
+hr_store *open_part(hr_context *context, unsigned flags, uint32_t line_bytes, uint64_t offset,
+                    uint64_t length);
+
 /* Releases everything now. */
 void rig_release(void);
 
@@ -78,6 +85,9 @@ void batch_add_source(batch *work, hr_store *store, uint64_t origin);
 /* A batch for `name`, opened with lines of LINE bytes in a new context. */
 batch *batch_open(const hr_options *options, const char *name);
 
+/* The same for the pattern file behind a simulated drive. */
+batch *batch_simulated(const hr_options *options, const char *settings);
+
 /* A new batch for the same store. */
 batch *batch_like(const batch *other);
 
@@ -91,6 +101,9 @@ void batch_add_lines(batch *work, method how, uint64_t first, uint64_t count);
 void batch_add_random(batch *work, uint64_t count, uint64_t within, uint64_t longest);
 
 void batch_set_method(batch *work, method how);
+
+/* Has one thread do the tasks, in order. Gives the batch. */
+batch *batch_in_order(batch *work);
 
 /* Running is launching, then finishing, which gives hr_sync()'s status and fetches the outcomes.
  * Launching prepares the device's copy, unless that has just been done. */
@@ -108,6 +121,9 @@ void assert_outcomes_at(const batch *work, int one, int other, const char *file,
 /* Runs the batch, and fails the test unless every byte was right. */
 #define assert_runs(work) assert_runs_at(work, __FILE__, __LINE__)
 void assert_runs_at(batch *work, const char *file, int line);
+
+/* Fails the test unless reads of every kind work on the batch's store. */
+void assert_usable(const batch *other);
 
 /* Threads enough to fill every multiprocessor four times over, or `small` (see test_scale()). */
 uint64_t full_grid(const hr_context *context, uint64_t small);

@@ -1,9 +1,19 @@
-add_executable(test_share main.c rig.c buffers.c debug.c)
-headrace_add_kernels(test_share plain_kernels.cu policy_kernels.cu debug_kernels.cu)
-target_link_libraries(test_share PRIVATE test_device)
+add_library(test_share_rig STATIC rig.c)
+headrace_add_kernels(test_share_rig plain_kernels.cu)
+target_link_libraries(test_share_rig PUBLIC test_device)
+
+add_executable(test_share main.c buffers.c debug.c)
+headrace_add_kernels(test_share policy_kernels.cu debug_kernels.cu)
+target_link_libraries(test_share PRIVATE test_share_rig)
 set_target_properties(test_share PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 foreach(group buffers debug)
   add_test(NAME share_${group} COMMAND test_share ${group})
   set_tests_properties(share_${group} PROPERTIES TIMEOUT 400)
 endforeach()
+
+# Sanitizers cannot follow simulated lanes, which copy any type as words.
+if(NOT HEADRACE_SANITIZE)
+  headrace_add_test(share_warps SOURCES warps.c ../lanes/warp.c LIBRARIES test_share_rig)
+  set_source_files_properties(warps.c PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
+endif()

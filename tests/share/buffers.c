@@ -124,20 +124,7 @@ static void a_failed_fill_leaves_nothing_behind(void **state) {
 
 static void a_failed_fill_fails_its_guests(void **state) {
     (void)state;
-    rig bench = rig_open((rig_options){.faults = "fail=1,fail_count=0,only=read,latency=2ms"});
-    enum {
-        THREADS = 96
-    };
-    uint64_t *buffers = test_alloc(bench.context, HR_MEMORY_DEVICE, THREADS * row);
-    crowd_totals *totals = test_alloc(bench.context, HR_MEMORY_DEVICE, sizeof *totals);
-    crowd_arguments arguments = {bench.table, hr_view_of(bench.store), THREADS, 1, buffers, totals};
-    assert_int_equal(test_run(bench.context, &plain_crowd, THREADS, 32, &arguments), -EIO);
-    crowd_totals got;
-    assert_ok(hr_memcpy(bench.context, &got, totals, sizeof got, NULL));
-    assert_int_equal(got.failures, THREADS + THREADS * 2 / 3);
-    hr_free(bench.context, buffers);
-    hr_free(bench.context, totals);
-    rig_close(&bench);
+    rig_failing_crowd(&plain_crowd);
 }
 
 static void a_failed_write_keeps_the_changes(void **state) {

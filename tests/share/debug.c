@@ -154,7 +154,7 @@ static void it_says_when_records_overflow(void **state) {
     rig_close(&bench);
 }
 
-/* The tests that follow would see any record that the crowd left, or any count of missing ones. */
+/* Had the crowd unbalanced the count of missing records, the next test would see it. */
 static void a_crowd_is_served_as_in_the_ordinary_build(void **state) {
     (void)state;
     assert_true(rig_crowd(&debug_crowd, ROWS).roles[HR_SHARE_OWNER] > 0);

@@ -49,7 +49,7 @@ HR_INLINE int reclaim_as_guest(const stall_arguments *arguments, uint64_t party)
     bool alone = arguments->kind == STALL_OVERFLOW;
     uint32_t count = alone ? OVERFLOW_GUESTS : 1;
     hr_shared own;
-    hr_shared guests[OVERFLOW_GUESTS];
+    hr_shared *guests = arguments->outcomes[party].guests;
     int failed = take_row(arguments, party, party, &own);
     if (!alone)
         meet(arguments->arrived, 1);

@@ -73,6 +73,7 @@ enum {
 typedef struct stall_outcome {
     uint64_t thread; /* its pthread_t, on the CPU */
     int status;
+    hr_shared guests[OVERFLOW_GUESTS];
 } stall_outcome;
 
 typedef struct stall_arguments {

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "lanes/warp.h"
+
 rig rig_open(rig_options options) {
     /* A file for each, since a test that fails leaves its own open. */
     static int opened;
@@ -74,7 +76,7 @@ crowd_totals rig_crowd(const hr_kernel *kernel, uint64_t rows) {
     hr_context *context = bench.context;
     uint64_t items = test_scale(3001, 300007);
     /* On a GPU, a thread for each item: more than can run at once, and the last warp is partial. */
-    uint64_t threads = test_on_gpu() ? items : test_options().cpu_threads;
+    uint64_t threads = test_on_gpu() ? items : (uint64_t)test_options().cpu_threads * WARP_SIZE;
     crowd_arguments arguments = {bench.table,
                                  hr_view_of(bench.store),
                                  items,
@@ -91,4 +93,21 @@ crowd_totals rig_crowd(const hr_kernel *kernel, uint64_t rows) {
     assert_int_equal(totals.wrong, 0);
     check_additions(bench.path, items, rows);
     return totals;
+}
+
+void rig_failing_crowd(const hr_kernel *kernel) {
+    rig bench = rig_open((rig_options){.faults = "fail=1,fail_count=0,only=read,latency=2ms"});
+    enum {
+        THREADS = 6 * WARP_SIZE
+    };
+    uint64_t *buffers = test_alloc(bench.context, HR_MEMORY_DEVICE, (size_t)THREADS * ROW_BYTES);
+    crowd_totals *totals = test_alloc(bench.context, HR_MEMORY_DEVICE, sizeof *totals);
+    crowd_arguments arguments = {bench.table, hr_view_of(bench.store), THREADS, 1, buffers, totals};
+    assert_int_equal(test_run(bench.context, kernel, THREADS, 32, &arguments), -EIO);
+    crowd_totals got;
+    assert_ok(hr_memcpy(bench.context, &got, totals, sizeof got, NULL));
+    assert_int_equal(got.failures, THREADS + THREADS * 2 / 3);
+    hr_free(bench.context, buffers);
+    hr_free(bench.context, totals);
+    rig_close(&bench);
 }

@@ -52,6 +52,9 @@ uint8_t rig_cached(const rig *bench, uint64_t offset);
 /* Runs a crowd kernel on a full grid, and fails the test unless the file gets every addition. */
 crowd_totals rig_crowd(const hr_kernel *kernel, uint64_t rows);
 
+/* The same on one row that cannot be read: every visit must fail. */
+void rig_failing_crowd(const hr_kernel *kernel);
+
 int run_share_tests(void);
 int run_debug_tests(void);
 

@@ -48,12 +48,11 @@ HR_INLINE const hr_line *hr_debug_line(const hr_store_state *store, uint32_t lin
 }
 
 /* As in outline.h. */
-#ifdef __CUDACC__
-static __device__ __attribute__((used)) void *volatile hr_debug_outlined[] = {
-    (void *)hr_debug_begin, (void *)hr_debug_end,    (void *)hr_debug_explain,
-    (void *)hr_debug_trace, (void *)hr_debug_waited,
-};
-#endif
+HR_TAKE_ADDRESS(hr_debug_begin)
+HR_TAKE_ADDRESS(hr_debug_end)
+HR_TAKE_ADDRESS(hr_debug_explain)
+HR_TAKE_ADDRESS(hr_debug_trace)
+HR_TAKE_ADDRESS(hr_debug_waited)
 
 #endif
 #endif

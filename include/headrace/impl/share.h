@@ -251,11 +251,10 @@ HR_INLINE hr_share_state hr_share_state_of(const hr_shared *shared) {
 }
 
 /* As in outline.h, but apart, so that other kernels do not carry these functions. */
-#ifdef __CUDACC__
-static __device__ __attribute__((used)) void *volatile hr_share_outlined[] = {
-    (void *)hr_share_await, (void *)hr_share_drop,   (void *)hr_share_enter,
-    (void *)hr_share_move,  (void *)hr_share_obtain,
-};
-#endif
+HR_TAKE_ADDRESS(hr_share_await)
+HR_TAKE_ADDRESS(hr_share_drop)
+HR_TAKE_ADDRESS(hr_share_enter)
+HR_TAKE_ADDRESS(hr_share_move)
+HR_TAKE_ADDRESS(hr_share_obtain)
 
 #endif

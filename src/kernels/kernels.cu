@@ -94,12 +94,7 @@ HR_KERNEL(hr_chore_kernel, hr_chore_arguments) {
     } else if (arguments.chore == HR_CHORE_SYNC) {
         status = hr_flush_store(lanes, store);
     } else if (arguments.chore == HR_CHORE_FIND_HELD) {
-        /* Completions that came late may be waiting in any queue. */
-        for (uint32_t queue = 0; queue < arguments.context->queue_count; ++queue) {
-            uint32_t left = arguments.context->queue_depth;
-            while (left && hr_reap_queue(lanes, arguments.context, queue))
-                --left;
-        }
+        hr_reap_all(lanes, arguments.context);
         status = find_held(arguments.context, store, thread);
     } else if (arguments.chore != HR_CHORE_NONE) {
         bool forced = arguments.chore == HR_CHORE_DISCARD;

@@ -94,6 +94,17 @@ HR_INLINE uint32_t hr_reap(uint32_t lanes, hr_state *context, bool at_home) {
     return queue != HR_NONE ? hr_reap_queue(lanes, context, queue) : 0;
 }
 
+/* A completion that came after its time-out has nobody waiting for it, and may lie in any queue. */
+HR_INLINE void hr_reap_all(uint32_t lanes, hr_state *context) {
+    uint32_t team = hr_sharing(lanes, context);
+    HR_ROLLED for (uint32_t queue = 0; queue < context->queue_count; ++queue) {
+        uint32_t left = context->queue_depth;
+        while (left && hr_reap_queue(team, context, queue))
+            --left;
+    }
+    hr_converge(lanes);
+}
+
 /* One turn of any wait: keeps time, reaps, and naps if there was nothing to reap. Start `nap` at 0
  * and pass back the result, which stays near 1/64 of the time waited: short waits end promptly, and
  * a full grid of long ones leaves the memory system to the threads that have work. */

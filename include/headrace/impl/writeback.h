@@ -76,16 +76,21 @@ HR_OUTLINE int hr_write_out(uint32_t lanes, hr_store_state *store, uint32_t line
     hr_state *context = store->context;
     int status = 0;
     uint32_t nap = 0;
+    bool looked = false;
     while (hr_any(lanes, line != HR_NONE)) {
         hr_line *held = line != HR_NONE ? &store->cache.lines[line] : NULL;
         uint64_t word = held ? hr_atomic_load64(&held->word, HR_ACQUIRE) : 0;
         uint64_t state = word & (HR_LINE_DIRTY | HR_LINE_WRITING);
-        if (state == (HR_LINE_DIRTY | HR_LINE_WRITING)) { /* That write-back is too old. */
-            uint32_t waiters = hr_atomic_load32(&held->waiters, HR_RELAXED);
-            if (waiters & HR_WAITERS_HELD)
-                status = hr_report(store, -(int)(waiters & HR_WAITERS_VALUE), HR_CAUSE_WRITE,
-                                   hr_key_offset(store, word & HR_LINE_KEY), store->line_bytes);
+        bool too_old = state == (HR_LINE_DIRTY | HR_LINE_WRITING);
+        uint32_t waiters = too_old ? hr_atomic_load32(&held->waiters, HR_RELAXED) : 0;
+        if (!looked && hr_any(lanes, waiters & HR_WAITERS_HELD)) {
+            hr_reap_all(lanes, context); /* The controller may have let go of it by now. */
+            looked = true;
+            continue;
         }
+        if (waiters & HR_WAITERS_HELD)
+            status = hr_report(store, -(int)(waiters & HR_WAITERS_VALUE), HR_CAUSE_WRITE,
+                               hr_key_offset(store, word & HR_LINE_KEY), store->line_bytes);
         bool starts = state == HR_LINE_DIRTY;
         bool joins = state == HR_LINE_WRITING;
         uint32_t piece = hr_bitmap_take(lanes, &context->free_pieces, starts || joins);

@@ -1,0 +1,98 @@
+#include "writes/scarcity.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+static atomic_long countdown[RESOURCES];
+static atomic_long held[RESOURCES];
+
+void scarcity_begin(resource kind, long number) {
+    countdown[kind] = number;
+}
+
+bool scarcity_end(resource kind) {
+    return atomic_exchange(&countdown[kind], 0) <= 0;
+}
+
+long scarcity_held(resource kind) {
+    return held[kind];
+}
+
+/* Relaxed, so that ThreadSanitizer does not take every allocation for synchronisation. */
+static long add(atomic_long *counter, long amount) {
+    return atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
+}
+
+static bool refused(resource kind) {
+    if (add(&countdown[kind], -1) != 1)
+        return false;
+    errno = ENOMEM;
+    return true;
+}
+
+static void *counted(void *block) {
+    add(&held[RESOURCE_HOST], block != NULL);
+    return block;
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): these are parts of declarations */
+#define WRAP(type, name, parameters)                                                               \
+    type __real_##name parameters;                                                                 \
+    type __wrap_##name parameters;                                                                 \
+    type __wrap_##name parameters
+
+#define WRAP_ALLOCATOR(name, parameters, arguments)                                                \
+    WRAP(void *, name, parameters) {                                                               \
+        return refused(RESOURCE_HOST) ? NULL : counted(__real_##name arguments);                   \
+    }
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+WRAP_ALLOCATOR(malloc, (size_t bytes), (bytes))
+WRAP_ALLOCATOR(calloc, (size_t count, size_t size), (count, size))
+WRAP_ALLOCATOR(aligned_alloc, (size_t alignment, size_t bytes), (alignment, bytes))
+WRAP_ALLOCATOR(strdup, (const char *text), (text))
+WRAP_ALLOCATOR(strndup, (const char *text, size_t most), (text, most))
+
+WRAP(void, free, (void *block)) {
+    add(&held[RESOURCE_HOST], -(block != NULL));
+    __real_free(block);
+}
+
+WRAP(int, pthread_create,
+     (pthread_t * thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument)) {
+    return refused(RESOURCE_HOST) ? EAGAIN
+                                  : __real_pthread_create(thread, attributes, run, argument);
+}
+
+WRAP(int, eventfd, (unsigned count, int flags)) {
+    return refused(RESOURCE_HOST) ? -1 : __real_eventfd(count, flags);
+}
+
+#ifdef WITH_CUDA
+#include <driver_types.h>
+
+static cudaError_t tallied(cudaError_t error, long change) {
+    add(&held[RESOURCE_CUDA], error ? 0 : change);
+    return error;
+}
+
+WRAP(cudaError_t, cudaMalloc, (void **block, size_t bytes)) {
+    return refused(RESOURCE_CUDA) ? cudaErrorMemoryAllocation
+                                  : tallied(__real_cudaMalloc(block, bytes), 1);
+}
+
+WRAP(cudaError_t, cudaHostAlloc, (void **block, size_t bytes, unsigned flags)) {
+    return refused(RESOURCE_CUDA) ? cudaErrorMemoryAllocation
+                                  : tallied(__real_cudaHostAlloc(block, bytes, flags), 1);
+}
+
+WRAP(cudaError_t, cudaFree, (void *block)) {
+    return tallied(__real_cudaFree(block), -(block != NULL));
+}
+
+WRAP(cudaError_t, cudaFreeHost, (void *block)) {
+    return tallied(__real_cudaFreeHost(block), -(block != NULL));
+}
+#endif

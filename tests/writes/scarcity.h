@@ -1,0 +1,22 @@
+/* Counts the program's allocations, and fails a chosen one. The linker routes the calls here. */
+#ifndef TESTS_WRITES_SCARCITY_H
+#define TESTS_WRITES_SCARCITY_H
+
+#include <stdbool.h>
+
+typedef enum resource {
+    RESOURCE_HOST, /* memory, threads and event descriptors */
+    RESOURCE_CUDA, /* GPU and pinned memory */
+    RESOURCES
+} resource;
+
+/* Makes the `number`th request from now fail. */
+void scarcity_begin(resource kind, long number);
+
+/* Stops that, and gives whether the request came. */
+bool scarcity_end(resource kind);
+
+/* Blocks of memory taken, less those given back. */
+long scarcity_held(resource kind);
+
+#endif

@@ -68,23 +68,43 @@ void hr_controller_attach(hr_controller *controller, uint32_t namespace_id,
     atomic_store_explicit(&controller->namespaces[namespace_id - 1], space, memory_order_release);
 }
 
-/* Fetching never outruns the room in the completion ring, so there is always an entry free. */
-static void post(hr_controller *controller, uint32_t index, uint32_t id, uint32_t status) {
+/* Completions of one queue, each an outcome word but for its phase. */
+typedef struct bundle {
+    const queue *pair;
+    uint32_t count;
+    uint32_t outcomes[BATCH];
+} bundle;
+
+/* Commands that end while this thread is starting their batch are posted together. */
+static _Thread_local bundle *gathering;
+
+/* Fetching never outruns the room in the completion ring, so there are always entries free. */
+static void post_all(hr_controller *controller, uint32_t index, const uint32_t *outcomes,
+                     uint32_t count) {
     queue *pair = &controller->queues[index];
     uint32_t depth = controller->rings.queue_depth;
+    uint16_t head = (uint16_t)atomic_load_explicit(&pair->head, memory_order_relaxed);
     while (atomic_exchange_explicit(&pair->posting, true, memory_order_acquire))
         sched_yield();
     uint32_t position = atomic_load_explicit(&pair->posted, memory_order_relaxed);
-    hr_nvme_completion *entry =
-        &controller->rings.completions[index * depth + (position & (depth - 1))];
-    entry->submission_head = (uint16_t)atomic_load_explicit(&pair->head, memory_order_relaxed);
-    entry->queue_id = (uint16_t)(index + 1);
-    /* Pairs with hr_queue_take(). */
-    hr_host_store32(&entry->outcome,
-                    id | hr_nvme_phase(position, depth) | status << HR_NVME_STATUS_SHIFT,
-                    HR_RELEASE);
-    atomic_store_explicit(&pair->posted, position + 1, memory_order_relaxed);
+    for (uint32_t i = 0; i < count; ++i, ++position) {
+        hr_nvme_completion *entry =
+            &controller->rings.completions[index * depth + (position & (depth - 1))];
+        entry->submission_head = head;
+        entry->queue_id = (uint16_t)(index + 1);
+        /* Pairs with hr_queue_take(). */
+        hr_host_store32(&entry->outcome, outcomes[i] | hr_nvme_phase(position, depth), HR_RELEASE);
+    }
+    atomic_store_explicit(&pair->posted, position, memory_order_relaxed);
     atomic_store_explicit(&pair->posting, false, memory_order_release);
+}
+
+static void post(hr_controller *controller, uint32_t index, uint32_t id, uint32_t status) {
+    uint32_t outcome = id | status << HR_NVME_STATUS_SHIFT;
+    if (gathering && gathering->pair == &controller->queues[index] && gathering->count < BATCH)
+        gathering->outcomes[gathering->count++] = outcome;
+    else
+        post_all(controller, index, &outcome, 1);
 }
 
 static void complete(hr_io *io, int status) {
@@ -143,6 +163,11 @@ static void execute(hr_controller *controller, uint32_t index, const hr_nvme_com
         space->backend->operations->start(space->backend, &started->io, executor);
 }
 
+/* Whether copying it could keep earlier completions waiting for long. */
+static bool is_large(const hr_nvme_command *command) {
+    return command->more_blocks >= HR_NVME_PAGE_BYTES >> HR_ENGINE_BLOCK_SHIFT;
+}
+
 static const uint32_t *doorbell(const hr_rings *rings, uint32_t number) {
     return &rings->doorbells[(size_t)number * HR_DOORBELL_STRIDE];
 }
@@ -171,8 +196,16 @@ uint32_t hr_controller_serve(hr_controller *controller, uint32_t queue_index,
     atomic_store_explicit(&pair->head, (head + count) & mask, memory_order_relaxed);
     atomic_store_explicit(&pair->fetching, false, memory_order_release);
 
-    for (uint32_t i = 0; i < count; ++i)
+    bundle ended = {.pair = pair};
+    gathering = &ended;
+    for (uint32_t i = 0; i < count; ++i) {
         execute(controller, queue_index, &batch[i], executor);
+        if (ended.count && (i + 1 == count || is_large(&batch[i + 1]))) {
+            post_all(controller, queue_index, ended.outcomes, ended.count);
+            ended.count = 0;
+        }
+    }
+    gathering = NULL;
     return count;
 }
 

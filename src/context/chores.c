@@ -44,7 +44,7 @@ int hr_chore_run(hr_context *context, const hr_store *store, hr_chore chore, voi
     hr_atomic_and32(&context->chore_words, ~(1U << word), HR_RELEASE);
     if (status || !error)
         return status;
-    if (chore == HR_CHORE_FIND_HELD)
+    if (chore == HR_CHORE_FIND_HELD || !store)
         return hr_set_error(-error, "a store still holds commands that timed out");
     if (chore == HR_CHORE_WRITE_BACK || chore == HR_CHORE_SYNC)
         return hr_set_error(-error, "%s: cannot %s: %s", store->name,

@@ -94,7 +94,7 @@ enum {
  * which it last changed, or HR_NONE once they have stood still for too long. */
 HR_OUTLINE uint32_t hr_cache_stall(const hr_store_state *store, uint64_t key, uint32_t stall) {
     hr_state *context = store->context;
-    const hr_line *lines = &store->cache.lines[hr_key_set(&store->cache, key) * store->cache.ways];
+    const hr_line *lines = hr_set_lines(&store->cache, hr_key_set(&store->cache, key));
     uint64_t summary = 0;
     HR_ROLLED for (uint32_t way = 0; way < store->cache.ways; ++way) {
         summary =

@@ -60,6 +60,10 @@ HR_INLINE uint32_t hr_key_set(const hr_table *table, uint64_t key) {
     return (uint32_t)((key * 0x9E3779B97F4A7C15ULL >> 32) * table->set_count >> 32);
 }
 
+HR_INLINE hr_line *hr_set_lines(const hr_table *table, uint32_t set) {
+    return &table->lines[(uint64_t)set * table->ways];
+}
+
 /* Never 0 or 1, which hr_marks_equal() could confuse with a way that the set does not have. */
 HR_INLINE uint32_t hr_key_mark(uint64_t key) {
     uint32_t mixed = (uint32_t)(key ^ key >> 13) * 0x85EBCA6BU;
@@ -171,7 +175,7 @@ HR_INLINE hr_claim hr_set_replace(hr_store_state *store, const hr_table *table, 
     uint64_t key = fresh & HR_LINE_KEY;
     uint32_t set_index = hr_key_set(table, key);
     hr_set *set = &table->sets[set_index];
-    hr_policy_set ways = {survey.candidates, table->ways, &table->lines[set_index * table->ways]};
+    hr_policy_set ways = {survey.candidates, table->ways, hr_set_lines(table, set_index)};
     uint32_t way = hr_count(ways.candidates) == 1 ? hr_first(ways.candidates)
                                                   : hr_policy_victim(table, set, ways, survey.used);
     hr_line *line = &ways.lines[way];
@@ -251,7 +255,7 @@ HR_OUTLINE hr_claim hr_table_claim(hr_store_state *store, const hr_table *table,
             hr_pause(HR_CLAIM_PAUSE);
             continue;
         }
-        hr_survey survey = hr_set_survey(&table->lines[set * table->ways], table->ways, mode);
+        hr_survey survey = hr_set_survey(hr_set_lines(table, set), table->ways, mode);
         hr_claim claim = {survey.status, HR_CLAIM_FAILED};
         if (!survey.candidates)
             return claim;

@@ -10,7 +10,8 @@ enum {
     HR_MARK_MASK = 0xFF,
     HR_NOTE_MAIN = 1,   /* S3-FIFO: the line has left the queue that new lines start in */
     HR_SMALL_QUEUE = 2, /* ways that queue may keep */
-    HR_S3FIFO_ROUNDS = 3 * HR_MOST_WAYS
+    HR_S3FIFO_ROUNDS = 3 * HR_MOST_WAYS,
+    HR_NOTE_TIME_SHIFT = 6 /* leaves an even time for each of those rounds between two misses */
 };
 
 #define HR_EVERY_BYTE 0x0101010101010101ULL
@@ -30,9 +31,14 @@ HR_INLINE void hr_policy_set_note(hr_policy_set set, uint32_t way, uint32_t note
         hr_atomic_store32(&set.lines[way].note, note, HR_RELAXED);
 }
 
-/* The built-in policies tell time by the set's version, which is even in notes. */
+/* FIFO and S3-FIFO tell time by the set's version, which counts its misses. Times are even. */
 HR_INLINE uint32_t hr_policy_now(const hr_set *set) {
-    return (hr_atomic_load32(&set->version, HR_RELAXED) + 1) & ~1U;
+    return hr_atomic_load32(&set->version, HR_RELAXED) << HR_NOTE_TIME_SHIFT;
+}
+
+/* LRU's clock counts hits too, or all the hits between two misses would tie. */
+HR_INLINE uint32_t hr_policy_next_use(hr_set *set) {
+    return hr_atomic_add32(&set->uses, 1, HR_RELAXED) + 1;
 }
 
 /* Whether the kernel's own policy rules this table. It never rules the host tier. */
@@ -70,10 +76,9 @@ HR_OUTLINE void hr_policy_touch(const hr_table *table, uint32_t index, uint64_t 
         uint32_t note = hr_policy_on_hit(hr_atomic_load32(&line->note, HR_RELAXED));
         hr_atomic_store32(&line->note, note, HR_RELAXED);
     } else if (table->policy == HR_POLICY_LRU) {
-        /* Just newer than the last line to come in, and older than the next. */
-        uint32_t now = hr_policy_now(&table->sets[index / table->ways]) + 1;
-        if (hr_atomic_load32(&line->note, HR_RELAXED) != now)
-            hr_atomic_store32(&line->note, now, HR_RELAXED);
+        hr_set *set = &table->sets[index / table->ways];
+        if (hr_atomic_load32(&line->note, HR_RELAXED) != hr_atomic_load32(&set->uses, HR_RELAXED))
+            hr_atomic_store32(&line->note, hr_policy_next_use(set), HR_RELAXED);
     } else if (table->policy != HR_POLICY_FIFO) {
         bool again = table->policy == HR_POLICY_S3FIFO && word & HR_LINE_USED;
         uint64_t bit = again ? HR_LINE_REUSED : HR_LINE_USED;
@@ -84,11 +89,12 @@ HR_OUTLINE void hr_policy_touch(const hr_table *table, uint32_t index, uint64_t 
 
 /* The rest runs under the set's lock. */
 
+/* Ages have a sign, since a hit can make a note newer than `now`. */
 HR_INLINE uint32_t hr_policy_oldest(hr_policy_set ways, uint32_t among, uint32_t now) {
     uint32_t oldest = hr_first(among);
-    uint32_t greatest = 0;
+    int32_t greatest = 0;
     HR_ROLLED for (; among; among &= among - 1) {
-        uint32_t age = now + 1 - hr_policy_note(ways, hr_first(among));
+        int32_t age = (int32_t)(now + 1 - hr_policy_note(ways, hr_first(among)));
         if (age > greatest) {
             greatest = age;
             oldest = hr_first(among);
@@ -122,21 +128,19 @@ HR_INLINE uint32_t hr_policy_s3fifo(hr_set *set, hr_policy_set ways) {
             small |= 1U << hr_first(left);
     }
     uint32_t way = 0;
-    uint32_t passed = 0; /* Lines given another turn just now go behind all the others. */
     HR_ROLLED for (uint32_t round = 0; round < HR_S3FIFO_ROUNDS; ++round) {
         uint32_t queue = ways.candidates & ~small;
         if (!queue || hr_count(small) >= HR_SMALL_QUEUE)
             queue = small;
-        passed = queue & ~passed ? passed : 0;
-        way = hr_policy_oldest(ways, queue & ~passed, now);
+        way = hr_policy_oldest(ways, queue, now);
         uint64_t word = hr_atomic_load64(&ways.lines[way].word, HR_RELAXED);
         if (!(word & (HR_LINE_USED | HR_LINE_REUSED)))
             break;
         uint64_t spent = word & HR_LINE_REUSED ? HR_LINE_REUSED : HR_LINE_USED;
         hr_atomic_and64(&ways.lines[way].word, ~spent, HR_RELAXED);
-        hr_policy_set_note(ways, way, now | HR_NOTE_MAIN);
+        /* Behind those that earlier rounds sent back, and ahead of the line that is coming in. */
+        hr_policy_set_note(ways, way, (now - 2 * (HR_S3FIFO_ROUNDS - round)) | HR_NOTE_MAIN);
         small &= ~(1U << way);
-        passed |= 1U << way;
     }
     return way;
 }
@@ -152,13 +156,16 @@ HR_INLINE uint32_t hr_policy_victim(const hr_table *table, hr_set *set, hr_polic
         return hr_policy_clock(set, ways, used);
     if (table->policy == HR_POLICY_S3FIFO)
         return hr_policy_s3fifo(set, ways);
-    return hr_policy_oldest(ways, ways.candidates, hr_policy_now(set));
+    return hr_policy_oldest(ways, ways.candidates,
+                            table->policy == HR_POLICY_LRU
+                                ? hr_atomic_load32(&set->uses, HR_RELAXED)
+                                : hr_policy_now(set));
 }
 
 /* Gives the note of a line that takes `way` from the line marked `old_mark`, or from none if 0. */
 HR_INLINE uint32_t hr_policy_admit(const hr_table *table, hr_set *set, uint32_t way, uint32_t mark,
                                    uint32_t old_mark, uint32_t old_note) {
-    uint32_t note = hr_policy_now(set);
+    uint32_t note = table->policy == HR_POLICY_LRU ? hr_policy_next_use(set) : hr_policy_now(set);
     set->hand = (uint16_t)(way + 1 < table->ways ? way + 1 : 0);
     if (table->policy == HR_POLICY_S3FIFO) {
         if (hr_marks_equal(set->ghosts, mark))

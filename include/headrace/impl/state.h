@@ -52,7 +52,10 @@ typedef struct HR_ALIGNED(32) hr_set {
     uint32_t version; /* odd while a thread replaces a line; that lock guards the rest */
     uint16_t hand;
     uint16_t ageing; /* the next way to check for a forgotten prefetch */
-    uint64_t ghosts; /* S3-FIFO: the marks of lines that left without being used again */
+    union {
+        uint64_t ghosts; /* S3-FIFO: the marks of lines that left without being used again */
+        uint32_t uses;   /* LRU: its clock, which hits advance without the lock */
+    };
 } hr_set;
 
 /* One line size's share of one tier. Way w of set s is line s * ways + w. */

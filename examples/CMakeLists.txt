@@ -6,6 +6,9 @@ link_libraries(headrace)
 add_executable(portable portable.c)
 headrace_add_kernels(portable portable_kernel.cu)
 
+add_executable(custom_policy)
+headrace_add_kernels(custom_policy custom_policy.cu)
+
 add_executable(demo demo/main.c demo/job.c demo/table.c)
 headrace_add_kernels(demo demo/kernels.cu)
 

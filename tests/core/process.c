@@ -13,6 +13,14 @@ enum {
     CALLERS = 32
 };
 
+/* liburing maps its rings with raw system calls, which ThreadSanitizer cannot see. It would take a
+ * new ring for the mapping that another thread last had at that address. This exempts only the
+ * rings' own memory. */
+const char *__tsan_default_suppressions(void);
+const char *__tsan_default_suppressions(void) {
+    return "race:anon_inode:[io_uring]\n";
+}
+
 /* cmocka's checks belong to the main thread, so a caller only records how it fared. */
 typedef struct caller {
     pthread_t thread;

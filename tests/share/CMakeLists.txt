@@ -12,8 +12,9 @@ foreach(group buffers debug)
   set_tests_properties(share_${group} PROPERTIES TIMEOUT 400)
 endforeach()
 
-# Sanitizers cannot follow simulated lanes, which copy any type as words.
+# Simulated lanes copy any type as words. Sanitizers see the same code in test_share.
 if(NOT HEADRACE_SANITIZE)
   headrace_add_test(share_warps SOURCES warps.c ../lanes/warp.c LIBRARIES test_share_rig)
+  target_compile_definitions(test_share_warps PRIVATE FIBERS_ARE_CHECKED=0)
   set_source_files_properties(warps.c PROPERTIES COMPILE_OPTIONS -fno-strict-aliasing)
 endif()

@@ -142,12 +142,13 @@ static void any_block_size_needs_no_launch_bounds(void **state) {
     (void)state;
     enum {
         TASKS = 2 * 1024 + 7,
-        STRIDE = 100
+        STRIDE = 100,
+        KERNELS = 3
     };
     static const uint32_t sizes[] = {1, 33, 1024};
-    const hr_kernel *kernels[] = {&run_reads, &run_async_reads, &run_spans};
+    const hr_kernel *kernels[KERNELS] = {&run_reads, &run_async_reads, &run_spans};
     const batch *first = batch_open(NULL, pattern_file());
-    for (size_t i = 0; i < COUNT(sizes) * COUNT(kernels); ++i) {
+    for (size_t i = 0; i < COUNT(sizes) * KERNELS; ++i) {
         batch *work = batch_like(first);
         work->block_threads = sizes[i % COUNT(sizes)];
         work->kernel = kernels[i / COUNT(sizes)];

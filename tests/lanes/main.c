@@ -4,7 +4,9 @@
 #include "mix/run.h"
 
 enum {
-    WARPS = 2,
+    FEWEST_WARPS = 2,
+    MOST_WARPS = FIBERS_ARE_CHECKED ? 3 : 8,
+    GPU_THREADS_PER_WARP = 512,
     PARTIAL_WARP = 19, /* two copy teams, and lanes left over */
     OPERATIONS = 20000,
     MILLISECONDS = 500
@@ -32,14 +34,16 @@ static void run_warp(const void *arguments, hr_thread warp) {
 static mix_shape shape(const hr_context *context, const mix_configuration *configuration) {
     static const hr_kernel kernel = {"mix on simulated warps", run_warp, NULL};
     (void)context;
+    uint32_t warps = configuration->gpu_threads / GPU_THREADS_PER_WARP;
+    warps = warps < MOST_WARPS ? warps : MOST_WARPS;
     return (mix_shape){&kernel,
-                       {configuration->two_kernels ? WARPS : WARPS + 1, 1, NULL},
+                       {warps > FEWEST_WARPS ? warps : FEWEST_WARPS, 1, NULL},
                        configuration->odd_blocks ? PARTIAL_WARP : WARP_SIZE};
 }
 
 int main(void) {
     mix_target target = {"lanes", test_options(), shape, WARP_SIZE, OPERATIONS, MILLISECONDS};
     target.options.device = HR_DEVICE_CPU;
-    target.options.cpu_threads = WARPS + 1;
+    target.options.cpu_threads = MOST_WARPS;
     return mix_run(&target) != 0;
 }

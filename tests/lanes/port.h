@@ -16,7 +16,7 @@
 #define hr_ballot(lanes, condition) warp_ballot(LANES_PLACE, lanes, condition)
 #define hr_shuffle(lanes, value, from) warp_shuffle(LANES_PLACE, lanes, value, from)
 #define hr_match(lanes, value) warp_match(LANES_PLACE, lanes, value)
-#define hr_converge(lanes) ((void)warp_match(LANES_PLACE, lanes, 0))
+#define hr_converge(lanes) warp_converge(LANES_PLACE, lanes)
 #define hr_pause(nanoseconds) ((void)(nanoseconds), warp_pause())
 #define hr_is_global(pointer) (!warp_is_local(pointer))
 
@@ -28,6 +28,7 @@ HR_INLINE int hr_block_lowest(int status) {
         int theirs = (int)hr_shuffle(lanes, (uint32_t)status, hr_first(failed));
         lowest = theirs < lowest ? theirs : lowest;
     }
+    hr_converge(lanes);
     return lowest;
 }
 

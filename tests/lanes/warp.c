@@ -4,12 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <threads.h>
-#include <ucontext.h>
 
+#include "lanes/fiber.h"
 #include "support/pattern.h"
 
 enum {
     STACK_BYTES = 64 << 10,
+    MATCH = WARP_SIZE,
+    TOKENS = 256,
     SPLIT_RARITY = 8,
     HASTE_RARITY = 256, /* Lanes that are held back go on, although others could run. */
     PREEMPT_RARITY = 8,
@@ -17,12 +19,13 @@ enum {
 };
 
 typedef struct lane {
-    ucontext_t context;
+    fiber fiber;
     const char *place;
     const void *instruction;
     uint32_t lanes; /* those that it waits for, or has gathered with */
     uint64_t offer;
-    uint64_t offers[WARP_SIZE]; /* all lanes', as they were when the last arrived */
+    uint32_t from;
+    uint32_t answer;
 } lane;
 
 /* A lane is in one of the four sets, or has ended. */
@@ -36,7 +39,8 @@ typedef struct warp {
     uint64_t dice;
     void (*body)(void *);
     void *argument;
-    ucontext_t caller;
+    fiber caller;
+    uint64_t tokens[TOKENS]; /* what the lanes of a mask release and acquire */
     lane lanes[WARP_SIZE];
     char stacks[WARP_SIZE][STACK_BYTES];
 } warp;
@@ -62,23 +66,27 @@ static uint32_t random_member(uint32_t set) {
 
 static _Noreturn void misuse(const char *what) {
     fprintf(stderr, "lane %u: %s\n", self->current, what);
-    EACH_LANE(i, self->meeting)
-    fprintf(stderr, "  lane %u waits for %08x at %s\n", i, self->lanes[i].lanes,
-            self->lanes[i].place);
-    EACH_LANE(i, self->ready | self->paused | self->gathering)
-    fprintf(stderr, "  lane %u was last at %s\n", i, self->lanes[i].place);
+    EACH_LANE(i, self->meeting) {
+        fprintf(stderr, "  lane %u waits for %08x at %s\n", i, self->lanes[i].lanes,
+                self->lanes[i].place);
+    }
+    EACH_LANE(i, self->ready | self->paused | self->gathering) {
+        fprintf(stderr, "  lane %u was last at %s\n", i, self->lanes[i].place);
+    }
     abort();
 }
 
 static void release_gathered(void) {
     uint32_t first = random_member(self->gathering);
     uint32_t together = 0;
-    EACH_LANE(i, self->gathering)
-    together |= (uint32_t)(self->lanes[i].instruction == self->lanes[first].instruction) << i;
+    EACH_LANE(i, self->gathering) {
+        together |= (uint32_t)(self->lanes[i].instruction == self->lanes[first].instruction) << i;
+    }
     if (one_in(SPLIT_RARITY))
         together &= random_bits() | 1U << first;
-    EACH_LANE(i, together)
-    self->lanes[i].lanes = together;
+    EACH_LANE(i, together) {
+        self->lanes[i].lanes = together;
+    }
     self->gathering &= ~together;
     self->ready |= together;
 }
@@ -97,14 +105,14 @@ static void run_next(void) {
     }
     if (!self->ready && self->meeting)
         misuse("all lanes are stuck");
-    ucontext_t *from = &self->lanes[self->current].context;
-    ucontext_t *to = &self->caller;
+    fiber *from = &self->lanes[self->current].fiber;
+    fiber *to = &self->caller;
     if (self->ready) {
         self->current = random_member(self->ready);
-        to = &self->lanes[self->current].context;
+        to = &self->lanes[self->current].fiber;
     }
     if (to != from)
-        swapcontext(from, to);
+        fiber_switch(from, to);
 }
 
 static void move_to(uint32_t *set) {
@@ -114,17 +122,9 @@ static void move_to(uint32_t *set) {
 
 static void run_lane(void) {
     self->body(self->argument);
+    fiber_release(self);
     self->ready &= ~(1U << self->current);
     run_next();
-}
-
-static void prepare_lane(uint32_t index) {
-    ucontext_t *context = &self->lanes[index].context;
-    getcontext(context);
-    context->uc_stack = (stack_t){.ss_sp = self->stacks[index], .ss_size = STACK_BYTES};
-    makecontext(context, run_lane, 0);
-    self->lanes[index].place = "its start";
-    self->ready |= 1U << index;
 }
 
 void warp_run(uint32_t size, uint64_t seed, void (*body)(void *), void *argument) {
@@ -137,10 +137,17 @@ void warp_run(uint32_t size, uint64_t seed, void (*body)(void *), void *argument
     self->dice = pattern_word(seed);
     self->body = body;
     self->argument = argument;
-    for (uint32_t i = 0; i < size; ++i)
-        prepare_lane(i);
+    for (uint32_t i = 0; i < size; ++i) {
+        fiber_create(&self->lanes[i].fiber, self->stacks[i], STACK_BYTES, run_lane);
+        self->lanes[i].place = "its start";
+        self->ready |= 1U << i;
+    }
+    fiber_adopt(&self->caller);
     self->current = random_member(self->ready);
-    swapcontext(&self->caller, &self->lanes[self->current].context);
+    fiber_switch(&self->caller, &self->lanes[self->current].fiber);
+    fiber_acquire(self);
+    for (uint32_t i = 0; i < size; ++i)
+        fiber_destroy(&self->lanes[i].fiber);
     free(self);
 }
 
@@ -169,18 +176,30 @@ uint32_t warp_gather(const char *place) {
 static bool all_have_come(uint32_t lanes) {
     if (lanes & ~self->meeting)
         return false;
-    EACH_LANE(i, lanes)
-    if (self->lanes[i].lanes != lanes)
-        return false;
+    EACH_LANE(i, lanes) {
+        if (self->lanes[i].lanes != lanes)
+            return false;
+    }
     return true;
 }
 
-/* Gives what each of `lanes` has offered. */
-static const uint64_t *meet(const char *place, uint32_t lanes, uint64_t offer) {
+static uint32_t answer_for(const lane *asker) {
+    if (asker->from != MATCH)
+        return (uint32_t)self->lanes[asker->from].offer;
+    uint32_t same = 0;
+    EACH_LANE(i, asker->lanes) {
+        same |= (uint32_t)(self->lanes[i].offer == asker->offer) << i;
+    }
+    return same;
+}
+
+/* Gives the offer of lane `from`, or for MATCH the lanes whose offer is the caller's. */
+static uint32_t meet(const char *place, uint32_t lanes, uint64_t offer, uint32_t from) {
     lane *me = &self->lanes[self->current];
     me->place = place;
     me->lanes = lanes;
     me->offer = offer;
+    me->from = from;
     move_to(&self->meeting);
     if (!(lanes >> self->current & 1))
         misuse("a lane is not in its own mask");
@@ -188,24 +207,18 @@ static const uint64_t *meet(const char *place, uint32_t lanes, uint64_t offer) {
         EACH_LANE(i, lanes) {
             if (self->lanes[i].place != place && strcmp(self->lanes[i].place, place))
                 misuse("lanes of one mask make different calls");
-            me->offers[i] = self->lanes[i].offer;
+            self->lanes[i].answer = answer_for(&self->lanes[i]);
         }
-        EACH_LANE(i, lanes & ~(1U << self->current))
-        memcpy(self->lanes[i].offers, me->offers, sizeof me->offers);
         self->meeting &= ~lanes;
         self->ready |= lanes;
     }
     if (lanes & (lanes - 1))
         run_next();
-    return me->offers;
+    return me->answer;
 }
 
 uint32_t warp_match(const char *place, uint32_t lanes, uint64_t value) {
-    const uint64_t *offers = meet(place, lanes, value);
-    uint32_t same = 0;
-    EACH_LANE(i, lanes)
-    same |= (uint32_t)(offers[i] == value) << i;
-    return same;
+    return meet(place, lanes, value, MATCH);
 }
 
 uint32_t warp_ballot(const char *place, uint32_t lanes, bool condition) {
@@ -214,10 +227,22 @@ uint32_t warp_ballot(const char *place, uint32_t lanes, bool condition) {
 }
 
 uint32_t warp_shuffle(const char *place, uint32_t lanes, uint32_t value, uint32_t from) {
-    const uint64_t *offers = meet(place, lanes, value);
     if (from >= WARP_SIZE || !(lanes >> from & 1))
         misuse("a shuffle reads a lane outside its mask");
-    return (uint32_t)offers[from];
+    return meet(place, lanes, value, from);
+}
+
+void warp_converge(const char *place, uint32_t lanes) {
+    if (!FIBERS_ARE_CHECKED) {
+        meet(place, lanes, 0, MATCH);
+        return;
+    }
+    void *token = &self->tokens[pattern_word(lanes) % TOKENS];
+    fiber_release(token);
+    meet(place, lanes, 0, MATCH);
+    fiber_acquire(token);
+    /* No lane may release its later accesses until all have acquired. */
+    meet(place, lanes, 0, MATCH);
 }
 
 void warp_pause(void) {

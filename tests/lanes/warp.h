@@ -1,8 +1,9 @@
 /* A simulated warp: up to 32 lanes that run as coroutines on one thread, in a seeded random order.
  *
  * Lanes take turns only inside these calls. A misuse that a GPU would answer with a hang or with
- * garbage prints every lane's place, and aborts. Memory is sequentially consistent among the lanes,
- * so a missing hr_converge() shows only where no vote or shuffle stands in its place. */
+ * garbage prints every lane's place, and aborts. As on a GPU, only warp_converge() orders
+ * the lanes' memory accesses: ThreadSanitizer reports those that only a vote or shuffle separates.
+ */
 #ifndef TESTS_LANES_WARP_H
 #define TESTS_LANES_WARP_H
 
@@ -29,6 +30,7 @@ uint32_t warp_gather(const char *place);
 uint32_t warp_ballot(const char *place, uint32_t lanes, bool condition);
 uint32_t warp_shuffle(const char *place, uint32_t lanes, uint32_t value, uint32_t from);
 uint32_t warp_match(const char *place, uint32_t lanes, uint64_t value);
+void warp_converge(const char *place, uint32_t lanes);
 
 /* Lets the other lanes run. */
 void warp_pause(void);

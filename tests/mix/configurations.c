@@ -24,6 +24,8 @@ const mix_configuration mix_configurations[] = {
      .cache_lines = 4, .gpu_threads = 200, .odd_blocks = true},
     {"12 lines of 64 KiB, tier, direct", MIX_DIRECT, 65536, .region_bytes = 140001,
      .cache_lines = 12, .host_lines = 128, .gpu_threads = 64, .service = true},
+    {"more threads than records, depth 2", MIX_BUFFERED, 128, .region_bytes = 45, .queue_count = 1,
+     .queue_depth = 2, .gpu_threads = 4096},
     {"full GPU, evicting", MIX_BUFFERED, 400, .region_bytes = 45, .cache_lines = 16384,
      .policy = HR_POLICY_S3FIFO, .occupancy = 100},
     {"half GPU, evicting, tier", MIX_BUFFERED, 128, .region_bytes = 45, .cache_lines = 16384,

@@ -4,7 +4,7 @@
 #include "mix/transfers.h"
 
 enum {
-    BLOCK_TRANSFER_RARITY = 64,
+    BLOCK_TRANSFER_RARITY = 32,
     WARP_TRANSFER_RARITY = 24,
     FLUSH_ABSTAINERS = 4, /* One lane in so many does something else. */
     FEW_CALLS = 3
@@ -37,7 +37,10 @@ HR_OUTLINE mix_call pick_call(actor *self) {
         self->dice = warp;
         return MIX_WARP_TRANSFER;
     }
-    if (one_in(&warp, self->mix->flush_rarity) && !one_in(&self->dice, FLUSH_ABSTAINERS))
+    /* Even the shortest run has one flush. */
+    bool flushes =
+        one_in(&warp, self->mix->flush_rarity) || (self->step == 1 && self->thread == hr_lane());
+    if (flushes && !one_in(&self->dice, FLUSH_ABSTAINERS))
         return MIX_FLUSH;
     if (one_in(&warp, 2))
         self->style = pattern_word(self->style +

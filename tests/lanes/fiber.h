@@ -1,0 +1,52 @@
+/* Coroutines. ThreadSanitizer takes each for a thread, and a switch orders nothing between them. */
+#ifndef TESTS_LANES_FIBER_H
+#define TESTS_LANES_FIBER_H
+
+#include <stddef.h>
+#include <ucontext.h>
+
+#if FIBERS_ARE_CHECKED
+#include <sanitizer/tsan_interface.h>
+#define FIBER_TELL(call) call
+#else
+#define FIBER_TELL(call) (void)0
+#endif
+
+typedef struct fiber {
+    ucontext_t context;
+    void *checked; /* the sanitizer's record */
+} fiber;
+
+/* `start` must not return. */
+static inline void fiber_create(fiber *made, void *stack, size_t bytes, void (*start)(void)) {
+    getcontext(&made->context);
+    made->context.uc_stack = (stack_t){.ss_sp = stack, .ss_size = bytes};
+    makecontext(&made->context, start, 0);
+    FIBER_TELL(made->checked = __tsan_create_fiber(0));
+}
+
+/* Makes the calling thread a fiber that others can switch back to. */
+static inline void fiber_adopt(fiber *caller) {
+    caller->checked = NULL;
+    FIBER_TELL(caller->checked = __tsan_get_current_fiber());
+}
+
+static inline void fiber_destroy(fiber *ended) {
+    FIBER_TELL(__tsan_destroy_fiber(ended->checked));
+    ended->checked = NULL;
+}
+
+static inline void fiber_switch(fiber *from, fiber *to) {
+    FIBER_TELL(__tsan_switch_to_fiber(to->checked, __tsan_switch_to_fiber_no_sync));
+    swapcontext(&from->context, &to->context);
+}
+
+static inline void fiber_release(void *token __attribute__((unused))) {
+    FIBER_TELL(__tsan_release(token));
+}
+
+static inline void fiber_acquire(void *token __attribute__((unused))) {
+    FIBER_TELL(__tsan_acquire(token));
+}
+
+#endif

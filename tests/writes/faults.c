@@ -101,20 +101,26 @@ static void close_and_destroy_report_a_failed_flush(void **state) {
     assert_contains(hr_last_error(), "durable");
 }
 
-static void a_cache_of_unwritable_lines_gives_errors(void **state) {
-    uint64_t lines = test_scale(100, 2000);
-    rig *self = rig_start(*state, (plan){.bytes = lines * LINE,
-                                         .lines = 16,
-                                         .sim = "fail=1,fail_count=16,errno=ENOSPC,only=write"});
+/* Fills a cache of 16 lines with writes, after which every miss must fail. */
+static void check_unwritable_cache(rig *self, const char *sim, uint64_t lines, uint64_t length) {
+    rig_start(self, (plan){.bytes = lines * LINE, .lines = 16, .sim = sim});
     rig_add(self, CALL_WRITE, 0, 16 * LINE);
     assert_runs(self, 1);
     for (uint64_t line = 16; line < lines; ++line) /* The model must not have these writes. */
         rig_add_request(self, (call)(line % CALL_READ_UNCACHED), HR_OP_READ, line * LINE, LINE);
-    assert_int_equal(rig_run(self, 1), -ENOSPC);
+    assert_int_equal(rig_run(self, length), -ENOSPC);
     for (uint64_t i = 0; i < self->running.count; ++i)
         assert_int_equal(self->running.steps[i].status, -ENOSPC);
     assert_reads(self, CALL_READ_UNCACHED);
+}
 
+static void a_cache_of_unwritable_lines_gives_errors(void **state) {
+    check_unwritable_cache(*state, ALWAYS_FULL, test_scale(100, 2000), 1);
+}
+
+static void a_flush_frees_a_cache_of_unwritable_lines(void **state) {
+    rig *self = *state;
+    check_unwritable_cache(self, "fail=1,fail_count=16,errno=ENOSPC,only=write", 40, IN_ORDER);
     assert_ok(hr_store_flush(self->store, NULL));
     assert_file(self);
     assert_reads(self, CALL_READ);
@@ -161,6 +167,7 @@ int run_fault_tests(void) {
         rig_test(a_write_whose_line_cannot_be_read_fails),
         rig_test(close_and_destroy_report_a_failed_flush),
         rig_test(a_cache_of_unwritable_lines_gives_errors),
+        rig_test(a_flush_frees_a_cache_of_unwritable_lines),
         rig_test(a_lost_write_back_stays_dirty),
         rig_test(a_late_write_back_cannot_overtake_a_newer_one),
     };

@@ -20,7 +20,7 @@ static void check_waiters(rig *self, uint64_t count, bool later_kernel) {
         assert_runs(self, 1);
     for (uint64_t i = 0; i < 2 * count; ++i) {
         step *waiter = rig_add(self, i < count ? CALL_WAIT_FOR : CALL_POLL_FOR, 0, PIECE);
-        waiter->other = &reads[i % count];
+        waiter->other = &reads[i < count ? i : i - count];
         waiter->range.buffer = seen + i * PIECE;
     }
     assert_runs(self, 1);

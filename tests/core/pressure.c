@@ -79,6 +79,18 @@ static void nested_spans_finish_where_there_is_room(void **state) {
     assert_runs(work);
 }
 
+/* Warps must not each hold some of the request records and wait for more. Every read is a command,
+ * so the grid is smaller. */
+static void uncached_reads_may_outnumber_the_records(void **state) {
+    (void)state;
+    hr_options options = options_for_queue(8);
+    batch *work = batch_open(&options, pattern_file());
+    for (uint64_t i = 0, count = test_scale(1024, 16384); i < count; ++i)
+        batch_add(work, UNCACHED, i * (LANE_BYTES + 1), LANE_BYTES);
+    assert_runs(work);
+    assert_int_equal(test_stats(work->context).commands, work->count);
+}
+
 #define SQUEEZE(name, test, kernel, lines) CORE_CASE(name, test, (&(squeeze){&(kernel), lines}))
 
 int run_pressure_tests(void) {
@@ -89,6 +101,7 @@ int run_pressure_tests(void) {
         SQUEEZE("full_grid_of_reads_in_2_lines", a_full_grid_finishes, run_reads, 2),
         SQUEEZE("full_grid_of_async_reads_in_2_lines", a_full_grid_finishes, run_async_reads, 2),
         SQUEEZE("full_grid_of_spans_in_2_lines", a_full_grid_finishes, run_spans, 2),
+        CORE_TEST(uncached_reads_may_outnumber_the_records),
         CORE_TEST(nested_spans_finish_where_there_is_room),
         SQUEEZE("nested_spans_in_16_lines", nested_spans_finish_or_say_deadlock, run_nested_spans,
                 16),

@@ -3,10 +3,6 @@
 
 #include "context/context.h"
 
-enum {
-    CHORE_BLOCK = 256
-};
-
 static uint32_t take_word(hr_context *context) {
     for (;; sched_yield()) {
         uint32_t unused = ~hr_atomic_load32(&context->chore_words, HR_RELAXED);
@@ -25,8 +21,8 @@ static hr_grid grid_of(const hr_context *context, const hr_store *store, hr_chor
     if (store)
         items = (uint64_t)store->state.cache.set_count * store->state.cache.ways +
                 (uint64_t)store->state.host_cache.set_count * store->state.host_cache.ways;
-    uint64_t blocks = hr_smaller(items / CHORE_BLOCK + 1, context->device.processors);
-    return (hr_grid){(uint32_t)blocks, CHORE_BLOCK, NULL};
+    uint64_t blocks = hr_smaller(items / HR_CHORE_BLOCK + 1, context->device.processors);
+    return (hr_grid){(uint32_t)blocks, HR_CHORE_BLOCK, NULL};
 }
 
 int hr_chore_run(hr_context *context, const hr_store *store, hr_chore chore, void *stream) {

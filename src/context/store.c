@@ -191,7 +191,7 @@ static int close_store(hr_store *store) {
     char message[HR_MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s", hr_last_error());
     hr_chore_run(context, store, HR_CHORE_DISCARD, stream);
-    /* Another thread's miss may have begun a write-back of one of its lines meanwhile. */
+    /* Another thread's miss may still be landing a write-back of one of its lines. */
     hr_chore_run(context, NULL, HR_CHORE_DRAIN, stream);
     hr_atomic_or32(&context->signals->mailbox.aborted, aborted, HR_RELAXED);
 

@@ -2,6 +2,12 @@
 
 #include "headrace/kernel.h"
 
+/* Look-ups of other keys pin lines in passing, so one pin does not mean that a line is in use. */
+enum {
+    INVALIDATE_TRIES = 1000,
+    INVALIDATE_PAUSE = 1000
+};
+
 /* Whether a slot still has the command that it had when its state was `then`, with the result yet
  * to be passed on. */
 HR_INLINE bool slot_is_running(const hr_slot *slot, uint64_t then) {
@@ -36,40 +42,50 @@ HR_INLINE void drain(uint32_t lanes, hr_state *context, hr_thread thread) {
     }
 }
 
-/* Gives false if the line is the store's and has to stay. A dirty line is newer than the file, so
- * it is right that it stays, unless `forced`. */
-HR_INLINE bool drop_line(const hr_store_state *store, hr_line *line, bool forced) {
-    enum {
-        TRIES = 1000,
-        PAUSE = 1000
-    }; /* Look-ups of other keys pin lines in passing. */
-    for (uint32_t tries = 0; tries < TRIES; ++tries) {
+/* Gives false if the line is the store's, and in use. A dirty line is newer than the file, so it is
+ * right that it stays. */
+HR_INLINE bool invalidate_line(const hr_store_state *store, hr_line *line) {
+    for (uint32_t tries = 0; tries < INVALIDATE_TRIES; ++tries) {
         uint64_t word = hr_atomic_load64(&line->word, HR_RELAXED);
         uint64_t key = word & HR_LINE_KEY;
-        if (!hr_word_holds(word, key) || !hr_store_has_key(store, key))
-            return true;
-        if (forced) { /* Another store's miss may take the line at any moment. */
-            uint64_t dropped = word & ~(HR_LINE_VALID | HR_LINE_DIRTY);
-            if (hr_atomic_cas64(&line->word, word, dropped, HR_RELEASE) == word)
-                return true;
-            continue;
-        }
-        if (word & (HR_LINE_DIRTY | HR_LINE_WRITING))
+        if (!hr_word_holds(word, key) || !hr_store_has_key(store, key) ||
+            word & (HR_LINE_DIRTY | HR_LINE_WRITING))
             return true;
         if (word < HR_LINE_PIN && !(word & HR_LINE_BUSY) &&
             hr_atomic_cas64(&line->word, word, 0, HR_ACQ_REL) == word)
             return true;
-        hr_pause(PAUSE);
+        hr_pause(INVALIDATE_PAUSE);
     }
     return false;
 }
 
-HR_INLINE int drop_lines(const hr_store_state *store, const hr_table *table, hr_thread thread,
-                         bool forced) {
+HR_INLINE int invalidate(const hr_store_state *store, const hr_table *table, hr_thread thread) {
     int status = 0;
     for (uint64_t i = thread.index; i < (uint64_t)table->set_count * table->ways; i += thread.count)
-        status = drop_line(store, &table->lines[i], forced) ? status : -EBUSY;
+        status = invalidate_line(store, &table->lines[i]) ? status : -EBUSY;
     return status;
+}
+
+/* Gives false if it must be tried again. Another store's miss may take the line at any moment, or
+ * be writing it back; if that failed after the line was dropped, it would be dirty again. */
+HR_INLINE bool discard_line(const hr_store_state *store, hr_line *line) {
+    uint64_t word = hr_atomic_load64(&line->word, HR_RELAXED);
+    if (!(word & HR_LINE_VALID) || !hr_store_has_key(store, word & HR_LINE_KEY))
+        return true;
+    if (word & HR_LINE_WRITING && !(hr_atomic_load32(&line->waiters, HR_RELAXED) & HR_WAITERS_HELD))
+        return false;
+    uint64_t dropped = word & ~(HR_LINE_VALID | HR_LINE_DIRTY);
+    return hr_atomic_cas64(&line->word, word, dropped, HR_RELEASE) == word;
+}
+
+HR_INLINE void discard(uint32_t lanes, const hr_store_state *store, const hr_table *table,
+                       hr_thread thread) {
+    uint64_t count = (uint64_t)table->set_count * table->ways;
+    for (uint64_t i = thread.index; hr_any(lanes, i < count); i += thread.count) {
+        uint32_t nap = 0;
+        while (hr_any(lanes, i < count && !discard_line(store, &table->lines[i])))
+            nap = hr_pump(lanes, store->context, nap);
+    }
 }
 
 /* Only commands that have timed out are left, and nobody changes their slots' descriptions. */
@@ -83,7 +99,7 @@ HR_INLINE int find_held(const hr_state *context, const hr_store_state *store, hr
     return 0;
 }
 
-HR_KERNEL(hr_chore_kernel, hr_chore_arguments) {
+HR_KERNEL_BOUNDED(hr_chore_kernel, hr_chore_arguments, HR_CHORE_BLOCK, 4) {
     uint32_t lanes = hr_warp_lanes();
     hr_store_state *store = arguments.store;
     int status = 0;
@@ -96,13 +112,13 @@ HR_KERNEL(hr_chore_kernel, hr_chore_arguments) {
     } else if (arguments.chore == HR_CHORE_FIND_HELD) {
         hr_reap_all(lanes, arguments.context);
         status = find_held(arguments.context, store, thread);
-    } else if (arguments.chore != HR_CHORE_NONE) {
-        bool forced = arguments.chore == HR_CHORE_DISCARD;
-        bool host = arguments.chore == HR_CHORE_INVALIDATE_HOST;
-        if (forced || host)
-            status = drop_lines(store, &store->host_cache, thread, forced);
-        if (!host)
-            status = drop_lines(store, &store->cache, thread, forced);
+    } else if (arguments.chore == HR_CHORE_INVALIDATE_HOST) {
+        status = invalidate(store, &store->host_cache, thread);
+    } else if (arguments.chore == HR_CHORE_INVALIDATE) {
+        status = invalidate(store, &store->cache, thread);
+    } else if (arguments.chore == HR_CHORE_DISCARD) {
+        discard(lanes, store, &store->host_cache, thread);
+        discard(lanes, store, &store->cache, thread);
     }
     if (status)
         hr_host_store32(arguments.error, (uint32_t)-status, HR_RELAXED);

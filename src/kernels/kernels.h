@@ -6,6 +6,10 @@
 #include "headrace/impl/state.h"
 #include "headrace/launch.h"
 
+enum {
+    HR_CHORE_BLOCK = 256
+};
+
 typedef enum hr_chore {
     HR_CHORE_NONE,
     HR_CHORE_DRAIN,           /* waits for every request and command that is under way */

@@ -38,7 +38,7 @@ static int parse_part(const char *dictionary, size_t length, npy_header *header)
 }
 
 static int parse_array(const char *type, const char *order, const char *shape, npy_header *header) {
-    char text[TEXT_BYTES];
+    char text[2 * TEXT_BYTES];
     snprintf(text, sizeof text, "{'descr':%s,'fortran_order':%s,'shape':%s}\n", type, order, shape);
     return parse_part(text, strlen(text), header);
 }

@@ -301,6 +301,7 @@ typedef struct HR_ALIGNED(128) hr_state {
     uint32_t aborted;
     uint32_t jammed;     /* a bit for each staging size that timed-out commands have used up */
     uint32_t deadlocked; /* one more than `pardons` when a deadlock was last found */
+    uint32_t turn_completions; /* since every queue last had its turn; see sweep.h */
     uint32_t reporting;
     uint32_t explained; /* HR_DEBUG: odd while a chain is printed, then twice `pardons` plus two */
 } hr_state;

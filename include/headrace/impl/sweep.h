@@ -13,13 +13,31 @@ enum {
     HR_AGE_STUCK = HR_AGE_EXPIRED + 2 /* even asking the controller to abort it has not helped */
 };
 
-/* A command that is merely in line behind others is not late: it ages only while its queue stands
- * still, or once later commands have overtaken it. */
+/* A command that is merely in line behind others is not late. It ages once later commands of its
+ * queue have overtaken it, or when its queue stands still though it has had its turn. */
 HR_INLINE bool hr_slot_is_late(const hr_state *context, uint64_t state) {
     const hr_queue *queue = &context->queues[state >> HR_SLOT_QUEUE_SHIFT & HR_SLOT_FIELD_MASK];
     uint32_t head = hr_atomic_load32(&queue->head, HR_RELAXED);
-    return head == hr_atomic_load32(&queue->swept_head, HR_RELAXED) ||
-           (int32_t)(head - (uint32_t)(state >> HR_SLOT_POSITION_SHIFT)) > 0;
+    return (int32_t)(head - (uint32_t)(state >> HR_SLOT_POSITION_SHIFT)) > 0 ||
+           (head == hr_atomic_load32(&queue->swept_head, HR_RELAXED) &&
+            !hr_atomic_load32(&context->turn_completions, HR_RELAXED));
+}
+
+/* A slow drive may be working through other queues' commands. Every queue has had its turn when
+ * nothing at all completes, or as many commands have as are in flight. */
+HR_INLINE void hr_sweep_count_turn(hr_state *context) {
+    uint32_t completed = 0;
+    uint32_t in_flight = 0;
+    HR_ROLLED for (uint32_t i = 0; i < context->queue_count; ++i) {
+        const hr_queue *queue = &context->queues[i];
+        completed += hr_atomic_load32(&queue->head, HR_RELAXED) -
+                     hr_atomic_load32(&queue->swept_head, HR_RELAXED);
+        int32_t credits = (int32_t)hr_atomic_load32(&queue->credits, HR_RELAXED);
+        in_flight += context->queue_depth - 1 - (credits > 0 ? (uint32_t)credits : 0);
+    }
+    uint32_t total = hr_atomic_load32(&context->turn_completions, HR_RELAXED) + completed;
+    hr_atomic_store32(&context->turn_completions, completed && total < in_flight ? total : 0,
+                      HR_RELAXED);
 }
 
 HR_INLINE uint32_t hr_slot_age(uint64_t state) {
@@ -86,6 +104,9 @@ HR_INLINE uint32_t hr_sweep_size(uint32_t lanes, hr_state *context, uint32_t siz
 HR_OUTLINE void hr_sweep(uint32_t lanes, hr_state *context, bool aborted) {
     uint32_t jammed = 0;
     uint32_t all_stuck = 0;
+    if (hr_leads(lanes))
+        hr_sweep_count_turn(context);
+    hr_converge(lanes);
     HR_ROLLED for (uint32_t size = 0; size < HR_STAGING_SIZES; ++size) {
         uint32_t stuck = hr_sweep_size(lanes, context, size, aborted);
         jammed |= stuck && stuck == context->staging_count[size] ? 1U << size : 0;

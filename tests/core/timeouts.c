@@ -103,7 +103,11 @@ static void a_slow_store_with_a_long_queue_does_not_time_out(void **state) {
     enum {
         REQUESTS = 600
     };
-    batch *work = open_impatient(*(const uint32_t *)*state, "iops=1000");
+    const uint32_t *queues = *state;
+    hr_options options = options_for_queue(queues[1]);
+    options.queue_count = queues[0];
+    options.timeout_ms = SHORT_TIMEOUT_MS;
+    batch *work = batch_simulated(&options, "iops=1000");
     batch_add_lines(work, START, 0, REQUESTS);
     double start = seconds_now();
     assert_runs(work);
@@ -141,8 +145,8 @@ static void an_abort_ends_every_wait(void **state) {
 #define LOSS(name, ...) CORE_CASE(name, a_lost_completion_times_out, (&(loss){__VA_ARGS__}))
 #define SILENCE(name, ...)                                                                         \
     CORE_CASE(name, a_silent_store_under_a_large_grid_ends, (&(silence){__VA_ARGS__}))
-#define SLOW(name, depth)                                                                          \
-    CORE_CASE(name, a_slow_store_with_a_long_queue_does_not_time_out, &(uint32_t){depth})
+#define SLOW(name, count, depth)                                                                   \
+    CORE_CASE(name, a_slow_store_with_a_long_queue_does_not_time_out, ((uint32_t[]){count, depth}))
 
 int run_timeout_tests(void) {
     const struct CMUnitTest tests[] = {
@@ -156,8 +160,9 @@ int run_timeout_tests(void) {
         SILENCE("a_hung_store_ends_a_large_grid", "hang=1,hang_count=0", 0),
         SILENCE("a_hung_store_ends_a_large_grid_at_depth_2", "hang=1,hang_count=0", 2),
         SILENCE("a_store_that_loses_all_ends_a_large_grid_at_depth_2", "lose=1,lose_count=0", 2),
-        SLOW("waiting_for_a_short_ring_is_no_time_out", 2),
-        SLOW("waiting_in_a_long_ring_is_no_time_out", 1024),
+        SLOW("waiting_for_a_short_ring_is_no_time_out", 1, 2),
+        SLOW("waiting_in_a_long_ring_is_no_time_out", 1, 1024),
+        SLOW("waiting_behind_other_rings_is_no_time_out", 64, 16),
         CORE_TEST(an_abort_ends_every_wait),
     };
     return cmocka_run_group_tests_name("timeouts", tests, NULL, NULL);

@@ -1,10 +1,11 @@
-# The tests of the policies use this rig too.
-add_library(test_rig STATIC rig.c)
+# The tests of the policies and of the simulated warps use this rig too.
+add_library(test_rig STATIC records.c rig.c)
 headrace_add_kernels(test_rig kernels.cu)
 target_link_libraries(test_rig PUBLIC test_device)
 
 headrace_add_test(writes
-  SOURCES main.c contexts.c faults.c files.c scarcity.c sweeps.c tickets.c transfers.c writes.c
+  SOURCES main.c contexts.c faults.c files.c neighbours.c scarcity.c sweeps.c tickets.c transfers.c
+    writes.c
   LIBRARIES test_rig)
 
 # The calls that scarcity.c stands in front of.

@@ -4,8 +4,6 @@
 
 #include "writes/suites.h"
 
-#define ALWAYS_FULL "fail=1,fail_count=0,errno=ENOSPC,only=write"
-
 static void dirty_everything(rig *self) {
     rig_renew(self);
     rig_add_all(self, CALL_WRITE, LINE);
@@ -159,6 +157,53 @@ static void a_late_write_back_cannot_overtake_a_newer_one(void **state) {
     assert_file(self);
 }
 
+/* The line that the drive holds is neither valid nor free, and the cache has a single set. */
+static void a_store_closed_with_a_hung_write_back_spares_the_others(void **state) {
+    rig_expect_no_hang();
+    rig *self =
+        rig_start(*state, (plan){.bytes = 48 * LINE, .lines = 16, .options.timeout_ms = 300});
+    const char *name = test_simulated("hang=1,only=write", scratch_pattern_file("hung", LINE));
+    hr_store *hung = test_open(self->context, name, HR_WRITE | HR_BUFFERED, LINE);
+    rig_add_request(self, CALL_WRITE, HR_OP_READ, 0, LINE)->view = hr_view_of(hung);
+    assert_runs(self, 1);
+    assert_int_equal(hr_close(hung), -ETIMEDOUT);
+    assert_int_equal(hr_check(self->context), -ETIMEDOUT);
+
+    assert_reads(self, CALL_READ);
+    dirty_everything(self);
+    assert_reads(self, CALL_READ_SPAN);
+    assert_true(test_stats(self->context).evictions > 48);
+    assert_soon(flushes(self));
+    assert_file(self);
+}
+
+/* Each miss during the abort tries to write a line back. The drive's latency makes the first wait,
+ * which is when a device learns of an abort. */
+static void an_abort_with_a_dirty_cache_loses_nothing(void **state) {
+    rig_expect_no_hang();
+    for (call what = CALL_READ; what <= CALL_READ_ASYNC; ++what) {
+        rig *self =
+            rig_start(*state, (plan){.bytes = 80 * LINE, .lines = 16, .sim = "latency=1ms"});
+        rig_add(self, CALL_WRITE, 0, 16 * LINE);
+        assert_runs(self, 1);
+        hr_abort(self->context);
+        const step *last = NULL;
+        for (uint64_t line = 16; line < 80; ++line)
+            last = rig_add(self, what, line * LINE, LINE);
+        assert_int_equal(rig_run(self, IN_ORDER), -ECANCELED); /* which calls hr_check() */
+        assert_int_equal(last->status, -ECANCELED);
+        assert_false(rig_file_has(self, 0, 16 * LINE));
+
+        assert_ok(rig_do(self, what, 79 * LINE, LINE));
+        assert_reads(self, what);
+        rig_renew(self);
+        rig_add(self, CALL_WRITE, 8 * LINE + 1, 32 * LINE);
+        rig_add(self, CALL_FLUSH, 0, 0);
+        assert_runs(self, IN_ORDER);
+        assert_file(self);
+    }
+}
+
 int run_fault_tests(void) {
     const struct CMUnitTest faults[] = {
         rig_test(a_full_disk_fails_the_flush_and_a_retry_saves_the_data),
@@ -170,6 +215,8 @@ int run_fault_tests(void) {
         rig_test(a_flush_frees_a_cache_of_unwritable_lines),
         rig_test(a_lost_write_back_stays_dirty),
         rig_test(a_late_write_back_cannot_overtake_a_newer_one),
+        rig_test(a_store_closed_with_a_hung_write_back_spares_the_others),
+        rig_test(an_abort_with_a_dirty_cache_loses_nothing),
     };
     return cmocka_run_group_tests(faults, NULL, NULL);
 }

@@ -1,4 +1,5 @@
 /* Writes, completion, tiers and faults. An argument picks tests by name, with * and ?. */
+#include "writes/records.h"
 #include "writes/suites.h"
 
 int main(int count, char **arguments) {
@@ -12,6 +13,8 @@ int main(int count, char **arguments) {
     failed += run_transfer_tests();
     failed += run_context_tests();
     failed += run_fault_tests();
+    failed += run_neighbour_tests();
+    failed += run_record_tests(&run_steps, 0);
     failed += run_sweep_tests();
     return failed != 0;
 }

@@ -17,7 +17,9 @@ enum {
     BLOCK_THREADS = 64,
     NOT_RUN = 1,
     VERSION_SHIFT = 40,
-    READ_PIECE = 777
+    READ_PIECE = 777,
+    HANG_SECONDS = 60,
+    GPU_HANG_SECONDS = 20
 };
 
 int rig_set_up(void **state) {
@@ -29,7 +31,12 @@ int rig_tear_down(void **state) {
     for (int i = 0; i < RIGS; ++i)
         rig_stop((rig *)*state + i);
     free(*state);
+    alarm(0);
     return 0;
+}
+
+void rig_expect_no_hang(void) {
+    alarm((unsigned)test_scale(HANG_SECONDS, GPU_HANG_SECONDS));
 }
 
 hr_options rig_options(const plan *wanted) {
@@ -43,6 +50,8 @@ hr_options rig_options(const plan *wanted) {
     options.timeout_ms = wanted->options.timeout_ms;
     options.queue_count = wanted->options.queue_count;
     options.queue_depth = wanted->options.queue_depth;
+    if (wanted->options.cpu_threads)
+        options.cpu_threads = wanted->options.cpu_threads;
     options.service = wanted->options.service ? wanted->options.service : options.service;
     return options;
 }
@@ -66,6 +75,7 @@ rig *rig_start(rig *self, plan wanted) {
     rig_stop(self);
     wanted.line_bytes = wanted.line_bytes ? wanted.line_bytes : LINE;
     wanted.flags = wanted.flags ? wanted.flags : HR_WRITE | HR_BUFFERED;
+    wanted.steps += MOST_STEPS;
     self->plan = wanted;
     self->kernel = &run_steps;
     self->context = create_context(&wanted);
@@ -75,8 +85,8 @@ rig *rig_start(rig *self, plan wanted) {
     self->path = wanted.path
                      ? wanted.path
                      : scratch_pattern_file(name, wanted.before + wanted.bytes + wanted.after);
-    self->steps = rig_alloc(self, HR_MEMORY_PINNED, MOST_STEPS * sizeof(step) + 3 * wanted.bytes);
-    self->source = (uint8_t *)(self->steps + MOST_STEPS);
+    self->steps = rig_alloc(self, HR_MEMORY_PINNED, wanted.steps * sizeof(step) + 3 * wanted.bytes);
+    self->source = (uint8_t *)(self->steps + wanted.steps);
     self->target = self->source + wanted.bytes;
     self->model = self->target + wanted.bytes;
     fill(self->model, wanted.before, wanted.bytes);
@@ -135,7 +145,7 @@ step *rig_add_request(rig *self, call what, hr_operation operation, uint64_t off
     bool writes = operation == HR_OP_WRITE || operation == HR_OP_WRITE_THROUGH;
     if (writes && self->plan.flags & HR_WRITE && offset + bytes <= self->plan.bytes)
         memcpy(self->model + offset, self->source + offset, bytes);
-    assert_true(self->count < MOST_STEPS);
+    assert_true(self->count < self->plan.steps);
     step *added = &self->steps[self->count++];
     *added = (step){.call = what,
                     .operation = operation,
@@ -223,7 +233,7 @@ void rig_resume(rig *self, gate *place) {
     assert_ok(rig_end(self));
 }
 
-static uint8_t *read_file(const char *path, uint64_t offset, uint64_t bytes) {
+uint8_t *rig_read_file(const char *path, uint64_t offset, uint64_t bytes) {
     uint8_t *data = test_malloc(bytes + 1);
     int file = open(path, O_RDONLY);
     assert_int_equal(pread(file, data, bytes, (off_t)offset), bytes);
@@ -232,7 +242,7 @@ static uint8_t *read_file(const char *path, uint64_t offset, uint64_t bytes) {
 }
 
 bool rig_file_has(const rig *self, uint64_t offset, uint64_t bytes) {
-    uint8_t *data = read_file(self->path, self->plan.before + offset, bytes);
+    uint8_t *data = rig_read_file(self->path, self->plan.before + offset, bytes);
     bool same = memcmp(data, self->model + offset, bytes) == 0;
     test_free(data);
     return same;
@@ -243,7 +253,7 @@ void assert_file(const rig *self) {
     struct stat status;
     assert_int_equal(stat(self->path, &status), 0);
     assert_int_equal(status.st_size, end + self->plan.after);
-    uint8_t *data = read_file(self->path, 0, end + self->plan.after);
+    uint8_t *data = rig_read_file(self->path, 0, end + self->plan.after);
     assert_pattern(data, 0, self->plan.before);
     assert_memory_equal(data + self->plan.before, self->model, self->plan.bytes);
     assert_pattern(data + end, end, self->plan.after);

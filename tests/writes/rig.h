@@ -19,13 +19,14 @@ typedef struct plan {
     uint64_t bytes;
     uint32_t lines; /* in the cache. Default: 1,024. */
     uint32_t line_bytes;
+    uint32_t steps;     /* in one run, beyond the usual 8,192 */
     unsigned flags;     /* Default: HR_WRITE | HR_BUFFERED. */
     const char *sim;    /* the settings of a simulated drive in front of the file */
     const char *path;   /* an existing file of the pattern, in place of a new one */
     uint64_t before;    /* bytes of the file ahead of the store, */
     uint64_t after;     /* and behind it */
     bool next_gpu;      /* where there are several */
-    hr_options options; /* policy, service, timeout_ms, host_cache_bytes and queues are used */
+    hr_options options; /* policy, service, timeout_ms, host_cache_bytes, cpu_threads and queues */
 } plan;
 
 typedef struct rig {
@@ -54,6 +55,9 @@ typedef struct rig {
 #define rig_test(test) cmocka_unit_test_setup_teardown(test, rig_set_up, rig_tear_down)
 int rig_set_up(void **state);
 int rig_tear_down(void **state);
+
+/* Kills the process unless the test ends soon, for a fault that no time-out would end. */
+void rig_expect_no_hang(void);
 
 /* The options that give a plan's cache. */
 hr_options rig_options(const plan *wanted);
@@ -104,6 +108,9 @@ int rig_end(rig *self);
 /* Starts the new steps on one thread, and returns once it has come to a last step, which pauses. */
 gate *rig_begin_and_pause(rig *self, call pause, uint64_t offset, uint64_t bytes);
 void rig_resume(rig *self, gate *place);
+
+/* Free the bytes with test_free(). */
+uint8_t *rig_read_file(const char *path, uint64_t offset, uint64_t bytes);
 
 /* Whether the file holds the model in a range of the store. */
 bool rig_file_has(const rig *self, uint64_t offset, uint64_t bytes);

@@ -221,13 +221,15 @@ HR_INLINE int run_task(const task_source *from, task *job, uint8_t *buffer) {
 
 /* `call` may use `from`, `job` and BUFFER. */
 #define BUFFER (arguments.buffers + job->place)
+#define EACH_TASK(call)                                                                            \
+    for (uint64_t i = thread.index; i < arguments.count; i += thread.count) {                      \
+        task *job = &arguments.tasks[i];                                                           \
+        const task_source *from = &arguments.sources[job->source];                                 \
+        job->outcome = (call);                                                                     \
+    }
 #define TASK_KERNEL(name, call)                                                                    \
     HR_KERNEL(name, task_list) {                                                                   \
-        for (uint64_t i = thread.index; i < arguments.count; i += thread.count) {                  \
-            task *job = &arguments.tasks[i];                                                       \
-            const task_source *from = &arguments.sources[job->source];                             \
-            job->outcome = (call);                                                                 \
-        }                                                                                          \
+        EACH_TASK(call)                                                                            \
     }
 
 TASK_KERNEL(run_mixed, run_task(from, job, BUFFER))
@@ -235,3 +237,7 @@ TASK_KERNEL(run_reads, read_blocking(from, job, BUFFER))
 TASK_KERNEL(run_async_reads, read_async(from, job, BUFFER, true))
 TASK_KERNEL(run_spans, read_span(from, job, SPAN))
 TASK_KERNEL(run_nested_spans, read_nested(from, job))
+
+HR_KERNEL_BOUNDED(run_spans_bounded, task_list, 1024, 1) {
+    EACH_TASK(read_span(from, job, SPAN))
+}

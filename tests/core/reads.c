@@ -138,20 +138,24 @@ static void an_empty_store_has_only_empty_ranges(void **state) {
 }
 
 /* The last block, and with 33 threads every block, ends in a partial warp. */
-static void any_block_size_needs_no_launch_bounds(void **state) {
+static void any_block_size_works_and_only_spans_need_bounds(void **state) {
     (void)state;
     enum {
         TASKS = 2 * 1024 + 7,
-        STRIDE = 100,
-        KERNELS = 3
+        STRIDE = 100
     };
-    static const uint32_t sizes[] = {1, 33, 1024};
-    const hr_kernel *kernels[KERNELS] = {&run_reads, &run_async_reads, &run_spans};
+    static const struct {
+        const hr_kernel *kernel;
+        uint32_t block_threads;
+    } launches[] = {{&run_reads, 1},           {&run_reads, 33},       {&run_reads, 1024},
+                    {&run_async_reads, 1},     {&run_async_reads, 33}, {&run_async_reads, 1024},
+                    {&run_spans, 1},           {&run_spans, 33},       {&run_spans, 512},
+                    {&run_spans_bounded, 1024}};
     const batch *first = batch_open(NULL, pattern_file());
-    for (size_t i = 0; i < COUNT(sizes) * KERNELS; ++i) {
+    for (size_t i = 0; i < COUNT(launches); ++i) {
         batch *work = batch_like(first);
-        work->block_threads = sizes[i % COUNT(sizes)];
-        work->kernel = kernels[i / COUNT(sizes)];
+        work->block_threads = launches[i].block_threads;
+        work->kernel = launches[i].kernel;
         for (uint64_t j = 0; j < (work->block_threads == 1 ? TASKS / WARP : TASKS); ++j)
             batch_add(work, READ, j * STRIDE, STRIDE + j % ALIGNMENTS);
         assert_runs_and_unpins(work);
@@ -226,7 +230,7 @@ int run_read_tests(void) {
         ROUTE("buffered_path_by_thread_pool", HR_BUFFERED, HR_OFF, HR_PATH_BUFFERED),
         CORE_TEST(one_read_may_be_larger_than_the_cache),
         CORE_TEST(an_empty_store_has_only_empty_ranges),
-        CORE_TEST(any_block_size_needs_no_launch_bounds),
+        CORE_TEST(any_block_size_works_and_only_spans_need_bounds),
         CORE_TEST(lanes_diverge_and_some_make_no_call),
         CORE_TEST(lanes_use_different_stores_and_contexts),
     };

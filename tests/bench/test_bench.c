@@ -152,9 +152,7 @@ static void nothing_is_left_behind(void **state) {
 
 static void a_folder_in_memory_is_not_taken_for_a_disk(void **state) {
     (void)state;
-    if (access("/dev/shm", W_OK))
-        skip();
-    assert_succeeded(bench("ctc", "read.pagecache", "--dir", "/dev/shm", "--runs", "1"));
+    assert_succeeded(bench("ctc", "read.pagecache", "--dir", ram_folder_or_skip(), "--runs", "1"));
     assert_contains(output, "skipped: /dev/shm is in memory");
     assert_contains(output, "cached / baseline");
 }

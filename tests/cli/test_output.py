@@ -27,6 +27,13 @@ def inputs(headrace):
     np.save("t.npy", np.ones((2, 1000)))
 
 
+def open_terminal():
+    try:
+        return pty.openpty()
+    except OSError as error:
+        pytest.skip(f"no pseudo-terminal can be opened: {error}")
+
+
 def test_the_summary_names_device_and_path(headrace):
     result = headrace.run(*BFS, "out")
     device = "CPU" if headrace.device == "cpu" else "cuda|GPU|NVIDIA"
@@ -39,7 +46,7 @@ def test_the_summary_names_device_and_path(headrace):
 @host_only
 @pytest.mark.parametrize("quiet", [False, True])
 def test_progress_on_a_terminal(headrace, quiet):
-    screen, terminal = pty.openpty()
+    screen, terminal = open_terminal()
     headrace.run(*GATHER, "out", *["--quiet"] * quiet, stderr=terminal)
     os.close(terminal)
     shown = b""
@@ -51,7 +58,7 @@ def test_progress_on_a_terminal(headrace, quiet):
 
 @host_only
 def test_an_array_is_not_written_to_a_terminal(headrace):
-    screen, terminal = pty.openpty()
+    screen, terminal = open_terminal()
     assert "is a terminal" in headrace.fails(*GATHER, "-", stdout=terminal)
     os.close(terminal)
     os.close(screen)

@@ -72,7 +72,7 @@ static void begin_empty(void) {
     rig_start(io_uring);
     for (int i = 0; i < FILES; ++i)
         snprintf(paths[i], PATH_MAX, "%s/headrace-test-%d-%d",
-                 subject->in_memory ? "/dev/shm" : scratch_path(""), getpid(), i);
+                 subject->in_memory ? ram_folder_or_skip() : scratch_path(""), getpid(), i);
     name_store(paths[0]);
     reopen(HR_WRITE | HR_CREATE);
     assert_int_equal(store->bytes, STORE_BYTES);

@@ -3,9 +3,11 @@
 #include <dirent.h>
 #include <ftw.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 typedef struct kept_path {
@@ -62,6 +64,16 @@ const char *scratch_pattern_file(const char *name, uint64_t bytes) {
         words[i] = pattern_word(i);
     const char *path = scratch_file(name, words, bytes);
     free(words);
+    return path;
+}
+
+const char *ram_folder_or_skip(void) {
+    static const char path[] = "/dev/shm";
+    struct statfs system;
+    if (access(path, W_OK) || statfs(path, &system) || system.f_type != TMPFS_MAGIC) {
+        print_message("%s is not a writable folder in memory\n", path);
+        skip();
+    }
     return path;
 }
 

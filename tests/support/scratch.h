@@ -20,6 +20,9 @@ const char *scratch_file(const char *name, const void *data, size_t bytes);
 /* Writes a scratch file in which byte i is pattern_byte(i), and gives its path. */
 const char *scratch_pattern_file(const char *name, uint64_t bytes);
 
+/* "/dev/shm". Skips the test unless that is a writable folder in memory. */
+const char *ram_folder_or_skip(void);
+
 /* Fails the test unless `data` holds the pattern's bytes from `offset` on. */
 void assert_pattern(const void *data, uint64_t offset, size_t bytes);
 

@@ -127,7 +127,8 @@ HR_INLINE void hr_slot_retire(hr_state *context, hr_slot *slot, bool expired) {
     if (expired)
         hr_atomic_store32(&context->jammed, 0, HR_RELAXED);
     const hr_bitmap *home = &context->free_slots[slot->size];
-    hr_atomic_store64(&slot->state, 0, HR_RELAXED);
+    /* Pairs with a drain, after which the command's store may be closed and its state replaced. */
+    hr_atomic_store64(&slot->state, 0, HR_RELEASE);
     hr_bitmap_give(home, (uint32_t)(slot - context->slots));
 }
 

@@ -2,7 +2,7 @@
 set(groups reads cache errors limits refusals timeouts process pressure)
 list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
 add_executable(test_core main.c rig.c ${sources})
-headrace_add_kernels(test_core kernels.cu)
+headrace_add_kernels(test_core bounded.cu kernels.cu)
 target_link_libraries(test_core PRIVATE test_device)
 set_target_properties(test_core PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 if(HEADRACE_HAS_CUDA)

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "formats/files.h"
 #include "headrace/headrace.h"
 
 /* Excel reads, and some exports write, a first line such as "sep=;". */
@@ -25,8 +26,7 @@ int edge_reader_open(edge_reader *reader, FILE *file, const char *name) {
     if (status || !reader->row.filled)
         return status;
     /* As an edge list, its line of sizes would pass for an edge. */
-    const char *extension = strrchr(name, '.');
-    if (extension && strcasecmp(extension, ".mtx") == 0)
+    if (has_suffix(name, ".mtx"))
         return text_error(text, "the %%%%MatrixMarket banner is missing; add it, or rename the "
                                 "file if it is an edge list");
     return edge_list_start(reader);

@@ -16,6 +16,11 @@ int file_error(const char *action, const char *name) {
     return hr_set_error(-cause, "cannot %s %s: %s", action, name, strerror(cause));
 }
 
+bool has_suffix(const char *name, const char *suffix) {
+    size_t length = strlen(name);
+    return length >= strlen(suffix) && strcasecmp(name + length - strlen(suffix), suffix) == 0;
+}
+
 void *allocate(uint64_t count, size_t item_bytes, const char *purpose) {
     void *memory = calloc(count ? count : 1, item_bytes);
     if (!memory)

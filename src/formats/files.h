@@ -2,11 +2,15 @@
 #ifndef FORMATS_FILES_H
 #define FORMATS_FILES_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 /* Sets "cannot ACTION NAME: CAUSE" from errno, and gives the negative errno. */
 int file_error(const char *action, const char *name);
+
+/* Whether a name ends in `suffix`, in any letter case. */
+bool has_suffix(const char *name, const char *suffix);
 
 /* Zeroed memory for `count` items. Sets an error that says what it was for if it gives NULL. */
 void *allocate(uint64_t count, size_t item_bytes, const char *purpose);

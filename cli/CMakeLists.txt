@@ -4,7 +4,7 @@ target_include_directories(headrace_options PUBLIC .)
 target_link_libraries(headrace_options PUBLIC headrace_headers)
 
 add_executable(headrace_program
-  commands.c gather.c graph.c graph_bfs.c job.c main.c output.c progress.c)
+  array_header.c commands.c gather.c graph.c graph_bfs.c job.c main.c output.c progress.c)
 target_link_libraries(headrace_program PRIVATE
   headrace_bench headrace_options headrace_workloads headrace_formats headrace_static)
 set_target_properties(headrace_program PROPERTIES

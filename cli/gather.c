@@ -3,10 +3,12 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "array_header.h"
 #include "commands.h"
+#include "formats/files.h"
 #include "formats/id_list.h"
 #include "job.h"
 #include "progress.h"
@@ -15,12 +17,24 @@ static const char about[] =
     "Writes NumPy's table[ids] to OUT. A kernel reads the rows through the cache, so\n"
     "the table and the result may both be larger than memory.\n"
     "\n"
-    "TABLE is an .npy file, or any store name that holds one. IDS is an .npy file of\n"
+    "TABLE is an .npy file, a safetensors file or a headerless array, under any store\n"
+    "name; or the path of a model.safetensors.index.json. IDS is an .npy file of\n"
     "integers, text with one id a line, or - for standard input. Negative ids count\n"
     "from the end.";
 
+/* Options that are read once all of them are known. */
+typedef struct typed_options {
+    const char *output;
+    const char *format;
+    const char *type;
+    const char *shape;
+    const char *offset;
+} typed_options;
+
 typedef struct gather_job {
     job work;
+    table_source source;
+    array_format format;
     row_table table;
     spool rows;
     uint64_t bytes_written;
@@ -33,56 +47,114 @@ static int write_rows(void *state, const void *data, size_t bytes) {
     return output_write(&run->work.output, data, bytes);
 }
 
-static int write_header(gather_job *run, const npy_shape *ids) {
-    npy_shape shape;
-    char *text = NULL;
-    size_t bytes = 0;
-    int status = table_gathered_shape(&run->table, ids, &shape);
-    if (!status && !(status = npy_format(&run->table.header, &shape, &text, &bytes)))
-        status = output_write(&run->work.output, text, bytes);
-    free(text);
+/* Fails if the output is any shard of the table's index. */
+static int protect_shards(const gather_job *run) {
+    const tensor_list *index = &run->table.index;
+    int status = 0;
+    for (size_t i = 0; i < index->count && !status; ++i) {
+        const char *shard = index->entries[i].shard;
+        char path[PATH_MAX];
+        struct stat file;
+        if (i && strcmp(shard, index->entries[i - 1].shard) == 0)
+            continue;
+        if (!(status = table_shard_path(run->source.name, shard, path)) && stat(path, &file) == 0)
+            status = output_refuse_input(run->work.output.name, &file, path);
+    }
     return status;
 }
 
-static int gather(gather_job *run, const char *table_name, unsigned flags) {
+static int gather(gather_job *run, unsigned flags) {
     job *work = &run->work;
     row_table *table = &run->table;
     if (isatty(fileno(work->output.stream)))
-        return hr_set_error(-EINVAL, "the output is a terminal, and an .npy file is not text");
-    int status =
-        table_open_npy(work->context, table_name, flags, work->settings.cache_bytes, table);
-    if (status)
+        return hr_set_error(-EINVAL, "the output is a terminal, and an array is not text");
+    int status = table_open(work->context, &run->source, flags, work->settings.cache_bytes, table);
+    if (status || (status = protect_shards(run)) ||
+        (status = array_header_check(run->format, table)))
         return status;
 
     /* Every id is checked before the first byte is written, which a pipe could not take back. */
     npy_shape ids;
+    npy_shape shape;
     run->rows.folder = work->temporary_folder;
     progress_show("reading ids", 0, 0);
     if ((status =
              id_list_read(work->input, work->input_name, table->row_count, &run->rows, &ids)) ||
-        (status = write_header(run, &ids)) ||
+        (status = table_gathered_shape(table, &ids, &shape)) ||
+        (status = array_header_write(run->format, table, &shape, &work->output)) ||
         (status = gather_run(work->context, table, &run->rows, (gather_sink){write_rows, run})))
         return status;
     return job_finish(work, table->store, "%" PRIu64 " rows of %" PRIu64 " bytes", run->rows.count,
                       table->row_bytes);
 }
 
+static int read_format(const typed_options *typed, array_format *format) {
+    format->safetensors = typed->format ? strcmp(typed->format, "safetensors") == 0
+                                        : has_suffix(typed->output, SAFETENSORS_SUFFIX);
+    if (typed->format && !format->safetensors && strcmp(typed->format, "npy") != 0)
+        return hr_set_error(-EINVAL, "--format: '%s' is not npy or safetensors", typed->format);
+    if (has_suffix(typed->output, format->safetensors ? ".npy" : SAFETENSORS_SUFFIX))
+        return hr_set_error(-EINVAL, "--format contradicts the name %s", typed->output);
+    if (format->bits && format->safetensors)
+        return hr_set_error(-EINVAL, "--bits is for .npy output; safetensors keeps the type");
+    return 0;
+}
+
+static int read_layout(const typed_options *typed, table_source *source) {
+    if (!typed->type && !typed->shape && !typed->offset)
+        return 0;
+    if (!typed->type || !typed->shape)
+        return hr_set_error(-EINVAL, "a headerless array needs both --dtype and --shape");
+    if (source->tensor)
+        return hr_set_error(-EINVAL, "--tensor does not go with --dtype and --shape");
+    headerless_array *array = &source->headerless;
+    source->offset_given = typed->offset != NULL;
+    int status = element_parse(typed->type, &array->type, &array->big_endian);
+    if (status || (status = headerless_parse_shape(typed->shape, array)))
+        return status;
+    return typed->offset ? hr_parse_size(typed->offset, &array->offset) : 0;
+}
+
 int gather_main(int argc, char **argv) {
     gather_job run = {0};
     job_init(&run.work);
     const char *operands[2] = {NULL};
-    const char *output_name = NULL;
+    typed_options typed = {0};
     bool resident = false;
-    const option_spec options[] = {{.name = "output",
-                                    .letter = 'o',
-                                    .text = &output_name,
-                                    .placeholder = "OUT",
-                                    .required = true,
-                                    .help = "the .npy file to write, or - for standard output"},
-                                   {.name = "resident",
-                                    .flag = &resident,
-                                    .help = "map the table for the device; it must fit in memory"},
-                                   {0}};
+    const option_spec options[] = {
+        {.name = "output",
+         .letter = 'o',
+         .text = &typed.output,
+         .placeholder = "OUT",
+         .required = true,
+         .help = "the .npy or .safetensors file, or - for standard output"},
+        {.name = "format",
+         .text = &typed.format,
+         .placeholder = "FORMAT",
+         .help = "npy or safetensors (default: by OUT's name, else npy)"},
+        {.name = "bits",
+         .flag = &run.format.bits,
+         .help = "put BF16 or FP8 into .npy as unsigned integers"},
+        {.name = "tensor",
+         .text = &run.source.tensor,
+         .placeholder = "NAME",
+         .help = "which tensor of a safetensors file or index"},
+        {.name = "dtype",
+         .text = &typed.type,
+         .placeholder = "TYPE",
+         .help = "of a headerless array, such as float32 or bfloat16"},
+        {.name = "shape",
+         .text = &typed.shape,
+         .placeholder = "SIZES",
+         .help = "its shape, such as 1000,384; -1,384 infers the rows"},
+        {.name = "offset",
+         .text = &typed.offset,
+         .placeholder = "SIZE",
+         .help = "the bytes before its first row (default: 0)"},
+        {.name = "resident",
+         .flag = &resident,
+         .help = "map the table for the device; it must fit in memory"},
+        {0}};
     const command_spec command = {.name = "headrace gather",
                                   .usage = "TABLE IDS -o OUT [OPTIONS]",
                                   .about = about,
@@ -94,9 +166,12 @@ int gather_main(int argc, char **argv) {
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)
         return status;
+    if (read_format(&typed, &run.format) || read_layout(&typed, &run.source))
+        return options_usage_error(command.name, "%s", hr_last_error());
 
-    if (!(status = job_start(&run.work, operands[1], operands[0], output_name)))
-        status = gather(&run, operands[0], HR_READ | (resident ? HR_RESIDENT : 0));
+    run.source.name = operands[0];
+    if (!(status = job_start(&run.work, operands[1], operands[0], typed.output)))
+        status = gather(&run, HR_READ | (resident ? HR_RESIDENT : 0));
     job_report(status);
     table_close(&run.table);
     spool_free(&run.rows);

@@ -2,22 +2,42 @@
 #ifndef WORKLOADS_TABLE_H
 #define WORKLOADS_TABLE_H
 
-#include "formats/npy.h"
+#include <limits.h>
+
+#include "formats/headerless.h"
+#include "formats/safetensors.h"
 #include "headrace/headrace.h"
+
+/* Where a table is. A file's own first bytes tell .npy, safetensors and an index of shards apart.
+ */
+typedef struct table_source {
+    const char *name;            /* any store name, or the path of an index */
+    const char *tensor;          /* may be NULL if there is only one */
+    headerless_array headerless; /* used if it has a type */
+    bool offset_given;           /* otherwise a file that has a header is not taken as headerless */
+} table_source;
 
 typedef struct row_table {
     hr_store *store; /* starts at the first row. NULL if the array has no bytes. */
     uint64_t row_count;
     uint64_t row_bytes;
+    const element_type *element; /* NULL for a type that only .npy has */
+    /* Other formats fill in only the shape, the byte order, and the data's offset and bytes. */
     npy_header header;
     char *header_text; /* what `header` points into */
+    tensor_list tensors;
+    tensor_list index;
+    const char *tensor; /* its name, if it has one */
 } row_table;
 
-/* Opens an .npy file under any store name, with hr_open()'s `flags` and a line size that suits its
- * rows and the cache. Close the table even if this fails. */
-int table_open_npy(hr_context *context, const char *name, unsigned flags, uint64_t cache_bytes,
-                   row_table *table);
+/* Opens a table with hr_open()'s `flags`, and a line size that suits its rows and the cache. Close
+ * the table even if this fails. */
+int table_open(hr_context *context, const table_source *source, unsigned flags,
+               uint64_t cache_bytes, row_table *table);
 void table_close(row_table *table);
+
+/* The path of a shard that the index at `index_path` names. It is never a stripe: or sim: name. */
+int table_shard_path(const char *index_path, const char *shard, char path[PATH_MAX]);
 
 /* The shape of NumPy's table[ids]. Fails if NumPy could not hold it. */
 int table_gathered_shape(const row_table *table, const npy_shape *ids, npy_shape *result);

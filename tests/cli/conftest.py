@@ -9,6 +9,7 @@ import pytest
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 SECONDS_PER_RUN = 240
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 # A child's peak starts at its parent's size, so the parent must be smaller than pytest.
 PRINT_PEAK_KIB = """
 import os, sys
@@ -46,9 +47,11 @@ class Program:
         assert message.startswith("headrace") and message.count("\n") == status, message
         return message
 
-    def peak_kib(self, *arguments):
+    def peak_kib(self, *arguments, status=0):
         """The most memory that a run held."""
-        result = self.run(*arguments, prefix=[sys.executable, "-S", "-c", PRINT_PEAK_KIB])
+        result = self.run(
+            *arguments, status=status, prefix=[sys.executable, "-S", "-c", PRINT_PEAK_KIB]
+        )
         return int(result.stdout)
 
 
@@ -68,3 +71,19 @@ def data():
     if not folder:
         pytest.skip("HEADRACE_TEST_DATA does not name the folder of public test data")
     return REPOSITORY / folder
+
+
+@pytest.fixture
+def model(request):
+    """A real model's safetensors file, which pytest's cache folder keeps."""
+    if name := os.environ.get("HEADRACE_TEST_MODEL"):
+        return REPOSITORY / name
+    hub = pytest.importorskip("huggingface_hub")
+    folder = request.config.cache.mkdir("embeddings")
+    kept = hub.try_to_load_from_cache(MODEL, "model.safetensors", cache_dir=folder)
+    if isinstance(kept, str):
+        return kept
+    try:
+        return hub.hf_hub_download(MODEL, "model.safetensors", cache_dir=folder)
+    except Exception as error:  # Each version of the client has errors of its own.
+        pytest.skip(f"HEADRACE_TEST_MODEL is not set, and {MODEL} is out of reach: {error}")

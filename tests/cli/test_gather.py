@@ -11,7 +11,6 @@ import pytest
 host_only = pytest.mark.host_only
 GATHER = ["gather", "t.npy", "ids.npy", "-o", "out.npy"]
 MIB = 1 << 20
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 EMBEDDING_TENSOR = "embeddings.word_embeddings.weight"
 
 
@@ -130,14 +129,8 @@ def embeddings(request):
         return request.config.rootpath / name
     path = request.config.cache.mkdir("embeddings") / "all-MiniLM-L6-v2.npy"
     if not path.exists():
-        hub = pytest.importorskip("huggingface_hub")
         safetensors = pytest.importorskip("safetensors")
-        try:
-            model = hub.hf_hub_download(MODEL, "model.safetensors", cache_dir=path.parent)
-        except Exception as error:  # Each version of the client has errors of its own.
-            pytest.skip(
-                f"HEADRACE_TEST_EMBEDDINGS is not set, and {MODEL} is out of reach: {error}"
-            )
+        model = request.getfixturevalue("model")
         with safetensors.safe_open(model, "numpy") as tensors:
             np.save(path.with_name("new.npy"), tensors.get_tensor(EMBEDDING_TENSOR))
         path.with_name("new.npy").replace(path)

@@ -154,12 +154,9 @@ int table_read_header(hr_context *context, const table_source *source, uint64_t 
     from.prefix_bytes = MIN(from.file_bytes, PREFIX_BYTES);
     status = store_read(context, from.file, 0, from.prefix_bytes, from.prefix);
     bool unnamed = !status && (status = read_any(&from, shard)) && !from.read_failed;
-    /* Closing a store cuts a long error short, such as a list of tensors. */
-    char *cause = unnamed ? strdup(hr_last_error()) : NULL;
+    if (unnamed)
+        hr_set_error(status, "%s: %s", source->name, hr_last_error());
     /* Line sizes share the cache, so this store goes before the table's comes. */
     int closed = hr_close(from.file);
-    if (unnamed)
-        hr_set_error(status, "%s: %s", source->name, cause ? cause : hr_last_error());
-    free(cause);
     return status ? status : closed;
 }

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <sys/types.h>
 
+#include "base/error.h"
 #include "context/service.h"
 #include "device/device.h"
 #include "engine/engine.h"
@@ -17,7 +18,6 @@ enum {
     HR_MOST_LINE_SIZES = 64,
     HR_SMALLEST_LINE = 128,
     HR_LARGEST_LINE = 1 << 20,
-    HR_MESSAGE_BYTES = 1024,
     HR_CHORE_WORDS = 32
 };
 

@@ -1,4 +1,5 @@
 /* Host calls refuse bad input, name the cause, and leave the context as it was. */
+#include <stdio.h>
 #include <string.h>
 
 #include "core/groups.h"
@@ -146,6 +147,26 @@ static void a_launch_that_fails_is_an_error(void **state) {
     assert_runs(work);
 }
 
+static void long_errors_keep_their_cause(void **state) {
+    (void)state;
+    enum {
+        SLASHES = 3000
+    };
+    static char name[2 * SLASHES];
+    static char message[2 * SLASHES];
+    memset(name, '/', SLASHES);
+    snprintf(name + SLASHES, SLASHES, "%s", scratch_pattern_file("long", LINE));
+    batch *work = batch_open(NULL, name);
+    batch_add_lines(work, READ, 1, 1);
+    assert_fails(batch_run(work), -ERANGE, "out of bounds");
+
+    /* Cleaning up after a failure leaves its message whole. */
+    snprintf(message, sizeof message, "%s", hr_last_error());
+    assert_ok(hr_close(test_open(work->context, name, HR_READ, LINE)));
+    assert_ok(hr_destroy(test_create(NULL)));
+    assert_string_equal(hr_last_error(), message);
+}
+
 int run_refusal_tests(void) {
     const struct CMUnitTest tests[] = {
         CORE_TEST(bad_options_are_named),
@@ -154,6 +175,7 @@ int run_refusal_tests(void) {
         CORE_TEST(a_store_that_cannot_be_opened_is_named_with_the_cause),
         CORE_TEST(null_arguments_are_errors),
         CORE_TEST(a_launch_that_fails_is_an_error),
+        CORE_TEST(long_errors_keep_their_cause),
     };
     return cmocka_run_group_tests_name("refusals", tests, NULL, NULL);
 }

@@ -10,6 +10,7 @@ set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 include(cmake/Toolchain.cmake)
 include(cmake/Kernels.cmake)
 include(cmake/Libraries.cmake)
+include(cmake/Parts.cmake)
 
 add_subdirectory(src)
 add_subdirectory(workloads)

@@ -3,8 +3,9 @@ add_library(headrace_options STATIC options.c)
 target_include_directories(headrace_options PUBLIC .)
 target_link_libraries(headrace_options PUBLIC headrace_headers)
 
-add_executable(headrace_program
-  array_header.c commands.c gather.c graph.c graph_bfs.c job.c main.c output.c progress.c)
+file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.c)
+list(REMOVE_ITEM sources options.c)
+add_executable(headrace_program ${sources})
 target_link_libraries(headrace_program PRIVATE
   headrace_bench headrace_options headrace_workloads headrace_formats headrace_static)
 set_target_properties(headrace_program PROPERTIES

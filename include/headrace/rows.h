@@ -1,0 +1,89 @@
+/* A store as a table of rows, looked up by ids that stay on the device.
+ *
+ * Each call enqueues one kernel on `stream` and returns. It never synchronises or allocates, so it
+ * can be captured in a CUDA graph. In a CPU context it runs to its end instead. Buffers are device
+ * or pinned memory, and their rows are packed.
+ *
+ * A call itself fails only for bad arguments. What the kernel meets reaches hr_check(): an id that
+ * is out of range gives -ERANGE, and a row that could not be read counts as a row of zeros. */
+#ifndef HEADRACE_ROWS_H
+#define HEADRACE_ROWS_H
+
+#include "headrace.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum hr_type {
+    HR_TYPE_I32,
+    HR_TYPE_I64,
+    HR_TYPE_F16,
+    HR_TYPE_BF16,
+    HR_TYPE_F32,
+    HR_TYPE_F64
+} hr_type;
+
+/* Row i is the `row_bytes` at byte i * row_bytes of the store. */
+typedef struct hr_rows {
+    hr_store *store;
+    uint64_t row_bytes;
+} hr_rows;
+
+typedef struct hr_ids {
+    const void *data;
+    uint64_t count;
+    uint32_t type;     /* HR_TYPE_I32 or HR_TYPE_I64 */
+    uint32_t from_end; /* if not 0, a negative id counts back from the end, as in NumPy */
+} hr_ids;
+
+/* The line size to open a table with. A row of 128 B or more then costs the cache at most 1.25
+ * times its size, metadata included. */
+HR_API uint32_t hr_rows_line_bytes(uint64_t row_bytes, uint64_t cache_bytes);
+
+/* to[i] = table[ids[i]] */
+HR_API int hr_rows_gather(hr_rows table, hr_ids ids, void *to, void *stream);
+
+/* table[ids[i]] = from[i]. Of several rows for one id, the last is kept. */
+HR_API int hr_rows_scatter(hr_rows table, hr_ids ids, const void *from, void *stream);
+
+/* table[ids[i]] += scale * from[i], in the order of i, for elements of a floating-point `type`.
+ * Calls that run at the same time may lose each other's changes to a row. */
+HR_API int hr_rows_add(hr_rows table, hr_ids ids, hr_type type, double scale, const void *from,
+                       void *stream);
+
+/* Starts loading the rows into the cache, and does not wait for them. Bad ids are ignored. */
+HR_API int hr_rows_prefetch(hr_rows table, hr_ids ids, void *stream);
+
+typedef enum hr_pooling {
+    HR_POOLING_SUM,
+    HR_POOLING_MEAN
+} hr_pooling;
+
+/* Start from HR_BAGS_INIT. */
+typedef struct hr_bags {
+    uint32_t size;
+    uint32_t type; /* of the table's elements, the weights and the result: a floating-point one */
+    uint32_t pooling; /* an hr_pooling */
+    uint32_t padded;  /* if not 0, ids equal to `padding_id` are left out, of the mean too */
+    int64_t padding_id;
+    uint64_t count;
+    /* Where each bag starts in the ids, ascending and in the ids' type. The last bag runs to their
+     * end. NULL divides the ids equally. */
+    const void *offsets;
+    const void *weights; /* NULL, or a factor for each id */
+} hr_bags;
+
+#define HR_BAGS_INIT                                                                               \
+    { sizeof(hr_bags), HR_TYPE_F32, HR_POOLING_SUM, 0, 0, 0, NULL, NULL }
+
+/* to[b] = the sum or mean of bag b's rows, as in PyTorch's EmbeddingBag; zeros for an empty bag.
+ * Sums are kept in at least 32 bits. Offsets that fall or pass the end give -EINVAL in hr_check().
+ */
+HR_API int hr_rows_bag(hr_rows table, hr_ids ids, const hr_bags *bags, void *to, void *stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,11 @@
+# The user-space NVMe driver. It takes libnvme's layouts, and links nothing of it.
+find_path(LIBNVME_INCLUDE_DIR nvme/types.h)
+if(LIBNVME_INCLUDE_DIR)
+  file(GLOB sources CONFIGURE_DEPENDS *.c)
+  list(FILTER sources EXCLUDE REGEX "/absent\\.c$")
+  target_include_directories(headrace_core SYSTEM PRIVATE ${LIBNVME_INCLUDE_DIR})
+else()
+  message(STATUS "libnvme's headers not found: nvme:// stores will be refused")
+  set(sources absent.c name.c)
+endif()
+target_sources(headrace_core PRIVATE ${sources})

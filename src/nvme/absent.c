@@ -1,0 +1,20 @@
+/* Stands in for the driver where libnvme's headers were missing. */
+#include <errno.h>
+
+#include "headrace/nvme.h"
+
+static int refuse(void) {
+    return hr_set_error(-ENOTSUP, "Headrace was built without its NVMe driver, which needs "
+                                  "libnvme's headers (libnvme-dev)");
+}
+
+bool hr_nvme_supported(void) {
+    return false;
+}
+
+int hr_nvme_identify(const char *address, hr_nvme_info *info, size_t size,
+                     void (*visit)(void *argument, const hr_nvme_namespace_info *space),
+                     void *argument) {
+    (void)address, (void)info, (void)size, (void)visit, (void)argument;
+    return refuse();
+}

@@ -243,7 +243,8 @@ static int read_capabilities(hr_nvme_controller *controller) {
 }
 
 static int create_memory(hr_nvme_controller *controller) {
-    char *memory = mmap(NULL, MEMORY_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    char *memory =
+        mmap(NULL, MEMORY_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         return hr_set_error(-ENOMEM, "out of memory for the admin queue");
     controller->memory = memory;
@@ -257,7 +258,8 @@ static int create_memory(hr_nvme_controller *controller) {
     uint64_t *list = (uint64_t *)(memory + SCRATCH_LIST);
     for (uint64_t page = 1; page < HR_NVME_SCRATCH_BYTES / PAGE; ++page)
         list[page - 1] = HR_ADDRESS_ADMIN + SCRATCH + page * PAGE;
-    return controller->bus->operations->map(controller->bus, memory, HR_ADDRESS_ADMIN, MEMORY_BYTES);
+    return controller->bus->operations->map(controller->bus, memory, HR_ADDRESS_ADMIN,
+                                            MEMORY_BYTES);
 }
 
 int hr_nvme_open(const char *address, hr_nvme_controller **controller) {

@@ -23,7 +23,8 @@ enum {
 HR_STATIC_ASSERT(1 << LARGEST_BLOCK_SHIFT == HR_NVME_LARGEST_BLOCK);
 
 /* The answer is in controller->scratch. */
-static int identify(hr_nvme_controller *controller, uint32_t what, uint32_t id, const char *action) {
+static int identify(hr_nvme_controller *controller, uint32_t what, uint32_t id,
+                    const char *action) {
     hr_nvme_command command = {
         .header = nvme_admin_identify, .namespace_id = id, .first_block = what};
     hr_nvme_use_scratch(&command, HR_NVME_PAGE_BYTES);
@@ -135,7 +136,8 @@ int hr_nvme_identify_namespace(hr_nvme_controller *controller, uint32_t id,
 /* Fills `ids` with the namespaces after `last`, and zeros. They may include inactive ones. */
 static int list_namespaces(hr_nvme_controller *controller, uint32_t last, uint32_t *ids) {
     if (controller->info.version >= VERSION_1_1) {
-        int status = identify(controller, NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, last, "list namespaces");
+        int status =
+            identify(controller, NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, last, "list namespaces");
         memcpy(ids, controller->scratch, HR_NVME_PAGE_BYTES);
         return status;
     }

@@ -1,0 +1,88 @@
+/* What the parts of `headrace nvme` share. Calls that return int set hr_last_error().
+ *
+ * Paths are those of the running system, unless HEADRACE_SYSTEM_ROOT names a folder to stand in
+ * for "/". */
+#ifndef CLI_NVME_H
+#define CLI_NVME_H
+
+#include <glob.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    NVME_NAME_BYTES = 64
+};
+
+int nvme_main(int argc, char **argv);
+int nvme_bind_main(int argc, char **argv);
+int nvme_unbind_main(int argc, char **argv);
+
+/* ---- nvme_system.c: the kernel's files ------------------------------------------------------ */
+
+#define PATH_FORMAT(index) __attribute__((format(printf, index, (index) + 1)))
+
+/* Gives `path`, which has room for PATH_MAX bytes. */
+char *system_path(char *path, const char *format, ...) PATH_FORMAT(2);
+
+/* These give `text`, which has room for NVME_NAME_BYTES, and is "" if there is no such file: a
+ * file's first line without its padding, and the last part of a link's target. */
+char *system_line(char *text, const char *format, ...) PATH_FORMAT(2);
+char *system_link(char *text, const char *format, ...) PATH_FORMAT(2);
+
+/* The paths that match a pattern, in order. Free them with globfree(). */
+glob_t system_glob(const char *format, ...) PATH_FORMAT(1);
+
+int system_write(const char *text, const char *format, ...) PATH_FORMAT(2);
+
+const char *last_part(const char *path);
+
+/* ---- nvme_drives.c -------------------------------------------------------------------------- */
+
+/* A namespace or a partition, as the kernel's driver offers it. */
+typedef struct nvme_disk {
+    char name[NVME_NAME_BYTES];
+    uint64_t bytes;
+    bool is_partition;
+} nvme_disk;
+
+typedef struct nvme_drive {
+    char address[NVME_NAME_BYTES];
+    char driver[NVME_NAME_BYTES]; /* "" for none, as are those below */
+    char group[NVME_NAME_BYTES];
+    char controller[NVME_NAME_BYTES]; /* such as "nvme0" */
+    char model[NVME_NAME_BYTES];
+    nvme_disk *disks;
+    size_t disk_count;
+} nvme_drive;
+
+/* Calls `visit` for each drive, until it gives other than 0, and gives that. */
+int nvme_each_drive(int (*visit)(const nvme_drive *drive, void *argument), void *argument);
+
+/* The same for the one drive at `address`, whose domain may be left out. */
+int nvme_with_drive(const char *address, int (*visit)(const nvme_drive *drive, void *argument),
+                    void *argument);
+
+static inline bool nvme_is_bound(const nvme_drive *drive, const char *driver) {
+    return strcmp(drive->driver, driver) == 0;
+}
+
+/* ---- nvme_guards.c -------------------------------------------------------------------------- */
+
+/* -EBUSY, with who, if the system or a process is using the drive through the kernel's driver. */
+int nvme_check_unused(const nvme_drive *drive);
+
+/* -ENODEV or -EBUSY, with why, unless VFIO could have the drive. */
+int nvme_check_group(const nvme_drive *drive);
+
+/* -EBUSY if a process has the drive open through VFIO. */
+int nvme_check_closed(const nvme_drive *drive);
+
+/* ---- nvme_contents.c ------------------------------------------------------------------------ */
+
+/* What a disk holds, such as "an XFS file system", or NULL if both its ends are blank. */
+const char *nvme_contents(int descriptor, uint64_t bytes);
+
+#endif

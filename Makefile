@@ -34,7 +34,7 @@ demo:
 	@TMPDIR="$(BUILD)" "$(BUILD)/examples/demo" $${HEADRACE_DEMO_FILE:+-- "$$HEADRACE_DEMO_FILE"}
 
 test:
-	@$(call setup,test)
+	@$(call setup,test guest)
 	@$(call run_tests)
 
 test-gpu:

@@ -4,11 +4,13 @@
 
 #include "bench.h"
 #include "commands.h"
+#include "nvme.h"
 
 int main(int argc, char **argv) {
     static const subcommand commands[] = {
         {"gather", "pick rows of an .npy table, as NumPy's table[ids] does", gather_main},
         {"graph", "run an algorithm on a graph whose edges stay on disk", graph_main},
+        {"nvme", "list, bind and identify drives for kernels to drive directly", nvme_main},
         {"bench", "measure Headrace on this machine", bench_main},
         {0}};
     /* A write past the limit on file size then fails with an error that can be reported. */

@@ -71,6 +71,7 @@ need_compiler() {
 need_libraries() {
     need liburing-dev has_header liburing.h
     need libjansson-dev has_header jansson.h
+    need libnvme-dev has_header nvme/types.h
 }
 
 # The copy of the requirements inside .venv records a finished installation.
@@ -86,6 +87,19 @@ install_python_tools() {
     python3 -m venv .venv
     echo "$wanted" | .venv/bin/python -m pip install --quiet --requirement /dev/stdin
     echo "$wanted" >.venv/requirements.txt
+}
+
+# The NVMe driver's tests boot a guest, which runs this machine's programs.
+install_guest() {
+    [ "$(uname -m)" = x86_64 ] || return 0
+    need qemu-system-x86 qemu-system-x86_64 --version
+    need busybox-static busybox --list
+    [ -f .guest/vmlinuz ] || need zstd zstd --version
+    install_or_stop
+    [ ! -f .guest/vmlinuz ] || return 0
+    echo "setup: fetching a kernel for the guest into .guest"
+    # Old lists name a kernel that the archive has dropped.
+    python3 scripts/guest.py 2>/dev/null || { apt_get update || true; python3 scripts/guest.py; }
 }
 
 case ${1-} in
@@ -110,6 +124,7 @@ test)
     need libclang-rt-dev can_link clang -x c -fsanitize=thread
     install_or_stop
     install_python_tools
+    [ "${2-}" != guest ] || install_guest
     ;;
 *)
     echo "usage: $0 demo|test" >&2

@@ -12,9 +12,9 @@ set_target_properties(headrace_storage PROPERTIES C_VISIBILITY_PRESET hidden)
 headrace_use_library(headrace_storage HR_WITH_LIBURING liburing.h uring
   "the engine will use its thread pool")
 
-file(GLOB core_sources CONFIGURE_DEPENDS context/*.c engine/*.c)
+file(GLOB core_sources CONFIGURE_DEPENDS context/*.c engine/*.c rows/*.c)
 add_library(headrace_core OBJECT ${core_sources} device/cpu.c device/device.c)
-headrace_add_kernels(headrace_core kernels/kernels.cu)
+headrace_add_kernels(headrace_core kernels/kernels.cu rows/row_kernels.cu)
 target_link_libraries(headrace_core PUBLIC headrace_storage)
 set_target_properties(headrace_core PROPERTIES
   C_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)

@@ -56,7 +56,8 @@ HR_INLINE int hr_flush(hr_view view);
 
 /* ---- Elements ------------------------------------------------------------------------------- */
 
-/* The store as an array. For each suffix and type below there are
+/* The store as an array, of a type whose size divides the line size. For each suffix and type
+ * below there are
  *     int hr_load_SUFFIX(hr_view view, uint64_t index, TYPE *value);   0 in *value on failure
  *     int hr_store_SUFFIX(hr_view view, uint64_t index, TYPE value); */
 #define HR_ELEMENT_TYPES(X)                                                                        \
@@ -85,7 +86,7 @@ HR_INLINE int hr_flush(hr_view view);
  * break, continue and return. Lanes may take their turns at different times, so a barrier or
  * another cache call in the body can end in -EDEADLK when the cache is short of lines. */
 typedef struct hr_span {
-    void *data;      /* aligned as `offset` is, up to 16 B */
+    void *data;      /* aligned as `offset` and the line size both are, up to 16 B */
     uint64_t offset; /* where in the store `data` lies */
     uint32_t bytes;
     int status; /* not 0 if the loop ended on an error */

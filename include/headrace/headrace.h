@@ -146,7 +146,7 @@ enum {
 
 typedef struct hr_store_options {
     uint32_t size;
-    uint32_t line_bytes; /* a multiple of 16 from 128 B to 1 MiB. Default: 4 KiB. */
+    uint32_t line_bytes; /* 128 B to 1 MiB, and above 64 KiB a multiple of 16. Default: 4 KiB. */
     uint64_t offset;     /* the byte of the file at which the store starts */
     uint64_t length;     /* Default: to the end of the file. */
 } hr_store_options;

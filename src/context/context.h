@@ -21,6 +21,12 @@ enum {
     HR_CHORE_WORDS = 32
 };
 
+/* A line is one command, of blocks that divide it. */
+static inline bool hr_line_size_is_valid(uint32_t bytes) {
+    return bytes >= HR_SMALLEST_LINE && bytes <= HR_LARGEST_LINE &&
+           (bytes <= HR_NVME_MOST_BLOCKS || bytes % (1 << HR_ENGINE_BLOCK_SHIFT) == 0);
+}
+
 /* The lines of one size. */
 typedef struct hr_pool {
     uint32_t line_bytes;

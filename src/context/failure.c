@@ -76,6 +76,19 @@ static void describe(const hr_failure *failure, const hr_store *store, char *tex
         snprintf(text, size, "%s: cannot reclaim the shared buffer of offset %" PRIu64 ": %s", name,
                  failure->offset, share_cause(failure->status));
         break;
+    case HR_CAUSE_ELEMENT:
+        snprintf(text, size, "%s: its lines do not hold whole elements of %" PRIu64 " bytes", name,
+                 failure->bytes);
+        break;
+    case HR_CAUSE_ROW:
+        snprintf(text, size, "%s: id %" PRId64 " is out of bounds: the table has %" PRIu64 " rows",
+                 name, (int64_t)failure->offset, failure->bytes);
+        break;
+    case HR_CAUSE_BAG:
+        snprintf(text, size,
+                 "%s: the offsets of bag %" PRIu64 " fall, or lie outside the %" PRIu64 " ids",
+                 name, failure->offset, failure->bytes);
+        break;
     default:
         snprintf(text, size,
                  "%s: bad argument in a device call for %s: a NULL buffer, ranges that overlap, or "

@@ -8,7 +8,6 @@
 
 enum {
     DEFAULT_LINE = 4096,
-    LINE_MULTIPLE = 16,
     KNOWN_FLAGS = HR_READ | HR_WRITE | HR_CREATE | HR_RESIDENT | HR_DIRECT | HR_BUFFERED
 };
 
@@ -30,9 +29,11 @@ static int check_request(const hr_context *context, const char *name, unsigned f
     const char *fault = fault_in_flags(flags);
     if (fault)
         return hr_set_error(-EINVAL, "%s: %s", name, fault);
-    if (line < HR_SMALLEST_LINE || line > HR_LARGEST_LINE || line % LINE_MULTIPLE)
+    if (!hr_line_size_is_valid(line))
         return hr_set_error(
-            -EINVAL, "%s: line_bytes is %u, not a multiple of 16 from 128 B to 1 MiB", name, line);
+            -EINVAL,
+            "%s: line_bytes is %u, not from 128 B to 64 KiB, or a multiple of 16 up to 1 MiB", name,
+            line);
     if (options->offset > INT64_MAX || options->length > INT64_MAX - options->offset)
         return hr_set_error(-ERANGE, "%s: its offset and length pass the largest file size", name);
     uint32_t size = 0;
@@ -83,7 +84,8 @@ static void describe_to_device(hr_store *store, unsigned flags, uint32_t line_by
     state->counters = context->state.counters;
     state->context = context->control;
     state->writable = (flags & HR_WRITE) != 0;
-    state->block_shift = HR_ENGINE_BLOCK_SHIFT;
+    state->block_shift = store->space.block_shift =
+        (uint32_t)hr_smaller(hr_first(line_bytes), HR_ENGINE_BLOCK_SHIFT);
 }
 
 static void set_entry(hr_context *context, uint32_t index, hr_store *store) {

@@ -120,17 +120,17 @@ static void complete(hr_io *io, int status) {
 /* Gives an NVMe status if the command is not a valid read or write. */
 static uint32_t describe_transfer(const hr_rings *rings, const hr_nvme_command *command,
                                   const hr_namespace *space, hr_io *io) {
-    uint64_t bytes = ((command->more_blocks & UINT16_MAX) + 1ULL) << HR_ENGINE_BLOCK_SHIFT;
+    uint64_t bytes = ((command->more_blocks & UINT16_MAX) + 1ULL) << space->block_shift;
     uint64_t at = command->prp1 - (uintptr_t)rings->staging;
     if (at > rings->staging_bytes || bytes > rings->staging_bytes - at)
         return HR_NVME_INVALID_FIELD;
-    if (!space->bytes || command->first_block > (space->bytes - 1) >> HR_ENGINE_BLOCK_SHIFT)
+    if (!space->bytes || command->first_block > (space->bytes - 1) >> space->block_shift)
         return HR_NVME_OUT_OF_RANGE;
-    uint64_t start = command->first_block << HR_ENGINE_BLOCK_SHIFT;
+    uint64_t start = command->first_block << space->block_shift;
     io->bytes = (uint32_t)hr_smaller(bytes, space->bytes - start);
     io->offset = space->offset + start;
     io->buffer = rings->staging + at;
-    return bytes - io->bytes >= 1U << HR_ENGINE_BLOCK_SHIFT ? HR_NVME_OUT_OF_RANGE : 0;
+    return bytes - io->bytes >= 1U << space->block_shift ? HR_NVME_OUT_OF_RANGE : 0;
 }
 
 static void execute(hr_controller *controller, uint32_t index, const hr_nvme_command *command,

@@ -7,7 +7,8 @@
 #include "store/backend.h"
 
 enum {
-    /* Blocks this small let lines of any size start anywhere; back ends align for O_DIRECT. */
+    /* Blocks this small, or smaller ones that divide the line size, let lines start anywhere. Back
+     * ends align for O_DIRECT. */
     HR_ENGINE_BLOCK_SHIFT = 4,
     /* Between doorbells, in words. Each pair of rings gets a cache line to itself. */
     HR_DOORBELL_STRIDE = 8
@@ -34,6 +35,7 @@ typedef struct hr_namespace {
     hr_backend *backend;
     uint64_t offset;
     uint64_t bytes;
+    uint32_t block_shift;
 } hr_namespace;
 
 typedef struct hr_engine_options {

@@ -85,7 +85,7 @@ static void a_store_that_cannot_be_opened_is_named_with_the_cause(void **state) 
          "too short"},
         {path, HR_READ, {.offset = 2, .length = UINT64_MAX}, -ERANGE, "largest file size"},
         {path, HR_READ, {.line_bytes = 112}, -EINVAL, "line_bytes"},
-        {path, HR_READ, {.line_bytes = 136}, -EINVAL, "line_bytes"},
+        {path, HR_READ, {.line_bytes = 65544}, -EINVAL, "line_bytes"},
         {path, HR_READ, {.line_bytes = MIB + 16}, -EINVAL, "line_bytes"},
         {path, 0, {0}, -EINVAL, "HR_READ"},
         {path, HR_READ | 1U << 30, {0}, -EINVAL, "unknown bit"},

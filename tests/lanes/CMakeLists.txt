@@ -3,11 +3,15 @@ if(HEADRACE_SANITIZE MATCHES address)
   return()
 endif()
 
-headrace_add_test(lanes SOURCES main.c kernels.c steps.c warp.c LIBRARIES test_mix_host test_rig)
-target_compile_definitions(test_lanes PRIVATE
+add_library(test_warp STATIC warp.c)
+target_link_libraries(test_warp PUBLIC test_support)
+target_compile_definitions(test_warp PUBLIC
   FIBERS_ARE_CHECKED=$<STREQUAL:${HEADRACE_SANITIZE},thread>)
 # The scheduler's own state belongs to the one thread that runs all the lanes.
-set_source_files_properties(warp.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
+target_compile_options(test_warp PRIVATE -fno-sanitize=thread)
 # As on a GPU, the lanes copy any type as words, and a misaligned access is a fault.
-set_source_files_properties(kernels.c steps.c PROPERTIES COMPILE_OPTIONS
-  "-fno-strict-aliasing;-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
+target_compile_options(test_warp INTERFACE
+  -fno-strict-aliasing -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+
+headrace_add_test(lanes SOURCES main.c kernels.c steps.c
+  LIBRARIES test_mix_host test_rig test_warp)

@@ -12,6 +12,8 @@ const mix_configuration mix_configurations[] = {
     {"48 lines of 400 B, tier, striped", MIX_STRIPED, 400, 4096, .region_bytes = 9001,
      .cache_lines = 48, .host_lines = 96, .policy = HR_POLICY_S3FIFO, .gpu_threads = 512,
      .service = true, .odd_blocks = true},
+    {"24 lines of 136 B, tier", MIX_OFFSET, 136, .region_bytes = 301, .cache_lines = 24,
+     .host_lines = 64, .gpu_threads = 512},
     {"16 lines of 4 KiB, direct", MIX_DIRECT, 4096, .region_bytes = 9001, .cache_lines = 16,
      .queue_count = 2, .queue_depth = 8, .policy = HR_POLICY_S3FIFO, .gpu_threads = 256},
     {"8 lines of 4 KiB, tier, depth 2", MIX_JITTER, 4096, .region_bytes = 1001, .cache_lines = 8,

@@ -61,7 +61,7 @@ HR_OUTLINE void call_span(actor *self, bool writes) {
     HR_EACH_SPAN (span) {
         uint64_t bytes = hr_smaller(end - offset, line_bytes - offset % line_bytes);
         if (span.offset != offset || span.bytes != bytes ||
-            ((uintptr_t)span.data - offset) % WIDEST_ALIGNMENT) {
+            ((uintptr_t)span.data - offset) % (1U << hr_first(line_bytes | WIDEST_ALIGNMENT))) {
             report(self, MIX_WRONG_SPAN, span.offset, span.bytes, (int64_t)bytes);
             return;
         }

@@ -114,7 +114,9 @@ HR_INLINE uint32_t hr_job_uncached_bytes(const hr_job *job) {
     const hr_store_state *store = job->store;
     uint32_t skew =
         (uint32_t)(store->origin + job->range.offset) & ((1U << store->block_shift) - 1);
-    uint32_t most = (uint32_t)hr_smaller(job->range.bytes, store->context->uncached_bytes - skew);
+    uint64_t room = hr_smaller(store->context->uncached_bytes,
+                               (uint64_t)HR_NVME_MOST_BLOCKS << store->block_shift);
+    uint32_t most = (uint32_t)hr_smaller(job->range.bytes, room - skew);
     if (!store->writable)
         return most;
     uint32_t bytes = 0;

@@ -82,15 +82,17 @@ HR_DEFINE_GUARD(hr_span_abandon, hr_span)
 #define HR_SPAN_GUARD(span) HR_GUARD(hr_span_abandon, hr_span, &(span))
 
 /* An index whose offset would wrap becomes an offset that is out of range. */
-HR_INLINE uint64_t hr_element_offset(uint64_t index, uint32_t size) {
-    return index > ~0ULL / size ? ~0ULL : index * size;
+HR_INLINE hr_span hr_element_span(hr_view view, uint64_t index, uint32_t size, uint32_t flags) {
+    hr_span span = hr_span_with(view, index > ~0ULL / size ? ~0ULL : index * size, size, flags);
+    if (!span.status && view.store->line_bytes % size)
+        span.status = hr_report(view.store, -EINVAL, HR_CAUSE_ELEMENT, span.offset, size);
+    return span;
 }
 
-/* Lines are multiples of 16 B, so no element straddles two. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `type` is a type */
 #define HR_DEFINE_ELEMENT(suffix, type)                                                            \
     HR_INLINE int hr_load_##suffix(hr_view view, uint64_t index, type *value) {                    \
-        hr_span span = hr_span_of(view, hr_element_offset(index, sizeof(type)), sizeof(type));     \
+        hr_span span = hr_element_span(view, index, sizeof(type), 0);                              \
         *value = 0;                                                                                \
         HR_EACH_SPAN (span) {                                                                      \
             *value = *(const type *)span.data;                                                     \
@@ -98,8 +100,7 @@ HR_INLINE uint64_t hr_element_offset(uint64_t index, uint32_t size) {
         return span.status;                                                                        \
     }                                                                                              \
     HR_INLINE int hr_store_##suffix(hr_view view, uint64_t index, type value) {                    \
-        hr_span span =                                                                             \
-            hr_span_writable(view, hr_element_offset(index, sizeof(type)), sizeof(type));          \
+        hr_span span = hr_element_span(view, index, sizeof(type), HR_SPAN_WRITABLE);               \
         HR_EACH_SPAN (span) {                                                                      \
             *(type *)span.data = value;                                                            \
         }                                                                                          \

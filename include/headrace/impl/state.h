@@ -191,7 +191,10 @@ typedef enum hr_cause {
     HR_CAUSE_ARGUMENT,
     HR_CAUSE_GROUP_FULL,
     HR_CAUSE_SHARE,
-    HR_CAUSE_RECLAIM
+    HR_CAUSE_RECLAIM,
+    HR_CAUSE_ELEMENT,
+    HR_CAUSE_ROW, /* `offset` is an id, and `bytes` the number of rows */
+    HR_CAUSE_BAG  /* `offset` is a bag's number, and `bytes` the number of ids */
 } hr_cause;
 
 typedef struct hr_failure {

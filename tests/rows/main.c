@@ -1,0 +1,6 @@
+#include "rig.h"
+
+int main(void) {
+    int failed = run_move_tests();
+    return failed + run_sum_tests() != 0;
+}

@@ -1,0 +1,173 @@
+/* Gather, scatter and prefetch agree with a plain array. */
+#include <errno.h>
+#include <string.h>
+
+#include "rig.h"
+
+enum {
+    KIB = 1024,
+    MIB = KIB * KIB
+};
+
+static const table_shape shapes[] = {
+    {1, 5000, 4 * KIB, 0, NULL},      {12, 900, 4 * KIB, 0, NULL},
+    {129, 700, 8 * KIB, 0, NULL},     {200, 700, MIB, 0, "latency=20us,jitter=50us"},
+    {512, 4000, 256 * KIB, 0, NULL},  {515, 300, 8 * KIB, 128, NULL},
+    {4096, 100, 9 * KIB, 4096, NULL}, {40001, 30, MIB, 0, NULL},
+    {70001, 12, 256 * KIB, 0, NULL},  {MIB + 48, 3, 2 * MIB, 0, NULL},
+};
+
+static uint64_t id_count(table_shape shape) {
+    uint64_t most = test_scale(300, shape.cache_bytes < 256 * KIB ? 3000 : 100000);
+    uint64_t fitting = test_scale(MIB / 4, 32 * MIB) / shape.row_bytes + 3;
+    return fitting < most ? fitting : most;
+}
+
+static void assert_gathers(rig *test, hr_ids ids) {
+    size_t row_bytes = test->table.row_bytes;
+    uint8_t *rows = rig_buffer(test, ids.count * row_bytes + 1);
+    assert_ok(hr_rows_gather(test->table, ids, rows, NULL));
+    assert_ok(hr_sync(test->context, NULL));
+    for (uint64_t i = 0; i < ids.count; ++i)
+        if (memcmp(rows + i * row_bytes, test->expected + rig_row(test, ids, i) * row_bytes,
+                   row_bytes) != 0)
+            fail_msg("rows of %zu bytes: number %zu differs", row_bytes, (size_t)i);
+    assert_int_equal(rows[ids.count * row_bytes], 0x55);
+}
+
+static void rows_of_any_size_are_gathered_and_scattered(void **state) {
+    (void)state;
+    for (size_t n = 0; n < sizeof shapes / sizeof *shapes; ++n) {
+        rig test = rig_open(shapes[n], HR_WRITE, NULL);
+        size_t row_bytes = shapes[n].row_bytes;
+        hr_ids ids = rig_ids(&test, id_count(shapes[n]), n % 2 ? HR_TYPE_I32 : HR_TYPE_I64, n % 3);
+        assert_gathers(&test, ids);
+        uint8_t *rows = rig_buffer(&test, ids.count * row_bytes);
+        for (size_t i = 0; i < ids.count * row_bytes; ++i)
+            rows[i] = pattern_byte(i + (1ULL << 40));
+        for (size_t i = 0; i < ids.count; ++i)
+            memcpy(test.expected + rig_row(&test, ids, i) * row_bytes, rows + i * row_bytes,
+                   row_bytes);
+        assert_ok(hr_rows_scatter(test.table, ids, rows, NULL));
+        assert_gathers(&test, rig_ids(&test, ids.count, HR_TYPE_I64, false));
+        rig_close(&test);
+    }
+}
+
+static void prefetched_rows_are_not_read_again(void **state) {
+    (void)state;
+    rig test = rig_open((table_shape){520, 4000, 4 * MIB, 0, NULL}, HR_READ, NULL);
+    hr_ids ids = rig_ids(&test, 333, HR_TYPE_I64, true);
+    int64_t kept = ((int64_t *)ids.data)[0];
+    ((int64_t *)ids.data)[0] = INT64_MIN;
+    assert_ok(hr_rows_prefetch(test.table, ids, NULL));
+    assert_ok(hr_drain(test.context, NULL));
+    ((int64_t *)ids.data)[0] = kept;
+    assert_gathers(&test, ids);
+    assert_int_equal(test_stats(test.context).misses, 1);
+    rig_close(&test);
+}
+
+static void a_bad_id_gives_zeros_and_an_error(void **state) {
+    (void)state;
+    /* The last would wrap round to row 0 as an offset. */
+    static const int64_t bad[] = {100, -101, INT64_MAX, INT64_MIN, 1LL << 56};
+    static const uint8_t zeros[256];
+    for (size_t n = 0; n < sizeof bad / sizeof *bad; ++n) {
+        rig test = rig_open((table_shape){256, 100, MIB, 0, NULL}, HR_WRITE, NULL);
+        int64_t *list = rig_buffer(&test, 3 * sizeof *list);
+        memcpy(list, (int64_t[]){7, bad[n], -1}, 3 * sizeof *list);
+        hr_ids ids = {list, 3, HR_TYPE_I64, true};
+        uint8_t(*rows)[256] = rig_buffer(&test, 3 * sizeof *rows);
+        assert_ok(hr_rows_gather(test.table, ids, rows, NULL));
+        assert_int_equal(hr_sync(test.context, NULL), -ERANGE);
+        assert_contains(hr_last_error(), n ? "the table has 100 rows" : "id 100 is out of bounds");
+        assert_pattern(rows[0], 7 * sizeof *rows, sizeof *rows);
+        assert_memory_equal(rows[1], zeros, sizeof zeros);
+        assert_pattern(rows[2], 99 * sizeof *rows, sizeof *rows);
+
+        ids.from_end = false;
+        memset(rows, 1, 3 * sizeof *rows);
+        memset(test.expected + 7 * sizeof *rows, 1, sizeof *rows);
+        assert_ok(hr_rows_scatter(test.table, ids, rows, NULL));
+        assert_int_equal(hr_sync(test.context, NULL), -ERANGE);
+        rig_close(&test);
+    }
+}
+
+static void a_row_that_cannot_be_read_is_zeros(void **state) {
+    (void)state;
+    rig test = rig_open((table_shape){512, 64, MIB, 0, "fail_rate=1"}, HR_READ, NULL);
+    hr_ids ids = rig_ids(&test, 40, HR_TYPE_I32, false);
+    uint8_t *rows = rig_buffer(&test, ids.count * 512);
+    uint8_t *sums = rig_buffer(&test, 512);
+    hr_bags one = HR_BAGS_INIT;
+    one.count = 1;
+    assert_ok(hr_rows_gather(test.table, ids, rows, NULL));
+    assert_int_equal(hr_sync(test.context, NULL), -EIO);
+    assert_ok(hr_rows_bag(test.table, ids, &one, sums, NULL));
+    assert_int_equal(hr_sync(test.context, NULL), -EIO);
+    for (size_t i = 0; i < ids.count * 512; ++i)
+        assert_int_equal(rows[i] | sums[i % 512], 0);
+    rig_close(&test);
+}
+
+static void assert_refused(int status, int expected, const char *cause) {
+    assert_int_equal(status, expected);
+    assert_contains(hr_last_error(), cause);
+}
+
+static void bad_arguments_are_refused(void **state) {
+    (void)state;
+    rig test = rig_open((table_shape){130, 8, MIB, 0, NULL}, HR_READ, NULL);
+    hr_rows table = test.table;
+    hr_ids ids = rig_ids(&test, 3, HR_TYPE_I32, false);
+    char *rows = rig_buffer(&test, KIB);
+    assert_refused(hr_rows_gather((hr_rows){NULL, 8}, ids, rows, NULL), -EINVAL, "NULL");
+    assert_refused(hr_rows_gather((hr_rows){table.store, 0}, ids, rows, NULL), -EINVAL, "is 0");
+    assert_refused(hr_rows_gather(table, ids, NULL, NULL), -EINVAL, "buffer is NULL");
+    assert_refused(hr_rows_prefetch(table, (hr_ids){rows + 4, 1, HR_TYPE_I64, 0}, NULL), -EINVAL,
+                   "misaligned");
+    assert_refused(hr_rows_prefetch(table, (hr_ids){rows, 1, HR_TYPE_F32, 0}, NULL), -EINVAL,
+                   "type");
+    assert_refused(hr_rows_scatter(table, ids, rows, NULL), -EROFS, "HR_WRITE");
+    assert_refused(hr_rows_add(table, ids, HR_TYPE_F32, 1, rows, NULL), -EINVAL, "whole elements");
+    assert_refused(hr_rows_add(table, ids, HR_TYPE_I32, 1, rows, NULL), -EINVAL, "floating-point");
+    assert_refused(hr_rows_bag(table, ids, NULL, rows, NULL), -EINVAL, "NULL");
+    hr_bags two = HR_BAGS_INIT;
+    two.count = 2;
+    assert_refused(hr_rows_bag(table, ids, &two, rows, NULL), -EINVAL, "divide equally");
+    assert_ok(hr_rows_gather(table, (hr_ids){NULL, 0, HR_TYPE_I64, 0}, NULL, NULL));
+    rig_close(&test);
+}
+
+/* What a row costs is the cache's size over the number of scattered rows that it can hold. */
+static void a_row_costs_little_more_than_its_size(void **state) {
+    (void)state;
+    static const uint64_t sizes[] = {128, 129, 200, 513, 5732, 65535, 65537, MIB, MIB + 1};
+    hr_options options = test_options();
+    options.cache_bytes = 32 * MIB;
+    hr_context *context = test_create(&options);
+    const char *path = scratch_pattern_file("empty", 0);
+    for (size_t n = 0; n < sizeof sizes / sizeof *sizes; ++n) {
+        uint32_t line = hr_rows_line_bytes(sizes[n], options.cache_bytes);
+        hr_store *store = test_open(context, path, HR_READ, line);
+        uint64_t row_lines = sizes[n] % line ? sizes[n] / line + 2 : sizes[n] / line;
+        uint64_t lines = test_stats(context).cache_line_bytes / line;
+        assert_in_range(options.cache_bytes * row_lines / lines, sizes[n], sizes[n] * 5 / 4);
+        assert_ok(hr_close(store));
+    }
+    assert_ok(hr_destroy(context));
+}
+
+int run_move_tests(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rows_of_any_size_are_gathered_and_scattered),
+        cmocka_unit_test(prefetched_rows_are_not_read_again),
+        cmocka_unit_test(a_bad_id_gives_zeros_and_an_error),
+        cmocka_unit_test(a_row_that_cannot_be_read_is_zeros),
+        cmocka_unit_test(bad_arguments_are_refused),
+        cmocka_unit_test(a_row_costs_little_more_than_its_size),
+    };
+    return cmocka_run_group_tests_name("moves", tests, NULL, NULL);
+}

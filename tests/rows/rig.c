@@ -1,0 +1,64 @@
+#include "rig.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+rig rig_open(table_shape shape, unsigned flags, void *content) {
+    size_t bytes = shape.row_bytes * shape.row_count;
+    rig test = {.row_count = shape.row_count, .expected = content ? content : malloc(bytes)};
+    for (size_t i = 0; !content && i < bytes; ++i)
+        test.expected[i] = pattern_byte(i);
+    test.path = scratch_file("table", test.expected, bytes);
+    hr_options options = test_options();
+    options.cache_bytes = shape.cache_bytes;
+    test.context = test_create(&options);
+    if (!shape.line_bytes)
+        shape.line_bytes = hr_rows_line_bytes(shape.row_bytes, shape.cache_bytes);
+    const char *name = shape.simulated ? test_simulated(shape.simulated, test.path) : test.path;
+    test.table = (hr_rows){test_open(test.context, name, flags | HR_BUFFERED, shape.line_bytes),
+                           shape.row_bytes};
+    return test;
+}
+
+void rig_close(rig *test) {
+    assert_ok(hr_sync(test->context, NULL));
+    while (test->buffer_count)
+        hr_free(test->context, test->buffers[--test->buffer_count]);
+    assert_ok(hr_destroy(test->context));
+    size_t bytes = test->table.row_bytes * test->row_count;
+    uint8_t *found = malloc(bytes + 1);
+    FILE *file = fopen(test->path, "rb");
+    assert_int_equal(fread(found, 1, bytes + 1, file), bytes);
+    assert_int_equal(memcmp(found, test->expected, bytes), 0);
+    fclose(file);
+    free(found);
+    free(test->expected);
+}
+
+void *rig_buffer(rig *test, size_t bytes) {
+    assert_true(test->buffer_count < sizeof test->buffers / sizeof *test->buffers);
+    void *buffer = test_alloc(test->context, HR_MEMORY_PINNED, bytes);
+    test->buffers[test->buffer_count++] = buffer;
+    return memset(buffer, 0x55, bytes);
+}
+
+hr_ids rig_ids(rig *test, uint64_t count, hr_type type, bool from_end) {
+    void *data = rig_buffer(test, count * sizeof(int64_t));
+    for (uint64_t i = 0; i < count; ++i) {
+        uint64_t random = pattern_word(count * test->buffer_count + (i % 5 == 4 ? i - 3 : i));
+        int64_t id =
+            (int64_t)(random % test->row_count - (from_end && i % 2 ? test->row_count : 0));
+        if (type == HR_TYPE_I32)
+            ((int32_t *)data)[i] = (int32_t)id;
+        else
+            ((int64_t *)data)[i] = id;
+    }
+    return (hr_ids){data, count, type, from_end};
+}
+
+uint64_t rig_row(const rig *test, hr_ids ids, uint64_t position) {
+    int64_t id = ids.type == HR_TYPE_I32 ? ((const int32_t *)ids.data)[position]
+                                         : ((const int64_t *)ids.data)[position];
+    return (uint64_t)id + (id < 0 ? test->row_count : 0);
+}

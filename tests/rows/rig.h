@@ -1,0 +1,42 @@
+/* A table in a store, beside a plain copy of what it should hold. */
+#ifndef TESTS_ROWS_RIG_H
+#define TESTS_ROWS_RIG_H
+
+#include "headrace/rows.h"
+#include "support/device.h"
+
+typedef struct table_shape {
+    uint64_t row_bytes;
+    uint64_t row_count;
+    uint64_t cache_bytes;
+    uint32_t line_bytes;   /* 0 for hr_rows_line_bytes() */
+    const char *simulated; /* a simulated drive's settings, or NULL */
+} table_shape;
+
+typedef struct rig {
+    hr_context *context;
+    hr_rows table;
+    uint64_t row_count;
+    const char *path;
+    uint8_t *expected;
+    void *buffers[16];
+    size_t buffer_count;
+} rig;
+
+/* Takes over `content`, from malloc(). NULL stands for the pattern. */
+rig rig_open(table_shape shape, unsigned flags, void *content);
+
+/* Checks that the file holds what is expected. */
+void rig_close(rig *test);
+
+/* Pinned memory, filled with a byte that no result has throughout. It lasts until rig_close(). */
+void *rig_buffer(rig *test, size_t bytes);
+
+/* Random ids of `type`, with repeats. With `from_end`, half of them are negative. */
+hr_ids rig_ids(rig *test, uint64_t count, hr_type type, bool from_end);
+uint64_t rig_row(const rig *test, hr_ids ids, uint64_t position);
+
+int run_move_tests(void);
+int run_sum_tests(void);
+
+#endif

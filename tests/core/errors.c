@@ -85,12 +85,16 @@ static void a_truncated_file_says_so(void **state) {
     assert_usable(work);
 }
 
-static void a_truncated_resident_file_gives_old_bytes_and_says_so(void **state) {
+static void a_truncated_resident_file_says_so(void **state) {
     (void)state;
     batch *work = open_and_truncate(HR_RESIDENT);
     assert_int_equal(hr_store_path(work->store), HR_PATH_RESIDENT);
     assert_fails(batch_run(work), -ESTALE, "truncated");
-    assert_outcomes(work, 0, 0);
+    /* A GPU reads the file's own pages, and Linux clears the rest of the one that is cut. */
+    assert_outcomes(work, 0, test_on_gpu() ? WRONG_BYTES : 0);
+    batch *kept = batch_like(work);
+    batch_add(kept, READ, 0, 16 * LINE + 100);
+    assert_runs(kept);
 
     assert_ok(hr_store_invalidate(work->store, NULL));
     assert_fails(batch_run(work), -ENODATA, "truncated");
@@ -210,7 +214,7 @@ int run_error_tests(void) {
                   &(unsigned){HR_DIRECT}),
         CORE_CASE("a_truncated_buffered_file_says_so", a_truncated_file_says_so,
                   &(unsigned){HR_BUFFERED}),
-        CORE_TEST(a_truncated_resident_file_gives_old_bytes_and_says_so),
+        CORE_TEST(a_truncated_resident_file_says_so),
         CORE_TEST(a_failed_read_never_becomes_a_line),
         CORE_TEST(a_failed_prefetch_is_no_error_and_no_line),
         CORE_TEST(everyone_who_waits_for_a_failed_line_is_told),

@@ -104,15 +104,17 @@ HR_INLINE uint64_t hr_multiply_high(uint64_t a, uint64_t b) {
     return __umul64hi(a, b);
 }
 
-/* The lanes that happen to be here together. */
-HR_INLINE uint32_t hr_lanes(void) {
-    return __activemask();
-}
-
 HR_INLINE uint32_t hr_lane(void) {
     uint32_t lane;
     asm("mov.u32 %0, %%laneid;" : "=r"(lane));
     return lane;
+}
+
+/* The lanes that happen to be here together. Adding the lane's own bit changes nothing, but stops
+ * ptxas from taking the result to be the same in all lanes that later run together. It is not: two
+ * groups that waited in one call can leave it as one. */
+HR_INLINE uint32_t hr_lanes(void) {
+    return __activemask() | 1U << hr_lane();
 }
 
 HR_INLINE uint32_t hr_ballot(uint32_t lanes, bool condition) {

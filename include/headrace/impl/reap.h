@@ -83,7 +83,11 @@ HR_OUTLINE uint32_t hr_reap_queue(uint32_t lanes, hr_state *context, uint32_t qu
         else
             hr_store_answered(slot->command.store);
     }
-    hr_land(lanes, context, slot, hr_nvme_status(outcome), false);
+    int status = hr_nvme_status(outcome);
+    /* The host has the store give up all its lost commands, some before a sweep has seen them. */
+    if (status == -ETIMEDOUT && hr_aborted(context))
+        status = -ECANCELED;
+    hr_land(lanes, context, slot, status, false);
     if (slot)
         hr_slot_retire(context, slot, false);
     return count;

@@ -196,6 +196,10 @@ uint32_t hr_controller_serve(hr_controller *controller, uint32_t queue_index,
     atomic_store_explicit(&pair->head, (head + count) & mask, memory_order_relaxed);
     atomic_store_explicit(&pair->fetching, false, memory_order_release);
 
+    /* Another thread may have used these ids last. */
+    for (uint32_t i = 0; i < count; ++i)
+        if (batch[i].header >> HR_NVME_ID_SHIFT < rings->id_count)
+            __builtin_prefetch(&controller->operations[batch[i].header >> HR_NVME_ID_SHIFT], 1);
     bundle ended = {.pair = pair};
     gathering = &ended;
     for (uint32_t i = 0; i < count; ++i) {

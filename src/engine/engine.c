@@ -22,6 +22,7 @@ enum {
     REVIEW_TIME = 2 * HR_MILLISECOND,     /* between a helper's checks that it is still needed, */
     NEEDED_DIVISOR = 4,                   /* which it is if it worked for this fraction of it */
     NEGLECT_TIME = 100 * HR_MICROSECOND,
+    SHARED_ROUND = 16, /* One round in so many looks at all queues, whose owners may be stuck. */
     TIMER_SLACK = HR_MICROSECOND,
     STOP_WAIT_MS = 2000
 };
@@ -32,6 +33,7 @@ typedef struct worker {
     hr_executor *executor;
     uint32_t number;
     uint32_t next_queue;
+    uint32_t rounds;
     uint64_t last_work;
     uint64_t last_rest;
     uint64_t review_start;
@@ -98,9 +100,19 @@ static void wait_for_call(hr_engine *engine) {
     pthread_mutex_unlock(&engine->lock);
 }
 
+/* Initiators send each staging buffer to one queue, so a thread that keeps to its own queues copies
+ * into buffers that are in its own cache. */
+static uint32_t serve_own(worker *self) {
+    hr_engine *engine = self->engine;
+    uint32_t served = 0;
+    for (uint32_t i = self->number; i < engine->queue_count; i += engine->options.threads)
+        served += hr_controller_serve(engine->controller, i, self->executor);
+    return served;
+}
+
 /* Goes round the queues once, so that their commands reach the kernel in one system call. It stops
  * early if copying from the page cache makes the round long. */
-static uint32_t serve(worker *self, uint64_t start) {
+static uint32_t serve_all(worker *self, uint64_t start) {
     hr_engine *engine = self->engine;
     uint32_t served = 0;
     for (uint32_t i = 0; i < engine->queue_count; ++i) {
@@ -111,6 +123,12 @@ static uint32_t serve(worker *self, uint64_t start) {
             break;
     }
     return served;
+}
+
+static uint32_t serve(worker *self, uint64_t start) {
+    bool all_awake = !atomic_load_explicit(&self->engine->spare, memory_order_relaxed);
+    uint32_t served = all_awake && ++self->rounds % SHARED_ROUND ? serve_own(self) : 0;
+    return served ? served : serve_all(self, start);
 }
 
 static void rest(worker *self, uint64_t now) {

@@ -85,15 +85,23 @@ HR_INLINE void hr_queue_publish(const hr_state *context, hr_queue *queue, uint32
     hr_atomic_store32(&queue->published, end, HR_RELEASE); /* for the next batch */
 }
 
+/* A small slot always prefers the same queue, which keeps its buffer in one engine thread's cache.
+ * Large ones are too few for that to spread them over the queues. */
+HR_INLINE uint32_t hr_slot_queue(const hr_state *context, uint32_t id) {
+    uint32_t first = context->free_slots[0].first;
+    return id >= first ? (id - first) / HR_BITMAP_WORD_BITS : hr_warp_number();
+}
+
 /* Sends as many of the lanes' slots as one queue has room for, with one doorbell write. Gives
  * whether this lane's was sent. All lanes name the same context. */
 HR_OUTLINE bool hr_queue_send(uint32_t lanes, const hr_state *context, uint32_t id) {
     uint32_t senders = hr_ballot(lanes, id != HR_NONE);
+    uint32_t home = hr_slot_queue(context, hr_shuffle(lanes, id, hr_first(senders)));
     uint32_t finders = 0;
     uint32_t index = 0;
     HR_ROLLED for (uint32_t seen = 0; !finders && seen < context->queue_count;
                    seen += hr_count(lanes)) {
-        index = (hr_warp_number() + seen + hr_rank(lanes)) % context->queue_count;
+        index = (home + seen + hr_rank(lanes)) % context->queue_count;
         uint32_t credits = hr_atomic_load32(&context->queues[index].credits, HR_RELAXED);
         finders = hr_ballot(lanes, (int32_t)credits > 0);
     }

@@ -78,7 +78,7 @@ typedef struct hr_bags {
     { sizeof(hr_bags), HR_TYPE_F32, HR_POOLING_SUM, 0, 0, 0, NULL, NULL }
 
 /* to[b] = the sum or mean of bag b's rows, as in PyTorch's EmbeddingBag; zeros for an empty bag.
- * Sums are kept in at least 32 bits. Offsets that fall or pass the end give -EINVAL in hr_check().
+ * Sums are kept in doubles. Offsets that fall or pass the end give -EINVAL in hr_check().
  */
 HR_API int hr_rows_bag(hr_rows table, hr_ids ids, const hr_bags *bags, void *to, void *stream);
 

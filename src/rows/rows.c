@@ -113,7 +113,7 @@ int hr_rows_gather(hr_rows table, hr_ids ids, void *to, void *stream) {
     /* At most half of a full grid runs at once, given the kernel's registers. */
     uint64_t running = warps_in(grid_of_warps(context, UINT32_MAX, NULL)) / 2;
     call.warp_pieces =
-        on_gpu(context) ? (uint32_t)hr_smaller(divide_up(pieces, running), WARP_THREADS) : 1;
+        on_gpu(context) ? (uint32_t)hr_smaller(pieces / running + 1, WARP_THREADS) : 1;
     uint64_t batches = divide_up(pieces, on_gpu(context) ? call.warp_pieces : WARP_THREADS);
     return hr_launch(context, &hr_gather_kernel, grid_of_warps(context, batches, stream), &call);
 }

@@ -4,11 +4,6 @@
 
 #include "rig.h"
 
-enum {
-    KIB = 1024,
-    MIB = KIB * KIB
-};
-
 static const table_shape shapes[] = {
     {1, 5000, 4 * KIB, 0, NULL},      {12, 900, 4 * KIB, 0, NULL},
     {129, 700, 8 * KIB, 0, NULL},     {200, 700, MIB, 0, "latency=20us,jitter=50us"},

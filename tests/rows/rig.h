@@ -5,6 +5,9 @@
 #include "headrace/rows.h"
 #include "support/device.h"
 
+#define KIB 1024ULL
+#define MIB (KIB * KIB)
+
 typedef struct table_shape {
     uint64_t row_bytes;
     uint64_t row_count;

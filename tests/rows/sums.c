@@ -9,7 +9,6 @@
 #include "rows/numbers.h"
 
 enum {
-    KIB = 1024,
     ROWS = 200
 };
 

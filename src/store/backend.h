@@ -36,8 +36,8 @@ struct hr_backend {
 typedef struct hr_backend_request {
     unsigned flags; /* as for hr_open(), already checked; HR_RESIDENT is not the back end's job */
     uint64_t create_bytes; /* the length of a file that HR_CREATE makes */
-    /* Writes start at write_origin plus a multiple of write_unit, and are one unit long, or end at
-     * write_end. That is where the store ends; 0 means where the back end does. */
+    /* Writes start at write_origin plus a multiple of write_unit, and are whole units long, or end
+     * at write_end. That is where the store ends; 0 means where the back end does. */
     uint64_t write_origin;
     uint64_t write_end;
     uint32_t write_unit;

@@ -59,8 +59,8 @@ typedef struct hr_options {
     uint64_t cache_bytes;
     /* All device memory: the cache, plus about 2 MiB of queue state. Default: what those need. */
     uint64_t gpu_bytes;
-    /* All pinned host memory: rings, staging, the host tier and resident files. Default: half of
-     * the machine's memory, of which rings and staging take 65 MiB. */
+    /* All pinned host memory: rings, staging, the host tier, resident files and the buffers of
+     * transfers. Default: half of the machine's memory, of which rings and staging take 65 MiB. */
     uint64_t pinned_bytes;
     /* A second cache tier in pinned host memory. Default: none. */
     uint64_t host_cache_bytes;
@@ -93,15 +93,18 @@ HR_API int hr_device_of(const hr_context *context);
 /* The device in words, with the reason if HR_DEVICE_AUTO fell back to the CPU. */
 HR_API const char *hr_device_name(const hr_context *context);
 
-/* Returns the first error that a device call has met since the last hr_check(), and forgets it.
- * hr_last_error() gives its store, offset and cause. Does not wait for running kernels. */
+/* Returns the first error that a device call has met since the last hr_check(), or else that of a
+ * transfer which nobody waited for, and forgets it. hr_last_error() gives its store, offset and
+ * cause. Does not wait for running kernels. */
 HR_API int hr_check(hr_context *context);
 
-/* Within a few milliseconds, ends every device call that is waiting with -ECANCELED. Later calls
- * that need the store fail too, until the next hr_check(). Safe in a signal handler. */
+/* Within a few milliseconds, ends every transfer, and every device call that is waiting, with
+ * -ECANCELED. Later calls that need the store fail too, until the next hr_check(). Safe in a signal
+ * handler. */
 HR_API void hr_abort(hr_context *context);
 
-/* Waits for the stream's earlier kernels, then for every request that they left outstanding. */
+/* Waits for earlier transfers, for the stream's earlier kernels, and for every request that those
+ * left outstanding. */
 HR_API int hr_drain(hr_context *context, void *stream);
 
 /* Counters run from hr_create(), and are exact once kernels have ended. Each call that touches a
@@ -164,8 +167,8 @@ typedef struct hr_store_options {
 HR_API int hr_open(hr_context *context, const char *name, unsigned flags,
                    const hr_store_options *options, hr_store **store);
 
-/* Waits for the device and for outstanding requests, flushes, and frees the store even if the
- * flush fails. To be able to retry, call hr_store_flush() first. NULL is ignored. */
+/* Waits for the device and for outstanding requests and transfers, flushes, and frees the store
+ * even if the flush fails. To be able to retry, call hr_store_flush() first. NULL is ignored. */
 HR_API int hr_close(hr_store *store);
 
 HR_API hr_view hr_view_of(const hr_store *store);
@@ -185,8 +188,9 @@ HR_API hr_path hr_store_path(const hr_store *store);
 /* One line that says which path the store uses, and why. Valid until the store is closed. */
 HR_API const char *hr_store_explain(const hr_store *store);
 
-/* After the stream's earlier kernels, makes every completed write durable, and waits for that.
- * Lines that could not be written stay dirty, so the call can be repeated. */
+/* After the stream's earlier kernels and the store's earlier transfers, makes every completed write
+ * durable, and waits for that. Lines that could not be written stay dirty, so the call can be
+ * repeated. */
 HR_API int hr_store_flush(hr_store *store, void *stream);
 
 /* After the stream's earlier kernels, drops the store's cached lines, so that later reads see what

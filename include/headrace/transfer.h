@@ -97,11 +97,11 @@ HR_API int hr_transfer_explain(hr_store *store, uint32_t *route, char *text, siz
  * beside it, or else its default. */
 typedef struct hr_transfer_options {
     uint32_t size;
-    uint32_t threads;      /* HEADRACE_TRANSFER_THREADS. Default: one for each core, up to 16. */
+    uint32_t threads;      /* HEADRACE_TRANSFER_THREADS. Default: the engine's number. */
     uint32_t buffers;      /* HEADRACE_TRANSFER_BUFFERS: for each thread. Default: 4. */
     uint32_t buffer_bytes; /* HEADRACE_TRANSFER_BUFFER_BYTES: 4 KiB to 16 MiB. Default: 1 MiB. */
     /* HEADRACE_CUFILE, an hr_switch. HR_AUTO uses cuFile only for true DMA. HR_ON also uses its
-     * compatibility mode, and makes transfers of files fail where cuFile cannot be used. */
+     * compatibility mode, and fails transfers between a file and GPU memory that cuFile refuses. */
     uint32_t cufile;
     /* HEADRACE_TRANSFER_STAGED, an hr_switch. HR_OFF sends everything through the device calls. */
     uint32_t staged;

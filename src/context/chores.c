@@ -72,6 +72,7 @@ int hr_drain(hr_context *context, void *stream) {
     int status = hr_context_usable(context, __func__);
     if (status)
         return status;
+    hr_transfers_wait(context);
     pthread_rwlock_rdlock(&context->layout);
     status = hr_chore_run(context, NULL, HR_CHORE_DRAIN, stream);
     pthread_rwlock_unlock(&context->layout);
@@ -82,10 +83,11 @@ int hr_store_flush(hr_store *store, void *stream) {
     int status = hr_context_usable(store ? store->context : NULL, __func__);
     if (status || !store)
         return status;
+    hr_transfers_settle(store, HR_SETTLE_WRITES);
     pthread_rwlock_rdlock(&store->context->layout);
     status = hr_chore_flush(store, stream);
     pthread_rwlock_unlock(&store->context->layout);
-    return status;
+    return status ? status : hr_transfers_check_writes(store);
 }
 
 int hr_store_invalidate(hr_store *store, void *stream) {
@@ -93,6 +95,7 @@ int hr_store_invalidate(hr_store *store, void *stream) {
     if (status || !store)
         return status;
     hr_context *context = store->context;
+    hr_transfers_settle(store, HR_SETTLE_WRITES);
     if (store->asked_resident) {
         pthread_mutex_lock(&context->changing);
         status = hr_resident_refresh(store);

@@ -17,10 +17,11 @@ int hr_context_usable(const hr_context *context, const char *call) {
 
 static void free_context(hr_context *context) {
     hr_device *device = &context->device;
+    bool transfers_stopped = hr_transfers_stop(context);
     hr_watchdog_stop(context);
     hr_service_pause(context->service);
     /* An operation that is stuck in the kernel keeps what it could still touch. */
-    bool stopped = !context->engine || hr_engine_stop(context->engine);
+    bool stopped = (!context->engine || hr_engine_stop(context->engine)) && transfers_stopped;
     for (uint32_t i = 0; stopped && i < HR_MOST_STORES; ++i)
         if (context->stores[i])
             hr_store_free(context->stores[i]);
@@ -28,6 +29,7 @@ static void free_context(hr_context *context) {
         hr_engine_free(context->engine);
     if (stopped)
         hr_service_destroy(context->service);
+    hr_transfers_free(context, stopped);
     if (device->operations) {
         device->operations->release(device, context->host_arena);
         device->operations->release(device, context->arena);
@@ -73,7 +75,7 @@ int hr_create(const hr_options *options, hr_context **context) {
         made->device.operations = NULL;
     if (status || (status = hr_layout_create(made)) || (status = hr_pools_create(made)) ||
         (status = hr_chore_run(made, NULL, HR_CHORE_NONE, made->device.side_stream)) ||
-        (status = start_threads(made)))
+        (status = hr_transfers_create(made)) || (status = start_threads(made)))
         free_context(made);
     else
         *context = made;
@@ -145,9 +147,9 @@ int hr_get_stats(hr_context *context, hr_stats *stats, size_t size) {
                     .cache_line_bytes = context->line_bytes,
                     .cache_metadata_bytes = context->metadata_bytes,
                     .gpu_bytes = context->control_bytes + context->options.cache_bytes,
-                    .pinned_bytes = context->shared_bytes + context->options.host_cache_bytes +
-                                    context->resident_bytes};
+                    .pinned_bytes = hr_pinned_bytes(context)};
     pthread_mutex_unlock(&context->lock);
+    hr_transfers_count(context, &all);
     memcpy(stats, &all, all.size);
     return 0;
 }

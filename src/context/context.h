@@ -12,6 +12,7 @@
 #include "engine/engine.h"
 #include "headrace/impl/state.h"
 #include "kernels/kernels.h"
+#include "transfer/transfers.h"
 
 enum {
     HR_MOST_STORES = 2048,
@@ -44,6 +45,7 @@ struct hr_store {
     void *mapping;
     size_t mapping_bytes;
     struct stat mapped;
+    hr_store_transfers transfers;
 };
 
 /* Pinned words through which the host and the library's kernels talk. */
@@ -75,10 +77,12 @@ struct hr_context {
     uint64_t line_bytes;
     uint64_t metadata_bytes;
     uint64_t resident_bytes;
+    uint64_t transfer_bytes; /* the transfers' pinned buffers */
 
     hr_engine *engine;
     hr_service *service;
     struct hr_watchdog *watchdog;
+    hr_transfers *transfers;
 
     /* Locks, in the order that they are taken. */
     pthread_mutex_t changing; /* for the whole of an open, close or resize */
@@ -94,6 +98,12 @@ int hr_context_usable(const hr_context *context, const char *call);
 
 static inline hr_store_state *hr_store_on_device(const hr_store *store) {
     return &store->context->state.stores[store->state.index];
+}
+
+/* All the pinned memory that the context holds. Needs `changing` or `lock`. */
+static inline uint64_t hr_pinned_bytes(const hr_context *context) {
+    return context->shared_bytes + context->options.host_cache_bytes + context->resident_bytes +
+           context->transfer_bytes;
 }
 
 /* options.c: copies a size-tagged structure over its defaults, and checks hr_options. */

@@ -111,6 +111,8 @@ int hr_check(hr_context *context) {
         if (context->stores[i] && context->stores[i]->mapping)
             status = hr_resident_check(context->stores[i]);
     pthread_mutex_unlock(&context->lock);
+    if (!status)
+        status = hr_transfers_check(context);
     hr_host_store32(&mailbox->aborted, 0, HR_RELAXED);
     hr_atomic_bump32(&mailbox->pardons, 1, HR_RELAXED);
     return status;

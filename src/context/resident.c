@@ -28,8 +28,7 @@ int hr_resident_map(hr_store *store) {
     const hr_backend *backend = store->space.backend;
     uint64_t skip = store->space.offset - mapping_start(store);
     uint64_t bytes = skip + store->space.bytes;
-    uint64_t room = context->options.pinned_bytes - context->shared_bytes -
-                    context->options.host_cache_bytes - context->resident_bytes;
+    uint64_t room = context->options.pinned_bytes - hr_pinned_bytes(context);
     void *mapping = NULL;
     struct stat file;
     int status = 0;

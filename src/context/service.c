@@ -1,9 +1,9 @@
 #include "context/service.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/clock.h"
+#include "base/exit_gate.h"
 #include "base/thread.h"
 #include "kernels/kernels.h"
 
@@ -27,23 +27,6 @@ struct hr_service {
     bool stopping;
 };
 
-/* No launch may meet the CUDA runtime while exit() is taking it down. */
-static pthread_rwlock_t exit_gate = PTHREAD_RWLOCK_INITIALIZER;
-static pthread_once_t exit_once = PTHREAD_ONCE_INIT;
-static uint32_t exiting;
-static pid_t exit_process;
-
-static void close_gate(void) {
-    hr_atomic_store32(&exiting, 1, HR_RELAXED);
-    if (getpid() == exit_process && pthread_rwlock_wrlock(&exit_gate) == 0)
-        pthread_rwlock_unlock(&exit_gate);
-}
-
-static void guard_exit(void) {
-    exit_process = getpid();
-    (void)atexit(close_gate);
-}
-
 /* Polls for the kernel's end, since CUDA's own wait would spin on a core. */
 static void run_kernel(hr_service *service) {
     hr_device *device = service->device;
@@ -51,15 +34,13 @@ static void run_kernel(hr_service *service) {
     if (device->number == HR_DEVICE_CPU)
         grid = (hr_grid){1, 1, NULL};
     bool launched = false;
-    for (bool running = true; running;) {
-        pthread_rwlock_rdlock(&exit_gate);
-        running = !hr_atomic_load32(&exiting, HR_RELAXED);
-        if (running && !launched)
+    for (bool running = true; running && hr_exit_gate_enter();) {
+        if (!launched)
             running =
                 !device->operations->launch(device, &hr_service_kernel, grid, &service->arguments);
         launched = true;
         running = running && device->operations->stream_is_busy(device, grid.stream);
-        pthread_rwlock_unlock(&exit_gate);
+        hr_exit_gate_leave();
         if (running)
             hr_sleep(POLL_TIME);
     }
@@ -99,8 +80,7 @@ int hr_service_create(hr_device *device, hr_state *state, uint32_t *dismissed,
                                             (hr_grid){1, 1, device->service_stream}, &nothing);
     if (status || (status = device->operations->wait_stream(device, device->service_stream)))
         return status;
-    /* Exit handlers run last to first, and the runtime has set up its own by now. */
-    pthread_once(&exit_once, guard_exit);
+    hr_exit_gate_arm(HR_EXIT_CUDA);
     hr_service *made = calloc(1, sizeof *made);
     if (!made)
         return hr_set_error(-ENOMEM, "out of memory for the service");

@@ -96,6 +96,7 @@ static void set_entry(hr_context *context, uint32_t index, hr_store *store) {
 
 void hr_store_free(hr_store *store) {
     hr_resident_unmap(store);
+    hr_transfers_forget(store);
     if (store->space.backend)
         store->space.backend->operations->close(store->space.backend);
     free(store->name);
@@ -107,7 +108,8 @@ static void bury(hr_store *store) {
     hr_context *context = store->context;
     char message[HR_MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s", hr_last_error());
-    if (hr_chore_run(context, store, HR_CHORE_FIND_HELD, context->device.side_stream) == 0) {
+    if (!hr_transfers_hold(store) &&
+        hr_chore_run(context, store, HR_CHORE_FIND_HELD, context->device.side_stream) == 0) {
         set_entry(context, store->state.index, NULL);
         hr_store_free(store);
     }
@@ -183,11 +185,14 @@ int hr_open(hr_context *context, const char *name, unsigned flags, const hr_stor
 static int close_store(hr_store *store) {
     hr_context *context = store->context;
     void *stream = context->device.side_stream;
+    hr_transfers_settle(store, HR_SETTLE_ALL);
     int status = hr_chore_settle(context);
     /* An abort has done its work by now, and must not cost the dirty lines. */
     uint32_t aborted = hr_atomic_swap32(&context->signals->mailbox.aborted, 0, HR_RELAXED);
     if (!status)
         status = hr_chore_flush(store, stream);
+    if (!status)
+        status = hr_transfers_check_writes(store);
     char message[HR_MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s", hr_last_error());
     hr_chore_run(context, store, HR_CHORE_DISCARD, stream);
@@ -222,6 +227,9 @@ static int resize_store(hr_store *store, uint64_t bytes) {
     hr_backend *backend = store->space.backend;
     void *stream = context->device.side_stream;
     uint64_t first_key = 0;
+    hr_transfers_settle(store, HR_SETTLE_ALL);
+    if (hr_transfers_hold(store))
+        return hr_set_error(-EBUSY, "%s: it still holds transfers that timed out", store->name);
     int status = hr_pools_find_keys(store, bytes, &first_key);
     if (status || (status = hr_chore_settle(context)) || (status = hr_chore_flush(store, stream)) ||
         (status = hr_chore_run(context, store, HR_CHORE_FIND_HELD, stream)) ||

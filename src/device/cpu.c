@@ -133,10 +133,39 @@ static void close_device(hr_device *device) {
     (void)device;
 }
 
+static int locate(hr_device *device, const void *memory, size_t bytes, hr_location *location) {
+    (void)device, (void)memory, (void)bytes;
+    *location = HR_IN_PINNED;
+    return 0;
+}
+
+static int create_stream(hr_device *device, void **stream) {
+    (void)device;
+    *stream = NULL;
+    return 0;
+}
+
+static int mark(hr_device *device, void *stream, void **event) {
+    (void)device, (void)stream, (void)event;
+    return 0;
+}
+
+/* All memory counts as pinned and no stream or event exists, so the calls on those are left out. */
 void hr_cpu_open(uint32_t threads, hr_device *device) {
-    static const hr_device_operations operations = {
-        allocate,       release,  copy,     clear,      launch, wait_stream,
-        stream_is_busy, wait_all, map_file, unmap_file, NULL,   close_device};
+    static const hr_device_operations operations = {.allocate = allocate,
+                                                    .release = release,
+                                                    .copy = copy,
+                                                    .clear = clear,
+                                                    .launch = launch,
+                                                    .wait_stream = wait_stream,
+                                                    .stream_is_busy = stream_is_busy,
+                                                    .wait_all = wait_all,
+                                                    .map_file = map_file,
+                                                    .unmap_file = unmap_file,
+                                                    .close = close_device,
+                                                    .locate = locate,
+                                                    .create_stream = create_stream,
+                                                    .mark = mark};
     *device = (hr_device){.operations = &operations,
                           .number = HR_DEVICE_CPU,
                           .processors = threads ? threads : hr_core_count(),

@@ -7,6 +7,14 @@
 
 typedef struct hr_device hr_device;
 
+/* Where a caller's buffer lies. Kernels can address all but the first. */
+typedef enum hr_location {
+    HR_IN_PAGEABLE,
+    HR_IN_PINNED,
+    HR_IN_MANAGED,
+    HR_IN_GPU
+} hr_location;
+
 /* Those that return int set hr_last_error(). All keep the caller's current CUDA device. */
 typedef struct hr_device_operations {
     /* Zeroed, and aligned to at least 256 B. */
@@ -23,9 +31,28 @@ typedef struct hr_device_operations {
     int (*map_file)(hr_device *device, int descriptor, uint64_t offset, size_t bytes,
                     void **memory);
     void (*unmap_file)(hr_device *device, void *memory, size_t bytes);
-    /* Lets the calling thread launch while another captures a graph. May be NULL. */
+    /* For a thread of the library's own: makes the device current for good, and lets the thread
+     * work while another captures a graph. May be NULL. */
     void (*adopt_thread)(hr_device *device);
     void (*close)(hr_device *device);
+
+    /* -EINVAL for another GPU's memory, or for a buffer that is only partly a GPU's. */
+    int (*locate)(hr_device *device, const void *memory, size_t bytes, hr_location *location);
+    /* Makes pageable memory pinned, and pageable again. */
+    int (*pin)(hr_device *device, void *memory, size_t bytes);
+    void (*unpin)(hr_device *device, void *memory, size_t bytes);
+    /* A stream that waits for no other. */
+    int (*create_stream)(hr_device *device, void **stream);
+    void (*destroy_stream)(hr_device *device, void *stream);
+    int (*start_copy)(hr_device *device, void *to, const void *from, size_t bytes, void *stream);
+    /* Has `*event`, which is made if it is NULL, stand for the stream's work so far. It may stay
+     * NULL if that has ended. -EINVAL if the stream is being captured. */
+    int (*mark)(hr_device *device, void *stream, void **event);
+    /* 0 once that work has ended, and -EINPROGRESS, with no message, until then. */
+    int (*reached)(hr_device *device, void *event);
+    void (*destroy_event)(hr_device *device, void *event);
+    /* Calls another library, with the device current. */
+    void (*visit)(hr_device *device, void (*call)(void *argument), void *argument);
 } hr_device_operations;
 
 enum {
@@ -38,6 +65,7 @@ struct hr_device {
     uint32_t processors; /* multiprocessors, or threads */
     uint32_t processor_threads;
     uint64_t default_cache_bytes;
+    bool has_own_memory; /* which the host cannot address */
     /* Streams that wait for no other: one for the library's small copies, one for the service. */
     void *side_stream;
     void *service_stream;

@@ -1,0 +1,20 @@
+/* Keeps the library's threads out of CUDA, and out of its memory, while exit() takes it down. */
+#ifndef HEADRACE_BASE_EXIT_GATE_H
+#define HEADRACE_BASE_EXIT_GATE_H
+
+#include <stdbool.h>
+
+typedef enum hr_exit_hazard {
+    HR_EXIT_CUDA,
+    HR_EXIT_CUFILE,
+    HR_EXIT_HAZARDS
+} hr_exit_hazard;
+
+/* Exit handlers run last to first, so call this once the hazard has set up its own. */
+void hr_exit_gate_arm(hr_exit_hazard hazard);
+
+/* Gives false if the process is exiting. Otherwise exit() waits for hr_exit_gate_leave(). */
+bool hr_exit_gate_enter(void);
+void hr_exit_gate_leave(void);
+
+#endif

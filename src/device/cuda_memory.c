@@ -1,0 +1,98 @@
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "device/cuda_parts.h"
+
+enum {
+    REGISTER_BYTES = 1 << 30 /* one large registration can fail where several small ones work */
+};
+
+static hr_location location_of(const struct cudaPointerAttributes *attributes, const void *byte) {
+    if (attributes->type == cudaMemoryTypeDevice)
+        return HR_IN_GPU;
+    if (attributes->type == cudaMemoryTypeManaged)
+        return HR_IN_MANAGED;
+    bool mapped = attributes->type == cudaMemoryTypeHost && attributes->devicePointer == byte;
+    return mapped ? HR_IN_PINNED : HR_IN_PAGEABLE;
+}
+
+/* It asks about both ends, and not for the allocation: a buffer may span several mappings. */
+int hr_cuda_locate(hr_device *device, const void *memory, size_t bytes, hr_location *location) {
+    const char *last_byte = (const char *)memory + (bytes - 1);
+    struct cudaPointerAttributes first = {0};
+    struct cudaPointerAttributes last = {0};
+    hr_visit stay = hr_visit_begin(device);
+    TRY(stay, cudaPointerGetAttributes(&first, memory));
+    TRY(stay, cudaPointerGetAttributes(&last, last_byte));
+    int status = hr_visit_end(stay, "tell where the buffer lies");
+    if (status)
+        return status;
+    hr_location start = location_of(&first, memory);
+    hr_location end = location_of(&last, last_byte);
+    if (start == HR_IN_GPU && first.device != device->number)
+        return hr_set_error(-EINVAL, "the buffer is on cuda:%d, and the context on cuda:%d",
+                            first.device, device->number);
+    if (start != end && (start > HR_IN_PINNED || end > HR_IN_PINNED))
+        return hr_set_error(-EINVAL, "only a part of the buffer's %zu bytes is GPU memory", bytes);
+    *location = start == end ? start : HR_IN_PAGEABLE;
+    return 0;
+}
+
+/* The length of the piece that starts at `memory`. No two pieces share a page. */
+static size_t piece_bytes(const char *memory, size_t left) {
+    size_t most = REGISTER_BYTES - (uintptr_t)memory % (size_t)sysconf(_SC_PAGESIZE);
+    return left < most ? left : most;
+}
+
+void hr_cuda_unpin(hr_device *device, void *memory, size_t bytes) {
+    char *start = memory;
+    hr_visit stay = hr_visit_begin(device);
+    for (size_t done = 0; done < bytes; done += piece_bytes(start + done, bytes - done))
+        TRY(stay, cudaHostUnregister(start + done));
+    hr_visit_end_quietly(stay);
+}
+
+static int register_pieces(hr_device *device, char *memory, size_t bytes, unsigned flags) {
+    size_t done = 0;
+    hr_visit stay = hr_visit_begin(device);
+    while (!stay.error && done < bytes) {
+        char *piece = memory + done;
+        size_t part = piece_bytes(piece, bytes - done);
+        void *seen = NULL;
+        TRY(stay, cudaHostRegister(piece, part, cudaHostRegisterMapped | flags));
+        done += stay.error ? 0 : part;
+        TRY(stay, cudaHostGetDevicePointer(&seen, piece, 0));
+        /* The pieces are only contiguous for the GPU if it sees them at their host addresses. */
+        TRY(stay, seen == piece ? cudaSuccess : cudaErrorNotSupported);
+    }
+    int status = hr_visit_end(stay, "register its pages with CUDA");
+    if (status)
+        hr_cuda_unpin(device, memory, done);
+    return status;
+}
+
+int hr_cuda_pin(hr_device *device, void *memory, size_t bytes) {
+    return register_pieces(device, memory, bytes, cudaHostRegisterPortable);
+}
+
+/* Registering pins the pages, so the GPU can go on reading them if the file is truncated. */
+int hr_cuda_map_file(hr_device *device, int descriptor, uint64_t offset, size_t bytes,
+                     void **memory) {
+    char *mapping =
+        mmap(NULL, bytes, PROT_READ, MAP_SHARED | MAP_POPULATE, descriptor, (off_t)offset);
+    if (mapping == MAP_FAILED)
+        return hr_set_error(-errno, "cannot map it: %s", strerror(errno));
+    int status = register_pieces(device, mapping, bytes, cudaHostRegisterReadOnly);
+    if (status)
+        munmap(mapping, bytes);
+    else
+        *memory = mapping;
+    return status;
+}
+
+void hr_cuda_unmap_file(hr_device *device, void *memory, size_t bytes) {
+    hr_cuda_unpin(device, memory, bytes);
+    munmap(memory, bytes);
+}

@@ -1,0 +1,269 @@
+/* A chunk's way through its stages, as the conductor sees it. Between a store and GPU memory, it
+ * goes to the crew and to a copy, in the order of the bytes. The crew deals with host memory alone.
+ */
+#include <inttypes.h>
+#include <string.h>
+
+#include "transfer/cufile.h"
+#include "transfer/pipeline.h"
+
+enum {
+    CUFILE_CHUNK = 8 << 20,
+    KERNEL_CHUNK = 64 << 20, /* Other batches' kernels get their turn after this much. */
+    PACKING = 16 /* Kernels copy fastest between addresses that are equal modulo this. */
+};
+
+void hr_batch_fail_at(hr_batch *batch, const hr_part *part, int status, const char *cause) {
+    if (batch->status)
+        return;
+    hr_set_error(status, "%s: cannot %s %" PRIu64 " bytes at offset %" PRIu64 ": %s",
+                 part->store->name, batch->writes ? "write" : "read", part->bytes, part->offset,
+                 cause ? cause : hr_failure_cause(status));
+    hr_batch_fail(batch, status);
+}
+
+bool hr_phase_concerns(const hr_batch *batch, const hr_part *part) {
+    return batch->phase == HR_PHASE_MOVE ||
+           (part->way != HR_WAY_CALLS && part->store->state.writable);
+}
+
+static hr_chunk *take_chunk(hr_pipeline *pipeline, hr_batch *batch) {
+    hr_chunk *chunk = STAILQ_FIRST(&pipeline->unused);
+    STAILQ_REMOVE_HEAD(&pipeline->unused, link);
+    chunk->batch = batch;
+    chunk->writes = batch->writes;
+    ++batch->chunks;
+    ++batch->parts[batch->next_part].store->transfers.chunks;
+    return chunk;
+}
+
+/* The last to be freed is the next to be used, as it is likeliest to be in a CPU's cache. */
+static void free_chunk(hr_chunk *chunk) {
+    --chunk->part.store->transfers.chunks;
+    if (chunk->batch)
+        --chunk->batch->chunks;
+    chunk->batch = NULL;
+    chunk->stage = HR_STAGE_FREE;
+    STAILQ_INSERT_HEAD(&chunk->pipeline->unused, chunk, link);
+}
+
+static void fail_chunk(hr_chunk *chunk, int status, const char *cause) {
+    hr_batch_fail_at(chunk->batch, &chunk->part, status, cause);
+    free_chunk(chunk);
+}
+
+/* Cuts up to `most` bytes off what is left of the batch. */
+static hr_part cut(hr_batch *batch, uint64_t most) {
+    hr_part piece = batch->parts[batch->next_part];
+    uint64_t left = piece.bytes - batch->part_done;
+    piece.offset += batch->part_done;
+    piece.buffer += batch->part_done;
+    piece.bytes = hr_smaller(left, most);
+    batch->part_done = left > most ? batch->part_done + most : 0;
+    batch->next_part += left <= most;
+    return piece;
+}
+
+static void send_to_crew(hr_chunk *chunk) {
+    hr_pipeline *pipeline = chunk->pipeline;
+    chunk->stage = HR_STAGE_CREW;
+    chunk->number = ++pipeline->numbered;
+    chunk->since = pipeline->tick;
+    atomic_store_explicit(&chunk->access, HR_ACCESS_OPEN, memory_order_relaxed);
+    atomic_store_explicit(&chunk->status, 0, memory_order_relaxed);
+    hr_crew_give(pipeline->crew, chunk);
+}
+
+static int start_in_stream(hr_chunk *chunk, void *stream) {
+    hr_context *context = chunk->pipeline->context;
+    hr_device *device = &context->device;
+    const hr_part *part = &chunk->part;
+    if (chunk->pipeline->exiting)
+        return hr_set_error(-ECANCELED, "the process is exiting");
+    int status = 0;
+    if (chunk->stage == HR_STAGE_KERNEL)
+        status = hr_move_launch(context, &chunk->errand, stream);
+    else
+        status = device->operations->start_copy(
+            device, chunk->writes ? chunk->staging : part->buffer,
+            chunk->writes ? part->buffer : chunk->staging, part->bytes, stream);
+    if (!status && (status = device->operations->mark(device, stream, &chunk->event)))
+        device->operations->wait_stream(device, stream); /* It must not outlast its failure. */
+    return status;
+}
+
+static void send_to_lane(hr_chunk *chunk, hr_stage stage) {
+    hr_pipeline *pipeline = chunk->pipeline;
+    uint32_t turn = pipeline->next_lane++;
+    hr_lane_queue *lane =
+        &pipeline->lanes[stage == HR_STAGE_COPY ? turn % HR_COPY_LANES
+                                                : HR_COPY_LANES + turn % HR_KERNEL_LANES];
+    chunk->stage = stage;
+    int status = start_in_stream(chunk, lane->stream);
+    if (status) {
+        fail_chunk(chunk, status, hr_last_error());
+        return;
+    }
+    STAILQ_INSERT_TAIL(&lane->chunks, chunk, link);
+    ++pipeline->in_lanes;
+}
+
+/* Writes are whole lines. Reads end on a page of the file, so that O_DIRECT needs no second buffer
+ * for any but the first and the last. */
+void hr_chunk_start_part(hr_pipeline *pipeline, hr_batch *batch) {
+    const hr_part *part = &batch->parts[batch->next_part];
+    const hr_store *store = part->store;
+    bool staged = part->way == HR_WAY_STAGED;
+    uint64_t most = staged ? pipeline->settings.buffer_bytes : CUFILE_CHUNK;
+    most -= batch->writes
+                ? most % store->state.line_bytes
+                : (store->space.offset + part->offset + batch->part_done) % HR_CHUNK_ALIGNMENT;
+    hr_chunk *chunk = take_chunk(pipeline, batch);
+    chunk->part = cut(batch, most);
+    if (staged && batch->writes && !hr_part_on_host(part))
+        send_to_lane(chunk, HR_STAGE_COPY);
+    else
+        send_to_crew(chunk);
+}
+
+/* Adds the batch's next range to the kernel's, if there is room. `packed` counts the bytes of the
+ * chunk's buffer that stand in for pageable memory, and `moved` all of them. */
+static bool add_range(hr_chunk *chunk, uint64_t *packed, uint64_t *moved) {
+    hr_batch *batch = chunk->batch;
+    const hr_part *part = &batch->parts[batch->next_part];
+    bool moves = batch->phase == HR_PHASE_MOVE;
+    bool packs = moves && part->location == HR_IN_PAGEABLE;
+    uint64_t start = *packed + (part->offset + batch->part_done - *packed) % PACKING;
+    uint64_t room = chunk->pipeline->settings.buffer_bytes;
+    if (moves && (part->way != HR_WAY_CALLS || *moved >= KERNEL_CHUNK || (packs && start >= room)))
+        return false;
+    hr_part piece = cut(batch, packs ? room - start : moves ? KERNEL_CHUNK : UINT64_MAX);
+    uint32_t index = chunk->errand.count++;
+    if (!index)
+        chunk->part = piece;
+    chunk->homes[index] = packs ? piece.buffer : NULL;
+    chunk->errand.ranges[index] =
+        (hr_move_range){hr_store_on_device(piece.store), piece.offset, piece.bytes,
+                        packs ? chunk->staging + start : piece.buffer};
+    if (packs && batch->writes)
+        memcpy(chunk->staging + start, piece.buffer, piece.bytes);
+    *packed = packs ? start + piece.bytes : *packed;
+    *moved += piece.bytes;
+    return true;
+}
+
+void hr_chunk_start_kernel(hr_pipeline *pipeline, hr_batch *batch) {
+    hr_chunk *chunk = take_chunk(pipeline, batch);
+    hr_move_arguments *errand = &chunk->errand;
+    errand->count = 0;
+    errand->errand = batch->phase == HR_PHASE_CLEAN  ? HR_ERRAND_CLEAN
+                     : batch->phase == HR_PHASE_DROP ? HR_ERRAND_DROP
+                     : batch->writes                 ? HR_ERRAND_WRITE
+                                                     : HR_ERRAND_READ;
+    hr_host_store32(errand->error, 0, HR_RELAXED);
+    uint64_t packed = 0;
+    uint64_t moved = 0;
+    while (errand->count < HR_MOVE_RANGES && batch->next_part < batch->count) {
+        if (!hr_phase_concerns(batch, &batch->parts[batch->next_part]))
+            ++batch->next_part;
+        else if (!add_range(chunk, &packed, &moved))
+            break;
+    }
+    send_to_lane(chunk, HR_STAGE_KERNEL);
+}
+
+static void redo(hr_batch *batch, hr_way way) {
+    batch->redo = true;
+    batch->redo_way = way;
+}
+
+/* What cannot bypass the cache, because a line is in use or cannot be written back, goes through
+ * it.
+ */
+static void end_kernel(hr_chunk *chunk) {
+    const hr_move_arguments *errand = &chunk->errand;
+    int status = -(int)hr_host_load32(errand->error, HR_RELAXED);
+    if (status && chunk->batch->phase != HR_PHASE_MOVE)
+        redo(chunk->batch, HR_WAY_CALLS);
+    else if (status)
+        hr_batch_fail_at(chunk->batch, &chunk->part, status, NULL);
+    for (uint32_t i = 0; !status && errand->errand == HR_ERRAND_READ && i < errand->count; ++i)
+        if (chunk->homes[i])
+            memcpy(chunk->homes[i], errand->ranges[i].buffer, errand->ranges[i].bytes);
+    free_chunk(chunk);
+}
+
+/* A chunk that is merely in line behind others of its store is not late. */
+static void note_progress(const hr_chunk *ended) {
+    hr_pipeline *pipeline = ended->pipeline;
+    hr_transfers *transfers = pipeline->context->transfers;
+    for (uint32_t i = 0; i < pipeline->chunk_count; ++i) {
+        hr_chunk *chunk = &pipeline->chunks[i];
+        if (chunk->stage == HR_STAGE_CREW && chunk->part.store == ended->part.store &&
+            chunk->number > ended->number)
+            chunk->since = pipeline->tick;
+    }
+    atomic_fetch_add_explicit(ended->writes ? &transfers->bytes_written : &transfers->bytes_read,
+                              ended->part.bytes, memory_order_relaxed);
+}
+
+static void end_cufile_failure(hr_chunk *chunk, int status) {
+    hr_store *store = chunk->part.store;
+    status = hr_cufile_failure(store, status);
+    if (chunk->pipeline->settings.cufile == HR_ON) {
+        fail_chunk(chunk, status, hr_last_error());
+    } else {
+        redo(chunk->batch, HR_WAY_STAGED);
+        free_chunk(chunk);
+    }
+}
+
+static void end_crew(hr_chunk *chunk, int status) {
+    const hr_part *part = &chunk->part;
+    if (!status)
+        note_progress(chunk);
+    if (status && part->way == HR_WAY_CUFILE)
+        end_cufile_failure(chunk, status);
+    else if (status)
+        fail_chunk(chunk, status, NULL);
+    else if (!chunk->writes && part->way == HR_WAY_STAGED && !hr_part_on_host(part) &&
+             !chunk->batch->status)
+        send_to_lane(chunk, HR_STAGE_COPY);
+    else
+        free_chunk(chunk);
+}
+
+void hr_chunk_resume(hr_chunk *chunk, int status) {
+    if (chunk->stage == HR_STAGE_HELD) {
+        --chunk->pipeline->held_count;
+        free_chunk(chunk);
+        hr_ledger_hold(chunk->part.store, chunk->writes, -1);
+    } else if (chunk->stage == HR_STAGE_CREW) {
+        end_crew(chunk, status);
+    } else if (status) {
+        fail_chunk(chunk, status, hr_last_error());
+    } else if (chunk->stage == HR_STAGE_KERNEL) {
+        end_kernel(chunk);
+    } else if (chunk->writes && !chunk->batch->status) {
+        send_to_crew(chunk);
+    } else {
+        free_chunk(chunk);
+    }
+}
+
+void hr_chunk_give_up(hr_chunk *chunk, int status) {
+    hr_pipeline *pipeline = chunk->pipeline;
+    hr_batch_fail_at(chunk->batch, &chunk->part, status, NULL);
+    unsigned open = HR_ACCESS_OPEN;
+    /* Pairs with the crew's release of the caller's buffer. */
+    if (!atomic_compare_exchange_strong_explicit(&chunk->access, &open, HR_ACCESS_REVOKED,
+                                                 memory_order_acquire, memory_order_relaxed))
+        return;
+    if (status == -ETIMEDOUT)
+        atomic_fetch_add_explicit(&pipeline->context->transfers->timeouts, 1, memory_order_relaxed);
+    hr_ledger_hold(chunk->part.store, chunk->writes, 1);
+    --chunk->batch->chunks;
+    chunk->batch = NULL;
+    chunk->stage = HR_STAGE_HELD;
+    ++pipeline->held_count;
+}

@@ -1,0 +1,30 @@
+/* NVIDIA's cuFile (GPUDirect Storage), which is loaded at run time. */
+#ifndef HEADRACE_TRANSFER_CUFILE_H
+#define HEADRACE_TRANSFER_CUFILE_H
+
+#include "transfer/batch.h"
+
+enum {
+    HR_CUFILE_REASON_BYTES = 400
+};
+
+typedef struct hr_cufile_verdict {
+    hr_route route; /* HR_ROUTE_STAGED if cuFile is not to be used */
+    char reason[HR_CUFILE_REASON_BYTES];
+} hr_cufile_verdict;
+
+/* Decides once for each store and `setting`, an hr_switch, and registers the file if it may. */
+void hr_cufile_judge(hr_store *store, uint32_t setting, hr_cufile_verdict *verdict);
+void hr_cufile_close(hr_store *store);
+
+/* Blocks, on a thread for which the GPU is current. Gives 0 or a code for hr_cufile_failure(). */
+int hr_cufile_move(const hr_part *part, bool writes);
+
+/* Gives the errno of such a code and sets its message, and has the store's verdict mention it. */
+int hr_cufile_failure(hr_store *store, int code);
+
+/* Gives whether cuFile is in use and took the buffer. */
+bool hr_cufile_register(hr_device *device, uint32_t setting, void *buffer, size_t bytes);
+void hr_cufile_unregister(hr_device *device, void *buffer);
+
+#endif

@@ -1,0 +1,214 @@
+/* Tickets: which batches are running, which have failed, and waiting for them. A ticket that is in
+ * neither list has succeeded, so one that nobody waits for costs nothing. */
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+#include "transfer/batch.h"
+
+enum {
+    REMEMBERED_FAILURES = 1024,
+    SHORT_GRACE = HR_SECOND
+};
+
+static void let_go(hr_batch *batch) {
+    if (!--batch->holders)
+        hr_batch_free(batch);
+}
+
+static int tell(hr_batch *batch) {
+    batch->told = true;
+    if (!batch->status)
+        return 0;
+    return hr_set_error(batch->status, "%s",
+                        batch->message ? batch->message : hr_failure_cause(batch->status));
+}
+
+hr_transfer_ticket hr_ledger_enter(hr_transfers *transfers, hr_batch *batch) {
+    pthread_mutex_lock(&transfers->lock);
+    hr_transfer_ticket ticket = batch->ticket = ++transfers->newest;
+    ++batch->holders;
+    TAILQ_INSERT_TAIL(&transfers->running, batch, in_ledger);
+    pthread_mutex_unlock(&transfers->lock);
+    return ticket;
+}
+
+/* The oldest goes, unless hr_check() has yet to report it. */
+static void forget_a_failure(hr_transfers *transfers) {
+    hr_batch *old = TAILQ_FIRST(&transfers->failed);
+    if (!old->told)
+        old = TAILQ_NEXT(old, in_ledger);
+    TAILQ_REMOVE(&transfers->failed, old, in_ledger);
+    --transfers->failed_count;
+    if (old->ticket > transfers->forgotten)
+        transfers->forgotten = old->ticket;
+    let_go(old);
+}
+
+void hr_ledger_end(hr_transfers *transfers, hr_batch *batch) {
+    pthread_mutex_lock(&transfers->lock);
+    TAILQ_REMOVE(&transfers->running, batch, in_ledger);
+    batch->ended = true;
+    if (batch->holders > 1)
+        pthread_cond_broadcast(&transfers->changed);
+    if (batch->status) {
+        if (transfers->failed_count == REMEMBERED_FAILURES)
+            forget_a_failure(transfers);
+        TAILQ_INSERT_TAIL(&transfers->failed, batch, in_ledger);
+        ++transfers->failed_count;
+    } else {
+        let_go(batch);
+    }
+    pthread_mutex_unlock(&transfers->lock);
+}
+
+void hr_ledger_hold(hr_store *store, bool writes, int change) {
+    hr_transfers *transfers = store->context->transfers;
+    pthread_mutex_lock(&transfers->lock);
+    transfers->held += (uint32_t)change;
+    store->transfers.held += (uint32_t)change;
+    store->transfers.held_writes += writes ? (uint32_t)change : 0;
+    pthread_cond_broadcast(&transfers->changed);
+    pthread_mutex_unlock(&transfers->lock);
+}
+
+/* The caller has the lock, and holds the batch. */
+static void wait_until(hr_transfers *transfers, const hr_batch *batch, uint64_t deadline) {
+    while (!batch->ended && deadline == UINT64_MAX)
+        pthread_cond_wait(&transfers->changed, &transfers->lock);
+    while (!batch->ended && hr_now() < deadline)
+        hr_condition_wait_until(&transfers->changed, &transfers->lock, deadline);
+}
+
+static int collect(hr_transfers *transfers, hr_batch *batch, uint64_t deadline) {
+    wait_until(transfers, batch, deadline);
+    int status =
+        batch->ended ? tell(batch) : hr_set_error(-EINPROGRESS, "the transfer has not ended yet");
+    let_go(batch);
+    return status;
+}
+
+static hr_batch *find(const hr_transfers *transfers, hr_transfer_ticket ticket) {
+    hr_batch *batch = TAILQ_FIRST(&transfers->running);
+    while (batch && batch->ticket < ticket)
+        batch = TAILQ_NEXT(batch, in_ledger);
+    if (batch && batch->ticket == ticket)
+        return batch;
+    batch = TAILQ_FIRST(&transfers->failed);
+    while (batch && batch->ticket != ticket)
+        batch = TAILQ_NEXT(batch, in_ledger);
+    return batch;
+}
+
+int hr_ledger_await(hr_transfers *transfers, hr_transfer_ticket ticket, uint64_t deadline) {
+    int status = 0;
+    pthread_mutex_lock(&transfers->lock);
+    hr_batch *batch = find(transfers, ticket);
+    if (batch) {
+        ++batch->holders;
+        status = collect(transfers, batch, deadline);
+    } else if (ticket > transfers->newest) {
+        status = hr_set_error(-EINVAL, "the context never gave the ticket %" PRIu64, ticket);
+    } else if (ticket && ticket <= transfers->forgotten) {
+        status = hr_set_error(-ESTALE,
+                              "the transfer's outcome is no longer known: over %d have "
+                              "failed since",
+                              REMEMBERED_FAILURES);
+    }
+    pthread_mutex_unlock(&transfers->lock);
+    return status;
+}
+
+int hr_ledger_await_held(hr_transfers *transfers, hr_batch *batch) {
+    pthread_mutex_lock(&transfers->lock);
+    int status = collect(transfers, batch, UINT64_MAX);
+    pthread_mutex_unlock(&transfers->lock);
+    return status;
+}
+
+static bool concerns(const hr_batch *batch, const hr_store *store, hr_settling settling) {
+    if (settling == HR_SETTLE_WRITES && !batch->writes)
+        return false;
+    for (size_t i = 0; store && i < batch->count; ++i)
+        if (batch->parts[i].store == store)
+            return true;
+    return !store;
+}
+
+/* Under the lock. Later batches are not waited for, so it ends while others keep starting them. */
+static void wait_for_batches(hr_transfers *transfers, const hr_store *store, hr_settling settling) {
+    hr_transfer_ticket last = transfers->newest;
+    for (hr_batch *batch = TAILQ_FIRST(&transfers->running); batch && batch->ticket <= last;) {
+        if (!concerns(batch, store, settling)) {
+            batch = TAILQ_NEXT(batch, in_ledger);
+            continue;
+        }
+        ++batch->holders;
+        wait_until(transfers, batch, UINT64_MAX);
+        let_go(batch);
+        batch = TAILQ_FIRST(&transfers->running);
+    }
+}
+
+void hr_transfers_wait(hr_context *context) {
+    pthread_mutex_lock(&context->transfers->lock);
+    wait_for_batches(context->transfers, NULL, HR_SETTLE_ALL);
+    pthread_mutex_unlock(&context->transfers->lock);
+}
+
+void hr_transfers_settle(hr_store *store, hr_settling settling) {
+    hr_context *context = store->context;
+    hr_transfers *transfers = context->transfers;
+    pthread_mutex_lock(&transfers->lock);
+    wait_for_batches(transfers, store, settling);
+    const uint32_t *held =
+        settling == HR_SETTLE_WRITES ? &store->transfers.held_writes : &store->transfers.held;
+    uint64_t grace = (uint64_t)context->options.timeout_ms * HR_MILLISECOND;
+    /* A read that is held delays nothing but the freeing of its store. */
+    if (!store->transfers.held_writes ||
+        hr_host_load32(&context->signals->mailbox.aborted, HR_RELAXED))
+        grace = hr_smaller(grace, SHORT_GRACE);
+    uint64_t deadline = hr_now() + grace;
+    while (*held && hr_condition_wait_until(&transfers->changed, &transfers->lock, deadline)) {
+    }
+    pthread_mutex_unlock(&transfers->lock);
+}
+
+bool hr_transfers_hold(const hr_store *store) {
+    hr_transfers *transfers = store->context->transfers;
+    pthread_mutex_lock(&transfers->lock);
+    bool holds = store->transfers.held != 0;
+    pthread_mutex_unlock(&transfers->lock);
+    return holds;
+}
+
+/* Under the lock. A failure that a thread is waiting for is that thread's to take. */
+static int tell_first(const hr_transfers *transfers, const hr_store *store, hr_settling settling) {
+    int status = 0;
+    for (hr_batch *batch = TAILQ_FIRST(&transfers->failed); batch;
+         batch = TAILQ_NEXT(batch, in_ledger)) {
+        if (batch->told || (!store && batch->holders > 1) || !concerns(batch, store, settling))
+            continue;
+        status = status ? status : tell(batch);
+        batch->told = true;
+    }
+    return status;
+}
+
+int hr_transfers_check(hr_context *context) {
+    pthread_mutex_lock(&context->transfers->lock);
+    int status = tell_first(context->transfers, NULL, HR_SETTLE_ALL);
+    pthread_mutex_unlock(&context->transfers->lock);
+    return status;
+}
+
+int hr_transfers_check_writes(const hr_store *store) {
+    hr_transfers *transfers = store->context->transfers;
+    pthread_mutex_lock(&transfers->lock);
+    int status = tell_first(transfers, store, HR_SETTLE_WRITES);
+    if (!status && store->transfers.held_writes)
+        status = hr_set_error(-ETIMEDOUT, "%s: it still holds a write that was given up on",
+                              store->name);
+    pthread_mutex_unlock(&transfers->lock);
+    return status;
+}

@@ -1,0 +1,103 @@
+/* A chunk in the crew's hands. A back end only ever sees the chunk's own buffer, so the conductor
+ * can give up on one that is late, and the caller's buffer is left alone from then on. */
+#include <string.h>
+
+#include "base/exit_gate.h"
+#include "transfer/cufile.h"
+#include "transfer/pipeline.h"
+
+static bool take_access(hr_chunk *chunk) {
+    unsigned open = HR_ACCESS_OPEN;
+    return atomic_compare_exchange_strong_explicit(&chunk->access, &open, HR_ACCESS_TAKEN,
+                                                   memory_order_relaxed, memory_order_relaxed);
+}
+
+/* Runs `use` on the caller's buffer, unless it is too late for that. */
+static int use_buffer(hr_chunk *chunk, int (*use)(hr_chunk *chunk)) {
+    if (!take_access(chunk))
+        return -ECANCELED;
+    int status = -ECANCELED;
+    if (hr_exit_gate_enter()) {
+        status = use(chunk);
+        hr_exit_gate_leave();
+    }
+    /* Pairs with hr_chunk_give_up(). */
+    atomic_store_explicit(&chunk->access, HR_ACCESS_OPEN, memory_order_release);
+    return status;
+}
+
+static int copy_on_host(hr_chunk *chunk) {
+    const hr_part *part = &chunk->part;
+    memcpy(chunk->writes ? chunk->staging : part->buffer,
+           chunk->writes ? part->buffer : chunk->staging, part->bytes);
+    return 0;
+}
+
+static int call_cufile(hr_chunk *chunk) {
+    hr_device *device = &chunk->pipeline->context->device;
+    if (device->operations->adopt_thread)
+        device->operations->adopt_thread(device);
+    return hr_cufile_move(&chunk->part, chunk->writes);
+}
+
+void hr_chunk_hand_back(hr_chunk *chunk, int status) {
+    atomic_store_explicit(&chunk->status, status, memory_order_relaxed);
+    hr_conductor_return(chunk);
+}
+
+static void end_one(hr_chunk *chunk, int status) {
+    int none = 0;
+    if (status)
+        atomic_compare_exchange_strong_explicit(&chunk->status, &none, status, memory_order_relaxed,
+                                                memory_order_relaxed);
+    /* Passes every operation's bytes and status on to the last. */
+    if (atomic_fetch_sub_explicit(&chunk->pending, 1, memory_order_acq_rel) != 1)
+        return;
+    status = atomic_load_explicit(&chunk->status, memory_order_relaxed);
+    if (!status && !chunk->writes && hr_part_on_host(&chunk->part))
+        status = use_buffer(chunk, copy_on_host);
+    hr_chunk_hand_back(chunk, status);
+}
+
+static void end_operation(hr_io *io, int status) {
+    end_one(((hr_chunk_io *)io)->chunk, status);
+}
+
+static void start_operations(hr_chunk *chunk, hr_executor *executor) {
+    const hr_part *part = &chunk->part;
+    const hr_store *store = part->store;
+    hr_backend *backend = store->space.backend;
+    uint32_t unit = chunk->writes ? store->state.line_bytes : 1;
+    uint64_t most = (uint64_t)(HR_LARGEST_OPERATION / unit) * unit;
+    uint32_t count = (uint32_t)((part->bytes + most - 1) / most);
+    /* One more for this thread, so that the chunk outlasts the loop. */
+    atomic_store_explicit(&chunk->pending, count + 1, memory_order_relaxed);
+    for (uint32_t i = 0; i < count; ++i) {
+        uint64_t done = i * most;
+        hr_chunk_io *operation = &chunk->operations[i];
+        *operation = (hr_chunk_io){{.kind = chunk->writes ? HR_IO_WRITE : HR_IO_READ,
+                                    .bytes = (uint32_t)hr_smaller(most, part->bytes - done),
+                                    .offset = store->space.offset + part->offset + done,
+                                    .buffer = chunk->staging + done,
+                                    .done = end_operation},
+                                   chunk};
+        backend->operations->start(backend, &operation->io, executor);
+    }
+    end_one(chunk, 0);
+}
+
+void hr_chunk_run(hr_chunk *chunk, hr_executor *executor) {
+    if (chunk->part.way == HR_WAY_CUFILE) {
+        hr_chunk_hand_back(chunk, use_buffer(chunk, call_cufile));
+        return;
+    }
+    int status = 0;
+    if (chunk->writes && hr_part_on_host(&chunk->part))
+        status = use_buffer(chunk, copy_on_host);
+    else if (atomic_load_explicit(&chunk->access, memory_order_relaxed) == HR_ACCESS_REVOKED)
+        status = -ECANCELED;
+    if (status)
+        hr_chunk_hand_back(chunk, status);
+    else
+        start_operations(chunk, executor);
+}

@@ -1,0 +1,176 @@
+/* The threads and buffers that move batches.
+ *
+ * One thread, the conductor, cuts batches into chunks, keeps the time, and makes the CUDA calls. It
+ * never waits for a store. The crew's threads run the chunks' operations on back ends. Like engine
+ * threads, they make no CUDA call while they have one under way: a kernel may be waiting behind it,
+ * and cudaFree() for that kernel. */
+#ifndef HEADRACE_TRANSFER_PIPELINE_H
+#define HEADRACE_TRANSFER_PIPELINE_H
+
+#include "transfer/batch.h"
+#include "transfer/move.h"
+
+enum {
+    HR_CHUNK_ALIGNMENT = 4096,
+    HR_LARGEST_CHUNK = 16 << 20,
+    HR_LARGEST_OPERATION = 1 << 20, /* that a back end takes */
+    /* Writes are whole lines, so one may be little more than half of that. */
+    HR_CHUNK_OPERATIONS = 2 * HR_LARGEST_CHUNK / HR_LARGEST_OPERATION,
+    /* Streams. Several copy at once, to hide the gap between one copy and the next. */
+    HR_COPY_LANES = 4,
+    HR_KERNEL_LANES = 4,
+    HR_LANES = HR_COPY_LANES + HR_KERNEL_LANES
+};
+
+typedef struct hr_pipeline hr_pipeline;
+typedef struct hr_crew hr_crew;
+
+typedef enum hr_stage {
+    HR_STAGE_FREE,
+    HR_STAGE_CREW,
+    HR_STAGE_COPY,
+    HR_STAGE_KERNEL,
+    HR_STAGE_HELD /* with the crew or a back end, and given up on */
+} hr_stage;
+
+/* The right to a caller's buffer, for which the crew and the conductor race. */
+enum {
+    HR_ACCESS_OPEN,
+    HR_ACCESS_TAKEN,
+    HR_ACCESS_REVOKED
+};
+
+typedef struct hr_chunk_io {
+    hr_io io;
+    struct hr_chunk *chunk;
+} hr_chunk_io;
+
+/* One pinned buffer, and the step of a batch that has it. */
+typedef struct hr_chunk {
+    hr_pipeline *pipeline;
+    char *staging;
+    STAILQ_ENTRY(hr_chunk) link;
+
+    /* The conductor's. */
+    hr_batch *batch;
+    hr_stage stage;
+    void *event;
+    uint64_t number; /* in the order in which the crew got them */
+    uint32_t since;  /* the tick from which it has waited */
+    hr_move_arguments errand;
+    char *homes[HR_MOVE_RANGES]; /* the pageable buffer behind each range, or NULL */
+
+    /* What the crew is to do. For a kernel, `part` is where its first range lies. */
+    hr_part part;
+    bool writes;
+    atomic_uint access;
+    atomic_uint pending;
+    atomic_int status;
+    hr_chunk_io operations[HR_CHUNK_OPERATIONS];
+} hr_chunk;
+
+typedef STAILQ_HEAD(hr_chunks, hr_chunk) hr_chunks;
+
+typedef struct hr_lane_queue {
+    void *stream;
+    hr_chunks chunks; /* in the stream's order */
+} hr_lane_queue;
+
+struct hr_pipeline {
+    hr_context *context;
+    hr_transfer_options settings; /* with the buffer size that the budget allowed */
+    void *memory;
+    hr_chunk *chunks;
+    uint32_t chunk_count;
+    hr_crew *crew;
+    pthread_t conductor;
+    bool conducting;
+
+    /* The conductor's mail. */
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    hr_batches arrived;
+    hr_chunks returned;
+    bool stopping;
+    atomic_bool has_mail;
+
+    /* The conductor's own. */
+    hr_batches behind_streams;
+    hr_batches ready;
+    hr_batches running;
+    uint32_t running_count;
+    hr_chunks unused;
+    uint32_t held_count;
+    hr_lane_queue lanes[HR_LANES];
+    uint32_t in_lanes;
+    uint32_t next_lane;
+    uint64_t numbered;
+    uint32_t tick;
+    bool exiting; /* The process is, so CUDA is out of bounds. */
+};
+
+/* ---- pipeline.c ---- */
+
+/* Gives the context's pipeline, which the first caller makes. Needs `configuring`. */
+int hr_pipeline_get(hr_context *context, hr_pipeline **pipeline);
+
+/* As hr_transfers_stop() and hr_transfers_free(). */
+bool hr_pipeline_stop(hr_pipeline *pipeline);
+void hr_pipeline_free(hr_pipeline *pipeline);
+
+/* ---- conductor.c ---- */
+
+void *hr_conduct(void *pipeline);
+
+/* Both hand something to the conductor, from any thread. */
+void hr_conductor_give(hr_pipeline *pipeline, hr_batch *batch);
+void hr_conductor_return(hr_chunk *chunk);
+
+/* ---- phases.c, for the conductor ---- */
+
+/* Takes a running batch one step further, if it can. Gives whether it did. */
+bool hr_batch_advance(hr_pipeline *pipeline, hr_batch *batch);
+
+/* ---- chunk.c, for the conductor ---- */
+
+/* Each starts an unused chunk on what comes next in the batch, and moves the batch on. */
+void hr_chunk_start_part(hr_pipeline *pipeline, hr_batch *batch);
+void hr_chunk_start_kernel(hr_pipeline *pipeline, hr_batch *batch);
+
+/* Whether the batch's phase has anything to do for a part. */
+bool hr_phase_concerns(const hr_batch *batch, const hr_part *part);
+
+/* Goes on with a chunk whose stage has ended. */
+void hr_chunk_resume(hr_chunk *chunk, int status);
+
+/* Fails the batch of a chunk that is with the crew, and leaves the chunk behind if it can. */
+void hr_chunk_give_up(hr_chunk *chunk, int status);
+
+/* Fails a batch for a cause that lies with one of its parts. */
+void hr_batch_fail_at(hr_batch *batch, const hr_part *part, int status, const char *cause);
+
+/* Whether `timeout_ms` has passed since a tick. */
+static inline bool hr_overdue(const hr_pipeline *pipeline, uint32_t since) {
+    return pipeline->tick - since > HR_TICKS_PER_TIMEOUT;
+}
+
+/* ---- crew.c ---- */
+
+int hr_crew_create(uint32_t threads, uint32_t io_uring, hr_crew **crew);
+
+/* The chunk comes back through hr_conductor_return(), with its status. */
+void hr_crew_give(hr_crew *crew, hr_chunk *chunk);
+
+/* Gives false if a thread is stuck. Otherwise the crew is gone. */
+bool hr_crew_destroy(hr_crew *crew);
+
+/* ---- operations.c, for the crew ---- */
+
+void hr_chunk_run(hr_chunk *chunk, hr_executor *executor);
+void hr_chunk_hand_back(hr_chunk *chunk, int status);
+
+static inline bool hr_part_on_host(const hr_part *part) {
+    return part->location == HR_IN_PAGEABLE || part->location == HR_IN_PINNED;
+}
+
+#endif

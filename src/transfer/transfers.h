@@ -1,0 +1,52 @@
+/* What a context and its stores need to know of the transfers that the host starts. */
+#ifndef HEADRACE_TRANSFER_TRANSFERS_H
+#define HEADRACE_TRANSFER_TRANSFERS_H
+
+#include "headrace/headrace.h"
+
+typedef struct hr_transfers hr_transfers;
+
+typedef struct hr_store_transfers {
+    struct hr_cufile *cufile; /* NULL until a transfer needs to know */
+    uint32_t chunks;          /* in use for the store; the conductor's alone */
+    /* Those that its back end holds past their batch's end. The conductor writes them under the
+     * transfers' lock. */
+    uint32_t held;
+    uint32_t held_writes;
+} hr_store_transfers;
+
+/* Loads the kernel. Threads and buffers wait for the first transfer. */
+int hr_transfers_create(hr_context *context);
+
+/* With every store closed. Gives false if an operation is stuck, as hr_engine_stop() does. */
+bool hr_transfers_stop(hr_context *context);
+
+/* After the back ends are closed. Unless `stopped`, it leaves what they could still touch. */
+void hr_transfers_free(hr_context *context, bool stopped);
+
+/* Waits for the batches that have been started. */
+void hr_transfers_wait(hr_context *context);
+
+typedef enum hr_settling {
+    HR_SETTLE_WRITES,
+    HR_SETTLE_ALL
+} hr_settling;
+
+/* Waits for the store's batches, and for a while for what its back end holds of failed ones. */
+void hr_transfers_settle(hr_store *store, hr_settling settling);
+
+/* Whether the back end still has an operation of a batch that has ended. */
+bool hr_transfers_hold(const hr_store *store);
+
+/* The first failure that nobody has been given: of any batch, or of a write to the store. A write
+ * that the back end still holds fails the second too. */
+int hr_transfers_check(hr_context *context);
+int hr_transfers_check_writes(const hr_store *store);
+
+/* For a store that is about to be freed. */
+void hr_transfers_forget(hr_store *store);
+
+/* Adds what bypassed the device's counters. */
+void hr_transfers_count(hr_context *context, hr_stats *stats);
+
+#endif

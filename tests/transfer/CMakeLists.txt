@@ -1,0 +1,26 @@
+# One program, so that nvcc compiles the kernel once. Each of its groups is a test.
+set(groups moves coherence tickets faults process cufile)
+list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
+add_executable(test_transfer main.c rig.c simulated_gpu.c ${sources})
+headrace_add_kernels(test_transfer kernels.cu)
+target_include_directories(test_transfer PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_transfer PRIVATE test_device ${CMAKE_DL_LIBS})
+set_target_properties(test_transfer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+if(HEADRACE_HAS_CUDA)
+  target_sources(test_transfer PRIVATE cuda.c)
+  target_compile_definitions(test_transfer PRIVATE WITH_CUDA)
+  target_link_libraries(test_transfer PRIVATE CUDA::cudart_static)
+  list(APPEND groups cuda)
+endif()
+
+add_library(simulated_cufile MODULE simulated_cufile.c)
+target_include_directories(simulated_cufile PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
+set_target_properties(simulated_cufile PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_dependencies(test_transfer simulated_cufile)
+
+foreach(group ${groups})
+  add_test(NAME transfer_${group} COMMAND test_transfer ${group})
+  set_tests_properties(transfer_${group} PROPERTIES TIMEOUT 400)
+endforeach()
+set_tests_properties(transfer_coherence PROPERTIES LABELS memcheck)

@@ -1,0 +1,219 @@
+/* Transfers beside the cache and the host tier. */
+#include <string.h>
+
+#include "base/clock.h"
+#include "context/context.h"
+#include "transfer/rig.h"
+
+enum {
+    START = 2 * LINE + 100,
+    BYTES = 4 * CHUNK,
+    AROUND =
+        BYTES + 4 * LINE /* from 0: all the lines that the range touches, and their neighbours */
+};
+
+static uint8_t *patterned(memory_kind kind, uint64_t position, size_t bytes) {
+    uint8_t *buffer = rig_buffer(kind, bytes);
+    rig_fill(buffer, position, bytes);
+    return buffer;
+}
+
+static void assert_kernel_sees(hr_store *store, uint64_t offset, uint64_t bytes,
+                               uint64_t position) {
+    uint8_t *buffer = rig_buffer(IN_GPU, bytes);
+    assert_ok(rig_call(store, CALL_READ, offset, bytes, buffer));
+    assert_pattern(rig_fetch(buffer, bytes), position, bytes);
+}
+
+static void write_range(hr_store *store) {
+    assert_ok(hr_store_write(store, START, BYTES, patterned(IN_GPU, WRITTEN, BYTES), NULL));
+}
+
+static void a_read_sees_dirty_lines(void **state) {
+    (void)state;
+    rig_start(NULL, NULL);
+    hr_store *store = test_open(rig, rig_file(), HR_WRITE, LINE);
+    for (memory_kind kind = 0; kind < MEMORY_KINDS; ++kind) {
+        assert_ok(
+            rig_call(store, CALL_WRITE, START, BYTES, patterned(IN_GPU, WRITTEN + kind, BYTES)));
+        assert_reads(store, kind, START + 1, 10, WRITTEN + kind + 1);
+        assert_reads(store, kind, START, BYTES, WRITTEN + kind);
+    }
+}
+
+static void a_read_sees_lines_that_cannot_be_written_back(void **state) {
+    (void)state;
+    rig_start(NULL, NULL);
+    const char *name = test_simulated("fail=1,fail_count=0,only=write,errno=ENOSPC", rig_file());
+    hr_store *store = test_open(rig, name, HR_WRITE, LINE);
+    assert_ok(rig_call(store, CALL_WRITE, START, BYTES, patterned(IN_GPU, WRITTEN, BYTES)));
+    assert_reads(store, IN_PAGEABLE, START, BYTES, WRITTEN);
+    assert_int_equal(hr_store_flush(store, NULL), -ENOSPC);
+}
+
+static void a_large_transfer_bypasses_the_cache(void **state) {
+    (void)state;
+    rig_start(NULL, NULL);
+    hr_store *store = test_open(rig, rig_file(), HR_WRITE, LINE);
+    assert_ok(hr_store_write(store, LINE, BYTES, patterned(IN_GPU, WRITTEN, BYTES), NULL));
+    assert_reads(store, IN_GPU, LINE, BYTES, WRITTEN);
+    hr_stats stats = test_stats(rig);
+    assert_int_equal(stats.commands, 0);
+    assert_int_equal(stats.bytes_read, BYTES);
+    assert_int_equal(stats.bytes_written, BYTES);
+}
+
+static void kernels_see_a_write_over_cached_lines(void **state) {
+    (void)state;
+    rig_start(NULL, NULL);
+    hr_store *store = test_open(rig, rig_file(), HR_WRITE, LINE);
+    assert_kernel_sees(store, 0, AROUND, 0);
+    write_range(store);
+    assert_kernel_sees(store, START, BYTES, WRITTEN);
+    assert_kernel_sees(store, 0, START, 0);
+}
+
+/* The dirty lines inside must not come back, and those at its ends keep their other bytes. */
+static void a_write_over_dirty_lines_keeps_the_neighbours(void **state) {
+    (void)state;
+    enum {
+        EARLIER = 2 * WRITTEN,
+        END = START + BYTES
+    };
+    rig_start(NULL, NULL);
+    const char *path = rig_file();
+    hr_store *store = test_open(rig, path, HR_WRITE, LINE);
+    assert_ok(rig_call(store, CALL_WRITE, 0, AROUND, patterned(IN_GPU, EARLIER, AROUND)));
+    write_range(store);
+    assert_kernel_sees(store, START, BYTES, WRITTEN);
+    assert_ok(hr_close(store));
+    assert_file_has(path, 0, START, EARLIER);
+    assert_file_has(path, START, BYTES, WRITTEN);
+    assert_file_has(path, END, AROUND - END, EARLIER + END);
+}
+
+static void a_write_outdates_the_host_tier(void **state) {
+    (void)state;
+    hr_options options = test_options();
+    options.cache_bytes = CHUNK;
+    options.host_cache_bytes = 2ULL * MIB;
+    rig_start(&options, NULL);
+    hr_store *store = test_open(rig, rig_file(), HR_WRITE, LINE);
+    assert_kernel_sees(store, 0, AROUND, 0);
+    assert_kernel_sees(store, 0, AROUND, 0);
+    assert_true(test_stats(rig).host_hits > BYTES / LINE / 2);
+    write_range(store);
+    assert_kernel_sees(store, START, BYTES, WRITTEN);
+}
+
+/* Nobody reaps the fills, so they have read the old bytes and are yet to land. */
+static void a_write_outdates_fills_that_are_under_way(void **state) {
+    (void)state;
+    hr_options options = test_options();
+    options.host_cache_bytes = 2ULL * MIB;
+    options.service = HR_OFF;
+    rig_start(&options, NULL);
+    hr_store *store = test_open(rig, rig_file(), HR_WRITE, LINE);
+    assert_ok(rig_call(store, CALL_PREFETCH, 0, BYTES, NULL));
+    hr_sleep(20ULL * HR_MILLISECOND);
+    assert_ok(hr_store_write(store, 0, BYTES, patterned(IN_GPU, WRITTEN, BYTES), NULL));
+    assert_kernel_sees(store, 0, BYTES, WRITTEN);
+}
+
+typedef struct holder {
+    call_arguments arguments;
+    void *stream;
+    int status;
+} holder;
+
+static void *hold_a_span(void *argument) {
+    holder *self = argument;
+    self->status = hr_launch(rig, &make_call, (hr_grid){1, 1, self->stream}, &self->arguments);
+    if (!self->status)
+        self->status = hr_sync(rig, self->stream);
+    return NULL;
+}
+
+static void a_write_reaches_a_line_that_a_kernel_holds(void **state) {
+    (void)state;
+    rig_start(NULL, NULL);
+    hr_store *store = test_open(rig, rig_file(), HR_WRITE, LINE);
+    uint8_t *source = patterned(IN_GPU, WRITTEN, BYTES);
+    uint32_t *signal = memset(rig_buffer(IN_PINNED, 8), 0, 8);
+    assert_reads(store, IN_GPU, 0, BYTES, 0); /* Allocating may wait for a running kernel. */
+    holder other = {{hr_view_of(store), CALL_HOLD, CHUNK, 1, NULL, signal}, NULL, 1};
+    assert_ok(rig->device.operations->create_stream(&rig->device, &other.stream));
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, hold_a_span, &other), 0);
+    for (int waited = 0; waited < 20000 && !hr_host_load32(signal, HR_ACQUIRE); ++waited)
+        hr_sleep(HR_MILLISECOND);
+    int status = hr_store_write(store, 0, BYTES, source, NULL);
+    hr_host_store32(signal + 1, 1, HR_RELEASE);
+    pthread_join(thread, NULL);
+    rig->device.operations->destroy_stream(&rig->device, other.stream);
+    assert_ok(status);
+    assert_ok(other.status);
+    assert_true(test_stats(rig).write_backs > 0);
+    assert_kernel_sees(store, 0, BYTES, WRITTEN);
+}
+
+/* Where they overlap, either may win. Every other byte has one writer, and must be its. */
+static void writes_that_overlap_lose_nothing_else(void **state) {
+    (void)state;
+    enum {
+        SMALL = 10,
+        PATCHES = 24
+    };
+    rig_start(NULL, NULL);
+    const char *path = rig_file();
+    hr_store *store = test_open(rig, test_simulated("jitter=2ms", path), HR_WRITE, LINE);
+    uint8_t *source = patterned(IN_PINNED, WRITTEN, MIB);
+    for (uint64_t together = 0; together < 2; ++together) {
+        hr_extent extents[PATCHES + 1] = {{store, 0, BYTES, source + together}};
+        for (uint64_t i = 1; i <= PATCHES; ++i)
+            extents[i] =
+                (hr_extent){store, i * 2 * LINE + 5, SMALL, source + together + i * 2 * LINE + 5};
+        hr_transfer_ticket ticket = 0;
+        for (size_t i = 0; !together && i <= PATCHES; ++i)
+            rig_begin(extents[i], HR_TRANSFER_WRITE);
+        if (together)
+            assert_ok(hr_transfer_start(rig, extents, PATCHES + 1, HR_TRANSFER_WRITE, NULL, NULL,
+                                        &ticket));
+        assert_ok(hr_store_flush(store, NULL));
+        assert_file_has(path, 0, BYTES, WRITTEN + together);
+        assert_kernel_sees(store, 0, BYTES, WRITTEN + together);
+    }
+}
+
+static void neighbouring_writes_share_their_lines(void **state) {
+    (void)state;
+    enum {
+        STEP = CHUNK + 2 * LINE + 7,
+        STEPS = MIB / STEP
+    };
+    rig_start(NULL, NULL);
+    const char *path = rig_file();
+    hr_store *store = test_open(rig, path, HR_WRITE | HR_DIRECT, LINE);
+    uint8_t *source = patterned(IN_GPU, WRITTEN, MIB);
+    for (uint64_t i = 0; i < STEPS; ++i)
+        rig_begin((hr_extent){store, i * STEP, STEP, source + i * STEP}, HR_TRANSFER_WRITE);
+    assert_ok(hr_close(store));
+    assert_file_has(path, 0, (uint64_t)STEPS * STEP, WRITTEN);
+    assert_file_has(path, (uint64_t)STEPS * STEP, LINE, (uint64_t)STEPS * STEP);
+}
+
+int run_coherence_tests(void) {
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(a_read_sees_dirty_lines),
+        RIG_TEST(a_read_sees_lines_that_cannot_be_written_back),
+        RIG_TEST(a_large_transfer_bypasses_the_cache),
+        RIG_TEST(kernels_see_a_write_over_cached_lines),
+        RIG_TEST(a_write_over_dirty_lines_keeps_the_neighbours),
+        RIG_TEST(a_write_outdates_the_host_tier),
+        RIG_TEST(a_write_outdates_fills_that_are_under_way),
+        RIG_TEST(a_write_reaches_a_line_that_a_kernel_holds),
+        RIG_TEST(writes_that_overlap_lose_nothing_else),
+        RIG_TEST(neighbouring_writes_share_their_lines),
+    };
+    return cmocka_run_group_tests_name("coherence", tests, NULL, NULL);
+}

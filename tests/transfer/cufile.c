@@ -1,0 +1,175 @@
+/* When cuFile is chosen, and what is asked of it. It is simulated here, as are the GPU and the
+ * machine's /proc and /sys; the CUDA group runs the real one. */
+#include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "transfer/rig.h"
+#include "transfer/simulated_cufile.h"
+
+static cufile_controls *cufile;
+
+static int load_simulated_cufile(void **state) {
+    (void)state;
+    char program[PATH_MAX] = "";
+    char library[PATH_MAX];
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
+        return 1;
+    snprintf(library, sizeof library, "%s/libsimulated_cufile.so", dirname(program));
+    setenv("HEADRACE_CUFILE_LIBRARY", library, 1);
+    void *handle = dlopen(library, RTLD_NOW);
+    cufile = handle ? dlsym(handle, "simulated_cufile") : NULL;
+    return !cufile;
+}
+
+static void make_link(const char *root, const char *name, const char *target) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", root, name);
+    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        mkdir(path, S_IRWXU);
+    }
+    assert_int_equal(symlink(target, path), 0);
+}
+
+/* A machine on which the file lies on `drive`, and which has the kernel module or not. */
+static hr_store *open_on(const char *path, bool module, const char *drive, hr_switch setting,
+                         unsigned flags) {
+    static unsigned made;
+    char name[64];
+    struct stat file;
+    snprintf(name, sizeof name, "root%u", made++);
+    const char *root = scratch_path(name);
+    assert_int_equal(stat(path, &file), 0);
+    snprintf(name, sizeof name, "sys/dev/block/%u:%u", major(file.st_dev), minor(file.st_dev));
+    make_link(root, name, drive);
+    if (module)
+        make_link(root, "proc/driver/nvidia-fs/version", ".");
+    rig_release(NULL);
+    assert_int_equal(cufile->files, 0);
+    assert_int_equal(cufile->buffers, 0);
+    cufile->register_error = cufile->move_error = 0;
+    cufile->bytes = cufile->registered_bytes = 0;
+    setenv("HEADRACE_SYSTEM_ROOT", root, 1);
+
+    hr_options options = test_options();
+    hr_transfer_options settings = rig_settings();
+    options.device = HR_DEVICE_CPU;
+    settings.cufile = setting;
+    rig_start(&options, &settings);
+    return test_open(rig, path, flags, LINE);
+}
+
+static const char nvme[] = "../../devices/pci0000:00/0000:00:01.0/nvme/nvme0/nvme0n1";
+
+static const char *file_fit_for_dma(void) {
+    const char *path = rig_file();
+    struct statfs system;
+    assert_int_equal(statfs(path, &system), 0);
+    if (system.f_type != EXT4_SUPER_MAGIC && system.f_type != XFS_SUPER_MAGIC) {
+        print_message("needs $TMPDIR on ext4 or XFS\n");
+        skip();
+    }
+    return path;
+}
+
+static void assert_staged(hr_store *store, const char *words) {
+    assert_route(store, HR_ROUTE_STAGED, words);
+    assert_reads(store, IN_GPU, 0, MIB, 0);
+    assert_int_equal(cufile->bytes, 0);
+}
+
+static void it_is_left_out_where_it_has_no_dma(void **state) {
+    (void)state;
+    const char *path = rig_file();
+    assert_staged(open_on(path, false, nvme, HR_AUTO, HR_READ | HR_DIRECT), "nvidia-fs");
+    assert_staged(open_on(path, true, nvme, HR_AUTO, HR_READ | HR_BUFFERED), "page cache");
+    assert_staged(open_on(path, true, nvme, HR_OFF, HR_READ | HR_DIRECT), "switched off");
+    open_on(path, true, nvme, HR_ON, HR_READ);
+    assert_staged(test_open(rig, test_simulated("", path), HR_READ, LINE), "not a plain file");
+}
+
+static void it_is_used_for_a_drive_that_it_can_reach(void **state) {
+    (void)state;
+    const char *path = file_fit_for_dma();
+    const unsigned flags = HR_READ | HR_DIRECT;
+    assert_staged(open_on(path, true, "../../devices/virtual/block/dm-0", HR_AUTO, flags), "NVMe");
+    assert_staged(
+        open_on(path, true, "../../devices/virtual/nvme-fabrics/ctl/nvme1/nvme1n1", HR_AUTO, flags),
+        "lacks support");
+    hr_store *store = open_on(path, true, nvme, HR_AUTO, flags);
+    assert_route(store, HR_ROUTE_CUFILE_DMA, "by DMA");
+    assert_reads(store, IN_PINNED, 0, MIB, 0);
+    assert_reads(store, IN_GPU, 0, LINE, 0);
+    assert_int_equal(cufile->bytes, 0);
+    assert_reads(store, IN_GPU, 3, MIB, 3);
+    assert_int_equal(cufile->bytes, MIB);
+}
+
+static void what_it_fails_at_is_staged_and_said(void **state) {
+    (void)state;
+    const char *path = file_fit_for_dma();
+    hr_store *store = open_on(path, true, nvme, HR_AUTO, HR_WRITE | HR_DIRECT);
+    uint8_t *buffer = rig_buffer(IN_GPU, MIB);
+    rig_fill(buffer, WRITTEN, MIB);
+    cufile->move_error = 5014;
+    assert_ok(hr_store_write(store, 1, MIB, buffer, NULL));
+    assert_reads(store, IN_GPU, 1, MIB, WRITTEN);
+    assert_route(store, HR_ROUTE_CUFILE_DMA, "staged instead, after cuFile's error 5014");
+}
+
+static void forced_it_moves_the_bytes_and_keeps_the_cache_coherent(void **state) {
+    (void)state;
+    const char *path = rig_file();
+    hr_store *store = open_on(path, false, nvme, HR_ON, HR_WRITE);
+    assert_route(store, HR_ROUTE_CUFILE_COMPATIBLE, "it was asked for");
+    uint8_t *buffer = rig_buffer(IN_GPU, MIB);
+    assert_ok(hr_buffer_register(rig, buffer, MIB));
+    assert_ok(rig_call(store, CALL_READ, 0, MIB, buffer));
+    rig_fill(buffer, WRITTEN, MIB);
+    assert_ok(hr_store_write(store, 1, MIB, buffer, NULL));
+    assert_int_equal(cufile->registered_bytes, MIB - LINE);
+    assert_file_has(path, 1, MIB, WRITTEN);
+    assert_ok(rig_call(store, CALL_READ, 2, MIB - 1, buffer));
+    assert_pattern(buffer, WRITTEN + 1, MIB - 1);
+    assert_reads(store, IN_GPU, 1, MIB, WRITTEN);
+    assert_int_equal(cufile->bytes, 2 * MIB - LINE);
+    assert_int_equal(truncate(path, MIB / 2), 0);
+    assert_int_equal(hr_store_read(store, 0, MIB, buffer, NULL, NULL), -ENODATA);
+    assert_int_equal(hr_store_write(store, 0, MIB, buffer, NULL), -ENODATA);
+    rig_release(NULL);
+    assert_int_equal(cufile->files + cufile->buffers, 0);
+}
+
+static void forced_its_failures_are_errors(void **state) {
+    (void)state;
+    hr_store *store = open_on(rig_file(), false, nvme, HR_ON, HR_READ);
+    uint8_t *buffer = rig_buffer(IN_GPU, MIB);
+    cufile->move_error = 5011;
+    assert_int_equal(hr_store_read(store, 0, MIB, buffer, NULL, NULL), -EIO);
+    assert_contains(hr_last_error(), "cuFile's error 5011");
+    cufile->register_error = 5030;
+    store = test_open(rig, rig_file(), HR_READ, LINE);
+    assert_int_equal(hr_store_read(store, 0, MIB, buffer, NULL, NULL), -ENOTSUP);
+    assert_contains(hr_last_error(), "udev");
+    assert_route(store, HR_ROUTE_STAGED, "cuFile refused the file");
+}
+
+int run_cufile_tests(void) {
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(it_is_left_out_where_it_has_no_dma),
+        RIG_TEST(it_is_used_for_a_drive_that_it_can_reach),
+        RIG_TEST(what_it_fails_at_is_staged_and_said),
+        RIG_TEST(forced_it_moves_the_bytes_and_keeps_the_cache_coherent),
+        RIG_TEST(forced_its_failures_are_errors),
+    };
+    return cmocka_run_group_tests_name("cufile", tests, load_simulated_cufile, NULL);
+}

@@ -1,0 +1,30 @@
+/* test_transfer GROUP [PATTERN] runs a group, or those of its tests that match. Each group needs a
+ * process of its own, since cuFile is loaded only once. */
+#include <stdio.h>
+#include <string.h>
+
+#include "transfer/rig.h"
+
+static const struct {
+    const char *name;
+    int (*run)(void);
+} groups[] = {
+    {"moves", run_move_tests},   {"coherence", run_coherence_tests}, {"tickets", run_ticket_tests},
+    {"faults", run_fault_tests}, {"process", run_process_tests},     {"cufile", run_cufile_tests},
+#ifdef WITH_CUDA
+    {"cuda", run_cuda_tests},
+#endif
+};
+
+int main(int count, char **words) {
+    setvbuf(stdout, NULL, _IOLBF, 0); /* so that a test which is killed has been named */
+    if (count == 3 && strcmp(words[1], LEAVE_TRANSFERS_IN_FLIGHT) == 0)
+        return leave_transfers_in_flight(words[2]);
+    if (count > 2)
+        cmocka_set_test_filter(words[2]);
+    for (size_t i = 0; count > 1 && i < COUNT(groups); ++i)
+        if (strcmp(words[1], groups[i].name) == 0)
+            return groups[i].run() != 0;
+    fprintf(stderr, "name a group of tests, such as %s\n", groups[0].name);
+    return 1;
+}

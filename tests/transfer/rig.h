@@ -1,0 +1,86 @@
+/* One context at a time, and buffers of each kind. Without a GPU, the context is a simulated one.
+ */
+#ifndef TESTS_TRANSFER_RIG_H
+#define TESTS_TRANSFER_RIG_H
+
+#include <errno.h>
+
+#include "headrace/transfer.h"
+#include "support/device.h"
+#include "transfer/kernels.h"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define RIG_TEST(test) cmocka_unit_test_teardown(test, rig_release)
+#define RIG_CASE(name, test, state)                                                                \
+    { name, test, NULL, rig_release, (void *)(state) }
+
+enum {
+    KIB = 1 << 10,
+    MIB = 1 << 20,
+    LINE = 4096,
+    CHUNK = 64 * KIB, /* the rig's buffer size, */
+    CHUNKS = 8,       /* and number */
+    FILE_BYTES = MIB + 12345,
+    WRITTEN = 1 << 28, /* where in the pattern the bytes that tests write come from */
+    UNTOUCHED = 0xA5
+};
+
+typedef enum memory_kind {
+    IN_GPU,
+    IN_PINNED,
+    IN_PAGEABLE,
+    MEMORY_KINDS
+} memory_kind;
+
+extern hr_context *rig;
+
+/* Small buffers, so that small files take many. */
+hr_transfer_options rig_settings(void);
+
+/* Each replaces the context. Either argument may be NULL. The first leaves a CPU context as it is.
+ */
+void rig_start_plain(const hr_options *options, const hr_transfer_options *settings);
+void rig_start(const hr_options *options, const hr_transfer_options *settings);
+int rig_release(void **state);
+
+/* Full of UNTOUCHED, and freed with the context. */
+uint8_t *rig_buffer(memory_kind kind, size_t bytes);
+
+/* A copy on the host, which lasts until the next. */
+const uint8_t *rig_fetch(const void *buffer, size_t bytes);
+
+/* Puts the pattern's bytes from `position` on into a buffer. */
+void rig_fill(void *buffer, uint64_t position, size_t bytes);
+
+/* A fresh file of FILE_BYTES of the pattern. */
+const char *rig_file(void);
+
+/* Fails the test unless the file's range holds the pattern's bytes from `position` on. */
+void assert_file_has(const char *path, uint64_t offset, uint64_t bytes, uint64_t position);
+
+void assert_untouched(const void *buffer, size_t bytes);
+
+/* Fails the test unless a range of the store reads as the pattern's bytes from `position` on. */
+void assert_reads(hr_store *store, memory_kind kind, uint64_t offset, uint64_t bytes,
+                  uint64_t position);
+
+hr_transfer_ticket rig_begin(hr_extent extent, unsigned flags);
+
+/* Makes one device call, and gives hr_sync()'s status. */
+int rig_call(hr_store *store, enum call call, uint64_t offset, uint64_t bytes, void *buffer);
+
+/* Fails the test unless the store takes the route, for a reason that has the given words. */
+void assert_route(hr_store *store, hr_route route, const char *words);
+
+#define LEAVE_TRANSFERS_IN_FLIGHT "--leave-transfers-in-flight"
+int leave_transfers_in_flight(const char *path);
+
+int run_move_tests(void);
+int run_coherence_tests(void);
+int run_ticket_tests(void);
+int run_fault_tests(void);
+int run_process_tests(void);
+int run_cufile_tests(void);
+int run_cuda_tests(void);
+
+#endif

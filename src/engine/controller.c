@@ -120,17 +120,17 @@ static void complete(hr_io *io, int status) {
 /* Gives an NVMe status if the command is not a valid read or write. */
 static uint32_t describe_transfer(const hr_rings *rings, const hr_nvme_command *command,
                                   const hr_namespace *space, hr_io *io) {
-    uint64_t bytes = ((command->more_blocks & UINT16_MAX) + 1ULL) << HR_ENGINE_BLOCK_SHIFT;
+    uint64_t bytes = ((command->more_blocks & UINT16_MAX) + 1ULL) << space->block_shift;
     uint64_t at = command->prp1 - (uintptr_t)rings->staging;
     if (at > rings->staging_bytes || bytes > rings->staging_bytes - at)
         return HR_NVME_INVALID_FIELD;
-    if (!space->bytes || command->first_block > (space->bytes - 1) >> HR_ENGINE_BLOCK_SHIFT)
+    if (!space->bytes || command->first_block > (space->bytes - 1) >> space->block_shift)
         return HR_NVME_OUT_OF_RANGE;
-    uint64_t start = command->first_block << HR_ENGINE_BLOCK_SHIFT;
+    uint64_t start = command->first_block << space->block_shift;
     io->bytes = (uint32_t)hr_smaller(bytes, space->bytes - start);
     io->offset = space->offset + start;
     io->buffer = rings->staging + at;
-    return bytes - io->bytes >= 1U << HR_ENGINE_BLOCK_SHIFT ? HR_NVME_OUT_OF_RANGE : 0;
+    return bytes - io->bytes >= 1U << space->block_shift ? HR_NVME_OUT_OF_RANGE : 0;
 }
 
 static void execute(hr_controller *controller, uint32_t index, const hr_nvme_command *command,
@@ -196,6 +196,10 @@ uint32_t hr_controller_serve(hr_controller *controller, uint32_t queue_index,
     atomic_store_explicit(&pair->head, (head + count) & mask, memory_order_relaxed);
     atomic_store_explicit(&pair->fetching, false, memory_order_release);
 
+    /* Another thread may have used these ids last. */
+    for (uint32_t i = 0; i < count; ++i)
+        if (batch[i].header >> HR_NVME_ID_SHIFT < rings->id_count)
+            __builtin_prefetch(&controller->operations[batch[i].header >> HR_NVME_ID_SHIFT], 1);
     bundle ended = {.pair = pair};
     gathering = &ended;
     for (uint32_t i = 0; i < count; ++i) {

@@ -20,7 +20,8 @@ set_target_properties(headrace_core PROPERTIES
   C_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
 if(HEADRACE_HAS_CUDA)
   # The static runtime looks for the driver only when it is first called.
-  target_sources(headrace_core PRIVATE device/cuda.c device/cuda_memory.c device/cuda_visit.c)
+  target_sources(headrace_core PRIVATE
+    device/cuda.c device/cuda_drive.c device/cuda_memory.c device/cuda_visit.c)
   set_source_files_properties(device/device.c PROPERTIES COMPILE_DEFINITIONS HR_WITH_CUDA)
   target_link_libraries(headrace_core PUBLIC CUDA::cudart_static stdc++)
 endif()

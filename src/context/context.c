@@ -24,8 +24,8 @@ static void free_context(hr_context *context) {
     hr_service_pause(context->service);
     /* An operation that is stuck in the kernel keeps what it could still touch. */
     bool stopped = (!context->engine || hr_engine_stop(context->engine)) && transfers_stopped;
-    for (uint32_t i = 0; stopped && i < HR_MOST_STORES; ++i)
-        if (context->stores[i])
+    for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
+        if (context->stores[i] && (stopped || context->stores[i]->state.on_drive))
             hr_store_free(context->stores[i]);
     if (stopped && context->engine)
         hr_engine_free(context->engine);

@@ -86,6 +86,7 @@ struct hr_context {
     uint64_t transfer_bytes; /* the transfers' pinned buffers */
 
     hr_engine *engine;
+    struct hr_drive *drives; /* a list, under `changing` */
     hr_service *service;
     struct hr_watchdog *watchdog;
     hr_transfers *transfers;
@@ -143,6 +144,8 @@ int hr_chore_settle(hr_context *context);
 void hr_failure_collect(hr_context *context);
 /* The cause of an errno from a store, in words. */
 const char *hr_failure_cause(int status);
+/* Adds what the store itself last said of such a failure, if anything, to `text`. */
+void hr_failure_add_detail(const hr_store *store, int status, char *text, size_t size);
 
 /* resident.c */
 int hr_resident_map(hr_store *store);

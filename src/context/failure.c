@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "context/context.h"
+#include "nvme/store.h"
 
 const char *hr_failure_cause(int status) {
     switch (-status) {
@@ -20,6 +21,11 @@ const char *hr_failure_cause(int status) {
     default:
         return strerror(-status);
     }
+}
+
+void hr_failure_add_detail(const hr_store *store, int status, char *text, size_t size) {
+    if (store && store->state.on_drive)
+        hr_nvme_store_explain_failure(store, status, text, size);
 }
 
 static const char *share_cause(int status) {
@@ -95,6 +101,8 @@ static void describe(const hr_failure *failure, const hr_store *store, char *tex
                  "an operation, ticket or group that the context does not know",
                  name, range);
     }
+    if (failure->cause <= HR_CAUSE_FLUSH)
+        hr_failure_add_detail(store, failure->status, text, size);
 }
 
 void hr_failure_collect(hr_context *context) {

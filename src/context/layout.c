@@ -15,6 +15,9 @@ enum {
     ALIGNMENT = 128
 };
 
+/* Where controllers find the page list, with staging behind it. See nvme/controller.h. */
+static const uint64_t STAGING_ADDRESS = 8ULL << 30;
+
 static const uint32_t staging_sizes[HR_STAGING_SIZES] = {4 << 10, 16 << 10, 128 << 10,
                                                          HR_LARGEST_LINE};
 enum {
@@ -29,7 +32,7 @@ static uint32_t words_for(uint32_t bits) {
  * use, so a small budget has only small buffers. */
 static void count_slots(hr_state *state, uint64_t budget) {
     /* A slot outlives its place in the ring while its data is being landed. */
-    uint64_t useful = 2ULL * state->queue_count * (state->queue_depth - 1);
+    uint64_t useful = 2ULL * state->engine_credits;
     state->slot_count = 0;
     for (uint32_t size = HR_STAGING_SIZES; size--;) {
         uint64_t count = hr_smaller(budget / (size + 1) / staging_sizes[size], useful);
@@ -50,9 +53,9 @@ static void count_slots(hr_state *state, uint64_t budget) {
 static size_t carve_shared(hr_context *context, char *base, uint64_t **page_list) {
     const hr_state *state = &context->state;
     hr_rings *rings = &context->rings;
-    size_t entries = (size_t)state->queue_count * state->queue_depth;
+    size_t entries = (size_t)state->queue_count * context->options.queue_depth;
     *rings = (hr_rings){.queue_count = state->queue_count,
-                        .queue_depth = state->queue_depth,
+                        .queue_depth = context->options.queue_depth,
                         .id_count = state->slot_count,
                         .namespace_count = HR_MOST_STORES};
     for (uint32_t size = 0; size < HR_STAGING_SIZES; ++size)
@@ -86,14 +89,18 @@ static int create_shared(hr_context *context) {
                             options->pinned_bytes, fixed, 2 * HR_NVME_PAGE_BYTES);
     context->shared_bytes = carve_shared(context, NULL, &page_list);
     int status = context->device.operations->allocate(&context->device, HR_MEMORY_PINNED,
-                                                      context->shared_bytes, &context->shared);
+                                                      context->shared_bytes + HR_NVME_PAGE_BYTES,
+                                                      &context->shared);
     if (status)
         return status;
-    carve_shared(context, context->shared, &page_list);
+    /* An IOMMU maps whole pages. */
+    size_t skip = (0 - (uintptr_t)context->shared) % HR_NVME_PAGE_BYTES;
+    carve_shared(context, (char *)context->shared + skip, &page_list);
     state->mailbox = &context->signals->mailbox;
     state->staging = context->rings.staging;
-    state->staging_address = (uintptr_t)state->staging;
-    state->page_list_address = (uintptr_t)page_list;
+    state->page_list_address = STAGING_ADDRESS;
+    state->staging_address = STAGING_ADDRESS + (uint64_t)(state->staging - (char *)page_list);
+    context->rings.staging_address = state->staging_address;
     for (size_t page = 0; page < context->rings.staging_bytes / HR_NVME_PAGE_BYTES; ++page)
         page_list[page] = state->staging_address + page * HR_NVME_PAGE_BYTES;
     return 0;
@@ -107,7 +114,7 @@ static hr_bitmap carve_bitmap(hr_carver *carver, uint32_t first, uint32_t count)
 /* Gives the size of it all. The part that does not start as zeros ends at `*preset`. */
 static size_t carve_control(hr_state *state, char *base, size_t *preset) {
     hr_carver carver = {base, sizeof(hr_state)};
-    state->queues = hr_carve(&carver, state->queue_count * sizeof(hr_queue), ALIGNMENT);
+    state->queues = hr_carve(&carver, HR_MOST_QUEUES * sizeof(hr_queue), ALIGNMENT);
     state->slots = hr_carve(&carver, state->slot_count * sizeof(hr_slot), ALIGNMENT);
     /* Largest first, so that each buffer's PRP list lies within one page of the page list. */
     for (uint32_t size = HR_STAGING_SIZES, first = 0; size--; first += state->staging_count[size])
@@ -131,15 +138,17 @@ static void free_all(const hr_bitmap *bitmap, uint32_t count) {
 static void preset_control(const hr_state *image, const hr_rings *rings) {
     for (size_t i = 0; i < image->queue_count; ++i)
         image->queues[i] =
-            (hr_queue){.credits = image->queue_depth - 1,
-                       .commands = rings->commands + i * image->queue_depth,
-                       .completions = rings->completions + i * image->queue_depth,
+            (hr_queue){.credits = rings->queue_depth - 1,
+                       .commands = rings->commands + i * rings->queue_depth,
+                       .completions = rings->completions + i * rings->queue_depth,
                        .submission_doorbell = rings->doorbells + 2 * i * HR_DOORBELL_STRIDE,
-                       .completion_doorbell = rings->doorbells + (2 * i + 1) * HR_DOORBELL_STRIDE};
+                       .completion_doorbell = rings->doorbells + (2 * i + 1) * HR_DOORBELL_STRIDE,
+                       .depth = rings->queue_depth};
     uint32_t page = 0;
     for (uint32_t size = HR_STAGING_SIZES; size--;) {
         for (uint32_t i = 0; i < image->staging_count[size]; ++i) {
-            image->slots[image->free_slots[size].first + i] = (hr_slot){.page = page, .size = size};
+            image->slots[image->free_slots[size].first + i] =
+                (hr_slot){.page = page, .size = (uint16_t)size};
             page += image->staging_bytes[size] / HR_NVME_PAGE_BYTES;
         }
         free_all(&image->free_slots[size], image->staging_count[size]);
@@ -179,7 +188,7 @@ int hr_layout_create(hr_context *context) {
     if (!options->queue_count)
         options->queue_count = context->device.number == HR_DEVICE_CPU ? CPU_QUEUES : GPU_QUEUES;
     context->state.queue_count = options->queue_count;
-    context->state.queue_depth = options->queue_depth;
+    context->state.engine_credits = options->queue_count * (options->queue_depth - 1);
     int status = create_shared(context);
     return status ? status : create_control(context);
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "context/context.h"
+#include "nvme/store.h"
 
 enum {
     DEFAULT_LINE = 4096,
@@ -53,7 +54,9 @@ static int open_backend(hr_store *store, unsigned flags, const hr_store_options 
                                   .write_end = options->length ? end : 0,
                                   .write_unit = options->line_bytes,
                                   .system = hr_engine_io_system(store->context->engine)};
-    int status = hr_backend_open(store->name, &request, &store->space.backend);
+    int status = hr_nvme_is_name(store->name)
+                     ? hr_nvme_store_open(store, flags)
+                     : hr_backend_open(store->name, &request, &store->space.backend);
     if (status)
         return status;
     const hr_backend *backend = store->space.backend;
@@ -84,6 +87,12 @@ static void describe_to_device(hr_store *store, unsigned flags, uint32_t line_by
     state->counters = context->state.counters;
     state->context = context->control;
     state->writable = (flags & HR_WRITE) != 0;
+    if (state->on_drive) {
+        state->origin = store->space.offset;
+        return;
+    }
+    state->largest_step = HR_LARGEST_LINE;
+    state->queues = hr_queue_range(0, context->options.queue_count);
     state->block_shift = store->space.block_shift =
         (uint32_t)hr_smaller(hr_first(line_bytes), HR_ENGINE_BLOCK_SHIFT);
 }
@@ -93,7 +102,8 @@ static void set_entry(hr_context *context, uint32_t index, hr_store *store) {
     hr_failure_collect(context);
     context->stores[index] = store;
     pthread_mutex_unlock(&context->lock);
-    hr_engine_attach(context->engine, index + 1, store ? &store->space : NULL);
+    hr_engine_attach(context->engine, index + 1,
+                     store && !store->state.on_drive ? &store->space : NULL);
 }
 
 void hr_store_free(hr_store *store) {
@@ -126,6 +136,8 @@ static int enter_store(hr_store *store) {
     if (index == HR_MOST_STORES)
         return hr_set_error(-EMFILE, "a context has at most %d stores", HR_MOST_STORES);
     store->state.index = index;
+    if (!store->state.on_drive)
+        store->state.namespace_id = index + 1;
     int status = hr_pools_find_keys(store, store->state.bytes, &store->state.first_key);
     if (!status)
         status = hr_pools_divide(context, store->state.line_bytes);

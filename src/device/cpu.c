@@ -150,6 +150,26 @@ static int mark(hr_device *device, void *stream, void **event) {
     return 0;
 }
 
+static int expose(hr_device *device, void *memory, size_t bytes, void **window) {
+    (void)device, (void)bytes;
+    *window = memory;
+    return 0;
+}
+
+static void conceal(hr_device *device, void *window, size_t bytes) {
+    (void)device, (void)window, (void)bytes;
+}
+
+static int register_doorbells(hr_device *device, void *pages, size_t bytes, bool is_io_memory,
+                              void **seen) {
+    (void)is_io_memory;
+    return expose(device, pages, bytes, seen);
+}
+
+static void unregister_doorbells(hr_device *device, void *pages) {
+    (void)device, (void)pages;
+}
+
 /* All memory counts as pinned and no stream or event exists, so the calls on those are left out. */
 void hr_cpu_open(uint32_t threads, hr_device *device) {
     static const hr_device_operations operations = {.allocate = allocate,
@@ -165,7 +185,11 @@ void hr_cpu_open(uint32_t threads, hr_device *device) {
                                                     .close = close_device,
                                                     .locate = locate,
                                                     .create_stream = create_stream,
-                                                    .mark = mark};
+                                                    .mark = mark,
+                                                    .register_doorbells = register_doorbells,
+                                                    .unregister_doorbells = unregister_doorbells,
+                                                    .expose = expose,
+                                                    .conceal = conceal};
     *device = (hr_device){.operations = &operations,
                           .number = HR_DEVICE_CPU,
                           .processors = threads ? threads : hr_core_count(),

@@ -27,6 +27,9 @@ void hr_visit_end_quietly(hr_visit stay);
 
 void hr_cuda_adopt_thread(hr_device *device);
 
+/* NULL if the driver lacks it. */
+void *hr_cuda_driver_function(const char *name);
+
 /* ---- cuda_memory.c: memory that the library did not allocate ---- */
 
 int hr_cuda_locate(hr_device *device, const void *memory, size_t bytes, hr_location *location);
@@ -35,5 +38,13 @@ void hr_cuda_unpin(hr_device *device, void *memory, size_t bytes);
 int hr_cuda_map_file(hr_device *device, int descriptor, uint64_t offset, size_t bytes,
                      void **memory);
 void hr_cuda_unmap_file(hr_device *device, void *memory, size_t bytes);
+
+/* ---- cuda_drive.c ---- */
+
+int hr_cuda_register_doorbells(hr_device *device, void *pages, size_t bytes, bool is_io_memory,
+                               void **seen);
+void hr_cuda_unregister_doorbells(hr_device *device, void *pages);
+int hr_cuda_expose(hr_device *device, void *memory, size_t bytes, void **window);
+void hr_cuda_conceal(hr_device *device, void *window, size_t bytes);
 
 #endif

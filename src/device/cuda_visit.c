@@ -3,12 +3,12 @@
 #include "device/cuda_parts.h"
 
 enum {
-    DRIVER_API_VERSION = 11000
+    DRIVER_API_VERSION = 12000
 };
 
 static _Thread_local const hr_device *adopted_by;
 
-static void *driver_function(const char *name) {
+void *hr_cuda_driver_function(const char *name) {
     void *function = NULL;
 #if CUDART_VERSION >= 12050
     cudaGetDriverEntryPointByVersion(name, &function, DRIVER_API_VERSION, cudaEnableDefault, NULL);
@@ -24,8 +24,8 @@ hr_visit hr_visit_begin(const hr_device *device) {
     if (adopted_by == device)
         return (hr_visit){NULL, NULL, cudaSuccess};
     if (!get || !set) {
-        *(void **)&get = driver_function("cuCtxGetCurrent");
-        *(void **)&set = driver_function("cuCtxSetCurrent");
+        *(void **)&get = hr_cuda_driver_function("cuCtxGetCurrent");
+        *(void **)&set = hr_cuda_driver_function("cuCtxSetCurrent");
     }
     hr_visit stay = {NULL, NULL, cudaErrorInsufficientDriver};
     if (get && set && get(&stay.before) == CUDA_SUCCESS) {

@@ -53,6 +53,15 @@ typedef struct hr_device_operations {
     void (*destroy_event)(hr_device *device, void *event);
     /* Calls another library, with the device current. */
     void (*visit)(hr_device *device, void (*call)(void *argument), void *argument);
+
+    /* Lets kernels write whole pages of a drive's registers, which they find at `*seen`. */
+    int (*register_doorbells)(hr_device *device, void *pages, size_t bytes, bool is_io_memory,
+                              void **seen);
+    void (*unregister_doorbells)(hr_device *device, void *pages);
+    /* Maps whole pages of the device's memory into the host's address space, from where an IOMMU
+     * can take them. -ENOTSUP unless running kernels see others' writes to them in order. */
+    int (*expose)(hr_device *device, void *memory, size_t bytes, void **window);
+    void (*conceal)(hr_device *device, void *window, size_t bytes);
 } hr_device_operations;
 
 enum {

@@ -121,7 +121,7 @@ static void complete(hr_io *io, int status) {
 static uint32_t describe_transfer(const hr_rings *rings, const hr_nvme_command *command,
                                   const hr_namespace *space, hr_io *io) {
     uint64_t bytes = ((command->more_blocks & UINT16_MAX) + 1ULL) << space->block_shift;
-    uint64_t at = command->prp1 - (uintptr_t)rings->staging;
+    uint64_t at = command->prp1 - rings->staging_address;
     if (at > rings->staging_bytes || bytes > rings->staging_bytes - at)
         return HR_NVME_INVALID_FIELD;
     if (!space->bytes || command->first_block > (space->bytes - 1) >> space->block_shift)

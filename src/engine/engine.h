@@ -24,6 +24,7 @@ typedef struct hr_rings {
     uint32_t *doorbells;
     char *staging; /* contiguous, so PRP1 is all that the engine needs of a command's pages */
     size_t staging_bytes;
+    uint64_t staging_address; /* as commands name it */
     uint32_t queue_count;
     uint32_t queue_depth;
     uint32_t id_count;

@@ -9,11 +9,11 @@ enum {
 };
 
 /* Whether a slot still has the command that it had when its state was `then`, with the result yet
- * to be passed on. */
+ * to be passed on. A later step has a new position, and may be that command's. */
 HR_INLINE bool slot_is_running(const hr_slot *slot, uint64_t then) {
     uint64_t now = hr_atomic_load64(&slot->state, HR_ACQUIRE);
     return now & HR_SLOT_SENT && !(now & HR_SLOT_REPORTED) &&
-           !((now ^ then) >> HR_SLOT_QUEUE_SHIFT);
+           (!((now ^ then) >> HR_SLOT_QUEUE_SHIFT) || now & HR_SLOT_CONTINUED);
 }
 
 /* The request that follows `ended` is quite done once its record is free, or has been used again.

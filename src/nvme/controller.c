@@ -278,11 +278,16 @@ int hr_nvme_open(const char *address, hr_nvme_controller **controller) {
     return status;
 }
 
-static void shut_down(hr_nvme_controller *controller) {
-    for (uint32_t id = controller->pair_count; id; --id) {
+void hr_nvme_delete_pairs(hr_nvme_controller *controller, uint32_t kept) {
+    for (; controller->pair_count > kept; --controller->pair_count) {
+        uint32_t id = controller->pair_count;
         admin(controller, nvme_admin_delete_sq, id, 0, 0, "delete a submission queue");
         admin(controller, nvme_admin_delete_cq, id, 0, 0, "delete a completion queue");
     }
+}
+
+static void shut_down(hr_nvme_controller *controller) {
+    hr_nvme_delete_pairs(controller, 0);
     write32(controller, NVME_REG_CC,
             read32(controller, NVME_REG_CC) | NVME_CC_SHN_NORMAL << NVME_CC_SHN_SHIFT);
     await_status(controller, NVME_CSTS_SHST_MASK << NVME_CSTS_SHST_SHIFT,

@@ -12,11 +12,7 @@
 #define HR_ADDRESS_ADMIN (4ULL << 30)
 #define HR_ADDRESS_RINGS (5ULL << 30)
 #define HR_ADDRESS_PEER_RINGS (6ULL << 30)
-
-/* Writes a register, after all earlier writes to memory. */
-static inline void hr_mmio_store32(uint32_t *p, uint32_t value) {
-    __atomic_store_n((volatile uint32_t *)p, value, __ATOMIC_RELEASE);
-}
+#define HR_ADDRESS_LINES (16ULL << 30) /* Staging lies between, at 8 GiB. */
 
 /* A submission ring and its completion ring. */
 typedef struct hr_nvme_pair {
@@ -77,6 +73,9 @@ int hr_nvme_execute(hr_nvme_controller *controller, hr_nvme_pair *pair, hr_nvme_
 
 /* Makes the next I/O pair on zeroed, page-aligned rings, and sets its id and position. */
 int hr_nvme_create_pair(hr_nvme_controller *controller, hr_nvme_pair *pair);
+
+/* Deletes all pairs but the first `kept`. */
+void hr_nvme_delete_pairs(hr_nvme_controller *controller, uint32_t kept);
 
 /* Asks the controller to abort a command. It may decline, and the command completes either way. */
 int hr_nvme_abort(hr_nvme_controller *controller, uint32_t pair_id, uint32_t command_id);

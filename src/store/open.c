@@ -108,11 +108,16 @@ int hr_open_layer(hr_opening *opening, const char *name, const hr_backend_reques
         --opening->depth;
         return status;
     }
+    if (starts_with(name, "nvme://"))
+        return hr_set_error(-EPROTONOSUPPORT,
+                            "cannot open '%s': kernels drive an nvme:// store themselves, so it "
+                            "cannot be part of another store",
+                            name);
     size_t scheme = scheme_length(name);
     if (scheme && access(name, F_OK) != 0)
         return hr_set_error(-EPROTONOSUPPORT,
                             "cannot open '%s': %.*s stores are not supported; name a file, a block "
-                            "device, or a stripe: or sim: store",
+                            "device, or a stripe:, sim: or nvme:// store",
                             name, (int)scheme, name);
     return hr_open_file(opening, name, request, backend);
 }

@@ -4,13 +4,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "nvme/media.h"
+
 enum {
     MARGIN = 17,
     UNIT = 8192
 };
 
 static uint64_t margin_of(const mix_files *files) {
-    return files->kind == MIX_OFFSET ? MARGIN : 0;
+    return files->kind == MIX_OFFSET || files->kind >= MIX_DRIVE_OFFSET ? MARGIN : 0;
 }
 
 static uint64_t image_bytes(const mix_files *files) {
@@ -30,10 +32,10 @@ static void write_member(const mix_files *files, uint64_t member) {
     assert_int_equal(fclose(file), 0);
 }
 
-void mix_files_create(mix_files *files, const char *label, mix_store kind, uint64_t bytes,
-                      uint64_t seed) {
-    *files = (mix_files){
-        .kind = kind, .count = kind == MIX_STRIPED ? MIX_MOST_MEMBERS : 1, .bytes = bytes};
+void mix_files_create(mix_files *files, const char *label, mix_store kind, uint64_t base,
+                      uint64_t bytes, uint64_t seed) {
+    uint32_t count = kind == MIX_STRIPED ? MIX_MOST_MEMBERS : kind < MIX_DRIVE;
+    *files = (mix_files){.kind = kind, .count = count, .bytes = bytes, .base = count ? 0 : base};
     files->image = malloc(image_bytes(files));
     assert_non_null(files->image);
     files->array = files->image + margin_of(files);
@@ -44,7 +46,12 @@ void mix_files_create(mix_files *files, const char *label, mix_store kind, uint6
         files->paths[member] = scratch_path(files->name);
         write_member(files, member);
     }
-    if (kind == MIX_STRIPED)
+    if (!count) {
+        snprintf(files->name, sizeof files->name, "%s",
+                 media_name(kind == MIX_DRIVE_LARGE_BLOCKS, kind == MIX_DRIVE_PEER));
+        assert_true(base + image_bytes(files) <= MEDIA_BYTES);
+        media_write(files->name, base, files->image, image_bytes(files));
+    } else if (kind == MIX_STRIPED)
         snprintf(files->name, sizeof files->name, "stripe:%d:%s|%s|%s", UNIT, files->paths[0],
                  files->paths[1], files->paths[2]);
     else
@@ -53,17 +60,41 @@ void mix_files_create(mix_files *files, const char *label, mix_store kind, uint6
                                     : files->paths[0]);
 }
 
-hr_store *mix_files_open(const mix_files *files, hr_context *context, unsigned flags,
+hr_store *mix_files_open(mix_files *files, hr_context *context, unsigned flags,
                          uint32_t line_bytes) {
     hr_store_options options = HR_STORE_OPTIONS_INIT;
     options.line_bytes = line_bytes;
-    options.offset = margin_of(files);
+    options.offset = files->base + margin_of(files);
     options.length = files->bytes;
     if (!(flags & HR_RESIDENT))
         flags |= files->kind == MIX_DIRECT ? HR_DIRECT : HR_BUFFERED;
-    hr_store *store = NULL;
-    assert_ok(hr_open(context, files->name, flags, &options, &store));
+    if (!files->count)
+        media_admit(context);
+    hr_store *store = media_open(context, files->name, flags, &options);
+    files->stores[files->store_count++] = store;
     return store;
+}
+
+/* The writer comes first, as it was opened. */
+void mix_files_close(mix_files *files) {
+    for (uint32_t i = 0; i < files->store_count; ++i)
+        assert_ok(hr_close(files->stores[i]));
+    files->store_count = 0;
+}
+
+static void compare_unit(const mix_files *files, const uint8_t *unit, uint64_t at, size_t bytes) {
+    for (size_t i = 0; i < bytes; ++i)
+        if (unit[i] != files->image[at + i])
+            fail_msg("after closing, byte %" PRId64 " of %s is %d, but %d in the array",
+                     (int64_t)(at + i - margin_of(files)), files->name, unit[i],
+                     files->image[at + i]);
+}
+
+static void compare_drive(const mix_files *files) {
+    uint8_t *found = test_malloc(image_bytes(files));
+    media_read(files->name, files->base, found, image_bytes(files));
+    compare_unit(files, found, 0, image_bytes(files));
+    test_free(found);
 }
 
 static void compare_member(const mix_files *files, uint64_t member) {
@@ -74,17 +105,15 @@ static void compare_member(const mix_files *files, uint64_t member) {
         uint8_t unit[UNIT];
         size_t bytes = unit_bytes(files, at);
         assert_int_equal(fread(unit, bytes, 1, file), 1);
-        for (size_t i = 0; i < bytes; ++i)
-            if (unit[i] != files->image[at + i])
-                fail_msg("after closing, byte %" PRId64 " of %s is %d, but %d in the array",
-                         (int64_t)(at + i - margin_of(files)), files->name, unit[i],
-                         files->image[at + i]);
+        compare_unit(files, unit, at, bytes);
     }
     assert_int_equal(fgetc(file), EOF);
     fclose(file);
 }
 
 void mix_files_compare(const mix_files *files) {
+    if (!files->count)
+        compare_drive(files);
     for (uint32_t member = 0; member < files->count; ++member)
         compare_member(files, member);
 }

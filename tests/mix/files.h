@@ -11,7 +11,12 @@ typedef enum mix_store {
     MIX_DIRECT,
     MIX_OFFSET, /* starts at byte 17 of its file, and ends before the file does */
     MIX_STRIPED,
-    MIX_JITTER /* a simulated drive that reorders commands */
+    MIX_JITTER, /* a simulated drive that reorders commands */
+    /* NVMe drives: see nvme/media.h. */
+    MIX_DRIVE,
+    MIX_DRIVE_PEER,
+    MIX_DRIVE_OFFSET,      /* as MIX_OFFSET */
+    MIX_DRIVE_LARGE_BLOCKS /* also at an offset, and with the table in a file */
 } mix_store;
 
 enum {
@@ -26,16 +31,22 @@ typedef struct mix_files {
     uint8_t *image; /* what the files hold, margins included */
     uint8_t *array; /* the store's part of that */
     uint64_t bytes; /* of the store */
+    uint64_t base;  /* where in a drive's namespace the image starts */
+    hr_store *stores[2];
+    uint32_t store_count;
 } mix_files;
 
-/* Fills new files with random bytes. */
-void mix_files_create(mix_files *files, const char *label, mix_store kind, uint64_t bytes,
-                      uint64_t seed);
+/* Fills new files, or a closed drive from byte `base`, with random bytes. */
+void mix_files_create(mix_files *files, const char *label, mix_store kind, uint64_t base,
+                      uint64_t bytes, uint64_t seed);
 
-hr_store *mix_files_open(const mix_files *files, hr_context *context, unsigned flags,
+hr_store *mix_files_open(mix_files *files, hr_context *context, unsigned flags,
                          uint32_t line_bytes);
 
-/* Fails the test unless the files hold the image, and nothing more. */
+/* Closes the stores that mix_files_open() gave. */
+void mix_files_close(mix_files *files);
+
+/* Fails the test unless the files hold the image, and nothing more. Close them first. */
 void mix_files_compare(const mix_files *files);
 
 void mix_files_remove(mix_files *files);

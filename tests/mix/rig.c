@@ -10,6 +10,7 @@ enum {
     ROOMY_BYTES = 96 << 20,
     TABLE_LINES = 61,
     TABLE_TAIL = 13,
+    DRIVE_TABLE_BYTES = 5 << 20, /* On a drive, the work store follows the table. */
     THREADS_PER_ROW = 8,
     FEWEST_ROWS = 2,
     MOST_GROUPS = 128,
@@ -56,12 +57,13 @@ static void create_stores(mix_rig *rig, const mix_configuration *configuration) 
     mix->rows_offset = divide_up(common_end, MIX_ROW_BYTES) * MIX_ROW_BYTES;
     mix->row_count = FEWEST_ROWS + mix->thread_count / THREADS_PER_ROW;
     mix->regions_offset = mix->rows_offset + (uint64_t)mix->row_count * MIX_ROW_BYTES;
-    mix_files_create(&rig->work_files, "work", configuration->store,
+    mix_files_create(&rig->work_files, "work", configuration->store, DRIVE_TABLE_BYTES,
                      mix->regions_offset + (uint64_t)mix->thread_count * mix->region_bytes,
                      pattern_word(mix->seed));
-    mix_files_create(&rig->table_files, "table", configuration->store,
-                     (uint64_t)TABLE_LINES * table_line_bytes + TABLE_TAIL,
-                     pattern_word(~mix->seed));
+    mix_files_create(
+        &rig->table_files, "table",
+        configuration->store == MIX_DRIVE_LARGE_BLOCKS ? MIX_BUFFERED : configuration->store, 0,
+        (uint64_t)TABLE_LINES * table_line_bytes + TABLE_TAIL, pattern_word(~mix->seed));
     rig->work = mix_files_open(&rig->work_files, rig->context, HR_WRITE, line_bytes);
     mix->work = hr_view_of(rig->work);
     mix->behind = hr_view_of(mix_files_open(&rig->work_files, rig->context, HR_READ, line_bytes));
@@ -115,7 +117,8 @@ void mix_rig_create(mix_rig *rig, const mix_target *target, const mix_configurat
 }
 
 void mix_rig_compare(mix_rig *rig) {
-    assert_ok(hr_close(rig->work));
+    mix_files_close(&rig->work_files);
+    mix_files_close(&rig->table_files);
     assert_ok(hr_memcpy(rig->context, rig->work_files.array, rig->arguments.work_array,
                         rig->work_files.bytes, NULL));
     mix_files_compare(&rig->work_files);

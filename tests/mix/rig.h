@@ -17,7 +17,7 @@ typedef struct mix_rig {
 void mix_rig_create(mix_rig *rig, const mix_target *target, const mix_configuration *configuration,
                     uint64_t seed);
 
-/* Closes the work store, and fails the test unless its files then equal the array. */
+/* Closes the stores, and fails the test unless their files then equal the arrays. */
 void mix_rig_compare(mix_rig *rig);
 
 /* Frees what there is, even after a failure, and gives hr_destroy()'s status. */

@@ -22,3 +22,15 @@ add_model_test(reap_only_own deadlock FULL_RING REAP_ONLY_OWN)
 add_model_test(check_then_pin stale-read ONE_LINE CHECK_THEN_PIN)
 add_model_test(ignore_version stale-read TWO_LINES IGNORE_VERSION)
 add_model_test(evict_while_writing stale-read TWO_LINES EVICT_WHILE_WRITING)
+
+# What drives add, each in a small model of its own.
+add_model_test(steps nothing CREDITS=2)
+add_model_test(steps_short_ring nothing CREDITS=1)
+add_model_test(steps_without_locks stale-read CREDITS=2 NO_BLOCK_LOCKS)
+add_model_test(doorbell nothing)
+add_model_test(doorbell_unannounced lost-doorbell RING_UNANNOUNCED)
+add_model_test(doorbell_opened_once lost-doorbell OPEN_ONCE)
+set_tests_properties(model_steps model_steps_short_ring model_steps_without_locks
+  PROPERTIES ENVIRONMENT MODEL=steps.pml)
+set_tests_properties(model_doorbell model_doorbell_unannounced model_doorbell_opened_once
+  PROPERTIES ENVIRONMENT MODEL=doorbell.pml)

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Searches the model, and compares what Spin finds with what it should.
 #
-#     check.sh nothing|no-cycle|deadlock|stale-read|full-ring -DSCENARIO [-DFAULT]
+#     [MODEL=FILE] check.sh OUTCOME [-DSCENARIO] [-DFAULT]
 set -eu
 
 expected=$1
@@ -19,6 +19,7 @@ no-cycle) verdict='errors: 0$' mode=-DNP search=-l ;;
 deadlock) verdict='^pan:1: invalid end state' ;;
 stale-read) verdict='^pan:1: assertion violated .*data==newest' ;;
 full-ring) verdict='^pan:1: assertion violated (credits>0)' ;;
+lost-doorbell) verdict='^pan:1: assertion violated (doorbell==' ;;
 *)
     echo "no such outcome: $expected" >&2
     exit 2
@@ -31,7 +32,7 @@ trap 'rm -rf "$scratch"' EXIT
 cp "$model"/*.pml "$scratch"
 cd "$scratch"
 
-spin "$@" -a headrace.pml
+spin "$@" -a "${MODEL:-headrace.pml}"
 cc -O1 -w "$mode" -DNOFAIR -DMEMLIM=2000 -o pan pan.c
 ./pan -n ${search:+"$search"} >report
 cat report

@@ -96,7 +96,7 @@ def boots(tmp_path_factory):
     if reason := why_no_guest():
         pytest.skip(reason)
     folder = tmp_path_factory.mktemp("guest")
-    programs = [PROGRAM]
+    programs = [PROGRAM, *(PROGRAM.parent / "tests" / name for name in ("test_nvme", "test_mix"))]
     running = []
 
     def boot():

@@ -3,6 +3,7 @@
 #ifndef HEADRACE_IMPL_LAND_H
 #define HEADRACE_IMPL_LAND_H
 
+#include "drive.h"
 #include "request.h"
 #include "tier.h"
 
@@ -117,6 +118,19 @@ HR_OUTLINE void hr_land(uint32_t lanes, hr_state *context, const hr_slot *slot, 
     hr_land_result(lanes, slot ? &slot->command : NULL, kind, status, held);
 }
 
+HR_INLINE void hr_slot_give(hr_state *context, hr_slot *slot) {
+    if (slot->locks)
+        hr_blocks_unlock(context, slot);
+    hr_bitmap_give(&context->free_slots[slot->size], (uint32_t)(slot - context->slots));
+}
+
+/* A drive may yet write to a line whose fill has timed out, so a pin keeps other data out of it. */
+HR_INLINE void hr_slot_guard_line(const hr_state *context, const hr_slot *slot, uint64_t change) {
+    if (context->queues[hr_slot_sent_to(hr_atomic_load64(&slot->state, HR_RELAXED))].to_lines)
+        hr_atomic_bump64(&slot->command.store->cache.lines[slot->command.owner].word, change,
+                         HR_RELEASE); /* as in hr_line_unpin() */
+}
+
 /* Frees a slot once its result has been passed on and the controller has let go of it. */
 HR_INLINE void hr_slot_retire(hr_state *context, hr_slot *slot, bool expired) {
     if (expired && slot->command.kind == HR_COMMAND_WRITE_BACK) {
@@ -124,12 +138,13 @@ HR_INLINE void hr_slot_retire(hr_state *context, hr_slot *slot, bool expired) {
         hr_atomic_store32(&line->waiters, 0, HR_RELAXED);
         hr_atomic_and64(&line->word, ~HR_LINE_WRITING, HR_RELEASE); /* for the next write-back */
     }
-    if (expired)
+    if (expired) {
+        hr_slot_guard_line(context, slot, 0 - HR_LINE_PIN);
         hr_atomic_store32(&context->jammed, 0, HR_RELAXED);
-    const hr_bitmap *home = &context->free_slots[slot->size];
+    }
     /* Pairs with a drain, after which the command's store may be closed and its state replaced. */
     hr_atomic_store64(&slot->state, 0, HR_RELEASE);
-    hr_bitmap_give(home, (uint32_t)(slot - context->slots));
+    hr_slot_give(context, slot);
 }
 
 #endif

@@ -65,15 +65,43 @@ enum {
     HR_NVME_CODE_MASK = 0xFF,
     HR_NVME_INVALID_OPCODE = 0x001,
     HR_NVME_INVALID_FIELD = 0x002,
+    HR_NVME_INTERNAL_ERROR = 0x006,
+    HR_NVME_ABORT_REQUESTED = 0x007,
     HR_NVME_INVALID_NAMESPACE = 0x00B,
+    HR_NVME_WRITE_PROTECTED = 0x020,
     HR_NVME_OUT_OF_RANGE = 0x080,
+    HR_NVME_CAPACITY_EXCEEDED = 0x081,
+    HR_NVME_RESERVATION_CONFLICT = 0x083,
+    HR_NVME_READ_ONLY_RANGE = 0x182,
+    HR_NVME_ACCESS_DENIED = 0x286,
+    /* The host posts these two in a drive's place: it is dead, or was reset for another's sake. */
+    HR_NVME_HOST_PATH_ERROR = 0x370,
+    HR_NVME_HOST_ABORT = 0x371,
     HR_NVME_ERRNO = 0x700 /* vendor specific: the host engine puts an errno in the code */
 };
 
-HR_INLINE int hr_nvme_status(uint32_t outcome) {
-    uint32_t status = outcome >> HR_NVME_STATUS_SHIFT & HR_NVME_STATUS_MASK;
+HR_INLINE uint32_t hr_nvme_status(uint32_t outcome) {
+    return outcome >> HR_NVME_STATUS_SHIFT & HR_NVME_STATUS_MASK;
+}
+
+HR_INLINE int hr_engine_errno(uint32_t status) {
     if (status > HR_NVME_ERRNO)
         return -(int)(status & HR_NVME_CODE_MASK);
+    return status ? -EIO : 0;
+}
+
+/* A drive's vendor codes mean nothing to us. */
+HR_INLINE int hr_drive_errno(uint32_t status) {
+    if (status == HR_NVME_WRITE_PROTECTED || status == HR_NVME_READ_ONLY_RANGE)
+        return -EROFS;
+    if (status == HR_NVME_ACCESS_DENIED || status == HR_NVME_RESERVATION_CONFLICT)
+        return -EACCES;
+    if (status == HR_NVME_CAPACITY_EXCEEDED)
+        return -ENOSPC;
+    if (status == HR_NVME_ABORT_REQUESTED)
+        return -ETIMEDOUT;
+    if (status == HR_NVME_HOST_PATH_ERROR)
+        return -ENODEV;
     return status ? -EIO : 0;
 }
 

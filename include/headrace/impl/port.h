@@ -6,7 +6,8 @@
  *     hr_atomic_add32, _and32, _or32, _min32, _swap32 (p, value, order) give the old value
  *     hr_atomic_cas32(p, expected, value, order) gives the old value
  *     hr_atomic_bump32(p, value, order) adds, and does not wait for the result
- * and the same with 64. hr_host_load32() and hr_host_store32() are for words shared with the host.
+ * and the same with 64. hr_host_load32() and hr_host_store32() are for words shared with the host,
+ * and hr_host_fence() orders all accesses to those. hr_mmio_store32() writes a drive's register.
  *
  * `lanes` is a set of the warp's lanes, one bit each. Every lane in it must make the same call.
  * On the CPU a warp has one lane. */
@@ -26,7 +27,9 @@
 #define ENOENT 2
 #define EIO 5
 #define EAGAIN 11
+#define EACCES 13
 #define EBUSY 16
+#define ENODEV 19
 #define EINVAL 22
 #define ENOSPC 28
 #define EROFS 30

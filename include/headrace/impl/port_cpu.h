@@ -57,6 +57,18 @@ HR_CPU_ATOMICS(32) /* NOLINT(readability-non-const-parameter): the builtins writ
 HR_CPU_ATOMICS(64) /* NOLINT(readability-non-const-parameter) */
 #define hr_host_load32 hr_atomic_load32
 #define hr_host_store32 hr_atomic_store32
+#define hr_host_store64 hr_atomic_store64
+
+HR_INLINE void hr_host_fence(void) {
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+}
+
+HR_INLINE void hr_mmio_store32(uint32_t *p, uint32_t value) {
+#ifdef __aarch64__ /* A device is outside the domain that atomics order. */
+    __asm__ volatile("dmb osh" ::: "memory");
+#endif
+    __atomic_store_n((volatile uint32_t *)p, value, __ATOMIC_RELEASE);
+}
 
 HR_INLINE uint32_t hr_count(uint32_t set) {
     return (uint32_t)__builtin_popcount(set);

@@ -86,6 +86,20 @@ HR_PTX_ATOMICS(32, "r")
 HR_PTX_ATOMICS(64, "l")
 HR_PTX_LOAD(hr_host_load, "sys", 32, "r")
 HR_PTX_WRITE(hr_host_store, "st", "sys.global.b", 32, "r")
+HR_PTX_WRITE(hr_host_store, "st", "sys.global.b", 64, "l")
+
+HR_INLINE void hr_host_fence(void) {
+    asm volatile("fence.sc.sys;" ::: "memory");
+}
+
+/* It has no order of its own. From CUDA 12.2, PTX can promise exactly one uncombined write. */
+HR_INLINE void hr_mmio_store32(uint32_t *p, uint32_t value) {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1202
+    asm volatile("st.mmio.relaxed.sys.global.b32 [%0], %1;" ::"l"(p), "r"(value) : "memory");
+#else
+    hr_host_store32(p, value, HR_RELAXED);
+#endif
+}
 
 HR_INLINE uint32_t hr_count(uint32_t set) {
     return __popc(set);

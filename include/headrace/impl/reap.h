@@ -4,6 +4,7 @@
 #define HEADRACE_IMPL_REAP_H
 
 #include "debug.h"
+#include "steps.h"
 #include "sweep.h"
 
 enum {
@@ -22,7 +23,7 @@ HR_INLINE uint32_t hr_queue_choose(uint32_t lanes, const hr_state *context, bool
         const hr_queue *queue = &context->queues[index];
         uint32_t credits = hr_atomic_load32(&queue->credits, HR_RELAXED);
         uint32_t reaping = hr_atomic_load32(&queue->reaping, HR_RELAXED);
-        uint32_t finders = hr_ballot(lanes, credits != context->queue_depth - 1 && !reaping);
+        uint32_t finders = hr_ballot(lanes, credits != queue->depth - 1 && !reaping);
         if (finders)
             return hr_shuffle(lanes, index, hr_first(finders));
     }
@@ -30,13 +31,15 @@ HR_INLINE uint32_t hr_queue_choose(uint32_t lanes, const hr_state *context, bool
 }
 
 /* Takes completions off a ring, at most one for each lane. Gives the lane's outcome word, or
- * HR_NONE. The lock makes sure that waiting threads, however many, poll each ring one at a time. */
-HR_INLINE uint32_t hr_queue_take(uint32_t lanes, const hr_state *context, hr_queue *queue) {
+ * HR_NONE. The lock makes sure that waiting threads, however many, poll each ring one at a time.
+ * On a drive, each outcome's credit is the caller's to return. */
+HR_INLINE uint32_t hr_queue_take(uint32_t lanes, const hr_state *context, hr_queue *queue,
+                                 bool drive) {
     uint32_t leader = hr_first(lanes);
     bool locked = hr_leads(lanes) && !hr_atomic_swap32(&queue->reaping, 1, HR_ACQUIRE);
     if (!hr_any(lanes, locked))
         return HR_NONE;
-    uint32_t depth = context->queue_depth;
+    uint32_t depth = queue->depth;
     uint32_t head = locked ? hr_atomic_load32(&queue->head, HR_RELAXED) : 0;
     uint32_t position = hr_shuffle(lanes, head, leader) + hr_rank(lanes);
     hr_converge(lanes);
@@ -53,10 +56,15 @@ HR_INLINE uint32_t hr_queue_take(uint32_t lanes, const hr_state *context, hr_que
         ready = hr_rank(lanes) * context->slots[id].command.bytes < HR_REAP_BYTES;
     ready = hr_in_prefix(lanes, ready);
     uint32_t count = hr_count(hr_ballot(lanes, ready));
+    if (drive && ready && id < context->slot_count)
+        hr_host_store64(&hr_drive_entries(queue->ledger)[id], 0, HR_RELAXED);
     hr_converge(lanes);
 
-    if (locked && count) {
+    if (locked && count)
         hr_atomic_store32(&queue->head, head + count, HR_RELAXED);
+    if (locked && count && drive) {
+        hr_drive_ring(queue, HR_COMPLETION_DOORBELL, head + count);
+    } else if (locked && count) {
         hr_host_store32(queue->completion_doorbell, (head + count) & (depth - 1), HR_RELAXED);
         hr_atomic_bump32(&queue->credits, count, HR_RELEASE); /* for hr_queue_reserve() */
     }
@@ -65,32 +73,62 @@ HR_INLINE uint32_t hr_queue_take(uint32_t lanes, const hr_state *context, hr_que
     return ready && id < context->slot_count ? outcome : HR_NONE;
 }
 
-/* Reaps from one queue, and gives the number of completions. All lanes name the same context. */
-HR_OUTLINE uint32_t hr_reap_queue(uint32_t lanes, hr_state *context, uint32_t queue) {
-    uint32_t outcome = hr_queue_take(lanes, context, &context->queues[queue]);
-    uint32_t count = hr_count(hr_ballot(lanes, outcome != HR_NONE));
-    if (!count)
-        return 0;
-    hr_slot *slot = NULL;
-    if (outcome != HR_NONE) {
-        slot = &context->slots[outcome & HR_NVME_ID_MASK];
-        /* Pairs with hr_sweep_size(). */
-        uint64_t state = hr_atomic_and64(&slot->state, ~(uint64_t)HR_SLOT_HELD, HR_ACQ_REL);
-        if (state & HR_SLOT_HELD && state & HR_SLOT_REPORTED)
-            hr_slot_retire(context, slot, true);
-        if (!(state & HR_SLOT_HELD) || state & HR_SLOT_EXPIRED)
-            slot = NULL;
-        else
-            hr_store_answered(slot->command.store);
-    }
-    int status = hr_nvme_status(outcome);
+/* Gives the slot of an outcome, if there is one and its result has yet to be passed on. */
+HR_INLINE hr_slot *hr_reap_slot(hr_state *context, uint32_t outcome) {
+    if (outcome == HR_NONE)
+        return NULL;
+    hr_slot *slot = &context->slots[outcome & HR_NVME_ID_MASK];
+    /* Pairs with hr_sweep_size(). */
+    uint64_t state = hr_atomic_and64(&slot->state, ~(uint64_t)HR_SLOT_HELD, HR_ACQ_REL);
+    if (state & HR_SLOT_HELD && state & HR_SLOT_REPORTED)
+        hr_slot_retire(context, slot, true);
+    if (!(state & HR_SLOT_HELD) || state & HR_SLOT_EXPIRED)
+        return NULL;
+    hr_store_answered(slot->command.store);
+    return slot;
+}
+
+HR_INLINE void hr_reap_land(uint32_t lanes, hr_state *context, hr_slot *slot, int status) {
     /* The host has the store give up all its lost commands, some before a sweep has seen them. */
     if (status == -ETIMEDOUT && hr_aborted(context))
         status = -ECANCELED;
     hr_land(lanes, context, slot, status, false);
     if (slot)
         hr_slot_retire(context, slot, false);
+}
+
+HR_OUTLINE uint32_t hr_reap_engine(uint32_t lanes, hr_state *context, uint32_t queue) {
+    uint32_t outcome = hr_queue_take(lanes, context, &context->queues[queue], false);
+    uint32_t count = hr_count(hr_ballot(lanes, outcome != HR_NONE));
+    if (count)
+        hr_reap_land(lanes, context, hr_reap_slot(context, outcome),
+                     hr_engine_errno(hr_nvme_status(outcome)));
     return count;
+}
+
+HR_OUTLINE uint32_t hr_reap_drive(uint32_t lanes, hr_state *context, uint32_t index) {
+    hr_queue *queue = &context->queues[index];
+    uint32_t outcome = hr_queue_take(lanes, context, queue, true);
+    uint32_t count = hr_count(hr_ballot(lanes, outcome != HR_NONE));
+    if (!count)
+        return 0;
+    hr_slot *slot = hr_reap_slot(context, outcome);
+    uint32_t status = hr_nvme_status(outcome);
+    bool goes_on = hr_steps_continue(lanes, context, index, slot, status);
+    uint32_t credits = count - hr_count(hr_ballot(lanes, goes_on));
+    if (hr_leads(lanes))
+        hr_atomic_bump32(&queue->credits, credits, HR_RELEASE); /* for hr_queue_reserve() */
+    slot = goes_on ? NULL : slot;
+    if (slot && status)
+        hr_host_store32(&queue->ledger->last_error, status, HR_RELAXED);
+    hr_reap_land(lanes, context, slot, hr_drive_errno(status));
+    return count;
+}
+
+/* Reaps from one queue, and gives the number of completions. All lanes name the same context. */
+HR_INLINE uint32_t hr_reap_queue(uint32_t lanes, hr_state *context, uint32_t queue) {
+    return context->queues[queue].notes ? hr_reap_drive(lanes, context, queue)
+                                        : hr_reap_engine(lanes, context, queue);
 }
 
 HR_INLINE uint32_t hr_reap(uint32_t lanes, hr_state *context, bool at_home) {
@@ -102,7 +140,7 @@ HR_INLINE uint32_t hr_reap(uint32_t lanes, hr_state *context, bool at_home) {
 HR_INLINE void hr_reap_all(uint32_t lanes, hr_state *context) {
     uint32_t team = hr_sharing(lanes, context);
     HR_ROLLED for (uint32_t queue = 0; queue < context->queue_count; ++queue) {
-        uint32_t left = context->queue_depth;
+        uint32_t left = context->queues[queue].depth - 1;
         while (left && hr_reap_queue(team, context, queue))
             --left;
     }

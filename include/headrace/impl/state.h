@@ -103,21 +103,30 @@ typedef struct hr_command {
 /* A slot's state: flags, its age in sweeps, its queue, and its position there in the high word. */
 enum {
     HR_SLOT_SENT = 1 << 0,
-    HR_SLOT_HELD = 1 << 1,     /* by the controller */
-    HR_SLOT_EXPIRED = 1 << 2,  /* a sweep has taken on reporting its failure, */
-    HR_SLOT_REPORTED = 1 << 3, /* and has done so */
+    HR_SLOT_HELD = 1 << 1,      /* by the controller */
+    HR_SLOT_EXPIRED = 1 << 2,   /* a sweep has taken on reporting its failure, */
+    HR_SLOT_REPORTED = 1 << 3,  /* and has done so */
+    HR_SLOT_CONTINUED = 1 << 4, /* this is not the command's first step; see steps.h */
     HR_SLOT_AGE_SHIFT = 8,
     HR_SLOT_QUEUE_SHIFT = 16,
     HR_SLOT_FIELD_MASK = 0xFF,
     HR_SLOT_POSITION_SHIFT = 32
 };
 
+HR_INLINE uint32_t hr_slot_sent_to(uint64_t state) {
+    return (uint32_t)(state >> HR_SLOT_QUEUE_SHIFT) & HR_SLOT_FIELD_MASK;
+}
+
 /* A command in flight. Its index is the NVMe command id. */
 typedef struct HR_ALIGNED(64) hr_slot {
     hr_command command;
     uint64_t state;
     uint32_t page; /* where its staging buffer starts */
-    uint32_t size; /* which size of buffer that is */
+    uint16_t size; /* which size of buffer that is */
+    /* On a drive, `command` is only the step that is under way. */
+    uint16_t merging; /* It is reading the blocks that it will partly write. */
+    uint32_t rest;    /* the bytes that follow it */
+    uint32_t locks;   /* two block locks, of 16 bits each; 0 for none */
 } hr_slot;
 
 /* A request's interest in part of a line that is being filled or written back. */
@@ -165,6 +174,40 @@ struct hr_group {
 
 /* ---- Queues --------------------------------------------------------------------------------- */
 
+/* What the host needs to reset a drive under running kernels, since it can read neither a doorbell
+ * nor the slots. These two are in pinned host memory. */
+enum {
+    HR_NOTE_RINGING = 1 << 0,
+    HR_NOTE_SKIPPED = 1 << 1,
+    HR_NOTE_POSITION_SHIFT = 32
+};
+
+typedef struct HR_ALIGNED(64) hr_doorbell_note {
+    uint64_t news; /* from the device: the last position to be rung, above flags */
+    uint32_t shut; /* from the host: leave the doorbell alone */
+} hr_doorbell_note;
+
+/* An entry for each slot follows: its state as it was sent, or 0 once it has been reaped. */
+typedef struct HR_ALIGNED(64) hr_drive_ledger {
+    uint32_t last_error; /* an NVMe status */
+} hr_drive_ledger;
+
+HR_INLINE uint64_t *hr_drive_entries(hr_drive_ledger *ledger) {
+    return (uint64_t *)(ledger + 1);
+}
+
+/* The host engine's queues come first, and then the drives'. */
+enum {
+    HR_MOST_QUEUES = HR_SLOT_FIELD_MASK + 1,
+    HR_RANGE_COUNT_SHIFT = 16,
+    HR_RANGE_FIRST_MASK = 0xFFFF
+};
+
+/* Some consecutive queues, in one word. */
+HR_INLINE uint32_t hr_queue_range(uint32_t first, uint32_t count) {
+    return count << HR_RANGE_COUNT_SHIFT | first;
+}
+
 /* Positions count from the ring's first use, and wrap at 2^32. */
 typedef struct HR_ALIGNED(128) hr_queue {
     uint32_t credits; /* how many more commands the rings can take; below 0 only in passing */
@@ -177,6 +220,12 @@ typedef struct HR_ALIGNED(128) hr_queue {
     hr_nvme_completion *completions;
     uint32_t *submission_doorbell;
     uint32_t *completion_doorbell;
+    uint32_t depth; /* 1 for a queue that is not in use */
+    /* A drive's. */
+    uint32_t to_lines;       /* Its reads land in the cache, and not in staging. */
+    uint64_t line_bias;      /* turns a pointer into the cache into the drive's address */
+    hr_doorbell_note *notes; /* one for each doorbell; NULL for the host engine */
+    hr_drive_ledger *ledger;
 } hr_queue;
 
 /* ---- Errors and counters -------------------------------------------------------------------- */
@@ -266,14 +315,25 @@ typedef struct HR_ALIGNED(128) hr_store_state {
     struct hr_state *context;
     const char *resident;
     uint32_t writable;
-    uint32_t index; /* in the context; the namespace id is one more */
+    uint32_t index; /* in the context */
 
     hr_table host_cache;
     uint64_t origin; /* the byte of the namespace at which the store starts */
     uint32_t block_shift;
     uint32_t alarm; /* one more than the tick of the first time-out since the store last answered */
     uint32_t dead;  /* one more than `pardons` when a later command timed out too */
+    uint32_t namespace_id;
+    uint32_t largest_step; /* in bytes; a longer command takes several */
+    uint32_t queues;       /* an hr_queue_range() */
+    uint32_t peer_queues;  /* for fills that land straight in their lines, or 0 */
+    uint32_t on_drive;
 } hr_store_state;
+
+enum {
+    HR_BLOCK_LOCK_BITS = 12,
+    HR_BLOCK_LOCK_WORDS = (1 << HR_BLOCK_LOCK_BITS) / 32,
+    HR_JAMMED_ENGINE = 1 << HR_STAGING_SIZES
+};
 
 typedef struct HR_ALIGNED(128) hr_state {
     hr_queue *queues;
@@ -288,7 +348,7 @@ typedef struct HR_ALIGNED(128) hr_state {
     uint64_t
         page_list_address; /* of a list of all of staging's pages, which PRP lists point into */
     uint32_t queue_count;
-    uint32_t queue_depth;
+    uint32_t engine_credits; /* of all the engine's queues */
     uint32_t slot_count;
     uint32_t request_count;
     uint32_t uncached_bytes; /* the most that one command reads past the cache */
@@ -302,11 +362,12 @@ typedef struct HR_ALIGNED(128) hr_state {
     uint64_t HR_ALIGNED(128) looked; /* when a thread last read the mailbox */
     uint32_t tick;
     uint32_t aborted;
-    uint32_t jammed;     /* a bit for each staging size that timed-out commands have used up */
-    uint32_t deadlocked; /* one more than `pardons` when a deadlock was last found */
+    uint32_t jammed; /* what timed-out commands have used up: staging sizes, the engine's rings */
+    uint32_t deadlocked;       /* one more than `pardons` when a deadlock was last found */
     uint32_t turn_completions; /* since every queue last had its turn; see sweep.h */
     uint32_t reporting;
     uint32_t explained; /* HR_DEBUG: odd while a chain is printed, then twice `pardons` plus two */
+    uint32_t HR_ALIGNED(128) block_locks[HR_BLOCK_LOCK_WORDS]; /* see steps.h */
 } hr_state;
 
 #endif

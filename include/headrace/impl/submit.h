@@ -1,23 +1,15 @@
-/* Submitting commands. A command takes a slot, then room in a ring. Reaping alone frees both, so
- * waiting for them is safe whatever else the thread holds. */
+/* Submitting commands. A command takes a slot with any block locks, then room in a ring. Reaping
+ * alone frees them all, so waiting for them is safe whatever else the thread holds. */
 #ifndef HEADRACE_IMPL_SUBMIT_H
 #define HEADRACE_IMPL_SUBMIT_H
 
 #include "reap.h"
 
-enum {
-    HR_PUBLISH_PAUSE = 64,
-    HR_DOORBELL_BATCH = 32 /* under load, a doorbell rings at least once for this many commands */
-};
-
-HR_INLINE uint32_t hr_command_blocks(const hr_command *command) {
-    uint32_t shift = command->store->block_shift;
-    return (hr_command_skew(command) + command->bytes + (1U << shift) - 1) >> shift;
-}
-
-/* The smallest staging buffer that holds the command. Opening the store made sure of one. */
+/* The smallest staging buffer that holds the command's first step. Opening the store made sure of
+ * one. */
 HR_INLINE uint32_t hr_command_size(const hr_state *context, const hr_command *command) {
     uint32_t bytes = hr_command_blocks(command) << command->store->block_shift;
+    bytes = bytes < command->store->largest_step ? bytes : command->store->largest_step;
     uint32_t size = 0;
     HR_ROLLED while (size < HR_STAGING_SIZES - 1 && context->staging_bytes[size] < bytes)++ size;
     return size;
@@ -28,115 +20,27 @@ HR_INLINE int hr_refusal(hr_store_state *store, uint32_t size) {
     const hr_state *context = store->context;
     if (hr_aborted(context))
         return -ECANCELED;
-    bool jammed = hr_atomic_load32(&context->jammed, HR_RELAXED) >> size & 1;
+    uint32_t needs = 1U << size | (store->on_drive ? 0 : HR_JAMMED_ENGINE);
+    bool jammed = hr_atomic_load32(&context->jammed, HR_RELAXED) & needs;
     return jammed || hr_verdict_stands(context, &store->dead) ? -ETIMEDOUT : 0;
 }
 
-/* Takes up to `wanted` of a queue's credits, and gives how many. */
-HR_INLINE uint32_t hr_queue_reserve(hr_queue *queue, uint32_t wanted) {
-    /* Pairs with hr_queue_take(): the entries that these credits stand for have been read. */
-    int32_t had = (int32_t)hr_atomic_add32(&queue->credits, 0 - wanted, HR_ACQUIRE);
-    uint32_t got = had <= 0 ? 0 : (uint32_t)hr_smaller((uint32_t)had, wanted);
-    if (got < wanted)
-        hr_atomic_bump32(&queue->credits, wanted - got, HR_RELAXED);
-    return got;
-}
-
-HR_INLINE void hr_queue_write(const hr_state *context, uint32_t queue, uint32_t position,
-                              uint32_t id) {
-    hr_slot *slot = &context->slots[id];
-    const hr_command *command = &slot->command;
+/* The hr_queue_range() that may take the command. A drive writes only to aligned words. */
+HR_INLINE uint32_t hr_command_queues(const hr_command *command) {
     const hr_store_state *store = command->store;
-    uint32_t blocks = hr_command_blocks(command);
-    uint32_t bytes = blocks << store->block_shift;
-    hr_nvme_command entry = {id << HR_NVME_ID_SHIFT, store->index + 1, 0, 0, 0, 0, 0, 0, {0, 0, 0}};
-    if (command->kind != HR_COMMAND_FLUSH) {
-        entry.header |= command->kind == HR_COMMAND_WRITE_BACK ? HR_NVME_WRITE : HR_NVME_READ;
-        entry.prp1 = context->staging_address + (uint64_t)slot->page * HR_NVME_PAGE_BYTES;
-        if (bytes > 2 * HR_NVME_PAGE_BYTES)
-            entry.prp2 = context->page_list_address + (slot->page + 1) * sizeof(uint64_t);
-        else if (bytes > HR_NVME_PAGE_BYTES)
-            entry.prp2 = entry.prp1 + HR_NVME_PAGE_BYTES;
-        entry.first_block = (store->origin + command->offset) >> store->block_shift;
-        entry.more_blocks = blocks - 1;
-    }
-    /* Pairs with hr_slot_sweep(). */
-    hr_atomic_store64(&slot->state,
-                      (uint64_t)position << HR_SLOT_POSITION_SHIFT | queue << HR_SLOT_QUEUE_SHIFT |
-                          HR_SLOT_HELD | HR_SLOT_SENT,
-                      HR_RELEASE);
-    context->queues[queue].commands[position & (context->queue_depth - 1)] = entry;
-}
-
-/* Tells the controller of the entries from `start` to `end`. Batches take turns in ring order; the
- * ones before ours are only writing their entries, so the wait is short and certain to end. */
-HR_INLINE void hr_queue_publish(const hr_state *context, hr_queue *queue, uint32_t start,
-                                uint32_t end) {
-    while (hr_atomic_load32(&queue->published, HR_RELAXED) != start)
-        hr_pause(HR_PUBLISH_PAUSE);
-    (void)hr_atomic_load32(&queue->published, HR_ACQUIRE);
-    /* A batch that is right behind ours will ring for both. */
-    if (hr_atomic_load32(&queue->reserved, HR_RELAXED) == end ||
-        (start ^ end) >= HR_DOORBELL_BATCH) {
-        /* Pairs with the controller's read of the doorbell. */
-        hr_host_store32(queue->submission_doorbell, end & (context->queue_depth - 1), HR_RELEASE);
-        hr_tally(context->counters, HR_COUNT_DOORBELLS, 1);
-    }
-    hr_atomic_store32(&queue->published, end, HR_RELEASE); /* for the next batch */
-}
-
-/* A small slot always prefers the same queue, which keeps its buffer in one engine thread's cache.
- * Large ones are too few for that to spread them over the queues. */
-HR_INLINE uint32_t hr_slot_queue(const hr_state *context, uint32_t id) {
-    uint32_t first = context->free_slots[0].first;
-    return id >= first ? (id - first) / HR_BITMAP_WORD_BITS : hr_warp_number();
-}
-
-/* Sends as many of the lanes' slots as one queue has room for, with one doorbell write. Gives
- * whether this lane's was sent. All lanes name the same context. */
-HR_OUTLINE bool hr_queue_send(uint32_t lanes, const hr_state *context, uint32_t id) {
-    uint32_t senders = hr_ballot(lanes, id != HR_NONE);
-    uint32_t home = hr_slot_queue(context, hr_shuffle(lanes, id, hr_first(senders)));
-    uint32_t finders = 0;
-    uint32_t index = 0;
-    HR_ROLLED for (uint32_t seen = 0; !finders && seen < context->queue_count;
-                   seen += hr_count(lanes)) {
-        index = (home + seen + hr_rank(lanes)) % context->queue_count;
-        uint32_t credits = hr_atomic_load32(&context->queues[index].credits, HR_RELAXED);
-        finders = hr_ballot(lanes, (int32_t)credits > 0);
-    }
-    if (!finders)
-        return false;
-    index = hr_shuffle(lanes, index, hr_first(finders));
-    hr_queue *queue = &context->queues[index];
-
-    uint32_t count = 0;
-    uint32_t start = 0;
-    if (hr_leads(lanes)) {
-        count = hr_queue_reserve(queue, hr_count(senders));
-        /* Credits are not tied to positions, so each thread passes on what its credits showed. */
-        start = count ? hr_atomic_add32(&queue->reserved, count, HR_ACQ_REL) : 0;
-    }
-    count = hr_shuffle(lanes, count, hr_first(lanes));
-    start = hr_shuffle(lanes, start, hr_first(lanes));
-    hr_converge(lanes);
-    bool sent = id != HR_NONE && hr_rank(senders) < count;
-    if (sent)
-        hr_queue_write(context, index, start + hr_rank(senders), id);
-    hr_converge(lanes);
-    if (count && hr_leads(lanes)) {
-        hr_queue_publish(context, queue, start, start + count);
-        hr_tally(context->counters, HR_COUNT_COMMANDS, count);
-    }
-    hr_converge(lanes);
-    return sent;
+    return store->peer_queues && command->kind == HR_COMMAND_FILL &&
+                   hr_command_is_whole_blocks(command) &&
+                   (uintptr_t)command->to % sizeof(uint32_t) == 0
+               ? store->peer_queues
+               : store->queues;
 }
 
 /* Sends each lane's command, if its kind is not HR_COMMAND_NONE. Its result goes to its owner, even
  * when it is refused. For a write-back, `to` is where the data comes from. */
 HR_OUTLINE void hr_submit_commands(uint32_t lanes, const hr_command *command) {
     hr_state *context = command->store->context;
-    uint32_t team = hr_sharing(lanes, context);
+    uint32_t queues = hr_command_queues(command);
+    uint32_t team = hr_sharing(lanes, &context->queues[queues & HR_RANGE_FIRST_MASK]);
     uint32_t size = hr_command_size(context, command);
     bool unsent = command->kind != HR_COMMAND_NONE;
     uint32_t id = HR_NONE;
@@ -145,7 +49,7 @@ HR_OUTLINE void hr_submit_commands(uint32_t lanes, const hr_command *command) {
         int status = unsent ? hr_refusal(command->store, size) : 0;
         if (hr_any(team, status != 0)) {
             if (status && id != HR_NONE)
-                hr_bitmap_give(&context->free_slots[size], id);
+                hr_slot_give(context, &context->slots[id]);
             id = status ? HR_NONE : id;
             unsent = unsent && !status;
             hr_land_result(team, command, status ? command->kind : (uint32_t)HR_COMMAND_NONE,
@@ -157,11 +61,13 @@ HR_OUTLINE void hr_submit_commands(uint32_t lanes, const hr_command *command) {
             if (id != HR_NONE)
                 context->slots[id].command = *command;
             bool writes = id != HR_NONE && command->kind == HR_COMMAND_WRITE_BACK;
-            if (hr_any(team, writes))
+            if (command->store->on_drive)
+                id = hr_steps_begin(team, context, id);
+            else if (hr_any(team, writes))
                 hr_snapshot_lanes(team, writes ? hr_slot_data(context, &context->slots[id]) : NULL,
                                   command->to, writes ? command->bytes : 0);
         }
-        bool sent = hr_any(team, id != HR_NONE) && hr_queue_send(team, context, id);
+        bool sent = hr_any(team, id != HR_NONE) && hr_queue_send(team, context, queues, id);
         if (sent) {
             unsent = false;
             id = HR_NONE;

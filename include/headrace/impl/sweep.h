@@ -10,13 +10,14 @@ enum {
     HR_LOOK_INTERVAL = 1000 * 1000, /* nanoseconds between reads of the mailbox */
     /* The first two sweeps that see a command may come in quick succession. */
     HR_AGE_EXPIRED = HR_TICKS_PER_TIMEOUT + 2,
-    HR_AGE_STUCK = HR_AGE_EXPIRED + 2 /* even asking the controller to abort it has not helped */
+    HR_AGE_STUCK = HR_AGE_EXPIRED + 2, /* even asking the controller to abort it has not helped */
+    HR_STUCK_ENGINE_SHIFT = 16
 };
 
 /* A command that is merely in line behind others is not late. It ages once later commands of its
  * queue have overtaken it, or when its queue stands still though it has had its turn. */
 HR_INLINE bool hr_slot_is_late(const hr_state *context, uint64_t state) {
-    const hr_queue *queue = &context->queues[state >> HR_SLOT_QUEUE_SHIFT & HR_SLOT_FIELD_MASK];
+    const hr_queue *queue = &context->queues[hr_slot_sent_to(state)];
     uint32_t head = hr_atomic_load32(&queue->head, HR_RELAXED);
     return (int32_t)(head - (uint32_t)(state >> HR_SLOT_POSITION_SHIFT)) > 0 ||
            (head == hr_atomic_load32(&queue->swept_head, HR_RELAXED) &&
@@ -33,7 +34,7 @@ HR_INLINE void hr_sweep_count_turn(hr_state *context) {
         completed += hr_atomic_load32(&queue->head, HR_RELAXED) -
                      hr_atomic_load32(&queue->swept_head, HR_RELAXED);
         int32_t credits = (int32_t)hr_atomic_load32(&queue->credits, HR_RELAXED);
-        in_flight += context->queue_depth - 1 - (credits > 0 ? (uint32_t)credits : 0);
+        in_flight += queue->depth - 1 - (credits > 0 ? (uint32_t)credits : 0);
     }
     uint32_t total = hr_atomic_load32(&context->turn_completions, HR_RELAXED) + completed;
     hr_atomic_store32(&context->turn_completions, completed && total < in_flight ? total : 0,
@@ -76,7 +77,8 @@ HR_INLINE void hr_store_answered(hr_store_state *store) {
     }
 }
 
-/* Sweeps the slots of one staging size, and gives how many are stuck. */
+/* Sweeps the slots of one staging size, and gives how many are stuck, below how many of those the
+ * host engine has. */
 HR_INLINE uint32_t hr_sweep_size(uint32_t lanes, hr_state *context, uint32_t size, bool aborted) {
     uint32_t stuck = 0;
     HR_ROLLED for (uint32_t done = 0; done < context->staging_count[size];
@@ -86,13 +88,18 @@ HR_INLINE uint32_t hr_sweep_size(uint32_t lanes, hr_state *context, uint32_t siz
         uint64_t state =
             index < context->staging_count[size] ? hr_atomic_load64(&slot->state, HR_RELAXED) : 0;
         bool expires = hr_slot_sweep(context, slot, state, aborted);
-        stuck += hr_count(hr_ballot(lanes, hr_slot_age(state) >= HR_AGE_STUCK));
+        bool is_stuck = hr_slot_age(state) >= HR_AGE_STUCK;
+        stuck += hr_count(hr_ballot(lanes, is_stuck));
+        is_stuck = is_stuck && !context->queues[hr_slot_sent_to(state)].notes;
+        stuck += hr_count(hr_ballot(lanes, is_stuck)) << HR_STUCK_ENGINE_SHIFT;
         if (expires || state & HR_SLOT_EXPIRED)
             hr_host_store32(&context->mailbox->overdue, (uint32_t)hr_clock(), HR_RELAXED);
         if (!hr_any(lanes, expires))
             continue;
         if (expires && !aborted)
             hr_store_timed_out(slot->command.store, hr_atomic_load32(&context->tick, HR_RELAXED));
+        if (expires)
+            hr_slot_guard_line(context, slot, HR_LINE_PIN);
         hr_land(lanes, context, expires ? slot : NULL, aborted ? -ECANCELED : -ETIMEDOUT, true);
         /* Of this thread and the one that reaps the completion, the later frees the slot. */
         if (expires && !(hr_atomic_or64(&slot->state, HR_SLOT_REPORTED, HR_ACQ_REL) & HR_SLOT_HELD))
@@ -103,17 +110,19 @@ HR_INLINE uint32_t hr_sweep_size(uint32_t lanes, hr_state *context, uint32_t siz
 
 HR_OUTLINE void hr_sweep(uint32_t lanes, hr_state *context, bool aborted) {
     uint32_t jammed = 0;
-    uint32_t all_stuck = 0;
+    uint32_t engine_stuck = 0;
     if (hr_leads(lanes))
         hr_sweep_count_turn(context);
     hr_converge(lanes);
     HR_ROLLED for (uint32_t size = 0; size < HR_STAGING_SIZES; ++size) {
         uint32_t stuck = hr_sweep_size(lanes, context, size, aborted);
+        engine_stuck += stuck >> HR_STUCK_ENGINE_SHIFT;
+        stuck &= (1U << HR_STUCK_ENGINE_SHIFT) - 1;
         jammed |= stuck && stuck == context->staging_count[size] ? 1U << size : 0;
-        all_stuck += stuck;
     }
-    if (all_stuck >= context->queue_count * (context->queue_depth - 1))
-        jammed = ~0U;
+    /* A drive's rings cannot jam: a reset empties them. */
+    if (engine_stuck >= context->engine_credits)
+        jammed |= HR_JAMMED_ENGINE;
     hr_converge(lanes);
     if (hr_leads(lanes))
         hr_atomic_store32(&context->jammed, jammed, HR_RELAXED);

@@ -161,12 +161,22 @@ int hr_drive_open(hr_context *context, const char *address, hr_drive **drive) {
     return status;
 }
 
+static bool holds_commands(const hr_drive *drive) {
+    for (uint32_t id = 0; drive->ledger && id < drive->context->state.slot_count; ++id)
+        if (hr_atomic_load64(&hr_drive_entries(drive->ledger)[id], HR_RELAXED))
+            return true;
+    return false;
+}
+
 void hr_drive_close(hr_drive *drive) {
     hr_context *context = drive->context;
     char message[HR_MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s", hr_last_error());
     stop_device(context); /* If that fails, no kernel runs again. */
     hr_minder_stop(drive);
+    /* Deleting a queue would wait for the commands that are stuck in it. */
+    if (holds_commands(drive) && drive->controller->running && !hr_nvme_disable(drive->controller))
+        hr_nvme_enable(drive->controller);
     for (hr_ring_kind kind = 0; kind < HR_RING_KINDS; ++kind)
         withdraw(drive, &drive->sets[kind]);
     if (drive->doorbells)

@@ -19,8 +19,8 @@ MEDIA_ERRORS = "".join(
 
 # Each controller's slot and settings, then each namespace's size in MiB, image and settings.
 CONTROLLERS = {
-    "small": (4, "mdts=3,max_ioqpairs=3", [(64, "", ""), (16, "", LARGE_BLOCKS)]),
-    "large": (5, "subsys=shared", [(64, "", f"{LARGE_BLOCKS},shared=off")]),
+    "small": (4, "mdts=3,max_ioqpairs=3", [(16, "", ""), (16, "", LARGE_BLOCKS)]),
+    "large": (5, "subsys=shared", [(16, "", f"{LARGE_BLOCKS},shared=off")]),
     "faulty": (
         6,
         "",

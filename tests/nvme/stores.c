@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "headrace/transfer.h"
 #include "nvme/rig.h"
 
 typedef struct shape {
@@ -109,6 +110,25 @@ static void a_store_writes_only_if_asked_and_alone(void **state) {
     rig_compare();
 }
 
+static void the_host_moves_bytes_too(void **state) {
+    (void)state;
+    enum {
+        BYTES = 300 * KIB,
+        SKIP = 77
+    };
+    area *store = area_open(area_create(media_name(1, false), 4096, 100, BYTES), HR_WRITE);
+    assert_ok(rig_do(store, WRITE, 0, 2 * SKIP)); /* a dirty line that the transfer overlaps */
+    uint8_t *pageable = test_malloc(BYTES);
+    for (uint64_t i = SKIP; i < BYTES - SKIP; ++i)
+        pageable[i] = store->model[i] = pattern_byte(i);
+    assert_ok(hr_store_write(store->store, SKIP, BYTES - 2 * SKIP, pageable + SKIP, NULL));
+    assert_ok(hr_store_invalidate(store->store, NULL));
+    assert_ok(hr_store_read(store->store, 0, BYTES, pageable, NULL, NULL));
+    assert_memory_equal(pageable, store->model, BYTES);
+    test_free(pageable);
+    rig_compare();
+}
+
 static void the_last_block_can_be_read(void **state) {
     (void)state;
     hr_store *whole = test_open(rig_context(NULL), media_name(0, false), HR_READ, 0);
@@ -142,6 +162,7 @@ int run_store_tests(void) {
         SHAPE("peer to peer, split", 1, 200 * KIB, 8192, 2 * MIB + 1, .peer_to_peer = true),
         NVME_TEST(drives_and_files_share_a_context),
         NVME_TEST(a_store_writes_only_if_asked_and_alone),
+        NVME_TEST(the_host_moves_bytes_too),
         NVME_TEST(the_last_block_can_be_read),
     };
     return cmocka_run_group_tests_name("stores", tests, NULL, NULL);

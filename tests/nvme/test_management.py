@@ -11,7 +11,7 @@ def test_identify_gives_the_limits_and_names_each_refusal(machine):
     small = machine.sh("headrace nvme identify 00:04.0")
     for part in ("QEMU NVMe Ctrl\n", "serial:    small\n", "queues:    3 of", "up to 32 KiB"):
         assert part in small
-    assert "/1: 67108864 bytes (0.06 GiB) in blocks of 512\n" in small
+    assert "/1: 16777216 bytes (0.02 GiB) in blocks of 512\n" in small
     assert "/2: 16777216 bytes (0.02 GiB) in blocks of 4096\n" in small
     assert small.count("nvme://") == 2
     faulty = machine.sh(f"headrace nvme identify {machine.address('faulty')}")

@@ -55,8 +55,8 @@ def test_linux_reads_what_headrace_wrote_and_the_reverse(machine, drive):
     machine.sh(
         f"head -c 3000001 /dev/urandom > /tmp/noise; dd if=/tmp/noise of={disk} bs=1M conv=fsync"
     )
-    machine.sh(f"headrace cp {machine.bind(drive)} /tmp/copy --length 3000001")
-    machine.sh("cmp /tmp/noise /tmp/copy && rm /tmp/noise /tmp/copy")
+    machine.sh(f"headrace cp {machine.bind(drive)} /tmp/copy")
+    machine.sh("cmp -n 3000001 /tmp/noise /tmp/copy && rm /tmp/noise /tmp/copy")
 
 
 def test_cp_loads_a_drive(machine):

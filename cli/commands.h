@@ -6,7 +6,6 @@
 
 int gather_main(int argc, char **argv);
 int graph_main(int argc, char **argv);
-int graph_bfs_main(int argc, char **argv);
 
 typedef struct subcommand {
     const char *name;

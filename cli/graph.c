@@ -1,75 +1,102 @@
 /* headrace graph */
 #include "graph.h"
 
+#include <errno.h>
+#include <string.h>
+
 #include "commands.h"
+#include "formats/csr_build.h"
+#include "formats/csr_file.h"
 #include "progress.h"
 
 enum {
     DEFAULT_SORT_BYTES = 256 << 20
 };
 
-static int load(graph_job *run, csr_options options) {
-    job *work = &run->work;
-    options.folder = work->temporary_folder;
-    options.input_bytes = work->input_bytes;
-    options.progress = progress_show;
-    edge_reader reader;
-    int status = edge_reader_open(&reader, work->input, work->input_name);
-    if (!status)
-        status = csr_build(&reader, &options, &run->csr);
-    edge_reader_close(&reader);
-    if (status)
-        return status;
-    progress_clear();
-    if (*reader.note && !work->quiet)
-        fprintf(stderr, "input:  %s\n", reader.note);
-    return graph_open(work->context, &run->csr, work->settings.cache_bytes, &run->graph);
-}
-
-int graph_run(const graph_algorithm *algorithm, int argc, char **argv) {
-    graph_job run = {0};
-    job_init(&run.work);
-    const char *file = NULL;
-    const char *output_name = NULL;
-    csr_options import = {.memory_bytes = DEFAULT_SORT_BYTES};
-    const option_spec options[] = {
+int graph_parse(graph_job *run, const graph_command *command, int argc, char **argv) {
+    *run = (graph_job){.import = {.memory_bytes = DEFAULT_SORT_BYTES, .progress = progress_show}};
+    job_init(&run->work);
+    option_spec options[GRAPH_OPTION_COUNT + GRAPH_MOST_OWN_OPTIONS + 1] = {
         {.name = "output",
          .letter = 'o',
-         .text = &output_name,
+         .text = &run->output_name,
          .placeholder = "OUT",
          .required = true,
-         .help = "the text file to write, or - for standard output"},
-        {.name = "undirected", .flag = &import.undirected, .help = "follow edges both ways"},
+         .help = "the file to write, or - for standard output"},
+        {.name = "undirected", .flag = &run->import.undirected, .help = "edges go both ways"},
         {.name = "sort-memory",
-         .size = &import.memory_bytes,
-         .help = "host memory for sorting the edges (default: 256MiB)"},
-        algorithm->option,
-        {0}};
-    const command_spec command = {.name = algorithm->name,
-                                  .usage = algorithm->usage,
-                                  .about = algorithm->about,
-                                  .options = options,
-                                  .shared_options = run.work.options,
-                                  .operands = &file,
-                                  .least_operands = 1,
-                                  .most_operands = 1};
-    int status = options_parse(&command, argc, argv);
-    if (status != OPTIONS_PARSED)
-        return status;
+         .size = &run->import.memory_bytes,
+         .help = "host memory for sorting the edges (default: 256MiB)"}};
+    memcpy(options + GRAPH_OPTION_COUNT, command->options, sizeof command->options);
+    const command_spec spec = {.name = command->name,
+                               .usage = command->usage,
+                               .about = command->about,
+                               .options = command->only_reads ? command->options : options,
+                               .shared_options = run->work.options,
+                               .operands = &run->file,
+                               .least_operands = 1,
+                               .most_operands = 1};
+    int status = options_parse(&spec, argc, argv);
+    run->import.folder = run->work.temporary_folder;
+    return status;
+}
 
-    if (!(status = job_start(&run.work, file, NULL, output_name)) && !(status = load(&run, import)))
-        status = algorithm->run(&run, algorithm->state);
-    job_report(status);
-    graph_close(&run.graph);
-    csr_free(&run.csr);
-    return job_end(&run.work, status);
+int graph_start_on_host(graph_job *run, const char *input_name) {
+    run->work.settings.device = HR_DEVICE_CPU;
+    run->work.settings.engine_threads = 1;
+    return job_start(&run->work, input_name, NULL, run->output_name);
+}
+
+static int load_text(graph_job *run) {
+    job *work = &run->work;
+    run->import.input_bytes = work->input_bytes;
+    edge_reader reader;
+    int status = edge_reader_open(&reader, work->input, work->input_name, run->import.weights);
+    if (!status)
+        status = csr_build_text(&reader, &run->import, &run->csr);
+    edge_reader_close(&reader);
+    progress_clear();
+    if (!status && *reader.note && !work->quiet)
+        fprintf(stderr, "input:  %s\n", reader.note);
+    return status;
+}
+
+int graph_load(graph_job *run) {
+    job *work = &run->work;
+    int status = csr_file_open(work->input, work->input_name, &run->csr);
+    if (!status)
+        status = load_text(run);
+    else if (status > 0 && run->import.undirected && !run->csr.undirected)
+        status = csr_rebuild(&run->csr, &run->import);
+    if (status < 0)
+        return status;
+    return run->csr.vertex_count ? 0
+                                 : hr_set_error(-EINVAL, "%s has no vertices", work->input_name);
+}
+
+int graph_drop_weights(graph_job *run) {
+    return run->csr.weights == CSR_UNWEIGHTED ? 0 : csr_rebuild(&run->csr, &run->import);
+}
+
+int graph_end(graph_job *run, int status) {
+    csr_free(&run->csr);
+    return job_end(&run->work, status);
 }
 
 int graph_main(int argc, char **argv) {
-    static const subcommand algorithms[] = {
-        {"bfs", "breadth-first search: each vertex's distance from a source", graph_bfs_main}, {0}};
+    static const subcommand commands[] = {
+        {"bfs", "breadth-first search: the edges from a source to each vertex",
+         graph_algorithm_main},
+        {"cc", "weakly connected components", graph_algorithm_main},
+        {"pagerank", "each vertex's PageRank", graph_algorithm_main},
+        {"sssp", "the shortest path's length from a source to each vertex", graph_algorithm_main},
+        {"spmv", "the graph, as a sparse matrix, times a vector", graph_algorithm_main},
+        {"import", "convert a graph once, to a file that is read in place", graph_import_main},
+        {"generate", "make a Kronecker or uniform random graph", graph_generate_main},
+        {"check", "read a whole graph, check it, and describe it", graph_check_main},
+        {0}};
     return commands_dispatch("headrace graph",
-                             "Runs an algorithm on an edge list or a Matrix Market file. The edges "
-                             "stay on disk,\nand kernels read them through the cache.",
-                             algorithms, argc, argv);
+                             "Runs algorithms on graphs whose edges stay on disk, and are read by "
+                             "kernels\nthrough the cache.",
+                             commands, argc, argv);
 }

@@ -1,28 +1,50 @@
-/* What the algorithms of `headrace graph` share: options, and the way from a file to a graph that
- * kernels can read. */
+/* What the commands of `headrace graph` share. */
 #ifndef CLI_GRAPH_H
 #define CLI_GRAPH_H
 
+#include "formats/csr.h"
 #include "job.h"
-#include "workloads/graph.h"
+
+enum {
+    GRAPH_OPTION_COUNT = 3,
+    GRAPH_MOST_OWN_OPTIONS = 6
+};
 
 typedef struct graph_job {
     job work;
+    const char *file;
+    const char *output_name;
+    csr_options import;
     csr_graph csr;
-    device_graph graph;
 } graph_job;
 
-typedef struct graph_algorithm {
+typedef struct graph_command {
     const char *name;
     const char *usage;
     const char *about;
-    option_spec option; /* its own option, if that has a name */
-    /* Computes, writes the output, and calls job_finish(). */
-    int (*run)(graph_job *run, const void *state);
-    const void *state;
-} graph_algorithm;
+    option_spec options[GRAPH_MOST_OWN_OPTIONS];
+    bool only_reads; /* it has no output, and changes no graph */
+} graph_command;
 
-/* Parses the command line, loads the graph and runs the algorithm. Gives the exit status. */
-int graph_run(const graph_algorithm *algorithm, int argc, char **argv);
+/* Gives OPTIONS_PARSED or the exit status, as options_parse() does. */
+int graph_parse(graph_job *run, const graph_command *command, int argc, char **argv);
+
+/* For a command that runs no kernel: job_start() with the least of contexts. */
+int graph_start_on_host(graph_job *run, const char *input_name);
+
+/* Opens the job's input in place, or else sorts it as `run->import` says. */
+int graph_load(graph_job *run);
+
+/* Sorts a graph anew if it was opened in place, and has weights. */
+int graph_drop_weights(graph_job *run);
+
+/* Frees the job, and gives the exit status. */
+int graph_end(graph_job *run, int status);
+
+/* Takes the algorithm's name in argv[0]. */
+int graph_algorithm_main(int argc, char **argv);
+int graph_import_main(int argc, char **argv);
+int graph_generate_main(int argc, char **argv);
+int graph_check_main(int argc, char **argv);
 
 #endif

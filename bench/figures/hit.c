@@ -1,4 +1,4 @@
-/* hit.spmv: what a cache hit costs. */
+/* hit.spmv and hit.element: what a cache hit costs. */
 #include <errno.h>
 
 #include "figures/blocks.h"
@@ -10,14 +10,24 @@ static const struct {
     uint32_t products; /* in one run, so that waiting for the last is a small part of it */
 } sizes[SCALE_COUNT] = {{22, 40}, {18, 4}, {13, 1}};
 
-static const char *const graph_names[] = {
-    [GRAPH_UNIFORM] = "uniform", [GRAPH_KRONECKER] = "Kronecker"};
-
 /* Both sides get the same build, and only one at which the plain kernel is at its best. */
 static const double as_fast_as_best = 0.98;
 
+enum access {
+    SPANS,
+    ELEMENTS,
+    ACCESSES
+};
+
+static const char *const columns[ACCESSES][3] = {{"plain", "spans"}, {"plain", "elements"}};
+static const char *const ratio_names[ACCESSES] = {"time of spans / plain",
+                                                  "time of elements / plain"};
+
 #define BUILD(blocks, tiles)                                                                       \
-    {blocks, tiles, &bench_spmv_plain_##blocks, &bench_spmv_spans_##blocks},
+    {blocks,                                                                                       \
+     tiles,                                                                                        \
+     &bench_spmv_plain_##blocks,                                                                   \
+     {&bench_spmv_spans_##blocks, &bench_spmv_elements_##blocks}},
 #define SHORT_STRIPS(blocks) BUILD(blocks, 1)
 #define LONG_STRIPS(blocks) BUILD(blocks, 4)
 
@@ -25,11 +35,12 @@ static const struct build {
     uint32_t blocks;
     uint32_t strip_tiles;
     const hr_kernel *plain;
-    const hr_kernel *spans;
+    const hr_kernel *cached[ACCESSES];
 } builds[] = {SPMV_BOUNDS(SHORT_STRIPS) SPMV_BOUNDS(LONG_STRIPS)};
 
 struct product {
     struct trial *trial;
+    enum access access;
     hr_context *context;
     struct scratch_file file;
     hr_store *store;
@@ -77,10 +88,10 @@ static int run_plain(void *state, struct timer *timer) {
     return run_products(product, product->build->plain, &before, timer);
 }
 
-static int run_spans(void *state, struct timer *timer) {
+static int run_cached(void *state, struct timer *timer) {
     const struct product *product = state;
     hr_stats before;
-    TRY(run_products(product, product->build->spans, &before, timer));
+    TRY(run_products(product, product->build->cached[product->access], &before, timer));
     return expect_hits(product->context, &before);
 }
 
@@ -100,10 +111,9 @@ static int use_build(struct product *product, const struct build *build) {
 }
 
 static int choose_build(struct product *product, const struct side sides[2], const char *name) {
-    static const char *const columns[] = {"plain", "spans", NULL};
     struct result *result = product->trial->result;
-    struct table *table = result_table(result, name, columns);
-    double *rates[COUNT_OF(builds)], best_plain = 0, best_spans = 0;
+    struct table *table = result_table(result, name, columns[product->access]);
+    double *rates[COUNT_OF(builds)], best_plain = 0, best_cached = 0;
     for (uint32_t i = 0; i < COUNT_OF(builds); i++) {
         TRY(use_build(product, &builds[i]));
         rates[i] = result_row(result, table, "%u B lines, %u blocks on an SM",
@@ -115,8 +125,8 @@ static int choose_build(struct product *product, const struct side sides[2], con
     }
     const struct build *chosen = builds;
     for (uint32_t i = 0; i < COUNT_OF(builds); i++)
-        if (rates[i][0] >= best_plain * as_fast_as_best && rates[i][1] > best_spans) {
-            best_spans = rates[i][1];
+        if (rates[i][0] >= best_plain * as_fast_as_best && rates[i][1] > best_cached) {
+            best_cached = rates[i][1];
             chosen = &builds[i];
         }
     result_note(result, name, "%u B lines; both kernels bounded to %u blocks of %d threads",
@@ -129,22 +139,23 @@ static int measure_graph(struct product *product, const char *name) {
     struct result *result = trial->result;
     double work =
         1e-9 * product->matrix->spmv.tiles * TILE_NONZEROS * sizes[trial->session->scale].products;
-    struct side sides[] = {{"plain", run_plain, product, work, .unit = "G edges/s"},
-                           {"spans", run_spans, product, work, .unit = "G edges/s"}};
+    struct side sides[] = {
+        {"plain", run_plain, product, work, .unit = "G edges/s"},
+        {columns[product->access][1], run_cached, product, work, .unit = "G edges/s"}};
     TRY(choose_build(product, sides, name));
     TRY(measure_sides(trial, name, sides, COUNT_OF(sides)));
     const struct series *cost =
-        result_ratio(result, name, "time of spans / plain", sides[0].series, sides[1].series);
+        result_ratio(result, name, ratio_names[product->access], sides[0].series, sides[1].series);
     if (!result->value || series_median(cost) > series_median(result->value))
         result->value = cost;
     return 0;
 }
 
 /* The store holds both matrices, and the cache has room for one and a half. */
-int measure_hit_spmv(struct trial *trial) {
+static int measure_hits(struct trial *trial, enum access access) {
     uint32_t scale = sizes[trial->session->scale].scale;
     uint64_t cache_bytes = matrix_bytes(scale) * 3 / 2;
-    struct product product = {.trial = trial};
+    struct product product = {.trial = trial, .access = access};
     struct matrix matrices[COUNT_OF(graph_names)];
     TRY(trial_file(trial, &product.file));
     TRY(trial_context(trial, cache_bytes, HR_AUTO, &product.context));
@@ -161,4 +172,12 @@ int measure_hit_spmv(struct trial *trial) {
         TRY(measure_graph(&product, graph_names[kind]));
     }
     return 0;
+}
+
+int measure_hit_spmv(struct trial *trial) {
+    return measure_hits(trial, SPANS);
+}
+
+int measure_hit_element(struct trial *trial) {
+    return measure_hits(trial, ELEMENTS);
 }

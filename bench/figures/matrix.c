@@ -4,6 +4,9 @@ enum {
     DEGREE = 16
 };
 
+const char *const graph_names[GRAPH_KINDS] = {
+    [GRAPH_UNIFORM] = "uniform", [GRAPH_KRONECKER] = "Kronecker"};
+
 static const size_t copy_bytes = 16 * MIB;
 
 uint64_t matrix_bytes(uint32_t scale) {
@@ -54,13 +57,13 @@ static int save(struct trial *trial, hr_context *context, const char *from, uint
 int matrix_generate(struct trial *trial, hr_context *context, enum graph_kind kind, uint32_t scale,
                     struct scratch_file *file, struct matrix *matrix) {
     uint32_t rows = 1U << scale;
-    struct graph_arguments graph = {.scale = scale, .count = rows * DEGREE, .kind = kind};
+    struct matrix_arguments graph = {.scale = scale, .count = rows * DEGREE, .kind = kind};
     TRY(trial_alloc(trial, context, HR_MEMORY_DEVICE, matrix_bytes(scale), &graph.nonzeros));
     TRY(device_array(trial, context, rows, NULL, &graph.cursors));
     TRY(device_array(trial, context, rows, NULL, &graph.x));
     TRY(device_array(trial, context, rows, NULL, &graph.expected));
     *matrix = (struct matrix){.spmv = {.nonzeros = graph.nonzeros,
-                                       .offset = file->bytes,
+                                       .offset = file ? file->bytes : 0,
                                        .x = graph.x,
                                        .tiles = graph.count / TILE_NONZEROS},
                               .expected = graph.expected,
@@ -72,5 +75,5 @@ int matrix_generate(struct trial *trial, hr_context *context, enum graph_kind ki
     TRY(run_kernel(context, &bench_graph_count, grid, &graph));
     TRY(index_rows(trial, context, graph.cursors, matrix));
     TRY(run_kernel(context, &bench_graph_place, grid, &graph));
-    return save(trial, context, (const char *)graph.nonzeros, matrix_bytes(scale), file);
+    return file ? save(trial, context, (const char *)graph.nonzeros, matrix_bytes(scale), file) : 0;
 }

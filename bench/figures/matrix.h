@@ -11,10 +11,12 @@ struct matrix {
     uint32_t rows;
 };
 
+extern const char *const graph_names[GRAPH_KINDS];
+
 /* The size of the nonzeros of a matrix with 2^scale rows. */
 uint64_t matrix_bytes(uint32_t scale);
 
-/* Makes the matrix on the device, and appends its nonzeros to `file`. */
+/* Makes the matrix on the device, and appends its nonzeros to `file`, unless that is NULL. */
 int matrix_generate(struct trial *trial, hr_context *context, enum graph_kind kind, uint32_t scale,
                     struct scratch_file *file, struct matrix *matrix);
 

@@ -5,10 +5,7 @@
 
 #include <headrace/launch.h>
 
-enum graph_kind {
-    GRAPH_UNIFORM,
-    GRAPH_KRONECKER
-};
+#include "workloads/graph/generator.h"
 
 /* Columns and values are interleaved, so that one span holds both. */
 struct nonzero {
@@ -16,7 +13,7 @@ struct nonzero {
     float value;
 };
 
-struct graph_arguments {
+struct matrix_arguments {
     uint32_t *cursors; /* one for each row */
     struct nonzero *nonzeros;
     float *x;

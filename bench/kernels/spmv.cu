@@ -8,6 +8,12 @@ enum {
     LONG_ROW = 48    /* from this many nonzeros on, the whole warp sums a row */
 };
 
+enum source {
+    FROM_MEMORY,
+    FROM_SPANS,
+    FROM_ELEMENTS
+};
+
 #ifdef __CUDACC__
 
 /* The matrix is read once. Loading it as a stream leaves the caches to x. */
@@ -15,6 +21,10 @@ BENCH_INLINE void load_pair(const struct nonzero *from, struct nonzero *pair) {
     uint4 words = __ldcs((const uint4 *)from);
     pair[0] = {words.x, __uint_as_float(words.y)};
     pair[1] = {words.z, __uint_as_float(words.w)};
+}
+
+BENCH_INLINE struct nonzero nonzero_of(uint64_t bits) {
+    return {(uint32_t)bits, __uint_as_float((uint32_t)(bits >> 32))};
 }
 
 #define LOAD_CONSTANT(address) __ldg(address)
@@ -27,6 +37,14 @@ BENCH_INLINE void load_pair(const struct nonzero *from, struct nonzero *pair) {
 BENCH_INLINE void load_pair(const struct nonzero *from, struct nonzero *pair) {
     pair[0] = from[0];
     pair[1] = from[1];
+}
+
+BENCH_INLINE struct nonzero nonzero_of(uint64_t bits) {
+    union {
+        uint64_t bits;
+        struct nonzero nonzero;
+    } both = {bits};
+    return both.nonzero;
 }
 
 #define LOAD_CONSTANT(address) (*(address))
@@ -46,6 +64,26 @@ BENCH_INLINE void multiply_tile(const struct nonzero *tile, const float *x, floa
             float *to = products + 2 * (first + i * LANES + lane);
             to[0] = pairs[i][0].value * LOAD_CONSTANT(x + pairs[i][0].column);
             to[1] = pairs[i][1].value * LOAD_CONSTANT(x + pairs[i][1].column);
+        }
+    }
+}
+
+/* The same with a cache call for each nonzero. A call's release waits for the lane's earlier loads,
+ * so x is loaded only after a run of calls. A failed call leaves a zero, and tells the host. */
+BENCH_INLINE void multiply_elements(const struct spmv_arguments *spmv, uint32_t tile,
+                                    float *products, uint32_t lane) {
+    uint64_t start = spmv->offset / sizeof(struct nonzero) + (uint64_t)tile * TILE_NONZEROS;
+    HR_ROLLED for (uint32_t first = lane; first < TILE_NONZEROS; first += LOADS_AHEAD * LANES) {
+        uint64_t bits[LOADS_AHEAD];
+        UNROLL
+        for (size_t i = 0; i < LOADS_AHEAD; i++) {
+            warp_barrier();
+            (void)hr_load_u64(spmv->view, start + first + i * LANES, &bits[i]);
+        }
+        UNROLL
+        for (size_t i = 0; i < LOADS_AHEAD; i++) {
+            struct nonzero entry = nonzero_of(bits[i]);
+            products[first + i * LANES] = entry.value * LOAD_CONSTANT(spmv->x + entry.column);
         }
     }
 }
@@ -91,33 +129,39 @@ BENCH_INLINE void sum_rows(const struct spmv_arguments *spmv, uint32_t tile, con
     }
 }
 
-BENCH_INLINE void multiply_strip(const struct spmv_arguments *spmv, const struct nonzero *nonzeros,
-                                 uint32_t strip, uint32_t lane) {
+BENCH_INLINE void multiply_strip(const struct spmv_arguments *spmv, enum source source,
+                                 const struct nonzero *nonzeros, uint32_t strip, uint32_t lane) {
     DECLARE_PRODUCTS(products);
     for (uint32_t tile = strip * spmv->strip_tiles; tile < (strip + 1) * spmv->strip_tiles;
-         tile++, nonzeros += TILE_NONZEROS) {
-        multiply_tile(nonzeros, spmv->x, products, lane);
+         tile++) {
+        if (source == FROM_ELEMENTS) {
+            multiply_elements(spmv, tile, products, lane);
+        } else {
+            multiply_tile(nonzeros, spmv->x, products, lane);
+            nonzeros += TILE_NONZEROS;
+        }
         warp_barrier();
         sum_rows(spmv, tile, products, lane);
         warp_barrier();
     }
 }
 
-/* Both sides of the comparison. They differ only in where the strip's pointer comes from. Lanes
+/* All sides of the comparisons. They differ only in where the nonzeros come from. Lanes
  * that name the same line together are served together, so the span's body may use the warp. */
-BENCH_INLINE void multiply(const struct spmv_arguments *spmv, struct warp warp, bool cached) {
+BENCH_INLINE void multiply(const struct spmv_arguments *spmv, struct warp warp,
+                           enum source source) {
     uint64_t nonzeros = (uint64_t)spmv->strip_tiles * TILE_NONZEROS;
     uint64_t bytes = nonzeros * sizeof(struct nonzero);
     for (uint32_t strip = warp.index; strip * spmv->strip_tiles < spmv->tiles;
          strip += warp.count) {
-        if (cached) {
+        if (source == FROM_SPANS) {
             hr_span span = hr_span_of(spmv->view, spmv->offset + strip * bytes, bytes);
             warp_barrier();
             HR_EACH_SPAN (span) {
-                multiply_strip(spmv, (const struct nonzero *)span.data, strip, warp.lane);
+                multiply_strip(spmv, source, (const struct nonzero *)span.data, strip, warp.lane);
             }
         } else {
-            multiply_strip(spmv, spmv->nonzeros + strip * nonzeros, strip, warp.lane);
+            multiply_strip(spmv, source, spmv->nonzeros + strip * nonzeros, strip, warp.lane);
         }
     }
 }
@@ -125,11 +169,15 @@ BENCH_INLINE void multiply(const struct spmv_arguments *spmv, struct warp warp, 
 #define SPMV_DEFINE(blocks)                                                                        \
     HR_KERNEL_BOUNDED(bench_spmv_plain_##blocks, struct spmv_arguments, SPMV_BLOCK_THREADS,        \
                       blocks) {                                                                    \
-        multiply(&arguments, warp_of(thread), false);                                              \
+        multiply(&arguments, warp_of(thread), FROM_MEMORY);                                        \
     }                                                                                              \
     HR_KERNEL_BOUNDED(bench_spmv_spans_##blocks, struct spmv_arguments, SPMV_BLOCK_THREADS,        \
                       blocks) {                                                                    \
-        multiply(&arguments, warp_of(thread), true);                                               \
+        multiply(&arguments, warp_of(thread), FROM_SPANS);                                         \
+    }                                                                                              \
+    HR_KERNEL_BOUNDED(bench_spmv_elements_##blocks, struct spmv_arguments, SPMV_BLOCK_THREADS,     \
+                      blocks) {                                                                    \
+        multiply(&arguments, warp_of(thread), FROM_ELEMENTS);                                      \
     }
 SPMV_BOUNDS(SPMV_DEFINE)
 

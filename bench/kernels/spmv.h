@@ -29,10 +29,11 @@ struct spmv_arguments {
 #define SPMV_BOUNDS(X) X(4) X(6) X(8)
 
 #define SPMV_DECLARE(blocks)                                                                       \
-    extern const hr_kernel bench_spmv_plain_##blocks, bench_spmv_spans_##blocks;
+    extern const hr_kernel bench_spmv_plain_##blocks, bench_spmv_spans_##blocks,                   \
+        bench_spmv_elements_##blocks;
 SPMV_BOUNDS(SPMV_DECLARE)
 
-/* Runs after either, and adds the carries to y. */
+/* Runs after any of them, and adds the carries to y. */
 extern const hr_kernel bench_spmv_carry;
 
 struct compare_arguments {

@@ -1,168 +1,121 @@
-/* The text is read once, into a spool of numbered edges. One pass over the spool counts degrees,
- * which fixes the position of every edge, and a second pass puts them there. */
 #include "formats/csr.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
 
-#include "formats/scatter.h"
-#include "formats/spool.h"
 #include "formats/vertex_map.h"
 #include "headrace/headrace.h"
 
 enum {
-    VERTEX_BITS = 32, /* a spooled edge is one word: its source above its target */
-    BATCH_EDGES = 4096
+    SCAN_EDGES = 1 << 16
 };
 
-typedef struct builder {
-    const csr_options *options;
-    csr_graph *graph;
-    bool mirrored;
-    spool edges;
-    vertex_map vertices;
-    uint32_t *places; /* from spooled numbers to final ones, or NULL if they are the same */
-    scatter targets;
-} builder;
-
-static void report(const builder *build, const char *step, uint64_t done, uint64_t total) {
-    if (build->options->progress)
-        build->options->progress(step, done, total);
-}
-
-static int number_vertex(builder *build, const edge_reader *reader, uint64_t id, uint32_t *number) {
-    if (!reader->declares_vertices)
-        return vertex_map_add(&build->vertices, id, number);
-    *number = (uint32_t)(id - 1);
-    return 0;
-}
-
-static int spool_edges(builder *build, edge_reader *reader) {
-    if (reader->vertex_count > MOST_VERTICES)
-        return text_error(&reader->text, "the graph has more than %u vertices", MOST_VERTICES);
-    int status = 0;
-    for (edge next; (status = edge_reader_next(reader, &next)) > 0;) {
-        uint32_t from = 0;
-        uint32_t to = 0;
-        if ((status = number_vertex(build, reader, next.from, &from)) ||
-            (status = number_vertex(build, reader, next.to, &to)) ||
-            (status = spool_append(&build->edges, (uint64_t)from << VERTEX_BITS | to)))
-            break;
-        if (build->edges.count % BATCH_EDGES == 0)
-            report(build, "reading edges", reader->text.bytes_read, build->options->input_bytes);
-    }
-    return status;
-}
-
-static int order_vertices(builder *build, const edge_reader *reader) {
-    csr_graph *graph = build->graph;
-    if (reader->declares_vertices) {
-        graph->vertex_count = (uint32_t)reader->vertex_count;
-        return 0;
-    }
-    int status = vertex_map_sort(&build->vertices, &build->places);
-    if (status)
-        return status;
-    graph->vertex_count = build->vertices.count;
-    graph->ids = build->vertices.ids;
-    build->vertices.ids = NULL;
-    return 0;
-}
-
-/* Calls `visit` for each edge of the finished graph. */
-static inline int each_edge(builder *build, const char *step,
-                            int (*visit)(builder *build, uint32_t from, uint32_t to)) {
-    uint64_t words[BATCH_EDGES];
-    uint64_t total = build->edges.count;
-    int status = 0;
-    for (uint64_t first = 0; first < total && !status; first += BATCH_EDGES) {
-        size_t count = total - first < BATCH_EDGES ? total - first : BATCH_EDGES;
-        report(build, step, first, total);
-        status = spool_read(&build->edges, first, count, words);
-        for (size_t i = 0; i < count && !status; ++i) {
-            uint32_t from = (uint32_t)(words[i] >> VERTEX_BITS);
-            uint32_t to = (uint32_t)words[i];
-            if (build->places) {
-                from = build->places[from];
-                to = build->places[to];
-            }
-            status = visit(build, from, to);
-            if (!status && build->mirrored && from != to)
-                status = visit(build, to, from);
-        }
-    }
-    return status;
-}
-
-static int count_edge(builder *build, uint32_t from, uint32_t to) {
-    (void)to;
-    ++build->graph->offsets[from + 1];
-    return 0;
-}
-
-/* Leaves the start of vertex v in offsets[v + 1]. Placing its edges moves that on to its end. */
-static int count_degrees(builder *build) {
-    csr_graph *graph = build->graph;
-    graph->offsets = allocate(graph->vertex_count + 1ULL, sizeof *graph->offsets, "the vertices");
-    if (!graph->offsets)
-        return -ENOMEM;
-    int status = each_edge(build, "counting edges", count_edge);
-    for (uint64_t i = 1; i <= graph->vertex_count; ++i) {
-        uint64_t degree = graph->offsets[i];
-        graph->offsets[i] = graph->edge_count;
-        graph->edge_count += degree;
-    }
-    return status;
-}
-
-static int place_edge(builder *build, uint32_t from, uint32_t to) {
-    return scatter_put(&build->targets, build->graph->offsets[from + 1]++, to);
-}
-
-static int place_edges(builder *build) {
-    csr_graph *graph = build->graph;
-    int status = scatter_start(&build->targets, &graph->targets, graph->edge_count,
-                               build->options->memory_bytes);
-    if (status || (status = each_edge(build, "sorting edges", place_edge)))
-        return status;
-    return scatter_finish(&build->targets);
-}
-
-int csr_build(edge_reader *reader, const csr_options *options, csr_graph *graph) {
-    *graph = (csr_graph){0};
-    builder build = {.options = options,
-                     .graph = graph,
-                     .mirrored = options->undirected || reader->symmetric,
-                     .edges = {.folder = options->folder}};
-    int status = temporary_open(&graph->targets, options->folder);
-    if (!status && !(status = spool_edges(&build, reader)) &&
-        !(status = order_vertices(&build, reader)) && !(status = count_degrees(&build)))
-        status = place_edges(&build);
-    scatter_free(&build.targets);
-    free(build.places);
-    vertex_map_free(&build.vertices);
-    spool_free(&build.edges);
-    return status;
-}
-
 void csr_free(csr_graph *graph) {
-    temporary_close(&graph->targets);
+    temporary_close(&graph->sorted);
     free(graph->offsets);
     free(graph->ids);
     *graph = (csr_graph){0};
 }
 
 uint64_t csr_id_of(const csr_graph *graph, uint32_t vertex) {
-    return graph->ids ? graph->ids[vertex] : vertex + 1ULL;
+    return graph->ids ? graph->ids[vertex] : graph->first_id + vertex;
 }
 
 bool csr_find(const csr_graph *graph, uint64_t id, uint32_t *vertex) {
     if (!graph->ids) {
-        *vertex = (uint32_t)(id - 1);
-        return id >= 1 && id <= graph->vertex_count;
+        *vertex = (uint32_t)(id - graph->first_id);
+        return id >= graph->first_id && id - graph->first_id < graph->vertex_count;
     }
     const uint64_t *found =
         bsearch(&id, graph->ids, graph->vertex_count, sizeof id, vertex_compare_ids);
     *vertex = found ? (uint32_t)(found - graph->ids) : 0;
     return found;
+}
+
+uint32_t csr_edge_words(const csr_graph *graph) {
+    return 1 + (graph->weights != CSR_UNWEIGHTED) + (graph->weights == CSR_FLOAT64);
+}
+
+uint64_t csr_edge_bytes(const csr_graph *graph) {
+    return graph->edge_count * csr_edge_words(graph) * sizeof(uint32_t);
+}
+
+double csr_weight(const csr_graph *graph, const uint32_t *words) {
+    float narrow = 0;
+    double wide = 1;
+    if (graph->weights == CSR_INT32)
+        return (int32_t)words[1];
+    if (graph->weights == CSR_FLOAT32) {
+        memcpy(&narrow, words + 1, sizeof narrow);
+        return narrow;
+    }
+    if (graph->weights == CSR_FLOAT64)
+        memcpy(&wide, words + 1, sizeof wide);
+    return wide;
+}
+
+int csr_read(const csr_graph *graph, uint64_t offset, void *to, uint64_t bytes) {
+    for (uint64_t done = 0; done < bytes;) {
+        errno = ENODATA;
+        ssize_t moved =
+            pread(graph->descriptor, (char *)to + done, bytes - done, (off_t)(offset + done));
+        if (moved <= 0)
+            return file_error("read", graph->name);
+        done += (uint64_t)moved;
+    }
+    return 0;
+}
+
+/* docs/graph-format.md fixes this function. Every step is a bijection, so one changed word always
+ * changes the sum. */
+uint64_t csr_checksum(const void *data, uint64_t bytes, uint64_t position) {
+    const uint64_t golden_ratio = 0x9E3779B97F4A7C15ULL;
+    uint64_t sum = 0;
+    for (uint64_t at = 0; at < bytes; at += sizeof(uint32_t)) {
+        uint32_t word = 0;
+        memcpy(&word, (const char *)data + at, sizeof word);
+        uint64_t hash = ++position * golden_ratio + word;
+        hash = (hash ^ hash >> 32) * golden_ratio;
+        sum += hash ^ hash >> 32;
+    }
+    return sum;
+}
+
+static int check_targets(const csr_graph *graph, uint64_t first, size_t count,
+                         const uint32_t *words) {
+    size_t stride = csr_edge_words(graph);
+    for (size_t i = 0; i < count; ++i)
+        if (words[i * stride] >= graph->vertex_count)
+            return hr_set_error(-EBADMSG, "%s is damaged: edge %" PRIu64 " leads to no vertex",
+                                graph->name, first + i);
+    return 0;
+}
+
+int csr_scan(const csr_graph *graph, csr_progress *progress, csr_visitor *visit, void *state) {
+    uint64_t stride = csr_edge_words(graph);
+    size_t edge_bytes = stride * sizeof(uint32_t);
+    uint32_t *words = allocate(SCAN_EDGES, edge_bytes, "a buffer");
+    if (!words)
+        return -ENOMEM;
+    uint64_t sum = 0;
+    int status = 0;
+    for (uint64_t first = 0; first < graph->edge_count && !status; first += SCAN_EDGES) {
+        size_t count = MIN(graph->edge_count - first, SCAN_EDGES);
+        if (progress)
+            progress("reading edges", first, graph->edge_count);
+        status = csr_read(graph, graph->edges_at + first * edge_bytes, words, count * edge_bytes);
+        if (!status && !(status = check_targets(graph, first, count, words)) && visit)
+            status = visit(state, first, count, words);
+        if (graph->has_checksum)
+            sum += csr_checksum(words, count * edge_bytes, first * stride);
+    }
+    free(words);
+    if (!status && graph->has_checksum && sum != graph->checksum)
+        return hr_set_error(-EBADMSG, "%s is damaged: its edges do not match their checksum",
+                            graph->name);
+    return status;
 }

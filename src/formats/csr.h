@@ -3,31 +3,60 @@
 #ifndef FORMATS_CSR_H
 #define FORMATS_CSR_H
 
+#include "formats/csr_weights.h"
 #include "formats/edges.h"
 #include "formats/files.h"
 
 typedef struct csr_graph {
     uint32_t vertex_count;
     uint64_t edge_count;
-    uint64_t *ids;     /* ascending; NULL if they are 1 to vertex_count */
+    uint64_t *ids; /* ascending; NULL if they count up from `first_id` */
+    uint64_t first_id;
     uint64_t *offsets; /* vertex v has the edges from offsets[v] up to offsets[v + 1] */
-    temporary targets; /* a uint32_t for each edge; those of a vertex are in the input's order */
+    bool undirected;   /* the reverse of every edge is there too */
+    csr_weights weights;
+
+    /* The edges, each a target and then its weight, lie in this file from `edges_at` on. */
+    const char *name; /* for errors */
+    int descriptor;
+    uint64_t edges_at;
+    bool has_checksum;
+    uint64_t checksum;
+    temporary sorted; /* owns the descriptor, unless the user's file is read in place */
 } csr_graph;
 
+typedef void csr_progress(const char *step, uint64_t done, uint64_t total);
+
 typedef struct csr_options {
-    bool undirected;       /* add the reverse of each edge that is not a loop */
-    uint64_t memory_bytes; /* for sorting the edges */
-    const char *folder;    /* as for temporary_open() */
-    uint64_t input_bytes;  /* for the progress of reading, or 0 if unknown */
-    void (*progress)(const char *step, uint64_t done, uint64_t total); /* or NULL */
+    bool undirected;        /* add the reverse of each edge that is not a loop */
+    weight_use weights;     /* whether to keep them */
+    uint64_t memory_bytes;  /* for sorting the edges */
+    const char *folder;     /* as for temporary_open() */
+    uint64_t input_bytes;   /* for the progress of reading, or 0 if unknown */
+    csr_progress *progress; /* or NULL */
 } csr_options;
 
-/* Reads all the edges. Free the graph even if this fails. */
-int csr_build(edge_reader *reader, const csr_options *options, csr_graph *graph);
 void csr_free(csr_graph *graph);
 
 /* From a vertex's number to its id in the file, and back. */
 uint64_t csr_id_of(const csr_graph *graph, uint32_t vertex);
 bool csr_find(const csr_graph *graph, uint64_t id, uint32_t *vertex);
+
+uint32_t csr_edge_words(const csr_graph *graph);
+uint64_t csr_edge_bytes(const csr_graph *graph); /* of all edges */
+
+/* The weight of the edge that starts at `words`; 1 in a graph without weights. */
+double csr_weight(const csr_graph *graph, const uint32_t *words);
+
+/* Reads from the graph's file, at any alignment. */
+int csr_read(const csr_graph *graph, uint64_t offset, void *to, uint64_t bytes);
+
+/* Adds up a hash of each 32-bit word and its position; the first is word number `position`. */
+uint64_t csr_checksum(const void *data, uint64_t bytes, uint64_t position);
+
+/* Reads all edges in order, checks them, and hands them to `visit`, if that is not NULL, in
+ * batches. A wrong checksum shows only after the last. */
+typedef int csr_visitor(void *state, uint64_t first, size_t count, const uint32_t *words);
+int csr_scan(const csr_graph *graph, csr_progress *progress, csr_visitor *visit, void *state);
 
 #endif

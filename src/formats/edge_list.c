@@ -15,6 +15,9 @@ static const char *const source_names[] = {"source", "src", "from", "start", "or
 static const char *const target_names[] = {"target", "dst", "to",          "end",
                                            "dest",   "tgt", "destination", NULL};
 static const char *const weight_names[] = {"weight", NULL};
+/* These count only where weights are needed, and no column is called "weight". */
+static const char *const other_weight_names[] = {"cost", "distance", "dist", "length", "value",
+                                                 "val",  "weights",  "wt",   "w",      NULL};
 /* Columns that often stand before the vertices, and may hold whole numbers too. */
 static const char *const other_names[] = {"",       "edge",  "index", "idx",       "unnamed0",
                                           "weight", "value", "time",  "timestamp", NULL};
@@ -58,6 +61,24 @@ static bool fits_place(const fields *row, int found, int place) {
     return row->filled == 2 || !is_named(row->at[place], other_names);
 }
 
+/* A column that might hold the weights is not passed over in silence. */
+static int settle_weight_column(edge_reader *reader) {
+    const fields *row = &reader->row;
+    int *column = &reader->weight_column;
+    int status = *column == NO_COLUMN ? find_column(reader, other_weight_names, column) : 0;
+    if (*column == reader->from_column || *column == reader->to_column)
+        *column = NO_COLUMN;
+    reader->set.weighted = *column != NO_COLUMN;
+    for (int i = 0; i < row->filled && !status && !reader->set.weighted; ++i)
+        if (i != reader->from_column && i != reader->to_column &&
+            !is_named(row->at[i], other_names))
+            status = text_error(&reader->text,
+                                "the column " FIELD_FORMAT " may or may not hold weights; name "
+                                "a column 'weight', or give --unweighted",
+                                row->at[i]);
+    return status;
+}
+
 static int take_header(edge_reader *reader) {
     const fields *row = &reader->row;
     int status = 0;
@@ -72,13 +93,24 @@ static int take_header(edge_reader *reader) {
         reader->from_column = 0;
         reader->to_column = 1;
     }
+    if (reader->weights && (status = settle_weight_column(reader)))
+        return status;
     reader->separator = row->separator;
     char note[EDGE_NOTE_BYTES];
     snprintf(note, sizeof note,
              "line %" PRIu64 " is a header; edges go from " FIELD_FORMAT " to " FIELD_FORMAT,
              reader->text.line_number, row->at[reader->from_column], row->at[reader->to_column]);
+    if (reader->set.weighted)
+        snprintf(note + strlen(note), sizeof note - strlen(note), ", and weigh " FIELD_FORMAT,
+                 row->at[reader->weight_column]);
     text_escape(reader->note, sizeof reader->note, note, strlen(note));
     return 0;
+}
+
+static const char *weight_field(const edge_reader *reader) {
+    int column = reader->weight_column;
+    return column != NO_COLUMN && column < reader->row.filled ? reader->row.at[column]
+                                                              : reader->attribute;
 }
 
 static int take_row(const edge_reader *reader, edge *result) {
@@ -92,10 +124,14 @@ static int take_row(const edge_reader *reader, edge *result) {
     if ((status = field_unsigned(text, row->at[reader->from_column], "vertex", &result->from)) ||
         (status = field_unsigned(text, row->at[reader->to_column], "vertex", &result->to)))
         return status;
-    int column = reader->weight_column;
-    if (column != NO_COLUMN && column < row->filled && *row->at[column] &&
-        !field_is_real(row->at[column]))
-        return text_error(text, "the weight " FIELD_FORMAT " is not a number", row->at[column]);
+    const char *weight = weight_field(reader);
+    if (reader->set.weighted)
+        return edge_weight(reader, weight, &result->weight);
+    if (*weight && !field_is_real(weight))
+        return text_error(text, "the weight " FIELD_FORMAT " is not a number", weight);
+    if (*weight && reader->weights)
+        return text_error(text, "this edge has a weight, but that on line %" PRIu64 " has none",
+                          reader->first_line);
     return 0;
 }
 
@@ -117,5 +153,6 @@ int edge_list_start(edge_reader *reader) {
         return take_header(reader);
     reader->to_column = 1;
     reader->weight_column = DEFAULT_WEIGHT_COLUMN;
+    reader->set.weighted = reader->weights && *weight_field(reader);
     return 0;
 }

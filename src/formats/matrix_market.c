@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "formats/edges.h"
+#include "formats/vertex_map.h"
 
 enum {
     BANNER_FIELDS = 5, /* %%MatrixMarket matrix coordinate real general */
@@ -23,9 +24,9 @@ static const keyword layouts[] = {{"coordinate", 0}, {NULL, 0}};
 static const keyword value_types[] = {{"pattern", 0}, {"integer", 1}, {"unsigned-integer", 1},
                                       {"real", 1},    {"double", 1},  {"complex", 2},
                                       {NULL, 0}};
-/* Whether the file leaves out the mirror image of each entry. */
+/* The sign of each entry's mirror image, if the file leaves that out. */
 static const keyword symmetries[] = {
-    {"general", 0}, {"symmetric", 1}, {"skew-symmetric", 1}, {"hermitian", 1}, {NULL, 0}};
+    {"general", 0}, {"symmetric", 1}, {"skew-symmetric", -1}, {"hermitian", 1}, {NULL, 0}};
 
 bool matrix_market_is_banner(const char *line) {
     static const char word[] = "MatrixMarket";
@@ -65,7 +66,12 @@ static int take_banner(edge_reader *reader) {
                           &mirrored)))
         return status;
     reader->least_fields = INDEX_FIELDS + values;
-    reader->symmetric = mirrored;
+    reader->set.symmetric = mirrored;
+    reader->set.skew = mirrored < 0;
+    reader->set.weighted = values && reader->weights;
+    if (values > 1 && reader->weights)
+        return text_error(&reader->text,
+                          "complex values cannot be weights; --unweighted ignores them");
     return 0;
 }
 
@@ -78,23 +84,25 @@ static int take_sizes(edge_reader *reader) {
     if (!status || row->filled != SIZE_FIELDS)
         return text_error(text, "expected the numbers of rows, columns and entries");
     uint64_t columns = 0;
-    if ((status = field_unsigned(text, row->at[0], "number of rows", &reader->vertex_count)) ||
+    if ((status = field_unsigned(text, row->at[0], "number of rows", &reader->set.vertex_count)) ||
         (status = field_unsigned(text, row->at[1], "number of columns", &columns)) ||
         (status = field_unsigned(text, row->at[2], "number of entries", &reader->rows_promised)))
         return status;
-    if (columns != reader->vertex_count)
+    if (columns != reader->set.vertex_count)
         return text_error(text,
                           "a graph needs a square matrix, but this is %" PRIu64 " by %" PRIu64,
-                          reader->vertex_count, columns);
+                          reader->set.vertex_count, columns);
+    if (columns > MOST_VERTICES)
+        return text_error(text, "the graph has more than %u vertices", MOST_VERTICES);
     return 0;
 }
 
 static int take_index(const edge_reader *reader, int column, uint64_t *index) {
     int status = field_unsigned(&reader->text, reader->row.at[column], "index", index);
-    if (!status && (!*index || *index > reader->vertex_count))
+    if (!status && (!*index || *index > reader->set.vertex_count))
         return text_error(&reader->text,
                           "the index %" PRIu64 " is out of bounds: indices run from 1 to %" PRIu64,
-                          *index, reader->vertex_count);
+                          *index, reader->set.vertex_count);
     return status;
 }
 
@@ -111,12 +119,15 @@ static int take_row(const edge_reader *reader, edge *result) {
         if (!field_is_real(row->at[i]))
             return text_error(text, "the value " FIELD_FORMAT " is not a number", row->at[i]);
     int status = take_index(reader, 0, &result->from);
-    return status ? status : take_index(reader, 1, &result->to);
+    if (status || (status = take_index(reader, 1, &result->to)) || !reader->set.weighted)
+        return status;
+    return edge_weight(reader, row->at[INDEX_FIELDS], &result->weight);
 }
 
 int matrix_market_start(edge_reader *reader) {
     reader->take_row = take_row;
-    reader->declares_vertices = true;
+    reader->set.declares_vertices = true;
+    reader->set.first_id = 1;
     int status = take_banner(reader);
     return status ? status : take_sizes(reader);
 }

@@ -1,0 +1,6 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(headrace_graph STATIC ${sources})
+headrace_add_kernels(headrace_graph graph_kernels.cu)
+target_include_directories(headrace_graph PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(headrace_graph PUBLIC headrace_formats headrace_static)
+target_link_libraries(headrace_workloads PUBLIC headrace_graph)

@@ -6,6 +6,7 @@ add_library(headrace_bench STATIC ${sources})
 headrace_add_kernels(headrace_bench ${kernels})
 target_include_directories(headrace_bench PUBLIC .)
 target_link_libraries(headrace_bench PUBLIC headrace_headers headrace_options Threads::Threads)
+target_link_libraries(headrace_bench PUBLIC headrace_graph)
 
 if(HEADRACE_HAS_CUDA)
   target_compile_definitions(headrace_bench PRIVATE BENCH_WITH_CUDA)

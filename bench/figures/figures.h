@@ -15,6 +15,11 @@ int measure_write_disk(struct trial *trial);
 int measure_ctc_peak(struct trial *trial);
 int measure_overlap_full_gpu(struct trial *trial);
 int measure_hit_spmv(struct trial *trial);
+int measure_hit_element(struct trial *trial);
+int measure_hit_bfs(struct trial *trial);
+int measure_graph_busy(struct trial *trial);
+int measure_graph_half_sms(struct trial *trial);
+int measure_graph_async(struct trial *trial);
 int measure_idle_cores(struct trial *trial);
 
 #endif

@@ -7,7 +7,7 @@
 
 enum {
     MOST_RUNS = 99,
-    MOST_SERIES = 24,
+    MOST_SERIES = 32,
     MOST_NOTES = 12,
     MOST_TABLES = 4,
     MOST_ROWS = 24,

@@ -61,7 +61,6 @@ static bool fits_place(const fields *row, int found, int place) {
     return row->filled == 2 || !is_named(row->at[place], other_names);
 }
 
-/* A column that might hold the weights is not passed over in silence. */
 static int settle_weight_column(edge_reader *reader) {
     const fields *row = &reader->row;
     int *column = &reader->weight_column;
@@ -69,14 +68,21 @@ static int settle_weight_column(edge_reader *reader) {
     if (*column == reader->from_column || *column == reader->to_column)
         *column = NO_COLUMN;
     reader->set.weighted = *column != NO_COLUMN;
-    for (int i = 0; i < row->filled && !status && !reader->set.weighted; ++i)
-        if (i != reader->from_column && i != reader->to_column &&
-            !is_named(row->at[i], other_names))
-            status = text_error(&reader->text,
-                                "the column " FIELD_FORMAT " may or may not hold weights; name "
-                                "a column 'weight', or give --unweighted",
-                                row->at[i]);
+    for (int i = 0; i < row->filled; ++i)
+        reader->may_weigh[i] = !reader->set.weighted && i != reader->from_column &&
+                               i != reader->to_column && !is_named(row->at[i], other_names);
     return status;
+}
+
+/* A column of numbers that might be the weights is not passed over in silence. */
+static int refuse_doubtful_columns(const edge_reader *reader) {
+    for (int i = 0; i < reader->row.filled; ++i)
+        if (reader->may_weigh[i] && field_is_real(reader->row.at[i]))
+            return text_error(&reader->text,
+                              "column %d may or may not hold weights; name a column 'weight', or "
+                              "give --unweighted",
+                              i + 1);
+    return 0;
 }
 
 static int take_header(edge_reader *reader) {
@@ -132,7 +138,7 @@ static int take_row(const edge_reader *reader, edge *result) {
     if (*weight && reader->weights)
         return text_error(text, "this edge has a weight, but that on line %" PRIu64 " has none",
                           reader->first_line);
-    return 0;
+    return reader->weights && row->filled > 2 ? refuse_doubtful_columns(reader) : 0;
 }
 
 int edge_list_start(edge_reader *reader) {

@@ -51,7 +51,8 @@ typedef struct edge_reader {
     char separator;
     int from_column;
     int to_column;
-    int weight_column; /* or -1 */
+    int weight_column;           /* or -1 */
+    bool may_weigh[MOST_FIELDS]; /* the columns of unknown meaning, where none has the weights */
     int least_fields;
     int most_fields;
     uint64_t first_line; /* the line that set those two */

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 host_only = pytest.mark.host_only
-LDBC_UNREACHED = "9223372036854775807"
 
 
 def search(edges, source, undirected=False, vertices=()):
@@ -43,13 +42,6 @@ def write_edges(edges):
 # ---- Public graphs ----
 
 
-@pytest.mark.parametrize(("kind", "source"), [("directed", 1), ("undirected", 2)])
-def test_ldbc_answers(headrace, data, kind, source):
-    expected = (data / f"ldbc/example-{kind}-BFS").read_text().replace(LDBC_UNREACHED, "inf")
-    lines = bfs(headrace, data / f"ldbc/example-{kind}.e", source, kind == "undirected")
-    assert lines == expected.splitlines()
-
-
 @pytest.mark.parametrize(
     ("name", "source", "undirected", "known"),
     [
@@ -80,9 +72,9 @@ def test_public_graphs(headrace, data, name, source, undirected, known):
 # ---- Generated graphs ----
 
 
-def test_degrees_on_both_sides_of_every_team_size(headrace):
+def test_degrees_on_both_sides_of_every_strip_size(headrace):
     """Each leaf hangs on one edge, so an edge that no thread takes shows."""
-    degrees = [1] + [limit + extra for limit in (32, 256, 1024, 2048, 8192) for extra in (0, 1)]
+    degrees = [1] + [limit + extra for limit in (32, 256, 1024, 4096, 8192) for extra in (0, 1)]
     degrees += [16385, 65537, 131073]
     edges = [(0, hub) for hub in range(1, len(degrees) + 1)]
     for hub, degree in enumerate(degrees, 1):

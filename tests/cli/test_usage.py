@@ -9,10 +9,14 @@ pytestmark = pytest.mark.host_only
 
 GATHER = ["gather", "t.npy", "ids", "-o", "out"]
 BFS = ["graph", "bfs", "g", "-o", "out"]
-MANUAL = Path(__file__).resolve().parents[2] / "docs" / "command-line.md"
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+GRAPH = [
+    f"graph {name}"
+    for name in ["bfs", "cc", "pagerank", "sssp", "spmv", "import", "generate", "check"]
+]
 
 
-@pytest.mark.parametrize("command", ["", "gather", "graph", "graph bfs", "bench"])
+@pytest.mark.parametrize("command", ["", "gather", "graph", *GRAPH, "bench"])
 def test_every_command_has_help(headrace, command):
     result = headrace.run(*command.split(), "--help")
     assert result.stdout.decode().startswith(f"Usage: headrace {command}")
@@ -20,11 +24,12 @@ def test_every_command_has_help(headrace, command):
     assert not result.stderr
 
 
-@pytest.mark.parametrize("command", ["gather", "graph bfs"])
+@pytest.mark.parametrize("command", ["gather", *GRAPH])
 def test_the_manual_has_every_option(headrace, command):
     options = re.findall(r"--[a-z-]+", headrace.run(*command.split(), "-h").stdout.decode())
     assert options
-    assert [option for option in options if option not in MANUAL.read_text()] == []
+    manual = (DOCS / "command-line.md").read_text() + (DOCS / "graphs.md").read_text()
+    assert [option for option in options if option not in manual] == []
 
 
 def test_version(headrace):
@@ -57,6 +62,8 @@ def test_help_to_a_full_disk_fails(headrace):
         ([*GATHER, "--device", "gpu"], "'gpu' is not a device"),
         (["--device=gpu", *GATHER], "'gpu' is not a device"),
         ([*GATHER, "--timeout", "nan"], "not a number of seconds"),
+        (["graph", "pagerank", "g", "-o", "out", "--damping", "1.5"], "not a number from 0 to 1"),
+        (["graph", "generate", "ring", "--scale", 3, "-o", "out"], "neither kronecker nor uniform"),
         (BFS, "--source V is required"),
         ([*BFS, "--source", "-1"], "'-1' is not a whole number"),
         ([*BFS, "--source", 2**64], "is not a whole number"),

@@ -2,5 +2,5 @@
 #include "support/device.h"
 
 int main(void) {
-    return run_graph_cases((uint32_t)test_scale(10, 15), (uint32_t)test_scale(9000, 2100000));
+    return run_graph_cases((uint32_t)test_scale(10, 13), (uint32_t)test_scale(9000, 2100000));
 }

@@ -40,7 +40,8 @@ typedef enum graph_form {
 
 enum {
     GRAPH_BAD_TARGET = 1,
-    GRAPH_BAD_WEIGHT
+    GRAPH_BAD_WEIGHT,
+    GRAPH_BAD_READ /* whose cause hr_check() has, unless another caller has taken it */
 };
 
 /* Each pair is indexed by the round's parity, and a round zeroes the next one's. */

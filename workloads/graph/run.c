@@ -87,10 +87,10 @@ static hr_grid shape_sweep(graph_run *run) {
     if (!on_gpu)
         return (hr_grid){warps, 1, NULL};
     /* Blocks are dealt to all SMs in turn, and those on SMs beyond the limit leave at once. */
-    uint32_t block_warps = MIN(howmany(warps, processors), GRAPH_MOST_BLOCK_WARPS);
-    uint32_t blocks = howmany(warps, block_warps);
-    if (arguments->sm_limit)
-        blocks = howmany(blocks, processors) * all;
+    uint32_t sm_warps = howmany(warps, processors);
+    uint32_t sm_blocks = howmany(sm_warps, GRAPH_MOST_BLOCK_WARPS);
+    uint32_t block_warps = howmany(sm_warps, sm_blocks);
+    uint32_t blocks = arguments->sm_limit ? sm_blocks * all : howmany(warps, block_warps);
     return (hr_grid){blocks, block_warps * GPU_LANES, NULL};
 }
 
@@ -113,6 +113,8 @@ static int read_counters(const graph_run *run, graph_counters *counters) {
     status = hr_memcpy(graph->context, counters, run->arguments.counters, sizeof *counters, NULL);
     if (status || !counters->fault)
         return status;
+    if (counters->fault == GRAPH_BAD_READ)
+        return hr_set_error(-EIO, "cannot read the edges of %s", graph->name);
     if (counters->fault == GRAPH_BAD_TARGET)
         return hr_set_error(-EBADMSG, "%s is damaged: an edge leads to no vertex", graph->name);
     return hr_set_error(-EDOM, "%s has a negative weight, which shortest paths do not allow",

@@ -102,6 +102,13 @@ HR_INLINE uint64_t strip_offset(const graph_layout *graph, uint32_t strip) {
     return ((uint64_t)strip << graph->strip_shift) * graph->edge_words * sizeof(uint32_t);
 }
 
+/* A warp that could not read a strip leaves the sweep. */
+HR_INLINE bool warp_failed(const graph_arguments *run, bool failed) {
+    if (failed)
+        report_fault(run, GRAPH_BAD_READ);
+    return hr_any(WHOLE_WARP, failed);
+}
+
 /* The whole warp calls with the same strip, and learns whether it could be read. */
 HR_INLINE bool work_on_strip(const graph_arguments *run, graph_algorithm algorithm, bool cached,
                              uint32_t strip) {
@@ -119,7 +126,7 @@ HR_INLINE bool work_on_strip(const graph_arguments *run, graph_algorithm algorit
     HR_EACH_SPAN (span) {
         walk_strip(run, algorithm, plan, (const uint32_t *)span.data, count);
     }
-    return !hr_any(WHOLE_WARP, span.status != 0);
+    return !warp_failed(run, span.status != 0);
 }
 
 /* Warps claim strips as they go, so a sweep ends whichever of them take part. */

@@ -37,7 +37,7 @@ HR_INLINE void sweep_ahead(const graph_arguments *run, graph_algorithm algorithm
             hr_converge(WHOLE_WARP);
         }
         int status = hr_test(view, tickets[slot]);
-        if (hr_any(WHOLE_WARP, status && status != -EINPROGRESS))
+        if (warp_failed(run, status && status != -EINPROGRESS))
             return;
         uint32_t arrived = status ? GRAPH_NONE : strips[slot];
         bool wanted = !status && has_slots && more;

@@ -156,8 +156,8 @@ int graph_check_main(int argc, char **argv) {
     const graph_command command = {
         .name = "headrace graph check",
         .usage = "FILE [OPTIONS]",
-        .about = "Reads every edge of a graph, checks it, and prints the graph's size. Only this\n"
-                 "and --verify compare an imported graph's edges with their checksum.",
+        .about = "Reads every edge of a graph, checks it, and prints the graph's size. Unlike the\n"
+                 "algorithms, it compares an imported graph's edges with their checksum.",
         .options = {{"unweighted", "do not read the weights of text", .flag = &unweighted}},
         .only_reads = true};
     int status = graph_parse(&run, &command, argc, argv);

@@ -20,10 +20,12 @@ typedef struct problem {
     void *spare; /* two doubles for each vertex, or four vertex numbers */
 } problem;
 
+static const uint32_t *edges_of(const problem *work, uint32_t vertex) {
+    return work->words + work->csr->offsets[vertex] * work->stride;
+}
+
 #define EACH_EDGE(at, work, vertex)                                                                \
-    for (const uint32_t *                                                                          \
-             at = (work)->words + (work)->csr->offsets[vertex] * (work)->stride,                   \
-            *end = (work)->words + (work)->csr->offsets[(vertex) + 1] * (work)->stride;            \
+    for (const uint32_t *(at) = edges_of(work, vertex), *end = edges_of(work, (vertex) + 1);       \
          (at) < end; (at) += (work)->stride)
 
 static void fill(const problem *work, double *values, double value) {

@@ -110,7 +110,7 @@ int hr_open_layer(hr_opening *opening, const char *name, const hr_backend_reques
     }
     if (starts_with(name, "nvme://"))
         return hr_set_error(-EPROTONOSUPPORT,
-                            "cannot open '%s': kernels drive an nvme:// store themselves, so it "
+                            "cannot open '%s': kernels drive nvme:// stores themselves, so one "
                             "cannot be part of another store",
                             name);
     size_t scheme = scheme_length(name);

@@ -68,8 +68,6 @@ hr_store *mix_files_open(mix_files *files, hr_context *context, unsigned flags,
     options.length = files->bytes;
     if (!(flags & HR_RESIDENT))
         flags |= files->kind == MIX_DIRECT ? HR_DIRECT : HR_BUFFERED;
-    if (!files->count)
-        media_admit(context);
     hr_store *store = media_open(context, files->name, flags, &options);
     files->stores[files->store_count++] = store;
     return store;

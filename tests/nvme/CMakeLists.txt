@@ -10,7 +10,8 @@ target_include_directories(test_media PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(test_media SYSTEM PUBLIC ${LIBNVME_INCLUDE_DIR})
 target_link_libraries(test_media PUBLIC test_device)
 target_link_options(test_media INTERFACE
-  LINKER:--wrap=hr_vfio_open LINKER:--undefined=__wrap_hr_vfio_open)
+  LINKER:--wrap=hr_vfio_open LINKER:--wrap=hr_device_open
+  LINKER:--undefined=__wrap_hr_vfio_open)
 
 headrace_add_test(nvme
   SOURCES main.c controllers.c faults.c guest.c rig.c stores.c LIBRARIES test_media)

@@ -139,7 +139,9 @@ static void a_failed_test_read_refuses_only_peer_reads(void **state) {
 /* The test controller then reaches the GPU's memory as a drive would, if the driver allows that. */
 static void real_peer_mapping_works_or_says_why_not(void **state) {
     (void)state;
+    fake_mirrors = false;
     hr_context *context = test_create(NULL);
+    fake_mirrors = true;
     hr_store *store = NULL;
     memset(fake_drives[0].media[0], 'x', 4096);
     int status = hr_open(context, fake_name(0, 1, true), HR_READ, NULL, &store);

@@ -66,7 +66,8 @@ const char *fake_name(uint32_t drive, uint32_t namespace_id, bool peer_to_peer);
 
 bool fake_is_name(const char *name);
 
-/* Lets the drives reach a GPU context's memory, which no real mapping would. */
-void fake_admit(hr_context *context);
+/* Whether new contexts get the test controller's windows on their memory, as they do at first. A
+ * GPU's driver may allow no real ones. */
+extern bool fake_mirrors;
 
 #endif

@@ -6,9 +6,8 @@
 #include <sys/mman.h>
 
 #include "base/clock.h"
-#include "context/context.h"
 #include "nvme/fake_controller.h"
-#include "support/device.h"
+#include "nvme/media.h"
 
 enum {
     REGISTER_BYTES = 64 << 10,
@@ -19,6 +18,7 @@ enum {
 };
 
 fake_drive fake_drives[FAKE_DRIVES];
+bool fake_mirrors = true;
 static const char domain[] = "fa4e:00:0";
 
 void fake_restore(void) {
@@ -87,16 +87,22 @@ static void conceal(hr_device *device, void *start, size_t bytes) {
         munmap(start, bytes);
 }
 
-void fake_admit(hr_context *context) {
+int __real_hr_device_open(int number, uint32_t cpu_threads, hr_device *device);
+int __wrap_hr_device_open(int number, uint32_t cpu_threads, hr_device *device);
+
+int __wrap_hr_device_open(int number, uint32_t cpu_threads, hr_device *device) {
     static hr_device_operations operations[2];
-    hr_device_operations *ours = &operations[context->device.number != HR_DEVICE_CPU];
+    int status = __real_hr_device_open(number, cpu_threads, device);
+    if (status || !fake_mirrors || media_real_names())
+        return status;
+    hr_device_operations *ours = &operations[device->number != HR_DEVICE_CPU];
     if (!ours->expose) {
-        *ours = *context->device.operations;
+        *ours = *device->operations;
         ours->expose = expose;
         ours->conceal = conceal;
     }
-    if (context->device.operations != ours)
-        context->device.operations = ours;
+    device->operations = ours;
+    return 0;
 }
 
 /* The device's memory behind a place in a window, or NULL. */

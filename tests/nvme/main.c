@@ -20,6 +20,9 @@ int main(int count, char **words) {
     int failed = 0;
     bool found = false;
     for (size_t i = 0; i < sizeof groups / sizeof *groups; ++i) {
+        /* The other groups are about the test controller, whose set-up a real drive rules out. */
+        if (i && media_real_names())
+            break;
         bool wanted = count == 1 || strcmp(words[1], groups[i].name) == 0;
         found |= wanted;
         failed += wanted ? groups[i].run() : 0;

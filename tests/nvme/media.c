@@ -13,11 +13,16 @@ enum {
     RING_BYTES = 2 * HR_NVME_PAGE_BYTES
 };
 
+const char *media_real_names(void) {
+    const char *list = getenv("HEADRACE_TEST_SCRATCH_NVME");
+    return list && *list ? list : NULL;
+}
+
 const char *media_name(uint32_t index, bool peer_to_peer) {
     static char names[NAMES][128];
     static uint32_t next;
-    const char *list = getenv("HEADRACE_TEST_SCRATCH_NVME");
-    if (!list || !*list) {
+    const char *list = media_real_names();
+    if (!list) {
         if (!fake_drives[0].depth)
             fake_restore();
         return fake_name(index / FAKE_NAMESPACES, index % FAKE_NAMESPACES + 1, peer_to_peer);
@@ -29,11 +34,6 @@ const char *media_name(uint32_t index, bool peer_to_peer) {
     snprintf(name, sizeof *names, "%.*s%s", (int)strcspn(start, ","), start,
              peer_to_peer ? "?p2p" : "");
     return name;
-}
-
-void media_admit(hr_context *context) {
-    if (fake_is_name(media_name(0, false)))
-        fake_admit(context);
 }
 
 hr_store *media_open(hr_context *context, const char *name, unsigned flags,

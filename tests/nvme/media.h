@@ -18,8 +18,8 @@ enum {
  */
 const char *media_name(uint32_t index, bool peer_to_peer);
 
-/* Call it before opening any store of the context. */
-void media_admit(hr_context *context);
+/* HEADRACE_TEST_SCRATCH_NVME, or NULL if that is empty. */
+const char *media_real_names(void);
 
 /* hr_open(), which skips the test if a real drive cannot reach the GPU's memory. */
 hr_store *media_open(hr_context *context, const char *name, unsigned flags,

@@ -8,10 +8,6 @@ const char *media_name(uint32_t index, bool peer_to_peer) {
     return "";
 }
 
-void media_admit(hr_context *context) {
-    (void)context;
-}
-
 hr_store *media_open(hr_context *context, const char *name, unsigned flags,
                      const hr_store_options *options) {
     (void)context, (void)flags, (void)options;

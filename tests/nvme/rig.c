@@ -71,7 +71,6 @@ int rig_tear_down(void **state) {
 hr_context *rig_context(const hr_options *options) {
     if (!rig.context) {
         rig.context = test_create(options);
-        media_admit(rig.context);
         rig.list.calls = test_alloc(rig.context, HR_MEMORY_PINNED, MOST_CALLS * sizeof(call));
     }
     return rig.context;

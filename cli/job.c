@@ -1,7 +1,6 @@
 #include "job.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +8,7 @@
 
 #include "formats/files.h"
 #include "progress.h"
+#include "store_name.h"
 
 static const double SECONDS_PER_NANOSECOND = 1e-9;
 static const double BYTES_PER_MEBIBYTE = 1 << 20;
@@ -45,24 +45,9 @@ static int open_input(job *work, const char *name, const char *output_name) {
     return output_refuse_input(output_name, &file, work->input_name);
 }
 
-/* A store's name is a path, or holds paths between colons and bars. Trying every such part needs
- * no knowledge of the kinds of store, and finds paths that hold those marks themselves. */
-static int protect_store(const char *store_name, const char *output_name) {
-    static const char marks[] = ":|";
+static int protect_path(const char *path, void *output_name) {
     struct stat file;
-    if (stat(store_name, &file) == 0)
-        return output_refuse_input(output_name, &file, store_name);
-    int status = 0;
-    for (const char *start = store_name; !status && (start = strpbrk(start, marks));) {
-        const char *end = ++start;
-        do {
-            char path[PATH_MAX];
-            end += strcspn(end, marks);
-            snprintf(path, sizeof path, "%.*s", (int)(end - start), start);
-            status = stat(path, &file) ? 0 : output_refuse_input(output_name, &file, path);
-        } while (!status && *end++);
-    }
-    return status;
+    return stat(path, &file) ? 0 : output_refuse_input(output_name, &file, path);
 }
 
 int job_start(job *work, const char *input_name, const char *store_name, const char *output_name) {
@@ -70,10 +55,19 @@ int job_start(job *work, const char *input_name, const char *store_name, const c
     if (!work->quiet)
         progress_enable();
     int status = open_input(work, input_name, output_name);
-    if (status || (store_name && (status = protect_store(store_name, output_name))) ||
+    if (status ||
+        (store_name &&
+         (status = store_name_each_path(store_name, protect_path, (void *)output_name))) ||
         (status = output_open(&work->output, output_name)))
         return status;
     return hr_create(&work->settings, &work->context);
+}
+
+double job_seconds(const job *work) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)(now.tv_sec - work->start.tv_sec) +
+           (double)(now.tv_nsec - work->start.tv_nsec) * SECONDS_PER_NANOSECOND;
 }
 
 int job_finish(job *work, const hr_store *store, const char *format, ...) {
@@ -92,16 +86,12 @@ int job_finish(job *work, const hr_store *store, const char *format, ...) {
                 stats.hits + stats.merged, stats.misses, stats.prefetches,
                 (double)stats.bytes_read / BYTES_PER_MEBIBYTE);
     }
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
     va_list arguments;
     va_start(arguments, format);
     fputs("done:   ", stderr);
     vfprintf(stderr, format, arguments);
     va_end(arguments);
-    fprintf(stderr, " in %.2f s\n",
-            (double)(now.tv_sec - work->start.tv_sec) +
-                (double)(now.tv_nsec - work->start.tv_nsec) * SECONDS_PER_NANOSECOND);
+    fprintf(stderr, " in %.2f s\n", job_seconds(work));
     return 0;
 }
 

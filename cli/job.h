@@ -35,6 +35,9 @@ void job_init(job *work);
  */
 int job_start(job *work, const char *input_name, const char *store_name, const char *output_name);
 
+/* The time since `start`. */
+double job_seconds(const job *work);
+
 /* Puts the output in place, and prints the summary: the device, the path that `store` took (it may
  * be NULL), and what was done. */
 int job_finish(job *work, const hr_store *store, const char *format, ...)

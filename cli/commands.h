@@ -4,6 +4,8 @@
 
 #include "options.h"
 
+int cp_main(int argc, char **argv);
+int doctor_main(int argc, char **argv);
 int gather_main(int argc, char **argv);
 int graph_main(int argc, char **argv);
 int graph_bfs_main(int argc, char **argv);

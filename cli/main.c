@@ -9,6 +9,8 @@ int main(int argc, char **argv) {
     static const subcommand commands[] = {
         {"gather", "pick rows of an .npy table, as NumPy's table[ids] does", gather_main},
         {"graph", "run an algorithm on a graph whose edges stay on disk", graph_main},
+        {"cp", "copy one store to another", cp_main},
+        {"doctor", "describe this machine, and what would make a path faster", doctor_main},
         {"bench", "measure Headrace on this machine", bench_main},
         {0}};
     /* A write past the limit on file size then fails with an error that can be reported. */

@@ -11,6 +11,8 @@ extern const uint32_t figure_count;
 int measure_read_disk(struct trial *trial);
 int measure_read_pagecache(struct trial *trial);
 int measure_read_resident(struct trial *trial);
+int measure_load_pagecache(struct trial *trial);
+int measure_load_disk(struct trial *trial);
 int measure_write_disk(struct trial *trial);
 int measure_ctc_peak(struct trial *trial);
 int measure_overlap_full_gpu(struct trial *trial);

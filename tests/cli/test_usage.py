@@ -12,7 +12,7 @@ BFS = ["graph", "bfs", "g", "-o", "out"]
 MANUAL = Path(__file__).resolve().parents[2] / "docs" / "command-line.md"
 
 
-@pytest.mark.parametrize("command", ["", "gather", "graph", "graph bfs", "bench"])
+@pytest.mark.parametrize("command", ["", "gather", "graph", "graph bfs", "cp", "doctor", "bench"])
 def test_every_command_has_help(headrace, command):
     result = headrace.run(*command.split(), "--help")
     assert result.stdout.decode().startswith(f"Usage: headrace {command}")
@@ -20,7 +20,7 @@ def test_every_command_has_help(headrace, command):
     assert not result.stderr
 
 
-@pytest.mark.parametrize("command", ["gather", "graph bfs"])
+@pytest.mark.parametrize("command", ["gather", "graph bfs", "cp", "doctor"])
 def test_the_manual_has_every_option(headrace, command):
     options = re.findall(r"--[a-z-]+", headrace.run(*command.split(), "-h").stdout.decode())
     assert options

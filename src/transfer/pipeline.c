@@ -45,11 +45,11 @@ static int create_chunks(hr_pipeline *pipeline) {
     uint64_t bytes = bytes_for(pipeline->chunk_count, buffer_bytes);
     if (!(pipeline->chunks = calloc(pipeline->chunk_count, sizeof *pipeline->chunks)))
         return hr_set_error(-ENOMEM, "out of memory for the transfers' buffers");
-    int status = device->operations->allocate(device, HR_MEMORY_PINNED, bytes, &pipeline->memory);
+    int status = hr_pinned_pool_create(device, bytes, &pipeline->pool);
     if (status)
         return status;
     count_pinned(pipeline->context, bytes);
-    char *buffers = pipeline->memory;
+    char *buffers = pipeline->pool.memory;
     void *errors = buffers + pipeline->chunk_count * buffer_bytes;
     for (uint32_t i = 0; i < pipeline->chunk_count; ++i) {
         hr_chunk *chunk = &pipeline->chunks[i];
@@ -133,7 +133,7 @@ void hr_pipeline_free(hr_pipeline *pipeline) {
     for (uint32_t i = 0; i < HR_LANES; ++i)
         if (pipeline->lanes[i].stream)
             device->operations->destroy_stream(device, pipeline->lanes[i].stream);
-    device->operations->release(device, pipeline->memory);
+    hr_pinned_pool_destroy(device, &pipeline->pool);
     count_pinned(pipeline->context, 0);
     pthread_cond_destroy(&pipeline->wake);
     pthread_mutex_destroy(&pipeline->lock);

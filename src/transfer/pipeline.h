@@ -9,6 +9,7 @@
 
 #include "transfer/batch.h"
 #include "transfer/move.h"
+#include "transfer/pool.h"
 
 enum {
     HR_CHUNK_ALIGNMENT = 4096,
@@ -79,7 +80,7 @@ typedef struct hr_lane_queue {
 struct hr_pipeline {
     hr_context *context;
     hr_transfer_options settings; /* with the buffer size that the budget allowed */
-    void *memory;
+    hr_pinned_pool pool;
     hr_chunk *chunks;
     uint32_t chunk_count;
     hr_crew *crew;

@@ -1,15 +1,18 @@
 # One program, so that nvcc compiles the kernel once. Each of its groups is a test.
 set(groups moves coherence tickets faults process cufile)
 list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
-add_executable(test_transfer main.c rig.c simulated_gpu.c ${sources})
-headrace_add_kernels(test_transfer kernels.cu)
-target_include_directories(test_transfer PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(test_transfer PRIVATE test_device ${CMAKE_DL_LIBS})
-set_target_properties(test_transfer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_library(test_transfer_cases OBJECT main.c rig.c simulated_gpu.c ${sources})
+headrace_add_kernels(test_transfer_cases kernels.cu)
+target_include_directories(test_transfer_cases PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_transfer_cases PUBLIC test_device ${CMAKE_DL_LIBS})
+add_executable(test_transfer)
+target_link_libraries(test_transfer PRIVATE test_transfer_cases)
+set_target_properties(test_transfer PROPERTIES
+  LINKER_LANGUAGE C RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 if(HEADRACE_HAS_CUDA)
-  target_sources(test_transfer PRIVATE cuda.c)
-  target_compile_definitions(test_transfer PRIVATE WITH_CUDA)
-  target_link_libraries(test_transfer PRIVATE CUDA::cudart_static)
+  target_sources(test_transfer_cases PRIVATE cuda.c)
+  target_compile_definitions(test_transfer_cases PRIVATE WITH_CUDA)
+  target_link_libraries(test_transfer_cases PUBLIC CUDA::cudart_static)
   list(APPEND groups cuda)
 endif()
 
@@ -24,3 +27,15 @@ foreach(group ${groups})
   set_tests_properties(transfer_${group} PROPERTIES TIMEOUT 400)
 endforeach()
 set_tests_properties(transfer_coherence PROPERTIES LABELS memcheck)
+
+# tests/lanes, which is added earlier, leaves the warps out under AddressSanitizer.
+if(TARGET test_warp)
+  add_executable(test_transfer_on_warps warps.c)
+  target_link_libraries(test_transfer_on_warps PRIVATE test_transfer_cases test_warp)
+  set_target_properties(test_transfer_on_warps PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME transfer_coherence_on_warps COMMAND test_transfer_on_warps coherence)
+  add_test(NAME transfer_moves_on_warps COMMAND test_transfer_on_warps moves batch_*)
+  set_tests_properties(transfer_coherence_on_warps transfer_moves_on_warps PROPERTIES
+    TIMEOUT 400 ENVIRONMENT HEADRACE_TEST_DEVICE=cpu)
+endif()

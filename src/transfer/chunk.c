@@ -67,8 +67,7 @@ static hr_part cut(hr_batch *batch, uint64_t most) {
 static void send_to_crew(hr_chunk *chunk) {
     hr_pipeline *pipeline = chunk->pipeline;
     chunk->stage = HR_STAGE_CREW;
-    chunk->number = ++pipeline->numbered;
-    chunk->since = pipeline->tick;
+    chunk->sent = chunk->since = hr_tick_now(pipeline);
     atomic_store_explicit(&chunk->access, HR_ACCESS_OPEN, memory_order_relaxed);
     atomic_store_explicit(&chunk->status, 0, memory_order_relaxed);
     hr_crew_give(pipeline->crew, chunk);
@@ -193,15 +192,16 @@ static void end_kernel(hr_chunk *chunk) {
     free_chunk(chunk);
 }
 
-/* A chunk that is merely in line behind others of its store is not late. */
+/* A chunk that is merely in line behind others of its store is not late. Threads and drives change
+ * the order, so those may be any that were sent before it or at about the same time. */
 static void note_progress(const hr_chunk *ended) {
     hr_pipeline *pipeline = ended->pipeline;
     hr_transfers *transfers = pipeline->context->transfers;
     for (uint32_t i = 0; i < pipeline->chunk_count; ++i) {
         hr_chunk *chunk = &pipeline->chunks[i];
         if (chunk->stage == HR_STAGE_CREW && chunk->part.store == ended->part.store &&
-            chunk->number > ended->number)
-            chunk->since = pipeline->tick;
+            (int32_t)(ended->sent - chunk->sent) <= 1)
+            chunk->since = hr_tick_now(pipeline);
     }
     atomic_fetch_add_explicit(ended->writes ? &transfers->bytes_written : &transfers->bytes_read,
                               ended->part.bytes, memory_order_relaxed);

@@ -166,7 +166,7 @@ static bool advance_batches(hr_pipeline *pipeline) {
 
 static bool go_round(hr_pipeline *pipeline) {
     const hr_mailbox *mailbox = &pipeline->context->signals->mailbox;
-    pipeline->tick = hr_host_load32(&mailbox->tick, HR_RELAXED);
+    pipeline->tick = hr_tick_now(pipeline);
     bool progress = take_mail(pipeline);
     bool cancelled = pipeline->exiting || hr_host_load32(&mailbox->aborted, HR_RELAXED);
     progress |= watch_lanes(pipeline);
@@ -176,7 +176,10 @@ static bool go_round(hr_pipeline *pipeline) {
         cancel(pipeline, &pipeline->running);
     }
     watch_clock(pipeline, cancelled);
-    return advance_batches(pipeline) || progress;
+    /* Looking at the streams costs more than starting a chunk, so all that can start do. */
+    for (uint32_t turns = pipeline->chunk_count; turns && advance_batches(pipeline); --turns)
+        progress = true;
+    return progress;
 }
 
 /* Gives false when it is time to stop. The crew wakes the conductor, but a stream cannot. */

@@ -17,7 +17,7 @@ static void enter_phase(hr_batch *batch, hr_phase phase) {
  */
 static bool wait_for_held(const hr_pipeline *pipeline, hr_batch *batch) {
     if (!batch->blocked)
-        batch->since = pipeline->tick;
+        batch->since = hr_tick_now(pipeline);
     batch->blocked = true;
     if (!batch->status && hr_overdue(pipeline, batch->since))
         hr_batch_fail_at(batch, &batch->parts[batch->next_part], -ETIMEDOUT,

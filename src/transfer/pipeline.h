@@ -19,7 +19,7 @@ enum {
     HR_CHUNK_OPERATIONS = 2 * HR_LARGEST_CHUNK / HR_LARGEST_OPERATION,
     /* Streams. Several copy at once, to hide the gap between one copy and the next. */
     HR_COPY_LANES = 4,
-    HR_KERNEL_LANES = 4,
+    HR_KERNEL_LANES = 2,
     HR_LANES = HR_COPY_LANES + HR_KERNEL_LANES
 };
 
@@ -56,8 +56,8 @@ typedef struct hr_chunk {
     hr_batch *batch;
     hr_stage stage;
     void *event;
-    uint64_t number; /* in the order in which the crew got them */
-    uint32_t since;  /* the tick from which it has waited */
+    uint32_t sent;  /* the tick at which the crew got it, */
+    uint32_t since; /* and from which it counts as waiting */
     hr_move_arguments errand;
     char *homes[HR_MOVE_RANGES]; /* the pageable buffer behind each range, or NULL */
 
@@ -105,9 +105,8 @@ struct hr_pipeline {
     hr_lane_queue lanes[HR_LANES];
     uint32_t in_lanes;
     uint32_t next_lane;
-    uint64_t numbered;
-    uint32_t tick;
-    bool exiting; /* The process is, so CUDA is out of bounds. */
+    uint32_t tick; /* when the round began, and so before it took the mail */
+    bool exiting;  /* The process is, so CUDA is out of bounds. */
 };
 
 /* ---- pipeline.c ---- */
@@ -150,9 +149,14 @@ void hr_chunk_give_up(hr_chunk *chunk, int status);
 /* Fails a batch for a cause that lies with one of its parts. */
 void hr_batch_fail_at(hr_batch *batch, const hr_part *part, int status, const char *cause);
 
-/* Whether `timeout_ms` has passed since a tick. */
+/* The watchdog's clock. A round may be held up for long, in CUDA or by a kernel on the CPU. */
+static inline uint32_t hr_tick_now(const hr_pipeline *pipeline) {
+    return hr_host_load32(&pipeline->context->signals->mailbox.tick, HR_RELAXED);
+}
+
+/* Whether `timeout_ms` had passed since a tick when the round began. */
 static inline bool hr_overdue(const hr_pipeline *pipeline, uint32_t since) {
-    return pipeline->tick - since > HR_TICKS_PER_TIMEOUT;
+    return (int32_t)(pipeline->tick - since) > HR_TICKS_PER_TIMEOUT;
 }
 
 /* ---- crew.c ---- */

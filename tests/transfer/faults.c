@@ -108,6 +108,21 @@ static void standing_in_line_is_no_time_out(void **state) {
                  48ULL * LINE, 0);
 }
 
+/* Later operations on the same store keep completing, and do not excuse it. */
+static void a_lost_operation_times_out_on_a_busy_store(void **state) {
+    (void)state;
+    hr_store *store = open_simulated("lose=1", rig_file(), HR_READ, TIMEOUT_MS);
+    hr_extent extent = {store, 0, LINE, rig_buffer(IN_PINNED, LINE)};
+    uint8_t *other = rig_buffer(IN_PINNED, LINE);
+    hr_transfer_ticket lost = rig_begin(extent, HR_TRANSFER_READ);
+    int status = hr_transfer_test(rig, lost, TIMEOUT_MS / 2);
+    for (int turn = 0; status == -EINPROGRESS && turn < 2000; ++turn) {
+        hr_store_read(store, 0, LINE, other, NULL, NULL);
+        status = hr_transfer_test(rig, lost, 5);
+    }
+    assert_int_equal(status, -ETIMEDOUT);
+}
+
 static void a_late_read_leaves_the_buffer_alone(void **state) {
     (void)state;
     hr_store *store = open_simulated("hang=1,hang_count=2,hang_for=1s", rig_file(), HR_READ, 50);
@@ -204,6 +219,7 @@ int run_fault_tests(void) {
         RIG_TEST(a_truncated_file_gives_an_error_and_stays_short),
         RIG_TEST(a_lost_operation_times_out),
         RIG_TEST(standing_in_line_is_no_time_out),
+        RIG_TEST(a_lost_operation_times_out_on_a_busy_store),
         RIG_TEST(a_late_read_leaves_the_buffer_alone),
         RIG_TEST(a_late_write_does_not_overtake_a_newer_one),
         RIG_TEST(a_store_that_never_answers_leaves_others_usable),

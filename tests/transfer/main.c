@@ -1,6 +1,7 @@
 /* test_transfer GROUP [PATTERN] runs a group, or those of its tests that match. Each group needs a
  * process of its own, since cuFile is loaded only once. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "transfer/rig.h"
@@ -18,6 +19,8 @@ static const struct {
 
 int main(int count, char **words) {
     setvbuf(stdout, NULL, _IOLBF, 0); /* so that a test which is killed has been named */
+    /* A test's own kernel waits for a transfer, so the two must not share a hardware queue. */
+    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
     if (count == 3 && strcmp(words[1], LEAVE_TRANSFERS_IN_FLIGHT) == 0)
         return leave_transfers_in_flight(words[2]);
     if (count > 2)

@@ -8,7 +8,6 @@ int cp_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 int gather_main(int argc, char **argv);
 int graph_main(int argc, char **argv);
-int graph_bfs_main(int argc, char **argv);
 
 typedef struct subcommand {
     const char *name;

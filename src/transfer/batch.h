@@ -36,7 +36,7 @@ typedef enum hr_phase {
 typedef struct hr_batch {
     bool writes;
     size_t count;
-    hr_part *parts; /* a write's are sorted by store and offset */
+    hr_part *parts; /* a write's are sorted by store and offset, and do not overlap */
     void *event;    /* the stream's work that comes first, or NULL */
 
     /* The conductor's, until it has ended. */

@@ -115,12 +115,17 @@ static int add_extent(const hr_transfer_options *settings, hr_batch *batch,
     return 0;
 }
 
-static int compare_parts(const void *left, const void *right) {
-    const hr_part *a = left;
-    const hr_part *b = right;
-    if (a->store != b->store)
-        return (uintptr_t)a->store < (uintptr_t)b->store ? -1 : 1;
-    return (a->offset > b->offset) - (a->offset < b->offset);
+static int compare_places(const hr_store *store, uint64_t offset, const hr_store *other_store,
+                          uint64_t other_offset) {
+    if (store != other_store)
+        return (uintptr_t)store < (uintptr_t)other_store ? -1 : 1;
+    return (offset > other_offset) - (offset < other_offset);
+}
+
+static int compare_extents(const void *left, const void *right) {
+    const hr_extent *a = left;
+    const hr_extent *b = right;
+    return compare_places(a->store, a->offset, b->store, b->offset);
 }
 
 /* Whether `later`, which does not sort before `part`, starts inside it. */
@@ -128,49 +133,62 @@ static bool reaches(const hr_part *part, const hr_part *later) {
     return part->store == later->store && later->offset - part->offset < part->bytes;
 }
 
-/* A back end takes no writes that overlap, but the cache does. */
-static void sort_writes(hr_batch *batch) {
-    qsort(batch->parts, batch->count, sizeof *batch->parts, compare_parts);
-    bool overlap = false;
-    for (size_t i = 1; i < batch->count; ++i)
-        overlap |= reaches(&batch->parts[i - 1], &batch->parts[i]);
-    for (size_t i = 0; overlap && i < batch->count; ++i)
-        batch->parts[i].way = HR_WAY_CALLS;
-}
-
 bool hr_batch_overlaps(const hr_batch *batch, const hr_part *sorted, size_t count) {
     const hr_part *own = batch->parts;
     const hr_part *other = sorted;
     while (own < batch->parts + batch->count && other < sorted + count) {
-        bool own_first = compare_parts(own, other) <= 0;
+        bool own_first = compare_places(own->store, own->offset, other->store, other->offset) <= 0;
         if (own_first ? reaches(own++, other) : reaches(other++, own))
             return true;
     }
     return false;
 }
 
+/* A back end takes no writes that overlap, so shared bytes go to the extent that starts first. */
+static void trim_overlap(const hr_batch *batch, hr_extent *extent) {
+    const hr_part *last = batch->count ? &batch->parts[batch->count - 1] : NULL;
+    if (!last || last->store != extent->store || last->offset + last->bytes <= extent->offset ||
+        !extent->bytes)
+        return;
+    uint64_t shared = hr_smaller(last->offset + last->bytes - extent->offset, extent->bytes);
+    extent->offset += shared;
+    extent->bytes -= shared;
+    extent->buffer = (char *)extent->buffer + shared;
+}
+
+static int add_extents(const hr_transfer_options *settings, hr_batch *batch, hr_extent *extents,
+                       size_t count) {
+    if (batch->writes)
+        qsort(extents, count, sizeof *extents, compare_extents);
+    int status = 0;
+    for (size_t i = 0; !status && i < count; ++i) {
+        if (batch->writes)
+            trim_overlap(batch, &extents[i]);
+        status = add_extent(settings, batch, &extents[i]);
+    }
+    return status;
+}
+
 int hr_batch_plan(const hr_transfer_options *settings, const hr_extent *extents, size_t count,
                   bool writes, hr_batch **batch) {
     hr_batch *made = calloc(1, sizeof *made);
     hr_part *parts = calloc(count, (writes ? PARTS_PER_WRITE : 1) * sizeof *parts);
-    if (!made || !parts) {
-        free(made);
+    hr_extent *copy = calloc(count, sizeof *copy);
+    int status = -ENOMEM;
+    if (made && parts && copy) {
+        *made = (hr_batch){.writes = writes, .parts = parts};
+        status = add_extents(settings, made, memcpy(copy, extents, count * sizeof *copy), count);
+    } else {
+        hr_set_error(status, "out of memory for a batch of %zu extents", count);
+    }
+    free(copy);
+    if (status) {
         free(parts);
-        hr_set_error(-ENOMEM, "out of memory for a batch of %zu extents", count);
-        return -ENOMEM;
+        free(made);
+    } else {
+        *batch = made;
     }
-    *made = (hr_batch){.writes = writes, .parts = parts};
-    for (size_t i = 0; i < count; ++i) {
-        int status = add_extent(settings, made, &extents[i]);
-        if (status) {
-            hr_batch_free(made);
-            return status;
-        }
-    }
-    if (writes)
-        sort_writes(made);
-    *batch = made;
-    return 0;
+    return status;
 }
 
 void hr_batch_fail(hr_batch *batch, int status) {

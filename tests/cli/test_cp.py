@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import stat
 import subprocess
@@ -54,6 +55,28 @@ def test_a_store_of_fixed_size_keeps_its_size_and_its_other_bytes(headrace):
     data = make("source", 9001)
     assert "kept:" in headrace.run("cp", "source", STRIPE).stderr
     assert read(headrace, STRIPE) == data + before[9001:]
+
+
+@pytest.fixture
+def block_device(headrace):
+    make("backing", MIB)
+    if not shutil.which("losetup"):
+        pytest.skip("needs losetup")
+    attach = ["losetup", "--find", "--show", "backing"]
+    result = subprocess.run(attach, capture_output=True, text=True, check=False)
+    if result.returncode:
+        pytest.skip(f"needs a loop device: {result.stderr}")
+    yield result.stdout.strip()
+    subprocess.run(["losetup", "--detach", result.stdout.strip()], check=True)
+
+
+def test_a_block_device_keeps_its_size_and_its_other_bytes(headrace, block_device):
+    before = read(headrace, block_device)
+    data = make("source", 300_001)
+    headrace.run("cp", "source", block_device)
+    assert read(headrace, block_device) == data + before[len(data) :]
+    make("source", MIB + 1)
+    assert "too small" in headrace.fails("cp", "source", block_device)
 
 
 def test_a_folder_takes_the_name_and_a_private_file_stays_private(headrace):

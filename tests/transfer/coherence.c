@@ -169,10 +169,13 @@ static void writes_that_overlap_lose_nothing_else(void **state) {
     hr_store *store = test_open(rig, test_simulated("jitter=2ms", path), HR_WRITE, LINE);
     uint8_t *source = patterned(IN_PINNED, WRITTEN, MIB);
     for (uint64_t together = 0; together < 2; ++together) {
-        hr_extent extents[PATCHES + 1] = {{store, 0, BYTES, source + together}};
-        for (uint64_t i = 1; i <= PATCHES; ++i)
+        hr_extent extents[PATCHES + 1] = {{store, 0, CHUNK + LINE, source + together}};
+        for (uint64_t i = 1; i < PATCHES; ++i)
             extents[i] =
                 (hr_extent){store, i * 2 * LINE + 5, SMALL, source + together + i * 2 * LINE + 5};
+        /* The last starts inside the first, and goes on. */
+        extents[PATCHES] =
+            (hr_extent){store, CHUNK - 1, BYTES - CHUNK + 1, source + together + CHUNK - 1};
         hr_transfer_ticket ticket = 0;
         for (size_t i = 0; !together && i <= PATCHES; ++i)
             rig_begin(extents[i], HR_TRANSFER_WRITE);

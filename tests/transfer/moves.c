@@ -184,7 +184,7 @@ static void a_batch_moves_every_extent(void **state) {
         assert_ok(hr_sync(rig, NULL));
         for (size_t i = 0; i < EXTENTS; ++i) {
             hr_extent *extent = &extents[i];
-            uint64_t position = WRITTEN + (extent->store == stores[1]) * MIB + extent->offset;
+            uint64_t position = WRITTEN + (extent->store == stores[1] ? MIB : 0) + extent->offset;
             assert_int_equal(counts[i], extent->bytes);
             assert_pattern(rig_fetch(extent->buffer, extent->bytes), position, extent->bytes);
             rig_fill(extent->buffer, 0, extent->bytes);

@@ -170,7 +170,7 @@ static void a_batch_moves_every_extent(void **state) {
     uint64_t counts[EXTENTS];
     uint64_t ends[] = {1, 1};
     for (size_t i = 0; i < EXTENTS; ++i) {
-        uint64_t bytes = i % 25 == 7 ? 2 * CHUNK + i : i * 13 % 700;
+        uint64_t bytes = i % 25 == 7 ? 2ULL * CHUNK + i : i * 13 % 700;
         extents[EXTENTS - 1 - i] = (hr_extent){stores[i % 2], ends[i % 2], bytes,
                                                buffers[i % 3] + i % 2 * MIB + ends[i % 2]};
         ends[i % 2] += bytes;

@@ -15,12 +15,12 @@
 enum {
     MOST_EXTENTS = 16,
     GRAIN = 4 << 20, /* Every size is a multiple of the largest request. */
-    SWEEP_DIVISOR = 4
+    SWEEP_DIVISOR = 8
 };
 
 static const uint64_t cache_bytes = 4 * MIB;
 static const uint64_t memory_bytes[SCALE_COUNT] = {4 * GIB, 256 * MIB, 8 * MIB};
-static const uint64_t disk_bytes[SCALE_COUNT] = {GIB, 128 * MIB, 4 * MIB};
+static const uint64_t disk_bytes[SCALE_COUNT] = {4 * GIB, 128 * MIB, 4 * MIB};
 
 /* A run loads the next `bytes` of the shared file, which starts again when it ends. */
 struct load {

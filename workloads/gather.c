@@ -4,12 +4,13 @@
 
 #include <sys/param.h>
 
-#include "workloads/rows_kernels.h"
+#include "headrace/launch.h"
+#include "headrace/rows.h"
+#include "headrace/transfer.h"
 
 enum {
     BATCH_BYTES = 32 << 20,
     BATCH_ROWS = 1 << 19,
-    PIECE_BYTES = 16 << 10,
     BUFFER_COUNT = 2
 };
 
@@ -48,20 +49,15 @@ static int start_batch(pipeline *run, void *buffer, size_t *bytes) {
     if (status)
         return status;
 
-    uint32_t pieces_per_row = (width + PIECE_BYTES - 1) / PIECE_BYTES;
-    gather_arguments batch = {.table = hr_view_of(run->table->store),
-                              .rows = run->batch_list,
-                              .to = buffer,
-                              .row_bytes = row_bytes,
-                              .first_byte = run->next_byte,
-                              .width = width,
-                              .piece_bytes = PIECE_BYTES,
-                              .pieces_per_row = pieces_per_row,
-                              .piece_count = count * pieces_per_row};
+    hr_store *store = run->table->store;
+    hr_extent slice = {store, *(uint64_t *)run->batch_list * row_bytes + run->next_byte, width,
+                       buffer};
     run->next_byte = (run->next_byte + width) % row_bytes;
     run->next_row += run->next_byte ? 0 : count;
-    return hr_launch(run->context, &gather_rows, hr_grid_for(run->context, batch.piece_count),
-                     &batch);
+    if (width < row_bytes)
+        return hr_transfer_enqueue(run->context, &slice, 1, HR_TRANSFER_READ, NULL, NULL);
+    return hr_rows_gather((hr_rows){store, row_bytes},
+                          (hr_ids){run->batch_list, count, HR_TYPE_I64, false}, buffer, NULL);
 }
 
 static int stream_batches(pipeline *run, gather_sink sink) {

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-#include "workloads/rows_kernels.h"
+#include "headrace/launch.h"
+#include "headrace/transfer.h"
 
 enum {
     LINE_MULTIPLE = 16,
@@ -32,18 +33,16 @@ uint32_t store_line_for(uint64_t item_bytes, uint64_t cache_bytes) {
     return (uint32_t)line;
 }
 
-int store_read(hr_context *context, const hr_store *store, uint64_t offset, size_t bytes,
-               void *to) {
+int store_read(hr_context *context, hr_store *store, uint64_t offset, size_t bytes, void *to) {
     if (!bytes)
         return 0;
-    range_arguments range = {.view = hr_view_of(store), .offset = offset, .bytes = bytes};
-    int status = hr_alloc(context, HR_MEMORY_PINNED, bytes, &range.to);
+    hr_extent extent = {store, offset, bytes, NULL};
+    int status = hr_alloc(context, HR_MEMORY_PINNED, bytes, &extent.buffer);
     if (status)
         return status;
-    hr_grid one_thread = {.blocks = 1, .block_threads = 1};
-    if (!(status = hr_launch(context, &read_range, one_thread, &range)) &&
+    if (!(status = hr_transfer_enqueue(context, &extent, 1, HR_TRANSFER_READ, NULL, NULL)) &&
         !(status = hr_sync(context, NULL)))
-        memcpy(to, range.to, bytes);
-    hr_free(context, range.to);
+        memcpy(to, extent.buffer, bytes);
+    hr_free(context, extent.buffer);
     return status;
 }

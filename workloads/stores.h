@@ -8,7 +8,8 @@
  * hr_options. Where it can, a line holds whole items. */
 uint32_t store_line_for(uint64_t item_bytes, uint64_t cache_bytes);
 
-/* Reads a small range into ordinary host memory with a kernel, so it works for any store. */
-int store_read(hr_context *context, const hr_store *store, uint64_t offset, size_t bytes, void *to);
+/* Reads a small range that lies inside the store into ordinary host memory. Unlike hr_store_read(),
+ * it starts no threads and makes no pool of buffers. */
+int store_read(hr_context *context, hr_store *store, uint64_t offset, size_t bytes, void *to);
 
 #endif

@@ -16,7 +16,7 @@ GRAPH = [
 ]
 
 
-@pytest.mark.parametrize("command", ["", "gather", "graph", *GRAPH, "bench"])
+@pytest.mark.parametrize("command", ["", "gather", "graph", *GRAPH, "cp", "doctor", "bench"])
 def test_every_command_has_help(headrace, command):
     result = headrace.run(*command.split(), "--help")
     assert result.stdout.decode().startswith(f"Usage: headrace {command}")
@@ -24,7 +24,7 @@ def test_every_command_has_help(headrace, command):
     assert not result.stderr
 
 
-@pytest.mark.parametrize("command", ["gather", *GRAPH])
+@pytest.mark.parametrize("command", ["gather", *GRAPH, "cp", "doctor"])
 def test_the_manual_has_every_option(headrace, command):
     options = re.findall(r"--[a-z-]+", headrace.run(*command.split(), "-h").stdout.decode())
     assert options

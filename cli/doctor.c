@@ -179,13 +179,21 @@ static int examine(examination *exam, const char *path) {
     find_drive(exam, path);
     examine_route(exam);
     bool has_file = !is_folder || make_stand_in(&stand_in, path, &stand_in_name) == 0;
-    examine_direct(exam, name, has_file ? NULL : hr_last_error());
+    if (!names_a_drive(path))
+        examine_direct(exam, name, has_file ? NULL : hr_last_error());
     examine_io_uring(&exam->found);
     examine_locked_memory(&exam->found);
     examine_cufile(exam);
+    examine_nvme(exam, path);
+    has_file = has_file && (exam->drive_is_bound || !names_a_drive(path));
     int status = has_file ? hr_open(exam->context, name, HR_READ, NULL, &store) : 0;
-    if (store)
+    if (store) {
         status = examine_store(exam, path, store, is_folder);
+    } else if (names_a_drive(path)) { /* The report is what says why. */
+        report_topic(&exam->found, "path", "Path", "%s",
+                     status ? hr_last_error() : "no bound drive has that address");
+        status = 0;
+    }
     temporary_close(&stand_in);
     return status;
 }

@@ -14,6 +14,7 @@ typedef struct examination {
     sysfs_node gpu;   /* on the PCI bus */
     sysfs_node drive; /* the same */
     bool drive_is_nvme;
+    bool drive_is_bound; /* for an nvme:// store */
 } examination;
 
 /* doctor_gpu.c: the GPU, its driver, BAR1 and link. Sets `gpu`. */
@@ -22,5 +23,9 @@ void examine_gpu(examination *exam);
 /* doctor_route.c: finds the drive behind a file or a store's name; then the route and the IOMMU. */
 void find_drive(examination *exam, const char *name);
 void examine_route(examination *exam);
+
+/* doctor_nvme.c: the drives, and what an nvme:// name lacks. Sets `drive_is_bound`. */
+bool names_a_drive(const char *name);
+void examine_nvme(examination *exam, const char *name);
 
 #endif

@@ -1,7 +1,5 @@
 /* What the parts of `headrace nvme` share. Calls that return int set hr_last_error().
- *
- * Paths are those of the running system, unless HEADRACE_SYSTEM_ROOT names a folder to stand in
- * for "/". */
+ * Paths lie under sysfs_root(). */
 #ifndef CLI_NVME_H
 #define CLI_NVME_H
 

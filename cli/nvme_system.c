@@ -2,16 +2,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "headrace/headrace.h"
 #include "nvme.h"
+#include "sysfs.h"
 
 __attribute__((format(printf, 2, 0))) static void build(char *path, const char *format,
                                                         va_list arguments) {
-    const char *root = getenv("HEADRACE_SYSTEM_ROOT");
-    snprintf(path, PATH_MAX, "%s", root ? root : "");
+    snprintf(path, PATH_MAX, "%s", sysfs_root());
     size_t used = strlen(path);
     vsnprintf(path + used, PATH_MAX - used, format, arguments);
 }

@@ -14,14 +14,18 @@ static sysfs_node resolve(const char *folder, const char *name) {
     return node;
 }
 
-sysfs_node sysfs_find(const char *format, ...) {
+const char *sysfs_root(void) {
     const char *root = getenv("HEADRACE_SYSTEM_ROOT");
+    return root ? root : "";
+}
+
+sysfs_node sysfs_find(const char *format, ...) {
     char name[PATH_MAX];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(name, sizeof name, format, arguments);
     va_end(arguments);
-    return resolve(root ? root : "", name);
+    return resolve(sysfs_root(), name);
 }
 
 sysfs_node sysfs_below(const sysfs_node *folder, const char *name) {

@@ -17,6 +17,9 @@ typedef struct sysfs_line {
     char text[256];
 } sysfs_line;
 
+/* What goes before an absolute path of the machine. */
+const char *sysfs_root(void);
+
 /* `format` gives an absolute path of the machine. */
 sysfs_node sysfs_find(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

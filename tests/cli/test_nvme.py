@@ -184,3 +184,20 @@ def test_only_an_nvme_drives_address_is_taken(nvme, system, verb, address):
 def test_an_unknown_user_is_refused_before_anything_changes(nvme, system):
     assert "no user named" in nvme.fails("bind", "--user", "no such user", ADDRESS)
     assert not system.was_touched()
+
+
+def test_doctor_says_all_that_a_drive_lacks(headrace, system):
+    def advice(name):
+        return headrace.run("doctor", name).stdout.decode()
+
+    store = f"nvme://{ADDRESS}/1"
+    assert "1, of which 0 bound" in advice(".") and "nvme bind" not in advice(".")
+    assert f"headrace nvme bind {ADDRESS}" in " ".join(advice(store).split())
+    assert "there is no NVMe drive at" in " ".join(advice("nvme://0000:3c:00.0/1").split())
+    (system.root / DEVICE / "iommu_group").unlink()
+    (system.root / "sys/bus/pci/drivers/vfio-pci").rename(system.root / "gone")
+    system.write("proc/swaps", "/dev/nvme1n1p2 partition\n")
+    found = " ".join(advice(store).split())
+    for part in ("intel_iommu=on", "modprobe vfio-pci", "in use as swap"):
+        assert part in found
+    assert "nvme bind" not in found

@@ -103,5 +103,8 @@ def test_only_the_named_user_may_open_a_bound_drive(machine):
     assert "that takes root" in machine.sh(as_user % "bind --yes", 1)
     machine.bind("spare")
     assert "bind --user" in machine.sh(as_user % "identify", 1)
+    advice = machine.sh(f"su tester -c 'headrace doctor nvme://{address}/1'")
+    assert "You may not open /dev/vfio/" in advice and "Each drive locks" in advice
+    assert "CPU threads drive QEMU NVMe Ctrl" in machine.sh(f"headrace doctor nvme://{address}/1")
     machine.sh(f"headrace nvme bind --user tester {address}")
     assert "serial:    spare" in machine.sh(as_user % "identify")

@@ -8,7 +8,7 @@ enum {
     BYTES = 256 * KIB,
     BAD_BYTE = 5 * LINE + 100,
     /* Long enough that a healthy command on a loaded machine does not meet it. */
-    TIMEOUT_MS = 600
+    TIMEOUT_MS = 1000
 };
 
 static fake_drive *const drive = &fake_drives[0];

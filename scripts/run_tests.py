@@ -57,7 +57,12 @@ def sanitized(build: Build) -> Build:
 
 def cpu_steps(plain: Build) -> dict[str, Step]:
     plain.environment["HEADRACE_TEST_DEVICE"] = "cpu"
-    optional = ("-DHEADRACE_TESTS=OFF", "-DLIBURING_LIBRARY=OFF", "-DJANSSON_LIBRARY=OFF")
+    optional = (
+        "-DHEADRACE_TESTS=OFF",
+        "-DLIBNVME_INCLUDE_DIR=OFF",
+        "-DLIBURING_LIBRARY=OFF",
+        "-DJANSSON_LIBRARY=OFF",
+    )
     minimal = cpu_variant(plain, "minimal", *optional)
     asan = sanitized(cpu_variant(plain, "asan", "-DHEADRACE_SANITIZE=address,undefined"))
     # gcc refuses fences under ThreadSanitizer. This is also the build that holds clang to -Werror.

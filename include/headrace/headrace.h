@@ -161,6 +161,9 @@ typedef struct hr_store_options {
  * NULL. Gives open(2)'s errors, -ERANGE if the file is shorter than the options say, and -ENOMEM
  * if a budget has no room for the store.
  *
+ * An "nvme://" name (docs/nvme.md) also gives -ENODEV for a drive that is not bound, -EBUSY for one
+ * that is open elsewhere, and -ENOTSUP for a format that cannot be used.
+ *
  * Line sizes share the cache equally. So opening the first store of a line size, and closing the
  * last, waits for the device, writes back and empties the cache, and divides it anew. Meanwhile no
  * other thread may start device calls on the context, except through hr_launch(). */

@@ -155,8 +155,9 @@ class Guest:
         self.folder = folder
         with (folder / "initrd").open("wb") as file:
             file.writelines(ram_disk(programs))
-        # A loaded host can fail the kernel's checks of its timers.
-        settings = "console=ttyS0 quiet panic=-1 intel_iommu=on no_timer_check tsc=reliable"
+        # On a loaded host the kernel's checks of its timers fail, and it can take the TSC to be
+        # many times slower than it is, after which every time-out comes early.
+        settings = "console=ttyS0 quiet panic=-1 intel_iommu=on no_timer_check tsc=unstable"
         command = [
             *(QEMU, "-machine", "q35", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "1G"),
             *("-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"),
@@ -171,7 +172,7 @@ class Guest:
             )
         self._await_end(300)
 
-    def run(self, command: str, seconds: float = 300) -> tuple[int, str]:
+    def run(self, command: str, seconds: float = 600) -> tuple[int, str]:
         """Gives the exit status and output of one line of shell."""
         assert self.process.stdin
         self.process.stdin.write(command.replace("\n", " ").encode() + b"\n")

@@ -59,9 +59,19 @@ def test_linux_reads_what_headrace_wrote_and_the_reverse(machine, drive):
     machine.sh("cmp -n 3000001 /tmp/noise /tmp/copy && rm /tmp/noise /tmp/copy")
 
 
-def test_cp_loads_a_drive(machine):
-    machine.sh(f"head -c {PATTERN_BYTES} /dev/urandom > /tmp/table")
-    machine.sh(f"headrace cp /tmp/table {machine.bind('large')}")
+def test_cp_loads_a_table_and_gather_reads_it(machine):
+    rows, row_bytes = 2000, 600
+    header = f"{{'descr': '|u1', 'fortran_order': False, 'shape': ({rows}, {row_bytes}), }}"
+    machine.sh(
+        f"{{ printf '\\223NUMPY\\1\\0\\166\\0%-117s\\n' \"{header}\";"
+        f" head -c {rows * row_bytes} /dev/urandom; }} > /tmp/table; seq 1999 -7 0 > /tmp/ids"
+    )
+    store = machine.bind("large")
+    machine.sh(f"headrace cp /tmp/table {store}")
+    assert "nvme: CPU threads" in machine.sh(f"headrace gather {store} /tmp/ids -o /tmp/got.npy")
+    machine.sh(
+        "headrace gather /tmp/table /tmp/ids -o /tmp/rows.npy && cmp /tmp/rows.npy /tmp/got.npy"
+    )
     assert digest(machine, machine.unbind("large")) == digest(machine, "/tmp/table")
 
 
@@ -70,7 +80,7 @@ def test_flushed_data_is_whole_after_a_kill(machine):
     store = machine.bind("small")
     for _ in range(2):
         machine.sh(
-            f"test_nvme guest churn {store} /tmp/writing &"
+            f"rm -f /tmp/writing; test_nvme guest churn {store} /tmp/writing &"
             " until rm /tmp/writing 2>/dev/null; do kill -0 $! || exit; usleep 10000; done;"
             " usleep 30000; kill -9 $!; wait $!",
             status=128 + 9,

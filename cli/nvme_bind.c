@@ -117,7 +117,7 @@ static int take(const nvme_drive *drive, binding *request) {
 
 static int bind_drive(const nvme_drive *drive, void *argument) {
     binding *request = argument;
-    request->claims = malloc((drive->disk_count + 1) * sizeof *request->claims);
+    request->claims = calloc(drive->disk_count + 1, sizeof *request->claims);
     if (!request->claims)
         return hr_set_error(-ENOMEM, "out of memory");
     for (size_t i = 0; i < drive->disk_count; ++i)

@@ -30,6 +30,7 @@ enum {
     WANTED_PAIRS = 256,
     COMMAND_SECONDS = 30,
     SPIN_TIME = 100 * HR_MICROSECOND,
+    LONGEST_TURN = 100 * HR_MILLISECOND,
     POLL_TIME = 200 * HR_MICROSECOND
 };
 
@@ -65,7 +66,7 @@ static void pause_briefly(uint64_t *waited) {
     uint64_t before = hr_now();
     if (*waited >= SPIN_TIME)
         hr_sleep(POLL_TIME);
-    *waited += hr_smaller(hr_now() - before + 1, 100 * HR_MILLISECOND);
+    *waited += hr_smaller(hr_now() - before + 1, LONGEST_TURN);
 }
 
 static int await_status(const hr_nvme_controller *controller, uint32_t mask, uint32_t wanted,

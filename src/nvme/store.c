@@ -87,7 +87,7 @@ static void explain(hr_drive_store *self, const hr_store_state *state) {
 
 static int connect_store(hr_drive_store *self, const hr_nvme_name *name, hr_store_state *state) {
     hr_drive *drive = self->drive;
-    hr_nvme_namespace_info space;
+    hr_nvme_namespace_info space = {0};
     int status = find_namespace(self, &space);
     if (status)
         return status;

@@ -2,25 +2,26 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "formats/files.h"
-#include "workloads/stores.h"
+#include "headrace/transfer.h"
 
 enum {
-    USUAL_HEADER_BYTES = 128,
     PREFIX_BYTES = 32 /* enough to tell the formats apart, and for their headers' lengths */
 };
 
 typedef struct reader {
-    hr_context *context;
     hr_store *file;
     uint64_t file_bytes;
     char prefix[PREFIX_BYTES + 1]; /* filled up with zeros */
     size_t prefix_bytes;
     bool read_failed; /* the error is the store's, which names the file itself */
+    bool listing;     /* no tensor is to be chosen */
     const table_source *source;
     row_table *table;
 } reader;
@@ -46,7 +47,7 @@ static int read_text(reader *from, size_t bytes) {
     free(from->table->header_text);
     if (!(from->table->header_text = allocate(bytes, 1, "a header")))
         return -ENOMEM;
-    int status = store_read(from->context, from->file, 0, bytes, from->table->header_text);
+    int status = hr_store_read(from->file, 0, bytes, from->table->header_text, NULL, NULL);
     from->read_failed = status != 0;
     return status;
 }
@@ -82,6 +83,7 @@ static int read_safetensors(reader *from) {
     if (status || (status = read_text(from, bytes)) ||
         (status =
              safetensors_parse(table->header_text, bytes, from->file_bytes, &table->tensors)) ||
+        from->listing ||
         (status = tensor_list_find(&table->tensors, from->source->tensor, &tensor)))
         return status;
     table->tensor = tensor->name;
@@ -104,6 +106,7 @@ static int read_index(reader *from, const char **shard) {
     int status = read_text(from, from->file_bytes);
     if (status ||
         (status = safetensors_parse_index(table->header_text, from->file_bytes, &table->index)) ||
+        from->listing ||
         (status = tensor_list_find(&table->index, from->source->tensor, &tensor)))
         return status;
     table->tensor = tensor->name;
@@ -142,21 +145,84 @@ static int read_any(reader *from, const char **shard) {
     return read_npy(from);
 }
 
-int table_read_header(hr_context *context, const table_source *source, uint64_t cache_bytes,
-                      row_table *table, const char **shard) {
-    reader from = {.context = context, .source = source, .table = table};
+/* For an index, this fills in only `index`, `tensor` and `*shard`, which is otherwise left alone. A
+ * NULL `shard` refuses an index. */
+static int read_header(hr_context *context, reader from, uint32_t line_bytes, const char **shard) {
+    const table_source *source = from.source;
     hr_store_options options = HR_STORE_OPTIONS_INIT;
-    options.line_bytes = store_line_for(USUAL_HEADER_BYTES, cache_bytes);
+    options.line_bytes = line_bytes;
     int status = hr_open(context, source->name, HR_READ, &options, &from.file);
     if (status)
         return status;
     from.file_bytes = hr_store_size(from.file);
     from.prefix_bytes = MIN(from.file_bytes, PREFIX_BYTES);
-    status = store_read(context, from.file, 0, from.prefix_bytes, from.prefix);
+    status = hr_store_read(from.file, 0, from.prefix_bytes, from.prefix, NULL, NULL);
     bool unnamed = !status && (status = read_any(&from, shard)) && !from.read_failed;
     if (unnamed)
         hr_set_error(status, "%s: %s", source->name, hr_last_error());
     /* Line sizes share the cache, so this store goes before the table's comes. */
     int closed = hr_close(from.file);
     return status ? status : closed;
+}
+
+int table_shard_path(const char *index_path, const char *shard, char path[PATH_MAX]) {
+    if (access(index_path, F_OK))
+        return hr_set_error(-EINVAL, "%s: an index must be named by its path, to find its shards",
+                            index_path);
+    const char *slash = strrchr(index_path, '/');
+    int folder_bytes = slash ? (int)(slash + 1 - index_path) : 0;
+    if (snprintf(path, PATH_MAX, "%s%.*s%s", *index_path == '/' ? "" : "./", folder_bytes,
+                 index_path, shard) >= PATH_MAX)
+        return hr_set_error(-ENAMETOOLONG, "%s: the path of a shard is too long", index_path);
+    return 0;
+}
+
+static int measure_rows(const char *name, row_table *table) {
+    const npy_shape *shape = &table->header.shape;
+    if (!shape->dimensions)
+        return hr_set_error(-EINVAL, "%s: the array has 0 dimensions, so it has no rows", name);
+    table->row_count = shape->sizes[0];
+    if (!table->element) {
+        table->row_bytes = table->header.type.bytes;
+        npy_multiply(shape, 1, &table->row_bytes);
+        return 0;
+    }
+    int status = element_bytes(table->element, shape, 1, &table->row_bytes);
+    return status ? hr_set_error(status, "%s: in a row, %s", name, hr_last_error()) : 0;
+}
+
+int table_describe(hr_context *context, const table_source *source, uint32_t line_bytes,
+                   row_table *table, char shard_path[PATH_MAX], const char **name) {
+    *table = (row_table){0};
+    *name = source->name;
+    const char *shard = NULL;
+    int status =
+        read_header(context, (reader){.source = source, .table = table}, line_bytes, &shard);
+    if (!status && shard && !(status = table_shard_path(*name, shard, shard_path))) {
+        *name = shard_path;
+        table_source part = {.name = shard_path, .tensor = table->tensor};
+        status = read_header(context, (reader){.source = &part, .table = table}, line_bytes, NULL);
+        if (status)
+            hr_set_error(status, "a shard of %s: %s", source->name, hr_last_error());
+    }
+    return status ? status : measure_rows(*name, table);
+}
+
+int table_list(hr_context *context, const char *name, row_table *table) {
+    *table = (row_table){0};
+    const char *shard = NULL;
+    table_source source = {.name = name};
+    reader from = {.listing = true, .source = &source, .table = table};
+    int status = read_header(context, from, 0, &shard);
+    if (!status && table->header.type_text)
+        return hr_set_error(-EINVAL, "%s: an .npy file has no named tensors", name);
+    return status;
+}
+
+void table_close(row_table *table) {
+    hr_close(table->store);
+    free(table->header_text);
+    tensor_list_free(&table->tensors);
+    tensor_list_free(&table->index);
+    *table = (row_table){0};
 }

@@ -1,0 +1,35 @@
+# The Python package. It calls its library through ctypes, so building it takes no Python, and one
+# wheel serves every version.
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.c)
+add_library(headrace_python MODULE ${sources} ../workloads/table_header.c)
+target_include_directories(headrace_python PRIVATE ..)
+target_link_libraries(headrace_python PRIVATE headrace_formats headrace Threads::Threads)
+# Hiding a static library's symbols also lets one that was compiled for programs link in here.
+target_link_options(headrace_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(headrace_python PROPERTIES
+  C_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
+
+set(CMAKE_INSTALL_MESSAGE NEVER)
+set(part COMPONENT python EXCLUDE_FROM_ALL)
+install(DIRECTORY headrace DESTINATION . ${part}
+  FILES_MATCHING PATTERN *.py PATTERN py.typed PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY ../include DESTINATION headrace ${part})
+install(TARGETS headrace_python LIBRARY DESTINATION headrace/lib ${part})
+
+# A wheel cannot hold symbolic links, so a linker script stands in for the one that -lheadrace needs.
+set(soname $<TARGET_SONAME_FILE_NAME:headrace>)
+install(PROGRAMS $<TARGET_FILE:headrace> DESTINATION headrace/lib RENAME ${soname} ${part})
+file(GENERATE OUTPUT script/libheadrace.so CONTENT "INPUT(${soname})\n")
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/script/libheadrace.so DESTINATION headrace/lib ${part})
+
+if(SKBUILD)
+  install(TARGETS headrace_program RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} ${part})
+else()
+  # The package as a wheel has it, for PYTHONPATH=build/python.
+  add_custom_target(headrace_python_package ALL
+    COMMAND ${CMAKE_COMMAND} -E rm -rf ${CMAKE_CURRENT_BINARY_DIR}/headrace
+    COMMAND ${CMAKE_COMMAND} -DCMAKE_INSTALL_PREFIX=${CMAKE_CURRENT_BINARY_DIR}
+      -DCMAKE_INSTALL_COMPONENT=python -P cmake_install.cmake
+    DEPENDS headrace headrace_python VERBATIM)
+endif()

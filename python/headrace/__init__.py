@@ -1,0 +1,25 @@
+"""Tables larger than GPU memory that index like tensors, and files loaded at the speed of the link.
+
+with headrace.open("embeddings.npy", cache="8GiB", device="cuda:0") as table:
+    rows = table[ids]
+"""
+
+from ._cache import Cache
+from ._checkpoints import load, save
+from ._native import __version__, get_include, get_library_dir
+from ._opening import create, open
+from ._table import Table
+from ._tickets import Ticket
+
+__all__ = [
+    "Cache",
+    "Table",
+    "Ticket",
+    "__version__",
+    "create",
+    "get_include",
+    "get_library_dir",
+    "load",
+    "open",
+    "save",
+]

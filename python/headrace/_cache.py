@@ -1,0 +1,260 @@
+"""A context of the C library: one device's cache, and the stores that share it."""
+
+import atexit
+import contextlib
+import ctypes
+import errno
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from . import _frameworks, _native
+from ._native import CPU, Range, Size, check, library, parse_size, whole_number
+from ._tickets import Job, OnThread, Transfer
+
+POLICIES = ("clock", "fifo", "lru", "s3fifo")
+SMALLEST_DEFAULT_BYTES = 256 << 20
+SCRATCH_BYTES = 16 << 20
+
+_STAT_NAMES = [
+    name.decode() for name in itertools.takewhile(bool, map(library.native_stat_name, range(999)))
+]
+_Self = TypeVar("_Self", bound="Cache")
+
+
+def _zeroed(size: int) -> ctypes.Array[ctypes.c_uint64]:
+    return (ctypes.c_uint64 * (size // 8 + 1))()
+
+
+def closer(owner: object, device: int, close: Callable[[], None]) -> Callable[[], object]:
+    """Has `close` called once: by the result, when `owner` is collected, or at exit."""
+
+    def close_outside_capture() -> None:
+        # Closing waits for the device, which would ruin a CUDA graph that is being captured.
+        if _frameworks.is_capturing(device):
+            atexit.register(close)
+        else:
+            close()
+
+    return weakref.finalize(owner, close_outside_capture)
+
+
+class Cache:
+    """A cache in one device's memory, which any number of tables can share.
+
+    Sizes are bytes, or text such as "8GiB". docs/host-api.md has the defaults. `host_cache` is a
+    second tier in pinned memory, `pinned` limits all pinned memory, and `timeout` is the seconds
+    that one command to a store may take.
+    """
+
+    def __init__(
+        self,
+        size: Size | None = None,
+        *,
+        device: object = None,
+        host_cache: Size | None = None,
+        pinned: Size | None = None,
+        policy: str = "clock",
+        timeout: float | None = None,
+        engine_threads: int | None = None,
+    ) -> None:
+        if policy not in POLICIES:
+            raise ValueError(f"the policy is {policy!r}, not one of {', '.join(POLICIES)}")
+        if timeout is not None and not timeout > 0:
+            raise ValueError(f"the timeout is {timeout}, not a number of seconds above 0")
+        self._bytes = parse_size(size, "the cache's size")
+        if size is not None and not self._bytes:
+            raise ValueError("the cache's size is 0")
+        self._handle = handle = _zeroed(library.native_cache_bytes())
+        status = library.native_cache_open(
+            handle,
+            _native.parse_device(device),
+            self._bytes,
+            parse_size(host_cache, "host_cache"),
+            parse_size(pinned, "pinned"),
+            POLICIES.index(policy),
+            0 if timeout is None else max(round(min(timeout * 1000, 2**32 - 1)), 1),
+            whole_number(engine_threads or 0, "engine_threads", 32),
+        )
+        if status == -errno.ENODEV:
+            raise RuntimeError(_native.last_error())
+        check(status)
+
+        number, processors = ctypes.c_int(), ctypes.c_uint32()
+        name = ctypes.create_string_buffer(_native.TEXT_BYTES)
+        found = (ctypes.byref(number), ctypes.byref(processors), name, len(name))
+        check(library.native_cache_describe(handle, *found))
+        self._device = number.value
+        self._processors = processors.value
+        self._description = name.value.decode()
+        self._process = os.getpid()
+        self._stores: set[Store] = set()
+        self._jobs: dict[Job, None] = {}  # in order of age
+        self._worker = ThreadPoolExecutor(1, "headrace")
+        self._scratch = scratch = ctypes.c_void_p()
+        self._scratch_bytes = 0
+        self._scratch_lock = threading.Lock()
+        self._closed = False
+        self._cancels = False  # see for_transfers()
+        jobs = self._jobs
+
+        def destroy() -> None:
+            library.native_free(handle, scratch)
+            status = library.native_cache_close(handle)
+            jobs.clear()
+            check(status)
+
+        self._destroy = closer(self, self._device, destroy)
+
+    @property
+    def device(self) -> str:
+        """Such as "cuda:0" or "cpu"."""
+        return _native.device_name(self._device)
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
+    def stats(self) -> dict[str, int]:
+        """Waits for the current stream, and gives the counters of all tables together."""
+        self._drain()
+        values = (ctypes.c_uint64 * len(_STAT_NAMES))()
+        check(library.native_stats(self._handle, values))
+        return dict(zip(_STAT_NAMES, values, strict=True))
+
+    def check(self) -> None:
+        """Waits for the current stream, and raises the first error that a kernel has met."""
+        self._drain()
+        self._take_failure()
+
+    def close(self) -> None:
+        """Closes its tables, and frees its memory."""
+        self._settle()
+        self._closed = True
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._destroy)
+            for store in list(self._stores):
+                stack.callback(store.close)
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> str:
+        raise TypeError("a cache cannot be pickled or copied; make one in each process")
+
+    def __repr__(self) -> str:
+        return f"<headrace.Cache on {self._description}{', closed' if self._closed else ''}>"
+
+    def _take_failure(self) -> int:
+        """Raises what a kernel has met, without waiting. Gives the count of failures so far."""
+        failures = ctypes.c_uint64()
+        check(library.native_check(self._handle, ctypes.byref(failures)))
+        return failures.value
+
+    def _drain(self) -> None:
+        # CUDA cannot be asked for a stream in a forked child, which the library refuses anyway.
+        forked = self._process != os.getpid()
+        for stream in [0] if forked else _frameworks.current_streams(self._device):
+            check(library.native_drain(self._handle, stream))
+
+    def _track(self, job: Job) -> None:
+        """Keeps a job's buffers until it ends, and lets go of the oldest jobs that have."""
+        with contextlib.suppress(RuntimeError):  # Another thread has changed the jobs meanwhile.
+            while (oldest := next(iter(self._jobs), None)) is not None and oldest.poll():
+                self._jobs.pop(oldest, None)
+        self._jobs[job] = None
+
+    def _settle(self) -> None:
+        for job in list(self._jobs):
+            job.settle()
+            self._jobs.pop(job, None)
+
+    def _run_on_thread(self, work: Callable[[], None]) -> Job:
+        job = OnThread(self._worker.submit(work))
+        self._track(job)
+        return job
+
+    def _line_bytes_for(self, row_bytes: int) -> int:
+        return int(library.hr_rows_line_bytes(row_bytes, self._bytes or SMALLEST_DEFAULT_BYTES))
+
+    @contextlib.contextmanager
+    def _borrow_scratch(self, least_bytes: int) -> Iterator[tuple[int, int]]:
+        """The address and size of device memory, for NumPy's arrays to pass through."""
+        with self._scratch_lock:
+            if self._scratch_bytes < least_bytes:
+                old, self._scratch.value, self._scratch_bytes = self._scratch.value, None, 0
+                library.native_free(self._handle, old)
+                size = max(least_bytes, SCRATCH_BYTES)
+                check(library.native_alloc(self._handle, size, ctypes.byref(self._scratch)))
+                self._scratch_bytes = size
+            yield self._scratch.value or 0, self._scratch_bytes
+
+
+class Store:
+    """An open range of a file, drive or volume. A `length` of 0 runs to its end."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        name: bytes,
+        flags: int,
+        *,
+        offset: int = 0,
+        length: int = 0,
+        row_bytes: int = 0,
+        line_bytes: int = 0,
+    ) -> None:
+        self.cache = cache
+        self.handle = _zeroed(library.native_store_bytes())
+        # A store that is only for transfers takes a line size in use, to leave the cache alone.
+        self.line_bytes: int = line_bytes or min(
+            (store.line_bytes for store in list(cache._stores)), default=0
+        )
+        place = (offset, length, self.line_bytes, row_bytes)
+        status = library.native_store_open(self.handle, cache._handle, name, flags, *place)
+        if status == -errno.ERANGE:
+            raise ValueError(_native.last_error())
+        check(status)
+        cache._stores.add(self)
+
+    def start(self, ranges: Sequence[Range], buffers: object, *, write: bool, stream: int) -> Job:
+        job = Transfer(self.cache._handle, buffers)
+        self.cache._track(job)
+        job.start(self.handle, ranges, write, stream)
+        return job
+
+    def close(self) -> None:
+        self.cache._stores.discard(self)
+        check(library.native_store_close(self.handle))
+
+
+@contextlib.contextmanager
+def for_transfers(cache: Cache | None, device: object) -> Iterator[Cache]:
+    """The caller's cache, or a small one whose transfers are cancelled if the block fails."""
+    if cache is not None:
+        check_device(cache, device)
+        yield cache
+        return
+    own = Cache("16MiB", device=device)
+    own._cancels = True
+    try:
+        yield own
+    except BaseException:
+        library.native_abort(own._handle)
+        with contextlib.suppress(OSError):  # The first failure is the one to report.
+            own.close()
+        raise
+    own.close()
+
+
+def check_device(cache: Cache, device: object) -> None:
+    wanted = _native.parse_device(device)
+    if wanted >= CPU and wanted != cache._device:
+        raise ValueError(f"the device is {device}, but the cache is on {cache.device}")

@@ -1,0 +1,69 @@
+"""The headers of files that Headrace writes."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from numpy.lib.format import dtype_to_descr, magic
+
+from ._elements import Element, Shape
+
+METADATA = "__metadata__"
+
+
+class Described(NamedTuple):
+    name: str
+    element: Element
+    shape: Shape
+    bytes: int
+
+
+def _padding(size: int, alignment: int) -> bytes:
+    return b" " * (-size % alignment)
+
+
+def npy(element: Element, shape: Shape, alignment: int) -> bytes:
+    if element.only_numpy is None and element.name.startswith(("bfloat", "float8", "float4")):
+        raise TypeError(f".npy has no {element.name} type; name the file .safetensors")
+    fields = {
+        "descr": dtype_to_descr(element.numpy_dtype()),
+        "fortran_order": False,
+        "shape": shape,
+    }
+    text = repr(fields).encode()
+    plain = text.isascii() and len(text) < (1 << 16) - alignment
+    start, length_bytes = (magic(1, 0), 2) if plain else (magic(3, 0), 4)
+    text += _padding(len(start) + length_bytes + len(text) + 1, alignment) + b"\n"
+    return start + len(text).to_bytes(length_bytes, "little") + text
+
+
+def check_tensor(name: object, element: Element) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"a tensor's name must be a string, not {name!r}")
+    if name == METADATA or "\0" in name:
+        raise ValueError(f"a tensor cannot be named {name!r}")
+    if element.code is None:
+        raise TypeError(f"safetensors has no type for {name!r}, which is {element.name}")
+
+
+def safetensors(
+    tensors: list[Described], metadata: Mapping[str, str] | None, alignment: int
+) -> bytes:
+    """For tensors whose data follows in this order."""
+    fields: dict[str, object] = {}
+    if metadata is not None:
+        if not all(isinstance(text, str) for pair in metadata.items() for text in pair):
+            raise TypeError("the metadata's keys and values must be strings")
+        fields[METADATA] = dict(metadata)
+    end = 0
+    for name, element, shape, size in tensors:
+        check_tensor(name, element)
+        fields[name] = {
+            "dtype": element.code,
+            "shape": element.stored_shape(shape),
+            "data_offsets": (end, end + size),
+        }
+        end += size
+    text = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
+    text += _padding(8 + len(text), alignment)
+    return len(text).to_bytes(8, "little") + text

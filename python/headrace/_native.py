@@ -1,0 +1,187 @@
+"""The C library, as python/native/native.h declares it. ctypes releases the GIL for each call."""
+
+import ctypes
+import errno
+import operator
+import os
+from ctypes import (
+    c_bool,
+    c_char_p,
+    c_double,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_uint,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+from pathlib import Path
+from typing import TypeAlias
+
+Name: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Size: TypeAlias = int | str
+
+# From headrace.h and native.h.
+CPU = -1
+READ, WRITE, CREATE, RESIDENT, DIRECT, BUFFERED = (1 << bit for bit in range(6))
+IDS_WIDE, IDS_FROM_END = 1, 2
+TEXT_BYTES = 16384
+
+
+def get_include() -> str:
+    """The folder to give a compiler with -I, for `#include <headrace/device.h>`."""
+    return str(Path(__file__).parent / "include")
+
+
+def get_library_dir() -> str:
+    """The folder to give a linker with -L, for -lheadrace."""
+    return str(Path(__file__).parent / "lib")
+
+
+try:
+    library = ctypes.CDLL(os.path.join(get_library_dir(), "libheadrace_python.so"))
+except OSError as failure:
+    raise ImportError(
+        f"cannot load Headrace's library: {failure}. From a checkout, run `pip install .`, or "
+        "`make` and put build/python on PYTHONPATH."
+    ) from None
+
+
+class Range(ctypes.Structure):
+    _fields_ = (("offset", c_uint64), ("bytes", c_uint64), ("buffer", c_void_p))
+
+
+class Entry(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("store", c_char_p),
+        ("element", c_char_p),
+        ("npy_type", c_void_p),
+        ("npy_type_bytes", c_size_t),
+        ("sizes", ctypes.POINTER(c_uint64)),
+        ("offset", c_uint64),
+        ("bytes", c_uint64),
+        ("dimensions", c_int),
+        ("big_endian", c_bool),
+        ("npy_type_is_utf8", c_bool),
+        ("in_index", c_bool),
+    )
+
+
+def _declare() -> None:
+    at = c_void_p
+    ids = (at, at, c_uint64, c_uint)
+    signatures: dict[str, tuple[type | None, tuple[type, ...]]] = {
+        "hr_version": (c_char_p, ()),
+        "hr_last_error": (c_char_p, ()),
+        "hr_parse_size": (c_int, (c_char_p, at)),
+        "hr_parse_device": (c_int, (c_char_p, at)),
+        "hr_rows_line_bytes": (c_uint32, (c_uint64, c_uint64)),
+        "native_cache_bytes": (c_size_t, ()),
+        "native_store_bytes": (c_size_t, ()),
+        "native_cache_open": (c_int, (at, c_int, *[c_uint64] * 3, *[c_uint32] * 3)),
+        "native_cache_close": (c_int, (at,)),
+        "native_cache_describe": (c_int, (at, at, at, at, c_size_t)),
+        "native_check": (c_int, (at, at)),
+        "native_check_since": (c_int, (at, c_uint64)),
+        "native_drain": (c_int, (at, at)),
+        "native_abort": (c_int, (at,)),
+        "native_alloc": (c_int, (at, c_size_t, at)),
+        "native_free": (c_int, (at, at)),
+        "native_memcpy": (c_int, (at, at, at, c_size_t, at)),
+        "native_stat_name": (c_char_p, (c_size_t,)),
+        "native_stats": (c_int, (at, at)),
+        "native_store_open": (
+            c_int,
+            (at, at, c_char_p, c_uint, c_uint64, c_uint64, c_uint32, c_uint64),
+        ),
+        "native_store_close": (c_int, (at,)),
+        "native_flush": (c_int, (at,)),
+        "native_invalidate": (c_int, (at,)),
+        "native_explain": (c_int, (at, at, c_size_t)),
+        "native_view": (c_int, (at, at)),
+        "native_gather": (c_int, (*ids, at, at)),
+        "native_scatter": (c_int, (*ids, at, at)),
+        "native_prefetch": (c_int, (*ids, at)),
+        "native_add": (c_int, (*ids, c_uint32, c_double, at, at)),
+        "native_bag": (c_int, (*ids, c_uint32, c_uint32, c_int64, c_uint64, at, at, at, at)),
+        "native_transfer_start": (c_int, (at, at, c_size_t, c_bool, at, at)),
+        "native_transfer_test": (c_int, (at, c_uint64, c_uint32)),
+        "native_catalog_choose": (c_int, (*[c_char_p] * 4, c_int64, at)),
+        "native_catalog_list": (c_int, (c_char_p, at)),
+        "native_catalog_count": (c_size_t, (at,)),
+        "native_catalog_entry": (c_int, (at, c_size_t, at)),
+        "native_catalog_free": (None, (at,)),
+        "native_element": (c_int, (c_char_p, at, at, at, at)),
+    }
+    for name, (result, arguments) in signatures.items():
+        function = getattr(library, name)
+        function.restype = result
+        function.argtypes = arguments
+
+
+_declare()
+__version__: str = library.hr_version().decode()
+
+_EXCEPTIONS: dict[int, type[Exception]] = {
+    errno.EBADF: ValueError,
+    errno.ECHILD: RuntimeError,
+    errno.EINVAL: ValueError,
+    errno.ENOKEY: KeyError,
+    errno.ENOMEM: MemoryError,
+    errno.ERANGE: IndexError,
+}
+
+
+def last_error() -> str:
+    message: bytes = library.hr_last_error()
+    return message.decode(errors="backslashreplace")
+
+
+def check(status: int) -> None:
+    """Raises the usual exception for a call's negative errno."""
+    if status:
+        kind = _EXCEPTIONS.get(-status)
+        raise kind(last_error()) if kind else OSError(-status, last_error())
+
+
+def encode(text: Name) -> bytes:
+    encoded = os.fsencode(text)
+    if b"\0" in encoded:
+        raise ValueError(f"{text!r} has a null character")
+    return encoded
+
+
+def whole_number(value: int, name: str, bits: int = 63) -> int:
+    """Checks a number that ctypes would cut down to size without a word."""
+    number = operator.index(value)
+    if not 0 <= number < 1 << bits:
+        raise ValueError(f"{name} is {number}, not a number from 0 to 2^{bits} - 1")
+    return number
+
+
+def parse_size(size: Size | None, name: str) -> int:
+    """Reads a number of bytes, or text such as "8GiB". None gives 0, the library's default."""
+    if size is None:
+        return 0
+    if not isinstance(size, str):
+        return whole_number(size, name)
+    number = c_uint64()
+    if library.hr_parse_size(encode(size), ctypes.byref(number)):
+        raise ValueError(f"{name}: {last_error()}")
+    return number.value
+
+
+def parse_device(device: object) -> int:
+    """Reads "auto", "cpu", "cuda:N", a GPU's number, or PyTorch's or CuPy's device object."""
+    device = getattr(device, "id", "auto" if device is None else device)
+    number = c_int()
+    text = f"cuda:{device}" if isinstance(device, int) else str(device)
+    if library.hr_parse_device(encode(text), ctypes.byref(number)):
+        raise ValueError(last_error())
+    return number.value
+
+
+def device_name(device: int) -> str:
+    return "cpu" if device == CPU else f"cuda:{device}"

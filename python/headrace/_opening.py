@@ -1,0 +1,152 @@
+"""Opens and creates tables."""
+
+import contextlib
+import errno
+import math
+import operator
+import os
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy
+
+from . import _catalog, _elements, _frameworks, _headers, _native
+from ._cache import Cache, Store, check_device, for_transfers
+from ._elements import DType, Shape
+from ._native import CREATE, READ, WRITE, Name, Range, Size, encode, parse_size, whole_number
+from ._table import Table
+
+# Data that starts on a page can be written with O_DIRECT.
+PAGE_BYTES = 4096
+
+
+def _shape_of(shape: int | Sequence[int]) -> Shape:
+    return tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+
+
+def open(
+    path: Name,
+    mode: Literal["r", "r+"] = "r",
+    *,
+    cache: Cache | Size | None = None,
+    device: object = None,
+    tensor: str | None = None,
+    dtype: DType = None,
+    shape: int | Sequence[int] | None = None,
+    offset: int | None = None,
+    framework: str | None = None,
+    resident: bool = False,
+    direct: bool | None = None,
+    line_size: Size | None = None,
+) -> Table:
+    """Opens an array as a table of rows.
+
+    Args:
+        path: An .npy or safetensors file, an index of shards, a model's folder, or any store name.
+        mode: "r+" allows writing.
+        cache: The size of a cache of its own, such as "8GiB", or a Cache to share.
+        device: "cuda:N" or "cpu". By default the current GPU, or the CPU where there is none.
+        tensor: Which tensor of a safetensors file, if it has several.
+        dtype: With `shape`, and perhaps `offset`, describes an array that has no header.
+        shape: Its first size may be -1, for as many rows as there are.
+        framework: "torch", "cupy" or "numpy", for results whose key is not an array. By default
+            the first of them that the program has imported and that has the table's type.
+        resident: Pins a read-only file's pages, so that the GPU reads them with no CPU involved.
+        direct: True prefers O_DIRECT, and False the page cache. By default the file decides.
+        line_size: The unit that is read and cached. By default it suits the rows.
+    """
+    if mode not in ("r", "r+"):
+        raise ValueError(f'the mode is {mode!r}, not "r" or "r+"; headrace.create() makes a table')
+    if resident and mode != "r":
+        raise ValueError("only a read-only table can be resident")
+    if (dtype is None) != (shape is None) or (dtype is None and offset is not None):
+        raise ValueError("an array with no header needs both a dtype and a shape")
+    if dtype is not None and tensor is not None:
+        raise ValueError("an array with no header has no named tensors")
+    element = None if dtype is None else _elements.of(dtype)
+    if element and element.only_numpy is not None:
+        _elements.named(element.spelling())
+    sizes = element.stored_shape(_shape_of(shape)) if element and shape is not None else ()
+    name = encode(path) if element else _catalog.find_model(path)
+    stored = _catalog.choose(name, tensor, element, sizes, offset)
+
+    flags = WRITE if mode == "r+" else READ
+    flags |= _native.RESIDENT if resident and stored.bytes else 0
+    flags |= 0 if direct is None else _native.DIRECT if direct else _native.BUFFERED
+    line_bytes = whole_number(parse_size(line_size, "line_size"), "line_size", 32)
+    row_bytes = math.prod(stored.shape[1:]) * stored.element.bytes
+    with contextlib.ExitStack() as undo:
+        if own_cache := not isinstance(cache, Cache):
+            cache = undo.enter_context(Cache(cache, device=device))
+        assert isinstance(cache, Cache)
+        check_device(cache, cache.device if own_cache else device)
+        chosen = _frameworks.choose(framework, cache._device, {stored.element})
+        store = Store(
+            cache,
+            stored.store,
+            flags,
+            offset=stored.offset,
+            length=stored.bytes,
+            row_bytes=row_bytes,
+            line_bytes=line_bytes or cache._line_bytes_for(row_bytes),
+        )
+        undo.pop_all()
+    return Table(stored, store, chosen, writable=mode == "r+", own_cache=own_cache)
+
+
+def _exists(cache: Cache, name: bytes) -> bool:
+    try:
+        Store(cache, name, READ).close()
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def create(
+    path: Name,
+    shape: int | Sequence[int],
+    dtype: DType,
+    *,
+    cache: Cache | Size | None = None,
+    device: object = None,
+    tensor: str = "rows",
+    framework: str | None = None,
+    direct: bool | None = None,
+    line_size: Size | None = None,
+) -> Table:
+    """Makes a new table of zeros, and opens it for writing. It never replaces a file.
+
+    A name that ends in .safetensors gives that format, with one `tensor`. Any other gives .npy.
+    The file is sparse: it takes room as rows are written. The other arguments are open()'s.
+    """
+    name, element, sizes = encode(path), _elements.of(dtype), _shape_of(shape)
+    if not sizes or min(sizes) < 0:
+        raise ValueError(f"a table needs at least one dimension, and none negative: {sizes}")
+    size = whole_number(math.prod(sizes) * element.bytes, "the table's size in bytes", 62)
+    if name.lower().endswith(b".safetensors"):
+        described = _headers.Described(tensor, element, sizes, size)
+        header = _headers.safetensors([described], None, PAGE_BYTES)
+    else:
+        header = _headers.npy(element, sizes, PAGE_BYTES)
+
+    with contextlib.ExitStack() as undo:
+        with for_transfers(None, "cpu") as writer:
+            if _exists(writer, name):
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fspath(path))
+            store = Store(writer, name, WRITE | CREATE, length=len(header) + size)
+            if os.path.isfile(name):
+                undo.callback(os.unlink, name)
+            text = numpy.frombuffer(header, numpy.uint8)
+            place = Range(0, len(header), text.ctypes.data)
+            store.start([place], text, write=True, stream=0).finish()
+        table = open(
+            name,
+            "r+",
+            cache=cache,
+            device=device,
+            framework=framework,
+            direct=direct,
+            line_size=line_size,
+        )
+        undo.pop_all()
+    return table

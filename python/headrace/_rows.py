@@ -1,0 +1,90 @@
+"""Moves rows between a store and packed arrays whose shapes and types are already right."""
+
+from collections.abc import Callable
+
+from . import _frameworks
+from ._cache import Store
+from ._elements import Array
+from ._frameworks import Framework, NumPy
+from ._keys import Ids
+from ._native import CPU, Range, check, library
+from ._tickets import Job, OnStream
+
+ALIGNMENT = 256
+
+
+class Rows:
+    def __init__(self, store: Store, row_bytes: int) -> None:
+        self.store = store
+        self.cache = store.cache
+        self.device = store.cache._device
+        self.row_bytes = row_bytes
+        self.stages_numpy = self.device != CPU
+
+    def gather(self, framework: Framework, ids: Ids, to: Array, stream: int) -> None:
+        self._call(library.native_gather, framework, ids, to, stream)
+
+    def scatter(self, framework: Framework, ids: Ids, rows: Array, stream: int) -> None:
+        self._call(library.native_scatter, framework, ids, rows, stream)
+
+    def prefetch(self, framework: Framework, ids: Ids, stream: int) -> None:
+        self._call(library.native_prefetch, framework, ids, None, stream)
+
+    def start_gather(self, framework: Framework, ids: Ids, to: Array, stream: int) -> Job:
+        failures = self.cache._take_failure()
+        if self.device == CPU or isinstance(framework, NumPy):
+            return self.cache._run_on_thread(lambda: self.gather(framework, ids, to, stream))
+        if _frameworks.is_capturing(self.device):
+            raise RuntimeError("a read with a ticket cannot be captured in a graph; use table[ids]")
+        has_ended = framework.run_beside(
+            self.device, lambda beside: self.gather(framework, ids, to, beside)
+        )
+        job = OnStream(self.cache._handle, failures, has_ended, (ids, to))
+        self.cache._track(job)
+        return job
+
+    def start_transfer(
+        self, framework: Framework, rows: range, array: Array, *, write: bool, stream: int
+    ) -> Job:
+        place = Range(
+            rows.start * self.row_bytes, len(rows) * self.row_bytes, framework.pointer(array)
+        )
+        return self.store.start([place], array, write=write, stream=stream)
+
+    def _call(
+        self, function: Callable[..., int], framework: Framework, ids: Ids, rows: Array, stream: int
+    ) -> None:
+        if self.stages_numpy and isinstance(framework, NumPy):
+            self._call_staged(function, ids, rows, stream)
+            return
+        buffer = () if rows is None else (framework.pointer(rows),)
+        pointer = framework.pointer(ids.array)
+        check(function(self.store.handle, pointer, ids.number, ids.flags, *buffer, stream))
+
+    def _call_staged(
+        self, function: Callable[..., int], ids: Ids, rows: Array, stream: int
+    ) -> None:
+        """A kernel cannot address NumPy's memory, so it goes through the GPU's, part by part."""
+        cache, handle = self.cache, self.cache._handle
+        id_bytes, row_bytes = ids.array.itemsize, 0 if rows is None else self.row_bytes
+        failures = cache._take_failure()
+
+        def copy(to: int, source: int, size: int) -> None:
+            check(library.native_memcpy(handle, to, source, size, stream))
+
+        with cache._borrow_scratch(id_bytes + row_bytes + ALIGNMENT) as (scratch, room):
+            most = (room - ALIGNMENT) // (id_bytes + row_bytes)
+            staged_rows = scratch + most * id_bytes // ALIGNMENT * ALIGNMENT + ALIGNMENT
+            buffer = () if rows is None else (staged_rows,)
+            for first in range(0, ids.number, most):
+                count = min(most, ids.number - first)
+                host_rows = 0 if rows is None else rows.ctypes.data + first * row_bytes
+                copy(scratch, ids.array.ctypes.data + first * id_bytes, count * id_bytes)
+                if function is library.native_scatter:
+                    copy(staged_rows, host_rows, count * row_bytes)
+                check(function(self.store.handle, scratch, count, ids.flags, *buffer, stream))
+                if function is library.native_gather:
+                    copy(host_rows, staged_rows, count * row_bytes)
+                else:
+                    copy(scratch, staged_rows - 1, 1)  # only to wait for the kernel
+        check(library.native_check_since(handle, failures))

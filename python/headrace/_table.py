@@ -1,0 +1,382 @@
+"""An array in a store, indexed by its rows."""
+
+import ctypes
+import math
+import os
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+import numpy
+
+from . import _frameworks, _keys, _native
+from ._cache import Cache, Store, closer
+from ._catalog import Stored
+from ._elements import Array, DType, Shape
+from ._frameworks import Framework, NumPy
+from ._keys import Ids
+from ._native import CPU, check, library
+from ._rows import Rows
+from ._tickets import Ticket
+
+# A slice this large goes past the cache, at the speed of the link.
+TRANSFER_BYTES = 1 << 20
+# How much of a value is converted at once, so that `table[:] = 0` needs little memory.
+PIECE_BYTES = 64 << 20
+
+_Self = TypeVar("_Self", bound="Table")
+
+# A CUDA graph holds addresses and no references. So its tables stay until they are closed.
+_captured: set["Table"] = set()
+
+
+class Table:
+    """Rows in a file, drive or volume, behind a cache. headrace.open() makes one.
+
+    A key is an integer, a slice, or a list or array of ids or booleans. A result is a new array of
+    the key's framework, or else the table's.
+    """
+
+    def __init__(
+        self, stored: Stored, store: Store, framework: Framework, *, writable: bool, own_cache: bool
+    ) -> None:
+        self._stored = stored
+        self._store = store
+        self._cache = cache = store.cache
+        self._device = cache._device
+        self._framework = framework
+        self._writable = writable
+        self._row_count = stored.shape[0]
+        self._row_shape = stored.shape[1:]
+        self._row_bytes = math.prod(self._row_shape) * stored.element.bytes
+        self._rows = Rows(store, self._row_bytes)
+        self._dtypes: dict[Framework, DType] = {}
+        # With no bytes to read, no kernel runs that could check the ids.
+        self._check_ids = None if stored.bytes else True
+
+        def close() -> None:
+            try:
+                store.close()
+            finally:
+                if own_cache:
+                    cache._closed = True
+                    cache._destroy()
+
+        self._close = closer(self, self._device, close)
+
+    # ---- What it is ------------------------------------------------------------------------------
+
+    @property
+    def shape(self) -> Shape:
+        return self._stored.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._stored.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self._stored.bytes
+
+    @property
+    def dtype(self) -> DType:
+        """In the table's framework."""
+        return self._dtype_in(self._framework)
+
+    @property
+    def framework(self) -> str:
+        return self._framework.name
+
+    @property
+    def device(self) -> str:
+        """Such as "cuda:0" or "cpu"."""
+        return self._cache.device
+
+    @property
+    def cache(self) -> Cache:
+        return self._cache
+
+    @property
+    def writable(self) -> bool:
+        return self._writable
+
+    @property
+    def closed(self) -> bool:
+        return self._store not in self._cache._stores
+
+    def __len__(self) -> int:
+        return self._row_count
+
+    def __repr__(self) -> str:
+        stored = self._stored
+        name = repr(os.fsdecode(stored.store))
+        if stored.name is not None:
+            name += f"[{stored.name!r}]"
+        state = "closed" if self.closed else f"on {self.device}"
+        return f"<headrace.Table {name}: {stored.shape} of {stored.element.name}, {state}>"
+
+    def explain(self) -> str:
+        """Which way the table's bytes reach the device, and why."""
+        text = ctypes.create_string_buffer(_native.TEXT_BYTES)
+        check(library.native_explain(self._store.handle, text, len(text)))
+        return (
+            f"device: {self._cache._description}\n"
+            f"rows: {self._row_count} of {self._row_bytes} B, in lines of "
+            f"{self._store.line_bytes} B\n{text.value.decode(errors='backslashreplace')}"
+        )
+
+    def stats(self) -> dict[str, int]:
+        """Waits for the current stream, and gives the counters of the table's whole cache."""
+        self._check_open()
+        return self._cache.stats()
+
+    def view(self) -> numpy.uint64:
+        """The `hr_view` to pass to a kernel. Its offset 0 is the first row.
+
+        It does not keep the table open.
+        """
+        if not self.nbytes:
+            raise ValueError("the table has no bytes for a kernel to see")
+        view = ctypes.c_uint64()
+        check(library.native_view(self._store.handle, ctypes.byref(view)))
+        return numpy.uint64(view.value)
+
+    # ---- Reading ---------------------------------------------------------------------------------
+
+    def __getitem__(self, key: object) -> Array:
+        if type(key) is not tuple:
+            return self.read(key)
+        first, *others = key or (...,)
+        if not all(part is ... or part is None or type(part) in (int, slice) for part in others):
+            raise TypeError("only a table's first dimension can be indexed with an array")
+        rows = self.read(first)
+        if first is ...:
+            return rows[key]
+        return rows[(slice(None),) * (rows.ndim - len(self._row_shape)) + tuple(others)]
+
+    def read(self, key: object, *, out: Array = None) -> Array:
+        """`table[key]`, into `out` if that is given."""
+        framework = self._framework_for(out, key)
+        where, shape = self._resolve(framework, key)
+        out = self._result(framework, shape, out)
+        stream = self._stream(framework)
+        if not self._stored.bytes:
+            self._check_open()
+        elif isinstance(where, Ids):
+            self._rows.gather(framework, where, out, stream)
+        else:
+            self._rows.start_transfer(framework, where, out, write=False, stream=stream).finish()
+        return out
+
+    def read_async(self, key: object, *, out: Array = None) -> Ticket:
+        """Starts `table[key]` after the current stream's earlier work, and beside its later."""
+        self._check_open()
+        framework = self._framework_for(out, key)
+        where, shape = self._resolve(framework, key)
+        out = self._result(framework, shape, out)
+        stream = self._stream(framework)
+        if not self._stored.bytes:
+            job = None
+        elif isinstance(where, Ids):
+            # The caller is free to change the ids once this returns.
+            where = where._replace(array=framework.copy(where.array))
+            job = self._rows.start_gather(framework, where, out, stream)
+        else:
+            job = self._rows.start_transfer(framework, where, out, write=False, stream=stream)
+        return Ticket(job, out, self)
+
+    def prefetch(self, key: object) -> None:
+        """Starts loading rows into the cache. It is a hint, and ignores bad ids in an array."""
+        framework = self._framework_for(key)
+        if found := _keys.as_range(key, self._row_count):
+            ids = _keys.of_range(framework, *found, self._device)
+        else:
+            ids = _keys.of_array(framework, key, self._device, self._row_count, checked=False)
+        if self._stored.bytes:
+            self._rows.prefetch(framework, ids, self._stream(framework))
+
+    def batches(self, keys: Iterable[object] | int) -> Iterator[Array]:
+        """Yields `table[key]` for each key, and reads the next while the caller uses this one.
+
+        A number stands for slices of so many rows. The next batch of a writable table is only
+        prefetched, so that it shows what the caller writes meanwhile.
+        """
+        if isinstance(keys, int):
+            size = keys
+            if size < 1:
+                raise ValueError(f"a batch has at least one row, not {size}")
+            keys = (slice(first, first + size) for first in range(0, self._row_count, size))
+        return self._prefetching(keys) if self._writable else self._reading_ahead(keys)
+
+    def _reading_ahead(self, keys: Iterable[object]) -> Iterator[Array]:
+        ahead = None
+        for key in keys:
+            ticket, ahead = ahead, self.read_async(key)
+            if ticket:
+                yield ticket.wait()
+        if ahead:
+            yield ahead.wait()
+
+    def _prefetching(self, keys: Iterable[object]) -> Iterator[Array]:
+        ahead: list[object] = []
+        for key in keys:
+            rows = [self.read(earlier) for earlier in ahead]
+            owner = _frameworks.owner_of(key)
+            ahead = [owner.copy(key) if owner else list(key) if type(key) is list else key]
+            self.prefetch(key)
+            yield from rows
+        yield from map(self.read, ahead)
+
+    def __iter__(self) -> Iterator[Array]:
+        for rows in self.batches(max(TRANSFER_BYTES // max(self._row_bytes, 1), 1)):
+            yield from rows
+
+    def __array__(self, dtype: DType = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a table cannot become an array without being copied")
+        out = numpy.empty(self.shape, self._stored.element.numpy_dtype())
+        return numpy.asarray(self.read(..., out=out), dtype)
+
+    # ---- Writing ---------------------------------------------------------------------------------
+
+    def __setitem__(self, key: object, value: object) -> None:
+        """Converts and broadcasts the value. Of several rows for one id, the last is kept."""
+        if not self._writable:
+            raise ValueError('the table is read-only; open it with mode="r+"')
+        if type(key) is tuple:
+            raise TypeError("only whole rows can be assigned")
+        framework = self._framework_for(value, key, writing=True)
+        where, shape = self._resolve(framework, key)
+        rows = self._broadcast(framework, value, shape)
+        stream = self._stream(framework)
+        if not self._stored.bytes:
+            self._check_open()
+        elif isinstance(where, Ids):
+            self._rows.scatter(framework, where, framework.packed(rows, self._device), stream)
+        else:
+            self._write_range(framework, where, rows[None] if shape == self._row_shape else rows)
+
+    def _broadcast(self, framework: Framework, value: object, shape: Shape) -> Array:
+        array = framework.adopt(value, self._dtype_in(framework))
+        given = tuple(array.shape)
+        if given == shape:
+            return array
+        while array.ndim > len(shape) and array.shape[0] == 1:
+            array = array.reshape(tuple(array.shape[1:]))
+        try:
+            return framework.module.broadcast_to(array, shape)
+        except (RuntimeError, ValueError):
+            raise ValueError(f"cannot broadcast the shape {given} to {shape}") from None
+
+    def _write_range(self, framework: Framework, where: range, rows: Array) -> None:
+        # A transfer takes host memory too, which then need not fit in the GPU's.
+        device = CPU if framework.device_of(rows) == CPU else self._device
+        as_it_is = framework.is_packed(rows) and framework.device_of(rows) == device
+        step = len(where) if as_it_is else max(PIECE_BYTES // self._row_bytes, 1)
+        stream = framework.stream(self._device)
+        for first in range(0, len(where), step):
+            part = slice(first, first + step)
+            piece = framework.packed(rows[part], device)
+            job = self._rows.start_transfer(framework, where[part], piece, write=True, stream=stream)
+            job.finish()
+
+    # ---- Waiting and closing ---------------------------------------------------------------------
+
+    def check(self) -> None:
+        """Waits for the current stream, and raises the first error that a kernel has met."""
+        self._check_open()
+        self._cache.check()
+
+    def flush(self) -> None:
+        """Waits for the current stream, and makes its writes durable. It can be tried again."""
+        self._cache._drain()
+        check(library.native_flush(self._store.handle))
+        self._cache._take_failure()
+
+    def invalidate(self) -> None:
+        """Drops the cached rows, so that reads see what others have written to the file."""
+        self._cache._drain()
+        check(library.native_invalidate(self._store.handle))
+
+    def close(self) -> None:
+        """Waits for reads and kernels, flushes, and closes the table even if that fails."""
+        self._cache._settle()
+        _captured.discard(self)
+        self._close()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> str:
+        raise TypeError("a table cannot be pickled; open it in each process")
+
+    def __copy__(self: _Self) -> _Self:
+        return self
+
+    def __deepcopy__(self: _Self, memo: object) -> _Self:
+        """A copy of a model shares its tables."""
+        return self
+
+    # ---- Arguments -------------------------------------------------------------------------------
+
+    def _check_open(self) -> None:
+        check(library.native_view(self._store.handle, ctypes.byref(ctypes.c_uint64())))
+
+    def _dtype_in(self, framework: Framework) -> DType:
+        if framework not in self._dtypes:
+            self._dtypes[framework] = framework.dtype(self._stored.element)
+        return self._dtypes[framework]
+
+    def _framework_for(self, *arguments: object, writing: bool = False) -> Framework:
+        """That of the first array among them, with NumPy's last if nothing is to be returned."""
+        host = None
+        for argument in arguments:
+            owner = _frameworks.owner_of(argument)
+            if isinstance(owner, NumPy):
+                if not writing:
+                    return owner
+                host = owner if owner.holds(self._stored.element) else None
+            elif owner and owner.reaches(self._device):
+                if not writing or owner.holds(self._stored.element):
+                    return owner
+        return host or self._framework
+
+    def _stream(self, framework: Framework) -> int:
+        stream = framework.stream(self._device)
+        if stream and framework.is_capturing(self._device):
+            _captured.add(self)
+        return stream
+
+    def _resolve(self, framework: Framework, key: object) -> tuple[Ids | range, Shape]:
+        """Ids to gather or a range to transfer, and the shape of their rows."""
+        if _frameworks.owner_of(key) or not (found := _keys.as_range(key, self._row_count)):
+            ids = _keys.of_array(
+                framework, key, self._device, self._row_count, checked=self._check_ids
+            )
+            return ids, ids.shape + self._row_shape
+        rows, shape = found
+        large = rows.step == 1 and len(rows) * self._row_bytes >= TRANSFER_BYTES
+        if large and not _frameworks.is_capturing(self._device):
+            return rows, shape + self._row_shape
+        return _keys.of_range(framework, rows, shape, self._device), shape + self._row_shape
+
+    def _result(self, framework: Framework, shape: Shape, out: Array) -> Array:
+        dtype = self._dtype_in(framework)
+        if out is None:
+            return framework.empty(shape, dtype, self._device)
+        if _frameworks.owner_of(out) is not framework:
+            raise TypeError(f"out must be an array for {self.device}, not {type(out).__name__}")
+        if out.dtype != dtype:
+            raise TypeError(f"out has the type {out.dtype}, not {dtype}")
+        if tuple(out.shape) != shape:
+            raise ValueError(f"out has the shape {tuple(out.shape)}, not {shape}")
+        if not framework.is_packed(framework.adopt(out)):
+            raise ValueError("out must be contiguous")
+        if isinstance(framework, NumPy):
+            if not out.flags.writeable:
+                raise ValueError("out is read-only")
+        elif framework.device_of(out) != self._device:
+            raise ValueError(f"out is on {out.device}, but the table is on {self.device}")
+        return out

@@ -1,0 +1,150 @@
+/* What the Python package calls through ctypes. It is private to the package, and changes with it.
+ *
+ * It exists so that Python mirrors none of the library's structures, and so that no thread, signal
+ * handler or finalizer can free what a call is using. Calls give 0 or a negative errno, with the
+ * cause in hr_last_error(). */
+#ifndef PYTHON_NATIVE_H
+#define PYTHON_NATIVE_H
+
+#include <pthread.h>
+#include <sys/types.h>
+
+#include "headrace/headrace.h"
+
+/* ---- Caches and stores ---------------------------------------------------------------------- */
+
+enum {
+    NATIVE_MESSAGE_BYTES = 8192
+};
+
+/* Closing leaves these two structures in place, so that later calls can give -EBADF. Python owns
+ * their memory, which starts as zeros. */
+typedef struct native_cache {
+    hr_context *context;
+    pid_t process;
+    pthread_rwlock_t use; /* calls read-lock it; opening and closing write-lock it */
+    pthread_mutex_t checking;
+    uint64_t failures; /* that hr_check() has given. The last one follows. */
+    int failure;
+    char failure_message[NATIVE_MESSAGE_BYTES];
+} native_cache;
+
+typedef struct native_store {
+    native_cache *cache;
+    hr_store *store;
+    uint64_t row_bytes;
+} native_store;
+
+HR_API size_t native_cache_bytes(void);
+HR_API size_t native_store_bytes(void);
+
+/* Keeps the cache and the store, which may be NULL, open until native_leave(). */
+int native_enter(native_cache *cache, const native_store *store);
+int native_leave(native_cache *cache, int status);
+
+/* hr_check(), for a caller that has entered. `*seen` becomes the count of failures so far. */
+int native_take_failure(native_cache *cache, uint64_t *seen);
+
+/* The same, but also fails if another thread has taken a failure since the count was `seen`. That
+ * one may have been the caller's, whose zeroed rows must not pass for data. */
+int native_failure_since(native_cache *cache, uint64_t seen);
+
+HR_API int native_cache_open(native_cache *cache, int device, uint64_t bytes, uint64_t host_bytes,
+                             uint64_t pinned_bytes, uint32_t policy, uint32_t timeout_ms,
+                             uint32_t engine_threads);
+HR_API int native_cache_close(native_cache *cache);
+HR_API int native_cache_describe(native_cache *cache, int *device, uint32_t *processors, char *name,
+                                 size_t size);
+HR_API int native_check(native_cache *cache, uint64_t *seen);
+HR_API int native_check_since(native_cache *cache, uint64_t seen);
+HR_API int native_drain(native_cache *cache, void *stream);
+HR_API int native_abort(native_cache *cache);
+HR_API int native_alloc(native_cache *cache, size_t bytes, void **memory);
+HR_API int native_free(native_cache *cache, void *memory);
+HR_API int native_memcpy(native_cache *cache, void *to, const void *from, size_t bytes, void *stream);
+
+/* The name of a counter, or NULL past the last. native_stats() fills in as many values. */
+HR_API const char *native_stat_name(size_t index);
+HR_API int native_stats(native_cache *cache, uint64_t *values);
+
+/* A `length` of 0 runs to the end of the file. */
+HR_API int native_store_open(native_store *store, native_cache *cache, const char *name,
+                             unsigned flags, uint64_t offset, uint64_t length, uint32_t line_bytes,
+                             uint64_t row_bytes);
+HR_API int native_store_close(native_store *store);
+HR_API int native_flush(native_store *store);
+HR_API int native_invalidate(native_store *store);
+HR_API int native_explain(native_store *store, char *text, size_t size);
+HR_API int native_view(native_store *store, uint64_t *view);
+
+/* ---- Moving data ---------------------------------------------------------------------------- */
+
+/* Each call on rows first gives a failure that an earlier one met. On the CPU it gives its own too.
+ */
+enum {
+    NATIVE_IDS_WIDE = 1 << 0, /* 64-bit, not 32-bit */
+    NATIVE_IDS_FROM_END = 1 << 1
+};
+
+HR_API int native_gather(native_store *store, const void *ids, uint64_t count, unsigned id_flags,
+                         void *to, void *stream);
+HR_API int native_scatter(native_store *store, const void *ids, uint64_t count, unsigned id_flags,
+                          const void *from, void *stream);
+HR_API int native_prefetch(native_store *store, const void *ids, uint64_t count, unsigned id_flags,
+                           void *stream);
+HR_API int native_add(native_store *store, const void *ids, uint64_t count, unsigned id_flags,
+                      uint32_t type, double scale, const void *from, void *stream);
+
+/* A negative `padding_id` leaves nothing out. */
+HR_API int native_bag(native_store *store, const void *ids, uint64_t count, unsigned id_flags,
+                      uint32_t type, uint32_t pooling, int64_t padding_id, uint64_t bag_count,
+                      const void *offsets, const void *weights, void *to, void *stream);
+
+typedef struct native_range {
+    uint64_t offset;
+    uint64_t bytes;
+    void *buffer;
+} native_range;
+
+/* Starts moving the ranges, after the stream's earlier work. They must lie inside the store. */
+HR_API int native_transfer_start(native_store *store, const native_range *ranges, size_t count,
+                                 bool write, void *stream, uint64_t *ticket);
+HR_API int native_transfer_test(native_cache *cache, uint64_t ticket, uint32_t milliseconds);
+
+/* ---- Files' headers ------------------------------------------------------------------------- */
+
+typedef struct native_catalog native_catalog;
+
+/* What a header says of one array. Of an index's entries, only `name` and `store` are known. */
+typedef struct native_entry {
+    const char *name; /* NULL if it has none */
+    const char *store;
+    const char *element;  /* NULL for a type that only .npy has */
+    const char *npy_type; /* as an .npy header has it, or NULL */
+    size_t npy_type_bytes;
+    const uint64_t *sizes;
+    uint64_t offset;
+    uint64_t bytes;
+    int dimensions;
+    bool big_endian;
+    bool npy_type_is_utf8;
+    bool in_index;
+} native_entry;
+
+/* A catalog of the one array that is chosen, or of all that a safetensors file or an index lists.
+ * `type` and `shape` are NULL unless the array is headerless, and `offset` is -1 unless given. The
+ * names must outlive the catalog. -ENOKEY, not -ENOENT, if the file lacks the tensor. */
+HR_API int native_catalog_choose(const char *name, const char *tensor, const char *type,
+                                 const char *shape, int64_t offset, native_catalog **catalog);
+HR_API int native_catalog_list(const char *name, native_catalog **catalog);
+HR_API size_t native_catalog_count(const native_catalog *catalog);
+
+/* The entry is valid until the next call on the catalog. */
+HR_API int native_catalog_entry(native_catalog *catalog, size_t index, native_entry *entry);
+HR_API void native_catalog_free(native_catalog *catalog);
+
+/* Looks a type up by any of its spellings. `*code` is its name in safetensors, or NULL. */
+HR_API int native_element(const char *text, const char **name, const char **code, int *bits,
+                          bool *big_endian);
+
+#endif

@@ -5,8 +5,8 @@ file(GLOB sources CONFIGURE_DEPENDS native/*.c)
 add_library(headrace_python MODULE ${sources} ../workloads/table_header.c)
 target_include_directories(headrace_python PRIVATE ..)
 target_link_libraries(headrace_python PRIVATE headrace_formats headrace Threads::Threads)
-# Hiding a static library's symbols also lets one that was compiled for programs link in here.
-target_link_options(headrace_python PRIVATE LINKER:--exclude-libs,ALL)
+# Both let a static library that was compiled for programs link in here: see jansson_stdin.c.
+target_link_options(headrace_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--wrap=stdin)
 set_target_properties(headrace_python PROPERTIES
   C_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
 

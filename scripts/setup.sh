@@ -84,8 +84,12 @@ install_python_tools() {
     fi
     echo "setup: installing Python tools in .venv"
     python3 -m venv .venv
-    echo "$wanted" | .venv/bin/python -m pip install --quiet --requirement /dev/stdin
-    echo "$wanted" >.venv/requirements.txt
+    echo "$wanted" >"$scratch/requirements.txt"
+    # uv unpacks PyTorch several times faster, but does not read pip's settings, such as a mirror.
+    { .venv/bin/python -m pip install --quiet "$(grep '^uv==' scripts/requirements.txt)" &&
+        .venv/bin/uv pip install --quiet --python .venv -r "$scratch/requirements.txt"; } ||
+        .venv/bin/python -m pip install --quiet --no-compile -r "$scratch/requirements.txt"
+    cp "$scratch/requirements.txt" .venv/requirements.txt
 }
 
 case ${1-} in

@@ -106,8 +106,7 @@ static int read_index(reader *from, const char **shard) {
     int status = read_text(from, from->file_bytes);
     if (status ||
         (status = safetensors_parse_index(table->header_text, from->file_bytes, &table->index)) ||
-        from->listing ||
-        (status = tensor_list_find(&table->index, from->source->tensor, &tensor)))
+        from->listing || (status = tensor_list_find(&table->index, from->source->tensor, &tensor)))
         return status;
     table->tensor = tensor->name;
     *shard = tensor->shard;

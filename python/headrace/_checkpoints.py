@@ -134,7 +134,11 @@ def _write_file(
                 continue
             device = framework.device_of(array)
             if device not in (CPU, cache._device):
-                framework, array, device = _frameworks.named("numpy"), framework.to_numpy(array), CPU
+                framework, array, device = (
+                    _frameworks.named("numpy"),
+                    framework.to_numpy(array),
+                    CPU,
+                )
                 copied += described.bytes
             buffers.append(framework.packed(array, device))
             ranges.append(Range(offset, described.bytes, framework.pointer(buffers[-1])))
@@ -174,10 +178,10 @@ def _commit(temporary: bytes, path: bytes) -> None:
 
 
 def _split(sources: list[_Source], most_bytes: int) -> list[list[_Source]]:
-    shards: list[list[_Source]] = [[]]
+    shards: list[list[_Source]] = []
     size = 0
     for source in sources:
-        if shards[-1] and size + source.described.bytes > most_bytes:
+        if not shards or size + source.described.bytes > most_bytes:
             shards.append([])
             size = 0
         shards[-1].append(source)
@@ -189,7 +193,9 @@ def _shard_names(stem: bytes, count: int) -> list[bytes]:
     """Names that nothing has yet, so that an older model stays whole until its index is gone."""
     for version in itertools.count(1):
         mark = b"" if version == 1 else b".%d" % version
-        names = [b"%s-%05d-of-%05d%s.safetensors" % (stem, i + 1, count, mark) for i in range(count)]
+        names = [
+            b"%s-%05d-of-%05d%s.safetensors" % (stem, i + 1, count, mark) for i in range(count)
+        ]
         if not any(map(os.path.lexists, names)):
             break
     return names
@@ -262,7 +268,9 @@ def save(
     sharded = name.endswith(INDEX_SUFFIX)
     if shard_size is not None and not sharded:
         raise ValueError("shards need an index: name it, as in model.safetensors.index.json")
-    shard_bytes = DEFAULT_SHARD_BYTES if shard_size is None else parse_size(shard_size, "shard_size")
+    shard_bytes = (
+        DEFAULT_SHARD_BYTES if shard_size is None else parse_size(shard_size, "shard_size")
+    )
     sources = list(itertools.starmap(_source_of, tensors.items()))
     gpus = (d for s in sources if (d := s.framework.device_of(s.array)) != CPU)
     device = next(gpus, "cpu") if cache is None else None

@@ -332,7 +332,9 @@ def imported() -> list[Framework]:
 def owner_of(value: object) -> Framework | None:
     kind = type(value)
     if kind not in _owners:
-        owners = (f for f in imported() if issubclass(kind, getattr(f.module, _ARRAY_CLASSES[f.name])))
+        owners = (
+            f for f in imported() if issubclass(kind, getattr(f.module, _ARRAY_CLASSES[f.name]))
+        )
         _owners[kind] = next(owners, None)
     return _owners[kind]
 

@@ -276,7 +276,9 @@ class Table:
         for first in range(0, len(where), step):
             part = slice(first, first + step)
             piece = framework.packed(rows[part], device)
-            job = self._rows.start_transfer(framework, where[part], piece, write=True, stream=stream)
+            job = self._rows.start_transfer(
+                framework, where[part], piece, write=True, stream=stream
+            )
             job.finish()
 
     # ---- Waiting and closing ---------------------------------------------------------------------
@@ -290,7 +292,6 @@ class Table:
         """Waits for the current stream, and makes its writes durable. It can be tried again."""
         self._cache._drain()
         check(library.native_flush(self._store.handle))
-        self._cache._take_failure()
 
     def invalidate(self) -> None:
         """Drops the cached rows, so that reads see what others have written to the file."""

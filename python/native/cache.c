@@ -146,7 +146,8 @@ int native_free(native_cache *cache, void *memory) {
 
 int native_memcpy(native_cache *cache, void *to, const void *from, size_t bytes, void *stream) {
     int status = native_enter(cache, NULL);
-    return status ? status : native_leave(cache, hr_memcpy(cache->context, to, from, bytes, stream));
+    return status ? status
+                  : native_leave(cache, hr_memcpy(cache->context, to, from, bytes, stream));
 }
 
 #define COUNTER(name)                                                                              \
@@ -211,20 +212,28 @@ int native_store_open(native_store *store, native_cache *cache, const char *name
     return native_leave(cache, hr_open(cache->context, name, flags, &options, &store->store));
 }
 
-/* Closing waits for the device, so this is the last chance to tell of what its kernels met. */
+/* For a call that has waited for the device: gives its status, or else what kernels have met. A
+ * failed write-back is both, and must not be given again by the call that retries it. */
+static int leave_with_failures(native_cache *cache, int status) {
+    char message[NATIVE_MESSAGE_BYTES];
+    snprintf(message, sizeof message, "%s", hr_last_error());
+    uint64_t seen = 0;
+    int met = native_take_failure(cache, &seen);
+    return native_leave(cache, status ? hr_set_error(status, "%s", message) : met);
+}
+
 int native_store_close(native_store *store) {
     native_cache *cache = store->cache;
     if (enter(cache, store, pthread_rwlock_wrlock))
         return 0;
-    uint64_t seen = 0;
     int status = hr_close(store->store);
     store->store = NULL;
-    return native_leave(cache, status ? status : native_take_failure(cache, &seen));
+    return leave_with_failures(cache, status);
 }
 
 int native_flush(native_store *store) {
     int status = native_enter(store->cache, store);
-    return status ? status : native_leave(store->cache, hr_store_flush(store->store, NULL));
+    return status ? status : leave_with_failures(store->cache, hr_store_flush(store->store, NULL));
 }
 
 int native_invalidate(native_store *store) {

@@ -61,7 +61,8 @@ HR_API int native_drain(native_cache *cache, void *stream);
 HR_API int native_abort(native_cache *cache);
 HR_API int native_alloc(native_cache *cache, size_t bytes, void **memory);
 HR_API int native_free(native_cache *cache, void *memory);
-HR_API int native_memcpy(native_cache *cache, void *to, const void *from, size_t bytes, void *stream);
+HR_API int native_memcpy(native_cache *cache, void *to, const void *from, size_t bytes,
+                         void *stream);
 
 /* The name of a counter, or NULL past the last. native_stats() fills in as many values. */
 HR_API const char *native_stat_name(size_t index);

@@ -1,0 +1,1 @@
+"""`python -m headrace.bench`: Headrace against tuned PyTorch and other loaders."""

@@ -1,0 +1,68 @@
+"""Gathering from a mapped file with PyTorch alone, as its best user would."""
+
+import contextlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .session import Session
+
+
+@dataclass(frozen=True)
+class Tuning:
+    threads: int
+    ahead: bool  # another thread removes the next batch's duplicates meanwhile
+
+    def __str__(self) -> str:
+        return f"{self.threads} threads" + (", ids prepared ahead" if self.ahead else "")
+
+
+class Baseline:
+    """Removes duplicate ids on the GPU, gathers into pinned memory on many threads, and copies one
+    batch to the GPU while it gathers the next."""
+
+    def __init__(self, session: Session, table: Tensor, batch_rows: int) -> None:
+        self._session = session
+        self._table = table
+        pinned = session.on_gpu
+        shape = (batch_rows, table.shape[1])
+        self._rows = [torch.empty(shape, pin_memory=pinned) for _ in range(2)]
+        self._ids = [
+            torch.empty(batch_rows, dtype=torch.int64, pin_memory=pinned) for _ in range(2)
+        ]
+        self._ids_stream = torch.cuda.Stream() if pinned else None  # type: ignore[no-untyped-call]
+
+    def _distinct(self, ids: Tensor, slot: int) -> tuple[Tensor, Tensor]:
+        """On a stream of its own, so that it does not wait for the last batch's copy."""
+        stream = self._ids_stream
+        with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
+            distinct, places = torch.unique(ids, return_inverse=True)
+            return self._ids[slot][: len(distinct)].copy_(distinct), places
+
+    def gather(self, batches: Sequence[Tensor], tuning: Tuning) -> list[Tensor]:
+        session = self._session
+        torch.set_num_threads(tuning.threads)
+        copied: list[torch.Event | None] = [None, None]
+        results, kept = [], []
+        with ThreadPoolExecutor(1) as helper:
+            upcoming = None
+            for number, ids in enumerate(batches):
+                slot = number % 2
+                distinct, places = upcoming.result() if upcoming else self._distinct(ids, slot)
+                if tuning.ahead and number + 1 < len(batches):
+                    upcoming = helper.submit(self._distinct, batches[number + 1], 1 - slot)
+                if event := copied[slot]:
+                    event.synchronize()
+                rows = self._rows[slot][: len(distinct)]
+                torch.index_select(self._table, 0, distinct, out=rows)
+                rows = rows.to(session.device, non_blocking=True)
+                if session.on_gpu:
+                    copied[slot] = torch.cuda.current_stream().record_event()
+                results.append(rows.index_select(0, places))
+                kept.append(places)  # which another stream allocated
+        session.synchronize()
+        torch.set_num_threads(session.cores)
+        return results

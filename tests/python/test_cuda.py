@@ -1,0 +1,217 @@
+"""Streams, CUDA graphs and CuPy."""
+
+import gc
+import weakref
+
+import numpy
+import pytest
+import torch
+from arrays import DEVICE, assert_same, needs_gpu, on_device, random_array, table_of
+
+import headrace
+from headrace.torch import Embedding, EmbeddingBag
+
+pytestmark = needs_gpu
+
+ARRAY = random_array((4096, 128), "i4")  # twice the cache
+BUSY_CYCLES = 200_000_000  # about a tenth of a second
+
+ROW_SUMS = r"""
+#include <headrace/device.h>
+
+extern "C" __global__ void row_sums(hr_view table, const int64_t *ids, int64_t *sums, int count) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= count) return;
+    int64_t sum = 0;
+    hr_span span = hr_span_of(table, ids[i] * 512, 512);
+    HR_EACH_SPAN(span) {
+        for (uint32_t j = 0; j < span.bytes / 4; ++j) sum += ((const int32_t *)span.data)[j];
+    }
+    sums[i] = sum;
+}
+"""
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+def random_ids(seed, count=1000):
+    return numpy.random.default_rng(seed).integers(0, len(ARRAY), count)
+
+
+def captured(work):
+    """A graph of the work, and its result. The work also runs once beforehand, as PyTorch asks."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        work()
+    stream.synchronize()
+    with torch.cuda.graph(graph, stream=stream):
+        result = work()
+    return graph, result
+
+
+def test_calls_follow_the_current_stream_and_do_not_wait_for_it(cache):
+    ids, stream = on_device(random_ids(0)), torch.cuda.Stream()
+    with table_of(ARRAY, cache, "r+") as table, torch.cuda.stream(stream):
+        for cycles in (1, 5 * BUSY_CYCLES):  # The first round loads kernels, which does wait.
+            late = torch.zeros_like(ids)
+            torch.cuda._sleep(cycles)
+            late += ids
+            table.prefetch(late)
+            rows = table[late]
+            ticket = table.read_async(late)
+            still_busy = not stream.query()
+            assert_same(ticket.wait(), ARRAY[random_ids(0)])
+            assert_same(rows, ARRAY[random_ids(0)])
+            del late, rows, ticket
+        assert still_busy
+
+        torch.cuda._sleep(BUSY_CYCLES)
+        table[ids] = torch.full((1, 128), 7, dtype=torch.int32, device=DEVICE)
+        assert (table[random_ids(0)] == 7).all()
+        torch.cuda._sleep(BUSY_CYCLES)
+        table[ids] = torch.full((1, 128), 8, dtype=torch.int32, device=DEVICE)
+        assert (table[:][ids] == 8).all()
+        torch.cuda._sleep(BUSY_CYCLES)
+        table[ids] = torch.full((1, 128), 9, dtype=torch.int32, device=DEVICE)
+        table.flush()
+        assert (numpy.load(table.path)[random_ids(0)] == 9).all()
+
+
+def test_saving_waits_for_the_current_stream(cache):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        tensor = torch.zeros(1 << 20, device=DEVICE)
+        tensor += 1
+        torch.cuda._sleep(BUSY_CYCLES)
+        tensor += 1
+        headrace.save({"a": tensor}, "a.safetensors", cache=cache)
+        assert (headrace.load("a.safetensors", cache=cache)["a"] == 2).all()
+
+
+def test_a_graph_replays_reads_and_writes_with_new_ids(cache):
+    expected, ids = ARRAY.copy(), on_device(random_ids(0))
+
+    def work():
+        table.prefetch(ids)
+        rows = table[ids]
+        table[ids] = ~rows
+        return rows, table[:2048]
+
+    with table_of(ARRAY, cache, "r+") as table:
+        graph, (rows, half) = captured(work)
+        expected[random_ids(0)] = ~expected[random_ids(0)]
+        for seed in range(1, 4):
+            ids.copy_(on_device(random_ids(seed)))
+            graph.replay()
+            assert_same(rows, expected[random_ids(seed)])
+            expected[random_ids(seed)] = ~expected[random_ids(seed)]
+            assert_same(half, expected[:2048])
+
+
+def test_a_graph_keeps_its_table_and_reports_bad_ids():
+    numpy.save("a.npy", ARRAY)
+    table, ids = headrace.open("a.npy", cache="1MiB", device=DEVICE), on_device([1, 2])
+    tables = [table]
+    graph, rows = captured(lambda: tables[0][ids])
+    table = weakref.ref(tables.pop())
+    gc.collect()
+    with table() as table:
+        ids.copy_(on_device([3, len(ARRAY)]))
+        graph.replay()
+        with pytest.raises(IndexError):
+            table.check()
+        assert_same(rows, numpy.stack([ARRAY[3], 0 * ARRAY[3]]))
+
+
+def test_a_table_that_is_collected_during_a_capture_does_not_ruin_it(cache):
+    numpy.save("a.npy", ARRAY)
+    tables = [headrace.open("a.npy", cache=cache) for _ in range(2)]
+    number = on_device([1])
+    graph, result = captured(lambda: (tables.pop(), number + 1)[1])
+    graph.replay()
+    assert result.item() == 2
+
+
+@pytest.mark.parametrize("kind", [Embedding, EmbeddingBag])
+def test_a_graph_replays_a_training_step(cache, kind):
+    weight, ids = torch.randn(500, 64), torch.randint(500, (32, 4), device=DEVICE)
+    theirs = getattr(torch.nn, kind.__name__).from_pretrained(weight.to(DEVICE), freeze=False)
+    optimizer = torch.optim.SGD(theirs.parameters(), lr=0.125)
+
+    def step(module):
+        rows = module(ids)
+        rows.square().sum().backward()
+        return rows.detach()
+
+    def their_step():
+        optimizer.zero_grad()
+        rows = step(theirs)
+        optimizer.step()
+        return rows
+
+    with table_of(weight, cache, "r+") as table:
+        ours = kind(table, lr=0.125)
+        graph, rows = captured(lambda: step(ours))
+        their_step()
+        for _ in range(3):
+            ids.random_(500)
+            graph.replay()
+            torch.testing.assert_close(rows, their_step())
+        torch.testing.assert_close(table[:], theirs.weight.detach())
+
+
+def test_the_compilers_own_graphs(cache):
+    torch.compiler.reset()
+    weight = torch.randn(500, 64, device=DEVICE)
+    with table_of(weight, cache) as table, torch.no_grad():
+        bag = EmbeddingBag(table, mode="sum")
+        compiled = torch.compile(lambda ids: bag(ids) * 2, fullgraph=True, mode="reduce-overhead")
+        for _ in range(4):
+            ids = torch.randint(500, (32, 4), device=DEVICE)
+            torch.testing.assert_close(compiled(ids), weight[ids].sum(1) * 2)
+        assert table in headrace._table._captured
+        torch.compiler.reset()
+
+
+def test_ids_on_the_gpu_index_a_table_on_the_cpu(cupy):
+    with table_of(ARRAY, "1MiB", device="cpu") as table:
+        for convert in (on_device, cupy.asarray):
+            rows = table[convert(random_ids(0))]
+            assert rows.device.type == "cpu"
+            assert_same(rows, ARRAY[random_ids(0)])
+
+
+def test_cupy_arrays_give_cupy_arrays(cache, cupy):
+    expected, ids = ARRAY.copy(), numpy.unique(random_ids(0))
+    with (
+        table_of(ARRAY, cache, "r+", framework="cupy") as table,
+        cupy.cuda.Stream(non_blocking=True),
+    ):
+        mask = numpy.arange(len(ARRAY)) % 3 == 0
+        for key in (ids, ids.astype("u2")[::-2], mask, ids - len(ARRAY)):
+            rows = table[cupy.asarray(key)]
+            assert type(rows) is cupy.ndarray
+            assert_same(rows, ARRAY[key])
+        for key in (5, slice(9, 2, -3), slice(None), [3, 1], slice(0, 0)):
+            assert_same(table[key], ARRAY[key])
+        assert_same(table.read_async(cupy.asarray(ids)).wait(), ARRAY[ids])
+        table[cupy.asarray(ids)] = cupy.asarray(ARRAY[: len(ids)])[:, ::-1]
+        expected[ids] = ARRAY[: len(ids), ::-1]
+        table[on_device([1])] = cupy.asarray(ARRAY[7])
+        table[cupy.asarray([2])] = expected[2] = 5
+        expected[1] = ARRAY[7]
+        assert_same(table[:], expected)
+        headrace.save({"a": table[:].T}, "a.safetensors", cache=cache)
+        assert_same(headrace.load("a.safetensors", framework="cupy", cache=cache)["a"], expected.T)
+
+
+def test_a_raw_kernel_reads_through_the_view(cache, cupy):
+    kernel = cupy.RawKernel(ROW_SUMS, "row_sums", options=(f"-I{headrace.get_include()}",))
+    ids, sums = cupy.asarray(random_ids(0)), cupy.zeros(1000, "int64")
+    with table_of(ARRAY, cache) as table:
+        kernel((8,), (128,), (table.view(), ids, sums, numpy.int32(1000)))
+        table.check()
+    assert_same(sums, ARRAY[random_ids(0)].sum(1, dtype="int64"))

@@ -1,0 +1,113 @@
+"""What users install: the wheel, and `pip install git+file://...`, used outside the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import numpy
+import pytest
+from arrays import needs_gpu, run_python
+from conftest import PACKAGE_FOLDER, REPOSITORY
+
+import headrace
+
+# A build takes minutes with nvcc and optimisation. The other tests run that one.
+QUICK_BUILD = {"CMAKE_ARGS": "-DHEADRACE_CUDA=OFF", "SKBUILD_CMAKE_BUILD_TYPE": "None"}
+SYSTEM_LIBRARY = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)|ld-linux[\w-]*)\.so\.\d")
+VERSION_IN_C = """
+#include <headrace/headrace.h>
+#include <stdio.h>
+int main(void) { return puts(hr_version()) < 0; }
+"""
+
+
+def readme_example():
+    return re.search(r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[1]
+
+
+def run(*command, **settings):
+    environment = {**os.environ, **QUICK_BUILD, "PYTHONPATH": ""}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, **settings)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def repository():
+    """A repository of the working tree, so that changes need not be committed to be tested."""
+    if not (REPOSITORY / ".git").exists() or not shutil.which("git"):
+        pytest.skip("it needs git, and a checkout that git made")
+    listing = run("git", "ls-files", "-z", "-c", "-o", "--exclude-standard", cwd=REPOSITORY)
+    for name in listing.split("\0"):
+        if (REPOSITORY / name).is_file():
+            Path("source", name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPOSITORY / name, Path("source", name))
+    git = ("git", "-C", "source", "-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    run(*git, "init")
+    run(*git, "add", ".")
+    run(*git, "-c", "commit.gpgsign=false", "commit", "--no-verify", "--message=Test")
+    return Path("source").resolve()
+
+
+def install(source):
+    """Into a new environment, which borrows NumPy alone. Gives its site-packages."""
+    venv.create("environment", symlinks=True)
+    options = ("--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed")
+    run(sys.executable, "-m", "pip", "install", *options, "--prefix=environment", source)
+    (package,) = Path("environment").resolve().glob("**/headrace/__init__.py")
+    site = package.parents[1]
+    for folder in Path(numpy.__file__).parents[1].glob("numpy*"):
+        (site / folder.name).symlink_to(folder)
+    return site
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_installed_package_runs_the_readmes_example(repository, way):
+    source = f"git+{repository.as_uri()}"
+    if way == "wheel":
+        # This makes the wheel from a source archive, so that is tested too.
+        run(sys.executable, "-m", "build", "--no-isolation", "--outdir=dist", repository)
+        (source,) = Path("dist").glob("*.whl")
+        assert source.name.startswith(f"headrace-{headrace.__version__}-py3-none-linux_")
+    site = install(source)
+    shutil.rmtree(repository)
+
+    python, command = "environment/bin/python", "environment/bin/headrace"
+    script = "import headrace; headrace.create('a.npy', 3, 'int8')[1] = 5; print(headrace.__file__)"
+    assert run(python, "-c", script).startswith(str(site))
+    run(command, "gather", "a.npy", "-", "-o", "b.npy", input="1\n")
+    assert numpy.load("b.npy").tolist() == [5]
+    assert (site / "headrace/py.typed").exists()
+
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    assert "torch.Size" in run(python, "-c", readme_example())
+
+
+@needs_gpu
+def test_the_readmes_example_on_the_gpu():
+    assert "torch.Size" in run_python("-c", readme_example()).stdout
+
+
+@pytest.mark.host_only
+def test_the_package_needs_only_the_systems_libraries():
+    for library in Path(PACKAGE_FOLDER, "headrace/lib").iterdir():
+        if library.name != "libheadrace.so":
+            needed = re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "--dynamic", library))
+            assert needed
+            for name in needed:
+                assert SYSTEM_LIBRARY.fullmatch(name) or library.with_name(name).exists()
+
+
+@pytest.mark.host_only
+def test_a_c_program_builds_against_the_package():
+    Path("version.c").write_text(VERSION_IN_C)
+    folder = headrace.get_library_dir()
+    flags = (f"-I{headrace.get_include()}", f"-L{folder}", f"-Wl,-rpath,{folder}", "-lheadrace")
+    run("cc", "version.c", "-o", "version", *flags)
+    assert run("./version") == f"{headrace.__version__}\n"

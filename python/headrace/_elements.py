@@ -32,10 +32,11 @@ class Element:
         if not self.name.startswith(("bfloat", "float8", "float4")):
             return numpy.dtype(self.name)
         try:
-            return numpy.dtype(getattr(importlib.import_module("ml_dtypes"), self.name))
+            scalar: type[numpy.generic] = getattr(importlib.import_module("ml_dtypes"), self.name)
         except (ImportError, AttributeError):
             advice = "" if self.name == FLOAT4_PAIR else ", or install ml_dtypes"
             raise TypeError(f"NumPy has no {self.name} type: use PyTorch{advice}") from None
+        return numpy.dtype(scalar)
 
     def spelling(self) -> str:
         """What the C library calls it."""

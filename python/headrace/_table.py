@@ -332,16 +332,15 @@ class Table:
 
     def _framework_for(self, *arguments: object, writing: bool = False) -> Framework:
         """That of the first array among them, with NumPy's last if nothing is to be returned."""
-        host = None
+        host, element = None, self._stored.element
         for argument in arguments:
             owner = _frameworks.owner_of(argument)
             if isinstance(owner, NumPy):
                 if not writing:
                     return owner
-                host = owner if owner.holds(self._stored.element) else None
-            elif owner and owner.reaches(self._device):
-                if not writing or owner.holds(self._stored.element):
-                    return owner
+                host = owner if owner.holds(element) else None
+            elif owner and owner.reaches(self._device) and (not writing or owner.holds(element)):
+                return owner
         return host or self._framework
 
     def _stream(self, framework: Framework) -> int:

@@ -17,7 +17,9 @@ from ._keys import Ids
 from ._native import check, library
 from ._table import Table
 
+# PyTorch makes neither type public.
 Context: TypeAlias = Any
+Operator: TypeAlias = Any
 
 # hr_type and hr_pooling, in rows.h.
 TYPES = {torch.float16: 2, torch.bfloat16: 3, torch.float32: 4, torch.float64: 5}
@@ -60,9 +62,9 @@ def _is_traced(ids: object) -> bool:
     )
 
 
-def _operator(function: Callable[..., Tensor]) -> torch.library.CustomOpDef:
+def _operator(function: Callable[..., Tensor]) -> Operator:
     name = f"headrace::{function.__name__}"
-    operator: torch.library.CustomOpDef = torch.library.custom_op(name, function, mutates_args=())
+    operator = torch.library.custom_op(name, function, mutates_args=())
     _eager[operator] = function
     return operator
 
@@ -110,10 +112,10 @@ def bag(
 def descend(ids: Tensor, gradients: Tensor, key: int, lr: float) -> Tensor:
     """Its result stands for the gradient of `row`, which keeps the compiler from dropping it."""
     table, packed, stream = _prepare(key, ids, checked=False)
-    gradients = _TORCH.packed(gradients, table._device)
+    rows = _TORCH.packed(gradients, table._device)
     status = library.native_add(
         *(table._store.handle, packed.array.data_ptr(), packed.number, packed.flags),
-        *(TYPES[gradients.dtype], -lr, gradients.data_ptr(), stream),
+        *(TYPES[gradients.dtype], -lr, rows.data_ptr(), stream),
     )
     check(status)
     return gradients.new_zeros(gradients.shape[-1])

@@ -86,6 +86,8 @@ class Build:
     ) -> list[Result]:
         report.unlink(missing_ok=True)
         environment = {**self.environment, "HEADRACE_PROGRAM": str(self.folder / "headrace")}
+        # Otherwise each process that imports PyTorch would compile it anew.
+        environment["PYTHONDONTWRITEBYTECODE"] = ""
         status, _ = run([*self.launcher, *command], environment)
         if not report.exists():
             return [Result(name, Outcome.FAILED, "it wrote no report")]

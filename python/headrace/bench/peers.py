@@ -46,7 +46,7 @@ def _kvikio(session: Session, size: int, path: str) -> Model:
 
 
 def _fastsafetensors(session: Session, size: int, path: str) -> Model:
-    """Without GPUDirect Storage. Its tensors last only while the loader does, so they are cloned."""
+    """Without GPUDirect Storage. Its tensors end with the loader, so they are cloned."""
     import fastsafetensors
 
     with fastsafetensors.fastsafe_open([path], device=session.device, nogds=True) as file:

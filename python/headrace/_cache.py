@@ -95,7 +95,7 @@ class Cache:
         self._stores: set[Store] = set()
         self._jobs: dict[Job, None] = {}  # in order of age
         self._worker = ThreadPoolExecutor(1, "headrace")
-        self._scratch = scratch = ctypes.c_void_p()
+        self._scratch = ctypes.c_void_p()
         self._scratch_bytes = 0
         self._scratch_lock = threading.Lock()
         self._closed = False
@@ -103,7 +103,6 @@ class Cache:
         jobs = self._jobs
 
         def destroy() -> None:
-            library.native_free(handle, scratch)
             status = library.native_cache_close(handle)
             jobs.clear()
             check(status)
@@ -189,10 +188,8 @@ class Cache:
         """The address and size of device memory, for NumPy's arrays to pass through."""
         with self._scratch_lock:
             if self._scratch_bytes < least_bytes:
-                old, self._scratch.value, self._scratch_bytes = self._scratch.value, None, 0
-                library.native_free(self._handle, old)
-                size = max(least_bytes, SCRATCH_BYTES)
-                check(library.native_alloc(self._handle, size, ctypes.byref(self._scratch)))
+                size, self._scratch_bytes = max(least_bytes, SCRATCH_BYTES), 0
+                check(library.native_scratch(self._handle, size, ctypes.byref(self._scratch)))
                 self._scratch_bytes = size
             yield self._scratch.value or 0, self._scratch_bytes
 

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy
 
-from . import _elements
 from ._elements import Array, DType, Element, Shape
 from ._native import CPU
 
 
 class Framework(ABC):
     name: str
+    host_only = False
 
     def __init__(self) -> None:
         self.module: Any = importlib.import_module(self.name)
@@ -85,7 +85,8 @@ class Framework(ABC):
         raise NotImplementedError(f"{self.name} has no streams")
 
 
-def _host_array(value: object) -> Array:
+def host_array(value: object) -> Array:
+    """Any framework's array as NumPy's. Other values are left as they are."""
     if owner := owner_of(value):
         return owner.to_numpy(value)
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
@@ -93,233 +94,23 @@ def _host_array(value: object) -> Array:
     return value
 
 
-def _is_on_gpu(value: Array) -> bool:
+def is_on_gpu(value: Array) -> bool:
     cuda, managed = 2, 13  # DLPack's device types
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in (cuda, managed)
 
 
-class NumPy(Framework):
-    name = "numpy"
-
-    def dtype(self, element: Element) -> DType:
-        return element.numpy_dtype()
-
-    def empty(self, shape: Shape, dtype: DType, device: int) -> Array:
-        return numpy.empty(shape, dtype)
-
-    def arange(self, rows: range, device: int) -> Array:
-        return numpy.arange(rows.start, rows.stop, rows.step, dtype=numpy.int64)
-
-    def adopt(self, value: object, dtype: DType = None) -> Array:
-        return numpy.asarray(_host_array(value), dtype)
-
-    def packed(self, array: Array, device: int) -> Array:
-        return numpy.require(array, requirements=("C", "A"))
-
-    def device_of(self, array: Array) -> int:
-        return CPU
-
-    def pointer(self, array: Array) -> int:
-        return int(array.ctypes.data)
-
-    def to_numpy(self, array: Array) -> Array:
-        return array
-
-    def stream(self, device: int) -> int:
-        """It has none, so its calls follow the program's other work."""
-        return current_streams(device)[0]
-
-
-class Torch(Framework):
-    name = "torch"
-
-    def __init__(self) -> None:
-        super().__init__()
-        torch = self.module
-        self._devices: dict[int, Any] = {CPU: torch.device("cpu")}
-        # The public call makes an object, which takes longer than launching the kernel.
-        self._raw_stream: Callable[[int], int] = getattr(
-            torch._C,
-            "_cuda_getCurrentRawStream",
-            lambda device: torch.cuda.current_stream(device).cuda_stream,
-        )
-        self._kinds = {torch.bool: "b"}
-        for bits in (8, 16, 32, 64):
-            self._kinds[getattr(torch, f"int{bits}")] = "i"
-            self._kinds[getattr(torch, f"uint{bits}")] = "u"
-
-    def _device(self, device: int) -> object:
-        if device not in self._devices:
-            self._devices[device] = self.module.device("cuda", device)
-        return self._devices[device]
-
-    def dtype(self, element: Element) -> DType:
-        if element.only_numpy is not None or not hasattr(self.module, element.name):
-            raise TypeError(f"PyTorch has no {element.name} type")
-        return getattr(self.module, element.name)
-
-    def empty(self, shape: Shape, dtype: DType, device: int) -> Array:
-        return self.module.empty(shape, dtype=dtype, device=self._device(device))
-
-    def arange(self, rows: range, device: int) -> Array:
-        stop = rows.stop if rows else rows.start
-        return self.module.arange(rows.start, stop, rows.step, device=self._device(device))
-
-    def adopt(self, value: object, dtype: DType = None) -> Array:
-        torch = self.module
-        if isinstance(value, torch.Tensor):
-            tensor = value
-        elif _is_on_gpu(value):
-            tensor = torch.from_dlpack(value)
-        elif isinstance(value := _host_array(value), numpy.ndarray | numpy.generic):
-            array = numpy.require(value, value.dtype.newbyteorder("="), ("C", "A", "W"))
-            own = self.dtype(_elements.of_numpy(array.dtype))
-            # As bytes, since PyTorch knows nothing of ml_dtypes.
-            raw = array.reshape(-1).view(numpy.uint8)
-            flat = torch.from_numpy(raw).view(own) if raw.size else torch.empty(0, dtype=own)
-            tensor = flat.reshape(array.shape)
-        else:
-            tensor = torch.as_tensor(value, dtype=dtype, device="cpu")
-        if tensor.layout is not torch.strided or not (tensor.is_cuda or tensor.is_cpu):
-            raise TypeError(
-                f"a tensor must be dense and on the CPU or a GPU, not {tensor.layout} on "
-                f"{tensor.device}"
-            )
-        if tensor.requires_grad:
-            tensor = tensor.detach()
-        return tensor if dtype is None or tensor.dtype is dtype else tensor.to(dtype)
-
-    def packed(self, array: Array, device: int) -> Array:
-        if array.get_device() != device:
-            array = array.to(self._device(device))
-        return array if self.is_packed(array) else array.resolve_conj().resolve_neg().contiguous()
-
-    def is_packed(self, array: Array) -> bool:
-        return bool(array.is_contiguous() and not array.is_conj() and not array.is_neg())
-
-    def device_of(self, array: Array) -> int:
-        return int(array.get_device())
-
-    def pointer(self, array: Array) -> int:
-        return int(array.data_ptr())
-
-    def to_numpy(self, array: Array) -> Array:
-        tensor = self.packed(self.adopt(array), CPU)
-        dtype = _elements.of(tensor.dtype).numpy_dtype()
-        if not tensor.numel():
-            return numpy.empty(tensor.shape, dtype)
-        flat = tensor.as_strided((tensor.numel(),), (1,))
-        return flat.view(self.module.uint8).numpy().view(dtype).reshape(tensor.shape)
-
-    def stream(self, device: int) -> int:
-        if device == CPU or not self.module.cuda.is_initialized():
-            return 0
-        return self._raw_stream(device)
-
-    def reaches(self, device: int) -> bool:
-        return device == CPU or self.module.version.cuda is not None
-
-    def kind(self, array: Array) -> str:
-        return self._kinds.get(array.dtype, "f")
-
-    def copy(self, array: Array) -> Array:
-        return array.clone()
-
-    def is_capturing(self, device: int) -> bool:
-        return bool(self.stream(device) and self.module.cuda.is_current_stream_capturing())
-
-    def run_beside(self, device: int, enqueue: Callable[[int], None]) -> Callable[[], bool]:
-        cuda = self.module.cuda
-        if device not in self._side_streams:
-            self._side_streams[device] = cuda.Stream(device)
-        side = self._side_streams[device]
-        side.wait_stream(cuda.current_stream(device))
-        enqueue(side.cuda_stream)
-        has_ended: Callable[[], bool] = side.record_event().query
-        return has_ended
-
-
-class CuPy(Framework):
-    name = "cupy"
-
-    def dtype(self, element: Element) -> DType:
-        if element.only_numpy is not None:
-            raise TypeError(f"CuPy has no {element.name} type")
-        return element.numpy_dtype()
-
-    def empty(self, shape: Shape, dtype: DType, device: int) -> Array:
-        with self.module.cuda.Device(device):
-            return self.module.empty(shape, dtype)
-
-    def arange(self, rows: range, device: int) -> Array:
-        with self.module.cuda.Device(device):
-            return self.module.arange(len(rows), dtype="int64") * rows.step + rows.start
-
-    def adopt(self, value: object, dtype: DType = None) -> Array:
-        cupy = self.module
-        if isinstance(value, cupy.ndarray):
-            array = value
-        elif _is_on_gpu(value):
-            owner = owner_of(value)
-            array = cupy.from_dlpack(owner.adopt(value) if owner else value)
-        else:
-            array = cupy.asarray(numpy.asarray(_host_array(value), dtype))
-        if dtype is None or array.dtype == dtype:
-            return array
-        with array.device:
-            return array.astype(dtype)
-
-    def packed(self, array: Array, device: int) -> Array:
-        if array.device.id == device and array.flags.c_contiguous:
-            return array
-        with self.module.cuda.Device(device):
-            return self.module.asarray(array, order="C")
-
-    def device_of(self, array: Array) -> int:
-        return int(array.device.id)
-
-    def pointer(self, array: Array) -> int:
-        return int(array.data.ptr)
-
-    def to_numpy(self, array: Array) -> Array:
-        return array.get()
-
-    def stream(self, device: int) -> int:
-        return 0 if device == CPU else int(self.module.cuda.get_current_stream(device).ptr)
-
-    def reaches(self, device: int) -> bool:
-        return device != CPU
-
-    def copy(self, array: Array) -> Array:
-        with array.device:
-            return array.copy()
-
-    def is_capturing(self, device: int) -> bool:
-        stream = self.stream(device)
-        return bool(stream and self.module.cuda.runtime.streamIsCapturing(stream))
-
-    def run_beside(self, device: int, enqueue: Callable[[int], None]) -> Callable[[], bool]:
-        cuda = self.module.cuda
-        with cuda.Device(device):
-            if device not in self._side_streams:
-                self._side_streams[device] = cuda.Stream(non_blocking=True)
-            side = self._side_streams[device]
-            side.wait_event(cuda.get_current_stream().record())
-            enqueue(side.ptr)
-            event = side.record()
-        return lambda: bool(event.done)
-
-
-_FRAMEWORKS: dict[str, type[Framework]] = {"torch": Torch, "cupy": CuPy, "numpy": NumPy}
 _ARRAY_CLASSES = {"torch": "Tensor", "cupy": "ndarray", "numpy": "ndarray"}
 _owners: dict[type, Framework | None] = {}
 
 
 @functools.cache
 def named(name: str) -> Framework:
-    if name not in _FRAMEWORKS:
-        raise ValueError(f"the framework is {name!r}, not one of {', '.join(_FRAMEWORKS)}")
-    return _FRAMEWORKS[name]()
+    from . import _for_cupy, _for_numpy, _for_torch  # which build on this module
+
+    kinds: list[type[Framework]] = [_for_torch.Torch, _for_cupy.CuPy, _for_numpy.NumPy]
+    if name not in _ARRAY_CLASSES:
+        raise ValueError(f"the framework is {name!r}, not one of {', '.join(_ARRAY_CLASSES)}")
+    return next(kind for kind in kinds if kind.name == name)()
 
 
 def imported() -> list[Framework]:
@@ -344,7 +135,7 @@ def choose(name: str | None, device: int, elements: set[Element]) -> Framework:
     if name is None:
         able = (f for f in imported() if f.reaches(device) and all(map(f.holds, elements)))
         framework = next(able, named("numpy"))
-    elif not (framework := named(name)).reaches(device) and name != "numpy":
+    elif not (framework := named(name)).reaches(device) and not framework.host_only:
         raise ValueError(f"{name} cannot make arrays on the {'CPU' if device == CPU else 'GPU'}")
     for element in elements:
         framework.dtype(element)
@@ -353,7 +144,7 @@ def choose(name: str | None, device: int, elements: set[Element]) -> Framework:
 
 def current_streams(device: int) -> list[int]:
     """The calling thread's current stream in each framework, the default stream last."""
-    streams = {f.stream(device) for f in imported() if not isinstance(f, NumPy)}
+    streams = {f.stream(device) for f in imported() if not f.host_only}
     return sorted(streams or {0}, reverse=True)
 
 

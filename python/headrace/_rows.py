@@ -5,10 +5,10 @@ from collections.abc import Callable
 from . import _frameworks
 from ._cache import Store
 from ._elements import Array
-from ._frameworks import Framework, NumPy
+from ._frameworks import Framework
 from ._keys import Ids
 from ._native import CPU, Range, check, library
-from ._tickets import Job, OnStream
+from ._tickets import Job, Keeping, OnStream
 
 ALIGNMENT = 256
 
@@ -32,7 +32,7 @@ class Rows:
 
     def start_gather(self, framework: Framework, ids: Ids, to: Array, stream: int) -> Job:
         failures = self.cache._take_failure()
-        if self.device == CPU or isinstance(framework, NumPy):
+        if self.device == CPU or framework.host_only:
             return self.cache._run_on_thread(lambda: self.gather(framework, ids, to, stream))
         if _frameworks.is_capturing(self.device):
             raise RuntimeError("a read with a ticket cannot be captured in a graph; use table[ids]")
@@ -51,10 +51,22 @@ class Rows:
         )
         return self.store.start([place], array, write=write, stream=stream)
 
+    def keep_foreign(self, framework: Framework, *arguments: object) -> None:
+        """Another framework's allocator knows nothing of this stream. So its arrays are kept until
+        the work that has just been enqueued is done with them."""
+        foreign = [
+            argument
+            for argument in arguments
+            if _frameworks.owner_of(argument) is not framework and _frameworks.is_on_gpu(argument)
+        ]
+        waited = framework.host_only or self.device == CPU
+        if foreign and not waited and not framework.is_capturing(self.device):
+            self.cache._track(Keeping(framework.run_beside(self.device, lambda _: None), foreign))
+
     def _call(
         self, function: Callable[..., int], framework: Framework, ids: Ids, rows: Array, stream: int
     ) -> None:
-        if self.stages_numpy and isinstance(framework, NumPy):
+        if self.stages_numpy and framework.host_only:
             self._call_staged(function, ids, rows, stream)
             return
         buffer = () if rows is None else (framework.pointer(rows),)

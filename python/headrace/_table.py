@@ -8,11 +8,11 @@ from typing import TypeVar
 
 import numpy
 
-from . import _frameworks, _keys, _native
+from . import _arrays, _batches, _frameworks, _keys, _native
 from ._cache import Cache, Store, closer
 from ._catalog import Stored
 from ._elements import Array, DType, Shape
-from ._frameworks import Framework, NumPy
+from ._frameworks import Framework
 from ._keys import Ids
 from ._native import CPU, check, library
 from ._rows import Rows
@@ -163,6 +163,8 @@ class Table:
             self._check_open()
         elif isinstance(where, Ids):
             self._rows.gather(framework, where, out, stream)
+            if _frameworks.owner_of(key) is not framework:
+                self._rows.keep_foreign(framework, key)
         else:
             self._rows.start_transfer(framework, where, out, write=False, stream=stream).finish()
         return out
@@ -179,6 +181,7 @@ class Table:
         elif isinstance(where, Ids):
             # The caller is free to change the ids once this returns.
             where = where._replace(array=framework.copy(where.array))
+            self._rows.keep_foreign(framework, key)
             job = self._rows.start_gather(framework, where, out, stream)
         else:
             job = self._rows.start_transfer(framework, where, out, write=False, stream=stream)
@@ -193,6 +196,7 @@ class Table:
             ids = _keys.of_array(framework, key, self._device, self._row_count, checked=False)
         if self._stored.bytes:
             self._rows.prefetch(framework, ids, self._stream(framework))
+            self._rows.keep_foreign(framework, key)
 
     def batches(self, keys: Iterable[object] | int) -> Iterator[Array]:
         """Yields `table[key]` for each key, and reads the next while the caller uses this one.
@@ -200,31 +204,12 @@ class Table:
         A number stands for slices of so many rows. The next batch of a writable table is only
         prefetched, so that it shows what the caller writes meanwhile.
         """
-        if isinstance(keys, int):
-            size = keys
+        if isinstance(keys, int | numpy.integer):
+            size = int(keys)
             if size < 1:
                 raise ValueError(f"a batch has at least one row, not {size}")
             keys = (slice(first, first + size) for first in range(0, self._row_count, size))
-        return self._prefetching(keys) if self._writable else self._reading_ahead(keys)
-
-    def _reading_ahead(self, keys: Iterable[object]) -> Iterator[Array]:
-        ahead = None
-        for key in keys:
-            ticket, ahead = ahead, self.read_async(key)
-            if ticket:
-                yield ticket.wait()
-        if ahead:
-            yield ahead.wait()
-
-    def _prefetching(self, keys: Iterable[object]) -> Iterator[Array]:
-        ahead: list[object] = []
-        for key in keys:
-            rows = [self.read(earlier) for earlier in ahead]
-            owner = _frameworks.owner_of(key)
-            ahead = [owner.copy(key) if owner else list(key) if type(key) is list else key]
-            self.prefetch(key)
-            yield from rows
-        yield from map(self.read, ahead)
+        return (_batches.prefetching if self._writable else _batches.reading_ahead)(self, keys)
 
     def __iter__(self) -> Iterator[Array]:
         for rows in self.batches(max(TRANSFER_BYTES // max(self._row_bytes, 1), 1)):
@@ -246,26 +231,15 @@ class Table:
             raise TypeError("only whole rows can be assigned")
         framework = self._framework_for(value, key, writing=True)
         where, shape = self._resolve(framework, key)
-        rows = self._broadcast(framework, value, shape)
+        rows = _arrays.broadcast(framework, value, shape, self._dtype_in(framework))
         stream = self._stream(framework)
         if not self._stored.bytes:
             self._check_open()
         elif isinstance(where, Ids):
             self._rows.scatter(framework, where, framework.packed(rows, self._device), stream)
+            self._rows.keep_foreign(framework, key, value)
         else:
             self._write_range(framework, where, rows[None] if shape == self._row_shape else rows)
-
-    def _broadcast(self, framework: Framework, value: object, shape: Shape) -> Array:
-        array = framework.adopt(value, self._dtype_in(framework))
-        given = tuple(array.shape)
-        if given == shape:
-            return array
-        while array.ndim > len(shape) and array.shape[0] == 1:
-            array = array.reshape(tuple(array.shape[1:]))
-        try:
-            return framework.module.broadcast_to(array, shape)
-        except (RuntimeError, ValueError):
-            raise ValueError(f"cannot broadcast the shape {given} to {shape}") from None
 
     def _write_range(self, framework: Framework, where: range, rows: Array) -> None:
         # A transfer takes host memory too, which then need not fit in the GPU's.
@@ -335,7 +309,7 @@ class Table:
         host, element = None, self._stored.element
         for argument in arguments:
             owner = _frameworks.owner_of(argument)
-            if isinstance(owner, NumPy):
+            if owner and owner.host_only:
                 if not writing:
                     return owner
                 host = owner if owner.holds(element) else None
@@ -366,17 +340,5 @@ class Table:
         dtype = self._dtype_in(framework)
         if out is None:
             return framework.empty(shape, dtype, self._device)
-        if _frameworks.owner_of(out) is not framework:
-            raise TypeError(f"out must be an array for {self.device}, not {type(out).__name__}")
-        if out.dtype != dtype:
-            raise TypeError(f"out has the type {out.dtype}, not {dtype}")
-        if tuple(out.shape) != shape:
-            raise ValueError(f"out has the shape {tuple(out.shape)}, not {shape}")
-        if not framework.is_packed(framework.adopt(out)):
-            raise ValueError("out must be contiguous")
-        if isinstance(framework, NumPy):
-            if not out.flags.writeable:
-                raise ValueError("out is read-only")
-        elif framework.device_of(out) != self._device:
-            raise ValueError(f"out is on {out.device}, but the table is on {self.device}")
+        _arrays.check_out(framework, out, shape, dtype, self._device)
         return out

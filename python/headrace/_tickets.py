@@ -87,15 +87,11 @@ class Transfer(Job):
             self._judge(status)
 
 
-class OnStream(Job):
-    """Kernels on a second stream. What they meet is reported to their cache."""
+class Keeping(Job):
+    """It only waits for an event on the GPU."""
 
-    def __init__(
-        self, cache: object, failures: int, has_ended: Callable[[], bool], buffers: object
-    ) -> None:
+    def __init__(self, has_ended: Callable[[], bool], buffers: object) -> None:
         super().__init__(buffers)
-        self._cache = cache
-        self._failures = failures
         self._has_ended = has_ended
 
     def _advance(self, seconds: float) -> None:
@@ -105,7 +101,24 @@ class OnStream(Job):
             if waited >= seconds:
                 return
             time.sleep(waited / 16)
-        self._judge(library.native_check_since(self._cache, self._failures))
+        self._judge(self._status())
+
+    def _status(self) -> int:
+        return 0
+
+
+class OnStream(Keeping):
+    """Kernels on a second stream. They have failed if their cache has had a failure meanwhile."""
+
+    def __init__(
+        self, cache: object, failures: int, has_ended: Callable[[], bool], buffers: object
+    ) -> None:
+        super().__init__(has_ended, buffers)
+        self._cache = cache
+        self._failures = failures
+
+    def _status(self) -> int:
+        return int(library.native_check_since(self._cache, self._failures))
 
 
 class OnThread(Job):

@@ -27,19 +27,20 @@ SUM, MEAN = 0, 1
 
 _TORCH = _frameworks.named("torch")
 _tables: weakref.WeakValueDictionary[int, Table] = weakref.WeakValueDictionary()
-_next_key = itertools.count()
+_serials = itertools.count()
 _eager: dict[object, Callable[..., Tensor]] = {}
 
 
 def register(table: Table) -> int:
-    key = next(_next_key)
+    key = next(_serials)
     _tables[key] = table
     return key
 
 
-def row_like(table: Table) -> Tensor:
+def row_like(table: Table, trained: bool) -> Tensor:
     with torch.inference_mode(False):
-        return torch.zeros(table.shape[1], dtype=table._dtype_in(_TORCH), device=table.device)
+        row = torch.zeros(table.shape[1], dtype=table._dtype_in(_TORCH), device=table.device)
+        return row.requires_grad_(trained and row.dtype in TYPES)
 
 
 def check_type(dtype: torch.dtype, purpose: str) -> None:
@@ -109,8 +110,9 @@ def bag(
 
 
 @_operator
-def descend(ids: Tensor, gradients: Tensor, key: int, lr: float) -> Tensor:
-    """Its result stands for the gradient of `row`, which keeps the compiler from dropping it."""
+def descend(ids: Tensor, gradients: Tensor, key: int, lr: float, serial: int) -> Tensor:
+    """The compiler takes this for a pure function. Its result stands for the gradient of `row`, so
+    that it is not dropped, and `serial` differs for each call, so that two are not merged."""
     table, packed, stream = _prepare(key, ids, checked=False)
     rows = _TORCH.packed(gradients, table._device)
     status = library.native_add(
@@ -143,7 +145,7 @@ def _gather_backward(ctx: Context, gradients: Tensor) -> tuple[Tensor | None, ..
     (ids,) = ctx.saved_tensors
     if ctx.padding >= 0:
         gradients = torch.where((ids != ctx.padding)[..., None], gradients, 0)
-    return descend(ids, gradients, ctx.key, ctx.lr), None, None, None, None
+    return descend(ids, gradients, ctx.key, ctx.lr, next(_serials)), None, None, None, None
 
 
 def _keep_for_bag(ctx: Context, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -162,7 +164,7 @@ def _bag_backward(ctx: Context, pooled: Tensor) -> tuple[Tensor | None, ...]:
         pooled = pooled / sizes.clamp(min=1)[:, None]
     gradients = pooled[bags] if weights is None else pooled[bags] * weights[:, None]
     gradients = torch.where(counted[:, None], gradients, 0)
-    return (descend(ids, gradients, ctx.key, ctx.lr), *[None] * 7)
+    return (descend(ids, gradients, ctx.key, ctx.lr, next(_serials)), *[None] * 7)
 
 
 gather.register_autograd(_gather_backward, setup_context=_keep_for_gather)

@@ -27,8 +27,8 @@ class _Lookup(torch.nn.Module):
         self.padding_idx = None if padding_idx is None else padding_idx % len(table)
         self._key = ops.register(table)
         # Neither is a parameter or a buffer, so optimizers, .to() and state_dict() pass them by.
-        self._row = ops.row_like(table)
-        self._trained_row = self._row.clone().requires_grad_(self._row.dtype in ops.TYPES)
+        self._row = ops.row_like(table, trained=False)
+        self._trained_row = ops.row_like(table, trained=True)
         self.lr = lr
 
     def __setattr__(self, name: str, value: object) -> None:

@@ -102,6 +102,7 @@ int native_cache_open(native_cache *cache, int device, uint64_t bytes, uint64_t 
 int native_cache_close(native_cache *cache) {
     if (enter(cache, NULL, pthread_rwlock_wrlock))
         return 0;
+    hr_free(cache->context, cache->scratch);
     int status = hr_destroy(cache->context);
     cache->context = NULL;
     return native_leave(cache, status);
@@ -131,17 +132,15 @@ int native_abort(native_cache *cache) {
     return native_leave(cache, 0);
 }
 
-int native_alloc(native_cache *cache, size_t bytes, void **memory) {
+int native_scratch(native_cache *cache, size_t bytes, void **memory) {
     int status = native_enter(cache, NULL);
-    return status ? status
-                  : native_leave(cache, hr_alloc(cache->context, HR_MEMORY_DEVICE, bytes, memory));
-}
-
-int native_free(native_cache *cache, void *memory) {
-    if (native_enter(cache, NULL))
-        return 0;
-    hr_free(cache->context, memory);
-    return native_leave(cache, 0);
+    if (status)
+        return status;
+    hr_free(cache->context, cache->scratch);
+    cache->scratch = NULL;
+    status = hr_alloc(cache->context, HR_MEMORY_DEVICE, bytes, &cache->scratch);
+    *memory = cache->scratch;
+    return native_leave(cache, status);
 }
 
 int native_memcpy(native_cache *cache, void *to, const void *from, size_t bytes, void *stream) {

@@ -21,6 +21,7 @@ enum {
  * their memory, which starts as zeros. */
 typedef struct native_cache {
     hr_context *context;
+    void *scratch;
     pid_t process;
     pthread_rwlock_t use; /* calls read-lock it; opening and closing write-lock it */
     pthread_mutex_t checking;
@@ -59,8 +60,9 @@ HR_API int native_check(native_cache *cache, uint64_t *seen);
 HR_API int native_check_since(native_cache *cache, uint64_t seen);
 HR_API int native_drain(native_cache *cache, void *stream);
 HR_API int native_abort(native_cache *cache);
-HR_API int native_alloc(native_cache *cache, size_t bytes, void **memory);
-HR_API int native_free(native_cache *cache, void *memory);
+
+/* Replaces the cache's one block of device memory, which is freed with the cache. */
+HR_API int native_scratch(native_cache *cache, size_t bytes, void **memory);
 HR_API int native_memcpy(native_cache *cache, void *to, const void *from, size_t bytes,
                          void *stream);
 

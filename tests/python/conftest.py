@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import hypothesis
+import hypothesis.configuration
 import pytest
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -17,11 +18,15 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [PACKAGE_FOLDER, os.environ.get("PYTHONPATH")])
 )
 
+hypothesis.configuration.set_hypothesis_home_dir(PROGRAM.parent / "hypothesis")
+# Shrinking can take minutes, which are dear on a GPU.
+ON_CPU = (os.environ.get("HEADRACE_TEST_DEVICE") or "cpu") == "cpu"
 hypothesis.settings.register_profile(
     "headrace",
     max_examples=int(os.environ.get("HEADRACE_TEST_EXAMPLES") or 40),
     deadline=None,
     database=None,
+    phases=[hypothesis.Phase.generate, *[hypothesis.Phase.shrink] * ON_CPU],
     derandomize="HEADRACE_TEST_EXAMPLES" not in os.environ,
     suppress_health_check=list(hypothesis.HealthCheck),
 )
@@ -52,7 +57,7 @@ def cache(shared_cache):
 
 @pytest.fixture
 def model_folder(request):
-    """A pretrained model that transformers knows. pytest's cache folder keeps the download."""
+    """A pretrained text encoder. pytest's cache folder keeps the download."""
     if name := os.environ.get("HEADRACE_TEST_MODEL_FOLDER"):
         return REPOSITORY / name
     hub = pytest.importorskip("huggingface_hub")

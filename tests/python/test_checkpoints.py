@@ -234,7 +234,6 @@ def test_an_interrupt_cancels_a_load():
 def test_loading_takes_little_host_memory_whatever_the_size():
     size, limit = (2 << 30, 256 << 20) if DEVICE != "cpu" else (768 << 20, 256 << 20)
     script = """
-        import os
         if DEVICE != "cpu":
             import torch
             torch.zeros(1, device=DEVICE)
@@ -243,6 +242,8 @@ def test_loading_takes_little_host_memory_whatever_the_size():
             with open("/proc/self/status") as status:
                 return next(int(line.split()[1]) for line in status if line.startswith(field))
 
+        with open("/proc/self/clear_refs", "w") as peak:
+            peak.write("5")  # Start the peak afresh.
         before = kib("VmRSS:")
         tensor = headrace.load("a.safetensors", device=DEVICE)["rows"]
         print((kib("VmHWM:") - before) * 1024 - (tensor.nbytes if DEVICE == "cpu" else 0))
@@ -261,23 +262,16 @@ def test_a_pretrained_model_gives_the_same_outputs(model_folder):
     (file,) = model_folder.glob("*.safetensors")
     theirs = safetensors.torch.load_file(file, device=DEVICE)
     headrace.save(theirs, INDEX, shard_size="10MB")
-    random = torch.Generator().manual_seed(0)
-    if hasattr(config, "vocab_size"):
-        model = transformers.AutoModel.from_config(config)
-        inputs = torch.randint(config.vocab_size, (2, 24), generator=random)
-    else:
-        model = transformers.AutoModelForImageClassification.from_config(config)
-        inputs = torch.rand(2, 3, 224, 224, generator=random)
-    model = model.to(DEVICE).eval()
-    # transformers wraps timm's models, whose files have timm's own names.
-    inner = getattr(model, "timm_model", model)
+    words = torch.randint(config.vocab_size, (2, 24), generator=torch.Generator().manual_seed(0))
+    model = transformers.AutoModel.from_config(config).to(DEVICE).eval()
 
     @torch.no_grad()
     def outputs_with(weights):
         for parameter in model.parameters():
             parameter.zero_()
-        assert not inner.load_state_dict(weights, strict=False).missing_keys
-        return model(inputs.to(DEVICE))[0]
+        own = {k.removeprefix(f"{model.base_model_prefix}."): v for k, v in weights.items()}
+        assert not model.load_state_dict(own, strict=False).missing_keys
+        return model(words.to(DEVICE)).last_hidden_state
 
     expected = outputs_with(theirs)
     assert expected.std() > 0

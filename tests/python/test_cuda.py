@@ -168,7 +168,8 @@ def test_the_compilers_own_graphs(cache):
     weight = torch.randn(500, 64, device=DEVICE)
     with table_of(weight, cache) as table, torch.no_grad():
         bag = EmbeddingBag(table, mode="sum")
-        compiled = torch.compile(lambda ids: bag(ids) * 2, fullgraph=True, mode="reduce-overhead")
+        options = {"triton.cudagraphs": True, "compile_threads": 1}  # as "reduce-overhead" has it
+        compiled = torch.compile(lambda ids: bag(ids) * 2, fullgraph=True, options=options)
         for _ in range(4):
             ids = torch.randint(500, (32, 4), device=DEVICE)
             torch.testing.assert_close(compiled(ids), weight[ids].sum(1) * 2)

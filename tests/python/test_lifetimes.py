@@ -254,6 +254,22 @@ def test_a_forked_worker_must_open_its_own_table():
 
 
 @pytest.mark.host_only
+def test_a_child_does_not_keep_its_parents_lock_on_a_file():
+    script = """
+        import os, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        table = headrace.create("a.npy", 4, "int32", cache="1MiB", device="cpu")
+        waiting, open_end = os.pipe()
+        if not os.fork():
+            os.close(open_end)
+            os._exit(len(os.read(waiting, 1)))
+        table.close()
+        print(headrace.open("a.npy", "r+", cache="1MiB", device="cpu").writable)
+    """
+    assert run_script(script) == "True\n"
+
+
+@pytest.mark.host_only
 def test_a_child_that_exits_leaves_its_parents_table_alone():
     script = """
         import os, sys, warnings

@@ -172,6 +172,21 @@ def test_compiled_training_and_inference_equal_pytorchs(cache, backend, mode):
             torch.testing.assert_close(compiled(*map_moved(arguments)).cpu(), theirs(*arguments))
 
 
+def test_compiling_neither_drops_nor_merges_updates_and_follows_the_rate(cache):
+    torch.compiler.reset()
+    ids = on_device([1, 2])
+    with table_of(torch.zeros(4, 8), cache, "r+") as table:
+        module = Embedding(table, lr=1.0)
+        twice = torch.compile(
+            lambda: module(ids) + module(ids), fullgraph=True, backend="aot_eager"
+        )
+        for rate, total in [(1.0, -2), (0.5, -3), (0.25, -3.5)]:
+            module.lr = rate
+            rows = twice()
+            rows.sum().backward()
+            assert table[:, 0].tolist() == [0, total, total, 0]
+
+
 def map_moved(tensors):
     return [moved(tensor) for tensor in tensors]
 

@@ -70,6 +70,7 @@ def main() -> int:
     results = [Result(figure) for figure in figures]
     for result in results:
         start = time.monotonic()
+        session.use_threads(session.cores)
         try:
             measures[result.figure.name](session, result)
         except Skipped as reason:

@@ -44,7 +44,7 @@ class Baseline:
 
     def gather(self, batches: Sequence[Tensor], tuning: Tuning) -> list[Tensor]:
         session = self._session
-        torch.set_num_threads(tuning.threads)
+        session.use_threads(tuning.threads)
         copied: list[torch.Event | None] = [None, None]
         results, kept = [], []
         with ThreadPoolExecutor(1) as helper:
@@ -64,5 +64,4 @@ class Baseline:
                 results.append(rows.index_select(0, places))
                 kept.append(places)  # which another stream allocated
         session.synchronize()
-        torch.set_num_threads(session.cores)
         return results

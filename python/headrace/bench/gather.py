@@ -50,15 +50,16 @@ def _tune(
     tunings: Sequence[Tuning],
     prepare: Callable[[], Batches],
 ) -> Tuning:
-    """The first round is for the allocator and the thread pools."""
     rates = {}
-    for tuning in [tunings[0], *tunings]:
+    for tuning in tunings:
         batches = prepare()
+        baseline.gather(prepare(), tuning)  # for the allocator and the thread pool
         _, seconds, _ = session.time(functools.partial(baseline.gather, tuning=tuning), batches)
         rates[tuning] = sum(map(len, batches)) / seconds / 1e6
     result.sweeps["PyTorch's settings"] = {str(t): {"M rows/s": rate} for t, rate in rates.items()}
     best = max(rates, key=lambda tuning: rates[tuning])
     result.notes["PyTorch"] = str(best)
+    baseline.gather(prepare(), best)
     return best
 
 
@@ -87,8 +88,8 @@ def hit(session: Session, result: Result) -> None:
         for lookup in lookups.values():
             repeat(lookup, calls)
         misses = table.stats()["misses"]
-        for label, times in [("", calls), ("one call, waited for: ", 1)]:
-            sides = {label + name: functools.partial(repeat, it) for name, it in lookups.items()}
+        for label, times in [("", calls), (", one call", 1)]:
+            sides = {name + label: functools.partial(repeat, it) for name, it in lookups.items()}
             microseconds = functools.partial(float.__mul__, 1e6 / times)
             session.take_turns(
                 result, sides, functools.partial(int, times), verify, "us", microseconds
@@ -126,6 +127,8 @@ def zipf(session: Session, result: Result) -> None:
         _open(file, one_cache, ROW_BYTES, resident=True) as resident,
         _open(file, other_cache, ROW_BYTES) as engine,
     ):
+        if "path: resident" not in resident.explain():
+            raise ValueError(f"the table is not resident: {_explain(resident)}")
         tables = {"resident": resident, "through the engine": engine}
         draw = _zipf_batches(len(resident), session.device)
         prepare = functools.partial(draw, batches, count)

@@ -41,7 +41,6 @@ class Session:
         self.on_gpu = self.device != "cpu"
         if self.on_gpu:
             torch.cuda.set_device(self.device)
-        torch.set_num_threads(self.cores)
         torch.manual_seed(0)
 
         # Every size is divided by this.
@@ -53,6 +52,10 @@ class Session:
             self.caveat = "scaled down for CPU threads: not comparable with the targets"
         elif self.runs < USUAL_RUNS:
             self.caveat = "fewer than five runs: not comparable with the targets"
+
+    def use_threads(self, count: int) -> None:
+        if torch.get_num_threads() != count:  # Setting it starts threads, even to the same number.
+            torch.set_num_threads(count)
 
     def synchronize(self) -> None:
         if self.on_gpu:

@@ -1,0 +1,36 @@
+"""Checks the arrays that rows come from and go to."""
+
+from . import _frameworks
+from ._elements import Array, DType, Shape
+from ._frameworks import Framework
+from ._native import device_name
+
+
+def broadcast(framework: Framework, value: object, shape: Shape, dtype: DType) -> Array:
+    """The value as NumPy would assign it. The result is a view where it can be."""
+    array = framework.adopt(value, dtype)
+    given = tuple(array.shape)
+    if given == shape:
+        return array
+    while array.ndim > len(shape) and array.shape[0] == 1:
+        array = array.reshape(tuple(array.shape[1:]))
+    try:
+        return framework.module.broadcast_to(array, shape)
+    except (RuntimeError, ValueError):
+        raise ValueError(f"cannot broadcast the shape {given} to {shape}") from None
+
+
+def check_out(framework: Framework, out: Array, shape: Shape, dtype: DType, device: int) -> None:
+    if _frameworks.owner_of(out) is not framework:
+        raise TypeError(f"out must be an array for {device_name(device)}, not {type(out).__name__}")
+    if out.dtype != dtype:
+        raise TypeError(f"out has the type {out.dtype}, not {dtype}")
+    if tuple(out.shape) != shape:
+        raise ValueError(f"out has the shape {tuple(out.shape)}, not {shape}")
+    if not framework.is_packed(framework.adopt(out)):
+        raise ValueError("out must be contiguous")
+    if framework.host_only:
+        if not out.flags.writeable:
+            raise ValueError("out is read-only")
+    elif framework.device_of(out) != device:
+        raise ValueError(f"out is on {out.device}, but the table is on {device_name(device)}")

@@ -1,0 +1,40 @@
+"""NumPy's arrays, which are always on the host."""
+
+import numpy
+
+from ._elements import Array, DType, Element, Shape
+from ._frameworks import Framework, current_streams, host_array
+from ._native import CPU
+
+
+class NumPy(Framework):
+    name = "numpy"
+    host_only = True
+
+    def dtype(self, element: Element) -> DType:
+        return element.numpy_dtype()
+
+    def empty(self, shape: Shape, dtype: DType, device: int) -> Array:
+        return numpy.empty(shape, dtype)
+
+    def arange(self, rows: range, device: int) -> Array:
+        return numpy.arange(rows.start, rows.stop, rows.step, dtype=numpy.int64)
+
+    def adopt(self, value: object, dtype: DType = None) -> Array:
+        return numpy.asarray(host_array(value), dtype)
+
+    def packed(self, array: Array, device: int) -> Array:
+        return numpy.require(array, requirements=("C", "A"))
+
+    def device_of(self, array: Array) -> int:
+        return CPU
+
+    def pointer(self, array: Array) -> int:
+        return int(array.ctypes.data)
+
+    def to_numpy(self, array: Array) -> Array:
+        return array
+
+    def stream(self, device: int) -> int:
+        """It has none, so its calls follow the program's other work."""
+        return current_streams(device)[0]

@@ -79,7 +79,7 @@ def find_model(name: Name) -> bytes:
     if not os.path.isdir(path):
         return path
     files = sorted(os.listdir(path))
-    usual = [file for file in files if file == b"model.safetensors"]
+    usual = [file for file in files if file.removesuffix(INDEX_SUFFIX) == b"model.safetensors"]
     indexes = [file for file in files if file.endswith(b".safetensors" + INDEX_SUFFIX)]
     found = usual or indexes or [file for file in files if file.endswith(b".safetensors")]
     if not found:

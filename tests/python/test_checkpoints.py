@@ -113,6 +113,13 @@ def test_only_the_named_tensors_shards_are_needed(cache):
         headrace.load(INDEX, names=["a"], cache=cache)
 
 
+def test_a_folder_with_a_model_both_whole_and_in_shards_is_not_guessed_at(cache):
+    for seed, name in enumerate(["model.safetensors", INDEX]):
+        headrace.save(small_model(seed), name, cache=cache)
+    with pytest.raises(ValueError, match="several models"):
+        headrace.load(".", cache=cache)
+
+
 def test_a_store_that_is_not_a_file(cache):
     model = {"a": random_tensor((5000,))}
     headrace.save(model, "stripe:4KiB:a|b", cache=cache)

@@ -242,6 +242,7 @@ def open_in_worker(number):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_worker_must_open_its_own_table():
     options = {"batch_size": 4, "num_workers": 1, "multiprocessing_context": "fork", "timeout": 120}
+    gc.collect()  # A child that collected its parent's GPU tensors would crash.
     with table_of(ARRAY, "1MiB", device=DEVICE) as table:
         loader = iter(torch.utils.data.DataLoader(Rows(table), **options))
         for _ in range(2):

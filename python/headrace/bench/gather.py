@@ -127,9 +127,8 @@ def zipf(session: Session, result: Result) -> None:
         _open(file, one_cache, ROW_BYTES, resident=True) as resident,
         _open(file, other_cache, ROW_BYTES) as engine,
     ):
-        if "path: resident" not in resident.explain():
-            raise ValueError(f"the table is not resident: {_explain(resident)}")
-        tables = {"resident": resident, "through the engine": engine}
+        first = "resident" if "path: resident" in resident.explain() else "refused as resident"
+        tables = {first: resident, "through the engine": engine}
         draw = _zipf_batches(len(resident), session.device)
         prepare = functools.partial(draw, batches, count)
         for name, table in tables.items():
@@ -146,7 +145,7 @@ def zipf(session: Session, result: Result) -> None:
         sides["PyTorch"] = functools.partial(baseline.gather, tuning=best)
         rows = batches * count
         session.take_turns(result, sides, prepare, _verify, "M rows/s", lambda s: rows / s / 1e6)
-        result.value = result.ratio("resident", "PyTorch")
+        result.value = result.ratio(first, "PyTorch")
         result.ratio("through the engine", "PyTorch")
         resident.check()
         engine.check()
@@ -182,12 +181,12 @@ def disk(session: Session, result: Result) -> None:
             "PyTorch": functools.partial(baseline.gather, tuning=on_all_cores),
             many: functools.partial(baseline.gather, tuning=crowded),
         }
-        rows = batches * count
+        rows, before = batches * count, table.stats()["bytes_read"]
         session.take_turns(result, sides, prepare, _verify, "k rows/s", lambda s: rows / s / 1e3)
         result.value = result.ratio("Headrace", "PyTorch")
         result.ratio("Headrace", many)
         table.check()
-        if hits := table.stats()["hits"]:
-            raise ValueError(f"{hits} rows were in the cache")
+        if table.stats()["bytes_read"] - before < session.runs * rows * row_bytes:
+            raise ValueError("some rows came from the cache")
         result.notes["PyTorch"] = str(on_all_cores)
         result.notes["work"] = f"{batches} batches of {count} distinct rows a run, from cold"

@@ -72,7 +72,8 @@ def test_an_installed_package_runs_the_readmes_example(repository, way):
     source = f"git+{repository.as_uri()}"
     if way == "wheel":
         # This makes the wheel from a source archive, so that is tested too.
-        run(sys.executable, "-m", "build", "--no-isolation", "--outdir=dist", repository)
+        options = ("--no-isolation", "--skip-dependency-check", "--outdir=dist")
+        run(sys.executable, "-m", "build", *options, repository)
         (source,) = Path("dist").glob("*.whl")
         assert source.name.startswith(f"headrace-{headrace.__version__}-py3-none-linux_")
     site = install(source)

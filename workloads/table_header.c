@@ -9,13 +9,14 @@
 #include <unistd.h>
 
 #include "formats/files.h"
-#include "headrace/transfer.h"
+#include "workloads/stores.h"
 
 enum {
     PREFIX_BYTES = 32 /* enough to tell the formats apart, and for their headers' lengths */
 };
 
 typedef struct reader {
+    hr_context *context;
     hr_store *file;
     uint64_t file_bytes;
     char prefix[PREFIX_BYTES + 1]; /* filled up with zeros */
@@ -47,7 +48,7 @@ static int read_text(reader *from, size_t bytes) {
     free(from->table->header_text);
     if (!(from->table->header_text = allocate(bytes, 1, "a header")))
         return -ENOMEM;
-    int status = hr_store_read(from->file, 0, bytes, from->table->header_text, NULL, NULL);
+    int status = store_read(from->context, from->file, 0, bytes, from->table->header_text);
     from->read_failed = status != 0;
     return status;
 }
@@ -148,6 +149,7 @@ static int read_any(reader *from, const char **shard) {
  * NULL `shard` refuses an index. */
 static int read_header(hr_context *context, reader from, uint32_t line_bytes, const char **shard) {
     const table_source *source = from.source;
+    from.context = context;
     hr_store_options options = HR_STORE_OPTIONS_INIT;
     options.line_bytes = line_bytes;
     int status = hr_open(context, source->name, HR_READ, &options, &from.file);
@@ -155,7 +157,7 @@ static int read_header(hr_context *context, reader from, uint32_t line_bytes, co
         return status;
     from.file_bytes = hr_store_size(from.file);
     from.prefix_bytes = MIN(from.file_bytes, PREFIX_BYTES);
-    status = hr_store_read(from.file, 0, from.prefix_bytes, from.prefix, NULL, NULL);
+    status = store_read(context, from.file, 0, from.prefix_bytes, from.prefix);
     bool unnamed = !status && (status = read_any(&from, shard)) && !from.read_failed;
     if (unnamed)
         hr_set_error(status, "%s: %s", source->name, hr_last_error());

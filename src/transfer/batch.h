@@ -57,7 +57,8 @@ typedef struct hr_batch {
     hr_transfer_ticket ticket;
     uint32_t holders; /* the ledger, and each thread that waits */
     bool ended;
-    bool told; /* Somebody has been given its failure. */
+    bool told;      /* Somebody has been given its failure, */
+    bool collected; /* by waiting for it. Otherwise each store of a write has yet to report it. */
 } hr_batch;
 
 typedef TAILQ_HEAD(hr_batches, hr_batch) hr_batches;
@@ -132,6 +133,9 @@ void hr_ledger_end(hr_transfers *transfers, hr_batch *batch);
 /* Counts a chunk that the store's back end holds, with a `change` of 1, or has let go of, with -1.
  */
 void hr_ledger_hold(hr_store *store, bool writes, int change);
+
+/* Under the lock. The batches that have failed so far no longer concern the store. */
+void hr_ledger_strike(hr_transfers *transfers, const hr_store *store);
 
 /* The calls that wait, for a ticket that may be anything. UINT64_MAX is no deadline. */
 int hr_ledger_await(hr_transfers *transfers, hr_transfer_ticket ticket, uint64_t deadline);

@@ -38,6 +38,9 @@ static void forget_a_failure(hr_transfers *transfers) {
     hr_batch *old = TAILQ_FIRST(&transfers->failed);
     if (!old->told)
         old = TAILQ_NEXT(old, in_ledger);
+    for (size_t i = 0; old->writes && !old->collected && i < old->count; ++i)
+        if (old->parts[i].store)
+            old->parts[i].store->transfers.lost_write = old->status;
     TAILQ_REMOVE(&transfers->failed, old, in_ledger);
     --transfers->failed_count;
     if (old->ticket > transfers->forgotten)
@@ -82,6 +85,7 @@ static void wait_until(hr_transfers *transfers, const hr_batch *batch, uint64_t 
 
 static int collect(hr_transfers *transfers, hr_batch *batch, uint64_t deadline) {
     wait_until(transfers, batch, deadline);
+    batch->collected = batch->ended;
     int status =
         batch->ended ? tell(batch) : hr_set_error(-EINPROGRESS, "the transfer has not ended yet");
     let_go(batch);
@@ -182,30 +186,46 @@ bool hr_transfers_hold(const hr_store *store) {
     return holds;
 }
 
-/* Under the lock. A failure that a thread is waiting for is that thread's to take. */
-static int tell_first(const hr_transfers *transfers, const hr_store *store, hr_settling settling) {
+/* A failure that a thread is waiting for is that thread's to take. */
+int hr_transfers_check(hr_context *context) {
+    hr_transfers *transfers = context->transfers;
     int status = 0;
+    pthread_mutex_lock(&transfers->lock);
     for (hr_batch *batch = TAILQ_FIRST(&transfers->failed); batch;
          batch = TAILQ_NEXT(batch, in_ledger)) {
-        if (batch->told || (!store && batch->holders > 1) || !concerns(batch, store, settling))
+        if (batch->told || batch->holders > 1)
             continue;
         status = status ? status : tell(batch);
         batch->told = true;
     }
+    pthread_mutex_unlock(&transfers->lock);
     return status;
 }
 
-int hr_transfers_check(hr_context *context) {
-    pthread_mutex_lock(&context->transfers->lock);
-    int status = tell_first(context->transfers, NULL, HR_SETTLE_ALL);
-    pthread_mutex_unlock(&context->transfers->lock);
-    return status;
+void hr_ledger_strike(hr_transfers *transfers, const hr_store *store) {
+    for (hr_batch *batch = TAILQ_FIRST(&transfers->failed); batch;
+         batch = TAILQ_NEXT(batch, in_ledger))
+        for (size_t i = 0; i < batch->count; ++i)
+            if (batch->parts[i].store == store)
+                batch->parts[i].store = NULL;
 }
 
-int hr_transfers_check_writes(const hr_store *store) {
+int hr_transfers_check_writes(hr_store *store) {
     hr_transfers *transfers = store->context->transfers;
     pthread_mutex_lock(&transfers->lock);
-    int status = tell_first(transfers, store, HR_SETTLE_WRITES);
+    int status = store->transfers.lost_write;
+    if (status)
+        hr_set_error(status, "%s: an earlier write failed: %s", store->name,
+                     hr_failure_cause(status));
+    store->transfers.lost_write = 0;
+    for (hr_batch *batch = TAILQ_FIRST(&transfers->failed); batch;
+         batch = TAILQ_NEXT(batch, in_ledger)) {
+        if (batch->collected || !concerns(batch, store, HR_SETTLE_WRITES))
+            continue;
+        status = status ? status : tell(batch);
+        batch->told = true;
+    }
+    hr_ledger_strike(transfers, store);
     if (!status && store->transfers.held_writes)
         status = hr_set_error(-ETIMEDOUT, "%s: it still holds a write that was given up on",
                               store->name);

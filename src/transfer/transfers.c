@@ -57,11 +57,7 @@ void hr_transfers_forget(hr_store *store) {
     hr_cufile_close(store);
     /* A later store may get the same address, and must not inherit these failures. */
     pthread_mutex_lock(&transfers->lock);
-    for (hr_batch *batch = TAILQ_FIRST(&transfers->failed); batch;
-         batch = TAILQ_NEXT(batch, in_ledger))
-        for (size_t i = 0; i < batch->count; ++i)
-            if (batch->parts[i].store == store)
-                batch->parts[i].store = NULL;
+    hr_ledger_strike(transfers, store);
     pthread_mutex_unlock(&transfers->lock);
 }
 

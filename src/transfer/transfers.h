@@ -13,6 +13,7 @@ typedef struct hr_store_transfers {
      * transfers' lock. */
     uint32_t held;
     uint32_t held_writes;
+    int lost_write; /* under that lock: a failure that the ledger forgot before any flush gave it */
 } hr_store_transfers;
 
 /* Loads the kernel. Threads and buffers wait for the first transfer. */
@@ -38,10 +39,12 @@ void hr_transfers_settle(hr_store *store, hr_settling settling);
 /* Whether the back end still has an operation of a batch that has ended. */
 bool hr_transfers_hold(const hr_store *store);
 
-/* The first failure that nobody has been given: of any batch, or of a write to the store. A write
- * that the back end still holds fails the second too. */
+/* The first failure that nobody has been given. */
 int hr_transfers_check(hr_context *context);
-int hr_transfers_check_writes(const hr_store *store);
+
+/* The first failure since the last call, of a write to the store that nobody waited for. A write
+ * that the back end still holds fails it too. */
+int hr_transfers_check_writes(hr_store *store);
 
 /* For a store that is about to be freed. */
 void hr_transfers_forget(hr_store *store);

@@ -73,6 +73,38 @@ static void a_failed_write_that_nobody_waited_for_fails_the_flush(void **state) 
     assert_int_equal(hr_close(store), -ENOSPC);
 }
 
+/* Neither a check, nor another store's flush, nor any number of later failures stands in for it. */
+static void a_failed_write_fails_the_flush_of_each_of_its_stores(void **state) {
+    (void)state;
+    enum {
+        LATER_FAILURES = 1100
+    };
+    hr_store *full =
+        open_simulated("fail=1,fail_count=0,only=write,errno=ENOSPC", rig_file(), HR_WRITE, 0);
+    hr_store *other = test_open(rig, rig_file(), HR_WRITE, LINE);
+    hr_store *broken =
+        test_open(rig, test_simulated("fail=1,fail_count=0", rig_file()), HR_READ, LINE);
+    uint8_t *buffer = rig_buffer(IN_PINNED, CHUNK);
+    hr_extent writes[] = {{full, 0, CHUNK, buffer}, {other, 0, CHUNK, buffer}};
+    hr_extent read = {broken, 0, 1, buffer};
+    for (int later = 0; later <= LATER_FAILURES; later += LATER_FAILURES) {
+        hr_transfer_ticket ticket = rig_begin(read, HR_TRANSFER_READ);
+        assert_ok(hr_drain(rig, NULL));
+        assert_ok(hr_transfer_start(rig, writes, 2, HR_TRANSFER_WRITE, NULL, NULL, &ticket));
+        assert_ok(hr_drain(rig, NULL));
+        for (int i = 0; i < later; ++i)
+            rig_begin(read, HR_TRANSFER_READ);
+        assert_ok(hr_drain(rig, NULL));
+        assert_int_equal(hr_check(rig), -EIO);
+        for (size_t i = 0; i < COUNT(writes); ++i) {
+            assert_int_equal(hr_store_flush(writes[i].store, NULL), -ENOSPC);
+            assert_ok(hr_store_flush(writes[i].store, NULL));
+        }
+    }
+    assert_int_equal(hr_store_write(full, 0, CHUNK, buffer, NULL), -ENOSPC);
+    assert_ok(hr_store_flush(full, NULL));
+}
+
 static void a_truncated_file_gives_an_error_and_stays_short(void **state) {
     (void)state;
     rig_start(NULL, NULL);
@@ -121,6 +153,18 @@ static void a_lost_operation_times_out_on_a_busy_store(void **state) {
         status = hr_transfer_test(rig, lost, 5);
     }
     assert_int_equal(status, -ETIMEDOUT);
+}
+
+/* The write waits for the fill, so as to drop its line. */
+static void a_write_outlasts_a_fill_that_never_comes(void **state) {
+    (void)state;
+    hr_store *store = open_simulated("hang=1,only=read", rig_file(), HR_WRITE, TIMEOUT_MS);
+    uint8_t *buffer = rig_buffer(IN_GPU, CHUNK);
+    rig_fill(buffer, WRITTEN, CHUNK);
+    assert_ok(rig_call(store, CALL_PREFETCH, 0, LINE, NULL));
+    hr_transfer_ticket ticket = rig_begin((hr_extent){store, 0, CHUNK, buffer}, HR_TRANSFER_WRITE);
+    int status = hr_transfer_test(rig, ticket, 60000);
+    assert_true(status == 0 || status == -ETIMEDOUT);
 }
 
 static void a_late_read_leaves_the_buffer_alone(void **state) {
@@ -216,10 +260,12 @@ int run_fault_tests(void) {
         RIG_TEST(any_failed_operation_fails_the_batch_alone),
         RIG_TEST(a_failed_copy_fails_the_batch_alone),
         RIG_TEST(a_failed_write_that_nobody_waited_for_fails_the_flush),
+        RIG_TEST(a_failed_write_fails_the_flush_of_each_of_its_stores),
         RIG_TEST(a_truncated_file_gives_an_error_and_stays_short),
         RIG_TEST(a_lost_operation_times_out),
         RIG_TEST(standing_in_line_is_no_time_out),
         RIG_TEST(a_lost_operation_times_out_on_a_busy_store),
+        RIG_TEST(a_write_outlasts_a_fill_that_never_comes),
         RIG_TEST(a_late_read_leaves_the_buffer_alone),
         RIG_TEST(a_late_write_does_not_overtake_a_newer_one),
         RIG_TEST(a_store_that_never_answers_leaves_others_usable),

@@ -46,6 +46,12 @@ static int register_file(const hr_store *store, hr_cufile *file) {
     snprintf(path, sizeof path, "/proc/self/fd/%d", backend->descriptor);
     file->descriptor = open(path, O_CLOEXEC | (store->state.writable ? O_RDWR : O_RDONLY) |
                                       (backend->path == HR_PATH_DIRECT ? O_DIRECT : 0));
+    /* As with the store's own, a closed standard output must not come to mean this file. */
+    if (file->descriptor >= 0 && file->descriptor <= STDERR_FILENO) {
+        int standard = file->descriptor;
+        file->descriptor = fcntl(standard, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+        close(standard);
+    }
     if (file->descriptor < 0)
         return hr_set_error(-errno, "the file cannot be opened for it: %s", strerror(errno));
     hr_cufile_description description = {.type = HR_CUFILE_BY_DESCRIPTOR,

@@ -66,11 +66,17 @@ static hr_part cut(hr_batch *batch, uint64_t most) {
 
 static void send_to_crew(hr_chunk *chunk) {
     hr_pipeline *pipeline = chunk->pipeline;
+    hr_crew **crew = chunk->part.way == HR_WAY_CUFILE ? &pipeline->cufile_crew : &pipeline->crew;
+    int status = *crew ? 0 : hr_crew_create(pipeline->settings.threads, HR_OFF, crew);
+    if (status) {
+        fail_chunk(chunk, status, hr_last_error());
+        return;
+    }
     chunk->stage = HR_STAGE_CREW;
     chunk->sent = chunk->since = hr_tick_now(pipeline);
     atomic_store_explicit(&chunk->access, HR_ACCESS_OPEN, memory_order_relaxed);
     atomic_store_explicit(&chunk->status, 0, memory_order_relaxed);
-    hr_crew_give(pipeline->crew, chunk);
+    hr_crew_give(*crew, chunk);
 }
 
 static int start_in_stream(hr_chunk *chunk, void *stream) {

@@ -31,17 +31,11 @@ struct hr_crew {
     pthread_t threads[];
 };
 
-/* Under the lock. A thread with operations under way leaves cuFile, which blocks, to another. */
-static hr_chunk *first_for(const hr_crew *crew, bool busy) {
-    hr_chunk *chunk = STAILQ_FIRST(&crew->queue);
-    return chunk && !(busy && chunk->part.way == HR_WAY_CUFILE) ? chunk : NULL;
-}
-
-static hr_chunk *take(hr_crew *crew, bool busy) {
+static hr_chunk *take(hr_crew *crew) {
     if (!atomic_load_explicit(&crew->queued, memory_order_relaxed))
         return NULL;
     pthread_mutex_lock(&crew->lock);
-    hr_chunk *chunk = first_for(crew, busy);
+    hr_chunk *chunk = STAILQ_FIRST(&crew->queue);
     if (chunk) {
         STAILQ_REMOVE_HEAD(&crew->queue, link);
         atomic_fetch_sub_explicit(&crew->queued, 1, memory_order_relaxed);
@@ -54,7 +48,7 @@ static hr_chunk *take(hr_crew *crew, bool busy) {
 /* Until `deadline` if the thread has operations to poll. Gives false when it is time to stop. */
 static bool rest(hr_crew *crew, bool busy, uint64_t deadline) {
     pthread_mutex_lock(&crew->lock);
-    bool has_work = first_for(crew, busy) != NULL;
+    bool has_work = !STAILQ_EMPTY(&crew->queue);
     bool goes_on = has_work || busy || !crew->stopping;
     if (goes_on && !has_work) {
         ++crew->sleeping;
@@ -75,7 +69,7 @@ static void *work(void *argument) {
     uint64_t last_work = hr_now();
     for (bool goes_on = true; goes_on;) {
         bool busy = executor && hr_executor_busy(executor);
-        hr_chunk *chunk = take(crew, busy);
+        hr_chunk *chunk = take(crew);
         if (chunk) {
             int status = executor ? 0 : hr_executor_create(crew->system, &executor);
             if (status)
@@ -109,12 +103,11 @@ static int start_thread(hr_crew *crew) {
 
 void hr_crew_give(hr_crew *crew, hr_chunk *chunk) {
     pthread_mutex_lock(&crew->lock);
-    bool blocks = chunk->part.way == HR_WAY_CUFILE;
     STAILQ_INSERT_TAIL(&crew->queue, chunk, link);
     uint32_t wanted = atomic_fetch_add_explicit(&crew->queued, 1, memory_order_relaxed) + 1 +
                       atomic_load_explicit(&crew->working, memory_order_relaxed);
     /* Waking a thread costs the conductor more than the rest of a chunk does. */
-    bool wakes = blocks || wanted > crew->started - crew->sleeping;
+    bool wakes = wanted > crew->started - crew->sleeping;
     if (wanted > crew->started && crew->started < crew->most)
         start_thread(crew); /* If it fails, the crew does with fewer. */
     pthread_mutex_unlock(&crew->lock);

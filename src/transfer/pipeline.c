@@ -122,7 +122,8 @@ bool hr_pipeline_stop(hr_pipeline *pipeline) {
     pthread_mutex_unlock(&pipeline->lock);
     if (pipeline->conducting)
         pthread_join(pipeline->conductor, NULL);
-    return !pipeline->crew || hr_crew_destroy(pipeline->crew);
+    bool stopped = !pipeline->crew || hr_crew_destroy(pipeline->crew);
+    return (!pipeline->cufile_crew || hr_crew_destroy(pipeline->cufile_crew)) && stopped;
 }
 
 void hr_pipeline_free(hr_pipeline *pipeline) {

@@ -2,8 +2,8 @@
  *
  * One thread, the conductor, cuts batches into chunks, keeps the time, and makes the CUDA calls. It
  * never waits for a store. The crew's threads run the chunks' operations on back ends. Like engine
- * threads, they make no CUDA call while they have one under way: a kernel may be waiting behind it,
- * and cudaFree() for that kernel. */
+ * threads, they make no CUDA call: a kernel may be waiting behind an operation, and cudaFree() for
+ * that kernel. cuFile makes such calls, and blocks, so it has a crew of its own. */
 #ifndef HEADRACE_TRANSFER_PIPELINE_H
 #define HEADRACE_TRANSFER_PIPELINE_H
 
@@ -84,6 +84,7 @@ struct hr_pipeline {
     hr_chunk *chunks;
     uint32_t chunk_count;
     hr_crew *crew;
+    hr_crew *cufile_crew; /* NULL until the conductor needs it */
     pthread_t conductor;
     bool conducting;
 

@@ -1,6 +1,7 @@
 /* When cuFile is chosen, and what is asked of it. It is simulated here, as are the GPU and the
  * machine's /proc and /sys; the CUDA group runs the real one. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
 #include <linux/magic.h>
@@ -163,6 +164,47 @@ static void forced_its_failures_are_errors(void **state) {
     assert_route(store, HR_ROUTE_STAGED, "cuFile refused the file");
 }
 
+/* Every thread has an operation of the slow store to poll, and so may not block in cuFile. */
+static void a_slow_store_does_not_hold_it_up(void **state) {
+    (void)state;
+    const char *path = rig_file();
+    hr_store *store = open_on(path, false, nvme, HR_ON, HR_READ);
+    hr_transfer_options settings = rig_settings();
+    settings.threads = 1;
+    settings.cufile = HR_ON;
+    assert_ok(hr_transfer_configure(rig, &settings));
+    hr_store *slow = test_open(rig, test_simulated("latency=1s", path), HR_READ, LINE);
+    hr_extent late = {slow, 0, LINE, rig_buffer(IN_PINNED, LINE)};
+    uint8_t *buffer = rig_buffer(IN_GPU, LINE);
+    /* On a loaded machine, even this read may take a second now and then. */
+    int status = 0;
+    for (int tries = 0; !status && tries < 5; ++tries) {
+        hr_transfer_ticket ticket = rig_begin(late, HR_TRANSFER_READ);
+        hr_transfer_test(rig, ticket, 50);
+        assert_ok(hr_store_read(store, 0, LINE, buffer, NULL, NULL));
+        status = hr_transfer_test(rig, ticket, 100);
+    }
+    assert_int_equal(status, -EINPROGRESS);
+    assert_true(cufile->bytes >= LINE);
+}
+
+/* Or else what a program without a standard output prints would land in the store. */
+static void its_descriptor_is_none_of_the_standard_three(void **state) {
+    (void)state;
+    hr_store *store = open_on(rig_file(), false, nvme, HR_ON, HR_WRITE);
+    int kept = dup(STDIN_FILENO);
+    close(STDIN_FILENO);
+    uint32_t route = 0;
+    int status = hr_transfer_explain(store, &route, NULL, 0);
+    bool taken = fcntl(STDIN_FILENO, F_GETFD) >= 0;
+    dup2(kept, STDIN_FILENO);
+    close(kept);
+    assert_ok(status);
+    assert_int_equal(route, HR_ROUTE_CUFILE_COMPATIBLE);
+    assert_false(taken);
+    assert_reads(store, IN_GPU, 0, MIB, 0);
+}
+
 int run_cufile_tests(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST(it_is_left_out_where_it_has_no_dma),
@@ -170,6 +212,8 @@ int run_cufile_tests(void) {
         RIG_TEST(what_it_fails_at_is_staged_and_said),
         RIG_TEST(forced_it_moves_the_bytes_and_keeps_the_cache_coherent),
         RIG_TEST(forced_its_failures_are_errors),
+        RIG_TEST(a_slow_store_does_not_hold_it_up),
+        RIG_TEST(its_descriptor_is_none_of_the_standard_three),
     };
     return cmocka_run_group_tests_name("cufile", tests, load_simulated_cufile, NULL);
 }

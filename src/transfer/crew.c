@@ -31,10 +31,12 @@ struct hr_crew {
     pthread_t threads[];
 };
 
+/* Every idle thread sees a new chunk at once, while the conductor still has the lock. Were they to
+ * sleep on it, the conductor would pay for a wake-up with each chunk. */
 static hr_chunk *take(hr_crew *crew) {
-    if (!atomic_load_explicit(&crew->queued, memory_order_relaxed))
+    if (!atomic_load_explicit(&crew->queued, memory_order_relaxed) ||
+        pthread_mutex_trylock(&crew->lock) != 0)
         return NULL;
-    pthread_mutex_lock(&crew->lock);
     hr_chunk *chunk = STAILQ_FIRST(&crew->queue);
     if (chunk) {
         STAILQ_REMOVE_HEAD(&crew->queue, link);

@@ -134,7 +134,7 @@ static void destroy_event(hr_device *device, void *event) {
 }
 
 static void visit(hr_device *device, void (*call)(void *argument), void *argument) {
-    hr_visit stay = hr_visit_begin(device);
+    hr_visit stay = hr_visit_begin_relaxed(device);
     call(argument);
     hr_visit_end_quietly(stay);
 }

@@ -46,6 +46,7 @@ static size_t piece_bytes(const char *memory, size_t left) {
     return left < most ? left : most;
 }
 
+/* Memory that was registered whole goes with its first piece, and the second ends the calls. */
 void hr_cuda_unpin(hr_device *device, void *memory, size_t bytes) {
     char *start = memory;
     hr_visit stay = hr_visit_begin(device);
@@ -54,12 +55,13 @@ void hr_cuda_unpin(hr_device *device, void *memory, size_t bytes) {
     hr_visit_end_quietly(stay);
 }
 
-static int register_pieces(hr_device *device, char *memory, size_t bytes, unsigned flags) {
+static int register_pieces(hr_device *device, char *memory, size_t bytes, unsigned flags,
+                           bool whole) {
     size_t done = 0;
-    hr_visit stay = hr_visit_begin(device);
+    hr_visit stay = hr_visit_begin_relaxed(device);
     while (!stay.error && done < bytes) {
         char *piece = memory + done;
-        size_t part = piece_bytes(piece, bytes - done);
+        size_t part = whole ? bytes : piece_bytes(piece, bytes - done);
         void *seen = NULL;
         TRY(stay, cudaHostRegister(piece, part, cudaHostRegisterMapped | flags));
         done += stay.error ? 0 : part;
@@ -73,8 +75,12 @@ static int register_pieces(hr_device *device, char *memory, size_t bytes, unsign
     return status;
 }
 
+/* Pieces are the last resort, since cudaMemcpy() refuses a range that spans two. */
 int hr_cuda_pin(hr_device *device, void *memory, size_t bytes) {
-    return register_pieces(device, memory, bytes, cudaHostRegisterPortable);
+    int status = register_pieces(device, memory, bytes, cudaHostRegisterPortable, true);
+    if (status && piece_bytes(memory, bytes) < bytes)
+        status = register_pieces(device, memory, bytes, cudaHostRegisterPortable, false);
+    return status;
 }
 
 /* Registering pins the pages, so the GPU can go on reading them if the file is truncated. */
@@ -84,7 +90,7 @@ int hr_cuda_map_file(hr_device *device, int descriptor, uint64_t offset, size_t 
         mmap(NULL, bytes, PROT_READ, MAP_SHARED | MAP_POPULATE, descriptor, (off_t)offset);
     if (mapping == MAP_FAILED)
         return hr_set_error(-errno, "cannot map it: %s", strerror(errno));
-    int status = register_pieces(device, mapping, bytes, cudaHostRegisterReadOnly);
+    int status = register_pieces(device, mapping, bytes, cudaHostRegisterReadOnly, false);
     if (status)
         munmap(mapping, bytes);
     else

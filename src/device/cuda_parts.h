@@ -15,9 +15,13 @@ typedef struct hr_visit {
     CUcontext before;
     CUresult (*restore)(CUcontext);
     cudaError_t error;
+    bool relaxed;
+    enum cudaStreamCaptureMode mode; /* the thread's own, if it has been relaxed */
 } hr_visit;
 
 hr_visit hr_visit_begin(const hr_device *device);
+/* For calls, such as pinning, that would otherwise fail and ruin any thread's graph capture. */
+hr_visit hr_visit_begin_relaxed(const hr_device *device);
 int hr_visit_end(hr_visit stay, const char *action);
 /* For clean-up, which often follows a failure whose message must survive. */
 void hr_visit_end_quietly(hr_visit stay);

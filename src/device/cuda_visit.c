@@ -22,12 +22,12 @@ hr_visit hr_visit_begin(const hr_device *device) {
     static _Thread_local CUresult (*get)(CUcontext *);
     static _Thread_local CUresult (*set)(CUcontext);
     if (adopted_by == device)
-        return (hr_visit){NULL, NULL, cudaSuccess};
+        return (hr_visit){.error = cudaSuccess};
     if (!get || !set) {
         *(void **)&get = driver_function("cuCtxGetCurrent");
         *(void **)&set = driver_function("cuCtxSetCurrent");
     }
-    hr_visit stay = {NULL, NULL, cudaErrorInsufficientDriver};
+    hr_visit stay = {.error = cudaErrorInsufficientDriver};
     if (get && set && get(&stay.before) == CUDA_SUCCESS) {
         stay.restore = set;
         stay.error = cudaSetDevice(device->number);
@@ -35,7 +35,16 @@ hr_visit hr_visit_begin(const hr_device *device) {
     return stay;
 }
 
+hr_visit hr_visit_begin_relaxed(const hr_device *device) {
+    hr_visit stay = hr_visit_begin(device);
+    stay.mode = cudaStreamCaptureModeRelaxed;
+    stay.relaxed = TRY(stay, cudaThreadExchangeStreamCaptureMode(&stay.mode)) == cudaSuccess;
+    return stay;
+}
+
 void hr_visit_end_quietly(hr_visit stay) {
+    if (stay.relaxed)
+        cudaThreadExchangeStreamCaptureMode(&stay.mode);
     if (stay.error)
         cudaGetLastError(); /* It is ours, so the caller's next check must not find it. */
     if (stay.restore)

@@ -153,6 +153,41 @@ static void a_graph_replays_its_transfers(void **state) {
     assert_cuda(cudaGraphDestroy(graph));
 }
 
+/* It pins the pool, which CUDA forbids during a capture unless the thread says that it is safe. */
+static void the_first_transfer_leaves_a_capture_intact(void **state) {
+    (void)state;
+    cudaStream_t stream = start_on_gpu(NULL);
+    hr_extent extent = {test_open(rig, rig_file(), HR_READ, LINE), 0, MIB, rig_buffer(IN_GPU, MIB)};
+    cudaGraph_t graph = NULL;
+    hr_transfer_ticket ticket = 0;
+    assert_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    int status = hr_transfer_start(rig, &extent, 1, HR_TRANSFER_READ, NULL, NULL, &ticket);
+    if (!status)
+        status = hr_transfer_wait(rig, ticket);
+    assert_cuda(cudaStreamEndCapture(stream, &graph));
+    assert_cuda(cudaGraphDestroy(graph));
+    assert_ok(status);
+    assert_pattern(rig_fetch(extent.buffer, MIB), 0, MIB);
+}
+
+/* The copy crosses the first GiB's end, where registering in pieces would leave a seam. */
+static void a_large_registered_buffer_can_still_be_copied(void **state) {
+    (void)state;
+    const size_t seam = 1 << 30;
+    start_on_gpu(NULL);
+    uint8_t *from = rig_buffer(IN_GPU, MIB);
+    rig_fill(from, 0, MIB);
+    uint8_t *large = aligned_alloc(LINE, seam + MIB);
+    assert_ok(hr_buffer_register(rig, large, seam + MIB));
+    assert_ok(hr_memcpy(rig, large + seam - MIB / 2, from, MIB, NULL));
+    assert_pattern(large + seam - MIB / 2, 0, MIB);
+    assert_ok(hr_buffer_unregister(rig, large));
+    struct cudaPointerAttributes end;
+    assert_cuda(cudaPointerGetAttributes(&end, large + seam));
+    assert_int_equal(end.type, cudaMemoryTypeUnregistered);
+    free(large);
+}
+
 static void cufile_moves_the_bytes_in_its_compatibility_mode(void **state) {
     hr_transfer_options settings = rig_settings();
     settings.cufile = HR_ON;
@@ -186,6 +221,8 @@ int run_cuda_tests(void) {
         RIG_TEST(a_buffer_may_span_several_mappings),
         RIG_TEST(transfers_keep_their_place_in_a_stream),
         RIG_TEST(a_graph_replays_its_transfers),
+        RIG_TEST(the_first_transfer_leaves_a_capture_intact),
+        RIG_TEST(a_large_registered_buffer_can_still_be_copied),
         RIG_CASE("cufile_direct", cufile_moves_the_bytes_in_its_compatibility_mode,
                  &(unsigned){HR_DIRECT}),
         RIG_CASE("cufile_buffered", cufile_moves_the_bytes_in_its_compatibility_mode,

@@ -150,8 +150,11 @@ void hr_chunk_give_up(hr_chunk *chunk, int status);
 /* Fails a batch for a cause that lies with one of its parts. */
 void hr_batch_fail_at(hr_batch *batch, const hr_part *part, int status, const char *cause);
 
-/* The watchdog's clock. A round may be held up for long, in CUDA or by a kernel on the CPU. */
+/* The watchdog's clock. A round may be held up for long, in CUDA or by a kernel on the CPU. It lies
+ * in CUDA's pinned memory, which exit() takes away. */
 static inline uint32_t hr_tick_now(const hr_pipeline *pipeline) {
+    if (pipeline->exiting)
+        return pipeline->tick;
     return hr_host_load32(&pipeline->context->signals->mailbox.tick, HR_RELAXED);
 }
 

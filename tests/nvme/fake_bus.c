@@ -10,7 +10,7 @@
 #include "nvme/media.h"
 
 enum {
-    REGISTER_BYTES = 64 << 10,
+    REGISTER_BYTES = 128 << 10,
     MOST_WINDOWS = 8,
     IDLE_TURNS = 200, /* before it starts to nap */
     NAP_TIME = 100 * HR_MICROSECOND,

@@ -45,7 +45,7 @@ def test_every_device_call_agrees_with_an_array(machine):
 def test_linux_reads_what_headrace_wrote_and_the_reverse(machine, drive):
     disk = machine.unbind(drive)
     machine.sh(f"dd if=/dev/urandom of={disk} bs=1M count=2 conv=fsync")
-    after = f"dd if={disk} bs=1M count=2 | tail -c +{PATTERN_BYTES + 1} | md5sum"
+    after = f"head -c {2 << 20} {disk} | tail -c +{PATTERN_BYTES + 1} | md5sum"
     untouched = machine.sh(after)
     passes(machine, f"test_nvme guest fill {machine.bind(drive)}")
     assert machine.unbind(drive) == disk

@@ -77,8 +77,7 @@ static void writes_change_their_range_alone(void **state) {
     static uint8_t expected[FILE_BYTES];
     const char *path = rig_file();
     hr_store *store = open_for(how, path, HR_WRITE);
-    for (size_t i = 0; i < FILE_BYTES; ++i)
-        expected[i] = pattern_byte(i);
+    rig_fill(expected, 0, FILE_BYTES);
     uint8_t *actual = rig_buffer(IN_PAGEABLE, FILE_BYTES + 1);
     uint64_t position = WRITTEN;
     for (memory_kind kind = 0; kind < (how->enqueues ? IN_PAGEABLE : MEMORY_KINDS); ++kind) {

@@ -1,5 +1,6 @@
 #include "transfer/rig.h"
 
+#include <endian.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -98,9 +99,13 @@ const uint8_t *rig_fetch(const void *buffer, size_t bytes) {
 }
 
 void rig_fill(void *buffer, uint64_t position, size_t bytes) {
-    uint8_t *data = scratch_of(bytes);
-    for (size_t i = 0; i < bytes; ++i)
-        data[i] = pattern_byte(position + i);
+    /* By words, as a sanitizer takes as long over each byte. */
+    size_t skip = position % sizeof(uint64_t);
+    size_t count = (skip + bytes) / sizeof(uint64_t) + 1;
+    uint64_t *words = (void *)scratch_of(count * sizeof *words);
+    for (size_t i = 0; i < count; ++i)
+        words[i] = htole64(pattern_word(position / sizeof *words + i));
+    memmove(scratch, scratch + skip, bytes);
     upload(buffer, bytes);
 }
 

@@ -80,6 +80,11 @@ static void pass_on(void *owner, hr_io *io, hr_executor *executor) {
     inner->operations->start(inner, io, executor);
 }
 
+static void pass_over(void *owner, hr_io *io, hr_executor *executor) {
+    (void)owner, (void)executor;
+    io->done(io, 0);
+}
+
 static void fail(void *owner, hr_io *io, hr_executor *executor) {
     (void)executor;
     if (io->kind == HR_IO_READ)
@@ -91,7 +96,7 @@ static void start_simulated(hr_backend *backend, hr_io *io, hr_executor *executo
     drive *sim = (drive *)backend;
     const hr_sim_settings *settings = &sim->settings;
     io->owner = sim;
-    io->resume = pass_on;
+    io->resume = settings->no_data ? pass_over : pass_on;
     if (sim->has_faults && settings->kinds >> io->kind & 1) {
         uint64_t number = next_number(&sim->counted);
         if (in_run(settings->hang, number)) {
@@ -151,6 +156,8 @@ int hr_open_simulated(hr_opening *opening, const char *name, const hr_backend_re
     const hr_sim_settings *settings = &sim->settings;
     int length = (int)(colon - name);
     int status = hr_sim_parse(name, (size_t)length, &sim->settings);
+    if (!status && settings->no_data && request->flags & HR_WRITE)
+        status = hr_set_error(-EROFS, "sim: data=none would lose every write, so it is read-only");
     if (!status)
         status = hr_open_layer(opening, colon + 1, request, &sim->inner);
     if (status) {
@@ -165,8 +172,9 @@ int hr_open_simulated(hr_opening *opening, const char *name, const hr_backend_re
     sim->has_faults =
         settings->fail.first || settings->lose.first || settings->hang.first || settings->fail_rate;
     sim->backend = (hr_backend){&operations, sim->inner->bytes, HR_PATH_SIMULATED, -1, ""};
-    hr_explain(&sim->backend, "simulated drive (%.*s%s) over %s", length, name,
-               length ? "" : "no effects", sim->inner->explanation);
+    hr_explain(&sim->backend, "simulated drive (%.*s%s)%s over %s", length, name,
+               length ? "" : "no effects", settings->no_data ? " that moves no data," : "",
+               sim->inner->explanation);
     *backend = &sim->backend;
     return 0;
 }

@@ -101,6 +101,11 @@ static bool read_kind(const char *text, uint64_t *value) {
     return look_up(kinds, text, value);
 }
 
+static bool read_none(const char *text, uint64_t *value) {
+    *value = strcmp(text, "none") == 0;
+    return *value;
+}
+
 typedef struct form {
     bool (*read)(const char *text, uint64_t *value);
     const char *description;
@@ -114,6 +119,7 @@ static const form duration = {read_duration,
                               "a time in ns, us, ms or s, up to a day, such as 80us"};
 static const form error_name = {read_errno, "the name of an I/O error, such as EIO or ENOSPC"};
 static const form kind = {read_kind, "read, write or flush"};
+static const form none = {read_none, "only the word none"};
 
 /* Reads one KEY=VALUE. `seen` has a bit for each key that has been given. */
 static int read_setting(char *text, hr_sim_settings *settings, uint32_t *seen) {
@@ -137,6 +143,7 @@ static int read_setting(char *text, hr_sim_settings *settings, uint32_t *seen) {
         {"hang", &positive, &settings->hang.first},
         {"hang_count", &number, &settings->hang.count},
         {"hang_for", &duration, &settings->hang_for},
+        {"data", &none, &settings->no_data},
     };
     const char *name = strsep(&text, "=");
     for (size_t i = 0; i < sizeof keys / sizeof *keys; ++i) {
@@ -186,5 +193,7 @@ int hr_sim_parse(const char *text, size_t length, hr_sim_settings *settings) {
         return -EINVAL;
     if (!settings->hang.first && settings->hang_for != HR_SIM_NEVER)
         return hr_set_error(-EINVAL, "sim: hang_for needs hang=N, the first operation to hang");
+    if (settings->no_data && settings->hang_for != HR_SIM_NEVER)
+        return hr_set_error(-EINVAL, "sim: hang_for moves data, so it cannot go with data=none");
     return 0;
 }

@@ -28,6 +28,7 @@ typedef struct hr_sim_settings {
     uint64_t fail_rate; /* out of HR_SIM_CERTAIN */
     uint64_t error;     /* a positive errno */
     uint64_t kinds;     /* a bit for each hr_io_kind that faults count and hit */
+    uint64_t no_data;   /* 1 if operations end without reaching the store behind */
 } hr_sim_settings;
 
 /* Reads the first `length` characters of `text`. Sets hr_last_error() on failure. */

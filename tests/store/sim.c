@@ -79,6 +79,24 @@ static void latency_delays_operations_side_by_side(void **state) {
     }
 }
 
+static void without_data_reads_end_and_move_nothing(void **state) {
+    (void)state;
+    static const char untouched[BATCH][PIECE];
+    const char *path = scratch_pattern_file("inner", SMALL_FILE);
+    const char *const settings[] = {"data=none,fail=64", "data=none,fail=64,latency=1ms"};
+    for (size_t i = 0; i < sizeof settings / sizeof *settings; ++i) {
+        hr_backend *drive = open_store(text("sim:%s:%s", settings[i], path), HR_READ);
+        assert_path(drive, HR_PATH_SIMULATED, "that moves no data");
+        start_reads(drive, BATCH);
+        for (int j = 0; j < BATCH; ++j)
+            assert_int_equal(job_wait(&jobs[j], rig_executor), j + 1 < BATCH ? 0 : -EIO);
+        assert_memory_equal(buffers, untouched, sizeof buffers - PIECE);
+        close_store(drive);
+    }
+    assert_refused(text("sim:data=none:%s", path), HR_WRITE, -EROFS, "lose every write");
+    assert_refused(text("sim::sim:data=none:%s", path), HR_WRITE, -EROFS, "lose every write");
+}
+
 static void jitter_reorders(void **state) {
     (void)state;
     assert_int_equal(failures("jitter=50ms", EIO), 0);
@@ -210,28 +228,21 @@ static void uses_no_processor_while_idle(void **state) {
 
 static void bad_settings_are_named(void **state) {
     (void)state;
-    static const char *const bad_values[] = {"latency=80",
-                                             "latency=-1us",
-                                             "latency=",
-                                             "latency=1.5ns",
-                                             "latency=1..5ms",
-                                             "latency=ms",
-                                             "jitter=100000s",
-                                             "rate=0",
-                                             "rate=fast",
-                                             "iops=0",
-                                             "iops=1.5",
-                                             "fail=0",
-                                             "fail_rate=1.1",
-                                             "errno=EWHAT",
-                                             "only=both",
-                                             "hang_for=soon",
-                                             "seed=99999999999999999999"};
+    static const char *const bad_values[] = {"latency=80",     "latency=-1us",
+                                             "latency=",       "latency=1.5ns",
+                                             "latency=1..5ms", "latency=ms",
+                                             "jitter=100000s", "rate=0",
+                                             "rate=fast",      "iops=0",
+                                             "iops=1.5",       "fail=0",
+                                             "fail_rate=1.1",  "errno=EWHAT",
+                                             "only=both",      "data=some",
+                                             "hang_for=soon",  "seed=99999999999999999999"};
     static const char *const others[][2] = {
         {"speed=3", "unknown key 'speed'; the keys are latency,"},
         {"latency", "'latency='"},
         {"fail=1,", "unknown key ''"},
         {"fail=1,fail=2", "'fail' is given twice"},
+        {"data=none,hang=1,hang_for=1s", "cannot go with data=none"},
         {"lose_count=2", "needs lose=N"},
         {"hang_for=1s", "needs hang=N"}};
     const char *path = scratch_path("never-made");
@@ -257,6 +268,7 @@ int run_sim_tests(void) {
     const struct CMUnitTest tests[] = {
         rig_test(says_that_it_is_simulated),
         rig_test(latency_delays_operations_side_by_side),
+        rig_test(without_data_reads_end_and_move_nothing),
         rig_test(jitter_reorders),
         rig_test(the_tighter_cap_spaces_operations),
         rig_test(fails_the_operations_it_is_told_to),

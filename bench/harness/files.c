@@ -47,6 +47,14 @@ int file_create(const char *folder, struct scratch_file *file) {
     return 0;
 }
 
+int file_create_in_memory(struct scratch_file *file) {
+    *file = (struct scratch_file){.descriptor = memfd_create("headrace-bench", MFD_CLOEXEC)};
+    if (file->descriptor < 0)
+        return system_error("create");
+    snprintf(file->path, sizeof(file->path), "/proc/self/fd/%d", file->descriptor);
+    return 0;
+}
+
 void file_close(struct scratch_file *file) {
     if (file->path[0])
         close(file->descriptor);

@@ -13,6 +13,7 @@ struct scratch_file {
 };
 
 int file_create(const char *folder, struct scratch_file *file);
+int file_create_in_memory(struct scratch_file *file);
 void file_close(struct scratch_file *file);
 
 /* Opens another descriptor. */

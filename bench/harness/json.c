@@ -77,16 +77,19 @@ static json_t *result_object(const struct machine *machine, const struct result 
         put(notes, result->notes[i].key, string(result->notes[i].text), faults);
     for (uint32_t i = 0; i < result->table_count; i++)
         put(sweeps, result->tables[i].title, table_object(&result->tables[i], faults), faults);
-    json_t *object = json_pack("{ss ss sf sf sb so so so}", "outcome", outcomes[result->outcome],
-                               "about", figure->about, "required", figure->required, "aim",
-                               figure->aim, "lower_is_better", figure->lower_is_better, "series",
+    json_t *object = json_pack("{ss ss sb so so so}", "outcome", outcomes[result->outcome], "about",
+                               figure->about, "lower_is_better", figure->lower_is_better, "series",
                                series, "notes", notes, "sweeps", sweeps);
+    if (figure->required > 0)
+        put(object, "required", number(figure->required), faults);
+    if (figure->aim > 0)
+        put(object, "aim", number(figure->aim), faults);
     if (result->outcome != OUTCOME_MEASURED) {
         put(object, "reason", string(result->reason), faults);
         return object;
     }
     put(object, "figure", series_object(result->value, faults), faults);
-    if (!machine->caveat)
+    if (figure->required > 0 && is_comparable(machine, result))
         put(object, "met", json_boolean(result_reaches(result, figure->required)), faults);
     return object;
 }

@@ -19,6 +19,10 @@ struct machine {
     uint32_t engine_threads;
 };
 
+static inline bool is_comparable(const struct machine *machine, const struct result *result) {
+    return !machine->caveat || result->exact;
+}
+
 void text_machine(FILE *out, const struct machine *machine);
 void text_result(FILE *out, const struct machine *machine, const struct result *result);
 

@@ -62,6 +62,11 @@ static int compare_numbers(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+double percentile(double *values, size_t count, uint32_t percent) {
+    qsort(values, count, sizeof(*values), compare_numbers);
+    return count ? values[(count * percent + 99) / 100 - 1] : 0;
+}
+
 struct summary series_summary(const struct series *series) {
     uint32_t runs = series->runs;
     if (!runs)

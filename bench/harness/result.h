@@ -3,15 +3,16 @@
 #define BENCH_HARNESS_RESULT_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum {
     MOST_RUNS = 99,
-    MOST_SERIES = 24,
+    MOST_SERIES = 32,
     MOST_NOTES = 12,
-    MOST_TABLES = 4,
+    MOST_TABLES = 8,
     MOST_ROWS = 24,
-    MOST_COLUMNS = 5,
+    MOST_COLUMNS = 8,
     NAME_BYTES = 64,
     TEXT_BYTES = 512
 };
@@ -21,8 +22,8 @@ struct trial;
 struct figure {
     const char *name; /* FAMILY.MEMBER */
     const char *about;
-    double required;
-    double aim;
+    double required; /* 0 if there is none, */
+    double aim;      /* and here too */
     bool lower_is_better;
     int (*measure)(struct trial *trial);
 };
@@ -77,6 +78,7 @@ struct result {
     uint32_t series_count;
     uint32_t note_count;
     uint32_t table_count;
+    bool exact;      /* the figure depends on neither the device nor the scale */
     bool overflowed; /* a figure added more than the limits above allow, and so fails */
 };
 
@@ -96,6 +98,9 @@ struct table *result_table(struct result *result, const char *title, const char 
 /* Adds a row, and gives its cells. */
 double *result_row(struct result *result, struct table *table, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* The least of the values that `percent` of them, from 1 to 100, do not exceed. Sorts them. */
+double percentile(double *values, size_t count, uint32_t percent);
 
 struct summary series_summary(const struct series *series);
 double series_median(const struct series *series);

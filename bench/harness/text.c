@@ -3,6 +3,7 @@
 
 enum {
     NAME_WIDTH = 46,
+    REQUIRED_WIDTH = 18,
     CELL_WIDTH = 14
 };
 
@@ -18,23 +19,32 @@ void text_machine(FILE *out, const struct machine *machine) {
 }
 
 static const char *verdict(const struct machine *machine, const struct result *result) {
-    if (machine->caveat)
+    const struct figure *figure = result->figure;
+    if (!is_comparable(machine, result))
         return "not comparable";
-    if (result_reaches(result, result->figure->aim))
+    if (figure->aim > 0 && result_reaches(result, figure->aim))
         return "aim met";
-    return result_reaches(result, result->figure->required) ? "met" : "MISSED";
+    if (figure->required > 0)
+        return result_reaches(result, figure->required) ? "met" : "MISSED";
+    return "nothing required";
 }
 
 static void print_headline(FILE *out, const struct machine *machine, const struct result *result) {
     const struct figure *figure = result->figure;
     fprintf(out, "%-18s", figure->name);
-    if (result->outcome == OUTCOME_MEASURED)
-        fprintf(out, "%-10.4g required %s %-5g aim %-6g %s\n", series_median(result->value),
-                figure->lower_is_better ? "<=" : ">=", figure->required, figure->aim,
-                verdict(machine, result));
-    else
+    if (result->outcome != OUTCOME_MEASURED) {
         fprintf(out, "%s: %s\n", result->outcome == OUTCOME_SKIPPED ? "skipped" : "FAILED",
                 result->reason);
+        return;
+    }
+    fprintf(out, "%-10.4g ", series_median(result->value));
+    if (figure->required > 0)
+        fprintf(out, "required %s %-5g ", figure->lower_is_better ? "<=" : ">=", figure->required);
+    else
+        fprintf(out, "%-*s", REQUIRED_WIDTH, result->value->unit);
+    if (figure->aim > 0)
+        fprintf(out, "aim %-6g ", figure->aim);
+    fprintf(out, "%s\n", verdict(machine, result));
 }
 
 static void print_series(FILE *out, const struct series *series, bool is_figure) {

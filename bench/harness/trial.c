@@ -74,7 +74,11 @@ int trial_context(struct trial *trial, uint64_t cache_bytes, hr_switch service,
     options.cache_bytes = cache_bytes;
     if (service != HR_AUTO)
         options.service = service;
-    TRY(hr_create(&options, context));
+    return trial_context_with(trial, &options, context);
+}
+
+int trial_context_with(struct trial *trial, const hr_options *options, hr_context **context) {
+    TRY(hr_create(options, context));
     return adopt(trial, (struct resource){release_context, .context = *context});
 }
 
@@ -119,6 +123,11 @@ int trial_host_alloc(struct trial *trial, size_t bytes, void *pointer) {
 
 int trial_file(struct trial *trial, struct scratch_file *file) {
     TRY(file_create(trial->session->folder, file));
+    return adopt(trial, (struct resource){release_file, .descriptor = file->descriptor});
+}
+
+int trial_memory_file(struct trial *trial, struct scratch_file *file) {
+    TRY(file_create_in_memory(file));
     return adopt(trial, (struct resource){release_file, .descriptor = file->descriptor});
 }
 

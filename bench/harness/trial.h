@@ -69,6 +69,7 @@ bool trial_on_gpu(const struct trial *trial);
 /* A context with the session's options. HR_AUTO for `service` keeps the session's choice. */
 int trial_context(struct trial *trial, uint64_t cache_bytes, hr_switch service,
                   hr_context **context);
+int trial_context_with(struct trial *trial, const hr_options *options, hr_context **context);
 
 /* Opens a store, and fails unless it takes the path that `flags` ask for. With a `key`, notes the
  * store's explanation under it. The store is closed with its context, at the latest. */
@@ -83,8 +84,9 @@ int trial_host_alloc(struct trial *trial, size_t bytes, void *pointer);
 /* A completion group that only counts. */
 int trial_group(struct trial *trial, hr_context *context, hr_group **group);
 
-/* An empty file that lasts as long as the trial. */
+/* An empty file that lasts as long as the trial, in the session's folder or in memory. */
 int trial_file(struct trial *trial, struct scratch_file *file);
+int trial_memory_file(struct trial *trial, struct scratch_file *file);
 
 /* Skips the figure unless the session's folder is on a disk that allows O_DIRECT. */
 int trial_need_disk(struct trial *trial);

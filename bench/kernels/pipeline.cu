@@ -1,5 +1,6 @@
 #include "kernels/pipeline.h"
 
+#include "kernels/clock.h"
 #include "kernels/lanes.h"
 
 enum {
@@ -70,8 +71,10 @@ BENCH_INLINE uint64_t *step_buffer(const struct pipeline_arguments *arguments, u
 
 /* The block's first threads start a step's reads, so the other warps can get on with computing. */
 BENCH_INLINE void issue_step(const struct pipeline_arguments *arguments, uint32_t thread,
-                             uint32_t step_reads, uint32_t step) {
+                             uint32_t step_reads, uint32_t step, bool stamps) {
     uint32_t read = step * step_reads + thread;
+    if (stamps && read < arguments->count)
+        arguments->times[step].issued = clock_now();
     if (arguments->mode != PIPELINE_NO_READS && thread < step_reads && read < arguments->count) {
         hr_range range = {(uint64_t)arguments->ids[read] * BLOCK_BYTES, BLOCK_BYTES,
                           step_buffer(arguments, step_reads, step, thread)};
@@ -82,28 +85,46 @@ BENCH_INLINE void issue_step(const struct pipeline_arguments *arguments, uint32_
 }
 
 /* Every warp waits for the step's group, so every warp helps to land its data. */
-HR_KERNEL_BOUNDED(bench_steps, struct pipeline_arguments, STEPS_BLOCK_THREADS, 1) {
+BENCH_INLINE void run_steps(const struct pipeline_arguments *arguments, hr_thread thread,
+                            bool timed) {
     struct warp warp = warp_of(thread);
     struct progress progress = {0, 0, 0};
-    uint32_t step_reads = warp.count * arguments.warp_reads,
-             mine = warp.index * arguments.warp_reads;
-    uint32_t ahead = arguments.mode == PIPELINE_ASYNCHRONOUS ? arguments.steps_ahead : 0;
+    bool stamps = timed && thread.index == 0;
+    uint32_t step_reads = warp.count * arguments->warp_reads,
+             mine = warp.index * arguments->warp_reads;
+    uint32_t ahead = arguments->mode == PIPELINE_ASYNCHRONOUS ? arguments->steps_ahead : 0;
     for (uint32_t step = 0; step < ahead; step++)
-        issue_step(&arguments, (uint32_t)thread.index, step_reads, step);
-    for (uint32_t step = 0; step * step_reads < arguments.count; step++) {
+        issue_step(arguments, (uint32_t)thread.index, step_reads, step, stamps);
+    for (uint32_t step = 0; step * step_reads < arguments->count; step++) {
         if (!ahead) {
             block_barrier();
-            issue_step(&arguments, (uint32_t)thread.index, step_reads, step);
+            issue_step(arguments, (uint32_t)thread.index, step_reads, step, stamps);
             block_barrier();
         }
-        hr_group_wait_all(arguments.groups[step % STEP_BUFFERS]);
+        if (stamps)
+            arguments->times[step].waiting = clock_now();
+        hr_group_wait_all(arguments->groups[step % STEP_BUFFERS]);
         block_barrier();
+        if (stamps)
+            arguments->times[step].landed = clock_now();
         if (ahead)
-            issue_step(&arguments, (uint32_t)thread.index, step_reads, step + ahead);
-        compute(&arguments, warp, step * step_reads + mine,
-                step_buffer(&arguments, step_reads, step, mine), &progress);
+            issue_step(arguments, (uint32_t)thread.index, step_reads, step + ahead, stamps);
+        compute(arguments, warp, step * step_reads + mine,
+                step_buffer(arguments, step_reads, step, mine), &progress);
+        if (timed)
+            block_barrier();
+        if (stamps)
+            arguments->times[step].computed = clock_now();
     }
-    publish(&arguments, warp, progress);
+    publish(arguments, warp, progress);
+}
+
+HR_KERNEL_BOUNDED(bench_steps, struct pipeline_arguments, STEPS_BLOCK_THREADS, 1) {
+    run_steps(&arguments, thread, false);
+}
+
+HR_KERNEL_BOUNDED(bench_steps_timed, struct pipeline_arguments, STEPS_BLOCK_THREADS, 1) {
+    run_steps(&arguments, thread, true);
 }
 
 BENCH_INLINE uint32_t claim(const struct pipeline_arguments *arguments, struct warp warp) {

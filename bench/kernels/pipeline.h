@@ -25,6 +25,14 @@ struct pipeline_counters {
     uint32_t wrong_words;
 };
 
+/* When the block's first thread passed each point of a step, in nanoseconds. */
+struct step_times {
+    uint64_t issued; /* it began to start the step's reads */
+    uint64_t waiting;
+    uint64_t landed; /* all warps had seen them end, and went on to compute */
+    uint64_t computed; /* all warps had finished */
+};
+
 struct pipeline_arguments {
     hr_view view;
     const uint32_t *ids;
@@ -38,10 +46,14 @@ struct pipeline_arguments {
     /* For bench_steps: a group for each buffer, and how far the asynchronous form reads ahead. */
     hr_group *groups[STEP_BUFFERS];
     uint32_t steps_ahead;
+    struct step_times *times; /* for bench_steps_timed: one for each step */
 };
 
 /* One thread block goes through the ids in steps, with a barrier between reading and computing. */
 extern const hr_kernel bench_steps;
+
+/* The same, and it reads the clock. The other kernels carry none of that code. */
+extern const hr_kernel bench_steps_timed;
 
 /* Each warp claims one block after another and pipelines them by itself. Always asynchronous. */
 extern const hr_kernel bench_stream;

@@ -1,0 +1,32 @@
+/* Kernels that make requests of any one size. Request i moves `bytes` between place i of the buffer
+ * and the store's offset ids[i] * stride. */
+#ifndef BENCH_KERNELS_REQUESTS_H
+#define BENCH_KERNELS_REQUESTS_H
+
+#include <headrace/launch.h>
+
+enum {
+    MOST_BATCH = 32,
+    REQUEST_BLOCK_WARPS = 4
+};
+
+struct request_arguments {
+    hr_view view;
+    const uint32_t *ids; /* NULL sends every request to offset 0 */
+    uint64_t *buffer;
+    double *microseconds; /* what each request took, or NULL. Only with batches of one. */
+    uint32_t *wrong_words;
+    uint32_t count;
+    uint32_t bytes;
+    uint32_t stride;
+    uint32_t batch;     /* requests that a warp starts together, and then waits for */
+    uint32_t operation; /* an hr_operation */
+    uint32_t generation;
+};
+
+extern const hr_kernel bench_requests;
+
+/* Put the pattern's bytes in the buffer; or count the words that differ from it, and clear them. */
+extern const hr_kernel bench_requests_fill, bench_requests_check;
+
+#endif

@@ -1,0 +1,93 @@
+/* Horizontal bars, each with its name and its number. */
+#include <math.h>
+
+#include "report/canvas.h"
+
+enum {
+    BAR = 13,
+    BAR_GAP = 5,
+    GROUP_GAP = 4,
+    NAME_GAP = 8,
+    WIDEST_NAME = 176,
+    MOST_NAME_LINES = 4,
+    NUMBER_ROOM = 44
+};
+
+/* A single column is named by the chart's title, or above its bars, and its rows name the bars. */
+static bool is_grouped(const chart *shown) {
+    return shown->column_count > 1 || !*shown->rows[0].text;
+}
+
+static double name_width(const chart *shown) {
+    bool grouped = is_grouped(shown);
+    double widest = 0;
+    for (size_t i = 0; i < (grouped ? shown->column_count : shown->row_count); ++i)
+        widest = fmax(widest, text_width((grouped ? shown->columns : shown->rows)[i].text, FONT));
+    return fmin(widest + 1, WIDEST_NAME);
+}
+
+static void draw_bar(canvas *page, const chart *shown, const axis *scale, size_t row,
+                     size_t column) {
+    cell content = shown->cells[row][column];
+    const char *name = is_grouped(shown) ? shown->columns[column].text : shown->rows[row].text;
+    text_box box = {MARGIN, page->y + BAR - 2, scale->from - NAME_GAP - MARGIN,
+                    FONT,   MOST_NAME_LINES,   ""};
+    int lines = draw_wrapped(page, box, name);
+    double extra = lines > 1 ? (lines - 1) * (FONT + 2) : 0, top = page->y + extra / 2;
+    double zero = axis_place(scale, 0), end = axis_place(scale, content.value);
+    double middle = top + BAR / 2.0, clear = fmax(zero, end);
+    draw(page, "<rect x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"%d\" rx=\"1.5\" fill=\"%s\"",
+         fmin(zero, end), top, fmax(fabs(end - zero), 1), BAR, colour_of(column));
+    draw_tooltip(page, "rect", shown->rows[row].text, shown->columns[column].text, content.value,
+                 shown->unit.text);
+    if (content.least < content.most) {
+        double least = axis_place(scale, content.least), most = axis_place(scale, content.most);
+        draw(page, "<path d=\"M%.1f %.1fv6m0 -3H%.1fm0 -3v6\" fill=\"none\" stroke=\"" INK "\"/>\n",
+             least, middle - 3, most);
+        clear = fmax(clear, most);
+    }
+    draw_text(page, clear + 4, top + BAR - 2,
+              "font-weight=\"600\" stroke=\"#fff\" stroke-width=\"3\" paint-order=\"stroke\"",
+              number_text(content.value).text);
+    page->y += BAR + extra + BAR_GAP;
+}
+
+static void draw_rows(canvas *page, const chart *shown, const axis *scale) {
+    bool grouped = is_grouped(shown);
+    if (!grouped && !*shown->subject.text)
+        draw_paragraph(page, FONT, "font-weight=\"600\"", shown->columns[0].text);
+    for (size_t row = 0; row < shown->row_count; ++row) {
+        if (grouped) {
+            page->y += row ? GROUP_GAP : 0;
+            draw_paragraph(page, FONT, "font-weight=\"600\"", shown->rows[row].text);
+        }
+        for (size_t column = 0; column < shown->column_count; ++column)
+            if (!isnan(shown->cells[row][column].value))
+                draw_bar(page, shown, scale, row, column);
+    }
+}
+
+void draw_bars(canvas *page, const chart *shown) {
+    double least = 0, most = 0;
+    chart_extent(shown, &least, &most);
+    axis scale = {.least = fmin(least, 0),
+                  .most = most > 0    ? most
+                          : least < 0 ? 0
+                                      : 1,
+                  .from = MARGIN + name_width(shown) + NAME_GAP,
+                  .to = RIGHT_EDGE - NUMBER_ROOM};
+    canvas trial = {NULL, page->y};
+    draw_rows(&trial, shown, &scale);
+    if (shown->has_target) {
+        char text[LABEL_BYTES];
+        double x = axis_place(&scale, shown->figure->required);
+        snprintf(text, sizeof text, "required %s %g", shown->figure->lower_is_better ? "≤" : "≥",
+                 shown->figure->required);
+        draw(page, "<path d=\"M%.1f %.1fV%.1f\" stroke=\"" ALARM "\" stroke-dasharray=\"4 3\"/>\n",
+             x, page->y - 2, trial.y);
+        draw_text(page, fmin(x, RIGHT_EDGE - text_width(text, FONT) / 2), trial.y + FONT,
+                  "text-anchor=\"middle\" fill=\"" ALARM "\"", text);
+    }
+    draw_rows(page, shown, &scale);
+    page->y += shown->has_target ? LINE_HEIGHT : 0;
+}

@@ -10,6 +10,7 @@ target_link_libraries(headrace_bench PUBLIC headrace_headers headrace_options Th
 if(HEADRACE_HAS_CUDA)
   target_compile_definitions(headrace_bench PRIVATE BENCH_WITH_CUDA)
   target_link_libraries(headrace_bench PRIVATE CUDA::cudart_static)
+  include(registers/Registers.cmake)
 endif()
 
 headrace_use_library(headrace_bench BENCH_WITH_JANSSON jansson.h jansson

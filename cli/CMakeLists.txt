@@ -8,5 +8,6 @@ list(REMOVE_ITEM sources options.c)
 add_executable(headrace_program ${sources})
 target_link_libraries(headrace_program PRIVATE
   headrace_bench headrace_options headrace_workloads headrace_formats headrace_static)
+target_link_libraries(headrace_program PRIVATE headrace_report)
 set_target_properties(headrace_program PROPERTIES
   OUTPUT_NAME headrace RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

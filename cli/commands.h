@@ -6,6 +6,7 @@
 
 int gather_main(int argc, char **argv);
 int graph_main(int argc, char **argv);
+int report_main(int argc, char **argv);
 int graph_bfs_main(int argc, char **argv);
 
 typedef struct subcommand {

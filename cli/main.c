@@ -10,6 +10,7 @@ int main(int argc, char **argv) {
         {"gather", "pick rows of an .npy table, as NumPy's table[ids] does", gather_main},
         {"graph", "run an algorithm on a graph whose edges stay on disk", graph_main},
         {"bench", "measure Headrace on this machine", bench_main},
+        {"report", "chart the results of bench on one page", report_main},
         {0}};
     /* A write past the limit on file size then fails with an error that can be reported. */
     signal(SIGXFSZ, SIG_IGN);

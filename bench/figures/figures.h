@@ -16,5 +16,14 @@ int measure_ctc_peak(struct trial *trial);
 int measure_overlap_full_gpu(struct trial *trial);
 int measure_hit_spmv(struct trial *trial);
 int measure_idle_cores(struct trial *trial);
+int measure_ctc_timeline(struct trial *trial);
+int measure_io_read(struct trial *trial);
+int measure_io_write(struct trial *trial);
+int measure_io_drives(struct trial *trial);
+int measure_io_threads(struct trial *trial);
+int measure_queue_rate(struct trial *trial);
+int measure_queue_latency(struct trial *trial);
+int measure_regs_element(struct trial *trial);
+int measure_regs_max(struct trial *trial);
 
 #endif

@@ -42,7 +42,7 @@ static int consider(const chart *shown, void *state) {
         fprintf(wanted->out, "%s\n", shown->name);
     if (!wanted->name || strcmp(wanted->name, shown->name))
         return 0;
-    svg_write(wanted->out, shown);
+    svg_write(wanted->out, shown, true);
     return FOUND;
 }
 

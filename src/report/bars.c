@@ -1,5 +1,6 @@
 /* Horizontal bars, each with its name and its number. */
 #include <math.h>
+#include <string.h>
 
 #include "report/canvas.h"
 
@@ -10,7 +11,7 @@ enum {
     NAME_GAP = 8,
     WIDEST_NAME = 176,
     MOST_NAME_LINES = 4,
-    NUMBER_ROOM = 44
+    NUMBER_ROOM = 52
 };
 
 /* A single column is named by the chart's title, or above its bars, and its rows name the bars. */
@@ -35,7 +36,7 @@ static void draw_bar(canvas *page, const chart *shown, const axis *scale, size_t
     int lines = draw_wrapped(page, box, name);
     double extra = lines > 1 ? (lines - 1) * (FONT + 2) : 0, top = page->y + extra / 2;
     double zero = axis_place(scale, 0), end = axis_place(scale, content.value);
-    double middle = top + BAR / 2.0, clear = fmax(zero, end);
+    double middle = top + BAR / 2.0;
     draw(page, "<rect x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"%d\" rx=\"1.5\" fill=\"%s\"",
          fmin(zero, end), top, fmax(fabs(end - zero), 1), BAR, colour_of(column));
     draw_tooltip(page, "rect", shown->rows[row].text, shown->columns[column].text, content.value,
@@ -44,50 +45,53 @@ static void draw_bar(canvas *page, const chart *shown, const axis *scale, size_t
         double least = axis_place(scale, content.least), most = axis_place(scale, content.most);
         draw(page, "<path d=\"M%.1f %.1fv6m0 -3H%.1fm0 -3v6\" fill=\"none\" stroke=\"" INK "\"/>\n",
              least, middle - 3, most);
-        clear = fmax(clear, most);
     }
-    draw_text(page, clear + 4, top + BAR - 2,
-              "font-weight=\"600\" stroke=\"#fff\" stroke-width=\"3\" paint-order=\"stroke\"",
+    draw_text(page, RIGHT_EDGE, top + BAR - 2, "font-weight=\"600\" text-anchor=\"end\"",
               number_text(content.value).text);
     page->y += BAR + extra + BAR_GAP;
 }
 
-static void draw_rows(canvas *page, const chart *shown, const axis *scale) {
-    bool grouped = is_grouped(shown);
-    if (!grouped && !*shown->subject.text)
-        draw_paragraph(page, FONT, "font-weight=\"600\"", shown->columns[0].text);
-    for (size_t row = 0; row < shown->row_count; ++row) {
-        if (grouped) {
-            page->y += row ? GROUP_GAP : 0;
-            draw_paragraph(page, FONT, "font-weight=\"600\"", shown->rows[row].text);
-        }
-        for (size_t column = 0; column < shown->column_count; ++column)
-            if (!isnan(shown->cells[row][column].value))
-                draw_bar(page, shown, scale, row, column);
-    }
+/* A line from `top` down to here, and its meaning below it. */
+static void draw_target(canvas *page, const report_figure *figure, const axis *scale, double top,
+                        bool named) {
+    double x = axis_place(scale, figure->required);
+    draw(page, "<path d=\"M%.1f %.1fV%.1f\" " TARGET_STROKE "/>\n", x, top - 2, page->y - 2);
+    if (!named)
+        return;
+    char text[2 * LABEL_BYTES];
+    snprintf(text, sizeof text, "required %s", target_text(figure, figure->required).text);
+    draw_text(page, fmin(x, RIGHT_EDGE - text_width(text, FONT) / 2), page->y + FONT - 2,
+              "text-anchor=\"middle\" fill=\"" ALARM "\"", text);
+    page->y += LINE_HEIGHT;
+}
+
+static bool meets_target_line(const chart *shown, size_t row) {
+    return row < shown->row_count &&
+           (is_grouped(shown) ? target_applies(shown, row) : shown->has_target);
 }
 
 void draw_bars(canvas *page, const chart *shown) {
     double least = 0, most = 0;
     chart_extent(shown, &least, &most);
     axis scale = {.least = fmin(least, 0),
-                  .most = most > 0    ? most
-                          : least < 0 ? 0
-                                      : 1,
+                  .most = most > 0 || least < 0 ? fmax(most, 0) : 1,
                   .from = MARGIN + name_width(shown) + NAME_GAP,
                   .to = RIGHT_EDGE - NUMBER_ROOM};
-    canvas trial = {NULL, page->y};
-    draw_rows(&trial, shown, &scale);
-    if (shown->has_target) {
-        char text[LABEL_BYTES];
-        double x = axis_place(&scale, shown->figure->required);
-        snprintf(text, sizeof text, "required %s %g", shown->figure->lower_is_better ? "≤" : "≥",
-                 shown->figure->required);
-        draw(page, "<path d=\"M%.1f %.1fV%.1f\" stroke=\"" ALARM "\" stroke-dasharray=\"4 3\"/>\n",
-             x, page->y - 2, trial.y);
-        draw_text(page, fmin(x, RIGHT_EDGE - text_width(text, FONT) / 2), trial.y + FONT,
-                  "text-anchor=\"middle\" fill=\"" ALARM "\"", text);
+    bool grouped = is_grouped(shown);
+    if (!grouped && !strstr(shown->title, shown->columns[0].text) &&
+        strcmp(shown->columns[0].text, "rate"))
+        draw_paragraph(page, FONT, "font-weight=\"600\"", shown->columns[0].text);
+    for (size_t row = 0; row < shown->row_count; ++row) {
+        if (grouped) {
+            page->y += row ? GROUP_GAP : 0;
+            draw_paragraph(page, FONT, "font-weight=\"600\"", shown->rows[row].text);
+            page->y += 2;
+        }
+        double top = page->y;
+        for (size_t column = 0; column < shown->column_count; ++column)
+            if (!isnan(shown->cells[row][column].value))
+                draw_bar(page, shown, &scale, row, column);
+        if (meets_target_line(shown, row))
+            draw_target(page, shown->figure, &scale, top, !meets_target_line(shown, row + 1));
     }
-    draw_rows(page, shown, &scale);
-    page->y += shown->has_target ? LINE_HEIGHT : 0;
 }

@@ -7,8 +7,7 @@
 enum {
     WANTED_STEPS = 4,
     MOST_PARAGRAPH_LINES = 5,
-    CONTINUATION_MASK = 0xC0,
-    CONTINUATION = 0x80,
+
     FIRST_WIDE_LEAD = 0xE3 /* of the UTF-8 of East Asian scripts, and of emoji */
 };
 
@@ -45,7 +44,7 @@ void write_escaped(FILE *out, const char *text) {
 static double byte_width(char byte) {
     static const double narrow = 0.31, usual = 0.56, capital = 0.72, wide = 1;
     unsigned char code = (unsigned char)byte;
-    if ((code & CONTINUATION_MASK) == CONTINUATION)
+    if (continues_character(byte))
         return 0;
     if (code >= FIRST_WIDE_LEAD || strchr("mwMW%@", byte))
         return wide;

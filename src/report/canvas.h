@@ -2,12 +2,14 @@
 #ifndef REPORT_CANVAS_H
 #define REPORT_CANVAS_H
 
+#include "report/captions.h"
 #include "report/chart.h"
 
 #define INK "#1c2430"
 #define FAINT_INK "#566170"
 #define GRID "#e3e7ec"
 #define ALARM "#b3261e"
+#define TARGET_STROKE "stroke=\"" ALARM "\" stroke-width=\"1.5\" stroke-dasharray=\"4 2\""
 
 /* Narrow enough to read on a phone. Wider screens show several side by side. */
 enum {

@@ -72,17 +72,26 @@ static void put_cell(chart *made, label row, label column, cell content) {
     made->cells[r][c] = content;
 }
 
+/* What a chart's numbers are, where it has no subject to say so. */
+static const char *quantity_of(const char *unit) {
+    bool is_time = !strcmp(unit, "ms") || !strcmp(unit, "us") || !strcmp(unit, "s");
+    return is_time ? "time" : strstr(unit, "/s") ? "rate" : "";
+}
+
 static int show(planner *plan, chart *made) {
-    const char *unit = made->unit.text, *subject = made->subject.text;
-    const char *measure = !strcmp(unit, "x") ? "ratio" : unit;
-    if (!*unit && made->column_count == 1)
+    const char *measure = made->unit.text, *subject = made->subject.text;
+    if (!*subject)
+        subject = quantity_of(measure);
+    if (!strcmp(measure, "x"))
+        measure =
+            made->column_count && !strcmp(made->columns[0].text, "speed-up") ? "speed-up" : "ratio";
+    else if (!*measure && made->column_count == 1)
         measure = made->columns[0].text;
-    bool both = *subject && *measure;
-    snprintf(made->title, sizeof made->title, "%s%s%s", subject, both ? ", " : "", measure);
+    const char *comma = *subject && *measure ? ", " : "";
+    snprintf(made->title, sizeof made->title, "%s%s%s", subject, comma, measure);
     int length = snprintf(made->name, sizeof made->name, "%s/%s", slug_of(made->figure->name).text,
                           slug_of(made->title).text);
-    snprintf(made->title, sizeof made->title, "%s%s%s", subject, both ? ", " : "",
-             unit_text(measure));
+    snprintf(made->title, sizeof made->title, "%s%s%s", subject, comma, unit_text(measure));
 
     json_int_t uses = json_integer_value(json_object_get(plan->names, made->name)) + 1;
     if (json_object_set_new(plan->names, made->name, json_integer(uses)))
@@ -92,14 +101,18 @@ static int show(planner *plan, chart *made) {
     return plan->visit(made, plan->state);
 }
 
+bool target_applies(const chart *shown, size_t row) {
+    const report_figure *figure = shown->figure;
+    bool applies = json_object_size(figure->series) == 1;
+    for (size_t column = 0; column < shown->column_count; ++column)
+        applies |= shown->cells[row][column].value == figure->value;
+    return applies && shown->has_target && figure->required > 0;
+}
+
 static void copy_row(chart *to, const chart *from, size_t row) {
-    const report_figure *figure = from->figure;
-    for (size_t column = 0; column < from->column_count; ++column) {
-        cell content = from->cells[row][column];
-        put_cell(to, from->rows[row], from->columns[column], content);
-        to->has_target |= from->has_target && figure->required > 0 &&
-                          (content.value == figure->value || json_object_size(figure->series) == 1);
-    }
+    for (size_t column = 0; column < from->column_count; ++column)
+        put_cell(to, from->rows[row], from->columns[column], from->cells[row][column]);
+    to->has_target |= target_applies(from, row);
 }
 
 /* Takes the rows that share an axis with row `first`, if they make a line chart. */
@@ -128,8 +141,11 @@ static bool take_line(planner *plan, size_t first, bool *taken) {
         taken[members[i]] = true;
     part->kind = CHART_LINES;
     const char *setting = part->positions[0].setting.text;
-    if (!*part->subject.text || (*setting && count < whole->row_count))
-        part->subject = *setting ? part->positions[0].setting : part->subject;
+    const char *subject = whole->subject.text;
+    char both[2 * LABEL_BYTES + 2];
+    snprintf(both, sizeof both, "%s, %s", subject, setting);
+    if (strlen(both) < LABEL_BYTES)
+        part->subject = label_of(both, strlen(both));
     return true;
 }
 

@@ -34,6 +34,9 @@ typedef struct chart {
     cell cells[MOST_LINES][MOST_LINES];
 } chart;
 
+/* Whether a row holds the figure itself, or what it is the best or worst of. */
+bool target_applies(const chart *shown, size_t row);
+
 /* Gives 0 to go on. The chart lasts until it returns. */
 typedef int (*chart_visitor)(const chart *shown, void *state);
 

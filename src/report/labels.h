@@ -14,6 +14,11 @@ typedef struct label {
     char text[LABEL_BYTES];
 } label;
 
+/* Whether a byte of UTF-8 is not the first of its character. */
+static inline bool continues_character(char byte) {
+    return (byte & 0xC0) == 0x80;
+}
+
 /* The first `bytes` of `text`, without the spaces and commas at either end. */
 label label_of(const char *text, size_t bytes);
 

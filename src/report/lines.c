@@ -42,7 +42,7 @@ static void draw_legend(canvas *page, const chart *shown) {
         draw_wrapped(page, box, name);
         x += width + KEY_GAP;
     }
-    page->y += LINE_HEIGHT + FONT;
+    page->y += LINE_HEIGHT + FONT / 2.0;
 }
 
 /* Gives the left edge of the plot. */
@@ -113,7 +113,9 @@ static void draw_curve(canvas *page, const chart *shown, size_t column, const ax
 }
 
 void draw_lines(canvas *page, const chart *shown) {
-    draw_legend(page, shown);
+    if (shown->column_count > 1 || !strstr(shown->title, shown->columns[0].text))
+        draw_legend(page, shown);
+    page->y += FONT / 2.0;
     double least = 0, most = 0;
     chart_extent(shown, &least, &most);
     axis y = axis_for(least, most, least > SMALLEST_LOGARITHMIC && most > least * WIDE_Y,
@@ -128,8 +130,7 @@ void draw_lines(canvas *page, const chart *shown) {
     draw_x_axis(page, shown, &x, &y);
     if (shown->has_target) {
         double level = axis_place(&y, shown->figure->required);
-        draw(page, "<path d=\"M%.1f %.1fH%d\" stroke=\"" ALARM "\" stroke-dasharray=\"4 3\"/>\n",
-             left, level, RIGHT_EDGE);
+        draw(page, "<path d=\"M%.1f %.1fH%d\" " TARGET_STROKE "/>\n", left, level, RIGHT_EDGE);
         draw_text(page, RIGHT_EDGE, level - 4, "text-anchor=\"end\" fill=\"" ALARM "\"",
                   "required");
     }

@@ -17,7 +17,7 @@ static const char head[] =
     "body{margin:0 auto;max-width:1360px;padding:16px clamp(8px,2.5vw,32px) 48px;color:" INK ";"
     "background:#f4f6f8;font:15px/1.45 Helvetica,Arial,sans-serif;overflow-wrap:anywhere}\n"
     "h1{margin:.4em 0 .2em}h2{margin:0;font-size:1.25em}p{margin:.35em 0}a{color:#005c91}\n"
-    "section{margin-top:36px}small,dt,figcaption,summary{color:" FAINT_INK "}\n"
+    "section{margin-top:28px}small,dt,figcaption,summary{color:" FAINT_INK "}\n"
     "table{border-collapse:collapse;width:100%;background:#fff;font-variant-numeric:tabular-nums}\n"
     "th,td{padding:5px 10px;text-align:left;border-bottom:1px solid " GRID ";vertical-align:top}\n"
     ".scroll{overflow-x:auto;overflow-wrap:normal}.summary{margin-top:16px;border-radius:7px;"
@@ -26,11 +26,11 @@ static const char head[] =
     "background:#e4e8ee;color:" FAINT_INK "}h2 .tag{vertical-align:2px}\n"
     ".met{background:#dcf2e3;color:#12602f}.alarm{background:" ALARM ";color:#fff}\n"
     ".caveat{background:#fdf0cd;color:#6b4a00}.simulated{background:#ebe4fa;color:#4b2d8c}\n"
-    ".charts{display:grid;gap:14px;margin-top:10px;align-items:start;"
-    "grid-template-columns:repeat(auto-fill,minmax(min(100%,370px),1fr))}\n"
-    "figure{margin:0;min-width:0;max-width:620px;background:#fff;border:1px solid #d5dbe2;"
+    ".charts{columns:370px;column-gap:14px;margin-top:10px}\n"
+    "figure{margin:0 0 14px;max-width:620px;background:#fff;border:1px solid #d5dbe2;"
     "border-radius:7px;break-inside:avoid}svg{display:block;width:100%;height:auto}\n"
-    "figure details{padding:0 14px 8px;font-size:12px}figure td,figure th{padding:3px 6px}\n"
+    "details,figcaption{padding:0 3.3% 6px;font-size:12px}figcaption{font:11px monospace}\n"
+    "figure td,figure th{padding:3px 6px}\n"
     "summary{cursor:pointer}dl{display:grid;grid-template-columns:fit-content(35%) 1fr;"
     "gap:0 12px;margin:6px 0;font-size:13px}dd{margin:0}\n"
     "@media(max-width:820px){.about,.aim{display:none}th,td{padding:5px 6px}"
@@ -57,8 +57,9 @@ static void fill(FILE *out, const char *markup, ...) {
 static void write_tags(FILE *out, const report_figure *figure) {
     fill(out, "<span class=\"tag $\">$</span>", verdict_classes[figure->verdict],
          verdict_text(figure->verdict));
-    if (is_simulated(figure))
-        fill(out, " <span class=\"tag simulated\">simulated</span>");
+    const char *simulation = simulation_text(figure, "");
+    if (*simulation)
+        fill(out, " <span class=\"tag simulated\">$</span>", simulation);
 }
 
 static void write_totals(FILE *out, const results *all) {
@@ -71,7 +72,8 @@ static void write_totals(FILE *out, const results *all) {
             fprintf(out, "<span class=\"tag %s\">%zu %s</span> ", verdict_classes[kind],
                     counts[kind], verdict_text(kind));
     fputs("</p>\n<p>All data is generated. Bars and points with a range give the median, least and "
-          "most of several runs.</p>\n<dl>\n",
+          "most of several runs. The name under a chart is for <code>headrace report "
+          "--chart</code>.</p>\n<dl>\n",
           out);
     size_t files = 0;
     for (size_t i = 0; i < all->count; ++i) {
@@ -97,7 +99,7 @@ static void write_summary(FILE *out, const results *all) {
         fill(out,
              "$</a></td><td><b>$</b> <small class=\"$\">$</small></td><td>$</td>"
              "<td class=\"aim\">$</td><td>",
-             figure->name, number_text(figure->value).text, strcmp(figure->unit, "x") ? "unit" : "",
+             figure->name, value_text(figure).text, strcmp(figure->unit, "x") ? "unit" : "",
              unit_text(figure->unit), target_text(figure, figure->required).text,
              target_text(figure, figure->aim).text);
         write_tags(out, figure);
@@ -108,7 +110,7 @@ static void write_summary(FILE *out, const results *all) {
 
 /* A bar carries its own number. */
 static void write_numbers(FILE *out, const chart *shown) {
-    fputs("<div class=\"scroll\"><table><tr><td></td>", out);
+    fputs("<details><summary>Numbers</summary><div class=\"scroll\"><table><tr><td></td>", out);
     for (size_t column = 0; column < shown->column_count; ++column)
         fill(out, "<th>$</th>", shown->columns[column].text);
     for (size_t row = 0; row < shown->row_count; ++row) {
@@ -116,19 +118,16 @@ static void write_numbers(FILE *out, const chart *shown) {
         for (size_t column = 0; column < shown->column_count; ++column)
             fill(out, "<td>$</td>", number_text(shown->cells[row][column].value).text);
     }
-    fputs("</tr></table></div>", out);
+    fputs("</tr></table></div></details>\n", out);
 }
 
 static int write_chart(const chart *shown, void *stream) {
     FILE *out = stream;
-    bool has_numbers = shown->kind == CHART_LINES;
     fputs("<figure>\n", out);
-    svg_write(out, shown);
-    fill(out, "<details><summary>$</summary><p><code>--chart $</code></p>",
-         has_numbers ? "Numbers and name" : "Name", shown->name);
-    if (has_numbers)
+    svg_write(out, shown, false);
+    if (shown->kind == CHART_LINES)
         write_numbers(out, shown);
-    fputs("</details>\n</figure>\n", out);
+    fill(out, "<figcaption>$</figcaption>\n</figure>\n", shown->name);
     return 0;
 }
 
@@ -137,7 +136,7 @@ static void write_heading(FILE *out, const report_figure *figure) {
     write_tags(out, figure);
     fill(out, "</h2>\n<p>");
     if (!isnan(figure->value))
-        fill(out, "<b>$ $</b>", number_text(figure->value).text, unit_text(figure->unit));
+        fill(out, "<b>$ $</b>", value_text(figure).text, unit_text(figure->unit));
     if (!isnan(figure->value) && figure->required > 0)
         fill(out, " (required $)", target_text(figure, figure->required).text);
     fill(out, "$$</p>\n", !isnan(figure->value) && *figure->about ? " · " : "", figure->about);

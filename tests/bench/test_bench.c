@@ -78,7 +78,7 @@ static void assert_reported(json_t *report, const char *name, int runs) {
     const char *reason = json_string_value(json_object_get(details, "reason"));
     if (reason) {
         print_message("%s skipped: %s\n", name, reason);
-        assert_true(strstr(reason, "uring") || strstr(reason, "--dir"));
+        assert_true(strstr(reason, "uring") || strstr(reason, "--dir") || strstr(reason, "nvcc"));
         assert_null(value);
         return;
     }
@@ -89,11 +89,80 @@ static void assert_reported(json_t *report, const char *name, int runs) {
                                  "least", &least, "most", &most, "values", &values, "notes", "path",
                                  &path),
                      0);
-    assert_int_equal(json_array_size(values), runs);
+    assert_int_equal(json_array_size(values), strncmp(name, "regs.", 5) ? runs : 1);
     assert_true(json_is_number(value) && json_number_value(value) == median);
     assert_true(least <= median && median <= most && most > 0);
     assert_true(*path);
     assert_contains(errors, name);
+}
+
+static json_t *details_of(json_t *report, const char *name) {
+    return json_object_get(json_object_get(report, "details"), name);
+}
+
+/* NULL if the figure was skipped. */
+static json_t *sweep_of(json_t *report, const char *name, const char *title) {
+    json_t *details = details_of(report, name);
+    json_t *sweep = json_object_get(json_object_get(details, "sweeps"), title);
+    assert_true(sweep || json_object_get(details, "reason"));
+    return sweep;
+}
+
+static double cell(json_t *row, const char *column) {
+    assert_true(json_is_number(json_object_get(row, column)));
+    return json_number_value(json_object_get(row, column));
+}
+
+static void assert_sizes_have_latencies(json_t *sweep) {
+    const char *size = NULL;
+    json_t *row = NULL;
+    assert_true(!sweep || (json_object_get(sweep, "512 B") && json_object_get(sweep, "1 MiB")));
+    json_object_foreach (sweep, size, row) {
+        assert_true(cell(row, "k requests/s") > 0);
+        assert_true(0 < cell(row, "p50 us") && cell(row, "p50 us") <= cell(row, "p99 us"));
+        assert_true(0 < cell(row, "alone p50 us") &&
+                    cell(row, "alone p50 us") <= cell(row, "alone p99 us"));
+    }
+}
+
+/* Only asynchronous reads start before the step before has computed. */
+static void assert_timeline(json_t *sweep, bool overlaps) {
+    const char *step = NULL;
+    json_t *row = NULL, *last = NULL;
+    json_object_foreach (sweep, step, row) {
+        assert_true(cell(row, "reads start ms") <= cell(row, "wait start ms"));
+        assert_true(cell(row, "wait start ms") <= cell(row, "reads end ms"));
+        assert_true(cell(row, "reads end ms") <= cell(row, "compute start ms"));
+        assert_true(cell(row, "compute start ms") <= cell(row, "compute end ms"));
+        if (last)
+            assert_int_equal(cell(row, "reads start ms") < cell(last, "compute end ms"), overlaps);
+        last = row;
+    }
+}
+
+static void assert_experiments(json_t *report) {
+    assert_sizes_have_latencies(sweep_of(report, "io.read", "disk"));
+    assert_sizes_have_latencies(sweep_of(report, "io.read", "page cache"));
+    assert_sizes_have_latencies(sweep_of(report, "io.write", "disk"));
+    assert_timeline(sweep_of(report, "ctc.timeline", "synchronous"), false);
+    assert_timeline(sweep_of(report, "ctc.timeline", "asynchronous"), true);
+    const char *name = NULL;
+    json_t *row = NULL, *drives = sweep_of(report, "io.drives", "simulated drives, k requests/s");
+    assert_int_equal(json_object_size(drives), 3);
+    json_object_foreach (drives, name, row) /* which holds only if the caps are in the path */
+        assert_true(cell(row, "reads") <= cell(row, "ideal") &&
+                    cell(row, "writes") <= cell(row, "ideal"));
+    assert_null(json_object_get(details_of(report, "io.drives"), "required"));
+    assert_null(json_object_get(details_of(report, "queue.rate"), "met"));
+    assert_contains(errors, "that moves no data");
+
+    /* The compiler's figures are held to their targets, however small the run. */
+    json_t *regs = details_of(report, "regs.max");
+    if (!json_object_get(regs, "reason")) {
+        assert_true(json_is_boolean(json_object_get(regs, "met")));
+        assert_int_equal(json_is_true(json_object_get(regs, "met")),
+                         cell(json_object_get(regs, "figure"), "median") <= cell(regs, "required"));
+    }
 }
 
 static void all_gives_every_figure_as_json(void **state) {
@@ -103,6 +172,7 @@ static void all_gives_every_figure_as_json(void **state) {
     assert_non_null(report);
     for (uint32_t i = 0; i < figure_count; i++)
         assert_reported(report, figures[i].name, 2);
+    assert_experiments(report);
     assert_true(json_is_false(json_object_get(report, "comparable")));
     assert_true(json_integer_value(json_object_get(json_object_get(report, "hardware"), "cores")));
     json_decref(report);
@@ -139,11 +209,20 @@ static void text_says_how_a_figure_ran(void **state) {
     assert_null(strstr(output, "read.resident"));
 }
 
+static void engine_threads_double_up_to_the_budget(void **state) {
+    (void)state;
+    assert_succeeded(bench("io.threads", "--engine-threads", "3", "--runs", "1"));
+    assert_contains(output, " 1 thread ");
+    assert_contains(output, " 2 threads ");
+    assert_contains(output, " 3 threads ");
+    assert_null(strstr(output, "required"));
+}
+
 static void nothing_is_left_behind(void **state) {
     (void)state;
     assert_succeeded(bench("idle", "--runs", "1")); /* a GPU's driver opens its files once */
     int descriptors = count_entries("/proc/self/fd"), files = count_entries(folder);
-    assert_succeeded(bench("write", "hit", "read.resident", "--runs", "1"));
+    assert_succeeded(bench("write", "hit", "read.resident", "io.drives", "--runs", "1"));
     assert_int_equal(count_entries("/proc/self/fd"), descriptors);
     assert_int_equal(count_entries(folder), files);
     assert_int_equal(rmdir(folder), 0);
@@ -177,6 +256,7 @@ int main(void) {
         cmocka_unit_test(all_gives_every_figure_as_json),
         cmocka_unit_test(names_select_figures_and_families),
         cmocka_unit_test(text_says_how_a_figure_ran),
+        cmocka_unit_test(engine_threads_double_up_to_the_budget),
         cmocka_unit_test(nothing_is_left_behind),
         cmocka_unit_test(a_folder_in_memory_is_not_taken_for_a_disk),
         cmocka_unit_test(bad_requests_are_named),

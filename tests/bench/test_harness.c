@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "figures/figures.h"
+#include "figures/requests.h"
 #include "figures/transfer.h"
 #include "kernels/transfer.h"
 #include "support/scratch.h"
@@ -60,6 +61,15 @@ static void targets_have_a_direction(void **state) {
     assert_true(!result_reaches(&result, 1.3) && result_reaches(&result, 1.2));
 }
 
+static void percentiles_are_nearest_ranks(void **state) {
+    (void)state;
+    double values[200];
+    for (uint32_t i = 0; i < COUNT_OF(values); i++)
+        values[i] = i * 77 % COUNT_OF(values) + 1;
+    assert_true(percentile(values, 200, 50) == 100 && percentile(values, 200, 99) == 198);
+    assert_true(percentile(values, 10, 99) == 10 && percentile(values, 1, 50) == 1);
+}
+
 static char turns[16];
 
 /* Side 'a' takes one second and side 'b' two. */
@@ -98,9 +108,10 @@ static int measure_spoiled_file(struct trial *trial) {
 
 static void wrong_bytes_fail_every_figure_that_reads_them(void **state) {
     (void)state;
-    int (*const readers[])(struct trial *) = {measure_read_pagecache, measure_read_resident,
+    int (*const readers[])(struct trial *) = {measure_read_pagecache,   measure_read_resident,
                                               measure_overlap_full_gpu, measure_read_disk,
-                                              measure_ctc_peak};
+                                              measure_ctc_peak,         measure_ctc_timeline,
+                                              measure_io_read,          measure_io_threads};
     run(measure_spoiled_file);
     assert_int_equal(result.outcome, OUTCOME_MEASURED);
     for (uint32_t i = 0; i < COUNT_OF(readers); i++) {
@@ -110,6 +121,8 @@ static void wrong_bytes_fail_every_figure_that_reads_them(void **state) {
         assert_int_equal(result.outcome, OUTCOME_FAILED);
         assert_contains(result.reason, "words arrived wrong");
     }
+    run(measure_queue_latency);
+    assert_contains(result.reason, "arrived wrong");
     run(measure_hit_spmv); /* which has a file of its own */
     assert_int_equal(result.outcome, OUTCOME_MEASURED);
 }
@@ -144,12 +157,39 @@ static void cold_and_warm_are_told_apart(void **state) {
     assert_string_equal(result.reason, "");
 }
 
+/* The writes go to the first file, and are looked for in it and then in the second. */
+static int measure_misplaced_writes(struct trial *trial) {
+    struct scratch_file files[2];
+    for (uint32_t i = 0; i < COUNT_OF(files); i++) {
+        TRY(trial_memory_file(trial, &files[i]));
+        TRY(file_fill(&files[i], MIB));
+    }
+    struct request_rig rig;
+    TRY(request_rig_open(trial, 0, MIB / BLOCK_BYTES, MIB, &rig));
+    struct requests requests = {&rig,       NULL,           HR_OP_WRITE_THROUGH,
+                                512,        .count = 5,     .warps = 4,
+                                .batch = 2, .files = files, .file_count = 1};
+    TRY(trial_open(trial, rig.context, files, HR_WRITE, BLOCK_BYTES, NULL, &requests.store));
+    struct timer timer;
+    assert_int_equal(requests_run(&requests, &timer), 0);
+    requests.files++;
+    return requests_run(&requests, &timer);
+}
+
+static void a_write_that_is_not_in_the_file_fails_its_run(void **state) {
+    (void)state;
+    run(measure_misplaced_writes);
+    assert_contains(result.reason, "is not in the file");
+}
+
 #define SESSION_TEST(test) cmocka_unit_test_setup_teardown(test, start_session, end_session)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(summary_is_median_and_spread),
         cmocka_unit_test(targets_have_a_direction),
+        cmocka_unit_test(percentiles_are_nearest_ranks),
+        SESSION_TEST(a_write_that_is_not_in_the_file_fails_its_run),
         SESSION_TEST(sides_take_turns),
         SESSION_TEST(wrong_bytes_fail_every_figure_that_reads_them),
         SESSION_TEST(cold_and_warm_are_told_apart),

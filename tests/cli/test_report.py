@@ -1,0 +1,352 @@
+"""headrace report: what its charts show, and what it does with results that are not as written."""
+
+import copy
+import json
+import random
+import re
+import xml.etree.ElementTree as ElementTree
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.host_only
+
+SVG = "{http://www.w3.org/2000/svg}"
+MANUAL = Path(__file__).resolve().parents[2] / "docs" / "report.md"
+SIMULATED = "simulated drive (iops=9) over buffered"
+
+
+def series(median, unit="ms"):
+    return {"unit": unit, "median": median, "least": median * 0.9, "most": median * 1.1}
+
+
+def step(*times):
+    names = ["reads start ms", "reads end ms", "compute start ms", "compute end ms"]
+    return dict(zip(names, times, strict=True))
+
+
+# These numbers are made up.
+RESULTS = {
+    "figures": {"a.miss": 1.8996, "b.steps": 2},
+    "comparable": True,
+    "hardware": {"device": "cuda:0, Some GPU", "cpu": "Some CPU", "cores": 16},
+    "details": {
+        "a.miss": {
+            "outcome": "measured",
+            "about": "A figure that is missed",
+            "required": 1.9,
+            "lower_is_better": False,
+            "figure": series(1.8996, "x"),
+            "series": {
+                "disk: sync": series(40),
+                "disk: async": series(10),
+                "disk: speed-up": series(1.8996, "x"),
+                **{f"simulated, {sms} SMs: async": series(128 / sms) for sms in (1, 4, 16)},
+            },
+            "notes": {"path": "io_uring with O_DIRECT", "simulated": SIMULATED},
+            "sweeps": {
+                "curve": {
+                    f"ratio {x}": {"ratio": x, "sync ms": 7, "speed-up": y, "ideal": 2}
+                    for x, y in [(0, 1), (0.5, 1.5), (2, 1.25)]
+                },
+                "disk, us": {size: {"p99": 5} for size in ("512 B", "32 KiB", "2 MiB")},
+            },
+        },
+        "b.steps": {
+            "outcome": "measured",
+            "sweeps": {
+                "sync": {"step 1": step(0, 1, 1, 2), "step 2": step(2, 3, 3, 4)},
+                "async": {"step 1": step(0, 1, 1, 2), "step 2": step(0.5, 2, 2, 3)},
+            },
+        },
+        "c.broken": {"outcome": "failed", "reason": "7 words arrived wrong", "required": 1},
+    },
+}
+
+
+@pytest.fixture
+def headrace(headrace):
+    """The command takes no device."""
+    headrace.command = lambda *words: [str(word) for word in (headrace.path, *words)]
+    save({"figures": {"a": 1}})
+    try:
+        headrace.run("report", "r.json", "--list")
+    except AssertionError as error:
+        if "needs Jansson" not in str(error):
+            raise
+        pytest.skip("this build has no Jansson")
+    return headrace
+
+
+def save(results, name="r.json"):
+    Path(name).write_text(json.dumps(results))
+
+
+def page(headrace, results):
+    save(results)
+    return headrace.run("report", "r.json", "-o", "-").stdout.decode()
+
+
+def chart(headrace, name, results=RESULTS):
+    save(results)
+    headrace.run("report", "r.json", "--chart", name, "-o", "chart.svg")
+    return ElementTree.parse("chart.svg").getroot()
+
+
+def words(svg):
+    return " ".join(text.text or "" for text in svg.iter(SVG + "text"))
+
+
+def marks(svg, shape, *attributes):
+    """The places of the shapes that stand for numbers, which are those with a tooltip."""
+    found = (mark for mark in svg.iter(SVG + shape) if len(mark))
+    return [tuple(float(mark.get(name)) for name in attributes) for mark in found]
+
+
+class Markup(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.links, self.text = set(), set(), set(), ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.attributes.update(name for name, _ in attrs)
+        self.links.update(value for name, value in attrs if name in ("href", "src"))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def charts_in(html):
+    """Parsing them shows that each is well-formed."""
+    return [ElementTree.fromstring(svg) for svg in re.findall("<svg.*?</svg>", html, re.S)]
+
+
+def test_the_page_is_self_contained_and_has_every_chart(headrace):
+    html = page(headrace, RESULTS)
+    markup = Markup(html)
+    assert not markup.tags & {"script", "link", "img", "image", "iframe", "use"}
+    assert all(link.startswith("#") for link in markup.links)
+    assert "url(" not in html and "@import" not in html
+    names = headrace.run("report", "r.json", "--list").stdout.decode().split()
+    assert names == [
+        "a.miss/simulated-ms",
+        "a.miss/time-ms",
+        "a.miss/speed-up",
+        "a.miss/curve-ms",
+        "a.miss/curve-speed-up",
+        "a.miss/disk-us",
+        "b.steps/timeline-ms",
+    ]
+    assert re.findall("<figcaption>(.*?)<", html) == names
+    for svg in charts_in(html):
+        assert all(part in words(svg) for part in ["Path", "Some GPU", "16 cores", "generated"])
+    assert "1 MISSED" in markup.text and "1 FAILED" in markup.text
+    assert "7 words arrived wrong" in markup.text
+
+
+def test_bars_are_in_proportion(headrace):
+    (left, long), (also_left, short) = marks(
+        chart(headrace, "a.miss/time-ms"), "rect", "x", "width"
+    )
+    assert left == also_left
+    assert long / short == pytest.approx(4, rel=0.01)
+
+
+def test_points_lie_where_their_numbers_say(headrace):
+    curve = chart(headrace, "a.miss/curve-speed-up")
+    (x0, y0), (x1, y1), (x2, y2) = marks(curve, "circle", "cx", "cy")
+    assert (x1 - x0) / (x2 - x0) == pytest.approx(0.25, abs=0.01)
+    assert y1 < y2 < y0 and y2 == pytest.approx((y0 + y1) / 2, abs=0.2)
+    ticks = {text.text: float(text.get("y")) for text in curve.iter(SVG + "text")}
+    assert (ticks["1"], ticks["1.5"]) == pytest.approx((y0, y1), abs=5)
+    assert "ideal" in ticks
+
+    sizes = chart(headrace, "a.miss/disk-us")
+    (x0,), (x1,), (x2,) = marks(sizes, "circle", "cx")
+    assert x1 == pytest.approx((x0 + x2) / 2, abs=0.2)
+    assert "logarithmic" in words(sizes) and "µs" in words(sizes)
+
+
+def test_a_timeline_has_one_axis_and_keeps_overlapping_reads_apart(headrace):
+    bars = marks(chart(headrace, "b.steps/timeline-ms"), "rect", "x", "y")
+    zero, unit = bars[0][0], bars[2][0] - bars[0][0]
+    starts = [(x - zero) / unit for x, _ in bars]
+    assert starts == pytest.approx([0, 2, 1, 3, 0, 0.5, 1, 2], abs=0.01)
+    assert bars[0][1] == bars[1][1] and bars[4][1] < bars[5][1] < bars[6][1]
+
+
+def test_each_chart_names_its_own_path(headrace):
+    simulated = words(chart(headrace, "a.miss/simulated-ms"))
+    assert SIMULATED in simulated and "O_DIRECT" not in simulated
+    disk = words(chart(headrace, "a.miss/disk-us"))
+    assert "O_DIRECT" in disk and "simulated" not in disk
+    assert "partly simulated" in words(chart(headrace, "a.miss/curve-ms"))
+    assert "Path: not recorded" in words(chart(headrace, "b.steps/timeline-ms"))
+
+
+@pytest.mark.parametrize(
+    ("file", "figure", "shown", "not_shown"),
+    [
+        ({}, {}, "MISSED: 1.8996, required ≥ 1.9", "comparable"),
+        ({}, {"lower_is_better": True}, "met: 1.8996, required ≤ 1.9", "MISSED"),
+        ({}, {"required": None}, "A figure that", "required"),
+        ({"comparable": False, "caveat": "tiny sizes"}, {}, "not comparable", "MISSED"),
+        ({"comparable": False}, {"met": False}, "MISSED", "comparable"),
+    ],
+)
+def test_verdicts(headrace, file, figure, shown, not_shown):
+    results = {**copy.deepcopy(RESULTS), **file}
+    results["details"]["a.miss"].update(figure)
+    text = words(chart(headrace, "a.miss/speed-up", results))
+    assert shown in text and not_shown not in text
+
+
+def test_each_file_keeps_its_hardware(headrace):
+    save(RESULTS, "first.json")
+    second = json.dumps({**RESULTS, "hardware": {"device": "Other GPU"}, "new": [1]}, indent=1)
+    as_notepad_saves_it = b"\xef\xbb\xbf" + second.replace("\n", "\r\n").encode()
+    arguments = ["report", "first.json", "-", "-o", "-", "--chart", "a.miss/time-ms/2"]
+    svg = headrace.run(*arguments, input=as_notepad_saves_it).stdout.decode()
+    assert "Other GPU" in svg and "Some GPU" not in svg
+
+
+def test_it_charts_what_bench_writes(headrace):
+    arguments = ["--quick", "--runs=2", "--json", "--device=cpu", "queue", "io.drives", "regs"]
+    results = json.loads(headrace.run("bench", *arguments).stdout)
+    html = page(headrace, results)
+    assert set(results["figures"]) == set(re.findall("<figcaption>(.*?)/", html))
+    drives = chart(headrace, "io.drives/simulated-drives-k-requests-s", results)
+    assert len(marks(drives, "circle", "cx")) == 6
+    assert "simulated drive (latency" in words(drives) and "not comparable" in words(drives)
+
+
+KNOWN_KEYS = {"figures", "comparable", "hardware", "details", "device", "cpu", "cores", "outcome"}
+KNOWN_KEYS |= {"about", "reason", "required", "lower_is_better", "figure", "series", "notes"}
+KNOWN_KEYS |= {"sweeps", "unit", "median", "least", "most", "path", "caveat", "version"}
+
+
+def rewrite(value, text=lambda text: text, number=lambda number: number):
+    """Changes every name and string that is the writer's to choose, and every number."""
+    if isinstance(value, dict):
+        return {
+            key if key in KNOWN_KEYS else text(key): inner
+            if key == "outcome"
+            else rewrite(inner, text, number)
+            for key, inner in value.items()
+        }
+    if isinstance(value, bool):
+        return value
+    return text(value) if isinstance(value, str) else number(value)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    ["</title></text></svg><script x=\"$%s%n\">&amp;' onload='", "\x01\x1b\uffff", "é表😀" * 24],
+)
+def test_text_stays_text(headrace, odd):
+    results = {**RESULTS, "caveat": "c", "version": "v"}
+    plain = Markup(page(headrace, results))
+    for change in (lambda text: odd + text, lambda text: text + odd):
+        html = page(headrace, rewrite(results, change))
+        markup = Markup(html)
+        assert markup.tags <= plain.tags and markup.attributes <= plain.attributes
+        assert re.sub("[\x01\x1b\uffff]", "\ufffd", odd) in markup.text
+        assert len(charts_in(html)) >= 3
+
+
+def test_long_text_is_cut_between_characters(headrace):
+    for padding in range(3):
+        text = "x" * padding + "表" * 3000
+        results = {**copy.deepcopy(RESULTS), "hardware": {"device": text}}
+        results["details"]["a.miss"]["notes"]["path"] = text
+        html = page(headrace, results)
+        assert text in html and "…" in words(charts_in(html)[1])
+
+
+def test_any_numbers_stay_inside_their_charts(headrace):
+    draw = random.Random(1)
+    pools = [[0], [1e30, -1e30], [5e-324, 1e-300], [1e-25, 1e30], [-3, -1], [None, 1, 1e3], [None]]
+    for pool in [*pools, [number for each in pools for number in each]]:
+        html = page(headrace, rewrite(RESULTS, number=lambda _, pool=pool: draw.choice(pool)))
+        assert not re.search(r"(?<![a-z])(nan|inf)(?![a-z])", html)
+        for svg in charts_in(html):
+            _, _, width, height = map(float, svg.get("viewBox").split())
+            places = marks(svg, "rect", "x", "y") + marks(svg, "circle", "cx", "cy")
+            assert all(0 <= x <= width and 0 <= y <= height for x, y in places)
+
+
+def figure(**members):
+    return json.dumps({"details": {"f": members}})
+
+
+def many(count, value):
+    return {f"n{i}": value for i in range(count)}
+
+
+def test_the_most_that_a_figure_may_hold(headrace):
+    sweeps = {"t": many(128, many(32, 1))}
+    html = page(headrace, json.loads(figure(series=many(128, series(1)), sweeps=sweeps)))
+    assert sum(len(marks(svg, "rect", "x")) for svg in charts_in(html)) == 128 + 128 * 32
+
+
+BAD_FILES = {
+    "it is empty": "",
+    "line 1 is not the JSON": "device  cpu, 2 threads\n",
+    "line 2 is not the JSON": '{"figures":\n{"a": NaN}}',
+    "end of file expected": '{"figures": {"a": 1}}{"figures": {"a": 1}}',
+    "duplicate": '{"figures": {"a": 1, "a": 2}}',
+    "depth": "[" * 100_000,
+    "UTF-16": '{"figures": {"a": 1}}'.encode("utf-16"),
+    "unable to decode": b'{"figures": {"\xff": 1}}',
+    "over 8 MiB": b" " * (9 << 20),
+    "no figures": "[1]",
+    "/figures: it must be an object": '{"figures": [1]}',
+    "/figures/?[2J?: it must be a number": '{"figures": {"\\u001b[2J\\u009b": "1"}}',
+    "/figures/a: it is too large": '{"figures": {"a": 1e300}}',
+    "/hardware/device: it must be a string": '{"figures": {"a": 1}, "hardware": {"device": 1}}',
+    "/details/f/outcome: it must be measured": figure(outcome="fine"),
+    "/details/f/met: it must be true or false": figure(met="no"),
+    "/details/f/series/s/unit: it is too long": figure(series={"s": series(1, "u" * 256)}),
+    "/details/f/series: it has more than 128": figure(series=many(129, series(1))),
+    "/details/f/sweeps/t/r/c: it must be a number": figure(sweeps={"t": {"r": {"c": {}}}}),
+    "/details/f/sweeps/t: a name is over 255": figure(sweeps={"t": {"r" * 256: {}}}),
+    "more than 32 columns": figure(sweeps={"t": {name: {name: 1} for name in many(33, 0)}}),
+}
+
+
+@pytest.mark.parametrize("cause", BAD_FILES)
+def test_a_bad_file_is_named_with_its_fault(headrace, cause):
+    content = BAD_FILES[cause]
+    Path("bad.json").write_bytes(content if isinstance(content, bytes) else content.encode())
+    Path("old.html").write_text("kept")
+    message = headrace.fails("report", "r.json", "bad.json", "-o", "old.html")
+    assert "bad.json: " in message and cause in message
+    assert Path("old.html").read_text() == "kept"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause"),
+    [
+        ("missing -o p.html", 1, "missing: No such file"),
+        (". -o p.html", 1, "Is a directory"),
+        ("r.json -o p.svg --chart nothing", 1, "--list"),
+        ("r.json -o /dev/full", 1, "No space left"),
+        ("results -o results", 1, "results"),
+        ("r.json", 2, "-o"),
+        ("r.json -o p.svg", 2, "--chart"),
+        ("-o r.json results", 2, "would replace r.json"),
+        ("r.json --list --chart a", 2, "together"),
+    ],
+)
+def test_bad_requests(headrace, arguments, status, cause):
+    save(RESULTS, "results")
+    assert cause in headrace.fails("report", *arguments.split(), status=status)
+    assert json.loads(Path("results").read_text()) == RESULTS
+
+
+def test_the_manual_has_every_option(headrace):
+    options = re.findall(r"--[a-z-]+", headrace.run("report", "--help").stdout.decode())
+    assert {option for option in options if option not in MANUAL.read_text()} <= {"--help"}

@@ -3,7 +3,7 @@
 #define AT_LEAST(value) .required = (value)
 #define AT_MOST(value) .required = (value), .lower_is_better = true
 
-/* In the order in which they run, which moves the shared file out of the page cache only once. */
+/* In the order in which they run, which seldom moves the shared file in or out of the page cache. */
 const struct figure figures[] = {
     {"read.pagecache", "Random 4 KiB misses on a file in the page cache, over threads doing pread",
      AT_LEAST(0.8), .aim = 1.5, .measure = measure_read_pagecache},
@@ -17,10 +17,6 @@ const struct figure figures[] = {
      .measure = measure_io_threads},
     {"io.drives", "Random 4 KiB reads from three simulated drives, over those from one",
      .measure = measure_io_drives},
-    {"io.read", "Random reads from 512 B to 1 MiB; the figure is the disk's rate at 1 MiB",
-     .measure = measure_io_read},
-    {"io.write", "Random writes from 512 B to 1 MiB; the figure is the disk's rate at 1 MiB",
-     .measure = measure_io_write},
     {"regs.element", "Registers of out[t] = a[t] through the cache, miss path included",
      AT_MOST(32), .aim = 24, .measure = measure_regs_element},
     {"regs.max", "The most registers among BFS, SpMV and embedding mean", AT_MOST(40), .aim = 32,
@@ -29,10 +25,10 @@ const struct figure figures[] = {
      AT_MOST(1.1), .aim = 1.02, .measure = measure_overlap_full_gpu},
     {"read.disk", "Random 4 KiB reads with O_DIRECT, over a CPU-only io_uring loop", AT_LEAST(0.93),
      .aim = 1.0, .measure = measure_read_disk},
-    {"ctc.timeline", "Reads and compute step by step, timed in the kernel, and their speed-up",
-     .measure = measure_ctc_timeline},
     {"ctc.peak", "The best speed-up of asynchronous reads over compute-to-I/O ratios from 0 to 2",
      AT_LEAST(1.9), .aim = 1.98, .measure = measure_ctc_peak},
+    {"ctc.timeline", "Reads and compute step by step, timed in the kernel, and their speed-up",
+     .measure = measure_ctc_timeline},
     {"hit.spmv", "Time of a warm SpMV through spans, over that on plain device memory",
      AT_MOST(1.3), .aim = 1.05, .measure = measure_hit_spmv},
     {"hit.element", "The same SpMV with a cache call for each element", AT_MOST(2.5), .aim = 1.5,
@@ -49,6 +45,10 @@ const struct figure figures[] = {
      .aim = 1.0, .measure = measure_graph_async},
     {"write.disk", "Random 4 KiB writes and a flush, over a CPU-only io_uring loop", AT_LEAST(0.9),
      .aim = 1.0, .measure = measure_write_disk},
+    {"io.write", "Random writes from 512 B to 1 MiB; the figure is the disk's rate at 1 MiB",
+     .measure = measure_io_write},
+    {"io.read", "Random reads from 512 B to 1 MiB; the figure is the disk's rate at 1 MiB",
+     .measure = measure_io_read},
     {"idle.cores", "CPU cores used by an open, idle context", AT_MOST(0.03), .aim = 0.005,
      .measure = measure_idle_cores},
 };

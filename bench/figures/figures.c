@@ -3,7 +3,8 @@
 #define AT_LEAST(value) .required = (value)
 #define AT_MOST(value) .required = (value), .lower_is_better = true
 
-/* In the order in which they run, which seldom moves the shared file in or out of the page cache. */
+/* In the order in which they run, which seldom moves the shared file in or out of the page cache.
+ */
 const struct figure figures[] = {
     {"read.pagecache", "Random 4 KiB misses on a file in the page cache, over threads doing pread",
      AT_LEAST(0.8), .aim = 1.5, .measure = measure_read_pagecache},

@@ -153,6 +153,7 @@ int measure_io_threads(struct trial *trial) {
         cells[0] = series_median(sides[i].series);
         cells[1] = series_cores(sides[i].series);
     }
-    result->value = result_ratio(result, NULL, "all / one", sides[count - 1].series, sides[0].series);
+    result->value =
+        result_ratio(result, NULL, "all / one", sides[count - 1].series, sides[0].series);
     return 0;
 }

@@ -65,8 +65,12 @@ static int measure_size(const struct medium *medium, struct requests *requests,
     uint32_t bytes = requests->bytes;
     char size[NAME_BYTES];
     snprintf(size, sizeof(size), "%u %s",
-             bytes >= MIB ? bytes >> 20 : bytes >= KIB ? bytes >> 10 : bytes,
-             bytes >= MIB ? "MiB" : bytes >= KIB ? "KiB" : "B");
+             bytes >= MIB   ? bytes >> 20
+             : bytes >= KIB ? bytes >> 10
+                            : bytes,
+             bytes >= MIB   ? "MiB"
+             : bytes >= KIB ? "KiB"
+                            : "B");
     double *cells = result_row(trial->result, table, "%s", size);
 
     /* This comes first, so that it also loads the kernel and wakes the engine. */
@@ -118,8 +122,9 @@ static int measure_medium(struct trial *trial, const struct medium *medium,
 
 static void note_load(struct trial *trial, const char *call) {
     if (trial_on_gpu(trial))
-        result_note(trial->result, "load", "%s from %d warps, one request each, up to %d MiB in all",
-                    call, MOST_WARPS, MOST_IN_FLIGHT >> 20);
+        result_note(trial->result, "load",
+                    "%s from %d warps, one request each, up to %d MiB in all", call, MOST_WARPS,
+                    MOST_IN_FLIGHT >> 20);
     else
         result_note(trial->result, "load", "%s from %u CPU threads, one request each", call,
                     trial->session->processors);

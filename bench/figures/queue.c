@@ -71,7 +71,7 @@ int measure_queue_rate(struct trial *trial) {
     TRY(file_fill(&file, MIB));
     struct request_rig rig;
     TRY(request_rig_open(trial, CONTROLLER_THREADS, 1, (uint64_t)count * COMMAND_BYTES, &rig));
-    struct requests requests = {&rig,  NULL, HR_OP_READ_UNCACHED, COMMAND_BYTES,
+    struct requests requests = {&rig,  NULL,           HR_OP_READ_UNCACHED, COMMAND_BYTES,
                                 count, warp_counts[2], .batch = MOST_BATCH};
     char name[NAME_BYTES];
     snprintf(name, sizeof(name), "sim:data=none:%s", file.path);

@@ -1,4 +1,5 @@
-/* regs.element and regs.max: what the compiler said of bench/registers/kernels.cu, at build time. */
+/* regs.element and regs.max: what the compiler said of bench/registers/kernels.cu, at build time.
+ */
 #include <stdio.h>
 #include <string.h>
 

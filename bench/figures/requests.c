@@ -103,17 +103,17 @@ static int check_read(const struct request_rig *rig, const struct request_argume
 
 struct request_arguments requests_arguments(const struct requests *requests) {
     const struct request_rig *rig = requests->rig;
-    return (struct request_arguments){
-        .view = hr_view_of(requests->store),
-        .ids = rig->device_ids,
-        .buffer = rig->buffer,
-        .microseconds = requests->microseconds ? rig->device_times : NULL,
-        .wrong_words = rig->wrong_words,
-        .count = requests->count,
-        .bytes = requests->bytes,
-        .stride = stride_of(requests),
-        .batch = requests->batch,
-        .operation = requests->operation};
+    return (struct request_arguments){.view = hr_view_of(requests->store),
+                                      .ids = rig->device_ids,
+                                      .buffer = rig->buffer,
+                                      .microseconds =
+                                          requests->microseconds ? rig->device_times : NULL,
+                                      .wrong_words = rig->wrong_words,
+                                      .count = requests->count,
+                                      .bytes = requests->bytes,
+                                      .stride = stride_of(requests),
+                                      .batch = requests->batch,
+                                      .operation = requests->operation};
 }
 
 int requests_launch(const struct requests *requests, const struct request_arguments *arguments) {

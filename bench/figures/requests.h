@@ -36,7 +36,8 @@ struct requests {
     uint32_t count;
     uint32_t warps;
     uint32_t batch;
-    /* For checking writes: the files behind the store, striped by the block, and how to open them. */
+    /* For checking writes: the files behind the store, striped by the block, and how to open them.
+     */
     const struct scratch_file *files;
     uint32_t file_count;
     int open_flags;

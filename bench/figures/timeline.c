@@ -30,8 +30,12 @@ static double since_start(const struct step_times *times, uint64_t time) {
 /* Gives the time of each run by the kernel's clock, and tabulates the run nearest their median. */
 static const struct series *report_form(struct result *result, const char *name,
                                         const struct form *form) {
-    static const char *const columns[] = {"reads start ms", "reads end ms",     "wait start ms",
-                                          "wait end ms",    "compute start ms", "compute end ms",
+    static const char *const columns[] = {"reads start ms",
+                                          "reads end ms",
+                                          "wait start ms",
+                                          "wait end ms",
+                                          "compute start ms",
+                                          "compute end ms",
                                           NULL};
     struct series *lengths = result_series(result, "in the kernel", name, "ms");
     for (; lengths->runs < form->runs; lengths->runs++) {
@@ -48,7 +52,8 @@ static const struct series *report_form(struct result *result, const char *name,
     struct table *table = result_table(result, name, columns);
     for (uint32_t step = 0; step < STEPS; step++) {
         const struct step_times *at = &times[step];
-        uint64_t ends[] = {at->issued, at->landed, at->waiting, at->landed, at->landed, at->computed};
+        uint64_t ends[] = {at->issued, at->landed, at->waiting,
+                           at->landed, at->landed, at->computed};
         double *cells = result_row(result, table, "step %u", step + 1);
         for (uint32_t i = 0; i < COUNT_OF(ends); i++)
             cells[i] = since_start(times, ends[i]);
@@ -76,7 +81,8 @@ int measure_ctc_timeline(struct trial *trial) {
     double read_milliseconds = 0;
     uint32_t rounds = 0;
     TRY(pipeline_balance(&pipeline, PIPELINE_SYNCHRONOUS, &read_milliseconds, &rounds));
-    result_note(result, "kernel", "1 block of %u threads, %d steps of %u cached reads and %u rounds",
+    result_note(result, "kernel",
+                "1 block of %u threads, %d steps of %u cached reads and %u rounds",
                 grid.block_threads, STEPS, step_reads, rounds);
     result_note(result, "reads", "a step's reads count as ended when the kernel's wait returns");
     struct form forms[] = {{.pipeline = pipeline_with(&pipeline, PIPELINE_SYNCHRONOUS, rounds)},

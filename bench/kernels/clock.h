@@ -1,4 +1,5 @@
-/* The time in nanoseconds, as a kernel sees it. A GPU's clock may advance only once a microsecond. */
+/* The time in nanoseconds, as a kernel sees it. A GPU's clock may advance only once a microsecond.
+ */
 #ifndef BENCH_KERNELS_CLOCK_H
 #define BENCH_KERNELS_CLOCK_H
 

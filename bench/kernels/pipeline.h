@@ -29,7 +29,7 @@ struct pipeline_counters {
 struct step_times {
     uint64_t issued; /* it began to start the step's reads */
     uint64_t waiting;
-    uint64_t landed; /* all warps had seen them end, and went on to compute */
+    uint64_t landed;   /* all warps had seen them end, and went on to compute */
     uint64_t computed; /* all warps had finished */
 };
 

@@ -3,10 +3,6 @@
 #include "kernels/clock.h"
 #include "kernels/lanes.h"
 
-BENCH_INLINE uint64_t offset_of(const struct request_arguments *arguments, uint32_t request) {
-    return arguments->ids ? (uint64_t)arguments->ids[request] * arguments->stride : 0;
-}
-
 /* Lanes without a request pass 0 bytes, and help to copy. */
 BENCH_INLINE hr_ticket start(const struct request_arguments *arguments, uint32_t first,
                              uint32_t place) {
@@ -38,29 +34,4 @@ HR_KERNEL(bench_requests, struct request_arguments) {
         if (arguments.microseconds && warp.lane == 0)
             arguments.microseconds[first] = (double)(clock_now() - started) * 1e-3;
     }
-}
-
-BENCH_INLINE uint64_t word_count(const struct request_arguments *arguments) {
-    return (uint64_t)arguments->count * (arguments->bytes / sizeof(uint64_t));
-}
-
-BENCH_INLINE uint64_t wanted_word(const struct request_arguments *arguments, uint64_t index) {
-    uint32_t words = arguments->bytes / sizeof(uint64_t);
-    uint64_t first = offset_of(arguments, (uint32_t)(index / words)) / sizeof(uint64_t);
-    return file_word(first + index % words, arguments->generation);
-}
-
-HR_KERNEL(bench_requests_fill, struct request_arguments) {
-    for (uint64_t i = thread.index; i < word_count(&arguments); i += thread.count)
-        arguments.buffer[i] = wanted_word(&arguments, i);
-}
-
-HR_KERNEL(bench_requests_check, struct request_arguments) {
-    uint32_t wrong = 0;
-    for (uint64_t i = thread.index; i < word_count(&arguments); i += thread.count) {
-        wrong += arguments.buffer[i] != wanted_word(&arguments, i);
-        arguments.buffer[i] = 0;
-    }
-    if (wrong)
-        fetch_add(arguments.wrong_words, wrong);
 }

@@ -5,6 +5,8 @@
 
 #include <headrace/launch.h>
 
+#include "kernels/pattern.h"
+
 enum {
     MOST_BATCH = 32,
     REQUEST_BLOCK_WARPS = 4
@@ -23,6 +25,10 @@ struct request_arguments {
     uint32_t operation; /* an hr_operation */
     uint32_t generation;
 };
+
+BENCH_INLINE uint64_t offset_of(const struct request_arguments *arguments, uint32_t request) {
+    return arguments->ids ? (uint64_t)arguments->ids[request] * arguments->stride : 0;
+}
 
 extern const hr_kernel bench_requests;
 

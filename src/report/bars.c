@@ -51,23 +51,27 @@ static void draw_bar(canvas *page, const chart *shown, const axis *scale, size_t
     page->y += BAR + extra + BAR_GAP;
 }
 
-/* A line from `top` down to here, and its meaning below it. */
-static void draw_target(canvas *page, const report_figure *figure, const axis *scale, double top,
-                        bool named) {
+/* Marks the required value on a bar that ends here, and names the mark below the last such bar. */
+static void draw_target(canvas *page, const chart *shown, const axis *scale, double top,
+                        size_t place) {
+    const report_figure *figure = shown->figure;
     double x = axis_place(scale, figure->required);
-    draw(page, "<path d=\"M%.1f %.1fV%.1f\" " TARGET_STROKE "/>\n", x, top - 2, page->y - 2);
-    if (!named)
-        return;
+    draw(page, "<path d=\"M%.1f %.1fV%.1f\" " TARGET_STROKE "/>\n", x, top - 3, page->y - 2);
+    size_t columns = shown->column_count;
+    while (++place < shown->row_count * columns)
+        if (target_applies(shown, place / columns, place % columns) &&
+            !isnan(shown->cells[place / columns][place % columns].value))
+            return;
     char text[2 * LABEL_BYTES];
     snprintf(text, sizeof text, "required %s", target_text(figure, figure->required).text);
     draw_text(page, fmin(x, RIGHT_EDGE - text_width(text, FONT) / 2), page->y + FONT - 2,
               "text-anchor=\"middle\" fill=\"" ALARM "\"", text);
-    page->y += LINE_HEIGHT;
+    page->y += LINE_HEIGHT + GROUP_GAP;
 }
 
-static bool meets_target_line(const chart *shown, size_t row) {
-    return row < shown->row_count &&
-           (is_grouped(shown) ? target_applies(shown, row) : shown->has_target);
+static void draw_heading(canvas *page, const char *text) {
+    draw_paragraph(page, FONT, "font-weight=\"600\"", text);
+    page->y += 2;
 }
 
 void draw_bars(canvas *page, const chart *shown) {
@@ -78,20 +82,21 @@ void draw_bars(canvas *page, const chart *shown) {
                   .from = MARGIN + name_width(shown) + NAME_GAP,
                   .to = RIGHT_EDGE - NUMBER_ROOM};
     bool grouped = is_grouped(shown);
-    if (!grouped && !strstr(shown->title, shown->columns[0].text) &&
-        strcmp(shown->columns[0].text, "rate"))
-        draw_paragraph(page, FONT, "font-weight=\"600\"", shown->columns[0].text);
+    const char *only = shown->columns[0].text;
+    if (!grouped && !strstr(shown->title, only) && strcmp(only, "rate"))
+        draw_heading(page, only);
     for (size_t row = 0; row < shown->row_count; ++row) {
         if (grouped) {
             page->y += row ? GROUP_GAP : 0;
-            draw_paragraph(page, FONT, "font-weight=\"600\"", shown->rows[row].text);
-            page->y += 2;
+            draw_heading(page, shown->rows[row].text);
         }
-        double top = page->y;
-        for (size_t column = 0; column < shown->column_count; ++column)
-            if (!isnan(shown->cells[row][column].value))
-                draw_bar(page, shown, &scale, row, column);
-        if (meets_target_line(shown, row))
-            draw_target(page, shown->figure, &scale, top, !meets_target_line(shown, row + 1));
+        for (size_t column = 0; column < shown->column_count; ++column) {
+            double top = page->y;
+            if (isnan(shown->cells[row][column].value))
+                continue;
+            draw_bar(page, shown, &scale, row, column);
+            if (target_applies(shown, row, column))
+                draw_target(page, shown, &scale, top, row * shown->column_count + column);
+        }
     }
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SIMULATED "simulated drive"
+#define SIMULATED "simulated"
 
 static const double BYTES_PER_GIBIBYTE = 1 << 30;
 
@@ -57,43 +57,73 @@ static bool starts_with(const char *text, const char *start) {
     return *start && !strncmp(text, start, strlen(start));
 }
 
-static bool is_simulated(const char *text) {
-    return strstr(text, SIMULATED) != NULL;
-}
-
-/* Gives the path that a note tells, or NULL; and the medium that its key names, if any. */
-static const char *path_in(json_t *notes, const char *key, label *medium) {
+/* A note's path, if it tells one. Its key may name the medium. */
+static bool path_in(json_t *notes, const char *key, path *found) {
     const char *text = text_in(notes, key), *inside = strstr(text, "path: ");
     bool plain = !strcmp(key, "path");
-    if (label_ends_in(key, "path", medium))
-        return text;
-    *medium = label_of(key, plain ? 0 : strlen(key));
-    if (plain || starts_with(text, SIMULATED))
-        return text;
-    return inside ? inside + strlen("path: ") : NULL;
+    bool is_settings = !strcmp(key, SIMULATED " drive") && strchr(text, '=');
+    found->text = text;
+    found->simulated = is_settings || strstr(text, SIMULATED " drive");
+    if (label_ends_in(key, "path", &found->medium))
+        return true;
+    found->medium = label_of(key, plain ? 0 : strlen(key));
+    if (plain || is_settings || starts_with(text, SIMULATED " drive"))
+        return true;
+    found->text = inside ? inside + strlen("path: ") : "";
+    return inside != NULL;
 }
 
-const char *path_for(const report_figure *figure, const char *subject, const char *key,
-                     label *medium) {
-    const char *path = path_in(figure->notes, key, medium), *other_key = NULL;
+static bool names_simulation(const chart *shown) {
+    bool named = strstr(shown->subject.text, SIMULATED);
+    for (size_t i = 0; i < shown->row_count; ++i)
+        named |= strstr(shown->rows[i].text, SIMULATED) != NULL;
+    for (size_t i = 0; i < shown->column_count; ++i)
+        named |= strstr(shown->columns[i].text, SIMULATED) != NULL;
+    return named;
+}
+
+static bool any_key_names_simulation(json_t *object) {
+    const char *key = NULL;
+    json_t *member = NULL;
+    json_object_foreach (object, key, member)
+        if (strstr(key, SIMULATED))
+            return true;
+    return false;
+}
+
+/* In doubt, a chart shows a path. */
+static bool is_path_of(const chart *shown, const path *candidate) {
+    const report_figure *figure = shown->figure;
+    const char *subject = shown->subject.text, *key = NULL;
     json_t *note = NULL;
-    label other;
-    json_object_foreach (figure->notes, other_key, note)
-        if (path_in(figure->notes, other_key, &other) && starts_with(subject, other.text))
-            return starts_with(subject, medium->text) ? path : NULL;
-    return path && starts_with(subject, "disk") && is_simulated(path) && *medium->text ? NULL
-                                                                                       : path;
+    json_object_foreach (figure->notes, key, note) {
+        path other;
+        if (!path_in(figure->notes, key, &other))
+            continue;
+        if (other.simulated && strstr(subject, SIMULATED))
+            return candidate->simulated;
+        if (starts_with(subject, other.medium.text))
+            return starts_with(subject, candidate->medium.text);
+    }
+    /* Where a figure names its simulated parts, the others are not. */
+    return !candidate->simulated || !*candidate->medium.text || names_simulation(shown) ||
+           !(any_key_names_simulation(figure->series) || any_key_names_simulation(figure->sweeps));
 }
 
-const char *simulation_text(const report_figure *figure, const char *subject) {
+size_t paths_of(const report_figure *figure, const chart *shown, path *paths) {
     const char *key = NULL;
     json_t *note = NULL;
-    bool some = false, all = true;
-    json_object_foreach (figure->notes, key, note) {
-        label medium;
-        const char *path = path_for(figure, subject, key, &medium);
-        some |= path && is_simulated(path);
-        all &= !path || is_simulated(path);
-    }
-    return !some ? "" : all ? "simulated" : "partly simulated";
+    size_t count = 0;
+    json_object_foreach (figure->notes, key, note)
+        count += path_in(figure->notes, key, &paths[count]) &&
+                 (!shown || is_path_of(shown, &paths[count]));
+    return count;
+}
+
+const char *simulation_text(const report_figure *figure, const chart *shown) {
+    path paths[MOST_FIELDS];
+    size_t count = paths_of(figure, shown, paths), simulated = 0;
+    for (size_t i = 0; i < count; ++i)
+        simulated += paths[i].simulated;
+    return !simulated ? "" : simulated == count ? SIMULATED : "partly " SIMULATED;
 }

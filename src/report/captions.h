@@ -2,7 +2,7 @@
 #ifndef REPORT_CAPTIONS_H
 #define REPORT_CAPTIONS_H
 
-#include "report/results.h"
+#include "report/chart.h"
 
 typedef struct sentence {
     char text[4 * LABEL_BYTES];
@@ -21,12 +21,16 @@ label target_text(const report_figure *figure, double target);
 
 const char *verdict_text(verdict judged);
 
-/* The path that the note `key` tells, and its medium if it names one. NULL if it tells none, or if
- * `subject` is plainly on another medium. "" is the subject of the whole figure. */
-const char *path_for(const report_figure *figure, const char *subject, const char *key,
-                     label *medium);
+typedef struct path {
+    label medium; /* "disk", or "" for the figure's main path */
+    const char *text;
+    bool simulated;
+} path;
 
-/* "simulated", "partly simulated" or "", by the subject's paths. */
-const char *simulation_text(const report_figure *figure, const char *subject);
+/* The paths that a figure's notes tell, up to MOST_FIELDS. With a chart, only those it shows. */
+size_t paths_of(const report_figure *figure, const chart *shown, path *paths);
+
+/* "simulated", "partly simulated" or "", by those paths. */
+const char *simulation_text(const report_figure *figure, const chart *shown);
 
 #endif

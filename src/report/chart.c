@@ -101,18 +101,18 @@ static int show(planner *plan, chart *made) {
     return plan->visit(made, plan->state);
 }
 
-bool target_applies(const chart *shown, size_t row) {
+bool target_applies(const chart *shown, size_t row, size_t column) {
     const report_figure *figure = shown->figure;
-    bool applies = json_object_size(figure->series) == 1;
-    for (size_t column = 0; column < shown->column_count; ++column)
-        applies |= shown->cells[row][column].value == figure->value;
-    return applies && shown->has_target && figure->required > 0;
+    return shown->has_target && figure->required > 0 &&
+           (json_object_size(figure->series) == 1 ||
+            shown->cells[row][column].value == figure->value);
 }
 
 static void copy_row(chart *to, const chart *from, size_t row) {
-    for (size_t column = 0; column < from->column_count; ++column)
+    for (size_t column = 0; column < from->column_count; ++column) {
         put_cell(to, from->rows[row], from->columns[column], from->cells[row][column]);
-    to->has_target |= target_applies(from, row);
+        to->has_target |= target_applies(from, row, column);
+    }
 }
 
 /* Takes the rows that share an axis with row `first`, if they make a line chart. */
@@ -251,6 +251,8 @@ static void find_units(const report_figure *figure, label common, column *column
             continue;
         if (strstr(next->key, "speed-up") || strstr(next->key, " / "))
             next->unit = (label){"x"};
+        else if (strstr(next->key, "hit rate"))
+            next->unit = (label){"hit rate"};
         else
             next->unit = i && !strcmp(next->key, "ideal") ? next[-1].unit : common;
     }

@@ -34,8 +34,8 @@ typedef struct chart {
     cell cells[MOST_LINES][MOST_LINES];
 } chart;
 
-/* Whether a row holds the figure itself, or what it is the best or worst of. */
-bool target_applies(const chart *shown, size_t row);
+/* Whether a cell is the figure itself, or one of those that a lone series sums up. */
+bool target_applies(const chart *shown, size_t row, size_t column);
 
 /* Gives 0 to go on. The chart lasts until it returns. */
 typedef int (*chart_visitor)(const chart *shown, void *state);

@@ -72,8 +72,9 @@ static void draw_x_axis(canvas *page, const chart *shown, const axis *x, const a
                   "text-anchor=\"middle\" fill=\"" FAINT_INK "\"", tick);
         taken = place + half + TICK_GAP;
     }
+    const char *quantity = shown->positions[shown->row_count - 1].axis.text;
     char name[2 * LABEL_BYTES];
-    snprintf(name, sizeof name, "%s%s", shown->positions[shown->row_count - 1].axis.text,
+    snprintf(name, sizeof name, "%s%s", *quantity ? quantity : shown->subject.text,
              x->logarithmic && y->logarithmic ? " (both axes logarithmic)"
              : x->logarithmic                 ? " (logarithmic)"
              : y->logarithmic                 ? " (the vertical axis is logarithmic)"

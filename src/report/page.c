@@ -57,7 +57,7 @@ static void fill(FILE *out, const char *markup, ...) {
 static void write_tags(FILE *out, const report_figure *figure) {
     fill(out, "<span class=\"tag $\">$</span>", verdict_classes[figure->verdict],
          verdict_text(figure->verdict));
-    const char *simulation = simulation_text(figure, "");
+    const char *simulation = simulation_text(figure, NULL);
     if (*simulation)
         fill(out, " <span class=\"tag simulated\">$</span>", simulation);
 }

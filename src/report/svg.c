@@ -16,20 +16,15 @@ enum {
 static const double SHOWN_SCALE = 1.5; /* of a file by itself; a page sets its own */
 
 static void draw_paths(canvas *page, const chart *shown) {
-    const char *key = NULL;
-    json_t *note = NULL;
-    bool any = false;
-    json_object_foreach (shown->figure->notes, key, note) {
-        label medium;
-        const char *path = path_for(shown->figure, shown->subject.text, key, &medium);
-        if (!path)
-            continue;
+    path paths[MOST_FIELDS];
+    size_t count = paths_of(shown->figure, shown, paths);
+    for (const path *next = paths; next < paths + count; ++next) {
         sentence line = {""};
-        append(&line, "Path%s%s: %s", *medium.text ? ", " : "", medium.text, path);
+        append(&line, "Path%s%s: %s", *next->medium.text ? ", " : "", next->medium.text,
+               next->text);
         draw_paragraph(page, SMALL_FONT, FAINT, line.text);
-        any = true;
     }
-    if (!any)
+    if (!count)
         draw_paragraph(page, SMALL_FONT, FAINT, "Path: not recorded");
 }
 
@@ -63,7 +58,7 @@ static void draw_tags(canvas *page, const chart *shown) {
         draw_tag(page, &x, "unfinished", "#fff", ALARM);
     if (*figure->caveat)
         draw_tag(page, &x, "not comparable", "#6b4a00", "#fdf0cd");
-    const char *simulation = simulation_text(figure, shown->subject.text);
+    const char *simulation = simulation_text(figure, shown);
     if (*simulation)
         draw_tag(page, &x, simulation, "#4b2d8c", "#ebe4fa");
     /* The benchmarks make all their own data. */

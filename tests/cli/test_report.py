@@ -170,6 +170,29 @@ def test_points_lie_where_their_numbers_say(headrace):
     assert "logarithmic" in words(sizes) and "µs" in words(sizes)
 
 
+def test_columns_share_a_chart_only_if_they_share_a_unit(headrace):
+    cells = {"sync": 9, "async": 8, "speed-up": 2, "hit rate": 0.5, "p99 us": 3}
+    sweeps = {
+        "batch, k rows/s": {"1": cells, "4": cells, "16": cells},
+        "tuning": {"a": {"plain": 1, "spans": 2}},
+        "odd": {"a": {"wait ms": 1, "warps": 2, "lanes": 3}},
+    }
+    results = {"details": {"f": {"series": {"s": series(1, "GB/s")}, "sweeps": sweeps}}}
+    html = page(headrace, results)
+    shapes = [len(marks(svg, "rect") + marks(svg, "circle")) for svg in charts_in(html)]
+    assert dict(zip(re.findall("<figcaption>f/(.*?)<", html), shapes, strict=True)) == {
+        "rate-gb-s": 1,
+        "batch-k-rows-s": 6,
+        "batch-speed-up": 3,
+        "batch-hit-rate": 3,
+        "batch-us": 3,
+        "tuning-gb-s": 2,
+        "odd-ms": 1,
+        "odd-warps": 1,
+        "odd-lanes": 1,
+    }
+
+
 def test_a_timeline_has_one_axis_and_keeps_overlapping_reads_apart(headrace):
     bars = marks(chart(headrace, "b.steps/timeline-ms"), "rect", "x", "y")
     zero, unit = bars[0][0], bars[2][0] - bars[0][0]
@@ -183,7 +206,12 @@ def test_each_chart_names_its_own_path(headrace):
     assert SIMULATED in simulated and "O_DIRECT" not in simulated
     disk = words(chart(headrace, "a.miss/disk-us"))
     assert "O_DIRECT" in disk and "simulated" not in disk
-    assert "partly simulated" in words(chart(headrace, "a.miss/curve-ms"))
+    assert "partly simulated" in page(headrace, RESULTS)
+    unnamed = copy.deepcopy(RESULTS)  # Nothing says which of its numbers are simulated.
+    unnamed["details"]["a.miss"].update(series={}, notes={"t": "8 rows; path: resident"})
+    unnamed["details"]["a.miss"]["notes"]["simulated drive"] = "iops=9"
+    curve = words(chart(headrace, "a.miss/curve-ms", unnamed))
+    assert all(part in curve for part in ["partly simulated", "t: resident", "drive: iops=9"])
     assert "Path: not recorded" in words(chart(headrace, "b.steps/timeline-ms"))
 
 

@@ -35,7 +35,9 @@ static const char head[] =
     "gap:0 12px;margin:6px 0;font-size:13px}dd{margin:0}\n"
     "@media(max-width:820px){.about,.aim{display:none}th,td{padding:5px 6px}"
     ".summary{font-size:13px}.summary .tag{font-size:12px}}\n"
-    "@media(max-width:480px){.summary .unit,.summary .simulated{display:table}}\n"
+    "@media(max-width:480px){.summary th,.summary td{padding:5px 3px}"
+    ".summary .unit,.summary .tag{display:block;max-width:84px;width:fit-content;"
+    "white-space:normal}}\n"
     "</style>\n</head>\n<body>\n<h1>Headrace benchmarks</h1>\n";
 
 static const char *const verdict_classes[VERDICT_COUNT] = {

@@ -134,7 +134,7 @@ static void destroy_event(hr_device *device, void *event) {
 }
 
 static void visit(hr_device *device, void (*call)(void *argument), void *argument) {
-    hr_visit stay = hr_visit_begin(device);
+    hr_visit stay = hr_visit_begin_relaxed(device);
     call(argument);
     hr_visit_end_quietly(stay);
 }
@@ -171,28 +171,33 @@ static int find_gpu(int *number, struct cudaDeviceProp *properties) {
 }
 
 int hr_cuda_open(int number, hr_device *device) {
-    static const hr_device_operations operations = {.allocate = allocate,
-                                                    .release = release,
-                                                    .copy = copy,
-                                                    .clear = clear,
-                                                    .launch = launch,
-                                                    .wait_stream = wait_stream,
-                                                    .stream_is_busy = stream_is_busy,
-                                                    .wait_all = wait_all,
-                                                    .map_file = hr_cuda_map_file,
-                                                    .unmap_file = hr_cuda_unmap_file,
-                                                    .adopt_thread = hr_cuda_adopt_thread,
-                                                    .close = close_device,
-                                                    .locate = hr_cuda_locate,
-                                                    .pin = hr_cuda_pin,
-                                                    .unpin = hr_cuda_unpin,
-                                                    .create_stream = create_stream,
-                                                    .destroy_stream = destroy_stream,
-                                                    .start_copy = start_copy,
-                                                    .mark = mark,
-                                                    .reached = reached,
-                                                    .destroy_event = destroy_event,
-                                                    .visit = visit};
+    static const hr_device_operations operations = {
+        .allocate = allocate,
+        .release = release,
+        .copy = copy,
+        .clear = clear,
+        .launch = launch,
+        .wait_stream = wait_stream,
+        .stream_is_busy = stream_is_busy,
+        .wait_all = wait_all,
+        .map_file = hr_cuda_map_file,
+        .unmap_file = hr_cuda_unmap_file,
+        .adopt_thread = hr_cuda_adopt_thread,
+        .close = close_device,
+        .locate = hr_cuda_locate,
+        .pin = hr_cuda_pin,
+        .unpin = hr_cuda_unpin,
+        .create_stream = create_stream,
+        .destroy_stream = destroy_stream,
+        .start_copy = start_copy,
+        .mark = mark,
+        .reached = reached,
+        .destroy_event = destroy_event,
+        .visit = visit,
+        .register_doorbells = hr_cuda_register_doorbells,
+        .unregister_doorbells = hr_cuda_unregister_doorbells,
+        .expose = hr_cuda_expose,
+        .conceal = hr_cuda_conceal};
     struct cudaDeviceProp properties = {0};
     int status = find_gpu(&number, &properties);
     if (status)

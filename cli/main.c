@@ -14,6 +14,7 @@ int main(int argc, char **argv) {
         {"cp", "copy one store to another", cp_main},
         {"doctor", "describe this machine, and what would make a path faster", doctor_main},
         {"bench", "measure Headrace on this machine", bench_main},
+        {"report", "chart the results of bench on one page", report_main},
         {0}};
     /* A write past the limit on file size then fails with an error that can be reported. */
     signal(SIGXFSZ, SIG_IGN);

@@ -3,12 +3,25 @@
 #define AT_LEAST(value) .required = (value)
 #define AT_MOST(value) .required = (value), .lower_is_better = true
 
-/* In the order in which they run, which moves the shared file out of the page cache only once. */
+/* In the order in which they run, which seldom moves the shared file in or out of the page cache.
+ */
 const struct figure figures[] = {
     {"read.pagecache", "Random 4 KiB misses on a file in the page cache, over threads doing pread",
      AT_LEAST(0.8), .aim = 1.5, .measure = measure_read_pagecache},
     {"read.resident", "Random 4 KiB misses on a resident file, over a large pinned copy",
      AT_LEAST(0.9), .aim = 1.0, .measure = measure_read_resident},
+    {"queue.rate", "Million commands a second, from a simulated drive that moves no data",
+     AT_LEAST(100), .aim = 400, .measure = measure_queue_rate},
+    {"queue.latency", "Microseconds that one 4 KiB read from a kernel takes beyond a bare pread",
+     AT_MOST(12), .aim = 5, .measure = measure_queue_latency},
+    {"io.threads", "Random 4 KiB reads from the page cache: all engine threads over one",
+     .measure = measure_io_threads},
+    {"io.drives", "Random 4 KiB reads from three simulated drives, over those from one",
+     .measure = measure_io_drives},
+    {"regs.element", "Registers of out[t] = a[t] through the cache, miss path included",
+     AT_MOST(32), .aim = 24, .measure = measure_regs_element},
+    {"regs.max", "The most registers among BFS, SpMV and embedding mean", AT_MOST(40), .aim = 32,
+     .measure = measure_regs_max},
     {"load.pagecache", "Loading a file from the page cache into device memory, over a pinned copy",
      AT_LEAST(0.8), .aim = 0.95, .measure = measure_load_pagecache},
     {"overlap.full_gpu", "Asynchronous time over the longer of compute and I/O, every SM full",
@@ -19,6 +32,8 @@ const struct figure figures[] = {
      AT_LEAST(0.93), .aim = 1.0, .measure = measure_load_disk},
     {"ctc.peak", "The best speed-up of asynchronous reads over compute-to-I/O ratios from 0 to 2",
      AT_LEAST(1.9), .aim = 1.98, .measure = measure_ctc_peak},
+    {"ctc.timeline", "Reads and compute step by step, timed in the kernel, and their speed-up",
+     .measure = measure_ctc_timeline},
     {"hit.spmv", "Time of a warm SpMV through spans, over that on plain device memory",
      AT_MOST(1.3), .aim = 1.05, .measure = measure_hit_spmv},
     {"hit.element", "The same SpMV with a cache call for each element", AT_MOST(2.5), .aim = 1.5,
@@ -35,6 +50,10 @@ const struct figure figures[] = {
      .aim = 1.0, .measure = measure_graph_async},
     {"write.disk", "Random 4 KiB writes and a flush, over a CPU-only io_uring loop", AT_LEAST(0.9),
      .aim = 1.0, .measure = measure_write_disk},
+    {"io.write", "Random writes from 512 B to 1 MiB; the figure is the disk's rate at 1 MiB",
+     .measure = measure_io_write},
+    {"io.read", "Random reads from 512 B to 1 MiB; the figure is the disk's rate at 1 MiB",
+     .measure = measure_io_read},
     {"idle.cores", "CPU cores used by an open, idle context", AT_MOST(0.03), .aim = 0.005,
      .measure = measure_idle_cores},
 };

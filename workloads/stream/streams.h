@@ -1,0 +1,25 @@
+/* CUDA's streams and events. On the CPU, where a launch runs to its end, they are NULL and their
+ * calls do nothing. Each call makes the context's GPU the thread's current one. */
+#ifndef WORKLOADS_STREAM_STREAMS_H
+#define WORKLOADS_STREAM_STREAMS_H
+
+#include "headrace/headrace.h"
+
+int stream_use_device(const hr_context *context);
+
+/* The blocks of an `urgent` stream take a free SM before those of others. */
+int stream_create(const hr_context *context, bool urgent, void **stream);
+void stream_destroy(const hr_context *context, void *stream);
+
+/* Copies between pinned and device memory, without waiting. */
+int stream_copy(const hr_context *context, void *to, const void *from, size_t bytes, void *stream);
+
+int event_create(const hr_context *context, void **event);
+void event_destroy(const hr_context *context, void *event);
+int event_record(const hr_context *context, void *event, void *stream);
+
+/* Holds back the stream's later work, or the calling thread, until the event. */
+int event_hold_stream(const hr_context *context, void *event, void *stream);
+int event_wait(const hr_context *context, void *event);
+
+#endif

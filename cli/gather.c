@@ -12,6 +12,7 @@
 #include "formats/id_list.h"
 #include "job.h"
 #include "progress.h"
+#include "table_input.h"
 
 static const char about[] =
     "Writes NumPy's table[ids] to OUT. A kernel reads the rows through the cache, so\n"
@@ -26,16 +27,12 @@ static const char about[] =
 typedef struct typed_options {
     const char *output;
     const char *format;
-    const char *type;
-    const char *shape;
-    const char *offset;
 } typed_options;
 
 typedef struct gather_job {
     job work;
-    table_source source;
+    table_input input;
     array_format format;
-    row_table table;
     spool rows;
     uint64_t bytes_written;
 } gather_job;
@@ -43,34 +40,17 @@ typedef struct gather_job {
 static int write_rows(void *state, const void *data, size_t bytes) {
     gather_job *run = state;
     run->bytes_written += bytes;
-    progress_show("gathering", run->bytes_written, run->rows.count * run->table.row_bytes);
+    progress_show("gathering", run->bytes_written, run->rows.count * run->input.table.row_bytes);
     return output_write(&run->work.output, data, bytes);
 }
 
-/* Fails if the output is any shard of the table's index. */
-static int protect_shards(const gather_job *run) {
-    const tensor_list *index = &run->table.index;
-    int status = 0;
-    for (size_t i = 0; i < index->count && !status; ++i) {
-        const char *shard = index->entries[i].shard;
-        char path[PATH_MAX];
-        struct stat file;
-        if (i && strcmp(shard, index->entries[i - 1].shard) == 0)
-            continue;
-        if (!(status = table_shard_path(run->source.name, shard, path)) && stat(path, &file) == 0)
-            status = output_refuse_input(run->work.output.name, &file, path);
-    }
-    return status;
-}
-
-static int gather(gather_job *run, unsigned flags) {
+static int gather(gather_job *run) {
     job *work = &run->work;
-    row_table *table = &run->table;
+    row_table *table = &run->input.table;
     if (isatty(fileno(work->output.stream)))
         return hr_set_error(-EINVAL, "the output is a terminal, and an array is not text");
-    int status = table_open(work->context, &run->source, flags, work->settings.cache_bytes, table);
-    if (status || (status = protect_shards(run)) ||
-        (status = array_header_check(run->format, table)))
+    int status = table_input_open(&run->input, work);
+    if (status || (status = array_header_check(run->format, table)))
         return status;
 
     /* Every id is checked before the first byte is written, which a pipe could not take back. */
@@ -100,27 +80,11 @@ static int read_format(const typed_options *typed, array_format *format) {
     return 0;
 }
 
-static int read_layout(const typed_options *typed, table_source *source) {
-    if (!typed->type && !typed->shape && !typed->offset)
-        return 0;
-    if (!typed->type || !typed->shape)
-        return hr_set_error(-EINVAL, "a headerless array needs both --dtype and --shape");
-    if (source->tensor)
-        return hr_set_error(-EINVAL, "--tensor does not go with --dtype and --shape");
-    headerless_array *array = &source->headerless;
-    source->offset_given = typed->offset != NULL;
-    int status = element_parse(typed->type, &array->type, &array->big_endian);
-    if (status || (status = headerless_parse_shape(typed->shape, array)))
-        return status;
-    return typed->offset ? hr_parse_size(typed->offset, &array->offset) : 0;
-}
-
 int gather_main(int argc, char **argv) {
     gather_job run = {0};
     job_init(&run.work);
     const char *operands[2] = {NULL};
     typed_options typed = {0};
-    bool resident = false;
     const option_spec options[] = {
         {.name = "output",
          .letter = 'o',
@@ -135,25 +99,7 @@ int gather_main(int argc, char **argv) {
         {.name = "bits",
          .flag = &run.format.bits,
          .help = "put BF16 or FP8 into .npy as unsigned integers"},
-        {.name = "tensor",
-         .text = &run.source.tensor,
-         .placeholder = "NAME",
-         .help = "which tensor of a safetensors file or index"},
-        {.name = "dtype",
-         .text = &typed.type,
-         .placeholder = "TYPE",
-         .help = "of a headerless array, such as float32 or bfloat16"},
-        {.name = "shape",
-         .text = &typed.shape,
-         .placeholder = "SIZES",
-         .help = "its shape, such as 1000,384; -1,384 infers the rows"},
-        {.name = "offset",
-         .text = &typed.offset,
-         .placeholder = "SIZE",
-         .help = "the bytes before its first row (default: 0)"},
-        {.name = "resident",
-         .flag = &resident,
-         .help = "map the table for the device; it must fit in memory"},
+        TABLE_INPUT_OPTIONS(run.input),
         {0}};
     const command_spec command = {.name = "headrace gather",
                                   .usage = "TABLE IDS -o OUT [OPTIONS]",
@@ -166,14 +112,14 @@ int gather_main(int argc, char **argv) {
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)
         return status;
-    if (read_format(&typed, &run.format) || read_layout(&typed, &run.source))
+    if (read_format(&typed, &run.format) || table_input_parse(&run.input))
         return options_usage_error(command.name, "%s", hr_last_error());
 
-    run.source.name = operands[0];
+    run.input.source.name = operands[0];
     if (!(status = job_start(&run.work, operands[1], operands[0], typed.output)))
-        status = gather(&run, HR_READ | (resident ? HR_RESIDENT : 0));
+        status = gather(&run);
     job_report(status);
-    table_close(&run.table);
+    table_close(&run.input.table);
     spool_free(&run.rows);
     return job_end(&run.work, status);
 }

@@ -7,6 +7,7 @@ file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.c)
 list(REMOVE_ITEM sources options.c)
 add_executable(headrace_program ${sources})
 target_link_libraries(headrace_program PRIVATE
-  headrace_bench headrace_options headrace_workloads headrace_formats headrace_static)
+  headrace_bench headrace_options headrace_dlrm headrace_workloads headrace_formats
+  headrace_static)
 set_target_properties(headrace_program PROPERTIES
   OUTPUT_NAME headrace RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -6,6 +6,9 @@
 
 int gather_main(int argc, char **argv);
 int graph_main(int argc, char **argv);
+int dlrm_main(int argc, char **argv);
+int kmeans_main(int argc, char **argv);
+int matvec_main(int argc, char **argv);
 
 typedef struct subcommand {
     const char *name;

@@ -9,6 +9,9 @@ int main(int argc, char **argv) {
     static const subcommand commands[] = {
         {"gather", "pick rows of an .npy table, as NumPy's table[ids] does", gather_main},
         {"graph", "run an algorithm on a graph whose edges stay on disk", graph_main},
+        {"dlrm", "score Criteo rows with a DLRM whose tables stay on disk", dlrm_main},
+        {"kmeans", "cluster the rows of a table that streams from disk", kmeans_main},
+        {"matvec", "multiply a matrix that streams from disk by a vector", matvec_main},
         {"bench", "measure Headrace on this machine", bench_main},
         {0}};
     /* A write past the limit on file size then fails with an error that can be reported. */

@@ -31,6 +31,12 @@ const struct figure figures[] = {
      .aim = 1.0, .measure = measure_graph_async},
     {"write.disk", "Random 4 KiB writes and a flush, over a CPU-only io_uring loop", AT_LEAST(0.9),
      .aim = 1.0, .measure = measure_write_disk},
+    {"overlap.kmeans", "Asynchronous time over the longer of compute and I/O, streaming k-means",
+     AT_MOST(1.1), .aim = 1.02, .measure = measure_overlap_kmeans},
+    {"overlap.dlrm", "Asynchronous time over the longer of compute and I/O, the worst of 3 DLRMs",
+     AT_MOST(1.1), .aim = 1.02, .measure = measure_overlap_dlrm},
+    {"dlrm.worst", "Asynchronous speed over synchronous, at the worst batch, queues or cache",
+     AT_LEAST(0.98), .aim = 1.0, .measure = measure_dlrm_worst},
     {"idle.cores", "CPU cores used by an open, idle context", AT_MOST(0.03), .aim = 0.005,
      .measure = measure_idle_cores},
 };

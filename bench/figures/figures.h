@@ -21,5 +21,8 @@ int measure_graph_busy(struct trial *trial);
 int measure_graph_half_sms(struct trial *trial);
 int measure_graph_async(struct trial *trial);
 int measure_idle_cores(struct trial *trial);
+int measure_overlap_dlrm(struct trial *trial);
+int measure_overlap_kmeans(struct trial *trial);
+int measure_dlrm_worst(struct trial *trial);
 
 #endif

@@ -12,6 +12,8 @@ int main(int argc, char **argv) {
         {"dlrm", "score Criteo rows with a DLRM whose tables stay on disk", dlrm_main},
         {"kmeans", "cluster the rows of a table that streams from disk", kmeans_main},
         {"matvec", "multiply a matrix that streams from disk by a vector", matvec_main},
+        {"cp", "copy one store to another", cp_main},
+        {"doctor", "describe this machine, and what would make a path faster", doctor_main},
         {"bench", "measure Headrace on this machine", bench_main},
         {0}};
     /* A write past the limit on file size then fails with an error that can be reported. */

@@ -143,7 +143,8 @@ static int read_count(const text_reader *text, const char *cell, int feature, do
     char pointed[COUNT_BYTES];
     const char *comma = strchr(cell, ',');
     /* "260,0" has a decimal comma, but "17,000" may not. */
-    if (comma && strlen(comma) != strlen(",000") && strlen(cell) < sizeof pointed) {
+    if (comma && !strchr(cell, '.') && strlen(comma) != strlen(",000") &&
+        strlen(cell) < sizeof pointed) {
         memcpy(pointed, cell, strlen(cell) + 1);
         pointed[comma - cell] = '.';
         cell = pointed;
@@ -177,6 +178,7 @@ static int read_row(criteo_reader *reader, const text_reader *text, criteo_row *
         if (status)
             return status;
     }
+    uint64_t empty = 0;
     for (int i = 0; i < CRITEO_CATEGORIES; ++i) {
         const char *cell = cell_at(cells, columns->features[CRITEO_COUNTS + i]);
         if (!criteo_read_hash(cell, &row->categories[i]) && *cell)
@@ -184,8 +186,14 @@ static int read_row(criteo_reader *reader, const text_reader *text, criteo_row *
                 text,
                 "the category C%d " FIELD_FORMAT " is not a hexadecimal hash of up to 16 digits%s",
                 i + 1, cell, field_is_real(cell) ? "; was the column saved as numbers?" : "");
-        reader->empty_categories += !*cell;
+        empty += !*cell;
     }
+    /* An id may be any text, but not in a line that has no category. */
+    const char *first = cell_at(cells, 0);
+    if (empty == CRITEO_CATEGORIES && columns->label != 0 && *first && !field_is_real(first))
+        return text_error(text, FIELD_FORMAT " starts a total or a remark, not a row; remove it",
+                          first);
+    reader->empty_categories += empty;
     ++reader->rows;
     return 0;
 }

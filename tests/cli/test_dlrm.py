@@ -201,6 +201,16 @@ def test_files_as_people_save_them(headrace, form):
 
 
 @host_only
+@pytest.mark.parametrize("header", [["Id", *HEADER], None])
+@pytest.mark.parametrize("footer", ["Total,12,3456", "(30 rows)", "```"])
+def test_a_footer_is_not_taken_for_a_row_with_an_id(headrace, header, footer):
+    text = text_of(ROWS, header=header, leading=["user-7", "0"])
+    assert len(score(headrace, "-", *WEIGHTS, input=text.encode())) == len(ROWS)
+    message = headrace.fails("dlrm", "-", *WEIGHTS, "-o", "out", input=(text + footer).encode())
+    assert f"standard input:{len(text.splitlines()) + 1}: " in message
+
+
+@host_only
 def test_an_ambiguous_layout_is_asked_for(headrace):
     rows = [[*row[:9], *[""] * 30] for row in ROWS]
     Path("rows.csv").write_text(text_of(rows, leading="1", cut=True))

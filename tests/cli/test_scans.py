@@ -51,7 +51,9 @@ def test_matvec(headrace, form, shape, chunk):
     np.testing.assert_allclose(result, rows @ vector, rtol=1e-7, atol=1e-10)
 
 
-@pytest.mark.parametrize("kind", "? i1 u1 i2 u2 i4 u4 i8 u8 f2 f8 >f4 >i2 >f8".split())
+@pytest.mark.parametrize(
+    "kind", ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f8", ">f4", ">i2", ">f8"]
+)
 def test_matvec_of_every_type(headrace, kind):
     matrix = np.random.default_rng(2).integers(-300, 300, size=(50, 7)).astype(kind)
     np.save("a.npy", matrix)

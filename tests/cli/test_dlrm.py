@@ -282,15 +282,20 @@ def test_a_table_of_its_own(headrace):
     assert "tables are random" in headrace.run("dlrm", "rows.csv", *WEIGHTS, "-o", "out").stderr
 
 
-def test_seeded_weights(headrace):
+def test_the_default_model_says_that_it_is_random(headrace):
+    Path("rows.csv").write_text(text_of(ROWS[:3], header=NAMES))
     result = headrace.run("dlrm", "rows.csv", "-o", "out", "--json")
     assert "speed, not accuracy" in result.stderr
     assert "speed, not accuracy" in json.loads(result.stdout)["caveat"]
-    assert_scores(score(headrace, "rows.csv", "--sync", "--batch", 4), np.loadtxt("out"))
-    assert abs(score(headrace, "rows.csv", "--seed", 1) - np.loadtxt("out")).max() > 1e-3
-    assert len(
-        score(headrace, "rows.csv", "--bottom", "none", "--top", "3,2", "--width", 5)
-    ) == len(ROWS)
+    assert len(set(np.loadtxt("out"))) == 3
+
+
+def test_a_seed_gives_one_model(headrace):
+    np.save("table.npy", np.random.default_rng(1).normal(size=(260, 5)).astype("f4") / 2)
+    small = ["rows.csv", "--table", "table.npy", "--bottom", "none", "--top", "20,12"]
+    first = score(headrace, *small)
+    assert_scores(score(headrace, *small, "--sync", "--batch", 4), first)
+    assert abs(score(headrace, *small, "--seed", 1) - first).max() > 1e-3
 
 
 @host_only
@@ -324,7 +329,11 @@ def test_another_model_is_refused(headrace, changes, cause):
         ("--weights model.pt -o out", "torch.save()", 1),
         ("--weights model.safetensors --table t.npy -o out", "tables of its own", 1),
         ("--table t.npy --width 5 -o out", "have 4 columns", 1),
-        ("--table sim:fail=3,fail_count=0:t.npy -o out", "Input/output error", 1),
+        (
+            "--table sim:fail=3,fail_count=0:t.npy --top 2 --bottom 2 --batch 8 -o out",
+            "Input/output error",
+            1,
+        ),
         ("--weights model.safetensors --top 8 -o out", "do not go with", 2),
         ("--top 8-0 -o out", "'8-0'", 2),
         ("--dtype f4 -o out", "describe a --table", 2),

@@ -4,6 +4,7 @@
 
 #include "bench.h"
 #include "commands.h"
+#include "nvme.h"
 
 int main(int argc, char **argv) {
     static const subcommand commands[] = {
@@ -12,6 +13,7 @@ int main(int argc, char **argv) {
         {"dlrm", "score Criteo rows with a DLRM whose tables stay on disk", dlrm_main},
         {"kmeans", "cluster the rows of a table that streams from disk", kmeans_main},
         {"matvec", "multiply a matrix that streams from disk by a vector", matvec_main},
+        {"nvme", "list, bind and identify drives for kernels to drive directly", nvme_main},
         {"cp", "copy one store to another", cp_main},
         {"doctor", "describe this machine, and what would make a path faster", doctor_main},
         {"bench", "measure Headrace on this machine", bench_main},

@@ -15,9 +15,13 @@ typedef struct hr_visit {
     CUcontext before;
     CUresult (*restore)(CUcontext);
     cudaError_t error;
+    bool relaxed;
+    enum cudaStreamCaptureMode mode; /* the thread's own, if it has been relaxed */
 } hr_visit;
 
 hr_visit hr_visit_begin(const hr_device *device);
+/* For calls, such as pinning, that would otherwise fail and ruin any thread's graph capture. */
+hr_visit hr_visit_begin_relaxed(const hr_device *device);
 int hr_visit_end(hr_visit stay, const char *action);
 /* For clean-up, which often follows a failure whose message must survive. */
 void hr_visit_end_quietly(hr_visit stay);
@@ -27,6 +31,9 @@ void hr_visit_end_quietly(hr_visit stay);
 
 void hr_cuda_adopt_thread(hr_device *device);
 
+/* NULL if the driver lacks it. */
+void *hr_cuda_driver_function(const char *name);
+
 /* ---- cuda_memory.c: memory that the library did not allocate ---- */
 
 int hr_cuda_locate(hr_device *device, const void *memory, size_t bytes, hr_location *location);
@@ -35,5 +42,13 @@ void hr_cuda_unpin(hr_device *device, void *memory, size_t bytes);
 int hr_cuda_map_file(hr_device *device, int descriptor, uint64_t offset, size_t bytes,
                      void **memory);
 void hr_cuda_unmap_file(hr_device *device, void *memory, size_t bytes);
+
+/* ---- cuda_drive.c ---- */
+
+int hr_cuda_register_doorbells(hr_device *device, void *pages, size_t bytes, bool is_io_memory,
+                               void **seen);
+void hr_cuda_unregister_doorbells(hr_device *device, void *pages);
+int hr_cuda_expose(hr_device *device, void *memory, size_t bytes, void **window);
+void hr_cuda_conceal(hr_device *device, void *window, size_t bytes);
 
 #endif

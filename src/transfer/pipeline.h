@@ -2,8 +2,8 @@
  *
  * One thread, the conductor, cuts batches into chunks, keeps the time, and makes the CUDA calls. It
  * never waits for a store. The crew's threads run the chunks' operations on back ends. Like engine
- * threads, they make no CUDA call while they have one under way: a kernel may be waiting behind it,
- * and cudaFree() for that kernel. */
+ * threads, they make no CUDA call: a kernel may be waiting behind an operation, and cudaFree() for
+ * that kernel. cuFile makes such calls, and blocks, so it has a crew of its own. */
 #ifndef HEADRACE_TRANSFER_PIPELINE_H
 #define HEADRACE_TRANSFER_PIPELINE_H
 
@@ -84,6 +84,7 @@ struct hr_pipeline {
     hr_chunk *chunks;
     uint32_t chunk_count;
     hr_crew *crew;
+    hr_crew *cufile_crew; /* NULL until the conductor needs it */
     pthread_t conductor;
     bool conducting;
 
@@ -149,8 +150,11 @@ void hr_chunk_give_up(hr_chunk *chunk, int status);
 /* Fails a batch for a cause that lies with one of its parts. */
 void hr_batch_fail_at(hr_batch *batch, const hr_part *part, int status, const char *cause);
 
-/* The watchdog's clock. A round may be held up for long, in CUDA or by a kernel on the CPU. */
+/* The watchdog's clock. A round may be held up for long, in CUDA or by a kernel on the CPU. It lies
+ * in CUDA's pinned memory, which exit() takes away. */
 static inline uint32_t hr_tick_now(const hr_pipeline *pipeline) {
+    if (pipeline->exiting)
+        return pipeline->tick;
     return hr_host_load32(&pipeline->context->signals->mailbox.tick, HR_RELAXED);
 }
 

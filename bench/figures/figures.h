@@ -32,5 +32,8 @@ int measure_queue_rate(struct trial *trial);
 int measure_queue_latency(struct trial *trial);
 int measure_regs_element(struct trial *trial);
 int measure_regs_max(struct trial *trial);
+int measure_overlap_dlrm(struct trial *trial);
+int measure_overlap_kmeans(struct trial *trial);
+int measure_dlrm_worst(struct trial *trial);
 
 #endif

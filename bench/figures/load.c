@@ -1,8 +1,11 @@
 /* The `load` family: a file into device memory, by a transfer that the host starts. */
 #include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include <headrace/transfer.h>
 
@@ -140,6 +143,23 @@ static int prepare(struct trial *trial, unsigned flags, struct load *load, struc
     return 0;
 }
 
+/* With O_DIRECT, cuFile opens the file again by its name, so it has one until cuFile has seen it.
+ */
+static int open_for_cufile(struct trial *trial, unsigned flags, struct loader *peer,
+                           uint32_t *route, char text[TEXT_BYTES]) {
+    const char *path = peer->load->checker.blocks.file->path;
+    char name[PATH_MAX];
+    snprintf(name, sizeof(name), "%s%s/headrace-bench-%d",
+             *trial->session->folder == '/' ? "" : "./", trial->session->folder, (int)getpid());
+    bool named = flags & HR_DIRECT && !linkat(AT_FDCWD, path, AT_FDCWD, name, AT_SYMLINK_FOLLOW);
+    int status = hr_open(peer->context, named ? name : path, flags, NULL, &peer->store);
+    if (!status)
+        status = hr_transfer_explain(peer->store, route, text, TEXT_BYTES);
+    if (named)
+        unlink(name);
+    return status;
+}
+
 static int start_cufile(struct trial *trial, unsigned flags, struct loader *peer) {
     hr_transfer_options settings = HR_TRANSFER_OPTIONS_INIT;
     settings.cufile = HR_ON;
@@ -147,9 +167,7 @@ static int start_cufile(struct trial *trial, unsigned flags, struct loader *peer
     uint32_t route = 0;
     TRY(trial_context(trial, cache_bytes, HR_OFF, &peer->context));
     TRY(hr_transfer_configure(peer->context, &settings));
-    TRY(trial_open(trial, peer->context, peer->load->checker.blocks.file, flags, 0, NULL,
-                   &peer->store));
-    TRY(hr_transfer_explain(peer->store, &route, text, sizeof(text)));
+    TRY(open_for_cufile(trial, flags, peer, &route, text));
     if (route != HR_ROUTE_CUFILE_DMA && route != HR_ROUTE_CUFILE_COMPATIBLE) {
         const char *reason = strstr(text, "no cuFile: ");
         return hr_set_error(-ENOTSUP, "%s", reason ? reason : text);

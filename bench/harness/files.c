@@ -37,12 +37,13 @@ static int system_error(const char *action) {
 int file_create(const char *folder, struct scratch_file *file) {
     char name[PATH_MAX];
     snprintf(name, sizeof(name), "%s/headrace-bench-XXXXXX", folder);
-    *file = (struct scratch_file){.descriptor = mkostemp(name, O_CLOEXEC)};
+    *file = (struct scratch_file){.descriptor = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)};
+    if (file->descriptor < 0 && (file->descriptor = mkostemp(name, O_CLOEXEC)) >= 0)
+        unlink(name);
     if (file->descriptor < 0) {
         int error = errno;
         return hr_set_error(-error, "cannot create a file in %s: %s", folder, strerror(error));
     }
-    unlink(name);
     snprintf(file->path, sizeof(file->path), "/proc/self/fd/%d", file->descriptor);
     return 0;
 }

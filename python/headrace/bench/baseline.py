@@ -47,6 +47,8 @@ class Baseline:
         session.use_threads(tuning.threads)
         copied: list[torch.Event | None] = [None, None]
         results, kept = [], []
+        if self._ids_stream:
+            self._ids_stream.wait_stream(torch.cuda.current_stream())  # which may be making the ids
         with ThreadPoolExecutor(1) as helper:
             upcoming = None
             for number, ids in enumerate(batches):

@@ -41,12 +41,12 @@ def _chunks(session: Session, size: int) -> Iterator[tuple[int, Tensor]]:
 
 
 class File:
-    """It has no name in any folder, so it vanishes however the process ends."""
+    """Unless it is given a path, it has no name, and so vanishes however the process ends."""
 
-    def __init__(self, descriptor: int, size: int) -> None:
+    def __init__(self, descriptor: int, size: int, path: str | None = None) -> None:
         self.descriptor = descriptor
         self.size = size
-        self.path = f"/proc/self/fd/{descriptor}"
+        self.path = path or f"/proc/self/fd/{descriptor}"
         self._mapping: mmap.mmap | None = None
 
     def mapping(self) -> mmap.mmap:
@@ -85,14 +85,16 @@ def in_memory(session: Session, size: int) -> Iterator[File]:
 
 
 @contextlib.contextmanager
-def on_disk(session: Session, size: int, header: bytes = b"") -> Iterator[File]:
-    with tempfile.TemporaryFile(dir=session.folder) as opened:
+def on_disk(session: Session, size: int, header: bytes = b"", suffix: str = "") -> Iterator[File]:
+    """With a suffix, the file has a name."""
+    create = tempfile.NamedTemporaryFile if suffix else tempfile.TemporaryFile
+    with create("w+b", dir=session.folder, suffix=suffix) as opened:
         opened.write(header)
         for _, chunk in _chunks(session, size):
             opened.write(chunk.numpy().data)
         opened.flush()
         os.fsync(opened.fileno())
-        yield File(opened.fileno(), len(header) + size)
+        yield File(opened.fileno(), len(header) + size, opened.name if suffix else None)
 
 
 def require_direct(session: Session, explanation: str) -> None:

@@ -5,7 +5,6 @@ import functools
 import importlib.util
 import os
 import sys
-import tempfile
 from collections.abc import Callable
 
 import torch
@@ -34,7 +33,10 @@ def _safetensors(session: Session, size: int, path: str) -> Model:
 def _kvikio(session: Session, size: int, path: str) -> Model:
     """It reads no headers, so it is told where the tensors are."""
     import kvikio
+    import kvikio.defaults
 
+    if kvikio.defaults.get("num_threads") != session.cores:
+        kvikio.defaults.set("num_threads", session.cores)
     start, each = os.path.getsize(path) - size, size // TENSORS
     tensors = [torch.empty(each // 4, device=session.device) for _ in range(TENSORS)]
     with kvikio.CuFile(path, "r") as file:
@@ -74,11 +76,10 @@ def _compare(session: Session, result: Result, cold: bool) -> None:
     ]
     header = _headers.safetensors(described, None, HEADER_ALIGNMENT)
     with contextlib.ExitStack() as stack:
-        file = stack.enter_context(files.on_disk(session, size, header))
+        # cuFile opens a file again by its name, and some loaders insist on the suffix.
+        file = stack.enter_context(files.on_disk(session, size, header, ".safetensors"))
+        path = file.path
         cache = stack.enter_context(Cache("16MiB", device=session.device))
-        # Some loaders insist on the suffix.
-        path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "a.safetensors")
-        os.symlink(file.path, path)
 
         def prepare() -> str:
             if cold:

@@ -1,5 +1,3 @@
-/* This has a file of its own, since beside the other kernels it changes what ptxas makes of them.
- */
 #include "kernels/pipeline_steps.h"
 
 HR_KERNEL_BOUNDED(bench_steps_timed, struct pipeline_arguments, STEPS_BLOCK_THREADS, 1) {

@@ -193,7 +193,6 @@ HR_INLINE uint32_t hr_policy_choose(hr_policy_set set);
 
 #include "impl/flush.h"
 #include "impl/group.h"
-#include "impl/outline.h"
 #include "impl/range.h"
 #include "impl/span.h"
 #include "impl/team.h"

@@ -131,6 +131,7 @@ static void assert_figure_is_cubins(int (*measure)(struct trial *), uint32_t ker
         assert_true(counts->cells[1] == made.registers);
         assert_true(counts->cells[2] ==
                     in_cubin(CUBIN_FOLDER "/twins.cubin", counts->label).registers);
+        assert_true(counts->cells[2] == counts->cells[1]); /* whatever else its file holds */
         assert_true(sizes[0] == made.stack_bytes && sizes[2] == made.constant_bytes);
         most = made.registers > most ? made.registers : most;
     }

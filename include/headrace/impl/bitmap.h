@@ -10,6 +10,7 @@ enum {
 
 /* Gives a record to each lane that wants one, or HR_NONE if one pass finds none. Never waits. */
 HR_OUTLINE uint32_t hr_bitmap_take(uint32_t lanes, const hr_bitmap *bitmap, bool wanted) {
+    HR_TAKE_ADDRESS(hr_bitmap_take);
     uint32_t team = hr_sharing(lanes, bitmap);
     uint32_t count = bitmap->word_count;
     uint32_t taken = HR_NONE;

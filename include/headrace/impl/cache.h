@@ -15,6 +15,7 @@
  * whole line, so it can stand in for the store. */
 HR_OUTLINE void hr_cache_fill(uint32_t lanes, hr_store_state *store, uint32_t line,
                               const char *source) {
+    HR_TAKE_ADDRESS(hr_cache_fill);
     hr_command command = {store, NULL, 0, 0, line, HR_COMMAND_NONE};
     uint32_t kept = HR_NONE;
     if (line != HR_NONE) {
@@ -62,6 +63,7 @@ HR_INLINE void hr_cache_count(hr_counters *counters, hr_claim claim, uint32_t as
  * a prefetch, pinned. Otherwise -EINPROGRESS if it has started making room, or as hr_survey. */
 HR_OUTLINE int hr_cache_request(uint32_t lanes, hr_store_state *store, uint64_t key, uint32_t mode,
                                 const char *source) {
+    HR_TAKE_ADDRESS(hr_cache_request);
     uint32_t askers = hr_sharing(lanes, store) & hr_match(lanes, key);
     hr_claim claim = {-EAGAIN, HR_CLAIM_FAILED};
     if (key != HR_NO_KEY && hr_leads(askers)) {
@@ -93,6 +95,7 @@ enum {
 /* For a lane that found every line of its set pinned: a summary of those lines above the tick at
  * which it last changed, or HR_NONE once they have stood still for too long. */
 HR_OUTLINE uint32_t hr_cache_stall(const hr_store_state *store, uint64_t key, uint32_t stall) {
+    HR_TAKE_ADDRESS(hr_cache_stall);
     hr_state *context = store->context;
     const hr_line *lines = hr_set_lines(&store->cache, hr_key_set(&store->cache, key));
     uint64_t summary = 0;
@@ -112,6 +115,7 @@ HR_OUTLINE uint32_t hr_cache_stall(const hr_store_state *store, uint64_t key, ui
 
 /* Waits until each lane's pinned line, if it has one, is valid. Gives it, or its fill's error. */
 HR_OUTLINE int hr_cache_settle(uint32_t lanes, hr_store_state *store, int line) {
+    HR_TAKE_ADDRESS(hr_cache_settle);
     hr_line *held = line >= 0 ? &store->cache.lines[line] : NULL;
     uint32_t nap = 0;
     HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_LINE_FILL, held, store,
@@ -132,6 +136,7 @@ HR_OUTLINE int hr_cache_settle(uint32_t lanes, hr_store_state *store, int line) 
 /* The slow half of hr_cache_pin(). `served` says that some lane already holds a line. */
 HR_OUTLINE int hr_cache_obtain(uint32_t lanes, hr_store_state *store, uint64_t key, bool served,
                                const char *source) {
+    HR_TAKE_ADDRESS(hr_cache_obtain);
     uint32_t nap = 0;
     uint32_t stall = 0;
     HR_IF_DEBUG(const hr_line *set = hr_debug_set(store, key));

@@ -75,6 +75,7 @@ HR_INLINE void hr_copy_share(char *to, const char *from, uint32_t bytes, uint32_
 
 /* Orders the lanes' earlier accesses before the copies, and the copies before their later ones. */
 HR_OUTLINE void hr_copy_lanes(uint32_t lanes, void *to, const void *from, uint32_t bytes) {
+    HR_TAKE_ADDRESS(hr_copy_lanes);
     hr_converge(lanes);
     /* No lane can reach another's local memory, and the smallest copies are not worth sharing. */
     bool alone = bytes <= HR_COPY_LANE_BYTES || !hr_is_global(to) || !hr_is_global(from);

@@ -17,6 +17,7 @@
  * release what it is about to name. It waits for nothing meanwhile, so neither do they. */
 HR_OUTLINE void hr_debug_waited(uint32_t lanes, hr_debug_kind kind, const void *object,
                                 hr_state *context, int status) {
+    HR_TAKE_ADDRESS(hr_debug_waited);
     bool late = object && (status == -EDEADLK || status == -ETIMEDOUT);
     if (hr_any(lanes, late)) {
         if (late) {
@@ -46,13 +47,6 @@ HR_INLINE const hr_line *hr_debug_set(const hr_store_state *store, uint64_t key)
 HR_INLINE const hr_line *hr_debug_line(const hr_store_state *store, uint32_t line) {
     return (int)line >= 0 ? &store->cache.lines[line] : NULL;
 }
-
-/* As in outline.h. */
-HR_TAKE_ADDRESS(hr_debug_begin)
-HR_TAKE_ADDRESS(hr_debug_end)
-HR_TAKE_ADDRESS(hr_debug_explain)
-HR_TAKE_ADDRESS(hr_debug_trace)
-HR_TAKE_ADDRESS(hr_debug_waited)
 
 #endif
 #endif

@@ -95,6 +95,7 @@ HR_INLINE void hr_debug_print_holds(uint64_t thread) {
 /* Of the holds that keep `wait` waiting, gives the one that explains most, and counts them all. */
 HR_OUTLINE uint32_t hr_debug_trace(const hr_debug_chain *chain, const hr_debug_record *wait,
                                    hr_debug_record *best) {
+    HR_TAKE_ADDRESS(hr_debug_trace);
     enum {
         BY_NOBODY,
         BY_ITSELF,
@@ -170,6 +171,7 @@ HR_INLINE void hr_debug_print_command(const hr_mailbox *mailbox) {
 
 /* Prints the chain that starts at the calling thread, whose wait has ended with `status`. */
 HR_OUTLINE void hr_debug_explain(const hr_state *context, int status) {
+    HR_TAKE_ADDRESS(hr_debug_explain);
     hr_debug_chain chain = {context, 0, {0}};
     HR_DEBUG_PRINT("headrace: %s. The chain of waits:\n",
                    status == -EDEADLK ? "deadlock" : "a command timed out");

@@ -69,6 +69,7 @@ HR_INLINE hr_debug_record *hr_debug_run(uint64_t thread, uint32_t step) {
 /* Notes that the calling thread holds `object`, or waits for it, unless that is NULL. */
 HR_OUTLINE void hr_debug_begin(hr_debug_kind kind, const void *object, const hr_store_state *store,
                                uint64_t offset) {
+    HR_TAKE_ADDRESS(hr_debug_begin);
     if (!object)
         return;
     uint64_t thread = hr_debug_thread();
@@ -89,6 +90,7 @@ HR_OUTLINE void hr_debug_begin(hr_debug_kind kind, const void *object, const hr_
 
 /* Takes back one such note of `thread`. */
 HR_OUTLINE void hr_debug_end(uint64_t thread, hr_debug_kind kind, const void *object) {
+    HR_TAKE_ADDRESS(hr_debug_end);
     if (!object || !thread)
         return;
     HR_ROLLED for (uint32_t step = 0; step < HR_DEBUG_RUN; ++step) {

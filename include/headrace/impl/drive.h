@@ -13,6 +13,7 @@ enum {
 /* Rings a doorbell, unless the host has shut it for a reset; then the host rings it afterwards,
  * from the note. The caller has the doorbell's turn. See src/nvme/recovery.c. */
 HR_OUTLINE void hr_drive_ring(const hr_queue *queue, uint32_t which, uint32_t position) {
+    HR_TAKE_ADDRESS(hr_drive_ring);
     hr_doorbell_note *note = &queue->notes[which];
     uint64_t news = (uint64_t)position << HR_NOTE_POSITION_SHIFT;
     hr_host_store64(&note->news, news | HR_NOTE_RINGING, HR_RELAXED);
@@ -45,6 +46,7 @@ HR_INLINE void hr_drive_aim(const hr_state *context, const hr_slot *slot, uint64
 
 /* Adapts an entry that has just been written, and notes it in the ledger. */
 HR_OUTLINE void hr_drive_amend(const hr_state *context, uint32_t id, uint64_t state) {
+    HR_TAKE_ADDRESS(hr_drive_amend);
     const hr_queue *queue = &context->queues[hr_slot_sent_to(state)];
     const hr_slot *slot = &context->slots[id];
     hr_nvme_command *entry =
@@ -77,6 +79,7 @@ HR_INLINE bool hr_block_try(hr_state *context, uint32_t lock) {
 }
 
 HR_OUTLINE void hr_blocks_unlock(hr_state *context, hr_slot *slot) {
+    HR_TAKE_ADDRESS(hr_blocks_unlock);
     HR_ROLLED for (uint32_t locks = slot->locks; locks; locks >>= HR_LOCK_SHIFT) {
         uint32_t lock = locks & HR_LOCK_MASK;
         if (lock)

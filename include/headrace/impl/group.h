@@ -55,6 +55,7 @@ HR_INLINE int hr_group_collect(uint32_t lanes, hr_group *group, bool wanted,
 
 HR_OUTLINE int hr_group_await(uint32_t lanes, hr_group *group, hr_completion *completion,
                               bool patient) {
+    HR_TAKE_ADDRESS(hr_group_await);
     int status = group->capacity && completion ? -EINPROGRESS : -EINVAL;
     uint32_t nap = patient ? 0 : (uint32_t)hr_clock() * 0x9E3779B1U >> 31; /* as in hr_await() */
     HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_GROUP, group, NULL, 0));

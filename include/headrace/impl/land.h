@@ -15,6 +15,7 @@ HR_INLINE void hr_line_mark_dirty(hr_line *line) {
 /* Does and ends the pieces of a list, whose line the lane has pinned. `next` is 0 for no list. */
 HR_OUTLINE void hr_land_pieces(uint32_t lanes, hr_store_state *store, uint32_t line, uint32_t next,
                                int status) {
+    HR_TAKE_ADDRESS(hr_land_pieces);
     while (hr_any(lanes, next != 0)) {
         hr_piece *piece = NULL;
         char *to = NULL;
@@ -46,6 +47,7 @@ HR_OUTLINE void hr_land_pieces(uint32_t lanes, hr_store_state *store, uint32_t l
  * controller still has the command. */
 HR_OUTLINE void hr_land_line(uint32_t lanes, hr_store_state *store, uint32_t line, bool filled,
                              int status, bool held) {
+    HR_TAKE_ADDRESS(hr_land_line);
     uint32_t first = 0;
     if (line != HR_NONE) {
         hr_line *landed = &store->cache.lines[line];
@@ -104,6 +106,7 @@ HR_INLINE void hr_land_result(uint32_t lanes, const hr_command *command, uint32_
 /* Moves the data of each lane's slot, if it has one, out of staging, and passes the result on. */
 HR_OUTLINE void hr_land(uint32_t lanes, hr_state *context, const hr_slot *slot, int status,
                         bool held) {
+    HR_TAKE_ADDRESS(hr_land);
     uint32_t kind = slot ? slot->command.kind : (uint32_t)HR_COMMAND_NONE;
     bool reads = !status && (kind == HR_COMMAND_FILL || kind == HR_COMMAND_READ);
     if (slot && !status)

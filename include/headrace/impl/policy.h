@@ -69,6 +69,7 @@ HR_INLINE uint32_t hr_policy_choose(hr_policy_set set) {
 
 /* Records a use of a pinned line, whose word was `word`. */
 HR_OUTLINE void hr_policy_touch(const hr_table *table, uint32_t index, uint64_t word) {
+    HR_TAKE_ADDRESS(hr_policy_touch);
     hr_line *line = &table->lines[index];
     if (word & HR_LINE_PREFETCHED) { /* This is the use that it was fetched for. */
         hr_atomic_and64(&line->word, ~HR_LINE_HISTORY, HR_RELAXED);

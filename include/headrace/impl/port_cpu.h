@@ -7,7 +7,7 @@
 
 #define HR_INLINE static inline __attribute__((unused))
 #define HR_OUTLINE static __attribute__((noinline, unused))
-#define HR_TAKE_ADDRESS(function)
+#define HR_TAKE_ADDRESS(function) ((void)0)
 #define HR_ROLLED
 
 enum {

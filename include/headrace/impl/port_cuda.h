@@ -5,9 +5,11 @@
 #define HR_INLINE static __device__ __forceinline__
 /* Slow paths stay out of line, so that a kernel has one copy of each. */
 #define HR_OUTLINE [[maybe_unused]] static __device__ __noinline__
-#define HR_TAKE_ADDRESS(function) /* see outline.h */                                              \
-    static __device__ __attribute__((used)) decltype(&function) volatile function##_address =      \
-        function;
+/* Each of them starts with this. ptxas gives a function that is only ever called directly registers
+ * above those of its callers, so a chain of calls adds up to over 150. One whose address is taken
+ * follows the calling convention, and a kernel then needs only as many as the largest function. An
+ * address in a variable would not do: that counts only for one kernel of each file. */
+#define HR_TAKE_ADDRESS(function) asm volatile("" ::"l"(&function))
 #define HR_ROLLED _Pragma("unroll 1")
 #define HR_WARP_SIZE 32
 

@@ -18,6 +18,7 @@ HR_INLINE uint32_t hr_line_bytes(hr_view view) {
 HR_OUTLINE hr_ticket hr_start(uint32_t lanes, hr_store_state *store, uint32_t operation,
                               bool defers, const hr_range *ranges, uint32_t count, hr_group *group,
                               uint64_t tag) {
+    HR_TAKE_ADDRESS(hr_start);
     hr_job job = {store, {0, 0, NULL}, HR_NONE,
                   0,     operation,    defers && operation != HR_OP_WRITE_THROUGH};
     if (group)

@@ -98,6 +98,7 @@ HR_INLINE void hr_reap_land(uint32_t lanes, hr_state *context, hr_slot *slot, in
 }
 
 HR_OUTLINE uint32_t hr_reap_engine(uint32_t lanes, hr_state *context, uint32_t queue) {
+    HR_TAKE_ADDRESS(hr_reap_engine);
     uint32_t outcome = hr_queue_take(lanes, context, &context->queues[queue], false);
     uint32_t count = hr_count(hr_ballot(lanes, outcome != HR_NONE));
     if (count)
@@ -107,6 +108,7 @@ HR_OUTLINE uint32_t hr_reap_engine(uint32_t lanes, hr_state *context, uint32_t q
 }
 
 HR_OUTLINE uint32_t hr_reap_drive(uint32_t lanes, hr_state *context, uint32_t index) {
+    HR_TAKE_ADDRESS(hr_reap_drive);
     hr_queue *queue = &context->queues[index];
     uint32_t outcome = hr_queue_take(lanes, context, queue, true);
     uint32_t count = hr_count(hr_ballot(lanes, outcome != HR_NONE));
@@ -151,6 +153,7 @@ HR_INLINE void hr_reap_all(uint32_t lanes, hr_state *context) {
  * and pass back the result, which stays near 1/64 of the time waited: short waits end promptly, and
  * a full grid of long ones leaves the memory system to the threads that have work. */
 HR_OUTLINE uint32_t hr_pump(uint32_t lanes, hr_state *context, uint32_t nap) {
+    HR_TAKE_ADDRESS(hr_pump);
     uint32_t team = hr_sharing(lanes, context);
     nap = hr_shuffle(team, nap, hr_first(team));
     uint32_t turn = nap % 2;

@@ -12,6 +12,7 @@ HR_INLINE void hr_tally(hr_counters *counters, hr_counter counter, uint64_t amou
 /* Gives `status`, which is a failure. */
 HR_OUTLINE int hr_report(const hr_store_state *store, int status, hr_cause cause, uint64_t offset,
                          uint64_t bytes) {
+    HR_TAKE_ADDRESS(hr_report);
     hr_state *context = store->context;
     hr_mailbox *mailbox = context->mailbox;
     hr_tally(store->counters, HR_COUNT_ERRORS, 1);

@@ -64,6 +64,7 @@ HR_INLINE void hr_request_remember(hr_request *request, uint64_t failure) {
 
 /* Ends one part. The last to end ends the request, and frees its record. */
 HR_OUTLINE void hr_request_end_part(hr_state *context, uint32_t index, int status) {
+    HR_TAKE_ADDRESS(hr_request_end_part);
     hr_request *request = &context->requests[index];
     if (status)
         hr_atomic_cas32(&request->error, 0, (uint32_t)-status, HR_RELAXED);

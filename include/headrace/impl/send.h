@@ -83,6 +83,7 @@ HR_INLINE uint32_t hr_slot_queue(const hr_state *context, uint32_t id) {
  * range names the queue whose credits the slots have kept from their last steps. */
 HR_OUTLINE bool hr_queue_send(uint32_t lanes, const hr_state *context, uint32_t range,
                               uint32_t id) {
+    HR_TAKE_ADDRESS(hr_queue_send);
     uint32_t senders = hr_ballot(lanes, id != HR_NONE);
     uint32_t home = hr_slot_queue(context, hr_shuffle(lanes, id, hr_first(senders)));
     uint32_t choices = range >> HR_RANGE_COUNT_SHIFT;

@@ -25,6 +25,7 @@ HR_INLINE bool hr_share_policy_shares(hr_view view, uint64_t offset, uint64_t by
 /* Moves each lane's range, if it has one, between its buffer and the cache. */
 HR_OUTLINE int hr_share_move(uint32_t lanes, hr_store_state *store, hr_operation operation,
                              const hr_range *range) {
+    HR_TAKE_ADDRESS(hr_share_move);
     hr_range none = {0, 0, NULL};
     int status = hr_move(lanes, store, operation, range ? *range : none);
     hr_converge(lanes);
@@ -34,6 +35,7 @@ HR_OUTLINE int hr_share_move(uint32_t lanes, hr_store_state *store, hr_operation
 /* Drops a reference to each lane's entry, if it has one, with one atomic for each distinct entry.
  * The last to go frees the entry. All the lanes that shared it get the status of its write. */
 HR_OUTLINE int hr_share_drop(uint32_t lanes, hr_store_state *store, hr_share_entry *entry) {
+    HR_TAKE_ADDRESS(hr_share_drop);
     uint32_t holders = hr_sharing(lanes, entry);
     hr_converge(lanes);
     uint64_t word = 0;
@@ -82,6 +84,7 @@ HR_INLINE void hr_share_fill(uint32_t lanes, hr_store_state *store, hr_share_ent
  * make one claim, and its leader is the owner if the entry is new. */
 HR_OUTLINE int hr_share_enter(uint32_t lanes, const hr_share_request *request, hr_share_set *set,
                               hr_shared *shared) {
+    HR_TAKE_ADDRESS(hr_share_enter);
     const hr_range *range = &request->range;
     uint32_t askers = hr_sharing(lanes, set) & hr_sharing(lanes, request->store);
     askers &= hr_match(lanes, range->offset);
@@ -137,6 +140,7 @@ HR_INLINE int hr_share_settle(uint32_t lanes, hr_shared *shared) {
 }
 
 HR_OUTLINE int hr_share_obtain(uint32_t lanes, const hr_share_request *request, hr_shared *shared) {
+    HR_TAKE_ADDRESS(hr_share_obtain);
     const hr_range *range = &request->range;
     int status = hr_share_check(request);
     hr_share_set *set = !status && range->bytes ? hr_share_set_of(request) : NULL;
@@ -191,6 +195,7 @@ HR_INLINE int hr_share_release(hr_shared *shared) {
 
 /* Waits until each lane's entry has been freed, and retries its write once if it is stranded. */
 HR_OUTLINE int hr_share_await(uint32_t lanes, const hr_shared *shared) {
+    HR_TAKE_ADDRESS(hr_share_await);
     hr_share_entry *entry = shared->entry;
     hr_state *context = shared->store->context;
     int status = -EINPROGRESS;
@@ -249,12 +254,5 @@ HR_INLINE hr_share_state hr_share_state_of(const hr_shared *shared) {
         return alone ? HR_SHARE_MODIFIED : HR_SHARE_OWNED;
     return alone ? HR_SHARE_EXCLUSIVE : HR_SHARE_SHARED;
 }
-
-/* As in outline.h, but apart, so that other kernels do not carry these functions. */
-HR_TAKE_ADDRESS(hr_share_await)
-HR_TAKE_ADDRESS(hr_share_drop)
-HR_TAKE_ADDRESS(hr_share_enter)
-HR_TAKE_ADDRESS(hr_share_move)
-HR_TAKE_ADDRESS(hr_share_obtain)
 
 #endif

@@ -38,6 +38,7 @@ HR_INLINE uint32_t hr_command_queues(const hr_command *command) {
 /* Sends each lane's command, if its kind is not HR_COMMAND_NONE. Its result goes to its owner, even
  * when it is refused. For a write-back, `to` is where the data comes from. */
 HR_OUTLINE void hr_submit_commands(uint32_t lanes, const hr_command *command) {
+    HR_TAKE_ADDRESS(hr_submit_commands);
     hr_state *context = command->store->context;
     uint32_t queues = hr_command_queues(command);
     uint32_t team = hr_sharing(lanes, &context->queues[queues & HR_RANGE_FIRST_MASK]);

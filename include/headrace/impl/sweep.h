@@ -109,6 +109,7 @@ HR_INLINE uint32_t hr_sweep_size(uint32_t lanes, hr_state *context, uint32_t siz
 }
 
 HR_OUTLINE void hr_sweep(uint32_t lanes, hr_state *context, bool aborted) {
+    HR_TAKE_ADDRESS(hr_sweep);
     uint32_t jammed = 0;
     uint32_t engine_stuck = 0;
     if (hr_leads(lanes))

@@ -242,6 +242,7 @@ enum {
 /* Finds the line of `key`, or gives it one, and pins it `pins` times. */
 HR_OUTLINE hr_claim hr_table_claim(hr_store_state *store, const hr_table *table, uint64_t key,
                                    uint32_t pins, uint32_t mode) {
+    HR_TAKE_ADDRESS(hr_table_claim);
     uint32_t set = hr_key_set(table, key);
     uint32_t *lock = &table->sets[set].version;
     HR_ROLLED for (int tries = mode & HR_CLAIM_PREFETCH ? HR_PREFETCH_TRIES : HR_CLAIM_TRIES; tries;

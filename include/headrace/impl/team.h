@@ -67,6 +67,7 @@ HR_INLINE void hr_copy_buffer(void *to, const void *from, uint64_t bytes) {
 
 /* Copies from a pinned line into one line of `to`, if that can be had without waiting for room. */
 HR_OUTLINE bool hr_copy_in_place(uint32_t lanes, hr_store_state *to, const hr_range *part) {
+    HR_TAKE_ADDRESS(hr_copy_in_place);
     hr_place place = hr_place_of(to, part->offset);
     bool whole = part->bytes && part->bytes == hr_key_bytes(to, place.key);
     int line = hr_cache_obtain(lanes, to, part->bytes ? place.key : HR_NO_KEY, true,
@@ -83,6 +84,7 @@ HR_OUTLINE bool hr_copy_in_place(uint32_t lanes, hr_store_state *to, const hr_ra
  * Gives the bytes written. */
 HR_OUTLINE int hr_copy_out(uint32_t lanes, hr_store_state *to, hr_range *part,
                            const hr_store_state *from, int line) {
+    HR_TAKE_ADDRESS(hr_copy_out);
     char HR_ALIGNED(16) bounce[HR_COPY_BOUNCE];
     bool done = hr_copy_in_place(lanes, to, part);
     part->bytes = done ? part->bytes : hr_smaller(part->bytes, sizeof bounce);
@@ -96,6 +98,7 @@ HR_OUTLINE int hr_copy_out(uint32_t lanes, hr_store_state *to, hr_range *part,
 /* Copies up to the end of either line. Gives the bytes copied, which may be none. */
 HR_OUTLINE int hr_copy_step(uint32_t lanes, hr_store_state *to, uint64_t to_offset,
                             hr_store_state *from, uint64_t from_offset, uint64_t left) {
+    HR_TAKE_ADDRESS(hr_copy_step);
     hr_range part = {to_offset, hr_smaller(left, to->line_bytes - hr_place_of(to, to_offset).skip),
                      NULL};
     hr_place source = hr_place_of(from, from_offset);

@@ -7,6 +7,7 @@
 /* Reaps until each lane's request has ended, or just once if not `patient`. */
 HR_OUTLINE int hr_await(uint32_t lanes, const hr_store_state *store, hr_ticket ticket,
                         bool patient) {
+    HR_TAKE_ADDRESS(hr_await);
     hr_state *context = store->context;
     int status = hr_ticket_status(context, ticket);
     uint32_t nap = 0;

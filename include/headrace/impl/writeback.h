@@ -8,6 +8,7 @@
  * was closed. Lanes that share a line join it as one chain. */
 HR_OUTLINE bool hr_line_attach(uint32_t lanes, const hr_state *context, hr_line *line,
                                uint32_t piece) {
+    HR_TAKE_ADDRESS(hr_line_attach);
     uint32_t chain = hr_sharing(lanes, piece != HR_NONE ? line : NULL);
     bool attached = false;
     if (piece != HR_NONE) {
@@ -49,6 +50,7 @@ HR_INLINE bool hr_line_begin_write_back(hr_line *line) {
  * there is one, ends with this one. */
 HR_OUTLINE bool hr_write_back(uint32_t lanes, hr_store_state *store, uint32_t line,
                               uint32_t piece) {
+    HR_TAKE_ADDRESS(hr_write_back);
     hr_command command = {store, NULL, 0, 0, line, HR_COMMAND_NONE};
     hr_line *dirty = line != HR_NONE ? &store->cache.lines[line] : NULL;
     if (dirty && hr_line_begin_write_back(dirty)) {
@@ -73,6 +75,7 @@ HR_OUTLINE bool hr_write_back(uint32_t lanes, hr_store_state *store, uint32_t li
  * now. Gives an error if a write-back that timed out is in the way. */
 HR_OUTLINE int hr_write_out(uint32_t lanes, hr_store_state *store, uint32_t line,
                             uint32_t request) {
+    HR_TAKE_ADDRESS(hr_write_out);
     hr_state *context = store->context;
     int status = 0;
     uint32_t nap = 0;

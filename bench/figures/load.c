@@ -201,25 +201,21 @@ static int compare(struct trial *trial, unsigned flags, struct loader *loader,
 
 /* It chooses nothing: the figure is of the settings that a user gets. */
 static int sweep_settings(struct trial *trial, struct loader *loader) {
-    static const char *const columns[] = {"2 buffers each", "4 buffers each", NULL};
-    static const uint32_t sizes[] = {256 << 10, 512 << 10, 1 << 20, 2 << 20, 4 << 20};
-    uint32_t usual = trial->session->engine_threads;
-    const uint32_t threads[] = {usual, usual + 2, usual * 2 / 3 + 1};
-    struct table *table = result_table(trial->result, "Headrace's threads and buffers", columns);
+    static const char *const columns[] = {"16 MiB in all", "24 MiB", "32 MiB", "48 MiB", NULL};
+    static const uint32_t pools[] = {16 << 20, 24 << 20, 32 << 20, 48 << 20};
+    struct table *table = result_table(trial->result, "Headrace's buffers", columns);
     struct side side = side_of(loader->load, "Headrace", run_loader, loader);
-    bool whole = trial->session->scale == SCALE_FULL;
-    for (uint32_t row = 0; row < (whole ? COUNT_OF(threads) * COUNT_OF(sizes) : 1); row++) {
-        hr_transfer_options settings = HR_TRANSFER_OPTIONS_INIT;
-        settings.threads = threads[row / COUNT_OF(sizes)];
-        settings.buffer_bytes = sizes[row % COUNT_OF(sizes)];
-        double *cells = result_row(trial->result, table, "%u threads, %u KiB", settings.threads,
-                                   settings.buffer_bytes / 1024);
+    uint32_t largest = trial->session->scale == SCALE_FULL ? 4 << 20 : 1 << 20;
+    for (uint32_t bytes = 1 << 20; bytes <= largest; bytes *= 2) {
+        double *cells = result_row(trial->result, table, "%u MiB each", bytes >> 20);
         for (uint32_t column = 0; columns[column]; column++) {
             uint64_t word = 0;
-            settings.buffers = 2U << column;
+            hr_transfer_options settings = HR_TRANSFER_OPTIONS_INIT;
+            settings.buffer_bytes = bytes;
+            settings.buffers = pools[column] / bytes;
             TRY(hr_transfer_configure(loader->context, &settings));
-            TRY(hr_store_read(loader->store, 0, sizeof(word), &word, NULL,
-                              NULL)); /* makes the pool */
+            /* This makes the pool. */
+            TRY(hr_store_read(loader->store, 0, sizeof(word), &word, NULL, NULL));
             TRY(measure_once(&side, &cells[column]));
         }
     }

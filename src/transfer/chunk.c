@@ -76,6 +76,7 @@ static void send_to_crew(hr_chunk *chunk) {
     chunk->sent = chunk->since = hr_tick_now(pipeline);
     atomic_store_explicit(&chunk->access, HR_ACCESS_OPEN, memory_order_relaxed);
     atomic_store_explicit(&chunk->status, 0, memory_order_relaxed);
+    hr_chunk_divide(chunk);
     hr_crew_give(*crew, chunk);
 }
 
@@ -99,10 +100,10 @@ static int start_in_stream(hr_chunk *chunk, void *stream) {
 
 static void send_to_lane(hr_chunk *chunk, hr_stage stage) {
     hr_pipeline *pipeline = chunk->pipeline;
-    uint32_t turn = pipeline->next_lane++;
     hr_lane_queue *lane =
-        &pipeline->lanes[stage == HR_STAGE_COPY ? turn % HR_COPY_LANES
-                                                : HR_COPY_LANES + turn % HR_KERNEL_LANES];
+        &pipeline->lanes[stage == HR_STAGE_COPY
+                             ? chunk->writes
+                             : HR_COPY_LANES + pipeline->next_lane++ % HR_KERNEL_LANES];
     chunk->stage = stage;
     int status = start_in_stream(chunk, lane->stream);
     if (status) {

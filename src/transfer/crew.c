@@ -19,8 +19,8 @@ struct hr_crew {
      */
     hr_io_system *system;
     uint32_t most;
-    atomic_uint queued;  /* written under the lock */
-    atomic_uint working; /* threads that are starting a chunk */
+    atomic_uint queued;  /* shares; written under the lock */
+    atomic_uint working; /* threads that are starting one */
 
     pthread_mutex_t lock;
     pthread_cond_t wake;
@@ -33,13 +33,15 @@ struct hr_crew {
 
 /* Every idle thread sees a new chunk at once, while the conductor still has the lock. Were they to
  * sleep on it, the conductor would pay for a wake-up with each chunk. */
-static hr_chunk *take(hr_crew *crew) {
+static hr_chunk *take(hr_crew *crew, uint32_t *share) {
     if (!atomic_load_explicit(&crew->queued, memory_order_relaxed) ||
         pthread_mutex_trylock(&crew->lock) != 0)
         return NULL;
     hr_chunk *chunk = STAILQ_FIRST(&crew->queue);
     if (chunk) {
-        STAILQ_REMOVE_HEAD(&crew->queue, link);
+        *share = chunk->shares_taken++;
+        if (chunk->shares_taken == chunk->shares)
+            STAILQ_REMOVE_HEAD(&crew->queue, link);
         atomic_fetch_sub_explicit(&crew->queued, 1, memory_order_relaxed);
         atomic_fetch_add_explicit(&crew->working, 1, memory_order_relaxed);
     }
@@ -71,13 +73,14 @@ static void *work(void *argument) {
     uint64_t last_work = hr_now();
     for (bool goes_on = true; goes_on;) {
         bool busy = executor && hr_executor_busy(executor);
-        hr_chunk *chunk = take(crew);
+        uint32_t share = 0;
+        hr_chunk *chunk = take(crew, &share);
         if (chunk) {
             int status = executor ? 0 : hr_executor_create(crew->system, &executor);
             if (status)
-                hr_chunk_hand_back(chunk, status);
+                hr_chunk_end_one(chunk, status);
             else
-                hr_chunk_run(chunk, executor);
+                hr_chunk_run(chunk, share, executor);
             atomic_fetch_sub_explicit(&crew->working, 1, memory_order_relaxed);
         }
         bool polled = executor && hr_executor_poll(executor);
@@ -104,16 +107,19 @@ static int start_thread(hr_crew *crew) {
 }
 
 void hr_crew_give(hr_crew *crew, hr_chunk *chunk) {
+    uint32_t shares = chunk->shares;
     pthread_mutex_lock(&crew->lock);
     STAILQ_INSERT_TAIL(&crew->queue, chunk, link);
-    uint32_t wanted = atomic_fetch_add_explicit(&crew->queued, 1, memory_order_relaxed) + 1 +
-                      atomic_load_explicit(&crew->working, memory_order_relaxed);
+    uint32_t wanted = atomic_fetch_add_explicit(&crew->queued, shares, memory_order_relaxed) +
+                      shares + atomic_load_explicit(&crew->working, memory_order_relaxed);
     /* Waking a thread costs the conductor more than the rest of a chunk does. */
-    bool wakes = wanted > crew->started - crew->sleeping;
-    if (wanted > crew->started && crew->started < crew->most)
-        start_thread(crew); /* If it fails, the crew does with fewer. */
+    uint32_t awake = crew->started - crew->sleeping;
+    uint32_t wakes = wanted > awake ? (uint32_t)hr_smaller(wanted - awake, shares) : 0;
+    /* If one fails to start, the crew does with fewer. */
+    for (uint32_t i = 0; i < shares && wanted > crew->started && crew->started < crew->most; ++i)
+        start_thread(crew);
     pthread_mutex_unlock(&crew->lock);
-    if (wakes)
+    for (; wakes; --wakes)
         pthread_cond_signal(&crew->wake);
 }
 

@@ -40,12 +40,7 @@ static int call_cufile(hr_chunk *chunk) {
     return hr_cufile_move(&chunk->part, chunk->writes);
 }
 
-void hr_chunk_hand_back(hr_chunk *chunk, int status) {
-    atomic_store_explicit(&chunk->status, status, memory_order_relaxed);
-    hr_conductor_return(chunk);
-}
-
-static void end_one(hr_chunk *chunk, int status) {
+void hr_chunk_end_one(hr_chunk *chunk, int status) {
     int none = 0;
     if (status)
         atomic_compare_exchange_strong_explicit(&chunk->status, &none, status, memory_order_relaxed,
@@ -55,49 +50,64 @@ static void end_one(hr_chunk *chunk, int status) {
         return;
     status = atomic_load_explicit(&chunk->status, memory_order_relaxed);
     if (!status && !chunk->writes && hr_part_on_host(&chunk->part))
-        status = use_buffer(chunk, copy_on_host);
-    hr_chunk_hand_back(chunk, status);
+        atomic_store_explicit(&chunk->status, use_buffer(chunk, copy_on_host),
+                              memory_order_relaxed);
+    hr_conductor_return(chunk);
 }
 
 static void end_operation(hr_io *io, int status) {
-    end_one(((hr_chunk_io *)io)->chunk, status);
+    hr_chunk_end_one(((hr_chunk_io *)io)->chunk, status);
 }
 
-static void start_operations(hr_chunk *chunk, hr_executor *executor) {
+static uint64_t operation_bytes(const hr_chunk *chunk) {
+    uint32_t unit = chunk->writes ? chunk->part.store->state.line_bytes : 1;
+    return (uint64_t)(HR_LARGEST_OPERATION / unit) * unit;
+}
+
+static uint32_t operation_count(const hr_chunk *chunk) {
+    return (uint32_t)((chunk->part.bytes - 1) / operation_bytes(chunk) + 1);
+}
+
+static void start_operation(hr_chunk *chunk, uint32_t number, hr_executor *executor) {
     const hr_part *part = &chunk->part;
-    const hr_store *store = part->store;
-    hr_backend *backend = store->space.backend;
-    uint32_t unit = chunk->writes ? store->state.line_bytes : 1;
-    uint64_t most = (uint64_t)(HR_LARGEST_OPERATION / unit) * unit;
-    uint32_t count = (uint32_t)((part->bytes + most - 1) / most);
-    /* One more for this thread, so that the chunk outlasts the loop. */
-    atomic_store_explicit(&chunk->pending, count + 1, memory_order_relaxed);
-    for (uint32_t i = 0; i < count; ++i) {
-        uint64_t done = i * most;
-        hr_chunk_io *operation = &chunk->operations[i];
-        *operation = (hr_chunk_io){{.kind = chunk->writes ? HR_IO_WRITE : HR_IO_READ,
-                                    .bytes = (uint32_t)hr_smaller(most, part->bytes - done),
-                                    .offset = store->space.offset + part->offset + done,
-                                    .buffer = chunk->staging + done,
-                                    .done = end_operation},
-                                   chunk};
-        backend->operations->start(backend, &operation->io, executor);
-    }
-    end_one(chunk, 0);
+    hr_backend *backend = part->store->space.backend;
+    uint64_t most = operation_bytes(chunk);
+    uint64_t done = number * most;
+    hr_chunk_io *operation = &chunk->operations[number];
+    *operation = (hr_chunk_io){{.kind = chunk->writes ? HR_IO_WRITE : HR_IO_READ,
+                                .bytes = (uint32_t)hr_smaller(most, part->bytes - done),
+                                .offset = part->store->space.offset + part->offset + done,
+                                .buffer = chunk->staging + done,
+                                .done = end_operation},
+                               chunk};
+    backend->operations->start(backend, &operation->io, executor);
 }
 
-void hr_chunk_run(hr_chunk *chunk, hr_executor *executor) {
-    if (chunk->part.way == HR_WAY_CUFILE) {
-        hr_chunk_hand_back(chunk, use_buffer(chunk, call_cufile));
-        return;
-    }
-    int status = 0;
-    if (chunk->writes && hr_part_on_host(&chunk->part))
-        status = use_buffer(chunk, copy_on_host);
-    else if (atomic_load_explicit(&chunk->access, memory_order_relaxed) == HR_ACCESS_REVOKED)
-        status = -ECANCELED;
-    if (status)
-        hr_chunk_hand_back(chunk, status);
+/* A GPU copies large buffers fastest, and CPUs fill them fastest while all of them fit in the last
+ * cache. So there are few, and several threads read into each. */
+void hr_chunk_divide(hr_chunk *chunk) {
+    chunk->shares = chunk->writes || chunk->part.way == HR_WAY_CUFILE ? 1 : operation_count(chunk);
+    chunk->shares_taken = 0;
+    atomic_store_explicit(&chunk->pending, chunk->shares, memory_order_relaxed);
+}
+
+/* The share itself counts as pending, so that the chunk outlasts the loop. */
+static int start_writes(hr_chunk *chunk, hr_executor *executor) {
+    int status = hr_part_on_host(&chunk->part) ? use_buffer(chunk, copy_on_host) : 0;
+    uint32_t count = status ? 0 : operation_count(chunk);
+    atomic_fetch_add_explicit(&chunk->pending, count, memory_order_relaxed);
+    for (uint32_t i = 0; i < count; ++i)
+        start_operation(chunk, i, executor);
+    return status;
+}
+
+void hr_chunk_run(hr_chunk *chunk, uint32_t share, hr_executor *executor) {
+    if (atomic_load_explicit(&chunk->access, memory_order_relaxed) == HR_ACCESS_REVOKED)
+        hr_chunk_end_one(chunk, -ECANCELED);
+    else if (chunk->part.way == HR_WAY_CUFILE)
+        hr_chunk_end_one(chunk, use_buffer(chunk, call_cufile));
+    else if (chunk->writes)
+        hr_chunk_end_one(chunk, start_writes(chunk, executor));
     else
-        start_operations(chunk, executor);
+        start_operation(chunk, share, executor);
 }

@@ -26,7 +26,7 @@ static int fit_budget(hr_pipeline *pipeline) {
     const hr_context *context = pipeline->context;
     uint32_t *buffer_bytes = &pipeline->settings.buffer_bytes;
     uint64_t room = context->options.pinned_bytes - hr_pinned_bytes(context);
-    uint64_t wanted = (uint64_t)pipeline->settings.threads * pipeline->settings.buffers;
+    uint64_t wanted = pipeline->settings.buffers;
     while (*buffer_bytes >= 2 * HR_CHUNK_ALIGNMENT &&
            bytes_for(hr_smaller(wanted, FEWEST_CHUNKS), *buffer_bytes) > room)
         *buffer_bytes = *buffer_bytes / 2 / HR_CHUNK_ALIGNMENT * HR_CHUNK_ALIGNMENT;

@@ -17,8 +17,8 @@ enum {
     HR_LARGEST_OPERATION = 1 << 20, /* that a back end takes */
     /* Writes are whole lines, so one may be little more than half of that. */
     HR_CHUNK_OPERATIONS = 2 * HR_LARGEST_CHUNK / HR_LARGEST_OPERATION,
-    /* Streams. Several copy at once, to hide the gap between one copy and the next. */
-    HR_COPY_LANES = 4,
+    /* Streams. One for each direction copies fastest: several would take turns at one engine. */
+    HR_COPY_LANES = 2,
     HR_KERNEL_LANES = 2,
     HR_LANES = HR_COPY_LANES + HR_KERNEL_LANES
 };
@@ -64,6 +64,8 @@ typedef struct hr_chunk {
     /* What the crew is to do. For a kernel, `part` is where its first range lies. */
     hr_part part;
     bool writes;
+    uint32_t shares;       /* that threads take one at a time, */
+    uint32_t shares_taken; /* under the crew's lock */
     atomic_uint access;
     atomic_uint pending;
     atomic_int status;
@@ -175,8 +177,10 @@ bool hr_crew_destroy(hr_crew *crew);
 
 /* ---- operations.c, for the crew ---- */
 
-void hr_chunk_run(hr_chunk *chunk, hr_executor *executor);
-void hr_chunk_hand_back(hr_chunk *chunk, int status);
+/* Divides a chunk's work into shares. Each must then be run, or ended with a failure. */
+void hr_chunk_divide(hr_chunk *chunk);
+void hr_chunk_run(hr_chunk *chunk, uint32_t share, hr_executor *executor);
+void hr_chunk_end_one(hr_chunk *chunk, int status);
 
 static inline bool hr_part_on_host(const hr_part *part) {
     return part->location == HR_IN_PAGEABLE || part->location == HR_IN_PINNED;

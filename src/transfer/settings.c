@@ -7,10 +7,9 @@
 
 enum {
     MOST_THREADS = 64,
-    MOST_BUFFERS = 16,
-    DEFAULT_BUFFERS = 4,
-    DEFAULT_FEWEST_IN_ALL = 16, /* to keep a drive busy from few threads */
-    DEFAULT_BUFFER_BYTES = 1 << 20
+    MOST_BUFFERS = 1024,
+    DEFAULT_BUFFERS = 16,
+    DEFAULT_BUFFER_BYTES = 2 << 20
 };
 
 static const char *variable(const char *name) {
@@ -45,11 +44,6 @@ static int resolve_switch(const char *field, const char *name, uint32_t *value) 
     return hr_set_error(-EINVAL, "%s is '%s', not auto, on or off", name, text);
 }
 
-static uint32_t usual_buffers(uint32_t threads) {
-    return threads * DEFAULT_BUFFERS < DEFAULT_FEWEST_IN_ALL ? DEFAULT_FEWEST_IN_ALL / threads
-                                                             : DEFAULT_BUFFERS;
-}
-
 int hr_settings_resolve(const hr_context *context, const hr_transfer_options *given,
                         hr_transfer_options *settings) {
     *settings = (hr_transfer_options)HR_TRANSFER_OPTIONS_INIT;
@@ -57,8 +51,8 @@ int hr_settings_resolve(const hr_context *context, const hr_transfer_options *gi
     if (hr_options_copy(settings, sizeof *settings, given, "hr_transfer_options") ||
         resolve_number("threads", "HEADRACE_TRANSFER_THREADS", &settings->threads, threads, 1,
                        MOST_THREADS) ||
-        resolve_number("buffers", "HEADRACE_TRANSFER_BUFFERS", &settings->buffers,
-                       usual_buffers(settings->threads), 1, MOST_BUFFERS) ||
+        resolve_number("buffers", "HEADRACE_TRANSFER_BUFFERS", &settings->buffers, DEFAULT_BUFFERS,
+                       1, MOST_BUFFERS) ||
         resolve_number("buffer_bytes", "HEADRACE_TRANSFER_BUFFER_BYTES", &settings->buffer_bytes,
                        DEFAULT_BUFFER_BYTES, HR_CHUNK_ALIGNMENT, HR_LARGEST_CHUNK) ||
         resolve_switch("cufile", "HEADRACE_CUFILE", &settings->cufile) ||

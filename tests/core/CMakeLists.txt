@@ -16,5 +16,7 @@ foreach(group ${groups} cuda)
   add_test(NAME core_${group} COMMAND test_core ${group})
   set_tests_properties(core_${group} PROPERTIES TIMEOUT 400)
 endforeach()
+# It reads the free memory of the whole GPU.
+set_tests_properties(core_cuda PROPERTIES RUN_SERIAL ${HEADRACE_HAS_CUDA})
 # The other groups measure time, start processes, or make CUDA calls fail on purpose.
 set_tests_properties(core_reads core_cache core_errors core_pressure PROPERTIES LABELS memcheck)

@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include "base/error.h"
+#include "base/options.h"
 #include "context/service.h"
 #include "device/device.h"
 #include "engine/engine.h"
@@ -96,8 +97,7 @@ static inline hr_store_state *hr_store_on_device(const hr_store *store) {
     return &store->context->state.stores[store->state.index];
 }
 
-/* options.c: copies a size-tagged structure over its defaults, and checks hr_options. */
-int hr_options_copy(void *to, size_t size, const void *from, const char *type);
+/* options.c: checks hr_options, and fills in their defaults. */
 int hr_options_resolve(const hr_options *given, hr_options *options);
 
 /* launch.c: device memory for hr_free(), with a copy of `header` and then zeros. */

@@ -1,5 +1,4 @@
 /* Checking options, and their defaults. */
-#include <string.h>
 #include <unistd.h>
 
 #include "base/thread.h"
@@ -12,23 +11,8 @@ enum {
     MOST_QUEUES = 128,
     DEFAULT_DEPTH = 256,
     MOST_DEPTH = 4096,
-    DEFAULT_TIMEOUT_MS = 30000,
-    LARGEST_OPTIONS = 4096
+    DEFAULT_TIMEOUT_MS = 30000
 };
-
-int hr_options_copy(void *to, size_t size, const void *from, const char *type) {
-    if (!from)
-        return 0;
-    uint32_t given = *(const uint32_t *)from;
-    if (given < 2 * sizeof given || given > LARGEST_OPTIONS)
-        return hr_set_error(-EINVAL, "%s.size is %u: start from its _INIT macro", type, given);
-    for (size_t i = size; i < given; ++i)
-        if (((const char *)from)[i])
-            return hr_set_error(-EINVAL, "%s sets a field that Headrace %s does not have", type,
-                                HR_VERSION);
-    memcpy(to, from, hr_smaller(size, given));
-    return 0;
-}
 
 static int check_most(const char *name, uint32_t value, uint32_t most) {
     return value <= most ? 0 : hr_set_error(-EINVAL, "%s is %u, but at most %u", name, value, most);

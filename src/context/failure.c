@@ -38,6 +38,17 @@ static const char *share_cause(int status) {
     }
 }
 
+/* Adds what the store itself knows about a failure, such as the members that a volume lacks. */
+static void add_diagnosis(const hr_store *store, char *text, size_t size) {
+    hr_backend *backend = store ? store->space.backend : NULL;
+    char diagnosis[HR_MESSAGE_BYTES / 2] = "";
+    size_t used = strlen(text);
+    if (backend && backend->operations->diagnose)
+        backend->operations->diagnose(backend, diagnosis, sizeof diagnosis);
+    if (*diagnosis)
+        snprintf(text + used, size - used, ": %s", diagnosis);
+}
+
 static void describe(const hr_failure *failure, const hr_store *store, char *text, size_t size) {
     const char *name = store ? store->name : "a closed store";
     char range[80];
@@ -49,10 +60,12 @@ static void describe(const hr_failure *failure, const hr_store *store, char *tex
         snprintf(text, size, "%s: cannot %s %s: %s", name,
                  failure->cause == HR_CAUSE_READ ? "read" : "write", range,
                  hr_failure_cause(failure->status));
+        add_diagnosis(store, text, size);
         break;
     case HR_CAUSE_FLUSH:
         snprintf(text, size, "%s: cannot make writes durable: %s", name,
                  hr_failure_cause(failure->status));
+        add_diagnosis(store, text, size);
         break;
     case HR_CAUSE_RANGE:
         snprintf(text, size, "%s: %s are out of bounds: the store has %" PRIu64 " bytes", name,

@@ -19,6 +19,8 @@ typedef struct hr_backend_operations {
     int (*resize)(hr_backend *backend, uint64_t bytes);
     /* Nothing is in flight. */
     void (*close)(hr_backend *backend);
+    /* After a failure, puts what an errno cannot say in `text`, which starts empty. Never waits. */
+    void (*diagnose)(hr_backend *backend, char *text, size_t size);
 } hr_backend_operations;
 
 enum {

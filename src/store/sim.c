@@ -136,8 +136,10 @@ static void close_simulated(hr_backend *backend) {
 
 int hr_open_simulated(hr_opening *opening, const char *name, const hr_backend_request *request,
                       hr_backend **backend) {
-    static const hr_backend_operations operations = {start_simulated, abort_simulated,
-                                                     resize_simulated, close_simulated};
+    static const hr_backend_operations operations = {.start = start_simulated,
+                                                     .abort = abort_simulated,
+                                                     .resize = resize_simulated,
+                                                     .close = close_simulated};
     const char *colon = strchr(name, ':');
     if (!colon)
         return hr_set_error(

@@ -175,8 +175,10 @@ static void describe(hr_stripe *stripe) {
 
 int hr_open_striped(hr_opening *opening, const char *name, const hr_backend_request *request,
                     hr_backend **backend) {
-    static const hr_backend_operations operations = {hr_stripe_start, abort_striped, resize_striped,
-                                                     close_striped};
+    static const hr_backend_operations operations = {.start = hr_stripe_start,
+                                                     .abort = abort_striped,
+                                                     .resize = resize_striped,
+                                                     .close = close_striped};
     size_t name_bytes = strlen(name) + 1;
     hr_stripe *stripe = calloc(1, sizeof *stripe + name_bytes);
     if (!stripe)

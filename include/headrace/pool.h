@@ -1,0 +1,177 @@
+/* Pools of drives, and the striped, mirrored and erasure-coded volumes carved from them
+ * (docs/volumes.md). A volume is read and written as the store "vol:POOL#NAME".
+ *
+ * Errors are as in headrace.h. Every call gives -ENOTSUP where ISA-L is not installed. Any thread
+ * may make any call on an open pool, while its volumes are in use. A pool does not survive fork():
+ * in the child, calls on it give -ECHILD. */
+#ifndef HEADRACE_POOL_H
+#define HEADRACE_POOL_H
+
+#include "headrace.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct hr_pool hr_pool;
+
+enum {
+    HR_POOL_FORCE = 1 << 16, /* a flag beside hr_open()'s; each call says what it overrides */
+    HR_POOL_NAME_BYTES = 64, /* of a volume, a domain or a layout, with the final NUL */
+    HR_POOL_TEXT_BYTES = 512
+};
+
+/* ---- Pools ---------------------------------------------------------------------------------- */
+
+/* Labels the members, which are store names, and lists them in the new file `path`. `domains`, or
+ * any entry of it, may be NULL: such a member is a failure domain of its own. -EEXIST if `path`
+ * exists, and -ENOTEMPTY if a member holds data, unless `flags` has HR_POOL_FORCE. */
+HR_API int hr_pool_create(const char *path, const char *const *members, const char *const *domains,
+                          uint32_t count, unsigned flags);
+
+/* Writes a lost pool file anew from members in any order. Does not change them. */
+HR_API int hr_pool_import(const char *path, const char *const *members, uint32_t count);
+
+/* Start from HR_POOL_OPTIONS_INIT. A field left at 0 takes its default. */
+typedef struct hr_pool_options {
+    uint32_t size;
+    uint32_t timeout_ms;           /* how long a member may stay silent. Default: 10,000. */
+    uint64_t checksum_cache_bytes; /* Default: 64 MiB, which covers 48 GiB of ec:8+2. */
+    uint64_t write_buffer_bytes;   /* at least 4 MiB. Default: 64 MiB. */
+} hr_pool_options;
+
+#define HR_POOL_OPTIONS_INIT                                                                       \
+    { sizeof(hr_pool_options), 0, 0, 0 }
+
+/* `flags` has HR_READ or HR_WRITE, and may have HR_DIRECT or HR_BUFFERED for the members. Opening
+ * for writing recovers from a crash, and gives -EBUSY if another process is writing; HR_POOL_FORCE
+ * takes the pool over from another host. -EPROTONOSUPPORT for a newer format.
+ *
+ * While a pool is open for writing, the process's later opens of it, and of its volumes, share
+ * that writer and its options. `options` may be NULL. */
+HR_API int hr_pool_open(const char *path, unsigned flags, const hr_pool_options *options,
+                        hr_pool **pool);
+
+/* Frees the handle even if it fails. Volumes that are open as stores stay so. NULL is ignored. */
+HR_API int hr_pool_close(hr_pool *pool);
+
+/* ---- Status --------------------------------------------------------------------------------- */
+
+typedef enum hr_health {
+    HR_HEALTHY,
+    HR_DEGRADED,   /* redundancy is reduced, and nothing is lost */
+    HR_UNAVAILABLE /* more is missing than the layout can make up for */
+} hr_health;
+
+typedef enum hr_member_state {
+    HR_MEMBER_ONLINE,
+    HR_MEMBER_BEHIND,  /* it missed writes, or is new: hr_pool_rebuild() brings it up to date */
+    HR_MEMBER_MISSING, /* it could not be opened or read */
+    HR_MEMBER_FAILED,  /* a write to it has failed since the pool was opened */
+    HR_MEMBER_STALE,   /* it is an old copy of the member */
+    HR_MEMBER_FOREIGN  /* it is blank, or belongs elsewhere */
+} hr_member_state;
+
+typedef struct hr_pool_status {
+    uint32_t size;
+    uint32_t health; /* an hr_health */
+    uint32_t format;
+    uint32_t member_count;
+    uint32_t volume_count;
+    uint32_t writable;
+    uint64_t epoch;
+    uint64_t bytes;      /* the members' room for volumes, before redundancy */
+    uint64_t free_bytes; /* of that, on the members that are present */
+    char id[HR_POOL_NAME_BYTES];
+} hr_pool_status;
+
+typedef struct hr_member_status {
+    uint32_t size;
+    uint32_t state; /* an hr_member_state */
+    uint64_t bytes;
+    uint64_t used_bytes;
+    uint64_t behind_bytes; /* of the used bytes, those in extents that await a rebuild */
+    uint64_t read_errors;  /* These three count from when the pool was opened. */
+    uint64_t bad_blocks;   /* unreadable, or at odds with their checksums */
+    uint64_t repaired_blocks;
+    char domain[HR_POOL_NAME_BYTES];
+    char name[HR_POOL_TEXT_BYTES];   /* without a URI's credentials */
+    char reason[HR_POOL_TEXT_BYTES]; /* why it is not in use, or "" */
+} hr_member_status;
+
+typedef struct hr_volume_status {
+    uint32_t size;
+    uint32_t health; /* an hr_health */
+    uint64_t bytes;
+    uint64_t used_bytes;  /* on the members, redundancy and checksums included */
+    uint32_t redundancy;  /* the losses that the layout survives, */
+    int32_t spare_losses; /* and how many more it can take now; below 0 if it is unavailable */
+    char name[HR_POOL_NAME_BYTES];
+    char layout[HR_POOL_NAME_BYTES];
+} hr_volume_status;
+
+/* Each fills the first `size` bytes of `status`. `index` counts from 0; -ERANGE past the last. */
+HR_API int hr_pool_get_status(hr_pool *pool, hr_pool_status *status, size_t size);
+HR_API int hr_pool_get_member(hr_pool *pool, uint32_t index, hr_member_status *status, size_t size);
+HR_API int hr_pool_get_volume(hr_pool *pool, uint32_t index, hr_volume_status *status, size_t size);
+
+/* The size of the largest volume of that layout for which there is room. */
+HR_API int hr_pool_room(hr_pool *pool, const char *layout, uint64_t *bytes);
+
+/* ---- Volumes -------------------------------------------------------------------------------- */
+
+/* From here on, calls give -EROFS on a pool that was opened without HR_WRITE. */
+
+/* `layout` is "stripe", "mirror:N" or "ec:K+M". The volume reads as zeros. -EEXIST, -ENOSPC. */
+HR_API int hr_volume_create(hr_pool *pool, const char *name, uint64_t bytes, const char *layout);
+
+/* `bytes` is the new size. A store that has the volume open keeps the old size. */
+HR_API int hr_volume_grow(hr_pool *pool, const char *name, uint64_t bytes);
+
+/* -EBUSY if this process has it open. */
+HR_API int hr_volume_delete(hr_pool *pool, const char *name);
+
+/* ---- Upkeep --------------------------------------------------------------------------------- */
+
+/* These calls and hr_volume_delete() run one at a time: a second gives -EBUSY. */
+
+/* The pace and the outcome of a long call. Start from HR_UPKEEP_INIT, or pass NULL. */
+typedef struct hr_upkeep {
+    uint32_t size;
+    uint32_t reserved;
+    uint64_t bytes_per_second; /* of `bytes`; 0 for no limit */
+    /* Called often, on the caller's thread. A result other than 0 stops the call with -ECANCELED.
+     * Only the ratio of `done` to `total` has a meaning. */
+    int (*progress)(void *argument, uint64_t done, uint64_t total);
+    void *argument;
+    /* Results */
+    uint64_t bytes; /* checked by a scrub, or written by a rebuild */
+    uint64_t bad_blocks;
+    uint64_t repaired_blocks;
+    uint64_t lost_blocks; /* that could not be reconstructed. If there are any, the call fails. */
+} hr_upkeep;
+
+#define HR_UPKEEP_INIT                                                                             \
+    { sizeof(hr_upkeep), 0, 0, 0, 0, 0, 0, 0, 0 }
+
+/* Adds room for new and growing volumes. `domain` and `flags` are as for hr_pool_create(). */
+HR_API int hr_pool_add(hr_pool *pool, const char *member, const char *domain, unsigned flags);
+
+/* Puts `member` in the place of `old`, which is a member's name, or its number from 1, and then
+ * rebuilds it. With no `domain`, it takes the old member's. If it is stopped, hr_pool_rebuild()
+ * goes on. Where a volume cannot do without the old member, that is copied first. */
+HR_API int hr_pool_replace(hr_pool *pool, const char *old, const char *member, const char *domain,
+                           unsigned flags, hr_upkeep *upkeep);
+
+/* Brings the members that are behind up to date, from where the last rebuild stopped. */
+HR_API int hr_pool_rebuild(hr_pool *pool, hr_upkeep *upkeep);
+
+/* Checks every written block, and repairs the bad ones. On a pool that was opened without HR_WRITE
+ * it only counts them. */
+HR_API int hr_pool_scrub(hr_pool *pool, hr_upkeep *upkeep);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,162 @@
+/* What a pool's members hold. docs/pool-format.md describes it, and every later release must read
+ * it, so nothing here may change within a version. Numbers are little-endian. */
+#ifndef HEADRACE_VOLUME_FORMAT_H
+#define HEADRACE_VOLUME_FORMAT_H
+
+#include <stdint.h>
+
+#include "headrace/pool.h"
+#include "store/opening.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the structures are stored as they are");
+
+#define HR_LABEL_MAGIC "HRPOOL\r\n"
+#define HR_MARK_MAGIC "HRMARK\r\n"
+#define HR_RECORD_MAGIC "HRJRNL\r\n"
+
+enum {
+    HR_POOL_FORMAT = 1,
+    HR_MAGIC_BYTES = 8,
+    HR_POOL_ID_BYTES = 16,
+    HR_ROWS = 16, /* blocks in a chunk, which is one member's share of a stripe */
+    HR_CHUNK_BYTES = HR_ROWS * HR_BLOCK_BYTES,
+    HR_SECOND_LABEL_BLOCK = 16,
+    HR_FIRST_TABLE_BLOCK = 17,
+    HR_PAGE_WORDS = 1016,
+    HR_MOST_BANDS = HR_PAGE_WORDS * 32, /* in an extent: one for each bit of its map */
+    HR_PLACE_MEMBER_SHIFT = 24,         /* A piece's place is its member, and its index there. */
+    HR_MOST_PIECES = 1 << HR_PLACE_MEMBER_SHIFT
+};
+
+/* What this release can handle. */
+enum {
+    HR_MOST_POOL_MEMBERS = 64,
+    HR_MOST_VOLUMES = 1024,
+    HR_MOST_WIDTH = 32,
+    HR_MOST_PARITY = 8,
+    HR_MOST_TABLE_BLOCKS = 4096,
+    HR_MOST_JOURNAL_BLOCKS = 4096
+};
+
+/* Each structure that starts with `checksum` has there the CRC32C of the rest of its blocks. */
+
+/* The fields up to pool_id keep their places in every version. */
+typedef struct hr_label {
+    uint32_t checksum;
+    uint32_t version;
+    char magic[HR_MAGIC_BYTES];
+    uint8_t pool_id[HR_POOL_ID_BYTES];
+    uint64_t features; /* A release must refuse a pool with a bit that it does not know. */
+    uint64_t member_id;
+    uint64_t epoch;
+    uint64_t floor;   /* an epoch that every member then present is known to have stored */
+    uint64_t session; /* drawn by the writer that wrote this */
+    uint64_t journal_id;
+    uint32_t table_blocks;   /* the room for each of the two tables */
+    uint32_t journal_blocks; /* that one record can hold */
+    uint32_t piece_blocks;
+    uint32_t member_count;
+    uint32_t volume_count;
+    uint32_t table_bytes;
+    uint32_t table_checksum;
+    uint32_t reserved;
+    struct hr_cursor { /* These pieces of this extent are rebuilt up to this band. */
+        uint64_t volume_id;
+        uint32_t extent;
+        uint32_t band;
+        uint32_t pieces;
+        uint32_t reserved;
+    } cursor;
+    char writer_host[HR_POOL_NAME_BYTES];
+} hr_label;
+
+/* The table has these for the members, and then each volume with its extents. */
+typedef struct hr_member_entry {
+    uint64_t id;
+    uint64_t floor;        /* A label older than this shows an old copy of the member. */
+    uint64_t absent_since; /* the first epoch that it missed, or 0 */
+    uint64_t owed_journal; /* If it is absent, the record that it must replay when it returns. */
+    uint64_t owed_sequence;
+    uint32_t piece_count;
+    uint32_t reserved;
+    char domain[HR_POOL_NAME_BYTES];
+} hr_member_entry;
+
+typedef enum hr_layout_kind {
+    HR_LAYOUT_STRIPE,
+    HR_LAYOUT_MIRROR,
+    HR_LAYOUT_CODED
+} hr_layout_kind;
+
+/* Each extent follows as 32-bit words: a mask of its stale pieces, and each piece's place. */
+typedef struct hr_volume_entry {
+    uint64_t id;
+    uint64_t bytes;
+    uint32_t kind;
+    uint32_t data;
+    uint32_t parity;
+    uint32_t extent_stripes;
+    uint32_t extent_count;
+    uint32_t reserved;
+    char name[HR_POOL_NAME_BYTES];
+} hr_volume_entry;
+
+/* Starts a commit mark, and a record. In a record, `count` block numbers follow. */
+typedef struct hr_journal_header {
+    uint32_t checksum;
+    uint32_t count;
+    char magic[HR_MAGIC_BYTES];
+    uint64_t journal_id;
+    uint64_t sequence;
+    uint64_t member_id;
+} hr_journal_header;
+
+/* An extent's page 0 is its map, with a bit for each band that has been written. Page 1 + b has the
+ * checksum of each block of band b, or 0 for a block that was never written. */
+typedef struct hr_page {
+    uint32_t checksum;
+    uint32_t index;
+    uint64_t volume_id;
+    uint64_t extent;
+    uint64_t version;
+    uint32_t words[HR_PAGE_WORDS];
+} hr_page;
+
+_Static_assert(sizeof(hr_label) == 200, "the label's layout");
+_Static_assert(sizeof(hr_member_entry) == 112, "a member's layout");
+_Static_assert(sizeof(hr_volume_entry) == 104, "a volume's layout");
+_Static_assert(sizeof(hr_journal_header) == 40, "the journal's layout");
+_Static_assert(sizeof(hr_page) == HR_BLOCK_BYTES, "a page's layout");
+
+static inline uint64_t hr_bytes_of(uint64_t blocks) {
+    return blocks * HR_BLOCK_BYTES;
+}
+
+static inline uint64_t hr_blocks_for(uint64_t bytes) {
+    return (bytes + HR_BLOCK_BYTES - 1) / HR_BLOCK_BYTES;
+}
+
+/* Where things lie on a member, in blocks. There are two slots for labels and two for records. */
+
+static inline uint64_t hr_table_block(const hr_label *label, uint32_t slot) {
+    return HR_FIRST_TABLE_BLOCK + (uint64_t)slot * label->table_blocks;
+}
+
+static inline uint64_t hr_index_blocks(const hr_label *label) {
+    return hr_blocks_for(sizeof(hr_journal_header) + label->journal_blocks * sizeof(uint64_t));
+}
+
+static inline uint64_t hr_record_blocks(const hr_label *label) {
+    return hr_index_blocks(label) + label->journal_blocks;
+}
+
+/* The slot's record follows its mark. */
+static inline uint64_t hr_mark_block(const hr_label *label, uint64_t slot) {
+    return hr_table_block(label, 2) + slot * (1 + hr_record_blocks(label));
+}
+
+static inline uint64_t hr_first_piece_block(const hr_label *label) {
+    return hr_mark_block(label, 2);
+}
+
+#endif

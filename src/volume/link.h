@@ -1,0 +1,73 @@
+/* The way to one member: its back end, its names, and how it has been behaving. */
+#ifndef HEADRACE_VOLUME_LINK_H
+#define HEADRACE_VOLUME_LINK_H
+
+#include <stdatomic.h>
+
+#include "volume/format.h"
+
+typedef struct hr_drives hr_drives;
+
+/* Lasts until its pool closes, even if it is replaced, so reads need no lock to use it. */
+typedef struct hr_link {
+    hr_backend *backend;     /* NULL if it is not in use */
+    uint64_t bit;            /* in the pool's masks of members; 0 while it has no slot */
+    atomic_int failure;      /* Once this is set, nothing more is sent to it. */
+    atomic_uint answered_at; /* the watch's tick at its last answer to a direct read */
+    atomic_uint strikes;     /* reads that have failed in a row */
+    atomic_int read_error;   /* the last one's */
+    atomic_uint late;        /* operations that were given up on, and have not ended */
+    atomic_bool stuck;       /* It let the whole time-out pass, and has said nothing since. */
+    _Atomic uint64_t shunned_at;
+
+    /* A journal record that has not been replayed. Reads see its blocks in place of the member's.
+     */
+    struct hr_overlay_entry {
+        uint64_t block;
+        const uint8_t *data;
+    } * overlay; /* in ascending order */
+    uint32_t overlay_count;
+    uint8_t *overlay_data;
+
+    char *name;  /* as the pool file has it */
+    char *shown; /* the only name that may appear in any text */
+    bool is_file;
+    hr_member_state state; /* when the pool was opened */
+    char reason[HR_POOL_TEXT_BYTES];
+    uint32_t next_slot; /* for its next label */
+    struct hr_link *next;
+
+    atomic_uint in_flight; /* errands' calls */
+    atomic_uint answers;
+    _Atomic uint64_t read_errors;
+    _Atomic uint64_t bad_blocks;
+    _Atomic uint64_t repaired_blocks;
+} hr_link;
+
+/* A link that is not open yet, or NULL with hr_last_error() set. The pool owns it. */
+hr_link *hr_link_new(hr_drives *pool, const char *name);
+
+/* On failure the link is HR_MEMBER_MISSING, with the cause in `reason` and hr_last_error(). */
+int hr_link_open(hr_drives *pool, hr_link *link);
+
+/* Takes a link out of use before the pool's threads have seen it. Gives `status`, and sets
+ * hr_last_error(). */
+int hr_link_reject(hr_drives *pool, hr_link *link, hr_member_state state, int status,
+                   const char *format, ...) __attribute__((format(printf, 5, 6)));
+
+/* A write or a flush has failed: the member is out until the pool is next opened. */
+void hr_link_fail(hr_drives *pool, hr_link *link, int status);
+
+/* Reads go round the member for a while, where they can. */
+void hr_link_shun(hr_drives *pool, hr_link *link);
+
+/* Counts a read that has ended, and lays the overlay over one that succeeded. */
+void hr_link_finish_read(hr_drives *pool, hr_link *link, const hr_io *io, int status);
+
+/* Why the link is not in use, or has been failing; "" if all is well. */
+void hr_link_explain(const hr_drives *pool, const hr_link *link, char *text, size_t size);
+
+void hr_link_close(hr_link *link);
+void hr_link_free(hr_link *link);
+
+#endif

@@ -1,0 +1,223 @@
+/* Adding and replacing members. A newcomer gets a label and a line in the pool file before the
+ * table names it, so a crash in between leaves a harmless stranger, never a member out of reach. */
+#include <inttypes.h>
+
+#include "volume/journal.h"
+#include "volume/label.h"
+#include "volume/names.h"
+#include "volume/pool_file.h"
+#include "volume/space.h"
+#include "volume/upkeep.h"
+
+typedef struct recruit {
+    const char *name;
+    const char *domain;
+    bool force;
+    uint32_t slot;
+    hr_link *link;
+    hr_member_entry entry;
+} recruit;
+
+/* What this pool has left on a store is no loss, unless it is another member that is needed. */
+static int check_expendable(hr_hand *hand, const recruit *newcomer) {
+    hr_drives *pool = hand->pool;
+    hr_sighting sighting = {.link = newcomer->link};
+    int status = hr_label_look(hand, &sighting, 1);
+    free(sighting.table);
+    if (status)
+        return status;
+    if (atomic_load_explicit(&newcomer->link->failure, memory_order_relaxed))
+        return -EIO;
+    if (!sighting.has_header || sighting.is_newer ||
+        memcmp(sighting.label.pool_id, pool->label.pool_id, HR_POOL_ID_BYTES) != 0)
+        return newcomer->force ? 0 : hr_recruit_check_blank(hand, newcomer->link);
+    for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
+        if (pool->members[slot].id == sighting.label.member_id && slot != newcomer->slot &&
+            !newcomer->force)
+            return hr_set_error(-EEXIST, "'%s' is member %u of this pool, or a copy of it",
+                                newcomer->link->shown, slot + 1);
+    return 0;
+}
+
+static int examine(hr_hand *hand, recruit *newcomer) {
+    int status = hr_recruit_open(hand->pool, newcomer->name, &newcomer->link);
+    if (status || (status = check_expendable(hand, newcomer)))
+        return status;
+    return hr_recruit_describe(hand->pool, newcomer->link, newcomer->domain, &newcomer->entry);
+}
+
+/* Closes a newcomer that did not get its slot, so that its store is free again. */
+static int dismiss(const recruit *newcomer, int status) {
+    hr_link *link = newcomer->link;
+    if (link && !link->bit && !atomic_load_explicit(&link->in_flight, memory_order_acquire))
+        hr_link_close(link);
+    return status;
+}
+
+/* The journal is emptied, as the newcomer has no record in it. */
+static int usher(hr_hand *hand, const recruit *newcomer) {
+    int status = hr_journal_settle(hand);
+    if (status || (status = hr_label_introduce(hand, newcomer->link, newcomer->entry.id)))
+        return status;
+    return hr_pool_file_write(hand->pool, newcomer->link, false);
+}
+
+static int add(hr_hand *hand, recruit *newcomer) {
+    hr_drives *pool = hand->pool;
+    newcomer->slot = pool->label.member_count;
+    if (newcomer->slot == HR_MOST_POOL_MEMBERS ||
+        hr_table_bytes(pool) + sizeof newcomer->entry > hr_bytes_of(pool->label.table_blocks))
+        return hr_set_error(-ENOSPC, "the pool '%s' can take no more members", pool->path);
+    int status = examine(hand, newcomer);
+    if (status || (status = usher(hand, newcomer)))
+        return status;
+    pool->members[newcomer->slot] = newcomer->entry;
+    hr_drives_seat(pool, newcomer->slot, newcomer->link);
+    ++pool->label.member_count;
+    return hr_label_commit(hand);
+}
+
+static int find_slot(const hr_drives *pool, const char *old, uint32_t *slot) {
+    char *kept = NULL;
+    hr_name_to_keep(pool->path, old, &kept); /* Its folder may be gone along with it. */
+    uint32_t count = pool->label.member_count;
+    for (*slot = 0; *slot < count; ++*slot) {
+        const hr_link *link = hr_link_at(pool, *slot);
+        if ((kept && strcmp(kept, link->name) == 0) || strcmp(old, link->shown) == 0)
+            break;
+    }
+    free(kept);
+    if (*slot == count && *old && !old[strspn(old, "0123456789")])
+        *slot = (uint32_t)MIN(strtoull(old, NULL, 10) - 1, count);
+    if (*slot < count)
+        return 0;
+    char *shown = hr_name_shown(old);
+    hr_set_error(-ENOENT, "'%s' is neither the name of a member of '%s' nor a number from 1 to %u",
+                 shown ? shown : "", pool->path, count);
+    free(shown);
+    return -ENOENT;
+}
+
+/* Checks the extents that have a piece on the slot, and finds whether one needs that piece. */
+static int check_extents(const hr_drives *pool, const recruit *newcomer, bool *is_needed) {
+    for (uint32_t v = 0; v < pool->label.volume_count; ++v)
+        for (uint32_t e = 0; e < pool->volumes[v]->entry.extent_count; ++e) {
+            hr_spot spot = hr_spot_in(pool->volumes[v], e, 0);
+            uint32_t own = hr_pieces_on(&spot, 1ULL << newcomer->slot);
+            if (own && hr_is_too_many(&spot, hr_lost_pieces(&spot)) &&
+                hr_volume_check_available(spot.volume))
+                return hr_set_error(-EIO, "%s. Bring members back, or delete the volume first",
+                                    hr_last_error());
+            *is_needed |= own && hr_is_too_many(&spot, own | hr_lost_pieces(&spot));
+            for (uint32_t piece = 0; own && spot.volume->entry.parity && piece < spot.volume->width;
+                 ++piece)
+                if (!(own >> piece & 1) &&
+                    hr_same_domain(newcomer->entry.domain,
+                                   pool->members[hr_piece_member(&spot, piece)].domain))
+                    return hr_set_error(-EINVAL,
+                                        "the volume '%s' would have two pieces of a stripe in the "
+                                        "failure domain '%s'",
+                                        spot.volume->entry.name, newcomer->entry.domain);
+        }
+    return 0;
+}
+
+static void set_heir(hr_drives *pool, hr_link *heir_of, hr_link *heir) {
+    pthread_rwlock_wrlock(&pool->in_place);
+    pool->heir_of = heir_of;
+    pool->heir = heir;
+    pthread_rwlock_unlock(&pool->in_place);
+}
+
+static int copy(hr_sweep *sweep, const recruit *newcomer) {
+    hr_drives *pool = sweep->hand.pool;
+    /* With a label, it will not be taken for someone's data if the copy is stopped and repeated. */
+    int status = hr_label_introduce(&sweep->hand, newcomer->link, newcomer->entry.id);
+    if (status)
+        return status;
+    set_heir(pool, hr_link_at(pool, newcomer->slot), newcomer->link);
+    status = hr_rebuild_onto(sweep, newcomer->slot, newcomer->link);
+    set_heir(pool, NULL, NULL);
+    uint64_t lost = atomic_load_explicit(&sweep->tally.lost, memory_order_relaxed);
+    if (!status && lost && !newcomer->force)
+        return hr_set_error(-EIO,
+                            "%" PRIu64
+                            " blocks of '%s' cannot be read, so it stays in the pool; to "
+                            "replace it all the same, use --force",
+                            lost, hr_link_at(pool, newcomer->slot)->shown);
+    return status;
+}
+
+static void mark_stale(hr_drives *pool, uint32_t slot) {
+    for (uint32_t v = 0; v < pool->label.volume_count; ++v)
+        for (uint32_t e = 0; e < pool->volumes[v]->entry.extent_count; ++e) {
+            hr_spot spot = hr_spot_in(pool->volumes[v], e, 0);
+            atomic_fetch_or_explicit(&spot.extent->stale, hr_pieces_on(&spot, 1ULL << slot),
+                                     memory_order_seq_cst);
+        }
+}
+
+static int check_size(const hr_drives *pool, const recruit *newcomer) {
+    uint64_t pieces = hr_usage_of(pool, newcomer->slot).end;
+    if (newcomer->entry.piece_count >= pieces)
+        return 0;
+    return hr_set_error(-ENOSPC, "'%s' has %" PRIu64 " bytes, and needs %" PRIu64 " to take over",
+                        newcomer->link->shown, newcomer->link->backend->bytes,
+                        hr_bytes_of(pool->first_piece_block + pieces * pool->piece_blocks));
+}
+
+static int replace(hr_sweep *sweep, const char *old, recruit *newcomer) {
+    hr_hand *hand = &sweep->hand;
+    hr_drives *pool = hand->pool;
+    bool copies = false;
+    int status = find_slot(pool, old ? old : "", &newcomer->slot);
+    if (status)
+        return status;
+    if (!newcomer->domain)
+        newcomer->domain = pool->members[newcomer->slot].domain;
+    if ((status = examine(hand, newcomer)) || (status = check_size(pool, newcomer)) ||
+        (status = check_extents(pool, newcomer, &copies)) ||
+        (copies && (status = copy(sweep, newcomer))) || (status = usher(hand, newcomer)))
+        return status;
+    bool is_needed = false; /* Another member may have failed since the first look. */
+    if (!copies && !(status = check_extents(pool, newcomer, &is_needed)) && is_needed)
+        status = hr_set_error(-EAGAIN, "another member has just failed: try again");
+    if (status)
+        return status;
+    if (!copies)
+        mark_stale(pool, newcomer->slot);
+    pool->label.cursor = (struct hr_cursor){0};
+    pool->members[newcomer->slot] = newcomer->entry;
+    /* No repair is under way then, whose failure on the old member would count against the new. */
+    pthread_rwlock_wrlock(&pool->in_place);
+    hr_drives_seat(pool, newcomer->slot, newcomer->link);
+    pthread_rwlock_unlock(&pool->in_place);
+    if ((status = hr_label_commit(hand)) || (status = hr_pool_file_write(pool, NULL, false)))
+        return status;
+    return hr_rebuild_stale(sweep);
+}
+
+static int check_flags(unsigned flags, const char *call) {
+    return flags & ~(unsigned)HR_POOL_FORCE
+               ? hr_set_error(-EINVAL, "%s: the only flag is HR_POOL_FORCE", call)
+               : 0;
+}
+
+int hr_pool_add(hr_pool *pool, const char *member, const char *domain, unsigned flags) {
+    recruit newcomer = {.name = member, .domain = domain, .force = flags};
+    hr_sweep sweep;
+    int status = check_flags(flags, __func__);
+    if (status || (status = hr_sweep_begin(pool, true, __func__, NULL, &sweep)))
+        return status;
+    return hr_sweep_end(&sweep, dismiss(&newcomer, add(&sweep.hand, &newcomer)));
+}
+
+int hr_pool_replace(hr_pool *pool, const char *old, const char *member, const char *domain,
+                    unsigned flags, hr_upkeep *upkeep) {
+    recruit newcomer = {.name = member, .domain = domain, .force = flags};
+    hr_sweep sweep;
+    int status = check_flags(flags, __func__);
+    if (status || (status = hr_sweep_begin(pool, true, __func__, upkeep, &sweep)))
+        return status;
+    return hr_sweep_end(&sweep, dismiss(&newcomer, replace(&sweep, old, &newcomer)));
+}

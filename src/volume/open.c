@@ -1,0 +1,190 @@
+/* Opening and closing pools. A process has one writer for each, which later opens share. */
+#include <unistd.h>
+
+#include "volume/buffer.h"
+#include "volume/crew.h"
+#include "volume/journal.h"
+#include "volume/label.h"
+#include "volume/names.h"
+#include "volume/pages.h"
+#include "volume/pool_file.h"
+#include "volume/watch.h"
+
+enum {
+    KNOWN_FLAGS = HR_READ | HR_WRITE | HR_DIRECT | HR_BUFFERED | HR_POOL_FORCE
+};
+
+/* Held while a writer opens or closes, so that two threads do not take each other for rivals. */
+static pthread_mutex_t writers_lock = PTHREAD_MUTEX_INITIALIZER;
+static hr_drives *writers;
+
+static int open_members(hr_drives *pool, const hr_listing *listing) {
+    for (uint32_t i = 0; i < listing->count; ++i) {
+        bool repeated = false;
+        for (uint32_t earlier = 0; earlier < i; ++earlier)
+            repeated |= strcmp(listing->links[earlier]->name, listing->links[i]->name) == 0;
+        if (repeated && strcmp(listing->links[i]->name, HR_NO_NAME) != 0) {
+            hr_link_reject(pool, listing->links[i], HR_MEMBER_MISSING, -EINVAL,
+                           "the pool file lists it twice");
+            continue;
+        }
+        /* A member is not missing because this process is short of something. */
+        int status = hr_link_open(pool, listing->links[i]);
+        if (status == -EBUSY || status == -ENOMEM || status == -EMFILE)
+            return status;
+    }
+    return 0;
+}
+
+/* A record may have been overwritten while this reader looked for it. */
+static int check_not_overtaken(hr_hand *hand) {
+    for (uint32_t slot = 0; slot < hand->pool->label.member_count; ++slot)
+        if (hr_link_at(hand->pool, slot)->state == HR_MEMBER_STALE)
+            return hr_label_check_unmoved(hand);
+    return 0;
+}
+
+/* Locks on devices and exports do not reach other hosts, so the label names the writer's. */
+static int claim(hr_drives *pool) {
+    char host[HR_POOL_NAME_BYTES] = "";
+    gethostname(host, sizeof host - 1);
+    char *holder = pool->label.writer_host;
+    if (*holder && strcmp(holder, host) != 0 && !(pool->flags & HR_POOL_FORCE))
+        return hr_set_error(-EBUSY,
+                            "cannot write to the pool '%s': the host '%s' has it open, or crashed. "
+                            "Once it has surely stopped, run 'headrace pool recover --force'",
+                            pool->path, holder);
+    memset(holder, 0, HR_POOL_NAME_BYTES);
+    for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
+        if (hr_link_at(pool, slot)->backend && !hr_link_at(pool, slot)->is_file)
+            memcpy(holder, host, sizeof host);
+    return hr_draw_random(&pool->label.session, sizeof pool->label.session);
+}
+
+static int check_volume(const hr_drives *pool, const char *name) {
+    const hr_volume *volume = hr_volume_find(pool, name);
+    return volume ? hr_volume_check_available(volume) : -ENOENT;
+}
+
+/* Nothing is written until it is clear that the open will succeed. */
+static int load(hr_hand *hand, const char *volume) {
+    hr_drives *pool = hand->pool;
+    hr_listing listing = {0};
+    int status = hr_pool_file_read(pool, &listing);
+    if (status || (status = open_members(pool, &listing)) ||
+        (status = hr_assemble(hand, listing.links, listing.count, listing.id)) ||
+        (status = hr_journal_load(hand)) || (status = check_not_overtaken(hand)) ||
+        (volume && (status = check_volume(pool, volume))) ||
+        (status = hr_page_cache_create(pool->options.checksum_cache_bytes, &pool->pages)) ||
+        (status = hr_crew_create(pool)))
+        return status;
+    if (pool->writable && ((status = hr_label_check_quorum(pool)) || (status = claim(pool)) ||
+                           (status = hr_buffer_start(pool)) || (status = hr_journal_recover(hand))))
+        return status;
+    return hr_watch_start(pool);
+}
+
+static int open_anew(hr_drives *pool, const char *volume) {
+    hr_hand hand;
+    int status = hr_hand_open(pool, &hand);
+    if (!status)
+        status = load(&hand, volume);
+    hr_hand_close(&hand);
+    return status;
+}
+
+/* Gives `fresh` once it is open, or the writer that the process has already. */
+static int open_or_share(hr_drives *fresh, const char *volume, hr_drives **pool) {
+    pthread_mutex_lock(&writers_lock);
+    hr_drives *writer = writers;
+    while (writer && (writer->process != fresh->process || strcmp(writer->path, fresh->path) != 0))
+        writer = writer->next;
+    int status = 0;
+    if (writer) {
+        ++writer->users;
+    } else if (fresh->writable && !(status = open_anew(fresh, volume))) {
+        fresh->next = writers;
+        writers = fresh;
+    }
+    pthread_mutex_unlock(&writers_lock);
+    *pool = writer ? writer : fresh;
+    return writer || fresh->writable ? status : open_anew(fresh, volume);
+}
+
+int hr_pool_open_with(const char *path, unsigned flags, const hr_pool_options *options,
+                      hr_member_opener *open_member, const char *volume, hr_pool **pool) {
+    if (!pool || flags & ~(unsigned)KNOWN_FLAGS || !(flags & (HR_READ | HR_WRITE)) ||
+        (flags & HR_DIRECT && flags & HR_BUFFERED))
+        return hr_set_error(-EINVAL, "hr_pool_open: %s",
+                            pool ? "the flags need HR_READ or HR_WRITE, and no unknown bit"
+                                 : "an argument is NULL");
+    hr_drives *fresh = NULL;
+    int status = hr_drives_new(path, flags, options, open_member, &fresh);
+    if (status)
+        return status;
+    hr_pool *handle = calloc(1, sizeof *handle);
+    status = handle ? open_or_share(fresh, volume, &handle->drives) : hr_no_memory();
+    if (status || handle->drives != fresh)
+        hr_drives_free(fresh);
+    if (status) {
+        free(handle);
+        return status;
+    }
+    handle->writable = flags & HR_WRITE;
+    *pool = handle;
+    return 0;
+}
+
+int hr_pool_open(const char *path, unsigned flags, const hr_pool_options *options, hr_pool **pool) {
+    return hr_pool_open_with(path, flags, options, hr_backend_open, NULL, pool);
+}
+
+int hr_pool_usable(const hr_pool *pool, bool writes, const char *call) {
+    if (!pool)
+        return hr_set_error(-EINVAL, "%s: the pool is NULL", call);
+    if (pool->drives->process != getpid())
+        return hr_set_error(-ECHILD, "%s: a pool does not survive fork()", call);
+    if (writes && !pool->writable)
+        return hr_set_error(-EROFS, "the pool '%s' was opened without HR_WRITE",
+                            pool->drives->path);
+    return writes ? hr_drives_check_frozen(pool->drives) : 0;
+}
+
+static int sign_off(hr_drives *pool) {
+    hr_hand hand;
+    int status = hr_hand_open(pool, &hand);
+    hr_turn_take(pool);
+    memset(pool->label.writer_host, 0, sizeof pool->label.writer_host);
+    if (!status)
+        status = hr_journal_settle(&hand);
+    hr_turn_give(pool);
+    hr_hand_close(&hand);
+    return status;
+}
+
+static int leave_writer(hr_drives *pool) {
+    int status = 0;
+    pthread_mutex_lock(&writers_lock);
+    if (!--pool->users) {
+        hr_drives **link = &writers;
+        while (*link != pool)
+            link = &(*link)->next;
+        *link = pool->next;
+        status = sign_off(pool);
+        hr_drives_free(pool);
+    }
+    pthread_mutex_unlock(&writers_lock);
+    return status;
+}
+
+int hr_pool_close(hr_pool *pool) {
+    if (!pool)
+        return 0;
+    int status = hr_pool_usable(pool, false, __func__);
+    if (!status && pool->drives->writable)
+        status = leave_writer(pool->drives);
+    else if (!status)
+        hr_drives_free(pool->drives);
+    free(pool);
+    return status;
+}

@@ -1,0 +1,193 @@
+#include "volume/pool_file.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "volume/names.h"
+
+enum {
+    MOST_FILE_BYTES = 1 << 20,
+    PUBLIC_MODE = 0666,
+    PRIVATE_MODE = 0600,
+    ID_DIGITS = 2 * HR_POOL_ID_BYTES
+};
+
+static const char signature[] = "headrace-pool";
+
+static int fail(const hr_drives *pool, const char *action, int error) {
+    return hr_set_error(-error, "cannot %s the pool file '%s': %s", action, pool->path,
+                        strerror(error));
+}
+
+void hr_pool_id_text(const uint8_t *id, char text[2 * HR_POOL_ID_BYTES + 1]) {
+    for (size_t i = 0; i < HR_POOL_ID_BYTES; ++i)
+        snprintf(text + 2 * i, 3, "%02x", id[i]);
+}
+
+static bool parse_id(const char *text, uint8_t *id) {
+    if (strlen(text) != ID_DIGITS || strspn(text, "0123456789abcdefABCDEF") != ID_DIGITS)
+        return false;
+    for (size_t i = 0; i < HR_POOL_ID_BYTES; ++i)
+        id[i] = (uint8_t)strtoul((char[]){text[2 * i], text[2 * i + 1], '\0'}, NULL, 16);
+    return true;
+}
+
+static char *trim(char *text) {
+    text += strspn(text, " \t");
+    for (size_t length = strlen(text); length && isspace((unsigned char)text[length - 1]);)
+        text[--length] = '\0';
+    return text;
+}
+
+/* Lines are never quoted in errors, as they may hold keys. */
+static int parse(hr_drives *pool, char *text, hr_listing *listing) {
+    static const char byte_order_mark[] = "\xEF\xBB\xBF";
+    if (strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0)
+        text += strlen(byte_order_mark);
+    bool is_signed = false;
+    bool has_id = false;
+    for (uint32_t number = 1; text; ++number) {
+        char *value = trim(strsep(&text, "\n"));
+        if (!*value || *value == '#')
+            continue;
+        const char *key = strsep(&value, " \t");
+        value = value ? trim(value) : "";
+        if (!is_signed && strcmp(key, signature) != 0)
+            break;
+        if (!is_signed && strcmp(value, "1") != 0)
+            return hr_set_error(-EPROTONOSUPPORT, "the pool file '%s' needs a newer Headrace",
+                                pool->path);
+        if (!is_signed) {
+            is_signed = true;
+        } else if (strcmp(key, "id") == 0 && parse_id(value, listing->id)) {
+            has_id = true;
+        } else if (strcmp(key, "member") != 0 || !*value || listing->count == HR_MOST_LISTED) {
+            return hr_set_error(-EINVAL,
+                                "%s, line %u: expected 'id' and 32 hexadecimal digits, or 'member' "
+                                "and a name, of at most %d",
+                                pool->path, number, HR_MOST_POOL_MEMBERS);
+        } else if (!(listing->links[listing->count++] = hr_link_new(pool, value))) {
+            return -ENOMEM;
+        }
+    }
+    if (!is_signed)
+        return hr_set_error(-EINVAL, "'%s' is not a pool file", pool->path);
+    if (!has_id || !listing->count)
+        return hr_set_error(-EINVAL, "the pool file '%s' has no %s", pool->path,
+                            has_id ? "members" : "id");
+    return 0;
+}
+
+/* A file system that has no locks leaves it to the members' locks and the labels. */
+static bool lock(int descriptor) {
+    return flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+void hr_pool_file_unlock(hr_drives *pool) {
+    if (pool->file < 0)
+        return;
+    flock(pool->file, LOCK_UN); /* A forked child's copy would keep the lock alive. */
+    close(pool->file);
+    pool->file = -1;
+}
+
+int hr_pool_file_read(hr_drives *pool, hr_listing *listing) {
+    struct stat status;
+    if (stat(pool->path, &status) != 0)
+        return fail(pool, "open", errno);
+    if (!S_ISREG(status.st_mode) || status.st_size > MOST_FILE_BYTES)
+        return hr_set_error(-EINVAL, "'%s' is not a pool file", pool->path);
+    pool->file = open(pool->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (pool->file < 0)
+        return fail(pool, "open", errno);
+    if (pool->writable && !lock(pool->file))
+        return hr_set_error(-EBUSY, "cannot write to the pool '%s': another writer has it open",
+                            pool->path);
+    char *text = calloc(1, (size_t)status.st_size + 1);
+    if (!text)
+        return hr_no_memory();
+    int result = read(pool->file, text, (size_t)status.st_size) < 0 ? fail(pool, "read", errno)
+                                                                    : parse(pool, text, listing);
+    free(text);
+    if (!pool->writable)
+        hr_pool_file_unlock(pool);
+    return result;
+}
+
+int hr_pool_file_check_new(const hr_drives *pool) {
+    struct stat status;
+    return lstat(pool->path, &status) == 0 ? fail(pool, "create", EEXIST) : 0;
+}
+
+/* The members, and then `extra`. */
+static const hr_link *listed(const hr_drives *pool, const hr_link *extra, uint32_t index) {
+    uint32_t count = pool->label.member_count;
+    return index < count ? hr_link_at(pool, index) : index == count ? extra : NULL;
+}
+
+static bool has_secrets(const hr_drives *pool, const hr_link *extra) {
+    const hr_link *link = NULL;
+    for (uint32_t i = 0; (link = listed(pool, extra, i)); ++i)
+        if (strcmp(link->name, link->shown) != 0)
+            return true;
+    return false;
+}
+
+/* Gives an errno. */
+static int print(const hr_drives *pool, const hr_link *extra, int descriptor) {
+    char id[ID_DIGITS + 1];
+    hr_pool_id_text(pool->label.pool_id, id);
+    if (dprintf(descriptor, "%s 1\nid %s\n", signature, id) < 0)
+        return errno;
+    const hr_link *link = NULL;
+    for (uint32_t i = 0; (link = listed(pool, extra, i)); ++i)
+        if (dprintf(descriptor, "member %s\n", link->name) < 0)
+            return errno;
+    return fsync(descriptor) ? errno : 0;
+}
+
+static int publish(const char *temporary, const char *path, bool is_new) {
+    if (renameat2(AT_FDCWD, temporary, AT_FDCWD, path, is_new ? RENAME_NOREPLACE : 0) != 0 &&
+        (errno != EINVAL || link(temporary, path) != 0)) /* NFS takes no flags. */
+        return errno;
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s", (int)(strrchr(path, '/') + 1 - path), path);
+    int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor >= 0) {
+        fsync(descriptor); /* If the name is lost after all, the members can give it back. */
+        close(descriptor);
+    }
+    return 0;
+}
+
+int hr_pool_file_write(hr_drives *pool, const hr_link *extra, bool is_new) {
+    uint32_t tag = 0;
+    int status = hr_draw_random(&tag, sizeof tag);
+    if (status)
+        return status;
+    char temporary[PATH_MAX];
+    snprintf(temporary, sizeof temporary, "%s.%08x", pool->path, tag);
+    mode_t mode = has_secrets(pool, extra) ? PRIVATE_MODE : PUBLIC_MODE;
+    int descriptor = open(temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (descriptor < 0)
+        return fail(pool, "write", errno);
+    struct stat old;
+    if (pool->file >= 0 && fstat(pool->file, &old) == 0)
+        fchmod(descriptor, old.st_mode & mode);
+    lock(descriptor);
+    int error = print(pool, extra, descriptor);
+    if (!error)
+        error = publish(temporary, pool->path, is_new);
+    unlink(temporary);
+    if (error) {
+        close(descriptor);
+        return fail(pool, "write", error);
+    }
+    hr_pool_file_unlock(pool);
+    pool->file = descriptor;
+    return 0;
+}

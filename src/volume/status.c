@@ -1,0 +1,116 @@
+/* What the public calls say about a pool. */
+#include "volume/pool_file.h"
+#include "volume/space.h"
+
+static uint64_t piece_bytes(const hr_drives *pool, uint64_t pieces) {
+    return hr_bytes_of(pieces * pool->piece_blocks);
+}
+
+static void describe_member(const hr_drives *pool, uint32_t slot, hr_member_status *status) {
+    const hr_link *link = hr_link_at(pool, slot);
+    hr_usage usage = hr_usage_of(pool, slot);
+    *status = (hr_member_status){
+        .state = link->state,
+        .bytes = piece_bytes(pool, pool->members[slot].piece_count),
+        .used_bytes = piece_bytes(pool, usage.used),
+        .behind_bytes = piece_bytes(pool, usage.stale),
+        .read_errors = atomic_load_explicit(&link->read_errors, memory_order_relaxed),
+        .bad_blocks = atomic_load_explicit(&link->bad_blocks, memory_order_relaxed),
+        .repaired_blocks = atomic_load_explicit(&link->repaired_blocks, memory_order_relaxed)};
+    if (link->state == HR_MEMBER_ONLINE)
+        status->state = hr_out(pool) >> slot & 1 ? HR_MEMBER_FAILED
+                        : usage.stale            ? HR_MEMBER_BEHIND
+                                                 : HR_MEMBER_ONLINE;
+    hr_copy_text(status->domain, sizeof status->domain, pool->members[slot].domain);
+    hr_copy_text(status->name, sizeof status->name, link->shown);
+    hr_link_explain(pool, link, status->reason, sizeof status->reason);
+}
+
+static void describe_volume(const hr_volume *volume, hr_volume_status *status) {
+    uint64_t members = 0;
+    uint32_t losses = hr_volume_losses(volume, &members);
+    *status = (hr_volume_status){
+        .health = losses > volume->entry.parity || hr_volume_failure(volume) ? HR_UNAVAILABLE
+                  : losses                                                   ? HR_DEGRADED
+                                                                             : HR_HEALTHY,
+        .bytes = volume->entry.bytes,
+        .used_bytes =
+            piece_bytes(volume->pool, (uint64_t)volume->entry.extent_count * volume->width),
+        .redundancy = volume->entry.parity,
+        .spare_losses = (int32_t)volume->entry.parity - (int32_t)losses};
+    hr_copy_text(status->name, sizeof status->name, volume->entry.name);
+    hr_layout_text(&volume->entry, status->layout);
+}
+
+static void describe_pool(const hr_pool *handle, hr_pool_status *status) {
+    const hr_drives *pool = handle->drives;
+    *status = (hr_pool_status){.health = hr_out(pool) ? HR_DEGRADED : HR_HEALTHY,
+                               .format = pool->label.version,
+                               .member_count = pool->label.member_count,
+                               .volume_count = pool->label.volume_count,
+                               .writable = handle->writable,
+                               .epoch = pool->label.epoch};
+    hr_pool_id_text(pool->label.pool_id, status->id);
+    for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
+        uint32_t pieces = pool->members[slot].piece_count;
+        status->bytes += piece_bytes(pool, pieces);
+        if (!(hr_out(pool) >> slot & 1))
+            status->free_bytes += piece_bytes(pool, pieces - hr_usage_of(pool, slot).used);
+    }
+    for (uint32_t i = 0; i < pool->label.volume_count; ++i) {
+        hr_volume_status volume;
+        describe_volume(pool->volumes[i], &volume);
+        status->health = MAX(status->health, volume.health);
+    }
+}
+
+static int begin(hr_pool *pool, const void *status, size_t size, const char *call) {
+    int result = hr_pool_usable(pool, false, call);
+    if (!result && (!status || size < sizeof(uint32_t)))
+        result = hr_set_error(-EINVAL, "%s: there is no room for the status", call);
+    if (!result)
+        hr_turn_take(pool->drives);
+    return result;
+}
+
+/* Every status starts with its size. `from` is NULL if the index was out of range. */
+static int end(hr_pool *pool, void *to, size_t size, const void *from, size_t known) {
+    hr_turn_give(pool->drives);
+    if (!from)
+        return hr_set_error(-ERANGE, "the pool has no member or volume with that index");
+    uint32_t filled = (uint32_t)MIN(size, known);
+    memcpy(memset(to, 0, size), from, filled);
+    memcpy(to, &filled, sizeof filled);
+    return 0;
+}
+
+int hr_pool_get_status(hr_pool *pool, hr_pool_status *status, size_t size) {
+    hr_pool_status full;
+    int result = begin(pool, status, size, __func__);
+    if (result)
+        return result;
+    describe_pool(pool, &full);
+    return end(pool, status, size, &full, sizeof full);
+}
+
+int hr_pool_get_member(hr_pool *pool, uint32_t index, hr_member_status *status, size_t size) {
+    hr_member_status full;
+    int result = begin(pool, status, size, __func__);
+    if (result)
+        return result;
+    bool exists = index < pool->drives->label.member_count;
+    if (exists)
+        describe_member(pool->drives, index, &full);
+    return end(pool, status, size, exists ? &full : NULL, sizeof full);
+}
+
+int hr_pool_get_volume(hr_pool *pool, uint32_t index, hr_volume_status *status, size_t size) {
+    hr_volume_status full;
+    int result = begin(pool, status, size, __func__);
+    if (result)
+        return result;
+    bool exists = index < pool->drives->label.volume_count;
+    if (exists)
+        describe_volume(pool->drives->volumes[index], &full);
+    return end(pool, status, size, exists ? &full : NULL, sizeof full);
+}

@@ -1,0 +1,135 @@
+#include "volume/upkeep.h"
+
+#include <inttypes.h>
+
+#include "base/options.h"
+#include "volume/crew.h"
+
+enum {
+    STEP_BANDS = 8,
+    LONGEST_NAP = 50 * HR_MILLISECOND
+};
+
+typedef struct step {
+    hr_sweep *sweep;
+    uint32_t bands[STEP_BANDS];
+    int statuses[STEP_BANDS];
+} step;
+
+static int begin(hr_pool *pool, bool writes, const char *call, hr_hand *hand) {
+    int status = hr_pool_usable(pool, writes, call);
+    if (!status && !(status = hr_hand_open(pool->drives, hand)))
+        hr_turn_take(pool->drives);
+    return status;
+}
+
+int hr_change_begin(hr_pool *pool, const char *call, hr_hand *hand) {
+    return begin(pool, true, call, hand);
+}
+
+int hr_change_end(hr_hand *hand, int status) {
+    hr_turn_give(hand->pool);
+    hr_hand_close(hand);
+    return status;
+}
+
+int hr_sweep_begin(hr_pool *pool, bool writes, const char *call, hr_upkeep *upkeep,
+                   hr_sweep *sweep) {
+    *sweep = (hr_sweep){.results = upkeep, .started_at = hr_now()};
+    int status = hr_options_copy(&sweep->settings, sizeof sweep->settings, upkeep, "hr_upkeep");
+    if (status || (status = begin(pool, writes, call, &sweep->hand)))
+        return status;
+    if (pool->drives->in_upkeep)
+        return hr_change_end(&sweep->hand, hr_set_error(-EBUSY,
+                                                        "the upkeep of the pool '%s' is "
+                                                        "under way already",
+                                                        pool->drives->path));
+    pool->drives->in_upkeep = true;
+    return 0;
+}
+
+static uint64_t count_of(const _Atomic uint64_t *counter) {
+    return atomic_load_explicit(counter, memory_order_relaxed);
+}
+
+int hr_sweep_end(hr_sweep *sweep, int status) {
+    hr_upkeep *outcome = &sweep->settings;
+    outcome->bytes = count_of(&sweep->tally.bytes);
+    outcome->bad_blocks = count_of(&sweep->tally.bad);
+    outcome->repaired_blocks = count_of(&sweep->tally.repaired);
+    outcome->lost_blocks = count_of(&sweep->tally.lost);
+    if (sweep->results)
+        memcpy(sweep->results, outcome, MIN(outcome->size, sizeof *outcome));
+    hr_drives *pool = sweep->hand.pool;
+    if (!status && outcome->lost_blocks) {
+        char names[HR_MESSAGE_BYTES] = "";
+        hr_drives_name_members(pool, hr_drives_suspects(pool), names, sizeof names);
+        status = hr_set_error(-EIO, "%" PRIu64 " blocks of the pool '%s' are beyond repair: %s",
+                              outcome->lost_blocks, pool->path, names);
+    }
+    pool->in_upkeep = false;
+    return hr_change_end(&sweep->hand, status);
+}
+
+/* Reports progress, and waits for as long as the limit on the rate asks. Without the turn. */
+static int pace(const hr_sweep *sweep) {
+    const hr_upkeep *settings = &sweep->settings;
+    double seconds = settings->bytes_per_second ? (double)count_of(&sweep->tally.bytes) /
+                                                      (double)settings->bytes_per_second
+                                                : 0;
+    for (;;) {
+        if (settings->progress &&
+            settings->progress(settings->argument, sweep->done, MAX(sweep->done, sweep->total)))
+            return hr_set_error(-ECANCELED, "the upkeep of the pool '%s' was stopped",
+                                sweep->hand.pool->path);
+        double ahead = seconds * HR_SECOND - (double)(hr_now() - sweep->started_at);
+        if (ahead <= 0)
+            return 0;
+        hr_sleep((uint64_t)MIN(ahead, LONGEST_NAP));
+    }
+}
+
+static void visit_band(hr_hand *hand, void *state, uint32_t index) {
+    step *work = state;
+    hr_spot spot = work->sweep->spot;
+    spot.stripe = work->bands[index] * spot.volume->band_stripes;
+    work->statuses[index] = work->sweep->visit(hand, work->sweep, spot);
+}
+
+/* The threads that met the failure kept its message. */
+static int explain(hr_sweep *sweep, int status) {
+    int cause = hr_volume_check_available(sweep->spot.volume);
+    if (cause)
+        return cause;
+    return hr_set_error(status, "cannot go through the volume '%s': %s",
+                        sweep->spot.volume->entry.name,
+                        status == -ESTALE ? "another writer has changed the pool"
+                        : status == -EIO  ? "every copy of an extent's map is damaged"
+                                          : strerror(-status));
+}
+
+int hr_sweep_step(hr_sweep *sweep) {
+    hr_drives *pool = sweep->hand.pool;
+    int status = hr_drives_check_frozen(pool);
+    if (status)
+        return status;
+    if ((status = hr_page_load(&sweep->hand, &sweep->spot, 0, HR_PAGE_CACHED, &sweep->map, NULL)))
+        return explain(sweep, status);
+    step work = {.sweep = sweep};
+    uint32_t most = sweep->settings.bytes_per_second ? 1 : STEP_BANDS;
+    uint32_t count = 0;
+    uint32_t band = sweep->band;
+    for (; band < sweep->spot.volume->extent_bands && count < most; ++band)
+        if (hr_map_has(&sweep->map, band))
+            work.bands[count++] = band;
+    hr_crew_spread(&sweep->hand, count, visit_band, &work);
+    for (uint32_t i = 0; i < count; ++i)
+        if (work.statuses[i])
+            return explain(sweep, work.statuses[i]);
+    sweep->done += band - sweep->band;
+    sweep->band = band;
+    hr_turn_give(pool);
+    status = pace(sweep);
+    hr_turn_take(pool);
+    return status;
+}

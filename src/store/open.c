@@ -19,6 +19,7 @@ static const struct {
 } layers[] = {
     {"sim:", hr_open_simulated},
     {"stripe:", hr_open_striped},
+    {"vol:", hr_open_volume},
 };
 
 typedef struct hr_opened_file {
@@ -81,12 +82,9 @@ static bool starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-/* The length of the "scheme://" or "vol:" that a name starts with, or 0. */
+/* The length of the "scheme://" that a name starts with, or 0. */
 static size_t scheme_length(const char *name) {
-    static const char volume[] = "vol:";
     static const char separator[] = "://";
-    if (starts_with(name, volume))
-        return strlen(volume);
     size_t length = 0;
     while (isalnum((unsigned char)name[length]) || name[length] == '+' || name[length] == '-')
         ++length;
@@ -112,7 +110,7 @@ int hr_open_layer(hr_opening *opening, const char *name, const hr_backend_reques
     if (scheme && access(name, F_OK) != 0)
         return hr_set_error(-EPROTONOSUPPORT,
                             "cannot open '%s': %.*s stores are not supported; name a file, a block "
-                            "device, or a stripe: or sim: store",
+                            "device, or a vol:, stripe: or sim: store",
                             name, (int)scheme, name);
     return hr_open_file(opening, name, request, backend);
 }

@@ -26,6 +26,7 @@ hr_opener hr_open_layer; /* any name, prefix included */
 hr_opener hr_open_file;
 hr_opener hr_open_simulated;
 hr_opener hr_open_striped;
+hr_opener hr_open_volume;
 
 /* Refuses a file that the name has reached before. One that was `created` is removed again if the
  * name as a whole fails to open, this call included. */

@@ -164,9 +164,9 @@ static void names_that_look_like_other_stores(void) {
     assert_refused("nbd://host/export", HR_READ, -EPROTONOSUPPORT, "nbd:// stores");
     assert_refused("nbd+unix:///disk", HR_READ, -EPROTONOSUPPORT, "nbd+unix:// stores");
     assert_refused("sim::nvme://0000:01:00.0/1", HR_READ, -EPROTONOSUPPORT, "nvme:// stores");
-    assert_refused("vol:pool#name", HR_WRITE | HR_CREATE, -EPROTONOSUPPORT, "vol: stores");
+    assert_refused("vol:pool", HR_WRITE | HR_CREATE, -EINVAL, "vol:POOL#NAME");
     scratch_pattern_file("vol:pool#name", BLOCK);
-    assert_opens("vol:pool#name", HR_BUFFERED, HR_PATH_BUFFERED, "buffered");
+    assert_opens("./vol:pool#name", HR_BUFFERED, HR_PATH_BUFFERED, "buffered");
     scratch_pattern_file("sim:file", BLOCK);
     assert_refused("sim:file", HR_READ, -EINVAL, "put ./ before it");
     assert_opens("./sim:file", HR_BUFFERED, HR_PATH_BUFFERED, "buffered");

@@ -12,15 +12,15 @@ set_target_properties(headrace_storage PROPERTIES C_VISIBILITY_PRESET hidden)
 headrace_use_library(headrace_storage HR_WITH_LIBURING liburing.h uring
   "the engine will use its thread pool")
 
-file(GLOB core_sources CONFIGURE_DEPENDS context/*.c engine/*.c)
+file(GLOB core_sources CONFIGURE_DEPENDS context/*.c engine/*.c rows/*.c)
 add_library(headrace_core OBJECT ${core_sources} device/cpu.c device/device.c)
-headrace_add_kernels(headrace_core kernels/kernels.cu)
+headrace_add_kernels(headrace_core kernels/kernels.cu rows/row_kernels.cu)
 target_link_libraries(headrace_core PUBLIC headrace_storage)
 set_target_properties(headrace_core PROPERTIES
   C_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
 if(HEADRACE_HAS_CUDA)
   # The static runtime looks for the driver only when it is first called.
-  target_sources(headrace_core PRIVATE device/cuda.c)
+  target_sources(headrace_core PRIVATE device/cuda.c device/cuda_memory.c device/cuda_visit.c)
   set_source_files_properties(device/device.c PROPERTIES COMPILE_DEFINITIONS HR_WITH_CUDA)
   target_link_libraries(headrace_core PUBLIC CUDA::cudart_static stdc++)
 endif()

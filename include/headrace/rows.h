@@ -38,7 +38,7 @@ typedef struct hr_ids {
 } hr_ids;
 
 /* The line size to open a table with. A row of 128 B or more then costs the cache at most 1.25
- * times its size, metadata included. */
+ * times its size, metadata included, if the cache has room for 16 rows. */
 HR_API uint32_t hr_rows_line_bytes(uint64_t row_bytes, uint64_t cache_bytes);
 
 /* to[i] = table[ids[i]] */
@@ -78,7 +78,7 @@ typedef struct hr_bags {
     { sizeof(hr_bags), HR_TYPE_F32, HR_POOLING_SUM, 0, 0, 0, NULL, NULL }
 
 /* to[b] = the sum or mean of bag b's rows, as in PyTorch's EmbeddingBag; zeros for an empty bag.
- * Sums are kept in at least 32 bits. Offsets that fall or pass the end give -EINVAL in hr_check().
+ * Sums are kept in doubles. Offsets that fall or pass the end give -EINVAL in hr_check().
  */
 HR_API int hr_rows_bag(hr_rows table, hr_ids ids, const hr_bags *bags, void *to, void *stream);
 

@@ -13,6 +13,7 @@
 #include "engine/engine.h"
 #include "headrace/impl/state.h"
 #include "kernels/kernels.h"
+#include "transfer/transfers.h"
 
 enum {
     HR_MOST_STORES = 2048,
@@ -21,6 +22,12 @@ enum {
     HR_LARGEST_LINE = 1 << 20,
     HR_CHORE_WORDS = 32
 };
+
+/* A line is one command, of blocks that divide it. */
+static inline bool hr_line_size_is_valid(uint32_t bytes) {
+    return bytes >= HR_SMALLEST_LINE && bytes <= HR_LARGEST_LINE &&
+           (bytes <= HR_NVME_MOST_BLOCKS || bytes % (1 << HR_ENGINE_BLOCK_SHIFT) == 0);
+}
 
 /* The lines of one size. */
 typedef struct hr_pool {
@@ -45,6 +52,7 @@ struct hr_store {
     void *mapping;
     size_t mapping_bytes;
     struct stat mapped;
+    hr_store_transfers transfers;
 };
 
 /* Pinned words through which the host and the library's kernels talk. */
@@ -76,10 +84,12 @@ struct hr_context {
     uint64_t line_bytes;
     uint64_t metadata_bytes;
     uint64_t resident_bytes;
+    uint64_t transfer_bytes; /* the transfers' pinned buffers */
 
     hr_engine *engine;
     hr_service *service;
     struct hr_watchdog *watchdog;
+    hr_transfers *transfers;
 
     /* Locks, in the order that they are taken. */
     pthread_mutex_t changing; /* for the whole of an open, close or resize */
@@ -95,6 +105,12 @@ int hr_context_usable(const hr_context *context, const char *call);
 
 static inline hr_store_state *hr_store_on_device(const hr_store *store) {
     return &store->context->state.stores[store->state.index];
+}
+
+/* All the pinned memory that the context holds. Needs `changing` or `lock`. */
+static inline uint64_t hr_pinned_bytes(const hr_context *context) {
+    return context->shared_bytes + context->options.host_cache_bytes + context->resident_bytes +
+           context->transfer_bytes;
 }
 
 /* options.c: checks hr_options, and fills in their defaults. */

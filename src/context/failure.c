@@ -89,6 +89,19 @@ static void describe(const hr_failure *failure, const hr_store *store, char *tex
         snprintf(text, size, "%s: cannot reclaim the shared buffer of offset %" PRIu64 ": %s", name,
                  failure->offset, share_cause(failure->status));
         break;
+    case HR_CAUSE_ELEMENT:
+        snprintf(text, size, "%s: its lines do not hold whole elements of %" PRIu64 " bytes", name,
+                 failure->bytes);
+        break;
+    case HR_CAUSE_ROW:
+        snprintf(text, size, "%s: id %" PRId64 " is out of bounds: the table has %" PRIu64 " rows",
+                 name, (int64_t)failure->offset, failure->bytes);
+        break;
+    case HR_CAUSE_BAG:
+        snprintf(text, size,
+                 "%s: the offsets of bag %" PRIu64 " fall, or lie outside the %" PRIu64 " ids",
+                 name, failure->offset, failure->bytes);
+        break;
     default:
         snprintf(text, size,
                  "%s: bad argument in a device call for %s: a NULL buffer, ranges that overlap, or "
@@ -124,6 +137,8 @@ int hr_check(hr_context *context) {
         if (context->stores[i] && context->stores[i]->mapping)
             status = hr_resident_check(context->stores[i]);
     pthread_mutex_unlock(&context->lock);
+    if (!status)
+        status = hr_transfers_check(context);
     hr_host_store32(&mailbox->aborted, 0, HR_RELAXED);
     hr_atomic_bump32(&mailbox->pardons, 1, HR_RELAXED);
     return status;

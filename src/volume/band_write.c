@@ -3,7 +3,7 @@
 #include "volume/frame.h"
 #include "volume/pages.h"
 
-void hr_stripe_write_at(const hr_batch *batch, uint32_t first, hr_stripe_write *write) {
+void hr_stripe_write_at(const hr_dirty_batch *batch, uint32_t first, hr_stripe_write *write) {
     const hr_volume *volume = batch->sorted[first]->volume;
     uint32_t data = volume->entry.data;
     uint64_t stripe = batch->sorted[first]->number / data;
@@ -54,14 +54,14 @@ static void toggle(const hr_hand *hand, const hr_volume *volume, uint32_t role, 
     }
 }
 
-static void compute(const hr_hand *hand, const hr_batch *batch, const hr_stripe_write *write,
+static void compute(const hr_hand *hand, const hr_dirty_batch *batch, const hr_stripe_write *write,
                     bool by_change) {
     const hr_volume *volume = write->spot.volume;
     for (uint32_t role = 0; role < volume->entry.data; ++role) {
         toggle(hand, volume, role, by_change ? write->rows[role] : 0);
         for (uint32_t rows = write->rows[role]; rows;) {
             uint32_t row = hr_take_bit(&rows);
-            hr_batch_lay_over(batch, write->chunks[role], row, hr_frame_block(hand, role, row));
+            hr_dirty_lay_over(batch, write->chunks[role], row, hr_frame_block(hand, role, row));
         }
         toggle(hand, volume, role, by_change ? write->rows[role] : 0);
     }

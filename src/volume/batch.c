@@ -5,8 +5,8 @@ enum {
     MASK_WORDS = HR_BLOCK_BYTES / WORD_BITS
 };
 
-int hr_batch_init(hr_batch *batch, uint32_t capacity) {
-    *batch = (hr_batch){.capacity = capacity,
+int hr_dirty_init(hr_dirty_batch *batch, uint32_t capacity) {
+    *batch = (hr_dirty_batch){.capacity = capacity,
                         .data = aligned_alloc(HR_BLOCK_BYTES, hr_bytes_of(capacity)),
                         .written = malloc(capacity * sizeof *batch->written),
                         .chunks = malloc(capacity * sizeof *batch->chunks),
@@ -17,7 +17,7 @@ int hr_batch_init(hr_batch *batch, uint32_t capacity) {
                : hr_no_memory();
 }
 
-void hr_batch_destroy(hr_batch *batch) {
+void hr_dirty_destroy(hr_dirty_batch *batch) {
     free(batch->data);
     free(batch->written);
     free(batch->chunks);
@@ -25,12 +25,12 @@ void hr_batch_destroy(hr_batch *batch) {
     free(batch->sorted);
 }
 
-static hr_dirty_chunk **bucket_of(const hr_batch *batch, const hr_volume *volume, uint64_t number) {
+static hr_dirty_chunk **bucket_of(const hr_dirty_batch *batch, const hr_volume *volume, uint64_t number) {
     static const uint64_t golden_ratio = 0x9E3779B97F4A7C15;
     return &batch->buckets[((volume->entry.id + number) * golden_ratio >> 32) % batch->capacity];
 }
 
-void hr_batch_clear(hr_batch *batch) {
+void hr_dirty_clear(hr_dirty_batch *batch) {
     for (uint32_t i = 0; i < batch->chunk_count; ++i) {
         hr_dirty_chunk *chunk = &batch->chunks[i];
         *bucket_of(batch, chunk->volume, chunk->number) = NULL;
@@ -40,7 +40,7 @@ void hr_batch_clear(hr_batch *batch) {
     batch->chunk_count = batch->used = 0;
 }
 
-const hr_dirty_chunk *hr_batch_find(const hr_batch *batch, const hr_volume *volume,
+const hr_dirty_chunk *hr_dirty_find(const hr_dirty_batch *batch, const hr_volume *volume,
                                     uint64_t block) {
     const hr_dirty_chunk *chunk = *bucket_of(batch, volume, block / HR_ROWS);
     while (chunk && (chunk->volume != volume || chunk->number != block / HR_ROWS))
@@ -48,8 +48,8 @@ const hr_dirty_chunk *hr_batch_find(const hr_batch *batch, const hr_volume *volu
     return chunk;
 }
 
-static hr_dirty_chunk *find_or_add(hr_batch *batch, hr_volume *volume, uint64_t block) {
-    hr_dirty_chunk *chunk = (hr_dirty_chunk *)hr_batch_find(batch, volume, block);
+static hr_dirty_chunk *find_or_add(hr_dirty_batch *batch, hr_volume *volume, uint64_t block) {
+    hr_dirty_chunk *chunk = (hr_dirty_chunk *)hr_dirty_find(batch, volume, block);
     if (chunk)
         return chunk;
     hr_dirty_chunk **bucket = bucket_of(batch, volume, block / HR_ROWS);
@@ -59,7 +59,7 @@ static hr_dirty_chunk *find_or_add(hr_batch *batch, hr_volume *volume, uint64_t 
     return *bucket = chunk;
 }
 
-void hr_batch_set_block(hr_batch *batch, hr_volume *volume, uint64_t block, uint32_t slot) {
+void hr_dirty_set_block(hr_dirty_batch *batch, hr_volume *volume, uint64_t block, uint32_t slot) {
     hr_dirty_chunk *chunk = find_or_add(batch, volume, block);
     chunk->slots[block % HR_ROWS] = slot;
     chunk->rows |= 1U << block % HR_ROWS;
@@ -79,7 +79,7 @@ static bool set_bits(uint64_t *mask, uint32_t first, uint32_t count) {
     return all == UINT64_MAX;
 }
 
-void hr_batch_write_bytes(hr_batch *batch, hr_volume *volume, uint64_t offset, uint32_t bytes,
+void hr_dirty_write_bytes(hr_dirty_batch *batch, hr_volume *volume, uint64_t offset, uint32_t bytes,
                           const void *from) {
     hr_dirty_chunk *chunk = find_or_add(batch, volume, offset / HR_BLOCK_BYTES);
     uint32_t row = offset / HR_BLOCK_BYTES % HR_ROWS;
@@ -90,17 +90,17 @@ void hr_batch_write_bytes(hr_batch *batch, hr_volume *volume, uint64_t offset, u
         chunk->partial_rows |= 1U << row;
         memset(batch->written[chunk->slots[row]], 0, sizeof *batch->written);
     }
-    memcpy(hr_batch_slot(batch, chunk->slots[row]) + skipped, from, bytes);
+    memcpy(hr_dirty_slot(batch, chunk->slots[row]) + skipped, from, bytes);
     if (chunk->partial_rows >> row & 1 &&
         set_bits(batch->written[chunk->slots[row]], skipped, bytes))
         chunk->partial_rows &= ~(1U << row);
 }
 
-void hr_batch_lay_over(const hr_batch *batch, const hr_dirty_chunk *chunk, uint32_t row,
+void hr_dirty_lay_over(const hr_dirty_batch *batch, const hr_dirty_chunk *chunk, uint32_t row,
                        uint8_t *block) {
     if (!chunk || !(chunk->rows >> row & 1))
         return;
-    const uint8_t *data = hr_batch_slot(batch, chunk->slots[row]);
+    const uint8_t *data = hr_dirty_slot(batch, chunk->slots[row]);
     if (!(chunk->partial_rows >> row & 1)) {
         memcpy(block, data, HR_BLOCK_BYTES);
         return;
@@ -123,7 +123,7 @@ static int by_place(const void *left, const void *right) {
     return (a->number > b->number) - (a->number < b->number);
 }
 
-void hr_batch_sort(hr_batch *batch) {
+void hr_dirty_sort(hr_dirty_batch *batch) {
     for (uint32_t i = 0; i < batch->chunk_count; ++i)
         batch->sorted[i] = &batch->chunks[i];
     qsort(batch->sorted, batch->chunk_count, sizeof(hr_dirty_chunk *), by_place);

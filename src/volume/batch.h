@@ -14,7 +14,7 @@ typedef struct hr_dirty_chunk {
     struct hr_dirty_chunk *next;
 } hr_dirty_chunk;
 
-typedef struct hr_batch {
+typedef struct hr_dirty_batch {
     uint32_t capacity; /* in slots, each of which holds a block */
     uint32_t used;
     uint32_t chunk_count;
@@ -23,30 +23,30 @@ typedef struct hr_batch {
     hr_dirty_chunk *chunks;
     hr_dirty_chunk **buckets;
     const hr_dirty_chunk **sorted;
-} hr_batch;
+} hr_dirty_batch;
 
-int hr_batch_init(hr_batch *batch, uint32_t capacity);
-void hr_batch_destroy(hr_batch *batch);
-void hr_batch_clear(hr_batch *batch);
+int hr_dirty_init(hr_dirty_batch *batch, uint32_t capacity);
+void hr_dirty_destroy(hr_dirty_batch *batch);
+void hr_dirty_clear(hr_dirty_batch *batch);
 
 /* NULL if nothing has been written to the chunk that holds that block of the volume. */
-const hr_dirty_chunk *hr_batch_find(const hr_batch *batch, const hr_volume *volume, uint64_t block);
+const hr_dirty_chunk *hr_dirty_find(const hr_dirty_batch *batch, const hr_volume *volume, uint64_t block);
 
 /* Makes a slot that has been filled the content of a block. */
-void hr_batch_set_block(hr_batch *batch, hr_volume *volume, uint64_t block, uint32_t slot);
+void hr_dirty_set_block(hr_dirty_batch *batch, hr_volume *volume, uint64_t block, uint32_t slot);
 
 /* Writes within one block. Takes a slot, unless the block has one. */
-void hr_batch_write_bytes(hr_batch *batch, hr_volume *volume, uint64_t offset, uint32_t bytes,
+void hr_dirty_write_bytes(hr_dirty_batch *batch, hr_volume *volume, uint64_t offset, uint32_t bytes,
                           const void *from);
 
 /* Copies what has been written of a row over `block`. */
-void hr_batch_lay_over(const hr_batch *batch, const hr_dirty_chunk *chunk, uint32_t row,
+void hr_dirty_lay_over(const hr_dirty_batch *batch, const hr_dirty_chunk *chunk, uint32_t row,
                        uint8_t *block);
 
 /* Fills `sorted`, by volume and then by number. */
-void hr_batch_sort(hr_batch *batch);
+void hr_dirty_sort(hr_dirty_batch *batch);
 
-static inline uint8_t *hr_batch_slot(const hr_batch *batch, uint32_t slot) {
+static inline uint8_t *hr_dirty_slot(const hr_dirty_batch *batch, uint32_t slot) {
     return batch->data + hr_bytes_of(slot);
 }
 

@@ -16,7 +16,7 @@ typedef struct hr_buffer {
     hr_drives *pool;
     pthread_mutex_t lock;
     pthread_cond_t wake;
-    hr_batch batches[2];
+    hr_dirty_batch batches[2];
     uint32_t copying[2]; /* writes that have slots, and are filling them without the lock */
     uint32_t open;       /* the batch that takes writes */
     uint64_t opened_at;
@@ -43,15 +43,15 @@ static int check_writable(hr_volume *volume, const hr_io *io) {
 static void write_blocks(hr_buffer *buffer, hr_volume *volume, uint64_t first, uint32_t count,
                          const void *from) {
     uint32_t index = buffer->open;
-    hr_batch *batch = &buffer->batches[index];
+    hr_dirty_batch *batch = &buffer->batches[index];
     uint32_t slot = batch->used;
     batch->used += count;
     ++buffer->copying[index];
     pthread_mutex_unlock(&buffer->lock);
-    memcpy(hr_batch_slot(batch, slot), from, hr_bytes_of(count));
+    memcpy(hr_dirty_slot(batch, slot), from, hr_bytes_of(count));
     pthread_mutex_lock(&buffer->lock);
     for (uint32_t i = 0; i < count; ++i)
-        hr_batch_set_block(batch, volume, first + i, slot + i);
+        hr_dirty_set_block(batch, volume, first + i, slot + i);
     if (!--buffer->copying[index] && index != buffer->open)
         pthread_cond_signal(&buffer->wake);
 }
@@ -69,7 +69,7 @@ void hr_buffer_write(hr_volume *volume, hr_io *io) {
     uint32_t whole = (io->bytes - head) / HR_BLOCK_BYTES;
 
     pthread_mutex_lock(&buffer->lock);
-    hr_batch *batch = &buffer->batches[buffer->open];
+    hr_dirty_batch *batch = &buffer->batches[buffer->open];
     uint32_t half = batch->capacity / 2;
     uint32_t after = batch->used + whole + !!head + !!tail;
     bool fits = after <= batch->capacity;
@@ -82,9 +82,9 @@ void hr_buffer_write(hr_volume *volume, hr_io *io) {
         hr_io_queue_push(&buffer->waiting, io);
     }
     if (fits && head)
-        hr_batch_write_bytes(batch, volume, io->offset, head, from);
+        hr_dirty_write_bytes(batch, volume, io->offset, head, from);
     if (fits && tail)
-        hr_batch_write_bytes(batch, volume, io->offset + io->bytes - tail, tail,
+        hr_dirty_write_bytes(batch, volume, io->offset + io->bytes - tail, tail,
                              from + io->bytes - tail);
     if (fits && whole)
         write_blocks(buffer, volume, (io->offset + head) / HR_BLOCK_BYTES, whole, from + head);
@@ -114,11 +114,11 @@ void hr_buffer_flush(hr_volume *volume, hr_io *io) {
 static hr_buffered find_block(const hr_buffer *buffer, const hr_volume *volume, uint64_t block,
                               const uint8_t **data) {
     for (uint32_t age = 0; age < 2; ++age) {
-        const hr_batch *batch = &buffer->batches[buffer->open ^ age];
-        const hr_dirty_chunk *chunk = hr_batch_find(batch, volume, block);
+        const hr_dirty_batch *batch = &buffer->batches[buffer->open ^ age];
+        const hr_dirty_chunk *chunk = hr_dirty_find(batch, volume, block);
         if (!chunk || !(chunk->rows >> block % HR_ROWS & 1))
             continue;
-        *data = hr_batch_slot(batch, chunk->slots[block % HR_ROWS]);
+        *data = hr_dirty_slot(batch, chunk->slots[block % HR_ROWS]);
         return chunk->partial_rows >> block % HR_ROWS & 1 ? HR_BUFFERED_PARTLY : HR_BUFFERED_WHOLLY;
     }
     return HR_BUFFERED_NOT;
@@ -150,9 +150,9 @@ void hr_buffer_lay_over(hr_volume *volume, uint64_t first, uint32_t count, uint8
     hr_buffer *buffer = volume->pool->buffer;
     pthread_mutex_lock(&buffer->lock);
     for (uint32_t age = 2; age--;) {
-        const hr_batch *batch = &buffer->batches[buffer->open ^ age];
+        const hr_dirty_batch *batch = &buffer->batches[buffer->open ^ age];
         for (uint32_t i = 0; i < count; ++i)
-            hr_batch_lay_over(batch, hr_batch_find(batch, volume, first + i), (first + i) % HR_ROWS,
+            hr_dirty_lay_over(batch, hr_dirty_find(batch, volume, first + i), (first + i) % HR_ROWS,
                               blocks + hr_bytes_of(i));
     }
     pthread_mutex_unlock(&buffer->lock);
@@ -161,7 +161,7 @@ void hr_buffer_lay_over(hr_volume *volume, uint64_t first, uint32_t count, uint8
 /* With the lock held, which it lets go of meanwhile. */
 static void commit_open_batch(hr_buffer *buffer, hr_committer *committer) {
     uint32_t index = buffer->open;
-    hr_batch *batch = &buffer->batches[index];
+    hr_dirty_batch *batch = &buffer->batches[index];
     hr_io_queue flushes = buffer->flushes;
     hr_io_queue waiting = buffer->waiting;
     buffer->flushes = buffer->waiting = (hr_io_queue){0};
@@ -170,10 +170,10 @@ static void commit_open_batch(hr_buffer *buffer, hr_committer *committer) {
         pthread_cond_wait(&buffer->wake, &buffer->lock);
     pthread_mutex_unlock(&buffer->lock);
     for (hr_io *io; (io = hr_io_queue_pop(&waiting));)
-        hr_crew_submit(io->owner, io);
+        hr_pool_crew_submit(io->owner, io);
     hr_commit(committer, batch);
     pthread_mutex_lock(&buffer->lock);
-    hr_batch_clear(batch);
+    hr_dirty_clear(batch);
     pthread_mutex_unlock(&buffer->lock);
     for (hr_io *io; (io = hr_io_queue_pop(&flushes));)
         io->done(io, hr_volume_failure(io->owner));
@@ -188,7 +188,7 @@ static void *run_committer(void *argument) {
     hr_executor *executor = committer.hand.executor;
     pthread_mutex_lock(&buffer->lock);
     while (!buffer->stopping) {
-        const hr_batch *batch = &buffer->batches[buffer->open];
+        const hr_dirty_batch *batch = &buffer->batches[buffer->open];
         uint64_t due = buffer->opened_at + LONGEST_STAY;
         if (buffer->flushes.first || buffer->waiting.first || batch->used >= batch->capacity / 2 ||
             (batch->used && hr_now() >= due)) {
@@ -215,8 +215,8 @@ int hr_buffer_start(hr_drives *pool) {
     pthread_mutex_init(&buffer->lock, NULL);
     hr_condition_init(&buffer->wake);
     uint32_t slots = (uint32_t)MIN(pool->options.write_buffer_bytes / hr_bytes_of(2), MOST_SLOTS);
-    int status = hr_batch_init(&buffer->batches[0], slots);
-    if (!status && !(status = hr_batch_init(&buffer->batches[1], slots)))
+    int status = hr_dirty_init(&buffer->batches[0], slots);
+    if (!status && !(status = hr_dirty_init(&buffer->batches[1], slots)))
         status = hr_thread_start(&buffer->thread, "hr-commit", run_committer, buffer);
     buffer->has_thread = !status;
     return status;
@@ -232,8 +232,8 @@ void hr_buffer_stop(hr_drives *pool) {
     pthread_mutex_unlock(&buffer->lock);
     if (buffer->has_thread)
         pthread_join(buffer->thread, NULL);
-    hr_batch_destroy(&buffer->batches[0]);
-    hr_batch_destroy(&buffer->batches[1]);
+    hr_dirty_destroy(&buffer->batches[0]);
+    hr_dirty_destroy(&buffer->batches[1]);
     pthread_cond_destroy(&buffer->wake);
     pthread_mutex_destroy(&buffer->lock);
     free(buffer);

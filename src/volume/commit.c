@@ -164,7 +164,7 @@ static int stage(hr_committer *committer, uint32_t first, uint32_t *end) {
     int status = hr_records_begin(pool, &committer->records);
     if (status || !committer->band_count)
         return status;
-    hr_crew_spread(hand, committer->band_count, hr_band_prepare, committer);
+    hr_pool_crew_spread(hand, committer->band_count, hr_band_prepare, committer);
     update_maps(committer);
     if (hr_out(pool) != committer->out || !all_prepared(committer))
         return -EAGAIN;
@@ -207,9 +207,9 @@ static int transact(hr_committer *committer, uint32_t first, uint32_t *end) {
     return hr_label_commit_changes(hand);
 }
 
-void hr_commit(hr_committer *committer, hr_batch *batch) {
+void hr_commit(hr_committer *committer, hr_dirty_batch *batch) {
     hr_drives *pool = committer->hand.pool;
-    hr_batch_sort(batch);
+    hr_dirty_sort(batch);
     committer->batch = batch;
     for (uint32_t first = 0, end = 0; first < batch->chunk_count; first = end) {
         hr_turn_take(pool);

@@ -27,7 +27,7 @@ typedef struct hr_band_write {
 typedef struct hr_committer {
     hr_hand hand;
     hr_records records;
-    const hr_batch *batch;
+    const hr_dirty_batch *batch;
     uint64_t out; /* the members that this attempt skips */
     hr_band_write *bands;
     uint32_t band_count;
@@ -48,13 +48,13 @@ void hr_committer_open(hr_drives *pool, hr_committer *committer);
 void hr_committer_close(hr_committer *committer);
 
 /* A volume whose writes cannot be committed fails. */
-void hr_commit(hr_committer *committer, hr_batch *batch);
+void hr_commit(hr_committer *committer, hr_dirty_batch *batch);
 
 /* ---- band_write.c ---- */
 
-void hr_stripe_write_at(const hr_batch *batch, uint32_t first, hr_stripe_write *write);
+void hr_stripe_write_at(const hr_dirty_batch *batch, uint32_t first, hr_stripe_write *write);
 
-/* Step 1 for one band, but for the writing of the records. Fits hr_crew_spread(). */
+/* Step 1 for one band, but for the writing of the records. Fits hr_pool_crew_spread(). */
 void hr_band_prepare(hr_hand *hand, void *committer, uint32_t index);
 
 /* Seals the next version of a page, and adds its copies to the records. Gives one, or NULL. */

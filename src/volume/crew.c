@@ -12,7 +12,7 @@ enum {
     POLL_NAP = 5 * HR_MILLISECOND
 };
 
-typedef struct hr_crew {
+typedef struct hr_pool_crew {
     hr_drives *pool;
     pthread_mutex_t lock;
     pthread_cond_t wake;
@@ -30,10 +30,10 @@ typedef struct hr_crew {
         uint32_t helpers;
     } spread;
     pthread_t threads[MOST_THREADS];
-} hr_crew;
+} hr_pool_crew;
 
 /* With the lock held. */
-static void work_on_spread(hr_crew *crew, hr_hand *hand) {
+static void work_on_spread(hr_pool_crew *crew, hr_hand *hand) {
     while (crew->spread.next < crew->spread.count) {
         uint32_t index = crew->spread.next++;
         pthread_mutex_unlock(&crew->lock);
@@ -42,7 +42,7 @@ static void work_on_spread(hr_crew *crew, hr_hand *hand) {
     }
 }
 
-static void rest(hr_crew *crew, hr_hand *hand) {
+static void rest(hr_pool_crew *crew, hr_hand *hand) {
     ++crew->idle;
     if (hand->executor && hr_executor_busy(hand->executor)) {
         hr_condition_wait_until(&crew->wake, &crew->lock, hr_now() + POLL_NAP);
@@ -54,7 +54,7 @@ static void rest(hr_crew *crew, hr_hand *hand) {
 }
 
 static void *serve(void *argument) {
-    hr_crew *crew = argument;
+    hr_pool_crew *crew = argument;
     hr_hand hand;
     prctl(PR_SET_TIMERSLACK, HR_MICROSECOND);
     int status = hr_hand_open(crew->pool, &hand);
@@ -85,14 +85,14 @@ static void *serve(void *argument) {
 }
 
 /* With the lock held. Fewer threads will do. */
-static void start_thread(hr_crew *crew) {
+static void start_thread(hr_pool_crew *crew) {
     if (crew->started < MOST_THREADS &&
         hr_thread_start(&crew->threads[crew->started], "hr-volume", serve, crew) == 0)
         ++crew->started;
 }
 
-int hr_crew_create(hr_drives *pool) {
-    hr_crew *crew = pool->crew = calloc(1, sizeof *crew);
+int hr_pool_crew_create(hr_drives *pool) {
+    hr_pool_crew *crew = pool->crew = calloc(1, sizeof *crew);
     if (!crew)
         return hr_no_memory();
     crew->pool = pool;
@@ -102,8 +102,8 @@ int hr_crew_create(hr_drives *pool) {
     return 0;
 }
 
-void hr_crew_stop(hr_drives *pool) {
-    hr_crew *crew = pool->crew;
+void hr_pool_crew_stop(hr_drives *pool) {
+    hr_pool_crew *crew = pool->crew;
     if (!crew)
         return;
     pthread_mutex_lock(&crew->lock);
@@ -119,8 +119,8 @@ void hr_crew_stop(hr_drives *pool) {
     pool->crew = NULL;
 }
 
-void hr_crew_submit(hr_volume *volume, hr_io *io) {
-    hr_crew *crew = volume->pool->crew;
+void hr_pool_crew_submit(hr_volume *volume, hr_io *io) {
+    hr_pool_crew *crew = volume->pool->crew;
     io->owner = volume;
     pthread_mutex_lock(&crew->lock);
     if (crew->queued >= crew->idle)
@@ -136,9 +136,9 @@ void hr_crew_submit(hr_volume *volume, hr_io *io) {
         io->done(io, -ENOMEM);
 }
 
-void hr_crew_spread(hr_hand *hand, uint32_t count,
+void hr_pool_crew_spread(hr_hand *hand, uint32_t count,
                     void (*work)(hr_hand *hand, void *state, uint32_t index), void *state) {
-    hr_crew *crew = hand->pool->crew;
+    hr_pool_crew *crew = hand->pool->crew;
     pthread_mutex_lock(&crew->lock);
     crew->spread.work = work;
     crew->spread.state = state;

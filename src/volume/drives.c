@@ -121,7 +121,7 @@ void hr_drives_free(hr_drives *pool) {
     hr_copy_text(message, sizeof message, hr_last_error());
     hr_buffer_stop(pool);
     hr_watch_stop(pool);
-    hr_crew_stop(pool);
+    hr_pool_crew_stop(pool);
     bool ended = drain(pool) && hr_io_system_destroy(pool->system, STOP_WAIT_MS);
     hr_pool_file_unlock(pool);
     if (ended)

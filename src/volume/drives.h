@@ -33,7 +33,7 @@ struct hr_drives {
     bool writable;
     struct hr_page_cache *pages;
     struct hr_watch *watch;
-    struct hr_crew *crew;
+    struct hr_pool_crew *crew;
     struct hr_buffer *buffer; /* NULL for a reader */
 
     char *path; /* of the pool file, in full */

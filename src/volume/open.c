@@ -76,7 +76,7 @@ static int load(hr_hand *hand, const char *volume) {
         (status = hr_journal_load(hand)) || (status = check_not_overtaken(hand)) ||
         (volume && (status = check_volume(pool, volume))) ||
         (status = hr_page_cache_create(pool->options.checksum_cache_bytes, &pool->pages)) ||
-        (status = hr_crew_create(pool)))
+        (status = hr_pool_crew_create(pool)))
         return status;
     if (pool->writable && ((status = hr_label_check_quorum(pool)) || (status = claim(pool)) ||
                            (status = hr_buffer_start(pool)) || (status = hr_journal_recover(hand))))

@@ -32,7 +32,7 @@ static cover cover_of(const hr_volume *volume, const hr_io *io) {
 
 void hr_read_hand_over(hr_volume *volume, hr_io *io, bool mismatched) {
     io->moved = mismatched;
-    hr_crew_submit(volume, io);
+    hr_pool_crew_submit(volume, io);
 }
 
 int hr_read_carefully(hr_hand *hand, hr_volume *volume, const hr_io *io) {

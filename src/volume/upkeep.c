@@ -122,7 +122,7 @@ int hr_sweep_step(hr_sweep *sweep) {
     for (; band < sweep->spot.volume->extent_bands && count < most; ++band)
         if (hr_map_has(&sweep->map, band))
             work.bands[count++] = band;
-    hr_crew_spread(&sweep->hand, count, visit_band, &work);
+    hr_pool_crew_spread(&sweep->hand, count, visit_band, &work);
     for (uint32_t i = 0; i < count; ++i)
         if (work.statuses[i])
             return explain(sweep, work.statuses[i]);

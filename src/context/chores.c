@@ -46,7 +46,7 @@ int hr_chore_run(hr_context *context, const hr_store *store, hr_chore chore, voi
         return hr_set_error(-error, "%s: cannot %s: %s", store->name,
                             chore == HR_CHORE_SYNC ? "make writes durable"
                                                    : "write dirty lines back",
-                            hr_failure_cause(-error));
+                            hr_failure_explain(store, -error));
     return hr_set_error(-error, "%s: a running kernel is using one of its lines", store->name);
 }
 

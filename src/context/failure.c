@@ -38,15 +38,14 @@ static const char *share_cause(int status) {
     }
 }
 
-/* Adds what the store itself knows about a failure, such as the members that a volume lacks. */
-static void add_diagnosis(const hr_store *store, char *text, size_t size) {
+const char *hr_failure_explain(const hr_store *store, int status) {
+    static _Thread_local char text[HR_MESSAGE_BYTES / 2];
     hr_backend *backend = store ? store->space.backend : NULL;
-    char diagnosis[HR_MESSAGE_BYTES / 2] = "";
-    size_t used = strlen(text);
-    if (backend && backend->operations->diagnose)
-        backend->operations->diagnose(backend, diagnosis, sizeof diagnosis);
-    if (*diagnosis)
-        snprintf(text + used, size - used, ": %s", diagnosis);
+    if (!backend || !backend->operations->diagnose)
+        return hr_failure_cause(status);
+    size_t used = (size_t)snprintf(text, sizeof text, "%s: ", hr_failure_cause(status));
+    backend->operations->diagnose(backend, text + used, sizeof text - used);
+    return text[used] ? text : hr_failure_cause(status);
 }
 
 static void describe(const hr_failure *failure, const hr_store *store, char *text, size_t size) {
@@ -59,13 +58,11 @@ static void describe(const hr_failure *failure, const hr_store *store, char *tex
     case HR_CAUSE_WRITE:
         snprintf(text, size, "%s: cannot %s %s: %s", name,
                  failure->cause == HR_CAUSE_READ ? "read" : "write", range,
-                 hr_failure_cause(failure->status));
-        add_diagnosis(store, text, size);
+                 hr_failure_explain(store, failure->status));
         break;
     case HR_CAUSE_FLUSH:
         snprintf(text, size, "%s: cannot make writes durable: %s", name,
-                 hr_failure_cause(failure->status));
-        add_diagnosis(store, text, size);
+                 hr_failure_explain(store, failure->status));
         break;
     case HR_CAUSE_RANGE:
         snprintf(text, size, "%s: %s are out of bounds: the store has %" PRIu64 " bytes", name,

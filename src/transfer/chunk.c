@@ -18,7 +18,7 @@ void hr_batch_fail_at(hr_batch *batch, const hr_part *part, int status, const ch
         return;
     hr_set_error(status, "%s: cannot %s %" PRIu64 " bytes at offset %" PRIu64 ": %s",
                  part->store->name, batch->writes ? "write" : "read", part->bytes, part->offset,
-                 cause ? cause : hr_failure_cause(status));
+                 cause ? cause : hr_failure_explain(part->store, status));
     hr_batch_fail(batch, status);
 }
 

@@ -7,11 +7,11 @@ enum {
 
 int hr_dirty_init(hr_dirty_batch *batch, uint32_t capacity) {
     *batch = (hr_dirty_batch){.capacity = capacity,
-                        .data = aligned_alloc(HR_BLOCK_BYTES, hr_bytes_of(capacity)),
-                        .written = malloc(capacity * sizeof *batch->written),
-                        .chunks = malloc(capacity * sizeof *batch->chunks),
-                        .buckets = calloc(capacity, sizeof(hr_dirty_chunk *)),
-                        .sorted = malloc(capacity * sizeof(hr_dirty_chunk *))};
+                              .data = aligned_alloc(HR_BLOCK_BYTES, hr_bytes_of(capacity)),
+                              .written = malloc(capacity * sizeof *batch->written),
+                              .chunks = malloc(capacity * sizeof *batch->chunks),
+                              .buckets = calloc(capacity, sizeof(hr_dirty_chunk *)),
+                              .sorted = malloc(capacity * sizeof(hr_dirty_chunk *))};
     return batch->data && batch->written && batch->chunks && batch->buckets && batch->sorted
                ? 0
                : hr_no_memory();
@@ -25,7 +25,8 @@ void hr_dirty_destroy(hr_dirty_batch *batch) {
     free(batch->sorted);
 }
 
-static hr_dirty_chunk **bucket_of(const hr_dirty_batch *batch, const hr_volume *volume, uint64_t number) {
+static hr_dirty_chunk **bucket_of(const hr_dirty_batch *batch, const hr_volume *volume,
+                                  uint64_t number) {
     static const uint64_t golden_ratio = 0x9E3779B97F4A7C15;
     return &batch->buckets[((volume->entry.id + number) * golden_ratio >> 32) % batch->capacity];
 }

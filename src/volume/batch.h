@@ -30,7 +30,8 @@ void hr_dirty_destroy(hr_dirty_batch *batch);
 void hr_dirty_clear(hr_dirty_batch *batch);
 
 /* NULL if nothing has been written to the chunk that holds that block of the volume. */
-const hr_dirty_chunk *hr_dirty_find(const hr_dirty_batch *batch, const hr_volume *volume, uint64_t block);
+const hr_dirty_chunk *hr_dirty_find(const hr_dirty_batch *batch, const hr_volume *volume,
+                                    uint64_t block);
 
 /* Makes a slot that has been filled the content of a block. */
 void hr_dirty_set_block(hr_dirty_batch *batch, hr_volume *volume, uint64_t block, uint32_t slot);

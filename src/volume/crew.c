@@ -137,7 +137,7 @@ void hr_pool_crew_submit(hr_volume *volume, hr_io *io) {
 }
 
 void hr_pool_crew_spread(hr_hand *hand, uint32_t count,
-                    void (*work)(hr_hand *hand, void *state, uint32_t index), void *state) {
+                         void (*work)(hr_hand *hand, void *state, uint32_t index), void *state) {
     hr_pool_crew *crew = hand->pool->crew;
     pthread_mutex_lock(&crew->lock);
     crew->spread.work = work;

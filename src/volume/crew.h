@@ -13,6 +13,6 @@ void hr_pool_crew_submit(hr_volume *volume, hr_io *io);
 /* Calls `work` for each index below `count`, on this thread and on some of the crew. Under the
  * turn. */
 void hr_pool_crew_spread(hr_hand *hand, uint32_t count,
-                    void (*work)(hr_hand *hand, void *state, uint32_t index), void *state);
+                         void (*work)(hr_hand *hand, void *state, uint32_t index), void *state);
 
 #endif

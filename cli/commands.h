@@ -6,6 +6,8 @@
 
 int gather_main(int argc, char **argv);
 int graph_main(int argc, char **argv);
+int pool_main(int argc, char **argv);
+int volume_main(int argc, char **argv);
 
 typedef struct subcommand {
     const char *name;

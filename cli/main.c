@@ -9,6 +9,8 @@ int main(int argc, char **argv) {
     static const subcommand commands[] = {
         {"gather", "pick rows of an .npy table, as NumPy's table[ids] does", gather_main},
         {"graph", "run an algorithm on a graph whose edges stay on disk", graph_main},
+        {"pool", "pool drives, and look after them", pool_main},
+        {"volume", "carve striped, mirrored and erasure-coded volumes from a pool", volume_main},
         {"bench", "measure Headrace on this machine", bench_main},
         {0}};
     /* A write past the limit on file size then fails with an error that can be reported. */

@@ -1,0 +1,141 @@
+/* Kernels on volumes of real files, through the public calls alone. */
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "headrace/pool.h"
+#include "kernels.h"
+#include "support/device.h"
+
+enum {
+    MEMBERS = 10,
+    MEMBER_BYTES = 16 << 20,
+    RECORD_BYTES = RECORD_WORDS * sizeof(uint64_t),
+    BLOCK_THREADS = 128,
+    MOST_THREADS = 8192,
+    CACHE_BYTES = 1 << 20
+};
+
+static const char *members[MEMBERS];
+static const char *pool_path;
+static char volume_name[PATH_MAX];
+static uint64_t records;
+static hr_context *context;
+static uint32_t *wrong;
+
+static int set_up(void **state) {
+    (void)state;
+    static int pools;
+    char name[32];
+    ++pools;
+    for (int i = 0; i < MEMBERS; ++i) {
+        snprintf(name, sizeof name, "member-%d-%d", pools, i);
+        members[i] = scratch_file(name, "", 0);
+        assert_int_equal(truncate(members[i], MEMBER_BYTES), 0);
+    }
+    snprintf(name, sizeof name, "pool-%d", pools);
+    pool_path = scratch_path(name);
+    snprintf(volume_name, sizeof volume_name, "vol:%s#data", pool_path);
+    records = test_scale(12000, 100000);
+    hr_pool *pool = NULL;
+    assert_ok(hr_pool_create(pool_path, members, NULL, MEMBERS, 0));
+    assert_ok(hr_pool_open(pool_path, HR_WRITE, NULL, &pool));
+    assert_ok(hr_volume_create(pool, "data", records * RECORD_BYTES, "ec:8+2"));
+    assert_ok(hr_pool_close(pool));
+    hr_options options = test_options();
+    options.cache_bytes = test_scale(CACHE_BYTES, (uint64_t)8 * CACHE_BYTES);
+    context = test_create(&options);
+    wrong = test_alloc(context, HR_MEMORY_PINNED, records * sizeof *wrong);
+    return 0;
+}
+
+static int tear_down(void **state) {
+    (void)state;
+    hr_free(context, wrong);
+    return hr_destroy(context);
+}
+
+static int launch(const hr_kernel *kernel, hr_store *store, uint32_t every, uint32_t generation) {
+    record_arguments arguments = {hr_view_of(store), records, every, generation, wrong};
+    return test_run(context, kernel, MOST_THREADS, BLOCK_THREADS, &arguments);
+}
+
+static void assert_records(hr_store *store, uint32_t every, uint32_t generation) {
+    uint64_t count = 0;
+    for (uint64_t i = 0; i < records; ++i)
+        wrong[i] = 1;
+    assert_ok(launch(&check_records, store, every, generation));
+    for (uint64_t i = 0; i < records; ++i)
+        count += wrong[i];
+    assert_int_equal(count, 0);
+}
+
+static void a_kernel_reads_and_writes_a_degraded_volume(void **state) {
+    (void)state;
+    hr_store *store = test_open(context, volume_name, HR_WRITE, 0);
+    assert_int_equal(hr_store_path(store), HR_PATH_VOLUME);
+    assert_contains(hr_store_explain(store), "ec:8+2 volume, healthy");
+    assert_records(store, 1, 0);
+    assert_ok(launch(&write_records, store, 1, 1));
+    assert_int_equal(hr_store_resize(store, 1), -EINVAL);
+    assert_ok(hr_close(store));
+
+    assert_int_equal(unlink(members[2]) | unlink(members[7]), 0);
+    store = test_open(context, volume_name, HR_WRITE, 1040);
+    assert_contains(hr_store_explain(store), "degraded");
+    assert_records(store, 1, 1);
+    assert_ok(launch(&write_records, store, 3, 2));
+    assert_ok(hr_store_invalidate(store, NULL));
+    assert_records(store, 3, 2);
+    assert_ok(hr_close(store));
+
+    store = test_open(context, volume_name, HR_READ, 16 << 10);
+    assert_records(store, 3, 2);
+    assert_ok(hr_close(store));
+}
+
+static void members_that_die_under_a_kernel_are_missed_only_when_too_many(void **state) {
+    (void)state;
+    hr_store *store = test_open(context, volume_name, HR_WRITE | HR_BUFFERED, 0);
+    assert_ok(launch(&write_records, store, 1, 1));
+    assert_ok(hr_close(store));
+    store = test_open(context, volume_name, HR_READ, 0);
+    assert_int_equal(truncate(members[0], 0) | truncate(members[4], 0), 0);
+    assert_records(store, 1, 1);
+    assert_int_equal(truncate(members[9], 0), 0);
+    assert_ok(hr_store_invalidate(store, NULL));
+    assert_int_equal(launch(&check_records, store, 1, 1), -EIO);
+    assert_contains(hr_last_error(), "member 1, 'member-");
+    assert_contains(hr_last_error(), "member 5, 'member-");
+    assert_contains(hr_last_error(), "member 10, 'member-");
+    assert_ok(hr_close(store));
+}
+
+static void a_forked_child_cannot_use_the_pool_or_keep_it_locked(void **state) {
+    (void)state;
+    hr_pool *pool = NULL;
+    int descriptors = count_entries("/proc/self/fd");
+    assert_ok(hr_pool_open(pool_path, HR_WRITE, NULL, &pool));
+    pid_t child = fork();
+    if (!child)
+        _exit(hr_volume_delete(pool, "data") != -ECHILD);
+    assert_ok(hr_pool_close(pool));
+    assert_ok(hr_pool_open(pool_path, HR_WRITE, NULL, &pool));
+    assert_ok(hr_pool_close(pool));
+    int status = -1;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    assert_int_equal(count_entries("/proc/self/fd"), descriptors);
+}
+
+int main(void) {
+#define with_pool(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+    const struct CMUnitTest tests[] = {
+        with_pool(a_kernel_reads_and_writes_a_degraded_volume),
+        with_pool(members_that_die_under_a_kernel_are_missed_only_when_too_many),
+        with_pool(a_forked_child_cannot_use_the_pool_or_keep_it_locked),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,269 @@
+/* Which members are trusted, and who may write. */
+#include <unistd.h>
+
+#include "rig.h"
+#include "volume/label.h"
+
+static disk_image old, other;
+
+static int fill_volume(void **state) {
+    (void)state;
+    make_volume(4, 2, "ec:2+2", MIB);
+    write_all(1);
+    disks_save(&old);
+    return 0;
+}
+
+static void assert_untouched(const disk_image *image) {
+    disks_save(&other);
+    assert_memory_equal(&other, image, sizeof other);
+}
+
+/* As if from another process: the same pool file under a name of its own. */
+static void switch_to_a_copy_of_the_pool_file(void) {
+    static uint32_t copies;
+    char text[BLOCK];
+    char name[32];
+    FILE *file = fopen(pool_path, "r");
+    assert_non_null(file);
+    size_t bytes = fread(text, 1, sizeof text, file);
+    fclose(file);
+    snprintf(name, sizeof name, "copy-%u", ++copies);
+    pool_path = scratch_file(name, text, bytes);
+}
+
+static void an_old_copy_of_a_member_is_stale(void **state) {
+    (void)state;
+    write_all(2);
+    disks_restore(&old, 0x3);
+    assert_int_equal(state_of(0), HR_MEMBER_STALE);
+    assert_all(2);
+    write_all(3);
+    assert_int_equal(state_of(1), HR_MEMBER_STALE);
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_ok(hr_pool_replace(pool, "1", disk_names[0], NULL, 0, NULL));
+    assert_ok(hr_pool_close(pool));
+    disks_unplug(0x4);
+    assert_all(3);
+}
+
+static void so_is_a_copy_from_within_a_crashed_writers_epoch(void **state) {
+    (void)state;
+    hr_backend *store = open_volume("v", HR_WRITE);
+    for (uint32_t generation = 2; generation <= 3; ++generation) {
+        disks_save(&old);
+        assert_int_equal(write_generation(store, 0, MIB, generation), 0);
+        assert_int_equal(flush(store), 0);
+    }
+    disks_save(&other);
+    close_volume(store);
+    disks_restore(&other, ~0U);
+    disks_restore(&old, 0x1);
+    assert_int_equal(state_of(0), HR_MEMBER_STALE);
+    assert_all(3);
+}
+
+static void a_member_that_returns_is_behind_only_if_it_missed_writes(void **state) {
+    (void)state;
+    disks_unplug(0x2);
+    close_volume(open_volume("v", HR_WRITE));
+    disks_unplug(0);
+    assert_int_equal(state_of(1), HR_MEMBER_ONLINE);
+    disks_unplug(0x2);
+    write_all(2);
+    disks_unplug(0);
+    assert_int_equal(state_of(1), HR_MEMBER_BEHIND);
+    assert_all(2);
+    disks_unplug(0x5);
+    hr_backend *store = NULL;
+    assert_status(try_volume("v", HR_READ, &store), -EIO, "'mem://1' (it awaits a rebuild)");
+}
+
+static void members_are_known_by_their_labels_not_their_names(void **state) {
+    (void)state;
+    other = old;
+    memcpy(other.blocks[0], old.blocks[3], sizeof *old.blocks);
+    memcpy(other.blocks[3], old.blocks[0], sizeof *old.blocks);
+    disks_restore(&other, ~0U);
+    assert_all(1);
+    assert_int_equal(scrub_pool(HR_READ, 0).bad_blocks, 0);
+    memcpy(other.blocks[1], old.blocks[2], sizeof *old.blocks); /* now there are two of that one */
+    disks_restore(&other, ~0U);
+    assert_int_equal(state_of(1), HR_MEMBER_FOREIGN);
+    assert_all(1);
+}
+
+static void a_foreign_member_is_neither_read_nor_written(void **state) {
+    (void)state;
+    assert_ok(hr_pool_create_with(scratch_path("foreign"), disk_names + 2, NULL, 1, HR_POOL_FORCE,
+                                  disk_open));
+    uint64_t written = atomic_load(&disks[2].blocks_written);
+    assert_int_equal(state_of(2), HR_MEMBER_FOREIGN);
+    write_all(2);
+    assert_all(2);
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_status(hr_pool_replace(pool, "3", disk_names[2], NULL, 0, NULL), -ENOTEMPTY, "of a pool");
+    assert_ok(hr_pool_close(pool));
+    assert_int_equal(atomic_load(&disks[2].blocks_written), written);
+}
+
+static void one_loss_too_many_names_the_members_and_changes_nothing(void **state) {
+    (void)state;
+    hr_backend *store = NULL;
+    disks_unplug(0xB);
+    for (unsigned flags = HR_READ; flags <= HR_WRITE; ++flags) {
+        assert_status(try_volume("v", flags, &store), -EIO, "'mem://0'");
+        assert_contains(hr_last_error(), "'mem://1'");
+        assert_contains(hr_last_error(), "'mem://3'");
+    }
+    hr_pool *pool = NULL;
+    assert_status(try_pool(HR_WRITE, &pool), -EIO, "most of its members");
+    assert_untouched(&old);
+}
+
+static void either_label_of_a_member_is_enough(void **state) {
+    (void)state;
+    const uint64_t blocks[] = {0, HR_SECOND_LABEL_BLOCK, HR_FIRST_TABLE_BLOCK};
+    for (size_t i = 0; i < 3; ++i) {
+        disks_restore(&old, ~0U);
+        for (uint32_t member = 0; member < 4; ++member)
+            disk_edit(member, blocks[i])[offsetof(hr_label, version) + 1] ^= 1;
+        assert_all(1);
+        assert_int_equal(state_of(i), HR_MEMBER_ONLINE);
+    }
+}
+
+static void a_newer_format_is_refused_untouched(void **state) {
+    (void)state;
+    for (int change = 0; change < 3; ++change) {
+        disks_restore(&old, ~0U);
+        for (uint64_t slot = 0; slot < (change == 2 ? 2 : 1); ++slot) {
+            hr_label *label = (hr_label *)disk_edit(3, slot * HR_SECOND_LABEL_BLOCK);
+            label->version += change != 1;
+            label->features = change == 1;
+            if (change != 2)
+                hr_seal(label, BLOCK);
+        }
+        static disk_image newer;
+        disks_save(&newer);
+        hr_pool *pool = NULL;
+        assert_status(try_pool(HR_READ, &pool), -EPROTONOSUPPORT, "newer Headrace");
+        assert_status(try_pool(HR_WRITE | HR_POOL_FORCE, &pool), -EPROTONOSUPPORT, "mem://3");
+        assert_untouched(&newer);
+    }
+}
+
+/* Checksums are made to match, so that the checks behind them are what is tested. */
+static void no_label_however_odd_does_harm(void **state) {
+    (void)state;
+    enum {
+        TRIALS = 150
+    };
+    uint32_t opened = 0;
+    uint8_t block[BLOCK];
+    disks_unplug(0xC);
+    for (uint64_t trial = 0; trial < TRIALS; ++trial) {
+        disks_restore(&old, ~0U);
+        for (uint32_t copy = 0; copy < 4; ++copy) {
+            hr_label *label = (hr_label *)disk_edit(copy / 2, copy % 2 ? HR_SECOND_LABEL_BLOCK : 0);
+            uint8_t *table = disk_edit(copy / 2, hr_table_block(label, copy % 2));
+            uint64_t dice = pattern_word(trial);
+            uint32_t bytes = label->table_bytes;
+            uint8_t *target = trial % 3 ? table + bytes - 1 - dice % (bytes / 2)
+                                        : (uint8_t *)&label->table_blocks + dice % 24;
+            *target ^= 1 << (dice >> 32) % 8;
+            label->table_checksum = hr_crc(table, MIN(label->table_bytes, BLOCK));
+            hr_seal(label, BLOCK);
+        }
+        hr_backend *store = NULL;
+        if (try_volume("v", HR_READ, &store))
+            continue;
+        ++opened;
+        run(store, HR_IO_READ, store->bytes - 1, 1, block);
+        close_volume(store);
+    }
+    assert_in_range(opened, 1, TRIALS - 1);
+}
+
+static void halves_of_a_mirror_that_were_written_apart_are_not_mixed(void **state) {
+    (void)state;
+    make_volume(2, 2, "mirror:2", MIB);
+    for (uint32_t side = 1; side <= 2; ++side) {
+        disks_unplug(side);
+        write_all(side);
+    }
+    disks_unplug(0);
+    hr_pool *pool = NULL;
+    assert_status(try_pool(HR_READ, &pool), -EUCLEAN, "while the other was away");
+    disks_unplug(0x2);
+    assert_all(2);
+}
+
+static void a_reader_that_a_writer_has_overtaken_says_so(void **state) {
+    (void)state;
+    uint8_t block[BLOCK];
+    for (int opens_later = 0; opens_later < 2; ++opens_later) {
+        hr_backend *reader = opens_later ? NULL : open_volume("v", HR_READ);
+        hr_backend *writer = open_volume("v", HR_WRITE);
+        switch_to_a_copy_of_the_pool_file();
+        reader = reader ? reader : open_volume("v", HR_READ);
+        assert_generation(reader, 0, BLOCK, 1 + opens_later);
+        assert_int_equal(write_generation(writer, 0, MIB, 2 + opens_later), 0);
+        assert_int_equal(flush(writer), 0);
+        assert_int_equal(run(reader, HR_IO_READ, BLOCK, BLOCK, block), -ESTALE);
+        close_volume(writer);
+        close_volume(reader);
+    }
+}
+
+static void a_writer_that_another_has_overtaken_stops(void **state) {
+    (void)state;
+    hr_backend *first = open_volume("v", HR_WRITE);
+    switch_to_a_copy_of_the_pool_file();
+    write_all(2);
+    disks_save(&old);
+    assert_int_equal(write_generation(first, 0, MIB, 3), 0);
+    assert_int_equal(flush(first), -ESTALE);
+    close_volume(first);
+    assert_untouched(&old);
+}
+
+static void another_hosts_pool_is_taken_only_by_force(void **state) {
+    (void)state;
+    hr_pool *pool = open_pool(HR_WRITE);
+    hr_hand hand;
+    char host[HR_POOL_NAME_BYTES] = "";
+    gethostname(host, sizeof host - 1);
+    assert_string_equal(pool->drives->label.writer_host, host);
+    strcpy(pool->drives->label.writer_host, "elsewhere");
+    assert_ok(hr_hand_open(pool->drives, &hand));
+    assert_ok(hr_label_commit(&hand));
+    hr_hand_close(&hand);
+    disks_save(&old);
+    assert_ok(hr_pool_close(pool));
+    disks_restore(&old, ~0U);
+    assert_status(try_pool(HR_WRITE, &pool), -EBUSY, "'elsewhere'");
+    assert_all(1);
+    assert_ok(hr_pool_close(open_pool(HR_WRITE | HR_POOL_FORCE)));
+    write_all(2);
+}
+
+int run_label_tests(void) {
+#define filled(test) cmocka_unit_test_setup(test, fill_volume)
+    const struct CMUnitTest tests[] = {
+        filled(an_old_copy_of_a_member_is_stale),
+        filled(so_is_a_copy_from_within_a_crashed_writers_epoch),
+        filled(a_member_that_returns_is_behind_only_if_it_missed_writes),
+        filled(members_are_known_by_their_labels_not_their_names),
+        filled(a_foreign_member_is_neither_read_nor_written),
+        filled(one_loss_too_many_names_the_members_and_changes_nothing),
+        filled(either_label_of_a_member_is_enough),
+        filled(a_newer_format_is_refused_untouched),
+        filled(no_label_however_odd_does_harm),
+        cmocka_unit_test(halves_of_a_mirror_that_were_written_apart_are_not_mixed),
+        filled(a_reader_that_a_writer_has_overtaken_says_so),
+        filled(a_writer_that_another_has_overtaken_stops),
+        filled(another_hosts_pool_is_taken_only_by_force),
+    };
+    return cmocka_run_group_tests_name("labels", tests, NULL, NULL);
+}

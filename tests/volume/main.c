@@ -1,0 +1,16 @@
+/* The tests of pools and volumes. An argument picks tests by name, with * and ?. */
+#include "rig.h"
+
+int main(int count, char **arguments) {
+    if (count > 1)
+        cmocka_set_test_filter(arguments[1]);
+    int failed = run_contract_tests();
+    failed += run_damage_tests();
+    failed += run_label_tests();
+    failed += run_trouble_tests();
+    failed += run_upkeep_tests();
+    failed += run_space_tests();
+    failed += run_name_tests();
+    failed += run_fixture_tests();
+    return failed != 0;
+}

@@ -1,0 +1,56 @@
+/* A URI's credentials stay in the pool file. */
+#include "rig.h"
+
+static void assert_clean(const char *text) {
+    if (strstr(text, "SECRET"))
+        fail_msg("a secret is in: %s", text);
+}
+
+static void credentials_reach_no_label_message_or_status(void **state) {
+    (void)state;
+    static const char *const names[] = {"mem://user:SECRET@0/disk?tls-psk-file=/keys/SECRET",
+                                        "mem://1?tls=require&socket=/run/s&key=SECRET", "mem://2"};
+    make_pool(0, 2);
+    disks_unplug(0x1);
+    assert_status(hr_pool_create_with(pool_path, names, NULL, 3, 0, disk_open), -ENXIO,
+                  "'mem://0/disk'");
+    assert_clean(hr_last_error());
+    disks_unplug(0);
+    assert_ok(hr_pool_create_with(pool_path, names, NULL, 3, 0, disk_open));
+    struct stat file;
+    assert_int_equal(stat(pool_path, &file), 0);
+    assert_int_equal(file.st_mode & (S_IRWXG | S_IRWXO), 0);
+
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_ok(hr_volume_create(pool, "v", MIB, "ec:2+1"));
+    assert_status(hr_pool_replace(pool, "mem://7?key=SECRET", disk_names[3], NULL, 0, NULL), -ENOENT,
+                  "'mem://7'");
+    assert_status(hr_pool_add(pool, names[1], NULL, 0), -EINVAL, "twice");
+    assert_clean(hr_last_error());
+    assert_ok(hr_pool_close(pool));
+    hr_backend *store = open_volume("v", HR_WRITE);
+    assert_contains(store->explanation, "mem://");
+    assert_clean(store->explanation);
+    close_volume(store);
+    for (uint32_t i = 0; i < 3; ++i)
+        for (uint32_t block = 0; block < disks[i].blocks; ++block)
+            assert_null(memmem(disk_block(i, block), BLOCK, "SECRET", strlen("SECRET")));
+
+    disks_unplug(0x3);
+    assert_status(try_volume("v", HR_READ, &store), -EIO, "'mem://1?socket=/run/s'");
+    assert_clean(hr_last_error());
+    pool = open_pool(HR_READ);
+    for (uint32_t i = 0; i < 2; ++i) {
+        hr_member_status member = member_of(pool, i);
+        assert_contains(member.reason, "cannot reach");
+        assert_clean(member.name);
+        assert_clean(member.reason);
+    }
+    assert_ok(hr_pool_close(pool));
+}
+
+int run_name_tests(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(credentials_reach_no_label_message_or_status)};
+    return cmocka_run_group_tests_name("names", tests, NULL, NULL);
+}

@@ -1,0 +1,217 @@
+#include "rig.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+enum {
+    YIELDS = 100,
+    NAP = 50 * HR_MICROSECOND,
+    MOST_THREADS = 16
+};
+
+typedef struct job {
+    hr_io io;
+    atomic_int status;
+} job;
+
+const char *pool_path;
+hr_pool_options pool_options;
+
+void assert_status_at(int got, int wanted, const char *cause, const char *call, const char *file,
+                      int line) {
+    if (got != wanted || !strstr(hr_last_error(), cause)) {
+        print_error("%s gave %d, not %d with '%s': %s\n", call, got, wanted, cause, hr_last_error());
+        _fail(file, line);
+    }
+}
+
+void make_pool(uint32_t count, uint32_t mib) {
+    static uint32_t pools;
+    char name[32];
+    /* A test that failed may have left the last one open. */
+    snprintf(name, sizeof name, "pool-%u", ++pools);
+    pool_path = scratch_path(name);
+    pool_options = (hr_pool_options){.size = sizeof pool_options,
+                                     .checksum_cache_bytes = (uint64_t)256 * KIB,
+                                     .write_buffer_bytes = (uint64_t)4 * MIB};
+    disks_reset(mib * (MIB / BLOCK));
+    if (count)
+        assert_ok(hr_pool_create_with(pool_path, disk_names, NULL, count, 0, disk_open));
+}
+
+void make_volume(uint32_t count, uint32_t mib, const char *layout, uint64_t bytes) {
+    make_pool(count, mib);
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_ok(hr_volume_create(pool, "v", bytes, layout));
+    assert_ok(hr_pool_close(pool));
+}
+
+int try_pool(unsigned flags, hr_pool **pool) {
+    return hr_pool_open_with(pool_path, flags, &pool_options, disk_open, NULL, pool);
+}
+
+hr_pool *open_pool(unsigned flags) {
+    hr_pool *pool = NULL;
+    assert_ok(try_pool(flags, &pool));
+    return pool;
+}
+
+int try_volume(const char *name, unsigned flags, hr_backend **store) {
+    hr_pool *pool = NULL;
+    int status = hr_pool_open_with(pool_path, flags, &pool_options, disk_open, name, &pool);
+    if (!status && (status = hr_volume_attach(pool, name, store)))
+        hr_pool_close(pool);
+    return status;
+}
+
+hr_backend *open_volume(const char *name, unsigned flags) {
+    hr_backend *store = NULL;
+    assert_ok(try_volume(name, flags, &store));
+    return store;
+}
+
+void close_volume(hr_backend *store) {
+    store->operations->close(store);
+}
+
+hr_member_status member_of(hr_pool *pool, uint32_t index) {
+    hr_member_status status;
+    assert_ok(hr_pool_get_member(pool, index, &status, sizeof status));
+    return status;
+}
+
+hr_volume_status volume_of(hr_pool *pool, uint32_t index) {
+    hr_volume_status status;
+    assert_ok(hr_pool_get_volume(pool, index, &status, sizeof status));
+    return status;
+}
+
+hr_member_state state_of(uint32_t index) {
+    hr_pool *pool = open_pool(HR_READ);
+    hr_member_state state = member_of(pool, index).state;
+    assert_ok(hr_pool_close(pool));
+    return state;
+}
+
+hr_upkeep scrub_pool(unsigned flags, int status) {
+    hr_upkeep upkeep = HR_UPKEEP_INIT;
+    hr_pool *pool = open_pool(flags);
+    assert_status(hr_pool_scrub(pool, &upkeep), status, "");
+    assert_ok(hr_pool_close(pool));
+    return upkeep;
+}
+
+/* Executors are kept for good, and a thread borrows one for each operation. */
+static pthread_mutex_t executors_lock = PTHREAD_MUTEX_INITIALIZER;
+static hr_executor *executors[MOST_THREADS];
+static uint32_t executor_count;
+
+static hr_executor *borrow_executor(void) {
+    static hr_io_system *system;
+    hr_executor *executor = NULL;
+    pthread_mutex_lock(&executors_lock);
+    if (!system)
+        assert_ok(hr_io_system_create(HR_OFF, &system));
+    if (executor_count)
+        executor = executors[--executor_count];
+    else
+        assert_ok(hr_executor_create(system, &executor));
+    pthread_mutex_unlock(&executors_lock);
+    return executor;
+}
+
+static void end_job(hr_io *io, int status) {
+    atomic_store(&((job *)io)->status, status);
+}
+
+int run(hr_backend *store, hr_io_kind kind, uint64_t offset, uint64_t bytes, void *buffer) {
+    hr_executor *executor = borrow_executor();
+    uint64_t done = 0;
+    int status = 0;
+    do {
+        job work = {{kind, (uint32_t)MIN(bytes - done, MIB), offset + done,
+                     buffer ? (char *)buffer + done : NULL, .done = end_job},
+                    PENDING};
+        done += work.io.bytes;
+        store->operations->start(store, &work.io, executor);
+        for (int waits = 0; (status = atomic_load(&work.status)) == PENDING; ++waits)
+            if (!hr_executor_poll(executor))
+                waits < YIELDS ? (void)sched_yield() : hr_sleep(NAP);
+    } while (!status && done < bytes);
+    pthread_mutex_lock(&executors_lock);
+    executors[executor_count++] = executor;
+    pthread_mutex_unlock(&executors_lock);
+    return status;
+}
+
+int flush(hr_backend *store) {
+    return run(store, HR_IO_FLUSH, 0, 0, NULL);
+}
+
+void fill(void *buffer, uint64_t offset, uint64_t bytes, uint32_t generation) {
+    uint64_t start = offset + ((uint64_t)generation << 40);
+    for (uint64_t done = 0; done < bytes;) {
+        uint64_t word = generation ? pattern_word((start + done) / 8) : 0;
+        uint64_t skipped = (start + done) % 8;
+        uint64_t count = MIN(8 - skipped, bytes - done);
+        if (count == 8)
+            memcpy((char *)buffer + done, &word, 8);
+        else
+            memcpy((char *)buffer + done, (char *)&word + skipped, count);
+        done += count;
+    }
+}
+
+int write_generation(hr_backend *store, uint64_t offset, uint64_t bytes, uint32_t generation) {
+    uint8_t *data = malloc(bytes);
+    fill(data, offset, bytes, generation);
+    int status = run(store, HR_IO_WRITE, offset, bytes, data);
+    free(data);
+    return status;
+}
+
+void assert_generation(hr_backend *store, uint64_t offset, uint64_t bytes, uint32_t generation) {
+    uint8_t *data = malloc(2 * bytes);
+    fill(data + bytes, offset, bytes, generation);
+    int status = run(store, HR_IO_READ, offset, bytes, data);
+    bool same = !status && memcmp(data, data + bytes, bytes) == 0;
+    free(data);
+    assert_int_equal(status, 0);
+    assert_true(same);
+}
+
+void write_all(uint32_t generation) {
+    hr_backend *store = open_volume("v", HR_WRITE);
+    assert_int_equal(write_generation(store, 0, store->bytes, generation), 0);
+    assert_int_equal(flush(store), 0);
+    close_volume(store);
+}
+
+void assert_all(uint32_t generation) {
+    hr_backend *store = open_volume("v", HR_READ);
+    assert_generation(store, 0, store->bytes, generation);
+    close_volume(store);
+}
+
+place place_of(uint64_t stripe, uint32_t role, uint32_t row) {
+    hr_pool *pool = open_pool(HR_READ);
+    hr_spot spot = hr_spot_of(pool->drives->volumes[0], stripe);
+    uint32_t piece = hr_role_piece(&spot, role);
+    place found = {hr_piece_member(&spot, piece), hr_chunk_block(&spot, piece) + row};
+    assert_ok(hr_pool_close(pool));
+    return found;
+}
+
+place page_of(uint64_t stripe, bool is_map, uint32_t copy) {
+    hr_pool *pool = open_pool(HR_READ);
+    hr_spot spot = hr_spot_of(pool->drives->volumes[0], stripe);
+    uint32_t index = is_map ? 0 : hr_page_index(&spot);
+    uint32_t piece = hr_page_piece(spot.volume, index, copy);
+    place found = {hr_piece_member(&spot, piece), hr_page_block(&spot, index, piece)};
+    assert_ok(hr_pool_close(pool));
+    return found;
+}
+
+void flip_bit(place where) {
+    disk_edit(where.disk, where.block)[pattern_word(where.block) % BLOCK] ^= 1 << where.disk % 8;
+}

@@ -1,0 +1,81 @@
+/* Pools of simulated disks, and their volumes driven as the engine drives them. */
+#ifndef TESTS_VOLUME_RIG_H
+#define TESTS_VOLUME_RIG_H
+
+#include <stdio.h>
+
+#include "disks.h"
+#include "support/scratch.h"
+#include "volume/volume.h"
+
+enum {
+    KIB = 1024,
+    MIB = 1024 * KIB,
+    BLOCK = HR_BLOCK_BYTES,
+    PENDING = 1
+};
+
+#define assert_ok(call) assert_status(call, 0, "")
+#define assert_status(call, status, cause)                                                         \
+    assert_status_at(call, status, cause, #call, __FILE__, __LINE__)
+void assert_status_at(int got, int wanted, const char *cause, const char *call, const char *file,
+                      int line);
+
+extern const char *pool_path;
+extern hr_pool_options pool_options; /* for the opens below */
+
+/* Starts afresh with a pool of the first `count` disks, of `mib` each. */
+void make_pool(uint32_t count, uint32_t mib);
+
+/* The same, with a volume "v". */
+void make_volume(uint32_t count, uint32_t mib, const char *layout, uint64_t bytes);
+
+int try_pool(unsigned flags, hr_pool **pool);
+hr_pool *open_pool(unsigned flags);
+int try_volume(const char *name, unsigned flags, hr_backend **store);
+hr_backend *open_volume(const char *name, unsigned flags);
+void close_volume(hr_backend *store);
+
+hr_member_status member_of(hr_pool *pool, uint32_t index);
+hr_volume_status volume_of(hr_pool *pool, uint32_t index);
+
+/* Opens the pool for a moment. */
+hr_member_state state_of(uint32_t index);
+
+/* Scrubs, and gives the counts. */
+hr_upkeep scrub_pool(unsigned flags, int status);
+
+/* Runs an operation to its end, in parts of up to 1 MiB. Any thread may. */
+int run(hr_backend *store, hr_io_kind kind, uint64_t offset, uint64_t bytes, void *buffer);
+int flush(hr_backend *store);
+
+/* Generation 0 is zeros. */
+void fill(void *buffer, uint64_t offset, uint64_t bytes, uint32_t generation);
+int write_generation(hr_backend *store, uint64_t offset, uint64_t bytes, uint32_t generation);
+void assert_generation(hr_backend *store, uint64_t offset, uint64_t bytes, uint32_t generation);
+
+/* These open the volume "v" for a moment, and cover all of it. */
+void write_all(uint32_t generation);
+void assert_all(uint32_t generation);
+
+/* Where a block of "v" lies. */
+typedef struct place {
+    uint32_t disk;
+    uint64_t block;
+} place;
+
+place place_of(uint64_t stripe, uint32_t role, uint32_t row);
+place page_of(uint64_t stripe, bool is_map, uint32_t copy);
+void flip_bit(place where);
+
+/* Each runs one file's tests, and gives the number that failed. */
+int run_contract_tests(void);
+int run_damage_tests(void);
+int run_fixture_tests(void);
+int run_label_tests(void);
+int run_name_tests(void);
+int run_space_tests(void);
+int run_trouble_tests(void);
+int run_upkeep_tests(void);
+
+#endif

@@ -1,0 +1,169 @@
+/* Members that die, hang or fill up while the volume is in use. */
+#include "rig.h"
+
+enum {
+    VOLUME = 2 * MIB,
+    SHORT_TIMEOUT_MS = 300,
+    LONG_TIMEOUT_MS = 1000 * 1000 /* A test that waits this out has stalled. */
+};
+
+static int fill_volume(void **state) {
+    (void)state;
+    make_volume(10, 2, "ec:8+2", VOLUME);
+    write_all(1);
+    return 0;
+}
+
+static void a_reader_outlives_two_members_and_names_a_third(void **state) {
+    (void)state;
+    static uint8_t data[VOLUME];
+    char text[HR_MESSAGE_BYTES] = "";
+    hr_backend *store = open_volume("v", HR_READ);
+    for (uint32_t dead = 0x1; dead <= 0x21; dead += 0x20) {
+        disks_unplug(dead);
+        assert_generation(store, 0, VOLUME, 1);
+    }
+    disks_unplug(0x121);
+    assert_int_equal(run(store, HR_IO_READ, 0, VOLUME, data), -EIO);
+    store->operations->diagnose(store, text, sizeof text);
+    assert_contains(text, "'mem://0'");
+    assert_contains(text, "'mem://5'");
+    assert_contains(text, "'mem://8'");
+    disks_unplug(0x100);
+    assert_generation(store, 0, VOLUME, 1);
+    close_volume(store);
+}
+
+static void hung_members_neither_stall_a_reader_nor_reach_its_buffer(void **state) {
+    (void)state;
+    static uint8_t data[VOLUME], wanted[VOLUME];
+    pool_options.timeout_ms = LONG_TIMEOUT_MS;
+    hr_backend *store = open_volume("v", HR_READ);
+    atomic_store(&disks[0].hung, true);
+    atomic_store(&disks[7].hung, true);
+    assert_int_equal(run(store, HR_IO_READ, 0, VOLUME, data), 0);
+    uint64_t start = hr_now();
+    for (uint64_t offset = 0; offset < VOLUME; offset += BLOCK)
+        assert_generation(store, offset, BLOCK, 1);
+    /* Were each of the hung members' hundred blocks waited for, this would take 40 s. */
+    assert_true(hr_now() - start < 15ULL * HR_SECOND);
+    disks_release();
+    fill(wanted, 0, VOLUME, 1);
+    assert_memory_equal(data, wanted, VOLUME);
+    close_volume(store);
+}
+
+static void a_read_that_needs_a_hung_member_ends(void **state) {
+    (void)state;
+    uint8_t block[BLOCK];
+    make_volume(1, 4, "stripe", VOLUME);
+    write_all(1);
+    pool_options.timeout_ms = SHORT_TIMEOUT_MS;
+    hr_backend *store = open_volume("v", HR_READ);
+    atomic_store(&disks[0].hung, true);
+    assert_int_equal(run(store, HR_IO_READ, 0, BLOCK, block), -EIO);
+    disks_release();
+    assert_generation(store, 0, VOLUME, 1);
+    close_volume(store);
+}
+
+static void a_writer_goes_on_without_a_hung_member_whose_writes_land_late(void **state) {
+    (void)state;
+    pool_options.timeout_ms = SHORT_TIMEOUT_MS;
+    hr_pool *pool = open_pool(HR_WRITE);
+    hr_backend *store = open_volume("v", HR_WRITE);
+    atomic_store(&disks[4].hung, true);
+    for (uint32_t generation = 2; generation <= 3; ++generation) {
+        assert_int_equal(write_generation(store, 0, VOLUME, generation), 0);
+        assert_int_equal(flush(store), 0);
+    }
+    assert_int_equal(member_of(pool, 4).state, HR_MEMBER_FAILED);
+    disks_release();
+    close_volume(store);
+    assert_ok(hr_pool_close(pool));
+    assert_int_equal(state_of(4), HR_MEMBER_BEHIND);
+    assert_all(3);
+}
+
+static void members_may_die_at_any_write(void **state) {
+    (void)state;
+    enum {
+        SMALL = 256 * KIB
+    };
+    static disk_image start;
+    make_volume(4, 1, "ec:2+2", SMALL);
+    write_all(1);
+    disks_save(&start);
+    for (int writes = 1; !atomic_load(&disks[1].writes_left); ++writes) {
+        disks_restore(&start, ~0U);
+        atomic_store(&disks[1].writes_left, writes);
+        atomic_store(&disks[2].writes_left, writes + writes % 3);
+        write_all(2);
+        int left = atomic_exchange(&disks[1].writes_left, 0);
+        atomic_store(&disks[2].writes_left, 0);
+        disks_unplug(0);
+        assert_all(2);
+        hr_pool *pool = open_pool(HR_WRITE);
+        assert_ok(hr_pool_rebuild(pool, NULL));
+        assert_ok(hr_pool_close(pool));
+        disks_unplug(0x9);
+        assert_all(2);
+        disks_unplug(0);
+        atomic_store(&disks[1].writes_left, left);
+    }
+}
+
+static void an_outage_of_all_members_fails_the_flush_and_loses_nothing_flushed(void **state) {
+    (void)state;
+    hr_backend *store = open_volume("v", HR_WRITE);
+    assert_int_equal(write_generation(store, 0, VOLUME, 2), 0);
+    assert_int_equal(flush(store), 0);
+    for (uint32_t i = 0; i < DISKS; ++i)
+        atomic_store(&disks[i].write_error, -ENOSPC);
+    assert_int_equal(write_generation(store, 0, BLOCK, 3), 0);
+    assert_int_equal(flush(store), -ENOSPC);
+    assert_int_equal(flush(store), -ENOSPC);
+    assert_int_equal(write_generation(store, 0, BLOCK, 3), -ENOSPC);
+    close_volume(store);
+    for (uint32_t i = 0; i < DISKS; ++i)
+        atomic_store(&disks[i].write_error, 0);
+    assert_all(2);
+    assert_int_equal(scrub_pool(HR_WRITE, 0).bad_blocks, 0);
+}
+
+static void a_stripe_waits_for_its_member_while_a_mirror_goes_on(void **state) {
+    (void)state;
+    make_volume(3, 4, "stripe", MIB);
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_ok(hr_volume_create(pool, "m", MIB, "mirror:3"));
+    hr_backend *stripe = open_volume("v", HR_WRITE);
+    hr_backend *mirror = open_volume("m", HR_WRITE);
+    assert_int_equal(write_generation(stripe, 0, MIB, 1), 0);
+    assert_int_equal(flush(stripe), 0);
+    disks_unplug(0x2);
+    assert_int_equal(write_generation(stripe, 0, BLOCK, 2), 0);
+    assert_int_equal(write_generation(mirror, 0, MIB, 2), 0);
+    assert_int_equal(flush(mirror), 0);
+    assert_int_equal(flush(stripe), -EIO);
+    assert_int_equal(volume_of(pool, 0).health, HR_UNAVAILABLE);
+    assert_status(hr_pool_replace(pool, "2", disk_names[3], NULL, 0, NULL), -EIO, "delete the volume");
+    close_volume(stripe);
+    close_volume(mirror);
+    assert_ok(hr_pool_close(pool));
+    disks_unplug(0);
+    assert_all(1);
+}
+
+int run_trouble_tests(void) {
+#define filled(test) cmocka_unit_test_setup(test, fill_volume)
+    const struct CMUnitTest tests[] = {
+        filled(a_reader_outlives_two_members_and_names_a_third),
+        filled(hung_members_neither_stall_a_reader_nor_reach_its_buffer),
+        cmocka_unit_test(a_read_that_needs_a_hung_member_ends),
+        filled(a_writer_goes_on_without_a_hung_member_whose_writes_land_late),
+        cmocka_unit_test(members_may_die_at_any_write),
+        filled(an_outage_of_all_members_fails_the_flush_and_loses_nothing_flushed),
+        cmocka_unit_test(a_stripe_waits_for_its_member_while_a_mirror_goes_on),
+    };
+    return cmocka_run_group_tests_name("trouble", tests, NULL, NULL);
+}

@@ -1,0 +1,195 @@
+/* Adding, replacing and rebuilding members. */
+#include "rig.h"
+
+enum {
+    VOLUME = 4 * MIB,
+    SHARE = VOLUME / 2, /* of a member of ec:2+1 */
+    SLICE = 100 * KIB
+};
+
+typedef struct onlooker {
+    hr_pool *pool;
+    hr_backend *store;
+    uint32_t calls;
+    uint32_t stop_at;
+    uint64_t done;
+    uint64_t epoch;
+} onlooker;
+
+static int fill_volume(void **state) {
+    (void)state;
+    make_volume(3, 16, "ec:2+1", VOLUME);
+    write_all(1);
+    return 0;
+}
+
+static hr_upkeep watched_by(int (*progress)(void *, uint64_t, uint64_t), onlooker *watcher) {
+    hr_upkeep upkeep = HR_UPKEEP_INIT;
+    upkeep.progress = progress;
+    upkeep.argument = watcher;
+    return upkeep;
+}
+
+/* Writes behind the sweep and ahead of it, a new generation at each step. */
+static int write_meanwhile(void *argument, uint64_t done, uint64_t total) {
+    onlooker *self = argument;
+    assert_in_range(done, self->done, total);
+    assert_status(hr_pool_scrub(self->pool, NULL), -EBUSY, "under way");
+    self->done = done;
+    ++self->calls;
+    assert_int_equal(write_generation(self->store, 0, SLICE, 1 + self->calls), 0);
+    assert_int_equal(write_generation(self->store, VOLUME - SLICE, SLICE, 1 + self->calls), 0);
+    assert_int_equal(flush(self->store), 0);
+    assert_generation(self->store, SLICE, SLICE, 1);
+    return 0;
+}
+
+static void replace_while_writing(const char *old, uint32_t then_lost) {
+    onlooker watcher = {.pool = open_pool(HR_WRITE), .store = open_volume("v", HR_WRITE)};
+    hr_upkeep upkeep = watched_by(write_meanwhile, &watcher);
+    assert_ok(hr_pool_replace(watcher.pool, old, disk_names[3], NULL, 0, &upkeep));
+    assert_true(watcher.calls > 1);
+    assert_int_equal(volume_of(watcher.pool, 0).health, HR_HEALTHY);
+    close_volume(watcher.store);
+    assert_ok(hr_pool_close(watcher.pool));
+    assert_int_equal(scrub_pool(HR_READ, 0).bad_blocks, 0);
+    disks_unplug(then_lost);
+    hr_backend *store = open_volume("v", HR_READ);
+    assert_generation(store, 0, SLICE, 1 + watcher.calls);
+    assert_generation(store, SLICE, VOLUME - 2 * SLICE, 1);
+    assert_generation(store, VOLUME - SLICE, SLICE, 1 + watcher.calls);
+    close_volume(store);
+}
+
+static void a_rebuild_runs_beside_reads_and_writes(void **state) {
+    (void)state;
+    disks_unplug(0x2);
+    replace_while_writing(disk_names[1], 0x3);
+}
+
+static void a_member_that_a_stripe_needs_is_copied(void **state) {
+    (void)state;
+    make_volume(2, 16, "stripe", VOLUME);
+    write_all(1);
+    replace_while_writing("1", 0x1);
+}
+
+static int stop(void *argument, uint64_t done, uint64_t total) {
+    onlooker *self = argument;
+    self->done = done;
+    return 2 * done >= total && ++self->calls >= self->stop_at;
+}
+
+static void finish_rebuild(uint64_t least, uint64_t most, uint32_t generation) {
+    hr_upkeep upkeep = HR_UPKEEP_INIT;
+    assert_int_equal(state_of(1), HR_MEMBER_BEHIND);
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_ok(hr_pool_rebuild(pool, &upkeep));
+    assert_ok(hr_pool_close(pool));
+    assert_in_range(upkeep.bytes, least, most);
+    assert_int_equal(state_of(1), HR_MEMBER_ONLINE);
+    disks_unplug(0x3);
+    assert_all(generation);
+}
+
+static uint64_t start_rebuild(void) {
+    onlooker watcher = {.stop_at = 1};
+    hr_upkeep upkeep = watched_by(stop, &watcher);
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_status(hr_pool_replace(pool, "2", disk_names[3], NULL, 0, &upkeep), -ECANCELED, "stopped");
+    assert_ok(hr_pool_close(pool));
+    assert_in_range(upkeep.bytes, 1, SHARE - 1);
+    return upkeep.bytes;
+}
+
+static void a_stopped_rebuild_goes_on_where_it_was(void **state) {
+    (void)state;
+    uint64_t left = SHARE - start_rebuild();
+    finish_rebuild(left, left, 1);
+}
+
+static void but_starts_again_if_the_member_has_missed_more(void **state) {
+    (void)state;
+    start_rebuild();
+    disks_unplug(0x8);
+    write_all(2);
+    disks_unplug(0);
+    finish_rebuild(SHARE, SHARE, 2);
+}
+
+static disk_image crashed;
+
+/* Takes an image once the rebuild has saved some progress by itself. */
+static int await_checkpoint(void *argument, uint64_t done, uint64_t total) {
+    (void)done;
+    (void)total;
+    onlooker *self = argument;
+    hr_pool_status status;
+    assert_ok(hr_pool_get_status(self->pool, &status, sizeof status));
+    self->epoch = self->epoch ? self->epoch : status.epoch;
+    disks_save(&crashed);
+    return status.epoch != self->epoch;
+}
+
+static void a_throttled_rebuild_saves_its_progress_against_a_crash(void **state) {
+    (void)state;
+    enum {
+        RATE = SHARE / 4
+    };
+    onlooker watcher = {.pool = open_pool(HR_WRITE)};
+    hr_upkeep upkeep = watched_by(await_checkpoint, &watcher);
+    upkeep.bytes_per_second = RATE;
+    uint64_t start = hr_now();
+    assert_status(hr_pool_replace(watcher.pool, "2", disk_names[3], NULL, 0, &upkeep), -ECANCELED, "");
+    double seconds = (double)(hr_now() - start) / HR_SECOND;
+    uint64_t last_step = hr_bytes_of(watcher.pool->drives->piece_blocks);
+    assert_true((double)upkeep.bytes <= RATE * seconds + (double)last_step);
+    assert_ok(hr_pool_close(watcher.pool));
+    disks_restore(&crashed, ~0U);
+    finish_rebuild(1, SHARE - 1, 1);
+}
+
+static void only_the_extents_that_a_member_missed_are_rebuilt(void **state) {
+    (void)state;
+    hr_upkeep upkeep = HR_UPKEEP_INIT;
+    disks_unplug(0x2);
+    hr_backend *store = open_volume("v", HR_WRITE);
+    assert_int_equal(write_generation(store, 0, BLOCK, 1), 0);
+    close_volume(store);
+    disks_unplug(0);
+    hr_pool *pool = open_pool(HR_WRITE);
+    uint64_t behind = member_of(pool, 1).behind_bytes;
+    assert_ok(hr_pool_rebuild(pool, &upkeep));
+    assert_ok(hr_pool_close(pool));
+    assert_in_range(upkeep.bytes, 1, behind);
+    assert_true(behind < SHARE);
+}
+
+static void a_newcomer_that_fails_is_reported(void **state) {
+    (void)state;
+    hr_pool *pool = open_pool(HR_WRITE);
+    atomic_store(&disks[3].write_error, -EIO);
+    assert_status(hr_pool_add(pool, disk_names[3], NULL, 0), -EIO, "cannot write to 'mem://3'");
+    assert_status(hr_pool_add(pool, disk_names[0], NULL, HR_POOL_FORCE), -EINVAL, "twice");
+    assert_status(hr_pool_replace(pool, "4", disk_names[4], NULL, 0, NULL), -ENOENT, "from 1 to 3");
+    disks[4].blocks = 512;
+    assert_status(hr_pool_replace(pool, "1", disk_names[4], NULL, 0, NULL), -ENOSPC, "to take over");
+    atomic_store(&disks[5].writes_left, 15);
+    assert_status(hr_pool_replace(pool, "1", disk_names[5], NULL, 0, NULL), -EIO, "'mem://5'");
+    assert_ok(hr_pool_close(pool));
+    assert_all(1);
+}
+
+int run_upkeep_tests(void) {
+#define filled(test) cmocka_unit_test_setup(test, fill_volume)
+    const struct CMUnitTest tests[] = {
+        filled(a_rebuild_runs_beside_reads_and_writes),
+        cmocka_unit_test(a_member_that_a_stripe_needs_is_copied),
+        filled(a_stopped_rebuild_goes_on_where_it_was),
+        filled(but_starts_again_if_the_member_has_missed_more),
+        filled(a_throttled_rebuild_saves_its_progress_against_a_crash),
+        filled(only_the_extents_that_a_member_missed_are_rebuilt),
+        filled(a_newcomer_that_fails_is_reported),
+    };
+    return cmocka_run_group_tests_name("upkeep", tests, NULL, NULL);
+}

@@ -11,6 +11,8 @@ int main(int argc, char **argv) {
         {"graph", "run an algorithm on a graph whose edges stay on disk", graph_main},
         {"pool", "pool drives, and look after them", pool_main},
         {"volume", "carve striped, mirrored and erasure-coded volumes from a pool", volume_main},
+        {"cp", "copy one store to another", cp_main},
+        {"doctor", "describe this machine, and what would make a path faster", doctor_main},
         {"bench", "measure Headrace on this machine", bench_main},
         {0}};
     /* A write past the limit on file size then fails with an error that can be reported. */

@@ -71,6 +71,7 @@ need_compiler() {
 need_libraries() {
     need liburing-dev has_header liburing.h
     need libjansson-dev has_header jansson.h
+    need libisal-dev has_header isa-l.h
 }
 
 # The copy of the requirements inside .venv records a finished installation.

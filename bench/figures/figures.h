@@ -22,6 +22,10 @@ int measure_hit_bfs(struct trial *trial);
 int measure_graph_busy(struct trial *trial);
 int measure_graph_half_sms(struct trial *trial);
 int measure_graph_async(struct trial *trial);
+int measure_volume_read(struct trial *trial);
+int measure_volume_cost(struct trial *trial);
+int measure_volume_degraded(struct trial *trial);
+int measure_volume_write(struct trial *trial);
 int measure_idle_cores(struct trial *trial);
 
 #endif

@@ -78,7 +78,7 @@ static void assert_reported(json_t *report, const char *name, int runs) {
     const char *reason = json_string_value(json_object_get(details, "reason"));
     if (reason) {
         print_message("%s skipped: %s\n", name, reason);
-        assert_true(strstr(reason, "uring") || strstr(reason, "--dir"));
+        assert_true(strstr(reason, "uring") || strstr(reason, "ISA-L") || strstr(reason, "--dir"));
         assert_null(value);
         return;
     }

@@ -68,37 +68,47 @@ uint32_t hr_space_domains(const hr_space *space) {
     return hr_bits(domains);
 }
 
-/* Drawing on the emptiest domains first leaves the least that no extent can use. With nothing to
- * protect, a plain stripe ignores domains, and once small members are full it doubles up on the
- * others, as far as one stripe's blocks still fit in a member's journal record. */
+/* One extent's choice. With nothing to protect, a plain stripe's groups are single members. */
+typedef struct choice {
+    const hr_space *space;
+    uint32_t group[HR_MOST_POOL_MEMBERS];
+    uint32_t uses[HR_MOST_POOL_MEMBERS]; /* These two are for each group. */
+    uint64_t room[HR_MOST_POOL_MEMBERS];
+} choice;
+
+/* Drawing on the emptiest domains first leaves the least that no extent can use. */
+static bool is_better(const choice *so_far, uint32_t slot, uint32_t other) {
+    uint32_t a = so_far->group[slot];
+    uint32_t b = so_far->group[other];
+    if (a == b)
+        return so_far->space->free[slot] > so_far->space->free[other];
+    if (!so_far->space->packs && so_far->uses[a] != so_far->uses[b])
+        return so_far->uses[a] < so_far->uses[b];
+    return so_far->room[a] * (so_far->uses[b] + 1) > so_far->room[b] * (so_far->uses[a] + 1);
+}
+
 bool hr_space_take(hr_space *space, const hr_volume_entry *entry, uint32_t *places) {
     uint32_t count = space->pool->label.member_count;
+    /* A member's share of one stripe, and two pages, must fit in its journal record. */
     uint32_t most = entry->parity ? 1 : (space->pool->label.journal_blocks - 2) / HR_ROWS;
-    uint32_t uses[HR_MOST_POOL_MEMBERS] = {0};
-    uint64_t room[HR_MOST_POOL_MEMBERS] = {0};
-    uint32_t group[HR_MOST_POOL_MEMBERS];
+    choice so_far = {.space = space};
     for (uint32_t slot = 0; slot < count; ++slot) {
-        group[slot] = entry->parity ? space->domain[slot] : slot;
-        room[group[slot]] += space->free[slot];
+        so_far.group[slot] = entry->parity ? space->domain[slot] : slot;
+        so_far.room[so_far.group[slot]] += space->free[slot];
     }
     for (uint32_t piece = 0; piece < entry->data + entry->parity; ++piece) {
         uint32_t best = count;
-        for (uint32_t slot = 0; slot < count; ++slot) {
-            if (!space->free[slot] || uses[group[slot]] == most)
-                continue;
-            if (best == count ||
-                (uses[group[slot]] != uses[group[best]] ? uses[group[slot]] < uses[group[best]]
-                 : group[slot] != group[best]           ? room[group[slot]] > room[group[best]]
-                                                        : space->free[slot] > space->free[best]))
+        for (uint32_t slot = 0; slot < count; ++slot)
+            if (space->free[slot] && so_far.uses[so_far.group[slot]] < most &&
+                (best == count || is_better(&so_far, slot, best)))
                 best = slot;
-        }
         if (best == count)
             return false;
         while (space->taken[best][space->next[best]])
             ++space->next[best];
         places[piece] = best << HR_PLACE_MEMBER_SHIFT | space->next[best]++;
         --space->free[best];
-        ++uses[group[best]];
+        ++so_far.uses[so_far.group[best]];
     }
     return true;
 }

@@ -6,6 +6,9 @@
 
 typedef struct hr_space {
     const hr_drives *pool;
+    /* A plain stripe is spread evenly, or with this in proportion to the members' room. That is
+     * slower, but fills members of different sizes. */
+    bool packs;
     uint32_t free[HR_MOST_POOL_MEMBERS];   /* 0 for a member that is out */
     uint32_t next[HR_MOST_POOL_MEMBERS];   /* No free piece lies before this. */
     uint32_t domain[HR_MOST_POOL_MEMBERS]; /* the first member of the same domain */

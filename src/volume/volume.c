@@ -103,7 +103,7 @@ int hr_volume_set_extent_count(hr_volume *volume, uint32_t count) {
         free(list->at[--*have]);
     if (*have == count)
         return 0;
-    hr_extent_list *longer = malloc(sizeof *longer + count * sizeof(hr_extent *));
+    hr_extent_list *longer = malloc(sizeof *longer + count * sizeof(hr_volume_extent *));
     if (!longer)
         return hr_no_memory();
     longer->older = list;
@@ -111,7 +111,8 @@ int hr_volume_set_extent_count(hr_volume *volume, uint32_t count) {
         longer->at[i] = list->at[i];
     atomic_store_explicit(&volume->extents, longer, memory_order_release);
     for (; *have < count; ++*have)
-        if (!(longer->at[*have] = calloc(1, sizeof(hr_extent) + volume->width * sizeof(uint32_t))))
+        if (!(longer->at[*have] =
+                  calloc(1, sizeof(hr_volume_extent) + volume->width * sizeof(uint32_t))))
             return hr_no_memory();
     return 0;
 }

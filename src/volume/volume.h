@@ -9,15 +9,15 @@
 #include "volume/coding.h"
 #include "volume/drives.h"
 
-typedef struct hr_extent {
+typedef struct hr_volume_extent {
     atomic_uint stale; /* the pieces that have missed writes. They are written, but never read. */
     uint32_t places[];
-} hr_extent;
+} hr_volume_extent;
 
 /* Growing makes a new list, and keeps the old ones for the reads that may be using them. */
 typedef struct hr_extent_list {
     struct hr_extent_list *older;
-    hr_extent *at[];
+    hr_volume_extent *at[];
 } hr_extent_list;
 
 struct hr_volume {
@@ -40,7 +40,7 @@ struct hr_volume {
 /* One stripe. */
 typedef struct hr_spot {
     hr_volume *volume;
-    hr_extent *extent;
+    hr_volume_extent *extent;
     uint32_t extent_index;
     uint32_t stripe; /* within the extent */
 } hr_spot;

@@ -39,16 +39,29 @@ static int fit_layout(const hr_space *space, const char *layout, hr_volume_entry
 }
 
 /* How many more extents there is room for, on the members and in the table. */
-static int count_room(const hr_drives *pool, const hr_volume_entry *entry, uint64_t *extents) {
+static int count_room(const hr_drives *pool, const hr_volume_entry *entry, bool packs,
+                      uint64_t *extents) {
     uint32_t places[HR_MOST_WIDTH];
     uint64_t used = hr_table_bytes(pool) + (entry->extent_count ? 0 : sizeof *entry);
     uint64_t left = MAX(hr_bytes_of(pool->label.table_blocks), used) - used;
     uint64_t most = left / ((1 + entry->data + entry->parity) * sizeof(uint32_t));
     hr_space space;
     int status = hr_space_survey(pool, &space);
+    space.packs = packs;
     for (*extents = 0; !status && *extents < most && hr_space_take(&space, entry, places);)
         ++*extents;
     hr_space_release(&space);
+    return status;
+}
+
+/* The room when it is spread evenly, and the most that there is. */
+static int find_room(const hr_drives *pool, const hr_volume_entry *entry, uint64_t *spread,
+                     uint64_t *most) {
+    int status = count_room(pool, entry, false, spread);
+    *most = 0;
+    if (!status && !entry->parity)
+        status = count_room(pool, entry, true, most);
+    *most = MAX(*most, *spread);
     return status;
 }
 
@@ -66,7 +79,8 @@ static int place_extents(hr_volume *volume, uint64_t bytes) {
     uint32_t old = volume->entry.extent_count;
     uint64_t count = MAX((bytes - 1) / extent_bytes(&volume->entry) + 1, old);
     uint64_t room = 0;
-    int status = count_room(volume->pool, &volume->entry, &room);
+    uint64_t spread = 0;
+    int status = find_room(volume->pool, &volume->entry, &spread, &room);
     if (status)
         return status;
     if (count > old + room)
@@ -77,6 +91,7 @@ static int place_extents(hr_volume *volume, uint64_t bytes) {
     hr_space space;
     if (!(status = hr_space_survey(volume->pool, &space)))
         status = hr_volume_set_extent_count(volume, (uint32_t)count);
+    space.packs = count > old + spread;
     for (uint32_t i = old; i < count && !status; ++i)
         if (!hr_space_take(&space, &volume->entry, hr_spot_in(volume, i, 0).extent->places))
             status = hr_set_error(-EIO, "a member has just failed");
@@ -204,10 +219,11 @@ int hr_pool_room(hr_pool *pool, const char *layout, uint64_t *bytes) {
     if (status || !bytes)
         return status;
     hr_volume_entry entry;
+    uint64_t spread = 0;
     uint64_t extents = 0;
     hr_turn_take(pool->drives);
     if (!(status = new_entry(pool->drives, layout, &entry)))
-        status = count_room(pool->drives, &entry, &extents);
+        status = find_room(pool->drives, &entry, &spread, &extents);
     hr_turn_give(pool->drives);
     *bytes = extents * extent_bytes(&entry);
     return status;

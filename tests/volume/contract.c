@@ -121,7 +121,8 @@ static void first_writes_bypass_the_journal(void **state) {
         uint64_t before = total_of(true);
         assert_int_equal(write_generation(store, 0, store->bytes, (uint32_t)generation), 0);
         assert_int_equal(flush(store), 0);
-        assert_in_range(total_of(true) - before, generation * STORED, generation * STORED + OVERHEAD);
+        assert_in_range(total_of(true) - before, generation * STORED,
+                        generation * STORED + OVERHEAD);
     }
     close_volume(store);
 }

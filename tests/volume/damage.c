@@ -67,8 +67,7 @@ static void a_block_in_the_wrong_place_does_not_pass(void **state) {
     place from = place_of(0, 0, 0);
     place to = place_of(0, 0, 1);
     place page = page_of(0, false, 0);
-    place other_page = page_of(3, false, 0);
-    assert_true(page.disk != other_page.disk || page.block != other_page.block);
+    place other_page = page_of(0, true, 0);
     memcpy(disk_edit(to.disk, to.block), disk_block(from.disk, from.block), BLOCK);
     memcpy(disk_edit(page.disk, page.block), disk_block(other_page.disk, other_page.block), BLOCK);
     assert_all(1);
@@ -165,7 +164,8 @@ int run_damage_tests(void) {
         cmocka_unit_test_setup(a_block_in_the_wrong_place_does_not_pass, fill_volume),
         cmocka_unit_test_setup(a_write_that_a_drive_dropped_is_made_good, fill_volume),
         cmocka_unit_test_setup(bad_sectors_spoil_only_their_own_rows, fill_volume),
-        cmocka_unit_test_setup(one_bad_block_too_many_is_an_error_until_the_row_is_rewritten, fill_volume),
+        cmocka_unit_test_setup(one_bad_block_too_many_is_an_error_until_the_row_is_rewritten,
+                               fill_volume),
         cmocka_unit_test_setup(reconstructed_data_is_checked_too, fill_volume),
         cmocka_unit_test_setup(lost_checksums_never_read_as_zeros, fill_volume),
         cmocka_unit_test_setup(an_overwrite_does_not_fold_a_bad_block_into_parity, fill_volume),

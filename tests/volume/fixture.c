@@ -19,7 +19,8 @@ static const struct {
     const char *name;
     const char *layout;
     uint64_t bytes;
-} volumes[] = {{"coded", "ec:2+2", 700000}, {"mirrored", "mirror:2", 400000}, {"striped", "stripe", MIB}};
+} volumes[] = {
+    {"coded", "ec:2+2", 700000}, {"mirrored", "mirror:2", 400000}, {"striped", "stripe", MIB}};
 
 /* Each block differs from the others, yet compresses well. */
 static uint8_t byte_at(size_t volume, uint64_t offset) {
@@ -47,7 +48,8 @@ static void assert_volumes(const char *path, size_t count) {
         char name[PATH_MAX];
         hr_backend *store = NULL;
         snprintf(name, sizeof name, "vol:%s#%s", path, volumes[i].name);
-        assert_ok(hr_backend_open(name, &(hr_backend_request){.flags = HR_READ | HR_BUFFERED}, &store));
+        assert_ok(
+            hr_backend_open(name, &(hr_backend_request){.flags = HR_READ | HR_BUFFERED}, &store));
         assert_int_equal(store->bytes, volumes[i].bytes);
         assert_int_equal(run(store, HR_IO_READ, 0, store->bytes, data), 0);
         uint64_t wrong = 0;

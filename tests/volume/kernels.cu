@@ -4,7 +4,8 @@
 #include "support/pattern.h"
 
 HR_INLINE uint64_t record_word(uint64_t record, uint32_t word, uint32_t generation) {
-    return generation ? pattern_word(((uint64_t)generation << 40) + record * RECORD_WORDS + word) : 0;
+    return generation ? pattern_word(((uint64_t)generation << 40) + record * RECORD_WORDS + word)
+                      : 0;
 }
 
 /* Failures reach the test through hr_sync(). */

@@ -102,7 +102,8 @@ static void a_foreign_member_is_neither_read_nor_written(void **state) {
     write_all(2);
     assert_all(2);
     hr_pool *pool = open_pool(HR_WRITE);
-    assert_status(hr_pool_replace(pool, "3", disk_names[2], NULL, 0, NULL), -ENOTEMPTY, "of a pool");
+    assert_status(hr_pool_replace(pool, "3", disk_names[2], NULL, 0, NULL), -ENOTEMPTY,
+                  "of a pool");
     assert_ok(hr_pool_close(pool));
     assert_int_equal(atomic_load(&disks[2].blocks_written), written);
 }

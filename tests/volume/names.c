@@ -23,8 +23,8 @@ static void credentials_reach_no_label_message_or_status(void **state) {
 
     hr_pool *pool = open_pool(HR_WRITE);
     assert_ok(hr_volume_create(pool, "v", MIB, "ec:2+1"));
-    assert_status(hr_pool_replace(pool, "mem://7?key=SECRET", disk_names[3], NULL, 0, NULL), -ENOENT,
-                  "'mem://7'");
+    assert_status(hr_pool_replace(pool, "mem://7?key=SECRET", disk_names[3], NULL, 0, NULL),
+                  -ENOENT, "'mem://7'");
     assert_status(hr_pool_add(pool, names[1], NULL, 0), -EINVAL, "twice");
     assert_clean(hr_last_error());
     assert_ok(hr_pool_close(pool));

@@ -20,7 +20,8 @@ hr_pool_options pool_options;
 void assert_status_at(int got, int wanted, const char *cause, const char *call, const char *file,
                       int line) {
     if (got != wanted || !strstr(hr_last_error(), cause)) {
-        print_error("%s gave %d, not %d with '%s': %s\n", call, got, wanted, cause, hr_last_error());
+        print_error("%s gave %d, not %d with '%s': %s\n", call, got, wanted, cause,
+                    hr_last_error());
         _fail(file, line);
     }
 }

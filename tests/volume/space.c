@@ -71,9 +71,10 @@ static void room_comes_from_new_members_and_deleted_volumes(void **state) {
 
 static void bad_layouts_and_names_are_refused(void **state) {
     (void)state;
-    static const char *const layouts[] = {"",      "raid5",    "mirror", "mirror:1", "mirror:9",
-                                          "ec:8",  "ec:0+1",   "ec:2+0", "ec:2+9",   "ec:31+2",
-                                          "ec:+1", "stripe:2", "ec:2+1x", "ec:4294967298+1", NULL};
+    static const char *const layouts[] = {
+        "",      "raid5",    "mirror",  "mirror:1",        "mirror:9",
+        "ec:8",  "ec:0+1",   "ec:2+0",  "ec:2+9",          "ec:31+2",
+        "ec:+1", "stripe:2", "ec:2+1x", "ec:4294967298+1", NULL};
     static const char *const names[] = {"", "a b", "a#b", "a/b", "-a", NULL};
     make_pool(3, 1);
     hr_pool *pool = open_pool(HR_WRITE);

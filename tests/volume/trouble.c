@@ -146,7 +146,8 @@ static void a_stripe_waits_for_its_member_while_a_mirror_goes_on(void **state) {
     assert_int_equal(flush(mirror), 0);
     assert_int_equal(flush(stripe), -EIO);
     assert_int_equal(volume_of(pool, 0).health, HR_UNAVAILABLE);
-    assert_status(hr_pool_replace(pool, "2", disk_names[3], NULL, 0, NULL), -EIO, "delete the volume");
+    assert_status(hr_pool_replace(pool, "2", disk_names[3], NULL, 0, NULL), -EIO,
+                  "delete the volume");
     close_volume(stripe);
     close_volume(mirror);
     assert_ok(hr_pool_close(pool));

@@ -96,7 +96,8 @@ static uint64_t start_rebuild(void) {
     onlooker watcher = {.stop_at = 1};
     hr_upkeep upkeep = watched_by(stop, &watcher);
     hr_pool *pool = open_pool(HR_WRITE);
-    assert_status(hr_pool_replace(pool, "2", disk_names[3], NULL, 0, &upkeep), -ECANCELED, "stopped");
+    assert_status(hr_pool_replace(pool, "2", disk_names[3], NULL, 0, &upkeep), -ECANCELED,
+                  "stopped");
     assert_ok(hr_pool_close(pool));
     assert_in_range(upkeep.bytes, 1, SHARE - 1);
     return upkeep.bytes;
@@ -140,7 +141,8 @@ static void a_throttled_rebuild_saves_its_progress_against_a_crash(void **state)
     hr_upkeep upkeep = watched_by(await_checkpoint, &watcher);
     upkeep.bytes_per_second = RATE;
     uint64_t start = hr_now();
-    assert_status(hr_pool_replace(watcher.pool, "2", disk_names[3], NULL, 0, &upkeep), -ECANCELED, "");
+    assert_status(hr_pool_replace(watcher.pool, "2", disk_names[3], NULL, 0, &upkeep), -ECANCELED,
+                  "");
     double seconds = (double)(hr_now() - start) / HR_SECOND;
     uint64_t last_step = hr_bytes_of(watcher.pool->drives->piece_blocks);
     assert_true((double)upkeep.bytes <= RATE * seconds + (double)last_step);
@@ -172,8 +174,9 @@ static void a_newcomer_that_fails_is_reported(void **state) {
     assert_status(hr_pool_add(pool, disk_names[3], NULL, 0), -EIO, "cannot write to 'mem://3'");
     assert_status(hr_pool_add(pool, disk_names[0], NULL, HR_POOL_FORCE), -EINVAL, "twice");
     assert_status(hr_pool_replace(pool, "4", disk_names[4], NULL, 0, NULL), -ENOENT, "from 1 to 3");
-    disks[4].blocks = 512;
-    assert_status(hr_pool_replace(pool, "1", disk_names[4], NULL, 0, NULL), -ENOSPC, "to take over");
+    disks[4].blocks = (uint32_t)pool->drives->first_piece_block + pool->drives->piece_blocks;
+    assert_status(hr_pool_replace(pool, "1", disk_names[4], NULL, 0, NULL), -ENOSPC,
+                  "to take over");
     atomic_store(&disks[5].writes_left, 15);
     assert_status(hr_pool_replace(pool, "1", disk_names[5], NULL, 0, NULL), -EIO, "'mem://5'");
     assert_ok(hr_pool_close(pool));

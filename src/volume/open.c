@@ -18,6 +18,15 @@ enum {
 static pthread_mutex_t writers_lock = PTHREAD_MUTEX_INITIALIZER;
 static hr_drives *writers;
 
+/* The thread that held the lock does not exist in a forked child. */
+static void free_the_lock(void) {
+    pthread_mutex_init(&writers_lock, NULL);
+}
+
+static void prepare_for_forks(void) {
+    pthread_atfork(NULL, NULL, free_the_lock);
+}
+
 static int open_members(hr_drives *pool, const hr_listing *listing) {
     for (uint32_t i = 0; i < listing->count; ++i) {
         bool repeated = false;
@@ -28,9 +37,11 @@ static int open_members(hr_drives *pool, const hr_listing *listing) {
                            "the pool file lists it twice");
             continue;
         }
-        /* A member is not missing because this process is short of something. */
+        /* A member is not missing because this process is short of something, and a writer must
+         * not leave one behind for lack of permission. */
         int status = hr_link_open(pool, listing->links[i]);
-        if (status == -EBUSY || status == -ENOMEM || status == -EMFILE)
+        if (status == -EBUSY || status == -ENOMEM || status == -EMFILE ||
+            (status == -EACCES && pool->writable))
             return status;
     }
     return 0;
@@ -95,6 +106,8 @@ static int open_anew(hr_drives *pool, const char *volume) {
 
 /* Gives `fresh` once it is open, or the writer that the process has already. */
 static int open_or_share(hr_drives *fresh, const char *volume, hr_drives **pool) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_for_forks);
     pthread_mutex_lock(&writers_lock);
     hr_drives *writer = writers;
     while (writer && (writer->process != fresh->process || strcmp(writer->path, fresh->path) != 0))

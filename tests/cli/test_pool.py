@@ -47,9 +47,9 @@ def read(headrace, name="vol:p#v"):
 
 
 @pytest.fixture
-def members(headrace):
+def members(headrace, request):
     """A pool p, whose volume v of 4 MiB starts with DATA."""
-    names = blank("a", "b", "c")
+    names = blank("a", "b", "c", size=getattr(request, "param", 16 * MIB))
     Path("data").write_bytes(DATA)
     headrace.run("pool", "create", "p", *names)
     headrace.run("volume", "create", "p", "v", "--size", "4MiB", "--layout", "ec:2+1")
@@ -64,10 +64,10 @@ def assert_whole(headrace, name="vol:p#v"):
 def start_slow_replace(headrace):
     """Gives the process once it has rebuilt a part of the new member, and saved that."""
     os.remove("b")
-    words = headrace.command("pool", "replace", "p", "b", *blank("d"), "--rate", "100KiB")
+    words = headrace.command("pool", "replace", "p", "b", *blank("d"), "--rate", "150KiB")
     process = subprocess.Popen(words, stderr=subprocess.PIPE, text=True)
-    epochs = set()
-    while len(epochs) < 3:
+    backlogs = set()
+    while len(backlogs) < 2:
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.3)
         result = subprocess.run(
@@ -75,7 +75,7 @@ def start_slow_replace(headrace):
         )
         status = json.loads(result.stdout or "null")  # The writer may overtake this reader.
         if status and status["members"][1]["state"] == "behind":
-            epochs.add(status["epoch"] // 2)
+            backlogs.add(status["members"][1]["behind_bytes"])
     return process
 
 
@@ -118,6 +118,15 @@ def test_losses_are_shown_and_one_too_many_is_named(headrace, members):
     assert "member 1, 'a'" in message and "member 3, 'c'" in message
 
 
+@pytest.mark.parametrize(
+    "fault", ["fail=9,fail_count=0", "lose=9,lose_count=0", "hang=9,hang_count=0"]
+)
+def test_a_member_that_stops_answering_does_not_fail_a_reader(headrace, members, fault):
+    Path("p").write_text(Path("p").read_text().replace("member b", f"member sim:{fault}:b"))
+    assert states_of(headrace) == ["online"] * 3
+    assert_whole(headrace)
+
+
 def test_scrub_repairs_a_flipped_bit(headrace, members):
     (name,) = [name for name in members if DATA[:4096] in Path(name).read_bytes()]
     with open(name, "r+b") as file:
@@ -128,6 +137,7 @@ def test_scrub_repairs_a_flipped_bit(headrace, members):
     assert DATA[:4096] in Path(name).read_bytes()
 
 
+@pytest.mark.parametrize("members", [3 * MIB], indirect=True)  # small pieces, so small steps
 def test_a_rebuild_keeps_writers_out_and_resumes_after_a_kill(headrace, members):
     with start_slow_replace(headrace) as process:
         try:
@@ -174,7 +184,14 @@ def test_a_lost_pool_file_is_rebuilt_from_members_in_any_order(headrace, members
 
 def test_a_pool_file_may_be_edited_and_moved_with_its_members(headrace, members):
     lines = Path("p").read_text().splitlines()
-    edited = ["\ufeff# our pool", *lines[:2], "", "member\tc ", "member sim:latency=50us:b", lines[2]]
+    edited = [
+        "\ufeff# our pool",
+        *lines[:2],
+        "",
+        "member\tc ",
+        "member sim:latency=50us:b",
+        lines[2],
+    ]
     os.mkdir("my #1 folder")
     Path("my #1 folder/p").write_text("\r\n".join(edited))
     for name in members:

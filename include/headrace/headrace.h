@@ -157,9 +157,9 @@ typedef struct hr_store_options {
 #define HR_STORE_OPTIONS_INIT                                                                      \
     { sizeof(hr_store_options), 0, 0, 0 }
 
-/* Opens a file, a block device, or a "stripe:" or "sim:" name (docs/stores.md). `options` may be
- * NULL. Gives open(2)'s errors, -ERANGE if the file is shorter than the options say, and -ENOMEM
- * if a budget has no room for the store.
+/* Opens a file, a block device, or a "vol:", "stripe:" or "sim:" name (docs/stores.md).
+ * `options` may be NULL. Gives open(2)'s errors, -ERANGE if the file is shorter than the options
+ * say, and -ENOMEM if a budget has no room for the store.
  *
  * Line sizes share the cache equally. So opening the first store of a line size, and closing the
  * last, waits for the device, writes back and empties the cache, and divides it anew. Meanwhile no

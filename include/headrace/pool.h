@@ -166,8 +166,8 @@ HR_API int hr_pool_replace(hr_pool *pool, const char *old, const char *member, c
 /* Brings the members that are behind up to date, from where the last rebuild stopped. */
 HR_API int hr_pool_rebuild(hr_pool *pool, hr_upkeep *upkeep);
 
-/* Checks every written block, and repairs the bad ones. On a pool that was opened without HR_WRITE
- * it only counts them. */
+/* Checks every written block, and repairs the bad ones. Where the process has no writer for the
+ * pool, it only counts them. */
 HR_API int hr_pool_scrub(hr_pool *pool, hr_upkeep *upkeep);
 
 #ifdef __cplusplus

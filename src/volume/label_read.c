@@ -158,9 +158,10 @@ int hr_label_check_unmoved(hr_hand *hand) {
     if ((status = hr_errand_run(hand, errand, HR_HASTY)))
         return status;
     bool moved = false;
-    for (uint32_t i = 0; i < errand->count; ++i)
-        moved |= result_of(&errand->calls[i]) &&
-                 shows_another_writer(pool, result_of(&errand->calls[i]));
+    for (uint32_t i = 0; i < errand->count; ++i) {
+        const hr_label *header = result_of(&errand->calls[i]);
+        moved |= header && shows_another_writer(pool, header);
+    }
     /* A reader may have opened after the writer did. */
     uint64_t sequence = 0;
     uint64_t marked = 0;

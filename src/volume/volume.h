@@ -125,6 +125,7 @@ static inline bool hr_is_too_many(const hr_spot *spot, uint32_t pieces) {
 
 /* Roles move on by one piece with each stripe. */
 static inline uint32_t hr_role_piece(const hr_spot *spot, uint32_t role) {
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a volume has at least one piece. */
     return (role + spot->stripe) % spot->volume->width;
 }
 

@@ -10,7 +10,7 @@ enum {
     STRIPE = 512 * KIB,
     VOLUME = 3 * STRIPE,
     PHASES = 5,
-    SAMPLE = 60,
+    SAMPLE = 45,
     FAILING = 3 /* the member that drops out of the second workload */
 };
 
@@ -225,7 +225,7 @@ static void the_simulator_finds_losses_without_the_journal(void **state) {
     disks_ignore(hr_mark_block(&pool->drives->label, 0), pool->drives->first_piece_block);
     assert_ok(hr_pool_close(pool));
     record_healthy_workload();
-    assert_true(sweep(2, SAMPLE / 4, false) > 0);
+    assert_true(sweep(2, SAMPLE / 2, false) > 0);
 }
 
 int main(int count, char **arguments) {

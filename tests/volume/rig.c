@@ -1,17 +1,17 @@
 #include "rig.h"
 
-#include <sched.h>
+#include <semaphore.h>
 #include <unistd.h>
 
 enum {
-    YIELDS = 100,
     NAP = 50 * HR_MICROSECOND,
     MOST_THREADS = 16
 };
 
 typedef struct job {
     hr_io io;
-    atomic_int status;
+    int status;
+    sem_t ended;
 } job;
 
 const char *pool_path;
@@ -122,7 +122,17 @@ static hr_executor *borrow_executor(void) {
 }
 
 static void end_job(hr_io *io, int status) {
-    atomic_store(&((job *)io)->status, status);
+    ((job *)io)->status = status;
+    sem_post(&((job *)io)->ended);
+}
+
+static int await(job *work, hr_executor *executor) {
+    while (hr_executor_busy(executor))
+        if (!hr_executor_poll(executor))
+            hr_sleep(NAP);
+    assert_int_equal(sem_wait(&work->ended), 0);
+    sem_destroy(&work->ended);
+    return work->status;
 }
 
 int run(hr_backend *store, hr_io_kind kind, uint64_t offset, uint64_t bytes, void *buffer) {
@@ -130,14 +140,12 @@ int run(hr_backend *store, hr_io_kind kind, uint64_t offset, uint64_t bytes, voi
     uint64_t done = 0;
     int status = 0;
     do {
-        job work = {{kind, (uint32_t)MIN(bytes - done, MIB), offset + done,
-                     buffer ? (char *)buffer + done : NULL, .done = end_job},
-                    PENDING};
+        job work = {.io = {kind, (uint32_t)MIN(bytes - done, MIB), offset + done,
+                           buffer ? (char *)buffer + done : NULL, .done = end_job}};
+        sem_init(&work.ended, 0, 0);
         done += work.io.bytes;
         store->operations->start(store, &work.io, executor);
-        for (int waits = 0; (status = atomic_load(&work.status)) == PENDING; ++waits)
-            if (!hr_executor_poll(executor))
-                waits < YIELDS ? (void)sched_yield() : hr_sleep(NAP);
+        status = await(&work, executor);
     } while (!status && done < bytes);
     pthread_mutex_lock(&executors_lock);
     executors[executor_count++] = executor;

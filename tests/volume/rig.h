@@ -11,8 +11,7 @@
 enum {
     KIB = 1024,
     MIB = 1024 * KIB,
-    BLOCK = HR_BLOCK_BYTES,
-    PENDING = 1
+    BLOCK = HR_BLOCK_BYTES
 };
 
 #define assert_ok(call) assert_status(call, 0, "")

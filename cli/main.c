@@ -4,6 +4,7 @@
 
 #include "bench.h"
 #include "commands.h"
+#include "nvme.h"
 
 int main(int argc, char **argv) {
     static const subcommand commands[] = {
@@ -11,6 +12,7 @@ int main(int argc, char **argv) {
         {"graph", "run an algorithm on a graph whose edges stay on disk", graph_main},
         {"pool", "pool drives, and look after them", pool_main},
         {"volume", "carve striped, mirrored and erasure-coded volumes from a pool", volume_main},
+        {"nvme", "list, bind and identify drives for kernels to drive directly", nvme_main},
         {"cp", "copy one store to another", cp_main},
         {"doctor", "describe this machine, and what would make a path faster", doctor_main},
         {"bench", "measure Headrace on this machine", bench_main},

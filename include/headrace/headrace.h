@@ -181,6 +181,7 @@ typedef enum hr_path {
     HR_PATH_RESIDENT, /* the device reads mapped memory */
     HR_PATH_STRIPED,
     HR_PATH_SIMULATED, /* a simulated drive, or a stripe or a volume that includes one */
+    HR_PATH_NVME,      /* device threads drive an NVMe controller */
     HR_PATH_VOLUME
 } hr_path;
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "context/context.h"
+#include "nvme/store.h"
 
 const char *hr_failure_cause(int status) {
     switch (-status) {
@@ -20,6 +21,18 @@ const char *hr_failure_cause(int status) {
     default:
         return strerror(-status);
     }
+}
+
+void hr_failure_add_detail(const hr_store *store, int status, char *text, size_t size) {
+    hr_backend *backend = store ? store->space.backend : NULL;
+    char diagnosis[HR_MESSAGE_BYTES] = "";
+    size_t used = strlen(text);
+    if (store && store->state.on_drive)
+        hr_nvme_store_explain_failure(store, status, text, size);
+    else if (backend && backend->operations->diagnose)
+        backend->operations->diagnose(backend, diagnosis, sizeof diagnosis);
+    if (*diagnosis)
+        snprintf(text + used, size - used, ": %s", diagnosis);
 }
 
 static const char *share_cause(int status) {
@@ -38,16 +51,6 @@ static const char *share_cause(int status) {
     }
 }
 
-const char *hr_failure_explain(const hr_store *store, int status) {
-    static _Thread_local char text[HR_MESSAGE_BYTES / 2];
-    hr_backend *backend = store ? store->space.backend : NULL;
-    if (!backend || !backend->operations->diagnose)
-        return hr_failure_cause(status);
-    size_t used = (size_t)snprintf(text, sizeof text, "%s: ", hr_failure_cause(status));
-    backend->operations->diagnose(backend, text + used, sizeof text - used);
-    return text[used] ? text : hr_failure_cause(status);
-}
-
 static void describe(const hr_failure *failure, const hr_store *store, char *text, size_t size) {
     const char *name = store ? store->name : "a closed store";
     char range[80];
@@ -58,11 +61,11 @@ static void describe(const hr_failure *failure, const hr_store *store, char *tex
     case HR_CAUSE_WRITE:
         snprintf(text, size, "%s: cannot %s %s: %s", name,
                  failure->cause == HR_CAUSE_READ ? "read" : "write", range,
-                 hr_failure_explain(store, failure->status));
+                 hr_failure_cause(failure->status));
         break;
     case HR_CAUSE_FLUSH:
         snprintf(text, size, "%s: cannot make writes durable: %s", name,
-                 hr_failure_explain(store, failure->status));
+                 hr_failure_cause(failure->status));
         break;
     case HR_CAUSE_RANGE:
         snprintf(text, size, "%s: %s are out of bounds: the store has %" PRIu64 " bytes", name,
@@ -105,6 +108,8 @@ static void describe(const hr_failure *failure, const hr_store *store, char *tex
                  "an operation, ticket or group that the context does not know",
                  name, range);
     }
+    if (failure->cause <= HR_CAUSE_FLUSH)
+        hr_failure_add_detail(store, failure->status, text, size);
 }
 
 void hr_failure_collect(hr_context *context) {

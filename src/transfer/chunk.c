@@ -2,6 +2,7 @@
  * goes to the crew and to a copy, in the order of the bytes. The crew deals with host memory alone.
  */
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "transfer/cufile.h"
@@ -16,9 +17,12 @@ enum {
 void hr_batch_fail_at(hr_batch *batch, const hr_part *part, int status, const char *cause) {
     if (batch->status)
         return;
+    char text[HR_MESSAGE_BYTES / 2];
+    snprintf(text, sizeof text, "%s", cause ? cause : hr_failure_cause(status));
+    hr_failure_add_detail(part->store, status, text, sizeof text);
     hr_set_error(status, "%s: cannot %s %" PRIu64 " bytes at offset %" PRIu64 ": %s",
                  part->store->name, batch->writes ? "write" : "read", part->bytes, part->offset,
-                 cause ? cause : hr_failure_explain(part->store, status));
+                 text);
     hr_batch_fail(batch, status);
 }
 
@@ -66,11 +70,17 @@ static hr_part cut(hr_batch *batch, uint64_t most) {
 
 static void send_to_crew(hr_chunk *chunk) {
     hr_pipeline *pipeline = chunk->pipeline;
+    hr_crew **crew = chunk->part.way == HR_WAY_CUFILE ? &pipeline->cufile_crew : &pipeline->crew;
+    int status = *crew ? 0 : hr_crew_create(pipeline->settings.threads, HR_OFF, crew);
+    if (status) {
+        fail_chunk(chunk, status, hr_last_error());
+        return;
+    }
     chunk->stage = HR_STAGE_CREW;
     chunk->sent = chunk->since = hr_tick_now(pipeline);
     atomic_store_explicit(&chunk->access, HR_ACCESS_OPEN, memory_order_relaxed);
     atomic_store_explicit(&chunk->status, 0, memory_order_relaxed);
-    hr_crew_give(pipeline->crew, chunk);
+    hr_crew_give(*crew, chunk);
 }
 
 static int start_in_stream(hr_chunk *chunk, void *stream) {

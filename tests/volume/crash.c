@@ -117,7 +117,7 @@ static size_t flush_moment(const disk_history *history, size_t index) {
 }
 
 static size_t count_flushes(const disk_history *history) {
-    size_t count = 0;
+    size_t count = 1;
     while (flush_moment(history, count) != SIZE_MAX)
         ++count;
     return count;

@@ -6,11 +6,14 @@ add_library(headrace_bench STATIC ${sources})
 headrace_add_kernels(headrace_bench ${kernels})
 target_include_directories(headrace_bench PUBLIC .)
 target_link_libraries(headrace_bench PUBLIC headrace_headers headrace_options Threads::Threads)
+target_link_libraries(headrace_bench PRIVATE headrace_dlrm)
 target_link_libraries(headrace_bench PUBLIC headrace_graph)
+target_link_libraries(headrace_bench PRIVATE headrace_dlrm)
 
 if(HEADRACE_HAS_CUDA)
   target_compile_definitions(headrace_bench PRIVATE BENCH_WITH_CUDA)
   target_link_libraries(headrace_bench PRIVATE CUDA::cudart_static)
+  include(registers/Registers.cmake)
 endif()
 
 headrace_use_library(headrace_bench BENCH_WITH_JANSSON jansson.h jansson

@@ -10,6 +10,10 @@ int gather_main(int argc, char **argv);
 int graph_main(int argc, char **argv);
 int pool_main(int argc, char **argv);
 int volume_main(int argc, char **argv);
+int report_main(int argc, char **argv);
+int dlrm_main(int argc, char **argv);
+int kmeans_main(int argc, char **argv);
+int matvec_main(int argc, char **argv);
 
 typedef struct subcommand {
     const char *name;

@@ -12,10 +12,14 @@ int main(int argc, char **argv) {
         {"graph", "run an algorithm on a graph whose edges stay on disk", graph_main},
         {"pool", "pool drives, and look after them", pool_main},
         {"volume", "carve striped, mirrored and erasure-coded volumes from a pool", volume_main},
+        {"dlrm", "score Criteo rows with a DLRM whose tables stay on disk", dlrm_main},
+        {"kmeans", "cluster the rows of a table that streams from disk", kmeans_main},
+        {"matvec", "multiply a matrix that streams from disk by a vector", matvec_main},
         {"nvme", "list, bind and identify drives for kernels to drive directly", nvme_main},
         {"cp", "copy one store to another", cp_main},
         {"doctor", "describe this machine, and what would make a path faster", doctor_main},
         {"bench", "measure Headrace on this machine", bench_main},
+        {"report", "chart the results of bench on one page", report_main},
         {0}};
     /* A write past the limit on file size then fails with an error that can be reported. */
     signal(SIGXFSZ, SIG_IGN);

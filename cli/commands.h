@@ -8,6 +8,8 @@ int cp_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 int gather_main(int argc, char **argv);
 int graph_main(int argc, char **argv);
+int pool_main(int argc, char **argv);
+int volume_main(int argc, char **argv);
 int report_main(int argc, char **argv);
 int dlrm_main(int argc, char **argv);
 int kmeans_main(int argc, char **argv);

@@ -157,9 +157,9 @@ typedef struct hr_store_options {
 #define HR_STORE_OPTIONS_INIT                                                                      \
     { sizeof(hr_store_options), 0, 0, 0 }
 
-/* Opens a file, a block device, or a "stripe:" or "sim:" name (docs/stores.md). `options` may be
- * NULL. Gives open(2)'s errors, -ERANGE if the file is shorter than the options say, and -ENOMEM
- * if a budget has no room for the store.
+/* Opens a file, a block device, or a "vol:", "stripe:" or "sim:" name (docs/stores.md).
+ * `options` may be NULL. Gives open(2)'s errors, -ERANGE if the file is shorter than the options
+ * say, and -ENOMEM if a budget has no room for the store.
  *
  * An "nvme://" name (docs/nvme.md) also gives -ENODEV for a drive that is not bound, -EBUSY for one
  * that is open elsewhere, and -ENOTSUP for a format that cannot be used.
@@ -183,8 +183,9 @@ typedef enum hr_path {
     HR_PATH_BUFFERED, /* the engine reads through the page cache */
     HR_PATH_RESIDENT, /* the device reads mapped memory */
     HR_PATH_STRIPED,
-    HR_PATH_SIMULATED, /* a simulated drive, or a stripe that includes one */
-    HR_PATH_NVME       /* device threads drive an NVMe controller */
+    HR_PATH_SIMULATED, /* a simulated drive, or a stripe or a volume that includes one */
+    HR_PATH_NVME,      /* device threads drive an NVMe controller */
+    HR_PATH_VOLUME
 } hr_path;
 
 HR_API hr_path hr_store_path(const hr_store *store);

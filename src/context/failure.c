@@ -24,8 +24,15 @@ const char *hr_failure_cause(int status) {
 }
 
 void hr_failure_add_detail(const hr_store *store, int status, char *text, size_t size) {
+    hr_backend *backend = store ? store->space.backend : NULL;
+    char diagnosis[HR_MESSAGE_BYTES] = "";
+    size_t used = strlen(text);
     if (store && store->state.on_drive)
         hr_nvme_store_explain_failure(store, status, text, size);
+    else if (backend && backend->operations->diagnose)
+        backend->operations->diagnose(backend, diagnosis, sizeof diagnosis);
+    if (*diagnosis)
+        snprintf(text + used, size - used, ": %s", diagnosis);
 }
 
 static const char *share_cause(int status) {

@@ -94,7 +94,7 @@ static int open_both(copy *run) {
     int status = name_target(run);
     if (!status && strcmp(run->from, run->to) == 0)
         return hr_set_error(-EINVAL, "the source and the destination are the same, %s", run->to);
-    if (status || (status = store_name_each_path(run->from, protect_source, run)) ||
+    if (status || (status = store_name_each_file(run->from, protect_source, run)) ||
         (status = hr_create(&work->settings, &work->context)) ||
         (status = hr_open(work->context, run->from, HR_READ, NULL, &run->source)))
         return status;

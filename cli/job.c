@@ -57,7 +57,7 @@ int job_start(job *work, const char *input_name, const char *store_name, const c
     int status = open_input(work, input_name, output_name);
     if (status ||
         (store_name &&
-         (status = store_name_each_path(store_name, protect_path, (void *)output_name))) ||
+         (status = store_name_each_file(store_name, protect_path, (void *)output_name))) ||
         (status = output_open(&work->output, output_name)))
         return status;
     return hr_create(&work->settings, &work->context);

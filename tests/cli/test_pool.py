@@ -266,3 +266,19 @@ def test_memory_does_not_grow_with_the_volume(headrace):
         headrace.run("volume", "create", "p", name, "--size", size, "--layout", "ec:2+1")
         peaks.append(headrace.peak_kib("cp", "data", f"vol:p#{name}"))
     assert peaks[1] < peaks[0] + 16 * 1024
+
+
+@pytest.mark.parametrize("victim", ["p", "b"])
+@pytest.mark.parametrize("source", ["vol:../p#v", "sim:latency=1us:vol:../p#v"])
+def test_no_command_writes_over_the_pool_that_it_reads(headrace, members, source, victim):
+    os.mkdir("elsewhere")
+    os.chdir("elsewhere")
+    Path("ids").write_text("0\n")
+    assert "same file" in headrace.fails("cp", source, f"../{victim}")
+    layout = ("--dtype", "uint8", "--shape", "-1,16")
+    assert "input" in headrace.fails("gather", source, "ids", *layout, "-o", f"../{victim}")
+    os.chdir("..")
+    assert states_of(headrace) == ["online"] * 3
+    headrace.run("volume", "create", "p", "w", "--size", "4MiB", "--layout", "stripe")
+    headrace.run("cp", "vol:p#v", "vol:p#w")
+    assert_whole(headrace, "vol:p#w")

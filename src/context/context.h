@@ -30,11 +30,11 @@ static inline bool hr_line_size_is_valid(uint32_t bytes) {
 }
 
 /* The lines of one size. */
-typedef struct hr_pool {
+typedef struct hr_line_pool {
     uint32_t line_bytes;
     hr_table cache;
     hr_table host_cache;
-} hr_pool;
+} hr_line_pool;
 
 struct hr_store {
     hr_context *context;
@@ -79,7 +79,7 @@ struct hr_context {
 
     char *arena; /* device memory for both tiers' tables and the cache's lines */
     char *host_arena;
-    hr_pool pools[HR_MOST_LINE_SIZES];
+    hr_line_pool pools[HR_MOST_LINE_SIZES];
     uint32_t pool_count;
     uint64_t line_bytes;
     uint64_t metadata_bytes;

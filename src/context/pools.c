@@ -50,7 +50,8 @@ static uint64_t line_count(const hr_table *table) {
 
 /* Lays a pool out in its share of each arena: both tables, then the lines. Gives the size of the
  * tables, or 0 if too few lines fit. */
-static size_t carve_pool(const hr_context *context, hr_pool *pool, uint32_t index, uint32_t count) {
+static size_t carve_pool(const hr_context *context, hr_line_pool *pool, uint32_t index,
+                         uint32_t count) {
     uint64_t share = context->options.cache_bytes / count / ALIGNMENT * ALIGNMENT;
     uint64_t host_share = context->options.host_cache_bytes / count / ALIGNMENT * ALIGNMENT;
     uint64_t table_bytes = sizeof(hr_line) + sizeof(uint16_t) + sizeof(hr_set) / HR_MOST_WAYS;
@@ -74,7 +75,8 @@ static size_t carve_pool(const hr_context *context, hr_pool *pool, uint32_t inde
     return 0;
 }
 
-static const hr_pool *find_pool(const hr_pool *pools, uint32_t count, uint32_t line_bytes) {
+static const hr_line_pool *find_pool(const hr_line_pool *pools, uint32_t count,
+                                     uint32_t line_bytes) {
     for (uint32_t i = 0; i < count; ++i)
         if (pools[i].line_bytes == line_bytes)
             return &pools[i];
@@ -83,7 +85,8 @@ static const hr_pool *find_pool(const hr_pool *pools, uint32_t count, uint32_t l
 
 int hr_store_publish(hr_store *store) {
     hr_context *context = store->context;
-    const hr_pool *pool = find_pool(context->pools, context->pool_count, store->state.line_bytes);
+    const hr_line_pool *pool =
+        find_pool(context->pools, context->pool_count, store->state.line_bytes);
     store->state.cache = pool->cache;
     store->state.host_cache = store->state.resident ? (hr_table){0} : pool->host_cache;
     return context->device.operations->copy(&context->device, hr_store_on_device(store),
@@ -92,7 +95,7 @@ int hr_store_publish(hr_store *store) {
 }
 
 typedef struct division {
-    hr_pool pools[HR_MOST_LINE_SIZES];
+    hr_line_pool pools[HR_MOST_LINE_SIZES];
     size_t table_bytes[HR_MOST_LINE_SIZES];
     uint32_t count;
     bool changed;

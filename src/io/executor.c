@@ -143,7 +143,7 @@ static uint32_t submit(hr_executor *executor) {
             return count;
         note_ring_failure(executor->system);
     }
-    hr_pool_submit(&executor->system->pool, &executor->prepared);
+    hr_thread_pool_submit(&executor->system->pool, &executor->prepared);
     return count;
 }
 
@@ -185,7 +185,7 @@ static uint32_t reap(hr_executor *executor) {
     hr_io_queue ended = {0};
     if (executor->ring)
         hr_ring_reap(executor->ring, &ended);
-    hr_pool_reap(&executor->ended_in_pool, &ended);
+    hr_thread_pool_reap(&executor->ended_in_pool, &ended);
     uint32_t count = 0;
     for (hr_io *call; (call = hr_io_queue_pop(&ended)); ++count)
         finish(executor, hr_transfer_of(call));

@@ -20,13 +20,13 @@ static void hand_back(hr_io *call, int32_t result) {
     _Atomic(hr_io *) *stack = hr_transfer_of(call)->ended;
     hr_transfer_of(call)->result = result;
     hr_io *top = atomic_load_explicit(stack, memory_order_relaxed);
-    do /* The release pairs with the acquire in hr_pool_reap(). */
+    do /* The release pairs with the acquire in hr_thread_pool_reap(). */
         call->next = top;
     while (!atomic_compare_exchange_weak_explicit(stack, &top, call, memory_order_release,
                                                   memory_order_relaxed));
 }
 
-void hr_pool_reap(_Atomic(hr_io *) *stack, hr_io_queue *ended) {
+void hr_thread_pool_reap(_Atomic(hr_io *) *stack, hr_io_queue *ended) {
     if (!atomic_load_explicit(stack, memory_order_relaxed))
         return;
     hr_io_queue taken = {.first = atomic_exchange_explicit(stack, NULL, memory_order_acquire)};
@@ -35,7 +35,7 @@ void hr_pool_reap(_Atomic(hr_io *) *stack, hr_io_queue *ended) {
 }
 
 static void *serve(void *argument) {
-    hr_pool *pool = argument;
+    hr_thread_pool *pool = argument;
     pthread_mutex_lock(&pool->lock);
     while (!pool->stopping) {
         hr_io *call = hr_io_queue_pop(&pool->calls);
@@ -55,7 +55,7 @@ static void *serve(void *argument) {
 
 /* Starts a thread for each call that has none. Fewer will do, but with none at all the calls fail:
  * as -ENOMEM, because the executor would retry pthread_create()'s -EAGAIN without end. */
-static void start_threads(hr_pool *pool) {
+static void start_threads(hr_thread_pool *pool) {
     while (pool->thread_count < pool->unfinished && pool->thread_count < HR_MOST_POOL_THREADS &&
            hr_thread_start(&pool->threads[pool->thread_count], "hr-io", serve, pool) == 0)
         ++pool->thread_count;
@@ -65,7 +65,7 @@ static void start_threads(hr_pool *pool) {
         hand_back(call, -ENOMEM);
 }
 
-void hr_pool_submit(hr_pool *pool, hr_io_queue *calls) {
+void hr_thread_pool_submit(hr_thread_pool *pool, hr_io_queue *calls) {
     uint32_t count = 0;
     pthread_mutex_lock(&pool->lock);
     for (hr_io *call; (call = hr_io_queue_pop(calls)); ++count)
@@ -77,11 +77,11 @@ void hr_pool_submit(hr_pool *pool, hr_io_queue *calls) {
         pthread_cond_signal(&pool->work);
 }
 
-void hr_pool_init(hr_pool *pool) {
-    *pool = (hr_pool){.lock = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER};
+void hr_thread_pool_init(hr_thread_pool *pool) {
+    *pool = (hr_thread_pool){.lock = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER};
 }
 
-bool hr_pool_stop(hr_pool *pool, uint64_t deadline) {
+bool hr_thread_pool_stop(hr_thread_pool *pool, uint64_t deadline) {
     pthread_mutex_lock(&pool->lock);
     pool->stopping = true;
     pthread_cond_broadcast(&pool->work);

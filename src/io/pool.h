@@ -10,7 +10,7 @@ enum {
     HR_MOST_POOL_THREADS = 64
 };
 
-typedef struct hr_pool {
+typedef struct hr_thread_pool {
     pthread_mutex_t lock;
     pthread_cond_t work;
     hr_io_queue calls;
@@ -19,17 +19,17 @@ typedef struct hr_pool {
     bool stopping;
     bool abandoned; /* A thread did not end in time, and may yet return to the pool. */
     pthread_t threads[HR_MOST_POOL_THREADS];
-} hr_pool;
+} hr_thread_pool;
 
-void hr_pool_init(hr_pool *pool);
+void hr_thread_pool_init(hr_thread_pool *pool);
 
 /* Gives false if a thread has not ended by `deadline`. The pool's memory must then be kept. */
-bool hr_pool_stop(hr_pool *pool, uint64_t deadline);
+bool hr_thread_pool_stop(hr_thread_pool *pool, uint64_t deadline);
 
 /* Takes all of `calls`. Each comes back on its transfer's `ended` stack. */
-void hr_pool_submit(hr_pool *pool, hr_io_queue *calls);
+void hr_thread_pool_submit(hr_thread_pool *pool, hr_io_queue *calls);
 
 /* Moves the transfers on an `ended` stack to `ended`. */
-void hr_pool_reap(_Atomic(hr_io *) *stack, hr_io_queue *ended);
+void hr_thread_pool_reap(_Atomic(hr_io *) *stack, hr_io_queue *ended);
 
 #endif

@@ -26,13 +26,14 @@ int hr_io_system_create(uint32_t io_uring, hr_io_system **system) {
     if (obstacle)
         snprintf(made->pool_name, sizeof made->pool_name, "a thread pool (%s%s%s)", obstacle, colon,
                  cause);
-    hr_pool_init(&made->pool);
+    hr_thread_pool_init(&made->pool);
     *system = made;
     return 0;
 }
 
 bool hr_io_system_destroy(hr_io_system *system, uint32_t wait_ms) {
-    if (system && !hr_pool_stop(&system->pool, hr_now() + (uint64_t)wait_ms * HR_MILLISECOND))
+    if (system &&
+        !hr_thread_pool_stop(&system->pool, hr_now() + (uint64_t)wait_ms * HR_MILLISECOND))
         return false;
     free(system);
     return true;

@@ -13,7 +13,7 @@ struct hr_io_system {
     bool need_rings;
     atomic_bool ring_failed; /* some executor has had to use the pool after all */
     _Atomic uint32_t executor_count;
-    hr_pool pool;
+    hr_thread_pool pool;
     char pool_name[HR_IO_NAME_BYTES];
 };
 

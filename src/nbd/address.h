@@ -1,0 +1,37 @@
+/* What an NBD URI says. docs/nbd.md lists the parameters. */
+#ifndef HEADRACE_NBD_ADDRESS_H
+#define HEADRACE_NBD_ADDRESS_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    HR_NBD_WORD_BYTES = 256,
+    HR_NBD_EXPORT_BYTES = 4096 + 1, /* the protocol's limit */
+    HR_NBD_SHOWN_BYTES = 384
+};
+
+/* Holds no pointer, so that it can be copied. What was not given is "". */
+typedef struct hr_nbd_address {
+    bool tls;
+    bool verify_peer;
+    bool write_through;
+    uint64_t timeout; /* These two are in nanoseconds. */
+    uint64_t reconnect_time;
+    char host[HR_NBD_WORD_BYTES];
+    char port[sizeof "65535"];
+    char user[HR_NBD_WORD_BYTES];
+    char tls_hostname[HR_NBD_WORD_BYTES];
+    char export_name[HR_NBD_EXPORT_BYTES];
+    char socket[PATH_MAX];
+    char key_file[PATH_MAX];
+    char certificates[PATH_MAX];
+    /* For messages: the URI without its user, and with no parameter but the socket. */
+    char shown[HR_NBD_SHOWN_BYTES];
+} hr_nbd_address;
+
+/* Sets hr_last_error() on failure, and quotes no part of the URI that could be a key. */
+int hr_nbd_parse(const char *uri, hr_nbd_address *address);
+
+#endif

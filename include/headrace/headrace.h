@@ -177,7 +177,8 @@ typedef enum hr_path {
     HR_PATH_BUFFERED, /* the engine reads through the page cache */
     HR_PATH_RESIDENT, /* the device reads mapped memory */
     HR_PATH_STRIPED,
-    HR_PATH_SIMULATED /* a simulated drive, or a stripe that includes one */
+    HR_PATH_SIMULATED, /* a simulated drive, or a stripe that includes one */
+    HR_PATH_NBD        /* an export of an NBD server */
 } hr_path;
 
 HR_API hr_path hr_store_path(const hr_store *store);

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "nbd/nbd.h"
 #include "store/opening.h"
 
 enum {
@@ -97,6 +98,8 @@ int hr_open_layer(hr_opening *opening, const char *name, const hr_backend_reques
                   hr_backend **backend) {
     if (!*name)
         return hr_set_error(-ENOENT, "the store's name is empty");
+    if (hr_is_nbd_name(name))
+        return hr_open_nbd(opening, name, request, backend);
     for (size_t i = 0; i < sizeof layers / sizeof *layers; ++i) {
         if (!starts_with(name, layers[i].prefix))
             continue;

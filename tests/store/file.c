@@ -161,8 +161,8 @@ static void refuses_what_is_not_a_file_by_name(void **state) {
 static void names_that_look_like_other_stores(void) {
     assert_int_equal(chdir(scratch_path("")), 0);
     rig_start(HR_AUTO);
-    assert_refused("nbd://host/export", HR_READ, -EPROTONOSUPPORT, "nbd:// stores");
-    assert_refused("nbd+unix:///disk", HR_READ, -EPROTONOSUPPORT, "nbd+unix:// stores");
+    assert_refused("s3://bucket/key", HR_READ, -EPROTONOSUPPORT, "s3:// stores");
+    assert_refused("http+unix:///disk", HR_READ, -EPROTONOSUPPORT, "http+unix:// stores");
     assert_refused("sim::nvme://0000:01:00.0/1", HR_READ, -EPROTONOSUPPORT, "nvme:// stores");
     assert_refused("vol:pool#name", HR_WRITE | HR_CREATE, -EPROTONOSUPPORT, "vol: stores");
     scratch_pattern_file("vol:pool#name", BLOCK);

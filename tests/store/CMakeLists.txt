@@ -1,3 +1,3 @@
 headrace_add_test(store
-  SOURCES main.c rig.c sandbox.c contract.c executor.c faults.c file.c sim.c stripe.c
+  SOURCES main.c rig.c sandbox.c server.c contract.c executor.c faults.c file.c sim.c stripe.c
   LIBRARIES headrace_storage)

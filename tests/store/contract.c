@@ -1,6 +1,7 @@
 /* What every back end promises, checked on each kind of store with each executor. */
 #include <limits.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +9,7 @@
 #include <unistd.h>
 
 #include "sandbox.h"
+#include "server.h"
 
 enum {
     FILES = 3,
@@ -16,23 +18,32 @@ enum {
     THREADS = 4
 };
 
+typedef enum export {
+    NO_EXPORT,
+    UNIX_EXPORT,
+    TLS_EXPORT /* over TCP */
+} export;
+
 typedef struct kind {
     const char *title;
     const char *name; /* A, B and C stand for files */
     unsigned flags;
     bool in_memory;
-    uint32_t sector_bytes; /* of the loop device that A is, if it is one */
+    uint32_t sector_bytes; /* of the loop device or the export that A is, if it is one */
+    export export;
 } kind;
 
 static const kind kinds[] = {
-    {"direct file", "A", HR_DIRECT, false, 0},
-    {"buffered file", "A", HR_BUFFERED, false, 0},
-    {"file in RAM", "A", 0, true, 0},
-    {"direct block device", "A", HR_DIRECT, false, BLOCK},
-    {"buffered block device", "A", HR_BUFFERED, false, 512},
-    {"simulated drive", "sim:latency=20us,jitter=200us:A", 0, false, 0},
-    {"stripe", "stripe:8KiB:A|B|C", HR_DIRECT, false, 0},
-    {"nested layers", "sim::stripe:12K:sim:jitter=50us:A|stripe:4K:B\\|C", 0, true, 0},
+    {"direct file", "A", HR_DIRECT, false, 0, NO_EXPORT},
+    {"buffered file", "A", HR_BUFFERED, false, 0, NO_EXPORT},
+    {"file in RAM", "A", 0, true, 0, NO_EXPORT},
+    {"direct block device", "A", HR_DIRECT, false, BLOCK, NO_EXPORT},
+    {"buffered block device", "A", HR_BUFFERED, false, 512, NO_EXPORT},
+    {"simulated drive", "sim:latency=20us,jitter=200us:A", 0, false, 0, NO_EXPORT},
+    {"stripe", "stripe:8KiB:A|B|C", HR_DIRECT, false, 0, NO_EXPORT},
+    {"nested layers", "sim::stripe:12K:sim:jitter=50us:A|stripe:4K:B\\|C", 0, true, 0, NO_EXPORT},
+    {"NBD export", "A", 0, false, 1, UNIX_EXPORT},
+    {"NBD export with large blocks, over TLS", "A", 0, false, BLOCK, TLS_EXPORT},
 };
 
 /* What the running group tests. */
@@ -42,6 +53,7 @@ static uint32_t io_uring;
 static char paths[FILES][PATH_MAX];
 static char name[FILES * PATH_MAX];
 static int loop = -1;
+static server remote;
 static hr_backend *store;
 
 static void name_store(const char *first) {
@@ -67,6 +79,20 @@ static void reopen(unsigned flags) {
     store = open_as(name, request_for(flags | subject->flags, STORE_BYTES));
 }
 
+/* Serves the first file, from a server that fails any command that breaks its limits. */
+static const char *start_export(void) {
+    static const char key[] = "me:00112233445566778899aabbccddeeff\n";
+    const char *keys = scratch_file("keys", key, strlen(key));
+    need_nbd();
+    remote = (server){.name = "socket", .tcp = subject->export == TLS_EXPORT};
+    server_start(&remote, "--tls=on", "--tls-psk", keys, "--filter=blocksize-policy", "file",
+                 paths[0], text("blocksize-minimum=%u", subject->sector_bytes),
+                 remote.tcp ? "blocksize-maximum=64K" : "blocksize-maximum=32M",
+                 "blocksize-error-policy=error");
+    return remote.tcp ? server_uri(&remote, "me", text("tls-psk-file=%s", keys))
+                      : server_uri(&remote, NULL, "");
+}
+
 /* Opens a writable store of zeros. It is not a set-up function because those cannot skip. */
 static void begin_empty(void) {
     rig_start(io_uring);
@@ -79,8 +105,9 @@ static void begin_empty(void) {
     if (!subject->sector_bytes)
         return;
     const char *device = NULL;
-    loop = attach_loop(paths[0], subject->sector_bytes, &device);
-    if (loop < 0)
+    if (subject->export)
+        device = start_export();
+    else if ((loop = attach_loop(paths[0], subject->sector_bytes, &device)) < 0)
         skip();
     name_store(device);
     reopen(HR_WRITE);
@@ -101,6 +128,7 @@ static int end(void **state) {
         close_store(store);
     if (loop >= 0)
         close(loop);
+    server_stop(&remote, SIGKILL);
     store = NULL;
     loop = -1;
     for (int i = 0; i < FILES; ++i)
@@ -267,7 +295,8 @@ int run_contract_tests(void) {
     };
     int failed = 0;
     for (subject = kinds; subject < kinds + sizeof kinds / sizeof *kinds; ++subject)
-        for (io_uring = HR_ON; io_uring <= HR_OFF; ++io_uring) {
+        /* An export has no use for the executor. */
+        for (io_uring = subject->export ? HR_OFF : HR_ON; io_uring <= HR_OFF; ++io_uring) {
             size_t count = sizeof tests / sizeof *tests - (subject->sector_bytes != 0);
             print_message("%s, %s\n", subject->title, io_uring == HR_ON ? "io_uring" : "threads");
             failed += _cmocka_run_group_tests(subject->title, tests, count, NULL, NULL);

@@ -1,0 +1,90 @@
+#include "fixture.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    PATIENCE_SECONDS = 60
+};
+
+server remote;
+const char *disk;
+hr_backend *store;
+
+void begin(void) {
+    need_nbd();
+    rig_start(HR_OFF);
+    assert_int_equal(chdir(scratch_path("")), 0);
+    remote = (server){.name = "socket"};
+    disk = scratch_pattern_file("disk", DISK_BYTES);
+}
+
+int end(void **state) {
+    server_stop(&remote, SIGKILL);
+    disconnect_store();
+    return rig_tear_down(state);
+}
+
+void disconnect_store(void) {
+    if (store)
+        close_store(store);
+    store = NULL;
+}
+
+void connect_store(unsigned flags, const char *parameters) {
+    disconnect_store();
+    store = open_store(server_uri(&remote, NULL, parameters), flags);
+}
+
+int fill(uint64_t offset, uint32_t bytes, int value) {
+    void *buffer = memset(allocate(bytes), value, bytes);
+    int status = run(store, HR_IO_WRITE, offset, bytes, buffer);
+    free(buffer);
+    return status;
+}
+
+int flush(void) {
+    return run(store, HR_IO_FLUSH, 0, 0, NULL);
+}
+
+int try_read(uint64_t offset) {
+    static char buffer[BLOCK];
+    return run(store, HR_IO_READ, offset, BLOCK, buffer);
+}
+
+static bool all_are(uint8_t *buffer, uint32_t bytes, int value) {
+    bool same = *buffer == (uint8_t)value && memcmp(buffer, buffer + 1, bytes - 1) == 0;
+    free(buffer);
+    return same;
+}
+
+bool disk_holds(uint64_t offset, uint32_t bytes, int value) {
+    void *buffer = allocate(bytes);
+    int file = open(disk, O_RDONLY);
+    assert_int_equal(pread(file, buffer, bytes, (off_t)offset), bytes);
+    close(file);
+    return all_are(buffer, bytes, value);
+}
+
+void assert_filled(uint64_t offset, uint32_t bytes, int value) {
+    void *buffer = allocate(bytes);
+    assert_int_equal(run(store, HR_IO_READ, offset, bytes, buffer), 0);
+    assert_true(all_are(buffer, bytes, value));
+}
+
+void await_status(int status) {
+    uint64_t deadline = hr_now() + (uint64_t)PATIENCE_SECONDS * HR_SECOND;
+    for (int given; (given = try_read(0)) != status; hr_sleep(HR_MILLISECOND))
+        if (hr_now() > deadline)
+            fail_msg("reads still give %d, not %d", given, status);
+}
+
+void start_scripted(const char *before_write, const char *extra) {
+    server_start(&remote, "eval", "thread_model=echo parallel", "get_size=stat -c %s disk",
+                 "pread=dd if=disk skip=$4 count=$3 iflag=skip_bytes,count_bytes status=none",
+                 text("pwrite=%s\ndd of=disk seek=$4 oflag=seek_bytes conv=notrunc status=none",
+                      before_write),
+                 extra);
+}

@@ -1,0 +1,186 @@
+/* Servers that die and return, as themselves or as something else. nbdkit's cache filter holds
+ * writes until a flush, so killing it loses them as a power cut would. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "fixture.h"
+
+static void restart_forgetful(int signal) {
+    server_stop(&remote, signal);
+    server_start(&remote, "--filter=cache", "file", disk);
+}
+
+static void unflushed_writes_are_sent_again_in_order(void **state) {
+    (void)state;
+    begin();
+    restart_forgetful(SIGKILL);
+    connect_store(HR_WRITE, PATIENT);
+    assert_int_equal(fill(0, 3 * BLOCK, 1), 0);
+    assert_int_equal(flush(), 0);
+    for (int value = 2; value <= 50; ++value)
+        assert_int_equal(fill(BLOCK, (51 - value) * 100, value), 0);
+    restart_forgetful(SIGKILL);
+    assert_true(disk_holds(0, 3 * BLOCK, 1));
+    assert_filled(BLOCK, 100, 50);
+    restart_forgetful(SIGKILL);
+    assert_int_equal(flush(), 0);
+    assert_true(disk_holds(0, BLOCK, 1));
+    for (int value = 2; value <= 50; ++value)
+        assert_true(disk_holds(BLOCK + (50 - value) * 100, 100, value));
+}
+
+static void a_flush_fails_until_lost_writes_are_back(void **state) {
+    (void)state;
+    begin();
+    restart_forgetful(SIGKILL);
+    connect_store(HR_WRITE, "x-reconnect-ms=0");
+    assert_int_equal(fill(0, BLOCK, 1), 0);
+    server_stop(&remote, SIGKILL);
+    assert_int_equal(flush(), -ENOTCONN);
+    assert_int_equal(flush(), -ENOTCONN);
+    restart_forgetful(SIGKILL);
+    await_status(0);
+    assert_int_equal(flush(), 0);
+    assert_true(disk_holds(0, BLOCK, 1));
+    server_stop(&remote, SIGKILL);
+    assert_int_equal(flush(), 0); /* Nothing is at risk. */
+}
+
+static void a_write_that_cannot_be_sent_again_fails_the_store(void **state) {
+    (void)state;
+    begin();
+    restart_forgetful(SIGKILL);
+    connect_store(HR_WRITE, PATIENT);
+    assert_int_equal(fill(0, BLOCK, 1), 0);
+    server_stop(&remote, SIGKILL);
+    server_start(&remote, "--filter=error", "file", disk, "error-pwrite-rate=1");
+    assert_int_equal(flush(), -EIO);
+    assert_int_equal(try_read(0), -EIO);
+    restart_forgetful(SIGKILL);
+    assert_int_equal(flush(), -EIO);
+}
+
+static void keeps_a_bounded_amount_by_flushing_unasked(void **state) {
+    (void)state;
+    begin();
+    restart_forgetful(SIGKILL);
+    connect_store(HR_WRITE, PATIENT);
+    assert_int_equal(fill(0, BLOCK, 1), 0);
+    for (int i = 0; i < 34; ++i)
+        assert_int_equal(fill(MIB, MIB, i), 0);
+    assert_true(disk_holds(0, BLOCK, 1));
+}
+
+/* Every round has writes, reads and a flush in flight when the server goes. */
+static void rides_out_restarts_under_load(void **state) {
+    (void)state;
+    enum {
+        ROUNDS = 8,
+        COUNT = 400,
+        BYTES = 2000
+    };
+    static job jobs[COUNT];
+    static char buffers[COUNT][BYTES];
+    begin();
+    restart_forgetful(SIGKILL);
+    connect_store(HR_WRITE, PATIENT);
+    for (int round = 0; round < ROUNDS; ++round) {
+        for (int i = 0; i < COUNT; ++i) {
+            hr_io_kind kind = i == COUNT / 2 ? HR_IO_FLUSH : (hr_io_kind)(i % 2);
+            job_init(&jobs[i], kind, (uint64_t)i * BYTES, BYTES,
+                     memset(buffers[i], round + i, BYTES));
+            job_start(store, &jobs[i], rig_executor);
+        }
+        assert_int_equal(job_wait(&jobs[round * 20 + 1], rig_executor), 0);
+        restart_forgetful(round % 2 ? SIGTERM : SIGKILL);
+        for (int i = 0; i < COUNT; ++i) {
+            assert_int_equal(job_wait(&jobs[i], rig_executor), 0);
+            if (jobs[i].io.kind == HR_IO_READ)
+                assert_pattern(buffers[i], jobs[i].io.offset, BYTES);
+        }
+        assert_int_equal(flush(), 0);
+        for (int i = 1; i < COUNT; i += 2)
+            assert_true(disk_holds((uint64_t)i * BYTES, BYTES, round + i));
+    }
+}
+
+static void finds_a_relative_socket_after_a_change_of_folder(void **state) {
+    (void)state;
+    begin();
+    restart_forgetful(SIGKILL);
+    store = open_store("nbd+unix:///?socket=socket&" PATIENT, HR_READ);
+    assert_int_equal(chdir("/"), 0);
+    restart_forgetful(SIGKILL);
+    assert_reads(store, 0, BLOCK);
+}
+
+static void another_export_is_neither_read_nor_written(void **state) {
+    (void)state;
+    static char zeros[DISK_BYTES];
+    begin();
+    const char *longer = scratch_pattern_file("longer", DISK_BYTES + BLOCK);
+    const char *blank = scratch_file("blank", zeros, DISK_BYTES);
+    const char *const *const others[] = {
+        (const char *const[]){"file", longer, NULL}, (const char *const[]){"file", blank, NULL},
+        (const char *const[]){"--readonly", "file", disk, NULL},
+        (const char *const[]){"--filter=exportname", "file", disk, "exportdesc=fixed:new", NULL},
+        (const char *const[]){"--filter=blocksize-policy", "file", disk, "blocksize-minimum=512",
+                              NULL}};
+    restart_forgetful(SIGKILL);
+    connect_store(HR_WRITE, "x-reconnect-ms=0");
+    assert_int_equal(fill(QUIET_PLACE, BLOCK, 1), 0);
+    for (size_t i = 0; i < sizeof others / sizeof *others; ++i) {
+        server_stop(&remote, SIGKILL);
+        server_start_with(&remote, others[i]);
+        await_status(-ESTALE);
+        assert_int_equal(flush(), -ESTALE);
+        restart_forgetful(SIGKILL);
+        await_status(0);
+    }
+    assert_int_equal(flush(), 0);
+    assert_true(disk_holds(QUIET_PLACE, BLOCK, 1));
+    disk = blank;
+    assert_true(disk_holds(0, DISK_BYTES, 0));
+}
+
+static void an_export_that_lost_flushed_writes_is_another(void **state) {
+    (void)state;
+    begin();
+    server_start(&remote, "memory", "2M");
+    connect_store(HR_WRITE, "x-reconnect-ms=0");
+    assert_int_equal(fill(QUIET_PLACE, BLOCK, 1), 0);
+    assert_int_equal(flush(), 0);
+    assert_int_equal(fill(QUIET_PLACE + 2 * BLOCK, BLOCK, 2), 0);
+    server_stop(&remote, SIGKILL);
+    server_start(&remote, "memory", "2M");
+    await_status(-ESTALE);
+}
+
+static void lost_writes_are_not_sent_for_a_store_that_nobody_uses(void **state) {
+    (void)state;
+    begin();
+    restart_forgetful(SIGKILL);
+    connect_store(HR_WRITE, PATIENT);
+    assert_int_equal(fill(QUIET_PLACE, BLOCK, 1), 0);
+    server_stop(&remote, SIGKILL);
+    server_start(&remote, "file", disk);
+    hr_sleep(200ULL * HR_MILLISECOND);
+    assert_false(disk_holds(QUIET_PLACE, BLOCK, 1));
+    assert_filled(QUIET_PLACE, BLOCK, 1);
+}
+
+int run_reconnection_tests(void) {
+    const struct CMUnitTest tests[] = {
+        nbd_test(unflushed_writes_are_sent_again_in_order),
+        nbd_test(a_flush_fails_until_lost_writes_are_back),
+        nbd_test(a_write_that_cannot_be_sent_again_fails_the_store),
+        nbd_test(keeps_a_bounded_amount_by_flushing_unasked),
+        nbd_test(rides_out_restarts_under_load),
+        nbd_test(finds_a_relative_socket_after_a_change_of_folder),
+        nbd_test(another_export_is_neither_read_nor_written),
+        nbd_test(an_export_that_lost_flushed_writes_is_another),
+        nbd_test(lost_writes_are_not_sent_for_a_store_that_nobody_uses),
+    };
+    return cmocka_run_group_tests_name("reconnection", tests, NULL, NULL);
+}

@@ -1,0 +1,140 @@
+"""The nbdkit plugin, on files and simulated drives."""
+
+import errno
+import os
+import random
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.host_only
+
+KIB = 1024
+MIB = 1024 * KIB
+
+
+def test_clients_at_once_see_each_others_bytes_at_any_offset(rig):
+    share = MIB + 77
+    model = bytearray(random.Random(0).randbytes(4 * share))
+    Path("disk").write_bytes(model)
+    server = rig.serve("disk", "cache=1MiB")
+
+    def work(number):
+        chance = random.Random(number)
+        clients = [server.client(), server.client()]
+        for _ in range(150):
+            size = chance.randint(1, chance.choice([600, 20 * KIB, 300 * KIB]))
+            start = number * share + chance.randint(0, share - size)
+            client = chance.choice(clients)
+            step = chance.randrange(5)
+            if step < 2:
+                assert client.read(start, size) == model[start : start + size]
+            elif step < 4:
+                model[start : start + size] = data = chance.randbytes(size)
+                client.write(start, data)
+            else:
+                model[start : start + size] = bytes(size)
+                client.zero(start, size, chance.choice([0, client.NO_HOLE]))
+        assert client.call("can_multi_conn")
+        for client in clients:
+            client.close()
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(work, range(4)))
+    server.stop()
+    assert Path("disk").read_bytes() == model
+
+
+@pytest.mark.parametrize("size", [512, MIB])
+@pytest.mark.parametrize("way", ["never", "flush", "another's flush", "fua", "zero", "leaving"])
+def test_what_survives_a_power_cut(rig, way, size):
+    """The drive behind the plugin keeps writes in a cache, and both are killed."""
+    drive = rig.nbdkit("drive", "--filter=cache", "file", rig.blank("disk", 2 * MIB))
+    server = rig.serve(drive.uri)
+    client = server.client()
+    data = os.urandom(size)
+    client.write(0, data, client.FUA if way == "fua" else 0)
+    if way.endswith("flush"):
+        (client if way == "flush" else server.client()).flush()
+    elif way == "zero":
+        client.zero(MIB, 512, client.FUA)
+    elif way == "leaving":
+        client.close()
+        rig.wait_for(lambda: Path("disk").read_bytes().startswith(data))
+    server.kill()
+    drive.kill()
+    assert Path("disk").read_bytes().startswith(data) == (way != "never")
+
+
+def test_zeroing_fills_holes_only_when_told_to(rig):
+    client = rig.serve(rig.blank("disk", 8 * MIB)).client()
+    client.zero(0, 8 * MIB, client.FUA)
+    assert os.stat("disk").st_blocks * 512 < MIB
+    client.zero(0, 8 * MIB, client.FUA | client.NO_HOLE)
+    with open("disk") as file:
+        assert os.lseek(file.fileno(), 0, os.SEEK_HOLE) == 8 * MIB
+
+
+def test_a_daemon_finds_a_relative_name(rig):
+    rig.blank("a", MIB)
+    rig.blank("b", MIB)
+    rig.run("nbdkit", "--unix", "daemon.sock", "--pidfile", "pid", rig.plugin, "stripe:4K:a|b")
+    rig.wait_for(lambda: Path("pid").exists() and Path("pid").read_text().endswith("\n"))
+    try:
+        client = rig.client("daemon.sock")
+        client.write(4095, b"xy")
+        client.close()
+    finally:
+        os.kill(int(Path("pid").read_text()), signal.SIGTERM)
+    rig.wait_for(lambda: Path("a").read_bytes()[4095] and Path("b").read_bytes()[0])
+    assert Path("a").read_bytes()[4095:4096] + Path("b").read_bytes()[:1] == b"xy"
+
+
+def test_has_one_writer_and_any_read_only_servers(rig):
+    reader = rig.nbdkit("reader", "--readonly", rig.plugin, rig.blank("disk", MIB)).client()
+    assert reader.call("is_read_only")
+    first = rig.serve("disk")
+    client = first.client()
+    client.write(0, b"first", client.FUA)
+    assert reader.read(0, 5) == b"first"
+    second = rig.serve("disk")
+    with pytest.raises(OSError):
+        second.client()
+    assert "another writer" in second.log.read_text()
+    client.close()
+    first.stop()
+    assert second.client().read(0, 5) == b"first"
+
+
+@pytest.mark.parametrize("size", [512, MIB])
+@pytest.mark.parametrize(("given", "seen"), [("ENOSPC", errno.ENOSPC), ("EBADMSG", errno.EIO)])
+def test_errors_reach_the_client_and_the_log(rig, given, seen, size):
+    rig.blank("disk", MIB)
+    for kind in ("read", "write", "flush"):
+        server = rig.serve(f"sim:fail=1,fail_count=0,only={kind},errno={given}:disk")
+        client = server.client()
+        with pytest.raises(OSError) as failure:
+            client.read(0, size)
+            client.write(0, bytes(size), client.FUA)
+        assert failure.value.errno == seen
+        assert os.strerror(getattr(errno, given)) in server.log.read_text()
+        server.kill()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "name a store"),
+        (["absent"], "No such file"),
+        (["disk", "disk"], "only one store"),
+        (["disk", "cache=lots"], "not a size"),
+        (["disk", "threads=many"], "threads"),
+        (["disk", "colour=red"], "unknown parameter"),
+    ],
+)
+def test_does_not_start_with_bad_parameters(rig, arguments, cause):
+    rig.blank("disk", MIB)
+    command = ["nbdkit", "--unix", "bad.sock", "--run", "true", rig.plugin, *arguments]
+    assert cause in rig.run(*command, status=1)

@@ -16,7 +16,7 @@ PATIENCE = 60
 
 
 class Client:
-    """Blocking calls of libnbd, which raise OSError. Unlike most tools, it never flushes unasked."""
+    """Blocking calls of libnbd, which raise OSError. Unlike most tools, it flushes only if told."""
 
     FUA = 1
     NO_HOLE = 2

@@ -1,4 +1,5 @@
 /* Pre-shared keys and certificates. */
+#include <dlfcn.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -111,11 +112,35 @@ static void checks_certificates_both_ways(void **state) {
     assert_shut_out(server_uri(&remote, "", ours), "a certificate may be wrong");
 }
 
+static bool libnbd_takes_a_name(void) {
+    void *library = dlopen("libnbd.so.0", RTLD_NOW);
+    bool found = dlsym(library, "nbd_set_tls_hostname") != NULL;
+    dlclose(library);
+    return found;
+}
+
+static void checks_the_name_that_it_is_given(void **state) {
+    (void)state;
+    begin();
+    certify("ours", "ca", NULL);
+    certify("ours", "server", "DNS:drive.invalid");
+    start_certified(false, "--foreground");
+    const char *right = server_uri(&remote, "", "tls-certificates=ours&tls-hostname=drive.invalid");
+    const char *wrong = server_uri(&remote, "", "tls-certificates=ours&tls-hostname=other.invalid");
+    if (!libnbd_takes_a_name()) {
+        assert_refused(right, HR_READ, -ENOTSUP, "1.22");
+        return;
+    }
+    assert_opens(right, HR_READ, HR_PATH_NBD, "a checked certificate");
+    assert_shut_out(wrong, "a certificate may be wrong");
+}
+
 int run_tls_tests(void) {
     const struct CMUnitTest tests[] = {
         nbd_test(only_the_right_key_is_let_in),
         nbd_test(never_falls_back_to_plain_text),
         nbd_test(checks_certificates_both_ways),
+        nbd_test(checks_the_name_that_it_is_given),
     };
     return cmocka_run_group_tests_name("TLS", tests, NULL, NULL);
 }

@@ -170,7 +170,7 @@ static void a_batch_moves_every_extent(void **state) {
     uint64_t counts[EXTENTS];
     uint64_t ends[] = {1, 1};
     for (size_t i = 0; i < EXTENTS; ++i) {
-        uint64_t bytes = i % 25 == 7 ? 2 * CHUNK + i : i * 13 % 700;
+        uint64_t bytes = i % 25 == 7 ? 2ULL * CHUNK + i : i * 13 % 700;
         extents[EXTENTS - 1 - i] = (hr_extent){stores[i % 2], ends[i % 2], bytes,
                                                buffers[i % 3] + i % 2 * MIB + ends[i % 2]};
         ends[i % 2] += bytes;
@@ -184,7 +184,7 @@ static void a_batch_moves_every_extent(void **state) {
         assert_ok(hr_sync(rig, NULL));
         for (size_t i = 0; i < EXTENTS; ++i) {
             hr_extent *extent = &extents[i];
-            uint64_t position = WRITTEN + (extent->store == stores[1]) * MIB + extent->offset;
+            uint64_t position = WRITTEN + (extent->store == stores[1] ? MIB : 0) + extent->offset;
             assert_int_equal(counts[i], extent->bytes);
             assert_pattern(rig_fetch(extent->buffer, extent->bytes), position, extent->bytes);
             rig_fill(extent->buffer, 0, extent->bytes);

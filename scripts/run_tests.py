@@ -58,7 +58,7 @@ def sanitized(build: Build) -> Build:
 def cpu_steps(plain: Build) -> dict[str, Step]:
     plain.environment["HEADRACE_TEST_DEVICE"] = "cpu"
     optional = ("-DHEADRACE_TESTS=OFF", "-DLIBURING_LIBRARY=OFF", "-DJANSSON_LIBRARY=OFF")
-    minimal = cpu_variant(plain, "minimal", *optional)
+    minimal = cpu_variant(plain, "minimal", *optional, "-DLIBNBD_INCLUDE_DIR=OFF")
     asan = sanitized(cpu_variant(plain, "asan", "-DHEADRACE_SANITIZE=address,undefined"))
     # gcc refuses fences under ThreadSanitizer. This is also the build that holds clang to -Werror.
     tsan = sanitized(

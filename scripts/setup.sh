@@ -73,6 +73,19 @@ need_libraries() {
     need libjansson-dev has_header jansson.h
 }
 
+# The NBD back end and the plugin, the servers that test them, and the tools that use them.
+need_nbd() {
+    need libnbd-dev has_header libnbd.h
+    need nbdkit-plugin-dev has_header nbdkit-plugin.h
+    need nbdkit nbdkit --version
+    need openssl openssl version
+    need fio fio --version
+    need qemu-utils qemu-img --version
+    need libnbd-bin nbdfuse --version
+    need fuse2fs command -v fuse2fs
+    need fuse3 command -v fusermount3
+}
+
 # The copy of the requirements inside .venv records a finished installation.
 install_python_tools() {
     wanted=$(cat scripts/requirements.txt)
@@ -99,6 +112,7 @@ test)
     need_compiler
     need g++ can_link "${CXX:-c++}" -x c++
     need_libraries
+    need_nbd
     need libcmocka-dev has_header cmocka.h
     need clang clang --version
     need clang-format clang-format --version

@@ -4,6 +4,7 @@ import errno
 import os
 import random
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -138,3 +139,51 @@ def test_does_not_start_with_bad_parameters(rig, arguments, cause):
     rig.blank("disk", MIB)
     command = ["nbdkit", "--unix", "bad.sock", "--run", "true", rig.plugin, *arguments]
     assert cause in rig.run(*command, status=1)
+
+
+@pytest.mark.parametrize("size", [512, MIB])
+def test_a_stalled_drive_gives_errors_and_then_recovers(rig, size):
+    """The context's deadline is far shorter than the export's."""
+    data = os.urandom(2 * MIB)
+    Path("disk").write_bytes(data)
+    drive = rig.nbdkit("drive", "file", "disk")
+    server = rig.serve(f"{drive.uri}&x-timeout-ms=1000000", "timeout-ms=200")
+    client = server.client()
+
+    def reads(offset):
+        try:
+            assert client.read(offset, size) == data[offset : offset + size]
+        except OSError:
+            return False
+        return True
+
+    drive.freeze()
+    assert not reads(0)
+    drive.process.send_signal(signal.SIGCONT)
+    rig.wait_for(lambda: reads(0))
+    drive.freeze()
+    assert not reads(MIB)
+    client.close()
+    server.stop()
+
+
+def test_works_on_qemus_server(rig):
+    """It admits one client at a time, so every close must have been noticed."""
+    rig.run("qemu-img", "create", "-f", "qcow2", "image", "4M")
+    socket = "qemu.sock"
+    # It takes only a full path, and the folder's own may be too long for a socket.
+    command = ["qemu-nbd", "-t", "-k", f"/proc/self/cwd/{socket}", "--pid-file=pid", "image"]
+    with subprocess.Popen(command) as qemu:
+        try:
+            rig.wait_for(Path("pid").exists)
+            data = os.urandom(MIB + 3)
+            for writes in (True, False):
+                server = rig.serve(f"nbd+unix:///?socket={socket}")
+                client = server.client()
+                if writes:
+                    client.write(5, data)
+                assert client.read(0, len(data) + 10) == bytes(5) + data + bytes(5)
+                client.close()
+                server.stop()
+        finally:
+            qemu.kill()

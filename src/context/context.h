@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include "base/error.h"
+#include "base/options.h"
 #include "context/service.h"
 #include "device/device.h"
 #include "engine/engine.h"
@@ -112,8 +113,7 @@ static inline uint64_t hr_pinned_bytes(const hr_context *context) {
            context->transfer_bytes;
 }
 
-/* options.c: copies a size-tagged structure over its defaults, and checks hr_options. */
-int hr_options_copy(void *to, size_t size, const void *from, const char *type);
+/* options.c: checks hr_options, and fills in their defaults. */
 int hr_options_resolve(const hr_options *given, hr_options *options);
 
 /* launch.c: device memory for hr_free(), with a copy of `header` and then zeros. */
@@ -143,6 +143,8 @@ int hr_chore_settle(hr_context *context);
 void hr_failure_collect(hr_context *context);
 /* The cause of an errno from a store, in words. */
 const char *hr_failure_cause(int status);
+/* The same, with what the store can add, such as the members that a volume lacks. */
+const char *hr_failure_explain(const hr_store *store, int status);
 
 /* resident.c */
 int hr_resident_map(hr_store *store);

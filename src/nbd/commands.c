@@ -202,6 +202,10 @@ static void send_what_fits(hr_nbd_commands *all) {
 
 /* ---- Answers ---- */
 
+static void note_cause(hr_nbd_commands *all, const char *cause) {
+    atomic_store_explicit(&all->cause, cause, memory_order_relaxed);
+}
+
 static void leave_lane(hr_nbd_command *command) {
     hr_nbd_lane *lane = &command->all->lanes[command->kind];
     TAILQ_REMOVE(&lane->sent, command, in_lane);
@@ -251,12 +255,16 @@ static void finish(hr_nbd_commands *all, hr_nbd_command *command) {
     if (command->step == STEP_REPLAY) {
         --all->replaying;
         all->failure = status ? -EIO : all->failure;
+        if (status)
+            note_cause(all, "the server refused a write that had to be sent again");
     } else if (command->kind == HR_IO_WRITE) {
         finish_write(all, command);
     } else if (command->kind == HR_IO_FLUSH) {
         /* The server may have dropped what it could not write, and will not say so again. */
         all->flush_failure = status;
         all->flushed = true;
+        if (status)
+            note_cause(all, "the server failed a flush");
         release_kept(all, status ? UINT64_MAX : command->number, !status);
         free(command);
     } else {

@@ -6,6 +6,7 @@
 #ifndef HEADRACE_NBD_COMMANDS_H
 #define HEADRACE_NBD_COMMANDS_H
 
+#include <stdatomic.h>
 #include <sys/queue.h>
 
 #include "io/queue.h"
@@ -37,6 +38,7 @@ typedef struct hr_nbd_commands {
     bool server_leaving; /* It has said that it is shutting down. */
     int flush_failure;   /* Every later flush gives it. */
     int failure;         /* Acknowledged writes may be lost, so every later operation gives it. */
+    _Atomic(const char *) cause; /* of those two, for any thread: a constant, or NULL */
 } hr_nbd_commands;
 
 /* For a zeroed structure. */

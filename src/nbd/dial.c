@@ -204,9 +204,9 @@ static int hear_witnesses(hr_nbd_dial *dial) {
         else if (dial->is_first)
             memcpy(known, heard[i], witness->to);
         else if (dial->read_errors[i])
-            status = -EIO;
+            status = hr_set_error(-EIO, "the export cannot be read");
         else if (memcmp(known, heard[i], witness->to - witness->from) != 0)
-            status = -ESTALE;
+            status = hr_set_error(-ESTALE, "the export at that address holds other data");
     }
     return status;
 }
@@ -225,7 +225,8 @@ static int make_connection(hr_nbd_dial *dial) {
         dial->identity.traits = traits;
         hr_nbd_identity_spread(&dial->identity);
     } else if (!hr_nbd_traits_agree(&dial->identity.traits, &traits, dial->writable)) {
-        return -ESTALE;
+        return hr_set_error(
+            -ESTALE, "the export at that address has another size, description, limit or ability");
     }
     return hear_witnesses(dial);
 }

@@ -26,6 +26,7 @@ typedef struct hr_nbd_export {
     hr_nbd_mail mail;
     bool asleep; /* Whoever adds mail then clears this, and writes to `wake`. */
     int wake;    /* an eventfd */
+    char outage[HR_EXPLANATION_BYTES]; /* why there is no connection, or "" */
 
     hr_nbd_commands commands; /* the pump's own */
 } hr_nbd_export;

@@ -2,6 +2,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
 
@@ -52,6 +53,13 @@ static void keep_alive(const pump *self) {
         setsockopt(socket, settings[i][0], settings[i][1], &settings[i][2], sizeof(int));
 }
 
+static void set_outage(const pump *self, const char *text, const char *cause) {
+    hr_nbd_export *export = self->export;
+    pthread_mutex_lock(&export->lock);
+    snprintf(export->outage, sizeof export->outage, "%s%s", text, cause);
+    pthread_mutex_unlock(&export->lock);
+}
+
 static void schedule_dial(pump *self) {
     self->dial_at = self->clock + self->pause;
     self->pause = MIN(MAX(2 * self->pause, SHORTEST_PAUSE), LONGEST_PAUSE);
@@ -63,7 +71,7 @@ static void reconnect(pump *self) {
     if (self->dial) {
         status = hr_nbd_dial_take(self->dial, 0, &self->commands->handle, NULL);
         if (status == -EINPROGRESS && self->dial_at < ago(self, export->address.timeout))
-            status = -ETIMEDOUT;
+            status = hr_set_error(-ETIMEDOUT, "the server does not answer");
     } else if (self->clock >= self->dial_at) {
         self->dial_at = self->clock;
         if (hr_nbd_dial_start(&export->address, &self->commands->identity, export->writable,
@@ -76,10 +84,13 @@ static void reconnect(pump *self) {
     self->dial = NULL;
     self->impostor = status == -ESTALE;
     self->heard_at = self->clock;
-    if (status)
+    if (status) {
+        set_outage(self, "the connection was lost, and a new one failed: ", hr_last_error());
         schedule_dial(self);
-    else
+    } else {
+        set_outage(self, "", "");
         keep_alive(self);
+    }
 }
 
 static bool is_spent(const pump *self) {
@@ -102,6 +113,7 @@ static void check_connection(pump *self) {
     self->answers = commands->answers;
     if (!commands->handle || !is_spent(self))
         return;
+    set_outage(self, "the connection was lost", "");
     hr_nbd_commands_disconnect(commands);
     hr_nbd_commands_advance(commands);
     self->lost_at = self->clock;

@@ -1,6 +1,7 @@
 /* The back end for an NBD export: opening it, and handing operations to its thread. */
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -47,6 +48,16 @@ static int resize_export(hr_backend *backend, uint64_t bytes) {
     return hr_set_error(export->writable ? -ENOTSUP : -EROFS,
                         "cannot resize '%s': an NBD export is a block device",
                         export->address.shown);
+}
+
+static void diagnose_export(hr_backend *backend, char *text, size_t size) {
+    hr_nbd_export *export = (hr_nbd_export *)backend;
+    const char *cause = atomic_load_explicit(&export->commands.cause, memory_order_relaxed);
+    pthread_mutex_lock(&export->lock);
+    snprintf(text, size, "%s%s", cause ? cause : export->outage,
+             cause ? "; open the store again, and repeat the writes since its last good flush"
+                   : "");
+    pthread_mutex_unlock(&export->lock);
 }
 
 static void free_export(hr_nbd_export *export) {
@@ -133,7 +144,8 @@ int hr_open_nbd(hr_opening *opening, const char *name, const hr_backend_request 
     static const hr_backend_operations operations = {.start = start_export,
                                                      .abort = abort_export,
                                                      .resize = resize_export,
-                                                     .close = close_export};
+                                                     .close = close_export,
+                                                     .diagnose = diagnose_export};
     hr_nbd_export *export = calloc(1, sizeof *export);
     if (!export)
         return hr_set_error(-ENOMEM, "no memory for an NBD export");

@@ -74,6 +74,13 @@ void assert_filled(uint64_t offset, uint32_t bytes, int value) {
     assert_true(all_are(buffer, bytes, value));
 }
 
+const char *diagnosis(void) {
+    static char said[HR_EXPLANATION_BYTES];
+    *said = '\0';
+    store->operations->diagnose(store, said, sizeof said);
+    return said;
+}
+
 void await_status(int status) {
     uint64_t deadline = hr_now() + (uint64_t)PATIENCE_SECONDS * HR_SECOND;
     for (int given; (given = try_read(0)) != status; hr_sleep(HR_MILLISECOND))

@@ -38,6 +38,9 @@ int try_read(uint64_t offset);
 bool disk_holds(uint64_t offset, uint32_t bytes, int value);
 void assert_filled(uint64_t offset, uint32_t bytes, int value);
 
+/* What the store adds to its last failure. */
+const char *diagnosis(void);
+
 /* Reads until that gives `status`. */
 void await_status(int status);
 

@@ -39,8 +39,10 @@ static void a_flush_fails_until_lost_writes_are_back(void **state) {
     server_stop(&remote, SIGKILL);
     assert_int_equal(flush(), -ENOTCONN);
     assert_int_equal(flush(), -ENOTCONN);
+    assert_contains(diagnosis(), "the connection was lost");
     restart_forgetful(SIGKILL);
     await_status(0);
+    assert_string_equal(diagnosis(), "");
     assert_int_equal(flush(), 0);
     assert_true(disk_holds(0, BLOCK, 1));
     server_stop(&remote, SIGKILL);
@@ -57,6 +59,7 @@ static void a_write_that_cannot_be_sent_again_fails_the_store(void **state) {
     server_start(&remote, "--filter=error", "file", disk, "error-pwrite-rate=1");
     assert_int_equal(flush(), -EIO);
     assert_int_equal(try_read(0), -EIO);
+    assert_contains(diagnosis(), "sent again");
     restart_forgetful(SIGKILL);
     assert_int_equal(flush(), -EIO);
 }
@@ -155,6 +158,7 @@ static void an_export_that_lost_flushed_writes_is_another(void **state) {
     server_stop(&remote, SIGKILL);
     server_start(&remote, "memory", "2M");
     await_status(-ESTALE);
+    assert_contains(diagnosis(), "holds other data");
 }
 
 static void lost_writes_are_not_sent_for_a_store_that_nobody_uses(void **state) {

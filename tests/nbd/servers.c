@@ -105,6 +105,7 @@ static void a_failed_flush_is_never_forgotten(void **state) {
     assert_int_equal(flush(), -ENOSPC);
     assert_int_equal(fill(0, BLOCK, 2), 0);
     assert_int_equal(flush(), -ENOSPC);
+    assert_contains(diagnosis(), "failed a flush");
     assert_filled(0, BLOCK, 2);
     server_stop(&remote, SIGKILL);
     start_scripted("", "flush=true");

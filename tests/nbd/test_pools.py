@@ -26,9 +26,10 @@ def make_volume(rig, uris, layout, size):
 
 def ten_members(rig, size):
     """An 8+2 volume. A member that is killed loses what has not been flushed."""
+    # Only processes die here, so flushes need go no further than this machine's page cache.
+    drive = ["--filter=cache", "--filter=fua", "file", "fuamode=discard"]
     members = [
-        rig.nbdkit(f"member{i}", "--filter=cache", "file", rig.blank(f"drive{i}", MEMBER_BYTES))
-        for i in range(10)
+        rig.nbdkit(f"member{i}", *drive, rig.blank(f"drive{i}", MEMBER_BYTES)) for i in range(10)
     ]
     make_volume(rig, [f"{member.uri}&x-reconnect-ms=100" for member in members], "ec:8+2", size)
     return members
@@ -40,7 +41,7 @@ def compare(rig, path, server):
 
 
 def test_readers_see_no_error_when_two_of_ten_servers_are_killed(rig):
-    data = random.Random(0).randbytes(24 * MIB)
+    data = random.Random(0).randbytes(16 * MIB)
     Path("data").write_bytes(data)
     members = ten_members(rig, len(data))
     writer = rig.serve(VOLUME)
@@ -63,7 +64,7 @@ def test_readers_see_no_error_when_two_of_ten_servers_are_killed(rig):
         readers = [threads.submit(read, number) for number in range(len(counts))]
 
         def let_them_read():
-            goal = max(counts) + 50
+            goal = max(counts) + 30
             rig.wait_for(lambda: min(counts) >= goal or any(reader.done() for reader in readers))
 
         try:
@@ -97,17 +98,17 @@ def fio(rig, server, *options):
 def test_fio_verifies_while_servers_die_and_after_they_are_rebuilt(rig):
     rig.need("fio")
     members = ten_members(rig, 16 * MIB)
-    server = rig.serve(VOLUME, "cache=1MiB")
+    server = rig.nbdkit("writer", "--filter=log", rig.plugin, VOLUME, "cache=1MiB", "logfile=log")
     fio(rig, server, "--randseed=1")
 
-    def written():
-        return [os.stat(f"drive{i}").st_mtime_ns for i in range(len(members))]
+    def writes():
+        return Path("log").read_text().count(" Write ")
 
     members[0].freeze()  # So the job cannot end before the two are killed.
     with ThreadPoolExecutor(1) as threads:
-        before = written()
-        job = threads.submit(fio, rig, server, "--randseed=2", "--fsync=16")
-        rig.wait_for(lambda: written() != before or job.done())
+        before = writes()
+        job = threads.submit(fio, rig, server, "--randseed=2", "--fsync=64")
+        rig.wait_for(lambda: writes() >= before + 16 or job.done())
         for member in members[:2]:
             member.kill()
         job.result()

@@ -31,7 +31,8 @@ def ten_members(rig, size):
     members = [
         rig.nbdkit(f"member{i}", *drive, rig.blank(f"drive{i}", MEMBER_BYTES)) for i in range(10)
     ]
-    make_volume(rig, [f"{member.uri}&x-reconnect-ms=100" for member in members], "ec:8+2", size)
+    uris = [f"{member.uri}&x-reconnect-ms=100" for member in members]
+    make_volume(rig, uris, "ec:8+2", size)
     return members
 
 
@@ -121,6 +122,39 @@ def test_fio_verifies_while_servers_die_and_after_they_are_rebuilt(rig):
         member.kill()
     server = rig.serve(VOLUME)
     fio(rig, server, "--randseed=2", "--verify_only")
+
+
+def test_servers_may_restart_but_not_change_places(rig):
+    drives = [rig.blank(f"drive{i}", MEMBER_BYTES) for i in range(2)]
+    members = [rig.nbdkit(drive, "--filter=cache", "file", drive) for drive in drives]
+    make_volume(rig, [f"{member.uri}&x-reconnect-ms=60000" for member in members], "stripe", MIB)
+    server = rig.serve(VOLUME, "timeout-ms=60000")
+    client = server.client()
+    for _ in range(2):
+        data = os.urandom(MIB)
+        client.write(0, data)
+        for member in members:
+            member.kill()
+            member.start()
+        client.flush()
+    client.close()
+    server.stop()
+
+    Path("pool").write_text(Path("pool").read_text().replace("=60000", "=0"))
+    client = rig.serve(VOLUME).client()
+    assert client.read(0, MIB) == data
+    before = [Path(drive).read_bytes() for drive in drives]
+    for member in members:
+        member.kill()
+    for old, new in (("drive0", "spare"), ("drive1", "drive0"), ("spare", "drive1")):
+        os.rename(old, new)
+    for member in members:
+        member.start()
+    with pytest.raises(OSError):
+        client.read(0, MIB)
+    with pytest.raises(OSError):
+        client.write(0, bytes(MIB), client.FUA)
+    assert [Path(drive).read_bytes() for drive in reversed(drives)] == before
 
 
 @contextmanager

@@ -16,11 +16,8 @@ add_subdirectory(src)
 add_subdirectory(workloads)
 add_subdirectory(bench)
 add_subdirectory(cli)
-<<<<<<< HEAD
 add_subdirectory(plugins)
-=======
 add_subdirectory(python)
->>>>>>> origin/main
 add_subdirectory(examples)
 if(HEADRACE_TESTS)
   enable_testing()

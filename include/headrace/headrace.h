@@ -180,14 +180,10 @@ typedef enum hr_path {
     HR_PATH_BUFFERED, /* the engine reads through the page cache */
     HR_PATH_RESIDENT, /* the device reads mapped memory */
     HR_PATH_STRIPED,
-<<<<<<< HEAD
     HR_PATH_SIMULATED, /* a simulated drive, or a stripe or a volume that includes one */
+    HR_PATH_NVME,      /* device threads drive an NVMe controller */
     HR_PATH_VOLUME,
     HR_PATH_NBD
-=======
-    HR_PATH_SIMULATED, /* a simulated drive, or a stripe that includes one */
-    HR_PATH_NVME       /* device threads drive an NVMe controller */
->>>>>>> origin/main
 } hr_path;
 
 HR_API hr_path hr_store_path(const hr_store *store);

@@ -10,11 +10,17 @@ from .builds import Build
 from .commands import check, find_tool
 from .results import Outcome, Result, any_failed
 
-<<<<<<< HEAD
-SOURCE_FOLDERS = ("include", "src", "cli", "plugins", "workloads", "bench", "examples", "tests")
-=======
-SOURCE_FOLDERS = ("include", "src", "cli", "workloads", "bench", "examples", "python", "tests")
->>>>>>> origin/main
+SOURCE_FOLDERS = (
+    "include",
+    "src",
+    "cli",
+    "plugins",
+    "workloads",
+    "bench",
+    "examples",
+    "python",
+    "tests",
+)
 CLANG_FORMAT = find_tool("clang-format-14", "clang-format")
 RUFF = (sys.executable, "-m", "ruff")
 # The analyser cannot see that a failed cmocka assertion does not return.

@@ -44,19 +44,12 @@ int hr_chore_run(hr_context *context, const hr_store *store, hr_chore chore, voi
     if (chore == HR_CHORE_FIND_HELD || !store)
         return hr_set_error(-error, "a store still holds commands that timed out");
     char cause[2 * HR_EXPLANATION_BYTES];
-    snprintf(cause, sizeof cause, "%s", hr_failure_cause(-error));
+    snprintf(cause, sizeof cause, "%s", hr_failure_explain(store, -error));
     hr_failure_add_detail(store, -error, cause, sizeof cause);
     if (chore == HR_CHORE_WRITE_BACK || chore == HR_CHORE_SYNC)
-<<<<<<< HEAD
-        return hr_set_error(-error, "%s: cannot %s: %s", store->name,
-                            chore == HR_CHORE_SYNC ? "make writes durable"
-                                                   : "write dirty lines back",
-                            hr_failure_explain(store, -error));
-=======
         return hr_set_error(
             -error, "%s: cannot %s: %s", store->name,
             chore == HR_CHORE_SYNC ? "make writes durable" : "write dirty lines back", cause);
->>>>>>> origin/main
     return hr_set_error(-error, "%s: a running kernel is using one of its lines", store->name);
 }
 

@@ -144,13 +144,10 @@ int hr_chore_settle(hr_context *context);
 void hr_failure_collect(hr_context *context);
 /* The cause of an errno from a store, in words. */
 const char *hr_failure_cause(int status);
-<<<<<<< HEAD
 /* The same, with what the store can add, such as the members that a volume lacks. */
 const char *hr_failure_explain(const hr_store *store, int status);
-=======
 /* Adds what the store itself last said of such a failure, if anything, to `text`. */
 void hr_failure_add_detail(const hr_store *store, int status, char *text, size_t size);
->>>>>>> origin/main
 
 /* resident.c */
 int hr_resident_map(hr_store *store);

@@ -118,11 +118,7 @@ int hr_open_layer(hr_opening *opening, const char *name, const hr_backend_reques
     if (scheme && access(name, F_OK) != 0)
         return hr_set_error(-EPROTONOSUPPORT,
                             "cannot open '%s': %.*s stores are not supported; name a file, a block "
-<<<<<<< HEAD
-                            "device, or a vol:, stripe: or sim: store",
-=======
-                            "device, or a stripe:, sim: or nvme:// store",
->>>>>>> origin/main
+                            "device, or a vol:, stripe:, sim: or nvme:// store",
                             name, (int)scheme, name);
     return hr_open_file(opening, name, request, backend);
 }

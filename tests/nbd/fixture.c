@@ -22,7 +22,7 @@ void begin(void) {
 }
 
 int end(void **state) {
-    server_stop(&remote, SIGKILL);
+    server_kill(&remote);
     disconnect_store();
     return rig_tear_down(state);
 }

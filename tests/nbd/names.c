@@ -66,7 +66,7 @@ static void refuses_bad_hosts_and_ports(void **state) {
     assert_refused(text("nbd://127.0.0.1:%dx", port), HR_READ, -EINVAL, "port");
     assert_refused(text("nbd://[::ffff:127.0.0.1:%d", port), HR_READ, -EINVAL, "IPv6");
     assert_opens(text("nbd://[127.0.0.1]:%d", port), HR_READ, HR_PATH_NBD, "TCP, not encrypted");
-    server_stop(&remote, SIGKILL);
+    server_kill(&remote);
     assert_refused(server_uri(&remote, NULL, ""), HR_READ, -ECONNREFUSED, "nbd://127.0.0.1:");
 }
 
@@ -96,7 +96,7 @@ static void knows_an_export_under_any_spelling(void **state) {
     connect_store(HR_WRITE, "");
     assert_refused(alias, HR_WRITE, -EBUSY, "another writer");
 
-    server_stop(&remote, SIGKILL);
+    server_kill(&remote);
     remote.tcp = true;
     server_start(&remote, "file", disk);
     connect_store(HR_WRITE, "");

@@ -2,28 +2,29 @@
  * writes until a flush, so killing it loses them as a power cut would. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "fixture.h"
 
-static void restart_forgetful(int signal) {
-    server_stop(&remote, signal);
+static void restart_forgetful(void) {
+    server_kill(&remote);
     server_start(&remote, "--filter=cache", "file", disk);
 }
 
 static void unflushed_writes_are_sent_again_in_order(void **state) {
     (void)state;
     begin();
-    restart_forgetful(SIGKILL);
+    restart_forgetful();
     connect_store(HR_WRITE, PATIENT);
     assert_int_equal(fill(0, 3 * BLOCK, 1), 0);
     assert_int_equal(flush(), 0);
     for (int value = 2; value <= 50; ++value)
         assert_int_equal(fill(BLOCK, (51 - value) * 100, value), 0);
-    restart_forgetful(SIGKILL);
+    restart_forgetful();
     assert_true(disk_holds(0, 3 * BLOCK, 1));
     assert_filled(BLOCK, 100, 50);
-    restart_forgetful(SIGKILL);
+    restart_forgetful();
     assert_int_equal(flush(), 0);
     assert_true(disk_holds(0, BLOCK, 1));
     for (int value = 2; value <= 50; ++value)
@@ -33,46 +34,65 @@ static void unflushed_writes_are_sent_again_in_order(void **state) {
 static void a_flush_fails_until_lost_writes_are_back(void **state) {
     (void)state;
     begin();
-    restart_forgetful(SIGKILL);
+    restart_forgetful();
     connect_store(HR_WRITE, "x-reconnect-ms=0");
     assert_int_equal(fill(0, BLOCK, 1), 0);
-    server_stop(&remote, SIGKILL);
+    server_kill(&remote);
     assert_int_equal(flush(), -ENOTCONN);
     assert_int_equal(flush(), -ENOTCONN);
     assert_contains(diagnosis(), "the connection was lost");
-    restart_forgetful(SIGKILL);
+    restart_forgetful();
     await_status(0);
     assert_string_equal(diagnosis(), "");
     assert_int_equal(flush(), 0);
     assert_true(disk_holds(0, BLOCK, 1));
-    server_stop(&remote, SIGKILL);
+    server_kill(&remote);
     assert_int_equal(flush(), 0); /* Nothing is at risk. */
 }
 
 static void a_write_that_cannot_be_sent_again_fails_the_store(void **state) {
     (void)state;
     begin();
-    restart_forgetful(SIGKILL);
+    restart_forgetful();
     connect_store(HR_WRITE, PATIENT);
     assert_int_equal(fill(0, BLOCK, 1), 0);
-    server_stop(&remote, SIGKILL);
+    server_kill(&remote);
     server_start(&remote, "--filter=error", "file", disk, "error-pwrite-rate=1");
     assert_int_equal(flush(), -EIO);
     assert_int_equal(try_read(0), -EIO);
     assert_contains(diagnosis(), "sent again");
-    restart_forgetful(SIGKILL);
+    restart_forgetful();
     assert_int_equal(flush(), -EIO);
 }
 
 static void keeps_a_bounded_amount_by_flushing_unasked(void **state) {
     (void)state;
     begin();
-    restart_forgetful(SIGKILL);
+    restart_forgetful();
     connect_store(HR_WRITE, PATIENT);
     assert_int_equal(fill(0, BLOCK, 1), 0);
     for (int i = 0; i < 34; ++i)
         assert_int_equal(fill(MIB, MIB, i), 0);
     assert_true(disk_holds(0, BLOCK, 1));
+}
+
+/* nbdkit answers that it is shutting down, and ends once its clients have left. It tells an idle
+ * client nothing, so this keeps a read under way. */
+static void restart_politely(void) {
+    static job probe;
+    static char byte;
+    assert_int_equal(kill(remote.process, SIGTERM), 0);
+    for (int waited = 0; !waited || waitpid(remote.process, NULL, WNOHANG) == 0; ++waited) {
+        assert_true(waited < 60000);
+        if (!waited || job_status(&probe) == 0) {
+            job_init(&probe, HR_IO_READ, MIB, 1, &byte);
+            job_start(store, &probe, rig_executor);
+        }
+        hr_sleep(HR_MILLISECOND);
+    }
+    remote.process = 0;
+    restart_forgetful();
+    assert_int_equal(job_wait(&probe, rig_executor), 0);
 }
 
 /* Every round has writes, reads and a flush in flight when the server goes. */
@@ -86,7 +106,7 @@ static void rides_out_restarts_under_load(void **state) {
     static job jobs[COUNT];
     static char buffers[COUNT][BYTES];
     begin();
-    restart_forgetful(SIGKILL);
+    restart_forgetful();
     connect_store(HR_WRITE, PATIENT);
     for (int round = 0; round < ROUNDS; ++round) {
         for (int i = 0; i < COUNT; ++i) {
@@ -96,7 +116,10 @@ static void rides_out_restarts_under_load(void **state) {
             job_start(store, &jobs[i], rig_executor);
         }
         assert_int_equal(job_wait(&jobs[round * 20 + 1], rig_executor), 0);
-        restart_forgetful(round % 2 ? SIGTERM : SIGKILL);
+        if (round % 2)
+            restart_politely();
+        else
+            restart_forgetful();
         for (int i = 0; i < COUNT; ++i) {
             assert_int_equal(job_wait(&jobs[i], rig_executor), 0);
             if (jobs[i].io.kind == HR_IO_READ)
@@ -111,10 +134,10 @@ static void rides_out_restarts_under_load(void **state) {
 static void finds_a_relative_socket_after_a_change_of_folder(void **state) {
     (void)state;
     begin();
-    restart_forgetful(SIGKILL);
+    restart_forgetful();
     store = open_store("nbd+unix:///?socket=socket&" PATIENT, HR_READ);
     assert_int_equal(chdir("/"), 0);
-    restart_forgetful(SIGKILL);
+    restart_forgetful();
     assert_reads(store, 0, BLOCK);
 }
 
@@ -130,15 +153,15 @@ static void another_export_is_neither_read_nor_written(void **state) {
         (const char *const[]){"--filter=exportname", "file", disk, "exportdesc=fixed:new", NULL},
         (const char *const[]){"--filter=blocksize-policy", "file", disk, "blocksize-minimum=512",
                               NULL}};
-    restart_forgetful(SIGKILL);
+    restart_forgetful();
     connect_store(HR_WRITE, "x-reconnect-ms=0");
     assert_int_equal(fill(QUIET_PLACE, BLOCK, 1), 0);
     for (size_t i = 0; i < sizeof others / sizeof *others; ++i) {
-        server_stop(&remote, SIGKILL);
+        server_kill(&remote);
         server_start_with(&remote, others[i]);
         await_status(-ESTALE);
         assert_int_equal(flush(), -ESTALE);
-        restart_forgetful(SIGKILL);
+        restart_forgetful();
         await_status(0);
     }
     assert_int_equal(flush(), 0);
@@ -155,7 +178,7 @@ static void an_export_that_lost_flushed_writes_is_another(void **state) {
     assert_int_equal(fill(QUIET_PLACE, BLOCK, 1), 0);
     assert_int_equal(flush(), 0);
     assert_int_equal(fill(QUIET_PLACE + 2 * BLOCK, BLOCK, 2), 0);
-    server_stop(&remote, SIGKILL);
+    server_kill(&remote);
     server_start(&remote, "memory", "2M");
     await_status(-ESTALE);
     assert_contains(diagnosis(), "holds other data");
@@ -164,10 +187,10 @@ static void an_export_that_lost_flushed_writes_is_another(void **state) {
 static void lost_writes_are_not_sent_for_a_store_that_nobody_uses(void **state) {
     (void)state;
     begin();
-    restart_forgetful(SIGKILL);
+    restart_forgetful();
     connect_store(HR_WRITE, PATIENT);
     assert_int_equal(fill(QUIET_PLACE, BLOCK, 1), 0);
-    server_stop(&remote, SIGKILL);
+    server_kill(&remote);
     server_start(&remote, "file", disk);
     hr_sleep(200ULL * HR_MILLISECOND);
     assert_false(disk_holds(QUIET_PLACE, BLOCK, 1));

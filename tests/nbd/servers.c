@@ -107,7 +107,7 @@ static void a_failed_flush_is_never_forgotten(void **state) {
     assert_int_equal(flush(), -ENOSPC);
     assert_contains(diagnosis(), "failed a flush");
     assert_filled(0, BLOCK, 2);
-    server_stop(&remote, SIGKILL);
+    server_kill(&remote);
     start_scripted("", "flush=true");
     assert_int_equal(try_read(0), -EIO);
 }

@@ -127,7 +127,7 @@ static void an_idle_export_uses_no_processor(void **state) {
         uint64_t before = processor_time();
         hr_sleep(A_WHILE);
         assert_true(processor_time() - before < A_WHILE / 2);
-        server_stop(&remote, SIGKILL);
+        server_kill(&remote);
     }
 }
 

@@ -41,7 +41,7 @@ static void only_the_right_key_is_let_in(void **state) {
     store = open_store(with_keys("me", "you:" WRONG_KEY "\r\nme:" RIGHT_KEY "\r\n"), HR_WRITE);
     assert_null(strstr(store->explanation, "5ec2e7"));
     assert_int_equal(fill(0, MIB, 1), 0);
-    server_stop(&remote, SIGKILL);
+    server_kill(&remote);
     start_with_key();
     assert_filled(0, MIB, 1);
 }
@@ -73,7 +73,7 @@ static void certify(const char *folder, const char *role, const char *names) {
 }
 
 static void start_certified(bool tcp, const char *option) {
-    server_stop(&remote, SIGKILL);
+    server_kill(&remote);
     remote.tcp = tcp;
     server_start(&remote, "--tls=require", "--tls-certificates=ours", option, "file", disk);
 }

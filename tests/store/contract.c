@@ -1,7 +1,6 @@
 /* What every back end promises, checked on each kind of store with each executor. */
 #include <limits.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -128,7 +127,7 @@ static int end(void **state) {
         close_store(store);
     if (loop >= 0)
         close(loop);
-    server_stop(&remote, SIGKILL);
+    server_kill(&remote);
     store = NULL;
     loop = -1;
     for (int i = 0; i < FILES; ++i)

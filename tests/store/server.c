@@ -97,10 +97,10 @@ void server_start_with(server *self, const char *const *arguments) {
     fail_msg("nbdkit %s ... did not start", *arguments);
 }
 
-void server_stop(server *self, int signal) {
+void server_kill(server *self) {
     if (!self->process)
         return;
-    kill(self->process, signal);
+    kill(self->process, SIGKILL);
     waitpid(self->process, NULL, 0);
     self->process = 0;
 }

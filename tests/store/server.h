@@ -19,8 +19,8 @@ void need_nbd(void);
 #define server_start(self, ...) server_start_with(self, (const char *const[]){__VA_ARGS__, NULL})
 void server_start_with(server *self, const char *const *arguments);
 
-/* Sends the signal and waits for the end. A server that is not running is left alone. */
-void server_stop(server *self, int signal);
+/* Returns once it has ended. A server that is not running is left alone. */
+void server_kill(server *self);
 
 /* Suspends it with its connections open, or lets it go on. */
 void server_freeze(const server *self, bool frozen);

@@ -11,5 +11,5 @@ target_link_libraries(nbdkit_plugin PRIVATE headrace_static)
 # A thread that is stuck on a dead drive may outlive the plugin, so its code must stay mapped.
 target_link_options(nbdkit_plugin PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
 set_target_properties(nbdkit_plugin PROPERTIES
-  PREFIX "" OUTPUT_NAME nbdkit-headrace-plugin LINKER_LANGUAGE C
+  PREFIX "" OUTPUT_NAME nbdkit-headrace-plugin LINKER_LANGUAGE C C_VISIBILITY_PRESET hidden
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -185,5 +185,5 @@ static struct nbdkit_plugin plugin = {
 };
 
 /* The macro below defines it with no declaration. */
-struct nbdkit_plugin *plugin_init(void);
+__attribute__((visibility("default"))) struct nbdkit_plugin *plugin_init(void);
 NBDKIT_REGISTER_PLUGIN(plugin)

@@ -27,5 +27,17 @@ int measure_volume_cost(struct trial *trial);
 int measure_volume_degraded(struct trial *trial);
 int measure_volume_write(struct trial *trial);
 int measure_idle_cores(struct trial *trial);
+int measure_ctc_timeline(struct trial *trial);
+int measure_io_read(struct trial *trial);
+int measure_io_write(struct trial *trial);
+int measure_io_drives(struct trial *trial);
+int measure_io_threads(struct trial *trial);
+int measure_queue_rate(struct trial *trial);
+int measure_queue_latency(struct trial *trial);
+int measure_regs_element(struct trial *trial);
+int measure_regs_max(struct trial *trial);
+int measure_overlap_dlrm(struct trial *trial);
+int measure_overlap_kmeans(struct trial *trial);
+int measure_dlrm_worst(struct trial *trial);
 
 #endif

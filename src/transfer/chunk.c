@@ -2,6 +2,7 @@
  * goes to the crew and to a copy, in the order of the bytes. The crew deals with host memory alone.
  */
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "transfer/cufile.h"
@@ -16,9 +17,12 @@ enum {
 void hr_batch_fail_at(hr_batch *batch, const hr_part *part, int status, const char *cause) {
     if (batch->status)
         return;
+    char text[HR_MESSAGE_BYTES / 2];
+    snprintf(text, sizeof text, "%s", cause ? cause : hr_failure_cause(status));
+    hr_failure_add_detail(part->store, status, text, sizeof text);
     hr_set_error(status, "%s: cannot %s %" PRIu64 " bytes at offset %" PRIu64 ": %s",
                  part->store->name, batch->writes ? "write" : "read", part->bytes, part->offset,
-                 cause ? cause : hr_failure_explain(part->store, status));
+                 text);
     hr_batch_fail(batch, status);
 }
 

@@ -250,15 +250,20 @@ def test_a_wrong_key_is_refused_and_no_key_is_written_anywhere(rig, monkeypatch)
     set_key("1", right)
     make_volume(rig, uris, "mirror:2", 4 * MIB)
     data = os.urandom(MIB)
-    for key in (right, wrong):
-        set_key("1", key)
-        server = rig.nbdkit("plugin", "--verbose", rig.plugin, VOLUME)
-        client = server.client()
-        if key == right:
-            client.write(0, data)
-        assert client.read(0, len(data)) == data
-        client.close()
-        server.stop()
+    server = rig.nbdkit("writer", "--verbose", rig.plugin, VOLUME)
+    client = server.client()
+    client.write(0, data)
+    client.close()
+    server.stop()
+
+    # A writer is not let go on without a member that has shut it out, but a reader is.
+    set_key("1", wrong)
+    server = rig.nbdkit("refused", "--verbose", rig.plugin, VOLUME)
+    with pytest.raises(OSError):
+        server.client()
+    assert "may be wrong" in server.log.read_text()
+    server = rig.nbdkit("reader", "--verbose", "--readonly", rig.plugin, VOLUME)
+    assert server.client().read(0, len(data)) == data
     for form in ([], ["--json"]):
         said.append(rig.headrace("pool", "status", "pool", *form, status=None))
         assert "may be wrong" in said[-1]

@@ -59,6 +59,7 @@ def cpu_steps(plain: Build) -> dict[str, Step]:
     plain.environment["HEADRACE_TEST_DEVICE"] = "cpu"
     optional = (
         "-DHEADRACE_TESTS=OFF",
+        "-DLIBNBD_INCLUDE_DIR=OFF",
         "-DLIBNVME_INCLUDE_DIR=OFF",
         "-DLIBURING_LIBRARY=OFF",
         "-DJANSSON_LIBRARY=OFF",

@@ -185,7 +185,8 @@ typedef enum hr_path {
     HR_PATH_STRIPED,
     HR_PATH_SIMULATED, /* a simulated drive, or a stripe or a volume that includes one */
     HR_PATH_NVME,      /* device threads drive an NVMe controller */
-    HR_PATH_VOLUME
+    HR_PATH_VOLUME,
+    HR_PATH_NBD
 } hr_path;
 
 HR_API hr_path hr_store_path(const hr_store *store);

@@ -131,12 +131,12 @@ test)
     need_compiler
     need g++ can_link "${CXX:-c++}" -x c++
     need_libraries
-    need_nbd
     need libcmocka-dev has_header cmocka.h
     need clang clang --version
     need clang-format clang-format --version
     need clang-tidy clang-tidy --version
     need spin spin -V
+    need_nbd
     need python3-venv python3 -c 'import ensurepip'
     install_or_stop
     # Only some releases ship clang's sanitizers apart from the compiler.

@@ -8,19 +8,30 @@
 #include "headrace/headrace.h"
 #include "nvme.h"
 
-/* Whether `path`, as a file of /proc spells it, is /dev/`name` under any of its names. */
-static bool is_device(const char *path, const char *name) {
+/* The kind and number of the device that `path` leads to, or 0. A stalled file server is not asked
+ * about a file that is open. */
+static uint64_t node_at(const char *path) {
+    struct statx found;
+    if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_TYPE, &found) ||
+        !(S_ISBLK(found.stx_mode) || S_ISCHR(found.stx_mode)))
+        return 0;
+    return ((uint64_t)found.stx_rdev_major << 32 | found.stx_rdev_minor) << 1 |
+           S_ISBLK(found.stx_mode);
+}
+
+/* Whether `path`, as the kernel's files spell it, or else `node`, is /dev/`name`. A device may have
+ * other names anywhere, as in a container. */
+static bool is_node(const char *path, uint64_t node, const char *name) {
     static const char folder[] = "/dev/";
-    if (strncmp(path, folder, strlen(folder)))
-        return false;
-    if (strcmp(path + strlen(folder), name) == 0)
-        return true;
     char full[PATH_MAX];
-    struct stat one;
-    struct stat other;
-    return stat(system_path(full, "%s", path), &one) == 0 &&
-           stat(system_path(full, "/dev/%s", name), &other) == 0 && one.st_rdev &&
-           one.st_rdev == other.st_rdev && S_ISBLK(one.st_mode) == S_ISBLK(other.st_mode);
+    return (strncmp(path, folder, strlen(folder)) == 0 &&
+            strcmp(path + strlen(folder), name) == 0) ||
+           (node && node == node_at(system_path(full, "/dev/%s", name)));
+}
+
+static bool is_device(const char *path, const char *name) {
+    char full[PATH_MAX];
+    return is_node(path, *path == '/' ? node_at(system_path(full, "%s", path)) : 0, name);
 }
 
 /* Gives the line's first `count` words, or "" for those that it lacks. */
@@ -92,51 +103,82 @@ static int check_holders(const char *name) {
     return status;
 }
 
-static int check_loops(const char *name) {
-    glob_t loops = system_glob("/sys/class/block/loop*");
+/* Whether a file, if there is one, holds a path of the device. */
+static bool names_device(const char *folder, const char *file, const char *name) {
+    char text[PATH_MAX];
+    snprintf(text, sizeof text, "%s/%s", folder, file);
+    FILE *stream = fopen(text, "re");
+    if (!stream)
+        return false;
+    bool found = fgets(text, sizeof text, stream);
+    fclose(stream);
+    text[strcspn(text, "\n")] = '\0';
+    return found && is_device(text, name);
+}
+
+/* These users make no claim, so they leave no holder, and an exclusive open succeeds. */
+static int check_borrowers(const char *name) {
+    static const struct {
+        const char *folders;
+        const char *file;
+        const char *kind;
+    } borrowers[] = {{"/sys/class/block/loop*", "loop/backing_file", ""},
+                     {"/sys/kernel/config/nvmet/subsystems/*/namespaces/*", "device_path",
+                      "the kernel's NVMe target, as namespace "}};
     int status = 0;
-    for (size_t i = 0; !status && i < loops.gl_pathc; ++i) {
-        char backing[NVME_NAME_BYTES];
-        const char *loop = last_part(loops.gl_pathv[i]);
-        if (is_device(system_line(backing, "/sys/class/block/%s/loop/backing_file", loop), name))
-            status = hr_set_error(-EBUSY, "%s is held by %s", name, loop);
+    for (size_t kind = 0; !status && kind < sizeof borrowers / sizeof *borrowers; ++kind) {
+        glob_t found = system_glob("%s", borrowers[kind].folders);
+        for (size_t i = 0; !status && i < found.gl_pathc; ++i)
+            if (names_device(found.gl_pathv[i], borrowers[kind].file, name))
+                status = hr_set_error(-EBUSY, "%s is held by %s%s", name, borrowers[kind].kind,
+                                      last_part(found.gl_pathv[i]));
+        globfree(&found);
     }
-    globfree(&loops);
     return status;
 }
 
-/* The name of the drive's device that `path` is, or NULL. A namespace has a character device too:
- * ng0n1 beside nvme0n1. */
-static const char *device_of(const nvme_drive *drive, const char *path) {
+/* The name of the drive's device that `path` or `node` is, or NULL. A namespace has a character
+ * device too: ng0n1 beside nvme0n1. */
+static const char *device_of(const nvme_drive *drive, const char *path, uint64_t node) {
     for (size_t i = 0; i < drive->disk_count; ++i) {
         char generic[NVME_NAME_BYTES];
         const char *name = drive->disks[i].name;
         snprintf(generic, sizeof generic, "ng%s", name + strlen("nvme"));
-        if (is_device(path, name) || is_device(path, generic))
+        if (is_node(path, node, name) || is_node(path, node, generic))
             return name;
     }
-    return *drive->controller && is_device(path, drive->controller) ? drive->controller : NULL;
+    return *drive->controller && is_node(path, node, drive->controller) ? drive->controller : NULL;
 }
 
-/* Finds a process that has open one of the drive's devices, or else the VFIO group `node`. */
-static int check_processes(const nvme_drive *drive, const char *node) {
+/* Finds a process whose `folder` of links has one of the drive's devices, or else the VFIO `group`.
+ */
+static int check_links(const nvme_drive *drive, const char *group, const char *folder) {
     char prefix[PATH_MAX];
     size_t skip = strlen(system_path(prefix, "/proc/"));
-    glob_t descriptors = system_glob("/proc/[0-9]*/fd/*");
+    glob_t links = system_glob("/proc/[0-9]*/%s/*", folder);
     int status = 0;
-    for (size_t i = 0; !status && i < descriptors.gl_pathc; ++i) {
+    for (size_t i = 0; !status && i < links.gl_pathc; ++i) {
         char target[PATH_MAX];
-        ssize_t length = readlink(descriptors.gl_pathv[i], target, sizeof target - 1);
+        ssize_t length = readlink(links.gl_pathv[i], target, sizeof target - 1);
         target[length > 0 ? length : 0] = '\0';
-        const char *name = !node ? device_of(drive, target) : is_device(target, node) ? node : NULL;
-        long process = strtol(descriptors.gl_pathv[i] + skip, NULL, 10);
+        uint64_t node = node_at(links.gl_pathv[i]);
+        const char *name = !group                         ? device_of(drive, target, node)
+                           : is_node(target, node, group) ? group
+                                                          : NULL;
+        long process = strtol(links.gl_pathv[i] + skip, NULL, 10);
         char command[NVME_NAME_BYTES];
         if (name && process != getpid())
             status = hr_set_error(-EBUSY, "%s is open in process %ld (%s)", name, process,
                                   system_line(command, "/proc/%ld/comm", process));
     }
-    globfree(&descriptors);
+    globfree(&links);
     return status;
+}
+
+/* A mapping outlives its descriptor. */
+static int check_processes(const nvme_drive *drive) {
+    int status = check_links(drive, NULL, "fd");
+    return status ? status : check_links(drive, NULL, "map_files");
 }
 
 int nvme_check_unused(const nvme_drive *drive) {
@@ -146,9 +188,9 @@ int nvme_check_unused(const nvme_drive *drive) {
         if (!(status = check_lines("/proc/self/mountinfo", name, check_mount)) &&
             !(status = check_lines("/proc/swaps", name, check_swap)) &&
             !(status = check_holders(name)))
-            status = check_loops(name);
+            status = check_borrowers(name);
     }
-    return status || !*drive->controller ? status : check_processes(drive, NULL);
+    return status || !*drive->controller ? status : check_processes(drive);
 }
 
 int nvme_check_group(const nvme_drive *drive) {
@@ -177,7 +219,7 @@ int nvme_check_closed(const nvme_drive *drive) {
     char node[2 * NVME_NAME_BYTES];
     char path[PATH_MAX];
     snprintf(node, sizeof node, "vfio/%s", drive->group);
-    int status = check_processes(drive, node);
+    int status = check_links(drive, node, "fd");
     if (status)
         return status;
     int descriptor = open(system_path(path, "/dev/%s", node), O_RDWR | O_CLOEXEC);

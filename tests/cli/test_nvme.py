@@ -84,6 +84,7 @@ def test_list_shows_only_nvme_drives_and_their_own_disks(nvme, system):
 
 MOUNTS = "proc/self/mountinfo"
 HOLDERS = "sys/class/block/nvme1n1p2/holders"
+EXPORT = "sys/kernel/config/nvmet/subsystems/shelf/namespaces/5/device_path"
 
 
 @pytest.mark.parametrize(
@@ -95,6 +96,7 @@ HOLDERS = "sys/class/block/nvme1n1p2/holders"
         ({f"{HOLDERS}/md3": ""}, "held by the RAID array md3"),
         ({f"{HOLDERS}/dm-1": "", "sys/class/block/dm-1/dm/name": "vg-root\n"}, "volume vg-root"),
         ({"sys/class/block/loop4/loop/backing_file": "/dev/nvme1n1\n"}, "held by loop4"),
+        ({EXPORT: "/dev/nvme1n1p2\n"}, "p2 is held by the kernel's NVMe target, as namespace 5"),
     ],
 )
 def test_bind_refuses_a_drive_in_use_even_with_yes(nvme, system, files, cause):
@@ -112,6 +114,33 @@ def test_bind_refuses_a_drive_that_a_process_has_open(nvme, system, device):
     (system.root / "proc/999999999/fd/3").symlink_to(f"/dev/{device}")
     assert "is open in process 999999999 (fio)" in nvme.fails("bind", "--yes", ADDRESS)
     assert not system.was_touched()
+
+
+@pytest.mark.parametrize(
+    "place, cause",
+    [
+        ("proc/999999999/fd/3", "is open in process 999999999"),
+        ("proc/999999999/map_files/1000-2000", "is open in process 999999999"),
+        ("sys/class/block/loop4/loop/backing_file", "is held by loop4"),
+        (EXPORT, "is held by the kernel's NVMe target"),
+    ],
+)
+def test_bind_knows_a_device_by_any_name(nvme, system, place, cause):
+    """Terminals stand in for devices, since it takes no privilege to make one."""
+    ends = [*pty.openpty(), *pty.openpty()]
+    alias = f"var/lib/kubelet/plugins/kubernetes.io/volumeDevices/{'x' * 64}/data"
+    system.link("dev/nvme1n1p2", os.ttyname(ends[1]))
+    if place.startswith("proc"):
+        system.link(place, alias)
+    else:
+        system.write(place, f"/{alias}\n")
+    system.link(alias, os.ttyname(ends[3]))
+    assert b"not in use" in nvme.run("list").stdout
+    system.link(alias, os.ttyname(ends[1]))
+    assert f"nvme1n1p2 {cause}" in nvme.fails("bind", "--yes", ADDRESS)
+    assert not system.was_touched()
+    for end in ends:
+        os.close(end)
 
 
 def test_another_disk_with_a_longer_name_does_not_count(nvme, system):

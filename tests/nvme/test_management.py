@@ -32,6 +32,8 @@ def test_a_blank_drive_is_bound_without_asking_and_given_back(machine):
 
 
 MOUNT = "mke2fs -b 4096 $disk && mount -t ext4 $disk /mnt"
+SHELF = "/sys/kernel/config/nvmet/subsystems/shelf"
+EXPORT = f"{SHELF}/namespaces/1"
 USES = {
     "mounted": (MOUNT, "is mounted at /mnt", "umount /mnt"),
     "mounted out of sight": (
@@ -55,6 +57,16 @@ USES = {
         "echo clear > /sys/block/md0/md/array_state",
     ),
     "loop": ("losetup /dev/loop0 $disk", "is held by loop0", "losetup -d /dev/loop0"),
+    "exported": (
+        f"mkdir -p {EXPORT}; echo -n $disk > {EXPORT}/device_path; echo 1 > {EXPORT}/enable",
+        "is held by the kernel's NVMe target",
+        f"rmdir {EXPORT} {SHELF}",
+    ),
+    "open by another name": (
+        "cp -a $disk /tmp/alias; exec 4</tmp/alias; rm /tmp/alias; sleep 999 >/dev/null 2>&1 &",
+        "is open in process",
+        "killall sleep",
+    ),
     "open": (
         "exec 4<$disk; sleep 999 >/dev/null 2>&1 &",
         "is open in process",

@@ -102,6 +102,9 @@ int hr_drive_serve(hr_drive *drive, hr_ring_kind kind, const hr_nvme_namespace_i
     if (drive->sets[kind].first_queue)
         return 0;
     int status = stop_device(drive->context);
+    /* The test read borrows a page of the cache, into which another drive may be reading. */
+    if (!status && kind == HR_RINGS_PEER)
+        status = hr_chore_settle(drive->context);
     pthread_mutex_lock(&drive->lock);
     drive->namespace_id = space->id;
     uint32_t earlier_pairs = drive->controller->pair_count;

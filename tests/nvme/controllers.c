@@ -136,6 +136,19 @@ static void a_failed_test_read_refuses_only_peer_reads(void **state) {
     rig_compare();
 }
 
+/* The test read puts back the page that it borrows, over anything that has landed meanwhile. */
+static void a_test_read_waits_for_other_drives_reads(void **state) {
+    (void)state;
+    hr_options options = test_options();
+    options.service = HR_OFF;
+    area *store = area_create(fake_name(0, 1, true), 4096, 0, 32ULL * KIB);
+    hr_context *context = rig_context(&options);
+    assert_ok(rig_do(area_open(store, HR_READ), PREFETCH, 0, 32ULL * KIB));
+    assert_ok(try_open(fake_name(1, 1, true), HR_READ));
+    assert_int_equal(test_stats(context).bytes_read, 32 * KIB);
+    assert_ok(rig_do(store, READ, 0, 32ULL * KIB));
+}
+
 /* The test controller then reaches the GPU's memory as a drive would, if the driver allows that. */
 static void real_peer_mapping_works_or_says_why_not(void **state) {
     (void)state;
@@ -203,6 +216,7 @@ int run_controller_tests(void) {
         NVME_TEST(a_small_pinned_budget_holds),
         NVME_TEST(closing_flushes_and_shuts_down_once),
         NVME_TEST(a_failed_test_read_refuses_only_peer_reads),
+        NVME_TEST(a_test_read_waits_for_other_drives_reads),
         NVME_TEST(real_peer_mapping_works_or_says_why_not),
         NVME_TEST(the_service_finishes_what_nobody_waits_for),
         NVME_TEST(a_drain_waits_for_every_step),

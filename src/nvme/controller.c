@@ -103,9 +103,11 @@ int hr_nvme_disable(hr_nvme_controller *controller) {
         await_ready(controller, true);
     write32(controller, NVME_REG_CC, 0);
     int status = await_ready(controller, false);
-    if (status == -ETIMEDOUT && !(status = controller->bus->operations->reset(controller->bus)))
-        status = await_ready(controller, false);
-    return status;
+    if (status != -ETIMEDOUT && (status || !hr_nvme_has_failed(controller)))
+        return status;
+    int bus_status = controller->bus->operations->reset(controller->bus);
+    /* One that has stopped, and only shows a fatal error still, may start even without that. */
+    return !bus_status ? await_ready(controller, false) : status ? bus_status : 0;
 }
 
 static int admin(hr_nvme_controller *controller, uint32_t opcode, uint32_t word10, uint32_t word11,
@@ -163,10 +165,12 @@ int hr_nvme_run(hr_nvme_controller *controller, hr_nvme_pair *pair, hr_nvme_comm
         entry->header |= i << HR_NVME_ID_SHIFT;
     }
     hr_mmio_store32(hr_nvme_doorbell(controller, 2 * pair->id), (pair->position + copies) & mask);
-    uint32_t outcome = 0;
+    uint32_t highest = 0;
     for (uint64_t waited = 0; copies; pause_briefly(&waited)) {
-        outcome = hr_host_load32(&pair->completions[pair->position & mask].outcome, HR_ACQUIRE);
+        uint32_t outcome =
+            hr_host_load32(&pair->completions[pair->position & mask].outcome, HR_ACQUIRE);
         if ((outcome & HR_NVME_PHASE) == hr_nvme_phase(pair->position, pair->depth)) {
+            highest = hr_nvme_status(outcome) > highest ? hr_nvme_status(outcome) : highest;
             ++pair->position;
             --copies;
             waited = 0;
@@ -178,7 +182,7 @@ int hr_nvme_run(hr_nvme_controller *controller, hr_nvme_pair *pair, hr_nvme_comm
                        : hr_set_error(-ETIMEDOUT, "the drive did not answer");
         }
     }
-    return (int)(outcome >> HR_NVME_STATUS_SHIFT & HR_NVME_STATUS_MASK);
+    return (int)highest;
 }
 
 void hr_nvme_release(const hr_nvme_controller *controller, const hr_nvme_pair *pair) {

@@ -10,8 +10,10 @@
 
 #include "base/clock.h"
 #include "nvme/drive.h"
+#include "nvme/status.h"
 
 enum {
+    FIRST_MEDIA_STATUS = 0x200,
     NOTE_POLL_TIME = 20 * HR_MICROSECOND,
     POSTED_WRITE_TIME = HR_MILLISECOND /* ample for a write to cross the bus */
 };
@@ -101,20 +103,30 @@ void hr_recovery_refuse(hr_drive *drive) {
             complete_held(drive, set, i, 0, HR_NVME_HOST_PATH_ERROR);
 }
 
+/* A drive that has lost writes from its cache may tell only the first flush, which is one of these.
+ * Lesser errors, such as a namespace that is not ready, move the ring just as well as success. */
+static int wind_by(hr_drive *drive, hr_nvme_pair *pair, uint32_t count) {
+    hr_nvme_command flush = {.header = HR_NVME_FLUSH, .namespace_id = drive->namespace_id};
+    int status = hr_nvme_run(drive->controller, pair, flush, count);
+    if (status >= FIRST_MEDIA_STATUS)
+        return hr_set_error(-EIO, "a flush met %s (status 0x%03x)",
+                            hr_nvme_status_name((uint32_t)status), status);
+    return status < 0 ? status : 0;
+}
+
 /* Positions repeat, phase and all, after two turns of a ring. The completions that threads have yet
  * to reap stay unreleased. */
 static int wind_pair(hr_drive *drive, hr_nvme_pair *pair, hr_pair_survey survey) {
-    hr_nvme_command flush = {.header = HR_NVME_FLUSH, .namespace_id = drive->namespace_id};
     int status = hr_nvme_create_pair(drive->controller, pair);
     uint32_t reaped = survey.reaped % (2 * pair->depth);
-    while (status >= 0 && pair->position < reaped) {
+    while (!status && pair->position < reaped) {
         uint32_t batch = (uint32_t)hr_smaller(reaped - pair->position, pair->depth - 1);
-        if ((status = hr_nvme_run(drive->controller, pair, flush, batch)) >= 0)
+        if (!(status = wind_by(drive, pair, batch)))
             hr_nvme_release(drive->controller, pair);
     }
-    if (status >= 0 && survey.submitted != survey.reaped)
-        status = hr_nvme_run(drive->controller, pair, flush, survey.submitted - survey.reaped);
-    return status < 0 ? status : 0;
+    if (!status && survey.submitted != survey.reaped)
+        status = wind_by(drive, pair, survey.submitted - survey.reaped);
+    return status;
 }
 
 static int wind_set(hr_drive *drive, hr_ring_kind kind, const hr_pair_survey *surveys) {

@@ -40,6 +40,8 @@ typedef struct fake_drive {
     atomic_uint_fast64_t troubled_byte; /* of the first namespace */
     atomic_uint failure;
     atomic_bool loses_peer_writes;
+    atomic_bool stays_fatal;   /* Only the bus's reset clears a crash. */
+    atomic_uint flush_failure; /* the status of the next flush alone */
 
     /* What it has seen. */
     atomic_uint holding; /* commands, now */

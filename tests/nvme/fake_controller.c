@@ -35,14 +35,14 @@ static size_t doorbell(const fake_controller *self, uint32_t number) {
     return FAKE_DOORBELLS + (number * sizeof(uint32_t) << self->drive->stride_shift);
 }
 
-static void drop_everything(fake_controller *self) {
+static void drop_everything(fake_controller *self, uint32_t status) {
     self->enabled = false;
     self->pending_count = 0;
     self->drive->holding = 0;
     memset(self->pairs, 0, sizeof self->pairs);
     for (uint32_t i = 0; i < 2 * FAKE_MOST_PAIRS; ++i)
         set(self, doorbell(self, i), 0);
-    set(self, NVME_REG_CSTS, 0);
+    set(self, NVME_REG_CSTS, status);
 }
 
 void fake_power_on(fake_controller *self) {
@@ -55,21 +55,22 @@ void fake_power_on(fake_controller *self) {
     set(self, NVME_REG_CAP + sizeof(uint32_t), (uint32_t)(capabilities >> 32));
     set(self, NVME_REG_VS, VERSION);
     set(self, NVME_REG_CC, 0);
-    drop_everything(self);
+    drop_everything(self, 0);
 }
 
 static void follow_settings(fake_controller *self) {
     fake_drive *drive = self->drive;
     uint32_t settings = get(self, NVME_REG_CC);
     bool wedged = drive->holding && drive->trouble >= FAKE_HOLDS_UNTIL_BUS_RESET;
+    uint32_t fatal = drive->stays_fatal ? get(self, NVME_REG_CSTS) & FATAL : 0;
     if (NVME_CC_EN(settings) && !self->enabled) {
         self->enabled = true;
         self->pairs[0] = (fake_pair){get64(self, NVME_REG_ASQ), get64(self, NVME_REG_ACQ),
                                      (get(self, NVME_REG_AQA) & UINT16_MAX) + 1, 0, 0};
-        set(self, NVME_REG_CSTS, READY);
+        set(self, NVME_REG_CSTS, READY | fatal);
     } else if (!NVME_CC_EN(settings) && self->enabled && !wedged) {
         ++drive->resets;
-        drop_everything(self);
+        drop_everything(self, fatal);
     } else if (NVME_CC_SHN(settings) && get(self, NVME_REG_CSTS) == READY) {
         if (self->pairs[1].commands || self->pairs[1].completions)
             fake_violation(self, "a shutdown with queues that were not deleted");
@@ -197,7 +198,7 @@ static uint32_t move_data(fake_controller *self, fake_command *command, int *to_
     uint32_t index = entry->namespace_id - 1;
     drive->flushes += opcode == HR_NVME_FLUSH;
     if (index < FAKE_NAMESPACES && opcode == HR_NVME_FLUSH)
-        return 0;
+        return atomic_exchange(&drive->flush_failure, 0);
     uint32_t shift = drive->block_shifts[index % FAKE_NAMESPACES];
     uint64_t start = entry->first_block << shift;
     uint64_t bytes = (entry->more_blocks + 1ULL) << shift;

@@ -138,6 +138,33 @@ static void resets_under_load_lose_nothing(void **state) {
     rig_compare();
 }
 
+static void a_lasting_crash_takes_a_bus_reset(void **state) {
+    (void)state;
+    area *store = troubled(LINE, 0, false);
+    drive->stays_fatal = true;
+    drive->trouble = FAKE_CRASHES;
+    assert_fails(rig_do(store, READ, BAD_BYTE, 1), -EIO, "an internal error");
+    assert_works(store);
+    assert_int_equal(drive->bus_resets, 1);
+}
+
+/* The host winds the rings with flushes of its own, so those are the first to hear of a loss. */
+static void writes_that_a_reset_lost_fail_the_flush(void **state) {
+    bool lost = *state != NULL;
+    area *store = troubled(LINE, 0, false);
+    assert_ok(rig_do(store, WRITE_THROUGH, 0, 4ULL * LINE));
+    drive->flush_failure = lost ? 0x280 : 0x082; /* a write fault, or not ready */
+    drive->trouble = FAKE_CRASHES;
+    assert_int_equal(rig_do(store, READ, BAD_BYTE, 1), -EIO);
+    drive->trouble = FAKE_HEALTHY;
+    assert_soon(!drive->flush_failure);
+    int status = hr_close(store->store);
+    if (lost)
+        assert_fails(status, -ENODEV, "a write fault");
+    else
+        assert_ok(status);
+}
+
 static void bystanders_survive_a_reset(void **state) {
     (void)state;
     area *other = area_create(fake_name(0, 2, false), 400, 0, BYTES / 4);
@@ -215,6 +242,10 @@ int run_fault_tests(void) {
         NVME_TEST(resets_under_load_lose_nothing),
         NVME_CASE("resets_under_load_lose_nothing, peer to peer", resets_under_load_lose_nothing,
                   "p2p"),
+        NVME_TEST(a_lasting_crash_takes_a_bus_reset),
+        NVME_CASE("writes_that_a_reset_lost_fail_the_flush",
+                  writes_that_a_reset_lost_fail_the_flush, "lost"),
+        NVME_CASE("writes that a reset kept do not", writes_that_a_reset_lost_fail_the_flush, NULL),
         NVME_TEST(bystanders_survive_a_reset),
         NVME_TEST(a_dead_drive_fails_fast_and_spares_the_rest),
         NVME_TEST(a_line_that_the_drive_may_yet_write_is_kept_aside),

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/thread.h"
 
 enum {
@@ -98,6 +99,18 @@ static void abandon_set(hr_drive *drive, hr_ring_kind kind, uint32_t earlier_pai
     hr_set_error(0, "%s%s", kind == HR_RINGS_PEER ? "cannot read peer to peer: " : "", message);
 }
 
+/* The minder keeps the lock while a thread is at a doorbell, and a kernel that crashes there never
+ * leaves. */
+int hr_drive_lock(hr_drive *drive) {
+    hr_device *device = &drive->context->device;
+    int status = 0;
+    while (!status && pthread_mutex_trylock(&drive->lock)) {
+        hr_sleep(HR_MILLISECOND);
+        status = device->operations->wait_stream(device, device->side_stream);
+    }
+    return status;
+}
+
 int hr_drive_serve(hr_drive *drive, hr_ring_kind kind, const hr_nvme_namespace_info *space) {
     if (drive->sets[kind].first_queue)
         return 0;
@@ -105,12 +118,13 @@ int hr_drive_serve(hr_drive *drive, hr_ring_kind kind, const hr_nvme_namespace_i
     /* The test read borrows a page of the cache, into which another drive may be reading. */
     if (!status && kind == HR_RINGS_PEER)
         status = hr_chore_settle(drive->context);
-    pthread_mutex_lock(&drive->lock);
-    drive->namespace_id = space->id;
-    uint32_t earlier_pairs = drive->controller->pair_count;
-    if (!status && (status = create_set(drive, kind, space)))
-        abandon_set(drive, kind, earlier_pairs);
-    pthread_mutex_unlock(&drive->lock);
+    if (!status && !(status = hr_drive_lock(drive))) {
+        drive->namespace_id = space->id;
+        uint32_t earlier_pairs = drive->controller->pair_count;
+        if ((status = create_set(drive, kind, space)))
+            abandon_set(drive, kind, earlier_pairs);
+        pthread_mutex_unlock(&drive->lock);
+    }
     resume_device(drive->context);
     return status;
 }

@@ -69,6 +69,8 @@ typedef struct hr_drive {
 /* drive.c */
 int hr_drive_open(hr_context *context, const char *address, hr_drive **drive);
 void hr_drive_close(hr_drive *drive);
+/* Takes drive->lock, unless the device fails first. */
+int hr_drive_lock(hr_drive *drive);
 /* Creates the set if need be, and gives it to device threads. Waits for the device. */
 int hr_drive_serve(hr_drive *drive, hr_ring_kind kind, const hr_nvme_namespace_info *space);
 

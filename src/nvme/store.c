@@ -40,10 +40,12 @@ static int find_drive(hr_context *context, const char *address, hr_drive **drive
 
 static int find_namespace(const hr_drive_store *self, hr_nvme_namespace_info *space) {
     hr_drive *drive = self->drive;
-    pthread_mutex_lock(&drive->lock);
-    int status = atomic_load_explicit(&drive->dead, memory_order_relaxed)
-                     ? hr_set_error(-ENODEV, "%s; close its stores to start it anew", drive->death)
-                     : hr_nvme_identify_namespace(drive->controller, self->namespace_id, space);
+    int status = hr_drive_lock(drive);
+    if (status)
+        return status;
+    status = atomic_load_explicit(&drive->dead, memory_order_relaxed)
+                 ? hr_set_error(-ENODEV, "%s; close its stores to start it anew", drive->death)
+                 : hr_nvme_identify_namespace(drive->controller, self->namespace_id, space);
     pthread_mutex_unlock(&drive->lock);
     if (status)
         return status;

@@ -1,6 +1,7 @@
 /* Drives that fail, stall and die. */
 #include <string.h>
 
+#include "nvme/drive.h"
 #include "nvme/rig.h"
 
 enum {
@@ -225,6 +226,42 @@ static void a_line_that_the_drive_may_yet_write_is_kept_aside(void **state) {
     area_close(store);
 }
 
+static int crashed(hr_device *device, void *stream) {
+    (void)device, (void)stream;
+    return hr_set_error(-EIO, "a kernel crashed");
+}
+
+static bool minder_is_stuck(hr_drive *driven) {
+    for (int tries = 0; tries < 20; ++tries, rig_nap())
+        if (pthread_mutex_trylock(&driven->lock) == 0)
+            return pthread_mutex_unlock(&driven->lock);
+    return true;
+}
+
+/* It leaves a note that says for ever that it is ringing, and every later CUDA call fails. */
+static void a_kernel_that_crashes_at_a_doorbell_hangs_nothing(void **state) {
+    (void)state;
+    hr_options options = test_options();
+    options.timeout_ms = TIMEOUT_MS;
+    options.service = HR_OFF;
+    hr_context *context = rig_context(&options);
+    hr_store *store = test_open(context, fake_name(0, 1, false), HR_READ, 0);
+    hr_doorbell_note *note = hr_rings_notes(&context->drives->sets[HR_RINGS_STAGED], 0);
+    hr_atomic_or64(&note->news, HR_NOTE_RINGING, HR_RELAXED);
+    assert_soon(minder_is_stuck(context->drives));
+
+    const hr_device_operations *usual = context->device.operations;
+    hr_device_operations failing = *usual;
+    failing.wait_stream = crashed;
+    context->device.operations = &failing;
+    hr_store *other = NULL;
+    int status = hr_open(context, fake_name(0, 2, false), HR_READ, NULL, &other);
+    context->device.operations = usual;
+    assert_fails(status, -EIO, "a kernel crashed");
+    assert_ok(hr_close(store));
+    assert_false(drive->open);
+}
+
 #define STALL(name, ...) NVME_CASE(name, a_stalled_command_is_taken_back, (&(stall){__VA_ARGS__}))
 
 int run_fault_tests(void) {
@@ -248,6 +285,7 @@ int run_fault_tests(void) {
         NVME_CASE("writes that a reset kept do not", writes_that_a_reset_lost_fail_the_flush, NULL),
         NVME_TEST(bystanders_survive_a_reset),
         NVME_TEST(a_dead_drive_fails_fast_and_spares_the_rest),
+        NVME_TEST(a_kernel_that_crashes_at_a_doorbell_hangs_nothing),
         NVME_TEST(a_line_that_the_drive_may_yet_write_is_kept_aside),
     };
     return cmocka_run_group_tests_name("faults", tests, NULL, NULL);

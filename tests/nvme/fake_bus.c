@@ -241,6 +241,9 @@ int __wrap_hr_vfio_open(const char *address, hr_bus **bus) {
     if (!fake_is_name(address))
         return __real_hr_vfio_open(address, bus);
     fake_drive *drive = &fake_drives[(address[strlen(domain)] - '0') % FAKE_DRIVES];
+    /* A reset clears every doorbell, and no sanitizer sees a write past the end of a mapping. */
+    assert_true(FAKE_DOORBELLS + (sizeof(uint32_t) * 2 * FAKE_MOST_PAIRS << drive->stride_shift) <=
+                REGISTER_BYTES);
     if (atomic_exchange(&drive->open, true))
         return hr_set_error(-EBUSY, "another process or context has the drive open");
     fake_controller *self = calloc(1, sizeof *self);

@@ -61,7 +61,7 @@ static void each_status_has_its_errno_and_its_name(void **state) {
 /* The line is split, and the fault is in a step after its first. */
 static void a_failed_step_fails_the_line(void **state) {
     area *store = troubled(BYTES / 2, 0, *state != NULL);
-    drive->troubled_byte = 70 * KIB;
+    drive->troubled_byte = 70ULL * KIB;
     drive->failure = 0x281;
     drive->trouble = FAKE_FAILS;
     assert_fails(rig_do(store, READ, 0, 1), -EIO, "unrecovered read error");

@@ -1,6 +1,7 @@
 /* Drives that fail, stall and die. */
 #include <string.h>
 
+#include "nvme/drive.h"
 #include "nvme/rig.h"
 
 enum {
@@ -60,7 +61,7 @@ static void each_status_has_its_errno_and_its_name(void **state) {
 /* The line is split, and the fault is in a step after its first. */
 static void a_failed_step_fails_the_line(void **state) {
     area *store = troubled(BYTES / 2, 0, *state != NULL);
-    drive->troubled_byte = 70 * KIB;
+    drive->troubled_byte = 70ULL * KIB;
     drive->failure = 0x281;
     drive->trouble = FAKE_FAILS;
     assert_fails(rig_do(store, READ, 0, 1), -EIO, "unrecovered read error");
@@ -138,6 +139,33 @@ static void resets_under_load_lose_nothing(void **state) {
     rig_compare();
 }
 
+static void a_lasting_crash_takes_a_bus_reset(void **state) {
+    (void)state;
+    area *store = troubled(LINE, 0, false);
+    drive->stays_fatal = true;
+    drive->trouble = FAKE_CRASHES;
+    assert_fails(rig_do(store, READ, BAD_BYTE, 1), -EIO, "an internal error");
+    assert_works(store);
+    assert_int_equal(drive->bus_resets, 1);
+}
+
+/* The host winds the rings with flushes of its own, so those are the first to hear of a loss. */
+static void writes_that_a_reset_lost_fail_the_flush(void **state) {
+    bool lost = *state != NULL;
+    area *store = troubled(LINE, 0, false);
+    assert_ok(rig_do(store, WRITE_THROUGH, 0, 4ULL * LINE));
+    drive->flush_failure = lost ? 0x280 : 0x082; /* a write fault, or not ready */
+    drive->trouble = FAKE_CRASHES;
+    assert_int_equal(rig_do(store, READ, BAD_BYTE, 1), -EIO);
+    drive->trouble = FAKE_HEALTHY;
+    assert_soon(!drive->flush_failure);
+    int status = hr_close(store->store);
+    if (lost)
+        assert_fails(status, -ENODEV, "a write fault");
+    else
+        assert_ok(status);
+}
+
 static void bystanders_survive_a_reset(void **state) {
     (void)state;
     area *other = area_create(fake_name(0, 2, false), 400, 0, BYTES / 4);
@@ -198,6 +226,42 @@ static void a_line_that_the_drive_may_yet_write_is_kept_aside(void **state) {
     area_close(store);
 }
 
+static int crashed(hr_device *device, void *stream) {
+    (void)device, (void)stream;
+    return hr_set_error(-EIO, "a kernel crashed");
+}
+
+static bool minder_is_stuck(hr_drive *driven) {
+    for (int tries = 0; tries < 20; ++tries, rig_nap())
+        if (pthread_mutex_trylock(&driven->lock) == 0)
+            return pthread_mutex_unlock(&driven->lock);
+    return true;
+}
+
+/* It leaves a note that says for ever that it is ringing, and every later CUDA call fails. */
+static void a_kernel_that_crashes_at_a_doorbell_hangs_nothing(void **state) {
+    (void)state;
+    hr_options options = test_options();
+    options.timeout_ms = TIMEOUT_MS;
+    options.service = HR_OFF;
+    hr_context *context = rig_context(&options);
+    hr_store *store = test_open(context, fake_name(0, 1, false), HR_READ, 0);
+    hr_doorbell_note *note = hr_rings_notes(&context->drives->sets[HR_RINGS_STAGED], 0);
+    hr_atomic_or64(&note->news, HR_NOTE_RINGING, HR_RELAXED);
+    assert_soon(minder_is_stuck(context->drives));
+
+    const hr_device_operations *usual = context->device.operations;
+    hr_device_operations failing = *usual;
+    failing.wait_stream = crashed;
+    context->device.operations = &failing;
+    hr_store *other = NULL;
+    int status = hr_open(context, fake_name(0, 2, false), HR_READ, NULL, &other);
+    context->device.operations = usual;
+    assert_fails(status, -EIO, "a kernel crashed");
+    assert_ok(hr_close(store));
+    assert_false(drive->open);
+}
+
 #define STALL(name, ...) NVME_CASE(name, a_stalled_command_is_taken_back, (&(stall){__VA_ARGS__}))
 
 int run_fault_tests(void) {
@@ -215,8 +279,13 @@ int run_fault_tests(void) {
         NVME_TEST(resets_under_load_lose_nothing),
         NVME_CASE("resets_under_load_lose_nothing, peer to peer", resets_under_load_lose_nothing,
                   "p2p"),
+        NVME_TEST(a_lasting_crash_takes_a_bus_reset),
+        NVME_CASE("writes_that_a_reset_lost_fail_the_flush",
+                  writes_that_a_reset_lost_fail_the_flush, "lost"),
+        NVME_CASE("writes that a reset kept do not", writes_that_a_reset_lost_fail_the_flush, NULL),
         NVME_TEST(bystanders_survive_a_reset),
         NVME_TEST(a_dead_drive_fails_fast_and_spares_the_rest),
+        NVME_TEST(a_kernel_that_crashes_at_a_doorbell_hangs_nothing),
         NVME_TEST(a_line_that_the_drive_may_yet_write_is_kept_aside),
     };
     return cmocka_run_group_tests_name("faults", tests, NULL, NULL);

@@ -66,7 +66,7 @@ static uint8_t *block_in(const hr_job *job, uint32_t role, uint32_t row) {
     return job->shares[role].data + hr_bytes_of(row - job->shares[role].row);
 }
 
-/* Gives false if a leg has failed, or the page is not there. */
+/* Gives false if a leg has failed, or the page is not there, or its copies differ. */
 static bool gather(hr_job *job) {
     const hr_spot *spot = &job->spot;
     bool complete = true;
@@ -78,7 +78,8 @@ static bool gather(hr_job *job) {
     }
     if (!complete || !job->page)
         return complete;
-    if (!hr_page_is_sound(spot, hr_page_index(spot), job->page))
+    if (!hr_page_is_sound(spot, hr_page_index(spot), job->page) ||
+        (job->page_copies > 1 && memcmp(job->page, job->page + 1, sizeof *job->page) != 0))
         return false;
     memcpy(job->sums, job->page->words + hr_first_word(spot),
            (size_t)spot->volume->width * HR_ROWS * sizeof *job->sums);
@@ -177,8 +178,13 @@ static void make_plan(const hr_spot *spot, cover range, uint32_t avoid, plan *ne
     needs->roles |= needs->sources;
 }
 
+/* A drive that has dropped writes has an old page that looks sound, so it takes two to be sure. */
+static uint32_t page_copies_to_read(const hr_volume *volume) {
+    return volume->entry.parity ? 2 : 1;
+}
+
 /* Gives whether the read's blocks are known never to have been written. */
-static bool find_sums(hr_job *job, uint32_t avoid, uint8_t *room_for_page) {
+static bool find_sums(hr_job *job, uint32_t avoid, uint8_t *room_for_pages) {
     const hr_spot *spot = &job->spot;
     uint32_t index = hr_page_index(spot);
     uint32_t first = job->decoded ? 0 : job->first;
@@ -191,12 +197,14 @@ static bool find_sums(hr_job *job, uint32_t avoid, uint8_t *room_for_page) {
             any |= job->sums[job->first + i];
         return !any;
     }
-    uint32_t piece = hr_page_piece(spot->volume, index, 0);
-    for (uint32_t copy = 1; avoid >> piece & 1; ++copy)
-        piece = hr_page_piece(spot->volume, index, copy);
-    job->page = (const hr_page *)room_for_page;
-    hr_job_add_leg(job, hr_piece_link(spot, piece), hr_page_block(spot, index, piece), 1,
-                   room_for_page);
+    job->page = (const hr_page *)room_for_pages;
+    job->page_copies = 0;
+    for (uint32_t copy = 0; copy <= spot->volume->entry.parity; ++copy) {
+        uint32_t piece = hr_page_piece(spot->volume, index, copy);
+        if (!(avoid >> piece & 1) && job->page_copies < page_copies_to_read(spot->volume))
+            hr_job_add_leg(job, hr_piece_link(spot, piece), hr_page_block(spot, index, piece), 1,
+                           room_for_pages + hr_bytes_of(job->page_copies++));
+    }
     return false;
 }
 
@@ -205,7 +213,8 @@ static void read_directly(const hr_spot *spot, hr_io *io, uint32_t avoid, hr_exe
     plan needs;
     make_plan(spot, range, avoid, &needs);
     uint8_t *memory = NULL;
-    hr_job *job = hr_job_take(spot->volume->pool, executor, needs.blocks + 1, &memory);
+    hr_job *job = hr_job_take(spot->volume->pool, executor,
+                              needs.blocks + page_copies_to_read(spot->volume), &memory);
     if (!job) {
         hr_read_hand_over(spot->volume, io, false);
         return;

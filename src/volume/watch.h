@@ -33,12 +33,13 @@ typedef struct hr_job {
     uint32_t decoded_row;
     uint32_t decoded_rows;
     uint32_t stamp;
-    const hr_page *page; /* if the cache lacked it */
+    uint32_t page_copies;
+    const hr_page *page; /* its copies, if the cache lacked it */
     struct hr_share {
         uint8_t *data;
         uint32_t row;
     } shares[HR_MOST_WIDTH];
-    hr_leg legs[HR_MOST_WIDTH + 1];
+    hr_leg legs[HR_MOST_WIDTH + 1]; /* one for each data role, and the copies of the page */
     uint32_t sums[HR_MOST_WIDTH * HR_ROWS];
 } hr_job;
 

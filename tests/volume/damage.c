@@ -85,6 +85,38 @@ static void a_write_that_a_drive_dropped_is_made_good(void **state) {
     assert_int_equal(scrub_pool(HR_WRITE, 0).repaired_blocks, 2);
 }
 
+/* Its old page agrees with its old blocks, and says that the new ones were never written. */
+static void a_drive_that_dropped_a_whole_transaction_misleads_nobody(void **state) {
+    (void)state;
+    static disk_image after;
+    const uint64_t chunk = HR_CHUNK_BYTES;
+    make_volume(2, 4, "mirror:2", 4 * chunk);
+    hr_backend *store = open_volume("v", HR_WRITE);
+    assert_int_equal(write_generation(store, 0, 2 * chunk, 1), 0);
+    close_volume(store);
+    disks_save(&before);
+    store = open_volume("v", HR_WRITE);
+    assert_int_equal(write_generation(store, 0, 3 * chunk, 2), 0);
+    close_volume(store);
+    hr_pool *pool = open_pool(HR_READ);
+    uint64_t first = pool->drives->first_piece_block;
+    assert_ok(hr_pool_close(pool));
+    disks_save(&after);
+    for (uint32_t trial = 0; trial < 2 * 3; ++trial) {
+        uint32_t liar = trial % 2;
+        disks_restore(&after, ~0U);
+        for (uint64_t block = first; block < disks[liar].blocks; ++block)
+            if (before.blocks[liar][block] != after.blocks[liar][block] &&
+                before.blocks[liar][block])
+                memcpy(disk_edit(liar, block), before.blocks[liar][block], BLOCK);
+        store = open_volume("v", HR_WRITE);
+        assert_generation(store, trial / 2 * chunk, BLOCK, 2);
+        assert_int_equal(write_generation(store, 3 * chunk, chunk, 2), 0);
+        close_volume(store);
+        assert_all(2);
+    }
+}
+
 static void bad_sectors_spoil_only_their_own_rows(void **state) {
     (void)state;
     for (uint32_t role = 0; role < 4; ++role) {
@@ -163,6 +195,7 @@ int run_damage_tests(void) {
         cmocka_unit_test_setup(scrub_finds_what_no_read_would, fill_volume),
         cmocka_unit_test_setup(a_block_in_the_wrong_place_does_not_pass, fill_volume),
         cmocka_unit_test_setup(a_write_that_a_drive_dropped_is_made_good, fill_volume),
+        cmocka_unit_test(a_drive_that_dropped_a_whole_transaction_misleads_nobody),
         cmocka_unit_test_setup(bad_sectors_spoil_only_their_own_rows, fill_volume),
         cmocka_unit_test_setup(one_bad_block_too_many_is_an_error_until_the_row_is_rewritten,
                                fill_volume),

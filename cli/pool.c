@@ -245,7 +245,7 @@ static int recover(pool_request *request) {
 static int recover_main(int argc, char **argv) {
     pool_request request = {0};
     const option_spec options[] = {
-        force_option(&request, "take the pool over from another host, which must have stopped"),
+        force_option(&request, "take over from a stopped host, or give up an unreadable commit"),
         {0}};
     const pool_command command = {"headrace pool recover",
                                   "POOL [OPTIONS]",

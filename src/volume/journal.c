@@ -203,9 +203,41 @@ static int load_record(hr_hand *hand, hr_link *link, const hr_journal_header *wa
     return 0;
 }
 
+/* Whether the search for marks, in hand->side, has read both of some member's. */
+static bool has_witness(const hr_hand *hand) {
+    const hr_drives *pool = hand->pool;
+    for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
+        if (takes_part(pool, slot) && !hr_errand_status(hand->side, hr_link_at(pool, slot)))
+            return true;
+    return false;
+}
+
+/* Without a witness, a record beyond the last mark found may have been committed. */
+static int check_no_later_record(hr_hand *hand) {
+    hr_drives *pool = hand->pool;
+    int status = 0;
+    for (uint32_t i = 0; i < 2 * pool->label.member_count && !status; ++i) {
+        hr_link *link = hr_link_at(pool, i / 2);
+        bool done = false;
+        if (takes_part(pool, i / 2))
+            status = read_blocks(hand, link, record_block(pool, i % 2), 1, &done);
+        const hr_journal_header *record = done ? (hr_journal_header *)hand->side->memory : NULL;
+        if (record && memcmp(record->magic, HR_RECORD_MAGIC, HR_MAGIC_BYTES) == 0 &&
+            record->journal_id == pool->label.journal_id && record->sequence > pool->sequence)
+            status = hr_set_error(-EIO,
+                                  "cannot read from '%s' whether the last writes to the pool '%s' "
+                                  "were committed. Bring other members back, or give those writes "
+                                  "up with 'headrace pool recover --force'",
+                                  link->shown, pool->path);
+    }
+    return status;
+}
+
 int hr_journal_load(hr_hand *hand) {
     hr_drives *pool = hand->pool;
     int status = hr_journal_find(hand, HR_PATIENT, &pool->sequence, &pool->marked);
+    if (!status && !has_witness(hand) && !(pool->flags & HR_POOL_FORCE))
+        status = check_no_later_record(hand);
     for (uint32_t slot = 0; slot < pool->label.member_count && !status; ++slot) {
         const hr_member_entry *member = &pool->members[slot];
         hr_journal_header wanted = header_for(pool, HR_RECORD_MAGIC, slot, pool->sequence);

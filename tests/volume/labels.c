@@ -63,6 +63,36 @@ static void so_is_a_copy_from_within_a_crashed_writers_epoch(void **state) {
     assert_all(3);
 }
 
+/* Replaying the transaction before it would bring old blocks back, with checksums to match. */
+static void an_unreadable_commit_mark_never_undoes_a_flush(void **state) {
+    (void)state;
+    for (uint32_t members = 1; members <= 2; ++members) {
+        make_volume(members, 2, members == 1 ? "stripe" : "mirror:2", BLOCK);
+        hr_pool *pool = open_pool(HR_WRITE);
+        hr_backend *store = open_volume("v", HR_WRITE);
+        for (uint32_t generation = 1; generation <= 3; ++generation) {
+            assert_int_equal(write_generation(store, 0, BLOCK, generation), 0);
+            assert_int_equal(flush(store), 0);
+        }
+        uint64_t mark = hr_mark_block(&pool->drives->label, pool->drives->sequence % 2);
+        disks_save(&old);
+        close_volume(store);
+        assert_ok(hr_pool_close(pool));
+        atomic_store(&disks[0].bad_block, mark);
+        assert_all(3); /* After a clean close, no mark matters. */
+
+        disks_restore(&old, ~0U);
+        if (members == 2)
+            assert_all(3);
+        disks_unplug(0x2);
+        assert_status(try_pool(HR_READ, &pool), -EIO, "'mem://0'");
+        assert_status(try_pool(HR_WRITE, &pool), -EIO, "--force");
+        assert_untouched(&old);
+        assert_ok(hr_pool_close(open_pool(HR_WRITE | HR_POOL_FORCE)));
+        assert_all(2);
+    }
+}
+
 static void a_member_that_returns_is_behind_only_if_it_missed_writes(void **state) {
     (void)state;
     disks_unplug(0x2);
@@ -254,6 +284,7 @@ int run_label_tests(void) {
     const struct CMUnitTest tests[] = {
         filled(an_old_copy_of_a_member_is_stale),
         filled(so_is_a_copy_from_within_a_crashed_writers_epoch),
+        cmocka_unit_test(an_unreadable_commit_mark_never_undoes_a_flush),
         filled(a_member_that_returns_is_behind_only_if_it_missed_writes),
         filled(members_are_known_by_their_labels_not_their_names),
         filled(a_foreign_member_is_neither_read_nor_written),

@@ -168,7 +168,7 @@ static int replace_main(int argc, char **argv) {
     const option_spec options[] = {
         domain_option(&request, "its failure domain (default: the old member's)"),
         rate_option(&request),
-        force_option(&request, "overwrite a member that holds data"),
+        force_option(&request, "overwrite a member that holds data; give up blocks beyond repair"),
         {0}};
     const pool_command command = {
         "headrace pool replace",

@@ -170,5 +170,8 @@ int hr_frame_fetch(hr_hand *hand, hr_fetch *fetch) {
     for (size_t role = 0; role < fetch->spot->volume->width; ++role)
         seen.written[role] = hr_written_rows(fetch->sums + role * HR_ROWS);
     fetch->lost_rows = ~0U;
-    return hr_persist(fetch->spot, fetch->thorough, attempt, &seen);
+    int status = hr_persist(fetch->spot, fetch->thorough, attempt, &seen);
+    for (size_t role = 0; status && role < fetch->spot->volume->width; ++role)
+        fetch->wanted[role] &= seen.good[role] | ~fetch->lost_rows;
+    return status;
 }

@@ -13,8 +13,8 @@ typedef struct hr_fetch {
     uint32_t lost_rows;             /* those in which a wanted block could not be had */
 } hr_fetch;
 
-/* Puts the wanted blocks in hand->frame, and gives -EIO if some are lost. Under the turn, or with
- * `in_place` held. */
+/* Puts the wanted blocks in hand->frame, and gives -EIO if some are lost. Those are taken out of
+ * `wanted`. Under the turn, or with `in_place` held. */
 int hr_frame_fetch(hr_hand *hand, hr_fetch *fetch);
 
 /* The data roles lie in the order of the volume's bytes. */

@@ -98,8 +98,10 @@ static int find_slot(const hr_drives *pool, const char *old, uint32_t *slot) {
     return -ENOENT;
 }
 
-/* Checks the extents that have a piece on the slot, and finds whether one needs that piece. */
-static int check_extents(const hr_drives *pool, const recruit *newcomer, bool *is_needed) {
+/* Checks the extents that have a piece on the slot, and finds whether one needs that piece in order
+ * to survive `margin` more losses. */
+static int check_extents(const hr_drives *pool, const recruit *newcomer, uint32_t margin,
+                         bool *is_needed) {
     for (uint32_t v = 0; v < pool->label.volume_count; ++v)
         for (uint32_t e = 0; e < pool->volumes[v]->entry.extent_count; ++e) {
             hr_spot spot = hr_spot_in(pool->volumes[v], e, 0);
@@ -108,7 +110,8 @@ static int check_extents(const hr_drives *pool, const recruit *newcomer, bool *i
                 hr_volume_check_available(spot.volume))
                 return hr_set_error(-EIO, "%s. Bring members back, or delete the volume first",
                                     hr_last_error());
-            *is_needed |= own && hr_is_too_many(&spot, own | hr_lost_pieces(&spot));
+            uint32_t lost = hr_lost_pieces(&spot);
+            *is_needed |= own & ~lost && hr_bits(own | lost) + margin > spot.volume->entry.parity;
             for (uint32_t piece = 0; own && spot.volume->entry.parity && piece < spot.volume->width;
                  ++piece)
                 if (!(own >> piece & 1) &&
@@ -175,12 +178,13 @@ static int replace(hr_sweep *sweep, const char *old, recruit *newcomer) {
         return status;
     if (!newcomer->domain)
         newcomer->domain = pool->members[newcomer->slot].domain;
+    /* With no loss to spare, the old member may have the only good copy of a block. */
     if ((status = examine(hand, newcomer)) || (status = check_size(pool, newcomer)) ||
-        (status = check_extents(pool, newcomer, &copies)) ||
+        (status = check_extents(pool, newcomer, 1, &copies)) ||
         (copies && (status = copy(sweep, newcomer))) || (status = usher(hand, newcomer)))
         return status;
     bool is_needed = false; /* Another member may have failed since the first look. */
-    if (!copies && !(status = check_extents(pool, newcomer, &is_needed)) && is_needed)
+    if (!copies && !(status = check_extents(pool, newcomer, 0, &is_needed)) && is_needed)
         status = hr_set_error(-EAGAIN, "another member has just failed: try again");
     if (status)
         return status;

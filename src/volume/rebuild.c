@@ -21,7 +21,7 @@ static int rebuild_stripe(hr_hand *hand, hr_sweep *sweep, const hr_spot *spot,
     if ((status = hr_errand_renew(hand->pool, &hand->frame, 0)))
         return status;
     for (uint32_t role = 0; role < spot->volume->width; ++role) {
-        uint32_t rows = fetch.wanted[role] & ~fetch.lost_rows;
+        uint32_t rows = fetch.wanted[role];
         hr_frame_add(hand, HR_IO_WRITE, spot, role, rows, sweep->instead);
         hr_count(&sweep->tally.bytes, hr_bytes_of(hr_bits(rows)));
     }

@@ -67,11 +67,77 @@ static void a_rebuild_runs_beside_reads_and_writes(void **state) {
     replace_while_writing(disk_names[1], 0x3);
 }
 
+static void so_does_the_copy_of_a_working_member(void **state) {
+    (void)state;
+    replace_while_writing(disk_names[1], 0x3);
+}
+
 static void a_member_that_a_stripe_needs_is_copied(void **state) {
     (void)state;
     make_volume(2, 16, "stripe", VOLUME);
     write_all(1);
     replace_while_writing("1", 0x1);
+}
+
+static void a_working_member_is_not_given_up_while_it_has_the_last_good_copy(void **state) {
+    (void)state;
+    const char *const layouts[] = {"mirror:2", "ec:1+1", "ec:2+1"};
+    for (uint32_t i = 0; i < 3; ++i) {
+        make_volume(i < 2 ? 2 : 3, 4, layouts[i], MIB);
+        write_all(1);
+        place old = place_of(0, 0, 0);
+        flip_bit(place_of(0, 1, 0));
+        hr_pool *pool = open_pool(HR_WRITE);
+        assert_ok(hr_pool_replace(pool, disk_names[old.disk], disk_names[3], NULL, 0, NULL));
+        assert_ok(hr_pool_close(pool));
+        disks_unplug(1U << old.disk);
+        assert_all(1);
+    }
+}
+
+static void a_forced_copy_loses_only_the_unreadable_blocks(void **state) {
+    (void)state;
+    uint8_t block[BLOCK];
+    make_pool(2, 4);
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_ok(hr_volume_create(pool, "v", 1, "stripe"));
+    uint32_t stripe = pool->drives->volumes[0]->stripe_bytes;
+    uint64_t first_extent = (uint64_t)stripe * pool->drives->volumes[0]->entry.extent_stripes;
+    disks_unplug(0x2); /* so that both pieces of the next extent lie on one member */
+    assert_ok(hr_pool_close(pool));
+    pool = open_pool(HR_WRITE);
+    assert_ok(hr_volume_grow(pool, "v", first_extent + stripe));
+    assert_ok(hr_pool_close(pool));
+    disks_unplug(0);
+    write_all(1);
+    assert_int_equal(place_of(first_extent / stripe, 1, 0).disk, 0);
+    flip_bit(place_of(first_extent / stripe, 0, 0));
+    pool = open_pool(HR_WRITE);
+    assert_status(hr_pool_replace(pool, "1", disk_names[3], NULL, 0, NULL), -EIO, "--force");
+    assert_status(hr_pool_replace(pool, "1", disk_names[4], NULL, HR_POOL_FORCE, NULL), -EIO,
+                  "1 blocks");
+    assert_ok(hr_pool_close(pool));
+    disks_unplug(0x1);
+    hr_backend *store = open_volume("v", HR_READ);
+    assert_int_equal(run(store, HR_IO_READ, first_extent, BLOCK, block), -EIO);
+    assert_generation(store, first_extent + BLOCK, stripe - BLOCK, 1);
+    close_volume(store);
+}
+
+static void a_scrub_fills_in_what_a_rebuild_could_not_read(void **state) {
+    (void)state;
+    disks_unplug(0x2);
+    write_all(2);
+    disks_unplug(0);
+    place source = place_of(0, place_of(0, 0, 0).disk == 1, 0);
+    atomic_store(&disks[source.disk].bad_block, source.block);
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_status(hr_pool_rebuild(pool, NULL), -EIO, "beyond repair");
+    atomic_store(&disks[source.disk].bad_block, 0);
+    assert_ok(hr_pool_scrub(pool, NULL));
+    assert_ok(hr_pool_close(pool));
+    disks_unplug(1U << source.disk);
+    assert_all(2);
 }
 
 static int stop(void *argument, uint64_t done, uint64_t total) {
@@ -95,6 +161,7 @@ static void finish_rebuild(uint64_t least, uint64_t most, uint32_t generation) {
 static uint64_t start_rebuild(void) {
     onlooker watcher = {.stop_at = 1};
     hr_upkeep upkeep = watched_by(stop, &watcher);
+    disks_unplug(0x2);
     hr_pool *pool = open_pool(HR_WRITE);
     assert_status(hr_pool_replace(pool, "2", disk_names[3], NULL, 0, &upkeep), -ECANCELED,
                   "stopped");
@@ -137,6 +204,7 @@ static void a_throttled_rebuild_saves_its_progress_against_a_crash(void **state)
     enum {
         RATE = SHARE / 4
     };
+    disks_unplug(0x2);
     onlooker watcher = {.pool = open_pool(HR_WRITE)};
     hr_upkeep upkeep = watched_by(await_checkpoint, &watcher);
     upkeep.bytes_per_second = RATE;
@@ -187,7 +255,11 @@ int run_upkeep_tests(void) {
 #define filled(test) cmocka_unit_test_setup(test, fill_volume)
     const struct CMUnitTest tests[] = {
         filled(a_rebuild_runs_beside_reads_and_writes),
+        filled(so_does_the_copy_of_a_working_member),
         cmocka_unit_test(a_member_that_a_stripe_needs_is_copied),
+        cmocka_unit_test(a_working_member_is_not_given_up_while_it_has_the_last_good_copy),
+        cmocka_unit_test(a_forced_copy_loses_only_the_unreadable_blocks),
+        filled(a_scrub_fills_in_what_a_rebuild_could_not_read),
         filled(a_stopped_rebuild_goes_on_where_it_was),
         filled(but_starts_again_if_the_member_has_missed_more),
         filled(a_throttled_rebuild_saves_its_progress_against_a_crash),

@@ -7,7 +7,7 @@ add_library(test_disks STATIC disks.c rig.c)
 target_link_libraries(test_disks PUBLIC test_support headrace_storage)
 
 headrace_add_test(volume
-  SOURCES main.c contract.c damage.c fixture.c labels.c names.c space.c trouble.c upkeep.c
+  SOURCES main.c changes.c contract.c damage.c fixture.c labels.c names.c space.c trouble.c upkeep.c
   LIBRARIES test_disks headrace_storage)
 file(ARCHIVE_EXTRACT INPUT ${CMAKE_CURRENT_SOURCE_DIR}/format-1.tar.gz
   DESTINATION ${PROJECT_BINARY_DIR}/tests/fixtures)

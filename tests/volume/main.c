@@ -9,6 +9,7 @@ int main(int count, char **arguments) {
     failed += run_label_tests();
     failed += run_trouble_tests();
     failed += run_upkeep_tests();
+    failed += run_change_tests();
     failed += run_space_tests();
     failed += run_name_tests();
     failed += run_fixture_tests();

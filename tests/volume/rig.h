@@ -68,6 +68,7 @@ place page_of(uint64_t stripe, bool is_map, uint32_t copy);
 void flip_bit(place where);
 
 /* Each runs one file's tests, and gives the number that failed. */
+int run_change_tests(void);
 int run_contract_tests(void);
 int run_damage_tests(void);
 int run_fixture_tests(void);

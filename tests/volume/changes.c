@@ -1,0 +1,140 @@
+/* Power cuts while volumes are made, deleted and grown, and members added and replaced. */
+#include "rig.h"
+
+enum {
+    MEMBERS = 3,
+    ALL_DISKS = MEMBERS + 3,
+    SMALL = 128 * KIB,
+    LARGE = 512 * KIB
+};
+
+/* Moments of the history */
+typedef struct story {
+    size_t created, written, deleted, grown, filled, overwritten, degraded;
+} story;
+
+static disk_history history;
+
+static size_t write_volume(const char *name, uint64_t offset, uint32_t generation) {
+    hr_backend *store = open_volume(name, HR_WRITE);
+    assert_int_equal(write_generation(store, offset, store->bytes - offset, generation), 0);
+    assert_int_equal(flush(store), 0);
+    size_t moment = disks_recorded();
+    close_volume(store);
+    return moment;
+}
+
+/* "v" grows into the pieces of "w", whose last overwrite is still in the journal. */
+static story record_changes(const char *layout, bool is_redundant) {
+    story at;
+    make_volume(MEMBERS, 2, layout, SMALL);
+    write_all(1);
+    disks_record(&history);
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_ok(hr_volume_create(pool, "w", SMALL, layout));
+    at.created = disks_recorded();
+    at.written = write_volume("w", 0, 9);
+    write_volume("w", 0, 9);
+    assert_ok(hr_volume_delete(pool, "w"));
+    at.deleted = disks_recorded();
+    assert_ok(hr_volume_grow(pool, "v", LARGE));
+    at.grown = disks_recorded();
+    at.filled = write_volume("v", SMALL, 1);
+    assert_ok(hr_pool_add(pool, disk_names[MEMBERS], NULL, 0));
+    assert_ok(hr_pool_replace(pool, "1", disk_names[MEMBERS + 1], NULL, 0, NULL));
+    at.overwritten = write_volume("v", 0, 2);
+    assert_ok(hr_pool_close(pool));
+    at.degraded = disks_recorded();
+    if (is_redundant) {
+        disks_unplug(0x2);
+        pool = open_pool(HR_WRITE);
+        assert_ok(hr_pool_replace(pool, "2", disk_names[MEMBERS + 2], NULL, 0, NULL));
+        assert_ok(hr_pool_close(pool));
+    }
+    disks_record(NULL);
+    return at;
+}
+
+/* A newcomer is in the pool file before any table names it, and the old member until after. */
+static void list_every_disk(void) {
+    char signature[64], id[64];
+    FILE *file = fopen(pool_path, "r");
+    assert_true(file && fgets(signature, sizeof signature, file) && fgets(id, sizeof id, file));
+    assert_non_null(file = freopen(pool_path, "w", file));
+    fprintf(file, "%s%s", signature, id);
+    for (uint32_t i = 0; i < ALL_DISKS; ++i)
+        fprintf(file, "member %s\n", disk_names[i]);
+    assert_int_equal(fclose(file), 0);
+}
+
+/* Each whole block is of one of the two generations. */
+static void assert_either(hr_backend *store, uint64_t offset, uint64_t end, uint32_t old,
+                          uint32_t new) {
+    static uint8_t found[LARGE];
+    uint8_t wanted[BLOCK];
+    assert_int_equal(run(store, HR_IO_READ, offset, end - offset, found + offset), 0);
+    for (; offset < end; offset += BLOCK) {
+        fill(wanted, offset, BLOCK, old);
+        if (memcmp(found + offset, wanted, BLOCK) != 0)
+            fill(wanted, offset, BLOCK, new);
+        assert_true(memcmp(found + offset, wanted, BLOCK) == 0);
+    }
+}
+
+static void assert_as_flushed(const story *at, size_t moment, unsigned flags) {
+    hr_backend *store = open_volume("v", flags);
+    uint32_t newest = moment > at->filled ? 2 : 1;
+    assert_true(store->bytes == LARGE || (store->bytes == SMALL && moment < at->grown));
+    assert_either(store, 0, SMALL, moment < at->overwritten ? 1 : 2, newest);
+    assert_either(store, SMALL, store->bytes,
+                  (uint32_t)(moment >= at->filled) + (moment >= at->overwritten), newest);
+    close_volume(store);
+    int status = try_volume("w", HR_READ, &store);
+    if (status) {
+        assert_int_equal(status, -ENOENT);
+        assert_true(moment < at->created || moment > at->written);
+        return;
+    }
+    assert_true(moment < at->deleted);
+    assert_either(store, 0, SMALL, moment < at->written ? 0 : 9, 9);
+    close_volume(store);
+}
+
+static void cut_at_every_flush(const char *layout, bool is_redundant) {
+    story at = record_changes(layout, is_redundant);
+    list_every_disk();
+    for (size_t moment = 0; moment < history.count; ++moment) {
+        if (history.events[moment].data)
+            continue;
+        size_t mark = disks_mark();
+        disks_crash(&history, moment, moment);
+        bool may_lose = is_redundant && moment < at.degraded;
+        disks_unplug(may_lose ? 1U << pattern_word(moment) % ALL_DISKS : 0);
+        assert_as_flushed(&at, moment, HR_READ);
+        assert_as_flushed(&at, moment, HR_WRITE);
+
+        hr_upkeep upkeep = HR_UPKEEP_INIT;
+        disks_unplug(0);
+        hr_pool *pool = open_pool(HR_WRITE);
+        assert_ok(hr_pool_rebuild(pool, NULL));
+        assert_ok(hr_pool_scrub(pool, &upkeep));
+        assert_int_equal(upkeep.bad_blocks, 0);
+        assert_int_equal(volume_of(pool, 0).health, HR_HEALTHY);
+        assert_as_flushed(&at, moment, HR_READ);
+        assert_ok(hr_pool_close(pool));
+        disks_free_since(mark);
+    }
+}
+
+static void no_change_to_a_pool_loses_a_flushed_byte_in_a_crash(void **state) {
+    (void)state;
+    cut_at_every_flush("stripe", false);
+    cut_at_every_flush("mirror:2", true);
+    cut_at_every_flush("ec:2+1", true);
+}
+
+int run_change_tests(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(no_change_to_a_pool_loses_a_flushed_byte_in_a_crash)};
+    return cmocka_run_group_tests_name("changes", tests, NULL, NULL);
+}

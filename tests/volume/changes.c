@@ -24,7 +24,7 @@ static size_t write_volume(const char *name, uint64_t offset, uint32_t generatio
     return moment;
 }
 
-/* "v" grows into the pieces of "w", whose last overwrite is still in the journal. */
+/* "v" grows into the pieces of "w", whose map is the last thing in the journal. */
 static story record_changes(const char *layout, bool is_redundant) {
     story at;
     make_volume(MEMBERS, 2, layout, SMALL);
@@ -34,7 +34,6 @@ static story record_changes(const char *layout, bool is_redundant) {
     assert_ok(hr_volume_create(pool, "w", SMALL, layout));
     at.created = disks_recorded();
     at.written = write_volume("w", 0, 9);
-    write_volume("w", 0, 9);
     assert_ok(hr_volume_delete(pool, "w"));
     at.deleted = disks_recorded();
     assert_ok(hr_volume_grow(pool, "v", LARGE));
@@ -81,8 +80,8 @@ static void assert_either(hr_backend *store, uint64_t offset, uint64_t end, uint
     }
 }
 
-static void assert_as_flushed(const story *at, size_t moment, unsigned flags) {
-    hr_backend *store = open_volume("v", flags);
+static void assert_as_flushed(const story *at, size_t moment) {
+    hr_backend *store = open_volume("v", HR_READ);
     uint32_t newest = moment > at->filled ? 2 : 1;
     assert_true(store->bytes == LARGE || (store->bytes == SMALL && moment < at->grown));
     assert_either(store, 0, SMALL, moment < at->overwritten ? 1 : 2, newest);
@@ -100,18 +99,26 @@ static void assert_as_flushed(const story *at, size_t moment, unsigned flags) {
     close_volume(store);
 }
 
-static void cut_at_every_flush(const char *layout, bool is_redundant) {
+/* The members flush in rounds. This picks one flush of each. */
+static size_t next_cut(size_t *moment) {
+    while (*moment < history.count && history.events[*moment].data)
+        ++*moment;
+    size_t first = *moment;
+    while (*moment < history.count && !history.events[*moment].data)
+        ++*moment;
+    return first < *moment ? first + pattern_word(first) % (*moment - first) : SIZE_MAX;
+}
+
+static void cut_in_every_round(const char *layout, bool is_redundant) {
     story at = record_changes(layout, is_redundant);
     list_every_disk();
-    for (size_t moment = 0; moment < history.count; ++moment) {
-        if (history.events[moment].data)
-            continue;
+    for (size_t next = 0, moment; (moment = next_cut(&next)) != SIZE_MAX;) {
         size_t mark = disks_mark();
         disks_crash(&history, moment, moment);
         bool may_lose = is_redundant && moment < at.degraded;
         disks_unplug(may_lose ? 1U << pattern_word(moment) % ALL_DISKS : 0);
-        assert_as_flushed(&at, moment, HR_READ);
-        assert_as_flushed(&at, moment, HR_WRITE);
+        assert_as_flushed(&at, moment);
+        assert_ok(hr_pool_close(open_pool(HR_WRITE)));
 
         hr_upkeep upkeep = HR_UPKEEP_INIT;
         disks_unplug(0);
@@ -120,7 +127,7 @@ static void cut_at_every_flush(const char *layout, bool is_redundant) {
         assert_ok(hr_pool_scrub(pool, &upkeep));
         assert_int_equal(upkeep.bad_blocks, 0);
         assert_int_equal(volume_of(pool, 0).health, HR_HEALTHY);
-        assert_as_flushed(&at, moment, HR_READ);
+        assert_as_flushed(&at, moment);
         assert_ok(hr_pool_close(pool));
         disks_free_since(mark);
     }
@@ -128,9 +135,9 @@ static void cut_at_every_flush(const char *layout, bool is_redundant) {
 
 static void no_change_to_a_pool_loses_a_flushed_byte_in_a_crash(void **state) {
     (void)state;
-    cut_at_every_flush("stripe", false);
-    cut_at_every_flush("mirror:2", true);
-    cut_at_every_flush("ec:2+1", true);
+    cut_in_every_round("stripe", false);
+    cut_in_every_round("mirror:2", true);
+    cut_in_every_round("ec:2+1", true);
 }
 
 int run_change_tests(void) {

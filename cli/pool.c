@@ -168,7 +168,7 @@ static int replace_main(int argc, char **argv) {
     const option_spec options[] = {
         domain_option(&request, "its failure domain (default: the old member's)"),
         rate_option(&request),
-        force_option(&request, "overwrite a member that holds data"),
+        force_option(&request, "overwrite a member that holds data; give up blocks beyond repair"),
         {0}};
     const pool_command command = {
         "headrace pool replace",
@@ -245,7 +245,7 @@ static int recover(pool_request *request) {
 static int recover_main(int argc, char **argv) {
     pool_request request = {0};
     const option_spec options[] = {
-        force_option(&request, "take the pool over from another host, which must have stopped"),
+        force_option(&request, "take over from a stopped host, or give up an unreadable commit"),
         {0}};
     const pool_command command = {"headrace pool recover",
                                   "POOL [OPTIONS]",

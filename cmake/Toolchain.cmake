@@ -41,6 +41,6 @@ if(HEADRACE_DEBUG)
 endif()
 if(HEADRACE_SANITIZE)
   add_compile_options(
-    "$<$<COMPILE_LANGUAGE:C>:-fsanitize=${HEADRACE_SANITIZE};-fno-sanitize-recover=all;-g>")
+    "$<$<COMPILE_LANGUAGE:C>:-fsanitize=${HEADRACE_SANITIZE};-fno-sanitize-recover=all;-O1;-g1>")
   add_link_options(-fsanitize=${HEADRACE_SANITIZE})
 endif()

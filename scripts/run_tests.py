@@ -58,6 +58,7 @@ def sanitized(build: Build) -> Build:
 def cpu_steps(plain: Build) -> dict[str, Step]:
     plain.environment["HEADRACE_TEST_DEVICE"] = "cpu"
     optional = (
+        "-DCMAKE_BUILD_TYPE=None",
         "-DHEADRACE_TESTS=OFF",
         "-DLIBNBD_INCLUDE_DIR=OFF",
         "-DLIBNVME_INCLUDE_DIR=OFF",

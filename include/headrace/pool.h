@@ -45,7 +45,8 @@ typedef struct hr_pool_options {
 
 /* `flags` has HR_READ or HR_WRITE, and may have HR_DIRECT or HR_BUFFERED for the members. Opening
  * for writing recovers from a crash, and gives -EBUSY if another process is writing; HR_POOL_FORCE
- * takes the pool over from another host. -EPROTONOSUPPORT for a newer format.
+ * takes the pool over from another host, and gives up a last commit whose mark no member can read.
+ * -EPROTONOSUPPORT for a newer format.
  *
  * While a pool is open for writing, the process's later opens of it, and of its volumes, share
  * that writer and its options. `options` may be NULL. */
@@ -159,7 +160,7 @@ HR_API int hr_pool_add(hr_pool *pool, const char *member, const char *domain, un
 
 /* Puts `member` in the place of `old`, which is a member's name, or its number from 1, and then
  * rebuilds it. With no `domain`, it takes the old member's. If it is stopped, hr_pool_rebuild()
- * goes on. Where a volume cannot do without the old member, that is copied first. */
+ * goes on. A working member is copied first if a volume would have no redundancy without it. */
 HR_API int hr_pool_replace(hr_pool *pool, const char *old, const char *member, const char *domain,
                            unsigned flags, hr_upkeep *upkeep);
 

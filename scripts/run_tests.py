@@ -6,6 +6,7 @@ import platform
 import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def sanitized(build: Build) -> Build:
     return replace(build, environment=environment, launcher=launcher if allowed else [])
 
 
-def cpu_steps(plain: Build) -> dict[str, Step]:
+def cpu_steps(plain: Build, wanted: list[str], cleanup: ExitStack) -> dict[str, Step]:
     plain.environment["HEADRACE_TEST_DEVICE"] = "cpu"
     optional = (
         "-DCMAKE_BUILD_TYPE=None",
@@ -71,6 +72,7 @@ def cpu_steps(plain: Build) -> dict[str, Step]:
     tsan = sanitized(
         cpu_variant(plain, "tsan", "-DHEADRACE_SANITIZE=thread", "-DCMAKE_C_COMPILER=clang")
     )
+    tidies = not wanted or "tidy" in wanted
     return {
         "style": lint.style,
         "plain": after_build(plain, plain.ctest, pytest_suites(plain, PYTEST_SUITES)),
@@ -79,7 +81,7 @@ def cpu_steps(plain: Build) -> dict[str, Step]:
             asan, lambda: asan.ctest(*WITHOUT_MODELS), pytest_suites(asan, ["cli", "build"])
         ),
         "tsan": after_build(tsan, lambda: tsan.ctest(*WITHOUT_MODELS)),
-        "tidy": lambda: lint.tidy([plain, minimal]),
+        "tidy": lint.start_tidy([plain, minimal], cleanup) if tidies else list,
     }
 
 
@@ -114,7 +116,7 @@ def run_steps(steps: dict[str, Step]) -> dict[str, list[Result]]:
     return results
 
 
-def main() -> int:
+def main(cleanup: ExitStack) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--jobs", type=int, default=1, help="compilers at once")
@@ -127,7 +129,7 @@ def main() -> int:
     build = Build(
         arguments.build.resolve(), arguments.cmake_flags, arguments.jobs, arguments.test_jobs
     )
-    steps = gpu_steps(build) if arguments.gpu else cpu_steps(build)
+    steps = gpu_steps(build) if arguments.gpu else cpu_steps(build, arguments.steps, cleanup)
     if unknown := set(arguments.steps) - set(steps):
         parser.error(f"no step named {', '.join(sorted(unknown))}; there are {', '.join(steps)}")
 
@@ -140,4 +142,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with ExitStack() as stack:
+        sys.exit(main(stack))

@@ -2,7 +2,9 @@
 
 import json
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 from . import ROOT
@@ -60,11 +62,14 @@ def compile_commands(builds: list[Build]) -> dict[Path, dict[str, str]]:
     return commands
 
 
-def tidy(builds: list[Build]) -> list[Result]:
-    """Runs clang-tidy on every C file and kernel, and so on the headers that they include."""
+def start_tidy(builds: list[Build], cleanup: ExitStack) -> Callable[[], list[Result]]:
+    """Starts clang-tidy on every C file and kernel, and so on the headers that they include.
+
+    It uses the time in which other steps' tests wait. Calling the result waits for it.
+    """
     for build in builds:
         if any_failed(results := build.configure()):
-            return results
+            return results.copy
     commands = compile_commands(builds)
     database = builds[0].folder / "tidy"
     database.mkdir(exist_ok=True)
@@ -73,13 +78,20 @@ def tidy(builds: list[Build]) -> list[Result]:
 
     def check_file(path: Path) -> list[Result]:
         exceptions = [f"--checks={OFF_IN_TESTS}"] if path.is_relative_to("tests") else []
-        return check(str(path), [*command, *exceptions, commands[path]["file"]])
+        return check(str(path), ["nice", "-n19", *command, *exceptions, commands[path]["file"]])
 
-    with ThreadPoolExecutor(builds[0].jobs) as pool:
-        failures = [found[0] for found in pool.map(check_file, commands) if any_failed(found)]
+    pool = ThreadPoolExecutor(builds[0].jobs)
+    outcomes = pool.map(check_file, commands)
+    # Python would otherwise check every remaining file before it exits, even after Ctrl-C.
+    cleanup.callback(pool.shutdown, cancel_futures=True)
     unbuilt = [
         Result(f"clang-tidy {path}", Outcome.SKIPPED, "no build here compiles it")
         for path in (source.relative_to(ROOT) for source in sources(".c"))
         if path not in commands
     ]
-    return (failures or [Result("clang-tidy", Outcome.PASSED)]) + unbuilt
+
+    def finish() -> list[Result]:
+        failures = [found[0] for found in outcomes if any_failed(found)]
+        return (failures or [Result("clang-tidy", Outcome.PASSED)]) + unbuilt
+
+    return finish

@@ -43,7 +43,8 @@ int rig_tear_down(void **state) {
     (void)state;
     rig_release();
     alarm(0);
-    print_message("(%.2f s)\n", seconds_now() - started);
+    if (seconds_now() - started > 1) /* The last line of a skipped test is taken for its reason. */
+        print_message("(%.2f s)\n", seconds_now() - started);
     return 0;
 }
 

@@ -209,8 +209,10 @@ static void every_host_allocation_may_fail(void **state) {
 }
 
 static void every_cuda_allocation_may_fail(void **state) {
-    if (!test_on_gpu())
+    if (!test_on_gpu()) {
+        print_message("needs a GPU\n");
         skip();
+    }
     begin(*state, everything, false);
     fail_each_allocation(*state, RESOURCE_CUDA, 6);
 }

@@ -67,6 +67,12 @@ int hr_resize_layer(hr_backend *backend, uint64_t bytes) {
     return backend->operations->resize(backend, bytes);
 }
 
+void hr_diagnose_layer(hr_backend *backend, char *text, size_t size) {
+    *text = '\0';
+    if (backend->operations->diagnose)
+        backend->operations->diagnose(backend, text, size);
+}
+
 void hr_explain(hr_backend *backend, const char *format, ...) {
     static const char cut[] = "...";
     size_t used = strlen(backend->explanation);

@@ -36,6 +36,7 @@ int hr_opening_add_file(hr_opening *opening, const char *path, const struct stat
 /* For a layer to call on the back end beneath it, which need not have these operations. */
 void hr_abort_layer(hr_backend *backend);
 int hr_resize_layer(hr_backend *backend, uint64_t bytes);
+void hr_diagnose_layer(hr_backend *backend, char *text, size_t size);
 
 /* Adds to the back end's explanation. What does not fit is cut, and ends in "...". */
 void hr_explain(hr_backend *backend, const char *format, ...) __attribute__((format(printf, 2, 3)));

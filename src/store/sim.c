@@ -132,6 +132,10 @@ static int resize_simulated(hr_backend *backend, uint64_t bytes) {
     return status;
 }
 
+static void diagnose_simulated(hr_backend *backend, char *text, size_t size) {
+    hr_diagnose_layer(((drive *)backend)->inner, text, size);
+}
+
 static void close_simulated(hr_backend *backend) {
     drive *sim = (drive *)backend;
     hr_sim_hold_close(&sim->hold);
@@ -144,7 +148,8 @@ int hr_open_simulated(hr_opening *opening, const char *name, const hr_backend_re
     static const hr_backend_operations operations = {.start = start_simulated,
                                                      .abort = abort_simulated,
                                                      .resize = resize_simulated,
-                                                     .close = close_simulated};
+                                                     .close = close_simulated,
+                                                     .diagnose = diagnose_simulated};
     const char *colon = strchr(name, ':');
     if (!colon)
         return hr_set_error(

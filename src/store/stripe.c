@@ -3,10 +3,12 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/error.h"
 #include "store/opening.h"
 
 enum {
@@ -71,6 +73,18 @@ static void abort_striped(hr_backend *backend) {
     const hr_stripe *stripe = (hr_stripe *)backend;
     for (uint32_t i = 0; i < stripe->count; ++i)
         hr_abort_layer(stripe->members[i]);
+}
+
+static void diagnose_striped(hr_backend *backend, char *text, size_t size) {
+    const hr_stripe *stripe = (hr_stripe *)backend;
+    for (uint32_t i = 0; i < stripe->count; ++i) {
+        char diagnosis[HR_MESSAGE_BYTES];
+        hr_diagnose_layer(stripe->members[i], diagnosis, sizeof diagnosis);
+        size_t used = strlen(text);
+        if (*diagnosis)
+            snprintf(text + used, size - used, "%sstripe member %u: %s", used ? "; " : "", i + 1,
+                     diagnosis);
+    }
 }
 
 static void close_striped(hr_backend *backend) {
@@ -178,7 +192,8 @@ int hr_open_striped(hr_opening *opening, const char *name, const hr_backend_requ
     static const hr_backend_operations operations = {.start = hr_stripe_start,
                                                      .abort = abort_striped,
                                                      .resize = resize_striped,
-                                                     .close = close_striped};
+                                                     .close = close_striped,
+                                                     .diagnose = diagnose_striped};
     size_t name_bytes = strlen(name) + 1;
     hr_stripe *stripe = calloc(1, sizeof *stripe + name_bytes);
     if (!stripe)

@@ -50,6 +50,30 @@ static void a_flush_fails_until_lost_writes_are_back(void **state) {
     assert_int_equal(flush(), 0); /* Nothing is at risk. */
 }
 
+static void layers_pass_on_the_diagnosis(void **state) {
+    (void)state;
+    static const struct {
+        const char *layers;
+        const char *said;
+    } cases[] = {
+        {"sim::", "the connection was lost"},
+        {"stripe:4KiB:", "stripe member 1: the connection was lost"},
+        {"sim::stripe:4KiB:sim::", "stripe member 1: the connection was lost"},
+    };
+    begin();
+    hr_backend_request request = request_for(HR_READ, 0);
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; ++i) {
+        server_start(&remote, "file", disk);
+        const char *uri = server_uri(&remote, NULL, "x-reconnect-ms=0");
+        assert_int_equal(hr_backend_open(text("%s%s", cases[i].layers, uri), &request, &store), 0);
+        assert_string_equal(diagnosis(), "");
+        server_kill(&remote);
+        await_status(-ENOTCONN);
+        assert_contains(diagnosis(), cases[i].said);
+        disconnect_store();
+    }
+}
+
 static void a_write_that_cannot_be_sent_again_fails_the_store(void **state) {
     (void)state;
     begin();
@@ -201,6 +225,7 @@ int run_reconnection_tests(void) {
     const struct CMUnitTest tests[] = {
         nbd_test(unflushed_writes_are_sent_again_in_order),
         nbd_test(a_flush_fails_until_lost_writes_are_back),
+        nbd_test(layers_pass_on_the_diagnosis),
         nbd_test(a_write_that_cannot_be_sent_again_fails_the_store),
         nbd_test(keeps_a_bounded_amount_by_flushing_unasked),
         nbd_test(rides_out_restarts_under_load),

@@ -1,7 +1,9 @@
 """The files and stores that tables come from, and the caches that they share."""
 
+import ctypes.util
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import numpy
@@ -9,6 +11,7 @@ import pytest
 import safetensors.torch
 import torch
 from arrays import DEVICE, assert_same, on_device, random_array, random_tensor, run_script, table_of
+from conftest import PROGRAM
 
 import headrace
 
@@ -132,6 +135,24 @@ def test_explain_names_the_path(cache, options, words):
     with table_of(array, cache, **options) as table:
         assert words in table.explain() and DEVICE in table.explain()
         assert_same(table[[63, 1]], array[[63, 1]])
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("isal"), reason="ISA-L is not installed")
+def test_a_volume_is_written_and_read_back_without_a_member(cache):
+    members = [f"drive{i}" for i in range(3)]
+    for member in members:
+        Path(member).write_bytes(bytes(4 << 20))
+    volume = ["volume", "create", "pool", "rows", "--size", "1MiB", "--layout", "ec:2+1"]
+    for command in (["pool", "create", "pool", *members], volume):
+        subprocess.run([PROGRAM, *command], check=True, timeout=60)
+    array = random_array((300, 25), "i4")
+    form = {"cache": cache, "dtype": array.dtype, "shape": array.shape}
+    with headrace.open("vol:pool#rows", "r+", **form) as table:
+        table[:] = array
+    os.remove(members[0])
+    with headrace.open("vol:pool#rows", **form) as table:
+        assert "degraded" in table.explain()
+        assert_same(table[:], array)
 
 
 def test_without_pytorch_results_are_numpy_and_nothing_else_is_imported():

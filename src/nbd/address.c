@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -17,24 +16,34 @@
 enum {
     DEFAULT_TIMEOUT_MS = 30000,
     DEFAULT_RECONNECT_MS = 3000,
-    LONGEST_MS = 24 * 60 * 60 * 1000,
-    SOCKET_BYTES = sizeof((struct sockaddr_un){0}.sun_path)
+    LONGEST_MS = 24 * 60 * 60 * 1000
 };
 
-/* Undoes percent-encoding. `what` names the text in an error. */
-static int decode(const char *text, char *to, size_t size, const char *what) {
+int hr_nbd_decode(const char *text, size_t length, char *to, size_t size) {
+    const char *end = text + length;
     for (size_t used = 0; used < size; ++used) {
-        to[used] = *text++;
-        if (!to[used])
+        if (text == end) {
+            to[used] = '\0';
             return 0;
+        }
+        to[used] = *text++;
         if (to[used] != '%')
             continue;
-        bool hex = isxdigit((unsigned char)text[0]) && isxdigit((unsigned char)text[1]);
+        bool hex =
+            end - text >= 2 && isxdigit((unsigned char)text[0]) && isxdigit((unsigned char)text[1]);
         if (!hex || !(to[used] = (char)strtol((char[]){text[0], text[1], 0}, NULL, 16)))
-            return hr_set_error(-EINVAL, "%s has a bad %% escape; write %% itself as %%25", what);
+            return -EINVAL;
         text += 2;
     }
-    return hr_set_error(-ENAMETOOLONG, "%s is longer than %zu bytes", what, size - 1);
+    return -ENAMETOOLONG;
+}
+
+/* `what` names the text in an error. */
+static int decode(const char *text, char *to, size_t size, const char *what) {
+    int status = hr_nbd_decode(text, strlen(text), to, size);
+    if (status == -EINVAL)
+        return hr_set_error(status, "%s has a bad %% escape; write %% itself as %%25", what);
+    return status ? hr_set_error(status, "%s is longer than %zu bytes", what, size - 1) : 0;
 }
 
 static bool read_number(const char *text, uint64_t least, uint64_t most, uint64_t *value) {
@@ -137,9 +146,10 @@ static int check_parts(const hr_nbd_address *address, bool local, const char *ho
         return hr_set_error(-EINVAL, "a Unix socket is named as nbd+unix:///EXPORT?socket=PATH");
     if (!local && *address->socket)
         return hr_set_error(-EINVAL, "socket needs the scheme nbd+unix or nbds+unix");
-    if (strlen(address->socket) >= SOCKET_BYTES)
-        return hr_set_error(-ENAMETOOLONG, "a socket's path has at most %d bytes",
-                            SOCKET_BYTES - 1);
+    const char *slash = strrchr(address->socket, '/');
+    if (strlen(slash ? slash + 1 : address->socket) >= HR_NBD_SOCKET_BYTES)
+        return hr_set_error(-ENAMETOOLONG, "a socket's name in its folder has at most %d bytes",
+                            HR_NBD_SOCKET_BYTES - 1);
     if (*address->key_file && *address->certificates)
         return hr_set_error(-EINVAL, "tls-psk-file and tls-certificates exclude each other");
     return 0;
@@ -174,7 +184,7 @@ static int read_uri(char *rest, hr_nbd_address *address) {
     }
     if (status || (status = check_parts(address, local, host)))
         return status;
-    snprintf(address->shown, sizeof address->shown, "%.9s://%.100s%s%.100s%s%.107s", scheme, host,
+    snprintf(address->shown, sizeof address->shown, "%.9s://%.100s%s%.100s%s%.280s", scheme, host,
              export ? "/" : "", export ? export : "", local ? "?socket=" : "", address->socket);
     return local ? 0 : read_host(host, address);
 }
@@ -190,7 +200,7 @@ int hr_nbd_parse(const char *uri, hr_nbd_address *address) {
     free(copy);
     if (status)
         return hr_set_error(status, "the NBD URI is not valid: %s", hr_last_error());
-    make_absolute(address->socket, SOCKET_BYTES);
+    make_absolute(address->socket, sizeof address->socket);
     make_absolute(address->key_file, sizeof address->key_file);
     make_absolute(address->certificates, sizeof address->certificates);
     return 0;

@@ -4,12 +4,15 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
+#include <sys/un.h>
 
 enum {
     HR_NBD_WORD_BYTES = 256,
+    HR_NBD_SOCKET_BYTES = sizeof((struct sockaddr_un){0}.sun_path),
     HR_NBD_EXPORT_BYTES = 4096 + 1, /* the protocol's limit */
-    HR_NBD_SHOWN_BYTES = 384
+    HR_NBD_SHOWN_BYTES = 512
 };
 
 /* Holds no pointer, so that it can be copied. What was not given is "". */
@@ -30,6 +33,9 @@ typedef struct hr_nbd_address {
     /* For messages: the URI without its user, and with no parameter but the socket. */
     char shown[HR_NBD_SHOWN_BYTES];
 } hr_nbd_address;
+
+/* Undoes the percent-encoding of `length` bytes. Gives -EINVAL or -ENAMETOOLONG, and no message. */
+int hr_nbd_decode(const char *text, size_t length, char *to, size_t size);
 
 /* Sets hr_last_error() on failure, and quotes no part of the URI that could be a key. */
 int hr_nbd_parse(const char *uri, hr_nbd_address *address);

@@ -1,6 +1,7 @@
 #include "nbd/dial.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -115,17 +116,42 @@ static bool set_tls(struct nbd_handle *handle, const hr_nbd_address *address) {
            hr_libnbd.set_tls_verify_peer(handle, address->verify_peer) == 0;
 }
 
-static bool begin(struct nbd_handle *handle, const hr_nbd_address *address) {
+static bool configure(struct nbd_handle *handle, const hr_nbd_address *address) {
     /* A simple reply fills its whole buffer, which then need not be cleared first. */
-    if (hr_libnbd.set_request_structured_replies(handle, false) != 0 ||
-        (hr_libnbd.set_pread_initialize && hr_libnbd.set_pread_initialize(handle, false) != 0) ||
-        hr_libnbd.set_full_info(handle, true) != 0 ||
-        hr_libnbd.set_export_name(handle, address->export_name) != 0 ||
-        (address->tls && !set_tls(handle, address)))
-        return false;
-    return (*address->socket
-                ? hr_libnbd.aio_connect_unix(handle, address->socket)
-                : hr_libnbd.aio_connect_tcp(handle, address->host, address->port)) == 0;
+    return hr_libnbd.set_request_structured_replies(handle, false) == 0 &&
+           (!hr_libnbd.set_pread_initialize ||
+            hr_libnbd.set_pread_initialize(handle, false) == 0) &&
+           hr_libnbd.set_full_info(handle, true) == 0 &&
+           hr_libnbd.set_export_name(handle, address->export_name) == 0 &&
+           (!address->tls || set_tls(handle, address));
+}
+
+/* A path that is too long for a socket address is reached through a descriptor. */
+static int connect_locally(const hr_nbd_dial *dial) {
+    const char *path = dial->address.socket;
+    char way[HR_NBD_SOCKET_BYTES];
+    int place = -1;
+    if (strlen(path) >= sizeof way) {
+        if ((place = open(path, O_PATH | O_CLOEXEC)) < 0)
+            return hr_set_error(-errno, "cannot find the socket: %s", strerror(errno));
+        snprintf(way, sizeof way, "/proc/self/fd/%d", place);
+        path = way;
+    }
+    int status = hr_libnbd.aio_connect_unix(dial->handle, path) == 0 ? 0 : failure(dial);
+    if (place >= 0)
+        close(place);
+    return status;
+}
+
+static int begin(const hr_nbd_dial *dial) {
+    const hr_nbd_address *address = &dial->address;
+    if (!dial->handle || !configure(dial->handle, address))
+        return failure(dial);
+    if (*address->socket)
+        return connect_locally(dial);
+    return hr_libnbd.aio_connect_tcp(dial->handle, address->host, address->port) == 0
+               ? 0
+               : failure(dial);
 }
 
 static int poll_while(const hr_nbd_dial *dial, int (*busy)(struct nbd_handle *handle)) {
@@ -215,10 +241,9 @@ static int make_connection(hr_nbd_dial *dial) {
     int status = dial->address.tls ? check_tls(&dial->address) : 0;
     if (status)
         return status;
-    if (!(dial->handle = hr_libnbd.create()) || !begin(dial->handle, &dial->address))
-        return failure(dial);
+    dial->handle = hr_libnbd.create();
     hr_nbd_traits traits = {0};
-    if ((status = poll_while(dial, hr_libnbd.aio_is_connecting)) ||
+    if ((status = begin(dial)) || (status = poll_while(dial, hr_libnbd.aio_is_connecting)) ||
         (status = read_traits(dial, &traits)))
         return status;
     if (dial->is_first) {

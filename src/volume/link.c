@@ -5,6 +5,7 @@
 
 #include "volume/drives.h"
 #include "volume/names.h"
+#include "volume/pool_file.h"
 
 enum {
     MOST_STRIKES = 3 /* One bad sector costs two: the direct read, and the careful one. */
@@ -14,9 +15,10 @@ hr_link *hr_link_new(hr_drives *pool, const char *name) {
     hr_link *link = calloc(1, sizeof *link);
     if (link) {
         link->name = strdup(name);
+        link->full = hr_name_to_open(pool->path, name);
         link->shown = hr_name_shown(name);
     }
-    if (!link || !link->name || !link->shown) {
+    if (!link || !link->name || !link->full || !link->shown) {
         hr_link_free(link);
         hr_no_memory();
         return NULL;
@@ -26,6 +28,18 @@ hr_link *hr_link_new(hr_drives *pool, const char *name) {
     return link;
 }
 
+/* Appends what the member's back end has to say about its trouble. */
+static void add_diagnosis(const hr_link *link, char *text, size_t size) {
+    if (!link->backend)
+        return;
+    char diagnosis[HR_MESSAGE_BYTES / 2];
+    hr_diagnose_layer(link->backend, diagnosis, sizeof diagnosis);
+    hr_name_hide(link->full, link->shown, diagnosis);
+    size_t used = strlen(text);
+    if (*diagnosis)
+        snprintf(text + used, size - used, "%s%s", used ? ": " : "", diagnosis);
+}
+
 int hr_link_reject(hr_drives *pool, hr_link *link, hr_member_state state, int status,
                    const char *format, ...) {
     char text[HR_MESSAGE_BYTES];
@@ -33,7 +47,8 @@ int hr_link_reject(hr_drives *pool, hr_link *link, hr_member_state state, int st
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    hr_name_hide(link->name, link->shown, text);
+    hr_name_hide(link->full, link->shown, text);
+    add_diagnosis(link, text, sizeof text);
     hr_copy_text(link->reason, sizeof link->reason, text);
     link->state = state;
     hr_link_fail(pool, link, status);
@@ -46,21 +61,46 @@ int hr_link_open(hr_drives *pool, hr_link *link) {
     if (strcmp(link->name, HR_NO_NAME) == 0)
         return hr_link_reject(pool, link, HR_MEMBER_MISSING, -ENOENT,
                               "the pool file does not say where it is");
-    char *name = hr_name_to_open(pool->path, link->name);
-    if (!name)
-        return hr_link_reject(pool, link, HR_MEMBER_MISSING, -ENOMEM, "%s", hr_last_error());
     hr_backend_request request = {.flags = pool->flags & ~(unsigned)HR_POOL_FORCE,
                                   .write_unit = HR_BLOCK_BYTES,
                                   .system = pool->system};
-    int status = hr_name_check(name);
+    int status = hr_name_check(link->full);
     if (!status)
-        status = pool->open_member(name, &request, &link->backend);
-    link->is_file = hr_name_is_file(name);
-    free(name);
+        status = pool->open_member(link->full, &request, &link->backend);
+    link->is_file = hr_name_is_file(link->full);
     if (!status)
         return 0;
     link->backend = NULL;
     return hr_link_reject(pool, link, HR_MEMBER_MISSING, status, "%s", hr_last_error());
+}
+
+typedef struct opener {
+    hr_drives *pool;
+    hr_link *link;
+    pthread_t thread;
+    bool has_thread;
+} opener;
+
+static void *run_opener(void *argument) {
+    const opener *self = argument;
+    hr_link_open(self->pool, self->link);
+    return NULL;
+}
+
+void hr_link_open_all(hr_drives *pool, hr_link *const *links, uint32_t count) {
+    opener openers[HR_MOST_LISTED];
+    for (uint32_t i = 0; i < count; ++i) {
+        opener *self = &openers[i];
+        *self = (opener){.pool = pool, .link = links[i]};
+        self->has_thread = hr_name_is_remote(links[i]->full) &&
+                           hr_thread_start(&self->thread, "hr-pool-open", run_opener, self) == 0;
+    }
+    for (uint32_t i = 0; i < count; ++i)
+        if (!openers[i].has_thread)
+            run_opener(&openers[i]);
+    for (uint32_t i = 0; i < count; ++i)
+        if (openers[i].has_thread)
+            pthread_join(openers[i].thread, NULL); /* Each open has its own deadline. */
 }
 
 void hr_link_fail(hr_drives *pool, hr_link *link, int status) {
@@ -122,6 +162,8 @@ void hr_link_explain(const hr_drives *pool, const hr_link *link, char *text, siz
         snprintf(text, size, "reads from it fail: %s", strerror(-error));
     else
         *text = '\0';
+    if (!*link->reason)
+        add_diagnosis(link, text, size);
 }
 
 void hr_link_close(hr_link *link) {
@@ -137,6 +179,7 @@ void hr_link_free(hr_link *link) {
     free(link->overlay);
     free(link->overlay_data);
     free(link->name);
+    free(link->full);
     free(link->shown);
     free(link);
 }

@@ -30,6 +30,7 @@ typedef struct hr_link {
     uint8_t *overlay_data;
 
     char *name;  /* as the pool file has it */
+    char *full;  /* as it is opened */
     char *shown; /* the only name that may appear in any text */
     bool is_file;
     hr_member_state state; /* when the pool was opened */
@@ -49,6 +50,9 @@ hr_link *hr_link_new(hr_drives *pool, const char *name);
 
 /* On failure the link is HR_MEMBER_MISSING, with the cause in `reason` and hr_last_error(). */
 int hr_link_open(hr_drives *pool, hr_link *link);
+
+/* Opens links, the remote ones side by side. Each that fails has its status in `failure`. */
+void hr_link_open_all(hr_drives *pool, hr_link *const *links, uint32_t count);
 
 /* Takes a link out of use before the pool's threads have seen it. Gives `status`, and sets
  * hr_last_error(). */

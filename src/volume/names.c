@@ -1,9 +1,18 @@
 #include "volume/names.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <stdio.h>
+#include <unistd.h>
 
+#include "nbd/address.h"
+#include "nbd/nbd.h"
+#include "nbd/paths.h"
 #include "volume/drives.h"
+
+enum {
+    LONG_SECRET = 16 /* A value of this length is not part of another word by chance. */
+};
 
 static const char scheme_end[] = "://";
 
@@ -62,18 +71,57 @@ int hr_name_check(const char *name) {
     return 0;
 }
 
+/* What is left of a full path behind the pool file's folder, or all of it. */
+static const char *from_pool_folder(const char *pool_path, const char *full) {
+    int folder = folder_length(pool_path);
+    return folder > 1 && strncmp(full, pool_path, (size_t)folder) == 0 ? full + folder : full;
+}
+
+static char *path_to_open(const char *pool_path, const char *kept) {
+    char *full = NULL;
+    int folder = *kept == '/' ? 0 : folder_length(pool_path);
+    return asprintf(&full, "%.*s%s", folder, pool_path, kept) < 0 ? NULL : full;
+}
+
+/* A missing folder is left for the back end to report, as it does not quote the path. */
+static char *parameter_to_keep(const char *pool_path, const char *path) {
+    char *full = NULL;
+    char here[PATH_MAX];
+    if (in_real_folder(path, &full) != 0 &&
+        asprintf(&full, "%s/%s", getcwd(here, sizeof here) ? here : "/proc/self/cwd", path) < 0)
+        return NULL;
+    hr_set_error(0, "%s", ""); /* It may have quoted a key that was given for a path. */
+    const char *rest = from_pool_folder(pool_path, full);
+    char *kept = strdup(*rest ? rest : ".");
+    free(full);
+    return kept;
+}
+
+/* Puts `inner`, which it frees and which may be NULL, behind the name's simulated drives. */
+static char *with_innermost(const char *name, char *inner) {
+    char *whole = NULL;
+    if (!inner || asprintf(&whole, "%.*s%s", (int)(innermost(name) - name), name, inner) < 0) {
+        whole = NULL;
+        hr_no_memory();
+    }
+    free(inner);
+    return whole;
+}
+
 int hr_name_to_keep(const char *pool_path, const char *name, char **kept) {
     int status = hr_name_check(name);
     if (status)
         return status;
     const char *inner = innermost(name);
+    if (hr_is_nbd_name(inner)) {
+        *kept = with_innermost(name, hr_nbd_move_paths(inner, parameter_to_keep, pool_path));
+        return *kept ? 0 : -ENOMEM;
+    }
     char *full = NULL;
     if (is_path(inner) && (status = in_real_folder(inner, &full)))
         return status;
-    int folder = folder_length(pool_path);
-    bool below = full && folder > 1 && strncmp(full, pool_path, (size_t)folder) == 0;
-    const char *path = !full ? inner : below ? full + folder : full;
-    bool ambiguous = below && (!is_path(path) || strchr(" \t-", path[0]));
+    const char *path = full ? from_pool_folder(pool_path, full) : inner;
+    bool ambiguous = full && path != full && (!is_path(path) || strchr(" \t-", path[0]));
     int length = asprintf(kept, "%.*s%s%s", (int)(inner - name), name, ambiguous ? "./" : "", path);
     free(full);
     return length < 0 ? hr_no_memory() : 0;
@@ -81,12 +129,13 @@ int hr_name_to_keep(const char *pool_path, const char *name, char **kept) {
 
 char *hr_name_to_open(const char *pool_path, const char *kept) {
     const char *inner = innermost(kept);
-    int folder = is_path(inner) && *inner != '/' ? folder_length(pool_path) : 0;
-    char *name = NULL;
-    if (asprintf(&name, "%.*s%.*s%s", (int)(inner - kept), kept, folder, pool_path, inner) >= 0)
-        return name;
-    hr_no_memory();
-    return NULL;
+    if (hr_is_nbd_name(inner))
+        return with_innermost(kept, hr_nbd_move_paths(inner, path_to_open, pool_path));
+    return with_innermost(kept, is_path(inner) ? path_to_open(pool_path, inner) : strdup(inner));
+}
+
+bool hr_name_is_remote(const char *name) {
+    return hr_is_nbd_name(innermost(name));
 }
 
 bool hr_name_is_file(const char *name) {
@@ -131,6 +180,48 @@ static void replace_all(char *text, const char *what, size_t length, const char 
     }
 }
 
+static bool is_in_word(char letter) {
+    return isalnum((unsigned char)letter) || letter == '_' || letter == '-';
+}
+
+/* The next place from `at` on where `text` has the value, rather than another word that holds it.
+ */
+static char *find_value(const char *text, const char *at, const char *value, size_t length) {
+    for (char *found; length && (found = memmem(at, strlen(at), value, length)); at = found + 1)
+        if (length >= LONG_SECRET ||
+            ((found == text || !is_in_word(found[-1])) && !is_in_word(found[length])))
+            return found;
+    return NULL;
+}
+
+static bool is_in_socket_path(const char *text, const char *at) {
+    while (at > text && !strchr("?&;,'\" ", at[-1]))
+        --at;
+    return at > text && at[-1] == '?' && starts_with(at, "socket=");
+}
+
+/* What the shown name has too, such as the host, is no secret. */
+static void hide_value(char *text, const char *shown, const char *value, size_t length) {
+    if (find_value(shown, shown, value, length))
+        return;
+    for (char *at = text; (at = find_value(text, at, value, length)); ++at)
+        if (!is_in_socket_path(text, at)) {
+            *at = '*';
+            memmove(at + 1, at + length, strlen(at + length) + 1);
+        }
+}
+
+/* Times and switches are numbers and words that messages need. */
+static bool may_be_secret(const char *setting) {
+    static const char *const harmless[] = {
+        "socket=",         "tls=", "tls-verify-peer=", "x-timeout-ms=", "x-reconnect-ms=",
+        "x-write-through="};
+    for (size_t i = 0; i < sizeof harmless / sizeof *harmless; ++i)
+        if (starts_with(setting, harmless[i]))
+            return false;
+    return true;
+}
+
 void hr_name_hide(const char *name, const char *shown, char *text) {
     const char *authority = strstr(name, scheme_end);
     if (!authority)
@@ -138,13 +229,18 @@ void hr_name_hide(const char *name, const char *shown, char *text) {
     authority += strlen(scheme_end);
     replace_all(text, innermost(name), strlen(innermost(name)), innermost(shown));
     replace_all(text, authority, user_length(authority), "*");
-    /* A library may quote one parameter's value by itself. */
+    /* A library may quote one parameter's value by itself, as it was written or decoded. */
     for (const char *at = authority + strcspn(authority, "?"); *at;) {
-        size_t length = strcspn(++at, "&;");
-        const char *equals = memchr(at, '=', length);
-        if (equals && !starts_with(at, "socket=") && !starts_with(at, "tls="))
-            replace_all(text, equals + 1, length - (size_t)(equals + 1 - at), "*");
-        at += length;
+        const char *setting = ++at;
+        at += strcspn(at, "&;");
+        const char *equals = memchr(setting, '=', (size_t)(at - setting));
+        if (!equals || !may_be_secret(setting))
+            continue;
+        size_t length = (size_t)(at - equals - 1);
+        char decoded[PATH_MAX];
+        hide_value(text, shown, equals + 1, length);
+        if (hr_nbd_decode(equals + 1, length, decoded, sizeof decoded) == 0)
+            hide_value(text, shown, decoded, strlen(decoded));
     }
 }
 

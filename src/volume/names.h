@@ -15,17 +15,21 @@ int hr_name_in_full(const char *path, char **full);
 int hr_name_check(const char *name);
 
 /* From what a user typed to what the pool file holds. A path below the pool file's folder becomes
- * relative to it, so that a copy of the folder is a pool of its own. Others become absolute. */
+ * relative to it, so that a copy of the folder is a pool of its own. Others become absolute.
+ * The same goes for the relative paths in an NBD URI. */
 int hr_name_to_keep(const char *pool_path, const char *name, char **kept);
 
 char *hr_name_to_open(const char *pool_path, const char *kept);
 
 bool hr_name_is_file(const char *name);
 
+/* Whether opening it waits for a server. */
+bool hr_name_is_remote(const char *name);
+
 /* The name without a URI's user, password and parameters, except `socket`. */
 char *hr_name_shown(const char *name);
 
-/* Takes the name's secrets out of a message, in place. */
+/* Takes the secrets of a name, as it was opened, out of a message, in place. */
 void hr_name_hide(const char *name, const char *shown, char *text);
 
 /* The name of a volume or a domain, which is `what`. */

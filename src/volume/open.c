@@ -28,21 +28,26 @@ static void prepare_for_forks(void) {
 }
 
 static int open_members(hr_drives *pool, const hr_listing *listing) {
+    hr_link *links[HR_MOST_LISTED] = {0};
+    uint32_t count = 0;
     for (uint32_t i = 0; i < listing->count; ++i) {
         bool repeated = false;
         for (uint32_t earlier = 0; earlier < i; ++earlier)
             repeated |= strcmp(listing->links[earlier]->name, listing->links[i]->name) == 0;
-        if (repeated && strcmp(listing->links[i]->name, HR_NO_NAME) != 0) {
+        if (repeated && strcmp(listing->links[i]->name, HR_NO_NAME) != 0)
             hr_link_reject(pool, listing->links[i], HR_MEMBER_MISSING, -EINVAL,
                            "the pool file lists it twice");
-            continue;
-        }
+        else
+            links[count++] = listing->links[i];
+    }
+    hr_link_open_all(pool, links, count);
+    for (uint32_t i = 0; i < count; ++i) {
         /* A member is not missing because this process is short of something, and a writer must
          * not leave one behind for lack of permission. */
-        int status = hr_link_open(pool, listing->links[i]);
+        int status = atomic_load_explicit(&links[i]->failure, memory_order_relaxed);
         if (status == -EBUSY || status == -ENOMEM || status == -EMFILE ||
             (status == -EACCES && pool->writable))
-            return status;
+            return hr_set_error(status, "member '%s': %s", links[i]->shown, links[i]->reason);
     }
     return 0;
 }

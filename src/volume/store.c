@@ -108,7 +108,7 @@ static void describe(volume_store *store) {
             continue;
         char text[HR_EXPLANATION_BYTES];
         hr_copy_text(text, sizeof text, example->explanation);
-        hr_name_hide(link->name, link->shown, text);
+        hr_name_hide(link->full, link->shown, text);
         hr_explain(backend, "; member %u: %s", slot + 1, text);
     }
 }

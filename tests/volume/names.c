@@ -1,4 +1,5 @@
 /* A URI's credentials stay in the pool file. */
+#include "volume/names.h"
 #include "rig.h"
 
 static void assert_clean(const char *text) {
@@ -49,8 +50,39 @@ static void credentials_reach_no_label_message_or_status(void **state) {
     assert_ok(hr_pool_close(pool));
 }
 
+static void hiding_takes_out_secrets_and_nothing_else(void **state) {
+    (void)state;
+    static const struct {
+        const char *name;
+        const char *said;
+        const char *left; /* NULL if nothing is to change */
+    } cases[] = {
+        {"nbd://h?x-reconnect-ms=1", "s1 is member 1", NULL},
+        {"nbd://h?x-timeout-ms=50&x-write-through=no", "no answer in 50 ms", NULL},
+        {"nbds://h?tls-verify-peer=false", "say tls-verify-peer=false", NULL},
+        {"nbds://h?key=k", "the key k of a socket, 'k', ca-k", "the key * of a socket, '*', ca-k"},
+        {"nbds://h.example?tls-hostname=h.example", "cannot open 'nbds://h.example'", NULL},
+        {"nbds+unix:///?socket=s&tls-certificates=/run/pool",
+         "nbds+unix:///?socket=/run/pool/s lacks /run/pool/ca-cert.pem",
+         "nbds+unix:///?socket=/run/pool/s lacks */ca-cert.pem"},
+        {"nbds://h?tls-psk-file=/a%20b", "/a b or /a%20b", "* or *"},
+        {"nbds://h?key=0123456789abcdef", "0x0123456789abcdef0", "0x*0"},
+        {"sim::nbds://u:SECRET@h?a=SECRET;b=", "nbds://u:SECRET@h?a=SECRET;b=, u:SECRET@h, SECRET.",
+         "nbds://h, *h, *."},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; ++i) {
+        char *said = strdup(cases[i].said);
+        char *shown = hr_name_shown(cases[i].name);
+        hr_name_hide(cases[i].name, shown, said);
+        assert_string_equal(said, cases[i].left ? cases[i].left : cases[i].said);
+        free(shown);
+        free(said);
+    }
+}
+
 int run_name_tests(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(credentials_reach_no_label_message_or_status)};
+        cmocka_unit_test(credentials_reach_no_label_message_or_status),
+        cmocka_unit_test(hiding_takes_out_secrets_and_nothing_else)};
     return cmocka_run_group_tests_name("names", tests, NULL, NULL);
 }

@@ -87,7 +87,8 @@ static char *path_to_open(const char *pool_path, const char *kept) {
 static char *parameter_to_keep(const char *pool_path, const char *path) {
     char *full = NULL;
     char here[PATH_MAX];
-    if (in_real_folder(path, &full) != 0 &&
+    in_real_folder(path, &full);
+    if (!full &&
         asprintf(&full, "%s/%s", getcwd(here, sizeof here) ? here : "/proc/self/cwd", path) < 0)
         return NULL;
     hr_set_error(0, "%s", ""); /* It may have quoted a key that was given for a path. */

@@ -34,6 +34,8 @@ int hr_chore_run(hr_context *context, const hr_store *store, hr_chore chore, voi
     hr_host_store32(arguments.error, 0, HR_RELAXED);
     hr_grid grid = grid_of(context, store, chore);
     grid.stream = stream;
+    if (chore == HR_CHORE_WRITE_BACK)
+        hr_engine_rouse(context->engine);
     int status = device->operations->launch(device, &hr_chore_kernel, grid, &arguments);
     if (!status)
         status = device->operations->wait_stream(device, stream);

@@ -68,6 +68,8 @@ int hr_launch(hr_context *context, const hr_kernel *kernel, hr_grid grid, const 
     if (!kernel || !arguments || !grid.blocks || !grid.block_threads)
         return hr_set_error(-EINVAL, "hr_launch: %s",
                             kernel && arguments ? "the grid is empty" : "an argument is NULL");
+    if (context->engine) /* The library's own kernels are loaded before there is one. */
+        hr_engine_rouse(context->engine);
     pthread_rwlock_rdlock(&context->layout);
     status = context->device.operations->launch(&context->device, kernel, grid, arguments);
     pthread_rwlock_unlock(&context->layout);

@@ -15,8 +15,9 @@
 
 enum {
     SPIN_TIME = 5 * HR_MILLISECOND, /* after the last command, before naps begin */
-    NAP_DIVISOR = 128,              /* a nap is this fraction of the time spent idle */
-    LONGEST_NAP = 2 * HR_MILLISECOND,
+    NAP_DIVISOR = 32,               /* a nap is this fraction of the time spent idle */
+    LONGEST_NAP = 8 * HR_MILLISECOND,
+    DEEP_NAP = 500 * HR_MICROSECOND, /* or more, and a launch cuts it short */
     ROUND_TIME = 40 * HR_MICROSECOND,
     OVERLOAD_TIME = 200 * HR_MICROSECOND, /* without a break, before a thread calls for help */
     REVIEW_TIME = 2 * HR_MILLISECOND,     /* between a helper's checks that it is still needed, */
@@ -47,10 +48,12 @@ struct hr_engine {
     hr_io_system *system;
     worker *workers;
     atomic_bool stopping;
-    atomic_uint spare; /* threads that are asleep or not yet started, less the calls for them */
+    atomic_bool dozing; /* The first thread is in a deep nap. Written under the lock. */
+    atomic_uint spare;  /* threads that are asleep or not yet started, less the calls for them */
 
     pthread_mutex_t lock;
     pthread_cond_t wake;
+    pthread_cond_t rouse;
     uint32_t started;
     uint32_t sleeping;
     uint32_t calls;
@@ -131,14 +134,35 @@ static uint32_t serve(worker *self, uint64_t start) {
     return served ? served : serve_all(self, start);
 }
 
+void hr_engine_rouse(hr_engine *engine) {
+    if (!atomic_load_explicit(&engine->dozing, memory_order_relaxed))
+        return;
+    pthread_mutex_lock(&engine->lock);
+    atomic_store_explicit(&engine->dozing, false, memory_order_relaxed);
+    pthread_cond_signal(&engine->rouse);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+static void doze(worker *self, uint64_t until) {
+    hr_engine *engine = self->engine;
+    pthread_mutex_lock(&engine->lock);
+    atomic_store_explicit(&engine->dozing, true, memory_order_relaxed);
+    hr_condition_wait_until(&engine->rouse, &engine->lock, until);
+    if (!atomic_exchange_explicit(&engine->dozing, false, memory_order_relaxed))
+        self->last_work = hr_now();
+    pthread_mutex_unlock(&engine->lock);
+}
+
 static void rest(worker *self, uint64_t now) {
     uint64_t idle = now - self->last_work;
     uint64_t due = hr_executor_next_due(self->executor);
     uint64_t nap = hr_smaller(idle / NAP_DIVISOR, LONGEST_NAP);
     if (idle < SPIN_TIME || due <= now)
         sched_yield();
-    else
+    else if (nap < DEEP_NAP || self->number)
         hr_sleep(hr_smaller(nap, due - now));
+    else
+        doze(self, hr_smaller(now + nap, due));
 }
 
 /* Whether a helper has had too little to do. */
@@ -234,6 +258,7 @@ int hr_engine_create(const hr_rings *rings, const hr_engine_options *options, hr
     made->workers = workers;
     pthread_mutex_init(&made->lock, NULL);
     hr_condition_init(&made->wake);
+    hr_condition_init(&made->rouse);
     int status = hr_controller_create(rings, &made->controller);
     if (!status)
         status = hr_io_system_create(options->io_uring, &made->system);
@@ -250,6 +275,7 @@ bool hr_engine_stop(hr_engine *engine) {
     pthread_mutex_lock(&engine->lock);
     atomic_store_explicit(&engine->stopping, true, memory_order_relaxed);
     pthread_cond_broadcast(&engine->wake);
+    pthread_cond_signal(&engine->rouse);
     uint32_t started = engine->started;
     pthread_mutex_unlock(&engine->lock);
 
@@ -262,6 +288,7 @@ bool hr_engine_stop(hr_engine *engine) {
 
 void hr_engine_free(hr_engine *engine) {
     hr_controller_free(engine->controller);
+    pthread_cond_destroy(&engine->rouse);
     pthread_cond_destroy(&engine->wake);
     pthread_mutex_destroy(&engine->lock);
     free(engine->workers);

@@ -62,6 +62,9 @@ const hr_io_system *hr_engine_io_system(const hr_engine *engine);
 /* `space` must last until it is replaced and its commands have completed. NULL detaches. */
 void hr_engine_attach(hr_engine *engine, uint32_t namespace_id, const hr_namespace *space);
 
+/* Says that commands are likely to come, so that the first need not wait for a nap to end. */
+void hr_engine_rouse(hr_engine *engine);
+
 /* Wakes one more thread, in case those that are running are stuck. */
 void hr_engine_nudge(hr_engine *engine);
 

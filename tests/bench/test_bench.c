@@ -16,7 +16,7 @@
 
 enum {
     MOST_ARGUMENTS = 24,
-    OUTPUT_BYTES = 1 << 17
+    OUTPUT_BYTES = 1 << 20
 };
 
 static const char *folder;
@@ -34,6 +34,7 @@ static void collect(int descriptor, int saved, char *text) {
     text[bytes > 0 ? bytes : 0] = 0;
     dup2(saved, descriptor);
     close(saved);
+    assert_true(bytes < OUTPUT_BYTES - 1);
 }
 
 /* Runs the command with --quick on the tests' device and folder. */

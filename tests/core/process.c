@@ -3,6 +3,7 @@
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -192,6 +193,29 @@ static void no_descriptor_or_thread_is_left(void **state) {
     assert_in_range(count_entries("/proc/self/task"), 1, threads);
 }
 
+static long sleeps_so_far(void) {
+    struct rusage usage;
+    assert_int_equal(getrusage(RUSAGE_SELF, &usage), 0);
+    return usage.ru_nvcsw;
+}
+
+/* A wake-up costs tens of microseconds in a virtual machine, so their number decides the cost. */
+static void an_idle_context_seldom_wakes(void **state) {
+    (void)state;
+    enum {
+        MOST_WAKE_UPS = 120
+    };
+    batch *work = batch_open(NULL, pattern_file());
+    assert_usable(work);
+    sleep_ms(200);
+    long before = sleeps_so_far();
+    double start = seconds_now();
+    sleep_ms(400);
+    assert_in_range((sleeps_so_far() - before) * 0.4 / (seconds_now() - start), 0, MOST_WAKE_UPS);
+    batch_add_lines(work, READ, PATTERN_FILE_BYTES / LINE - 1, 1);
+    assert_runs(work);
+}
+
 int run_process_tests(void) {
     const struct CMUnitTest tests[] = {
         CORE_TEST(many_threads_make_the_first_calls_at_once),
@@ -199,6 +223,7 @@ int run_process_tests(void) {
         CORE_TEST(a_forked_child_is_refused_and_the_parent_goes_on),
         CORE_TEST(exit_with_open_stores_and_reads_in_flight_is_clean),
         CORE_TEST(no_descriptor_or_thread_is_left),
+        CORE_TEST(an_idle_context_seldom_wakes),
     };
     return cmocka_run_group_tests_name("process", tests, NULL, NULL);
 }

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "base/clock.h"
 #include "commands.h"
 #include "dlrm.h"
 #include "progress.h"
@@ -59,10 +58,10 @@ static int score(dlrm_job *run) {
                             (uint32_t)run->batch)) ||
         (status = dlrm_prepare(&run->engine, form)))
         return status;
-    uint64_t start = hr_now();
+    double start = job_seconds(work);
     if ((status = dlrm_run(&run->engine, form, &feed)))
         return status;
-    run->seconds = (double)(hr_now() - start) / HR_SECOND;
+    run->seconds = job_seconds(work) - start;
     status = job_finish(work, run->tables.pieces.store,
                         "%" PRIu64 " rows with %" PRIu64 " empty categories", run->reader.rows,
                         run->reader.empty_categories);

@@ -122,7 +122,8 @@ static int measure_model(struct dlrm_rig *rig, void *cells) {
                            dlrm_side(rig, DLRM_READS_ALONE, false)};
     TRY(measure_sides(trial, name, sides, COUNT_OF(sides)));
     result_keep_worst(trial->result,
-                      result_overlap(trial->result, name, &sides[0], &sides[1], &sides[2]));
+                      result_overlap(trial->result, name, OVERLAP_SERIES, sides[0].series,
+                                     sides[1].series, sides[2].series));
     return 0;
 }
 

@@ -162,7 +162,8 @@ static int measure_source(struct points *points, const char *name) {
     result_note(result, name, "%u clusters; %u of %u processors fetch", points->balanced.clusters,
                 points->balanced.pass.fetch_processors, points->trial->session->processors);
     TRY(measure_sides(points->trial, name, sides, COUNT_OF(sides)));
-    result_keep_worst(result, result_overlap(result, name, &sides[0], &sides[1], &sides[2]));
+    result_keep_worst(result, result_overlap(result, name, OVERLAP_SERIES, sides[0].series,
+                                             sides[1].series, sides[2].series));
     result_ratio(result, name, "speed-up", sides[3].series, sides[0].series);
     return 0;
 }

@@ -13,7 +13,7 @@ static const struct {
     hr_switch service;
     const char *name;
     const char *ratio_name;
-} services[] = {{HR_AUTO, "asynchronous", "asynchronous / longer"},
+} services[] = {{HR_AUTO, "asynchronous", OVERLAP_SERIES},
                 {HR_ON, "service on", "service on / longer"},
                 {HR_OFF, "service off", "service off / longer"}};
 
@@ -58,14 +58,11 @@ static int choose_grid(struct trial *trial, hr_grid *grid) {
 
 static const struct series *report_ratios(struct result *result, const struct source *source,
                                           const struct side *sides) {
-    struct series longer = *sides[COMPUTE_ALONE].series;
-    const struct series *reads = sides[READS_ALONE].series, *figure = NULL;
-    for (uint32_t run = 0; run < longer.runs; run++)
-        if (reads->values[run] > longer.values[run])
-            longer.values[run] = reads->values[run];
+    const struct series *figure = NULL;
     for (uint32_t i = 0; i < SERVICE_COUNT; i++) {
         const struct series *ratio =
-            result_ratio(result, source->name, services[i].ratio_name, sides[i].series, &longer);
+            result_overlap(result, source->name, services[i].ratio_name, sides[i].series,
+                           sides[COMPUTE_ALONE].series, sides[READS_ALONE].series);
         figure = figure ? figure : ratio;
     }
     return figure;

@@ -39,6 +39,16 @@ struct series *result_ratio(struct result *result, const char *setting, const ch
     return ratio;
 }
 
+struct series *result_overlap(struct result *result, const char *setting, const char *name,
+                              const struct series *together, const struct series *compute,
+                              const struct series *reads) {
+    struct series longer = *compute;
+    for (uint32_t run = 0; run < longer.runs; run++)
+        if (reads->values[run] > longer.values[run])
+            longer.values[run] = reads->values[run];
+    return result_ratio(result, setting, name, together, &longer);
+}
+
 void result_note(struct result *result, const char *key, const char *format, ...) {
     struct note *note = &result->notes[next_place(result, &result->note_count, MOST_NOTES)];
     note->key = key;

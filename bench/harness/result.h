@@ -90,6 +90,13 @@ struct series *result_series(struct result *result, const char *setting, const c
 struct series *result_ratio(struct result *result, const char *setting, const char *name,
                             const struct series *above, const struct series *below);
 
+#define OVERLAP_SERIES "asynchronous / longer"
+
+/* Adds the series of `together` over the longer of the two times alone, run by run. */
+struct series *result_overlap(struct result *result, const char *setting, const char *name,
+                              const struct series *together, const struct series *compute,
+                              const struct series *reads);
+
 void result_note(struct result *result, const char *key, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 

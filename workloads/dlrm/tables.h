@@ -4,6 +4,7 @@
 
 #include "formats/criteo.h"
 #include "formats/files.h"
+#include "headrace/rows.h"
 #include "workloads/stream/matrix.h"
 
 typedef struct dlrm_tables {

@@ -2,7 +2,7 @@
 #ifndef WORKLOADS_STREAM_ELEMENTS_H
 #define WORKLOADS_STREAM_ELEMENTS_H
 
-#include "rows/numbers.h"
+#include "base/floats.h"
 
 typedef struct number_format {
     char kind; /* NumPy's 'f', 'i' or 'u', or 'B' for bfloat16 */

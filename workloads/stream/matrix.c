@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "formats/files.h"
-#include "headrace/launch.h"
+#include "headrace/rows.h"
 
 enum {
     MOST_COLUMNS = 1 << 28

@@ -1,8 +1,8 @@
 #include "workloads/stream/relay.h"
 
-#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
-#include "base/error.h"
 #include "workloads/stream/streams.h"
 
 typedef struct race {
@@ -75,13 +75,14 @@ static int run_steps(race *run) {
 
 /* Reads that were started ahead still point at the buffers. Their errors would only hide ours. */
 static int abandon(const relay *line, int status) {
-    char cause[HR_MESSAGE_BYTES];
-    snprintf(cause, sizeof cause, "%s", hr_last_error());
+    char *cause = strdup(hr_last_error());
     hr_abort(line->context);
     hr_drain(line->context, line->fetch_stream);
     hr_drain(line->context, line->compute_stream);
     hr_check(line->context);
-    return hr_set_error(status, "%s", cause);
+    hr_set_error(status, "%s", cause ? cause : "no memory for the cause of a failure");
+    free(cause);
+    return status;
 }
 
 int relay_run(const relay *line, const relay_stages *stages, void *state, bool asynchronous) {

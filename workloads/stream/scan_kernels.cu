@@ -80,9 +80,10 @@ HR_KERNEL_BOUNDED(matvec_rows, matvec_arguments, 1024, 1) {
             double product = row_product(&arguments, first + i);
             kept = i == hr_lane() ? product : kept;
         }
-        if (hr_lane() < count)
-            number_store(arguments.wide ? HR_TYPE_F64 : HR_TYPE_F32, arguments.results,
-                         first + hr_lane(), kept);
+        if (hr_lane() < count && arguments.wide)
+            ((double *)arguments.results)[first + hr_lane()] = kept;
+        else if (hr_lane() < count)
+            ((float *)arguments.results)[first + hr_lane()] = (float)kept;
     }
 }
 

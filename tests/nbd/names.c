@@ -109,6 +109,7 @@ static void a_forked_child_keeps_neither_lock_nor_connection(void **state) {
     server_start(&remote, "--filter=noparallel", "file", disk, "serialize=connections");
     connect_store(HR_WRITE, "");
     pid_t child = fork();
+    assert_true(child >= 0);
     if (!child) {
         alarm(60);
         pause();

@@ -6,6 +6,7 @@ TEST_JOBS ?= $(JOBS)
 CMAKE_FLAGS ?=
 STEPS ?=
 SETUP ?= 1
+PREFIX ?= /usr/local
 PYTHON ?= $(if $(filter 0,$(SETUP)),python3,.venv/bin/python)
 
 # FILE reaches the demo through the environment, so that neither make nor a shell interprets it.
@@ -22,11 +23,15 @@ cmake -S . -B "$(BUILD)" -DHEADRACE_TESTS=OFF $(CMAKE_FLAGS)
 @$(quiet) cmake --build "$(BUILD)" --parallel $(JOBS)
 endef
 
-.PHONY: all demo test test-gpu format clean
+.PHONY: all install demo test test-gpu format clean
 .NOTPARALLEL:
 
 all:
 	$(build_product)
+
+# Under sudo this does not build, which would leave root's files in somebody else's folder.
+install: $(shell [ -e "$(BUILD)" ] && [ ! -O "$(BUILD)" ] || echo all)
+	cmake --install "$(BUILD)" --prefix "$(PREFIX)"
 
 demo:
 	@$(call setup,demo)

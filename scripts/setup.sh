@@ -136,6 +136,9 @@ test)
     need clang-format clang-format --version
     need clang-tidy clang-tidy --version
     need spin spin -V
+    need git git --version
+    need pkg-config pkg-config --version
+    need groff-base groff --version
     need_nbd
     need python3-venv python3 -c 'import ensurepip'
     install_or_stop

@@ -1,4 +1,4 @@
-# libheadrace, shared (target headrace) and static (target headrace_static).
+# libheadrace, shared (target headrace::headrace) and static (target headrace::static).
 
 add_library(headrace_headers INTERFACE)
 target_include_directories(headrace_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
@@ -29,14 +29,20 @@ endif()
 add_library(headrace SHARED)
 add_library(headrace_static STATIC)
 foreach(target headrace headrace_static)
-  target_link_libraries(${target} PUBLIC headrace_headers PRIVATE headrace_core headrace_storage)
+  target_link_libraries(${target} PUBLIC $<BUILD_INTERFACE:headrace_headers>
+    PRIVATE $<BUILD_INTERFACE:headrace_core> $<BUILD_INTERFACE:headrace_storage>)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME headrace LINKER_LANGUAGE C
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endforeach()
+add_library(headrace::headrace ALIAS headrace)
+add_library(headrace::static ALIAS headrace_static)
+
+# docs/guarantees.md says when SOVERSION rises.
+set(symbols ${CMAKE_CURRENT_SOURCE_DIR}/headrace.map)
 set_target_properties(headrace PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
-target_link_options(headrace PRIVATE LINKER:--exclude-libs,ALL)
+  VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${symbols})
+target_link_options(headrace PRIVATE "LINKER:--version-script=${symbols}")
 
 # The other parts add themselves to headrace_storage or headrace_core, or make libraries of their own.
 headrace_add_parts()

@@ -98,6 +98,9 @@ HR_API const char *hr_device_name(const hr_context *context);
  * cause. Does not wait for running kernels. */
 HR_API int hr_check(hr_context *context);
 
+/* Waits for the stream's kernels, then returns hr_check(). */
+HR_API int hr_sync(hr_context *context, void *stream);
+
 /* Within a few milliseconds, ends every transfer, and every device call that is waiting, with
  * -ECANCELED. Later calls that need the store fail too, until the next hr_check(). Safe in a signal
  * handler. */
@@ -157,7 +160,7 @@ typedef struct hr_store_options {
 #define HR_STORE_OPTIONS_INIT                                                                      \
     { sizeof(hr_store_options), 0, 0, 0 }
 
-/* Opens a file, a block device, or a "vol:", "stripe:" or "sim:" name (docs/stores.md).
+/* Opens a file, a block device, or a "vol:", "stripe:", "nbd://" or "sim:" name (docs/stores.md).
  * `options` may be NULL. Gives open(2)'s errors, -ERANGE if the file is shorter than the options
  * say, and -ENOMEM if a budget has no room for the store.
  *

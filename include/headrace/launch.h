@@ -33,9 +33,6 @@ typedef struct hr_kernel {
 HR_API int hr_launch(hr_context *context, const hr_kernel *kernel, hr_grid grid,
                      const void *arguments);
 
-/* Waits for the stream's kernels, then returns hr_check(). */
-HR_API int hr_sync(hr_context *context, void *stream);
-
 /* A grid of 256-thread blocks on the default stream: a thread for each of `items`, but no more
  * than the device can run at once. */
 HR_API hr_grid hr_grid_for(const hr_context *context, uint64_t items);

@@ -37,23 +37,6 @@ def run(*command, **settings):
     return result.stdout
 
 
-@pytest.fixture
-def repository():
-    """A repository of the working tree, so that changes need not be committed to be tested."""
-    if not (REPOSITORY / ".git").exists() or not shutil.which("git"):
-        pytest.skip("it needs git, and a checkout that git made")
-    listing = run("git", "ls-files", "-z", "-c", "-o", "--exclude-standard", cwd=REPOSITORY)
-    for name in listing.split("\0"):
-        if (REPOSITORY / name).is_file():
-            Path("source", name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(REPOSITORY / name, Path("source", name))
-    git = ("git", "-C", "source", "-c", "user.name=test", "-c", "user.email=test@example.invalid")
-    run(*git, "init")
-    run(*git, "add", ".")
-    run(*git, "-c", "commit.gpgsign=false", "commit", "--no-verify", "--message=Test")
-    return Path("source").resolve()
-
-
 def install(source):
     """Into a new environment, which borrows NumPy alone. Gives its site-packages."""
     venv.create("environment", symlinks=True)

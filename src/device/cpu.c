@@ -196,5 +196,6 @@ void hr_cpu_open(uint32_t threads, hr_device *device) {
                           .processor_threads = 1,
                           .default_cache_bytes = DEFAULT_CACHE_BYTES,
                           .side_stream = device};
-    snprintf(device->name, sizeof device->name, "cpu, %u threads", device->processors);
+    snprintf(device->name, sizeof device->name, "cpu, %u thread%s", device->processors,
+             device->processors == 1 ? "" : "s");
 }

@@ -122,8 +122,10 @@ static int read_host(char *text, hr_nbd_address *address) {
     bool bracketed = *text == '[';
     text += bracketed;
     const char *host = strsep(&text, bracketed ? "]" : ":");
-    if (bracketed && (!text || (*text && *text++ != ':')))
+    if (bracketed && (!text || (*text && *text != ':')))
         return hr_set_error(-EINVAL, "an IPv6 address is written as [ADDRESS] or [ADDRESS]:PORT");
+    if (bracketed && *text)
+        ++text;
     uint64_t port = 0;
     if (!read_number(text && *text ? text : "10809", 1, UINT16_MAX, &port))
         return hr_set_error(-EINVAL, "the port is not a number from 1 to 65535");

@@ -130,6 +130,10 @@ int hr_check(hr_context *context) {
     if (status)
         return status;
     hr_mailbox *mailbox = &context->signals->mailbox;
+    /* Transfers poll the flag, so it stays up until those under way have ended. */
+    bool aborted = hr_host_load32(&mailbox->aborted, HR_RELAXED);
+    if (aborted)
+        hr_transfers_wait_aborted(context);
     pthread_mutex_lock(&context->lock);
     hr_failure_collect(context);
     if (context->failure)
@@ -141,7 +145,8 @@ int hr_check(hr_context *context) {
     pthread_mutex_unlock(&context->lock);
     if (!status)
         status = hr_transfers_check(context);
-    hr_host_store32(&mailbox->aborted, 0, HR_RELAXED);
+    if (aborted)
+        hr_host_store32(&mailbox->aborted, 0, HR_RELAXED);
     hr_atomic_bump32(&mailbox->pardons, 1, HR_RELAXED);
     return status;
 }

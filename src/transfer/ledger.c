@@ -140,7 +140,8 @@ static bool concerns(const hr_batch *batch, const hr_store *store, hr_settling s
 }
 
 /* Under the lock. Later batches are not waited for, so it ends while others keep starting them. */
-static void wait_for_batches(hr_transfers *transfers, const hr_store *store, hr_settling settling) {
+static void wait_for_batches(hr_transfers *transfers, const hr_store *store, hr_settling settling,
+                             uint64_t deadline) {
     hr_transfer_ticket last = transfers->newest;
     for (hr_batch *batch = TAILQ_FIRST(&transfers->running); batch && batch->ticket <= last;) {
         if (!concerns(batch, store, settling)) {
@@ -148,23 +149,33 @@ static void wait_for_batches(hr_transfers *transfers, const hr_store *store, hr_
             continue;
         }
         ++batch->holders;
-        wait_until(transfers, batch, UINT64_MAX);
+        wait_until(transfers, batch, deadline);
+        bool ended = batch->ended;
         let_go(batch);
-        batch = TAILQ_FIRST(&transfers->running);
+        batch = ended ? TAILQ_FIRST(&transfers->running) : NULL;
     }
 }
 
+static void wait_for_all(hr_transfers *transfers, uint64_t deadline) {
+    pthread_mutex_lock(&transfers->lock);
+    wait_for_batches(transfers, NULL, HR_SETTLE_ALL, deadline);
+    pthread_mutex_unlock(&transfers->lock);
+}
+
 void hr_transfers_wait(hr_context *context) {
-    pthread_mutex_lock(&context->transfers->lock);
-    wait_for_batches(context->transfers, NULL, HR_SETTLE_ALL);
-    pthread_mutex_unlock(&context->transfers->lock);
+    wait_for_all(context->transfers, UINT64_MAX);
+}
+
+void hr_transfers_wait_aborted(hr_context *context) {
+    wait_for_all(context->transfers,
+                 hr_now() + (uint64_t)context->options.timeout_ms * HR_MILLISECOND);
 }
 
 void hr_transfers_settle(hr_store *store, hr_settling settling) {
     hr_context *context = store->context;
     hr_transfers *transfers = context->transfers;
     pthread_mutex_lock(&transfers->lock);
-    wait_for_batches(transfers, store, settling);
+    wait_for_batches(transfers, store, settling, UINT64_MAX);
     const uint32_t *held =
         settling == HR_SETTLE_WRITES ? &store->transfers.held_writes : &store->transfers.held;
     uint64_t grace = (uint64_t)context->options.timeout_ms * HR_MILLISECOND;

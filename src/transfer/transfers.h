@@ -28,6 +28,9 @@ void hr_transfers_free(hr_context *context, bool stopped);
 /* Waits for the batches that have been started. */
 void hr_transfers_wait(hr_context *context);
 
+/* The same for at most `timeout_ms`: a batch's kernel may be queued behind one of the caller's. */
+void hr_transfers_wait_aborted(hr_context *context);
+
 typedef enum hr_settling {
     HR_SETTLE_WRITES,
     HR_SETTLE_ALL

@@ -241,6 +241,30 @@ static void an_abort_ends_every_batch_until_the_next_check(void **state) {
     assert_reads(healthy, IN_GPU, 0, MIB, 0);
 }
 
+/* The batch is with the crew, in a kernel, or only just handed over. */
+static void a_check_right_after_an_abort_does_not_undo_it(void **state) {
+    (void)state;
+    const char *path = rig_file();
+    for (int i = 0; i < 8; ++i) {
+        bool writes = i & 1;
+        uint64_t bytes = i & 2 ? MIB : 9;
+        /* A small write waits for its line to be read. */
+        const char *losses = writes && bytes == MIB ? "lose=1,lose_count=0,only=write"
+                                                    : "lose=1,lose_count=0,only=read";
+        hr_store *slow = open_simulated(losses, path, HR_WRITE, 0);
+        hr_store *healthy = test_open(rig, rig_file(), HR_READ, LINE);
+        hr_extent extent = {slow, 0, bytes, rig_buffer(IN_GPU, bytes)};
+        hr_transfer_ticket ticket =
+            rig_begin(extent, writes ? HR_TRANSFER_WRITE : HR_TRANSFER_READ);
+        if (i & 4)
+            assert_int_equal(hr_transfer_test(rig, ticket, 10), -EINPROGRESS);
+        hr_abort(rig);
+        assert_int_equal(hr_check(rig), -ECANCELED);
+        assert_int_equal(hr_transfer_test(rig, ticket, 0), -ECANCELED);
+        assert_reads(healthy, IN_GPU, 0, LINE, 0);
+    }
+}
+
 static void a_stream_ordered_failure_reaches_the_check(void **state) {
     (void)state;
     hr_store *store = open_simulated("fail=2", rig_file(), HR_READ, 0);
@@ -271,6 +295,7 @@ int run_fault_tests(void) {
         RIG_TEST(a_store_that_never_answers_leaves_others_usable),
         RIG_TEST(a_write_that_is_still_held_fails_the_flush),
         RIG_TEST(an_abort_ends_every_batch_until_the_next_check),
+        RIG_TEST(a_check_right_after_an_abort_does_not_undo_it),
         RIG_TEST(a_stream_ordered_failure_reaches_the_check),
         RIG_TEST(a_failure_in_the_device_calls_reaches_the_ticket),
     };

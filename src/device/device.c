@@ -24,3 +24,12 @@ int hr_device_open(int number, uint32_t cpu_threads, hr_device *device) {
     }
     return 0;
 }
+
+int hr_device_reaches(hr_device *device, const void *memory, size_t bytes) {
+    hr_location location = HR_IN_PINNED;
+    int status = bytes ? device->operations->locate(device, memory, bytes, &location) : 0;
+    if (status || location != HR_IN_PAGEABLE)
+        return status;
+    return hr_set_error(-EINVAL, "a kernel cannot reach pageable memory: use GPU or pinned memory, "
+                                 "or hr_buffer_register()");
+}

@@ -84,6 +84,9 @@ struct hr_device {
 /* `number` and `cpu_threads` are as in hr_options. */
 int hr_device_open(int number, uint32_t cpu_threads, hr_device *device);
 
+/* -EINVAL unless the device's kernels can address the bytes. */
+int hr_device_reaches(hr_device *device, const void *memory, size_t bytes);
+
 void hr_cpu_open(uint32_t threads, hr_device *device);
 int hr_cuda_open(int number, hr_device *device);
 

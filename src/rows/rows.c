@@ -54,6 +54,13 @@ static bool is_aligned(const void *array, uint32_t type) {
     return (uintptr_t)array % (1U << HR_TYPE_SHIFT(type)) == 0;
 }
 
+/* A kernel that touched what it cannot reach would end every CUDA call of the process. */
+static int check_reach(const char *name, const hr_store *store, const char *what, const void *array,
+                       uint64_t bytes) {
+    int status = array ? hr_device_reaches(&store->context->device, array, bytes) : 0;
+    return status ? hr_set_error(status, "%s: the %s: %s", name, what, hr_last_error()) : 0;
+}
+
 static int describe(const char *name, hr_rows table, hr_ids ids, hr_rows_arguments *call) {
     int status = hr_context_usable(table.store ? table.store->context : NULL, name);
     if (status || !table.store)
@@ -73,12 +80,15 @@ static int describe(const char *name, hr_rows table, hr_ids ids, hr_rows_argumen
                                 .row_bytes = table.row_bytes,
                                 .row_count = hr_store_size(table.store) / table.row_bytes,
                                 .ids = ids};
-    return 0;
+    return check_reach(name, table.store, "ids", ids.data, ids.count << HR_TYPE_SHIFT(ids.type));
 }
 
-static int set_buffer(const char *name, hr_rows_arguments *call, const void *rows, uint64_t count) {
+static int set_buffer(const char *name, const hr_store *store, hr_rows_arguments *call,
+                      const void *rows, uint64_t count) {
+    if (count && !rows)
+        return hr_set_error(-EINVAL, "%s: the buffer is NULL", name);
     call->rows = (char *)rows;
-    return rows || !count ? 0 : hr_set_error(-EINVAL, "%s: the buffer is NULL", name);
+    return check_reach(name, store, "rows", rows, count * call->row_bytes);
 }
 
 static int set_type(const char *name, const hr_store *store, hr_rows_arguments *call,
@@ -105,7 +115,7 @@ static void cut_rows(hr_rows_arguments *call, uint64_t piece_bytes) {
 int hr_rows_gather(hr_rows table, hr_ids ids, void *to, void *stream) {
     hr_rows_arguments call = {0};
     int status = describe(__func__, table, ids, &call);
-    if (status || (status = set_buffer(__func__, &call, to, ids.count)) || !ids.count)
+    if (status || (status = set_buffer(__func__, table.store, &call, to, ids.count)) || !ids.count)
         return status;
     hr_context *context = table.store->context;
     cut_rows(&call, PIECE_BYTES);
@@ -149,7 +159,7 @@ static int update(const char *name, const hr_store *store, hr_rows_arguments *ca
 int hr_rows_scatter(hr_rows table, hr_ids ids, const void *from, void *stream) {
     hr_rows_arguments call = {0};
     int status = describe(__func__, table, ids, &call);
-    if (status || (status = set_buffer(__func__, &call, from, ids.count)))
+    if (status || (status = set_buffer(__func__, table.store, &call, from, ids.count)))
         return status;
     return update(__func__, table.store, &call, stream);
 }
@@ -158,7 +168,7 @@ int hr_rows_add(hr_rows table, hr_ids ids, hr_type type, double scale, const voi
                 void *stream) {
     hr_rows_arguments call = {0};
     int status = describe(__func__, table, ids, &call);
-    if (status || (status = set_buffer(__func__, &call, from, ids.count)) ||
+    if (status || (status = set_buffer(__func__, table.store, &call, from, ids.count)) ||
         (status = set_type(__func__, table.store, &call, type)))
         return status;
     call.adds = true;
@@ -186,8 +196,12 @@ int hr_rows_bag(hr_rows table, hr_ids ids, const hr_bags *bags, void *to, void *
     const char *fault = bags ? fault_in_bags(&call) : "the bags are NULL";
     if (fault)
         return hr_set_error(-EINVAL, "hr_rows_bag: %s", fault);
-    if ((status = set_buffer(__func__, &call, to, call.bags.count)) ||
-        (status = set_type(__func__, table.store, &call, call.bags.type)) || !call.bags.count)
+    if ((status = set_buffer(__func__, table.store, &call, to, call.bags.count)) ||
+        (status = set_type(__func__, table.store, &call, call.bags.type)) || !call.bags.count ||
+        (status = check_reach(__func__, table.store, "offsets", call.bags.offsets,
+                              call.bags.count << HR_TYPE_SHIFT(ids.type))) ||
+        (status = check_reach(__func__, table.store, "weights", call.bags.weights,
+                              ids.count << HR_TYPE_SHIFT(call.type))))
         return status;
     if (ids.from_end && call.bags.padding_id < 0)
         call.bags.padding_id += (int64_t)call.row_count;

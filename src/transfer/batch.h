@@ -101,9 +101,6 @@ int hr_extents_check(const hr_context *context, const hr_extent *extents, size_t
 /* The bytes that a checked extent moves. */
 uint64_t hr_extent_bytes(const hr_extent *extent);
 
-/* hr_device_operations.locate() for an extent that moves some. */
-int hr_extent_locate(const hr_extent *extent, hr_location *location);
-
 /* Makes a batch of checked extents. */
 int hr_batch_plan(const hr_transfer_options *settings, const hr_extent *extents, size_t count,
                   bool writes, hr_batch **batch);

@@ -24,14 +24,10 @@ int hr_move_launch(hr_context *context, const hr_move_arguments *arguments, void
 }
 
 static int check_addressable(const hr_extent *extent) {
-    hr_location location = HR_IN_PINNED;
-    int status = hr_extent_bytes(extent) ? hr_extent_locate(extent, &location) : 0;
-    if (status || location != HR_IN_PAGEABLE)
-        return status;
-    return hr_set_error(-EINVAL,
-                        "%s: a kernel cannot reach pageable memory: register the buffer, or use "
-                        "hr_transfer_start()",
-                        extent->store->name);
+    const hr_store *store = extent->store;
+    int status =
+        hr_device_reaches(&store->context->device, extent->buffer, hr_extent_bytes(extent));
+    return status ? hr_set_error(status, "%s: %s", store->name, hr_last_error()) : 0;
 }
 
 int hr_transfer_enqueue(hr_context *context, const hr_extent *extents, size_t count, unsigned flags,

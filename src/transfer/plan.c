@@ -54,7 +54,7 @@ int hr_extents_check(const hr_context *context, const hr_extent *extents, size_t
     return 0;
 }
 
-int hr_extent_locate(const hr_extent *extent, hr_location *location) {
+static int locate(const hr_extent *extent, hr_location *location) {
     hr_device *device = &extent->store->context->device;
     int status =
         device->operations->locate(device, extent->buffer, hr_extent_bytes(extent), location);
@@ -100,7 +100,7 @@ static int add_extent(const hr_transfer_options *settings, hr_batch *batch,
     if (!whole.bytes)
         return 0;
     bool small = whole.bytes < SMALL_BYTES;
-    int status = hr_extent_locate(extent, &whole.location);
+    int status = locate(extent, &whole.location);
     bool for_cufile = whole.location == HR_IN_GPU && (!small || settings->cufile == HR_ON);
     if (status || (status = hr_route_choose(settings, whole.store, for_cufile, &whole.way)))
         return status;

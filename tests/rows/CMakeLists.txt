@@ -1,6 +1,6 @@
 add_library(test_rows_cases OBJECT moves.c rig.c sums.c)
 target_include_directories(test_rows_cases PUBLIC ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(test_rows_cases PUBLIC test_device m)
+target_link_libraries(test_rows_cases PUBLIC test_device test_simulated_gpu m)
 
 headrace_add_test(rows SOURCES main.c LIBRARIES test_rows_cases)
 set_tests_properties(rows PROPERTIES LABELS memcheck)

@@ -2,7 +2,9 @@
 #include <errno.h>
 #include <string.h>
 
+#include "headrace/transfer.h"
 #include "rig.h"
+#include "transfer/simulated_gpu.h"
 
 static const table_shape shapes[] = {
     {1, 5000, 4 * KIB, 0, NULL},      {12, 900, 4 * KIB, 0, NULL},
@@ -136,6 +138,45 @@ static void bad_arguments_are_refused(void **state) {
     rig_close(&test);
 }
 
+static void assert_unreachable(int status, const char *array) {
+    assert_refused(status, -EINVAL, "pageable");
+    assert_contains(hr_last_error(), array);
+}
+
+/* A kernel that touched it would take the process's CUDA context down. */
+static void pageable_memory_is_refused_until_it_is_registered(void **state) {
+    (void)state;
+    static _Alignas(4096) char pageable[4096];
+    rig test = rig_open((table_shape){128, 8, MIB, 0, NULL}, HR_WRITE, NULL);
+    if (!test_on_gpu())
+        simulate_gpu(test.context);
+    hr_rows table = test.table;
+    hr_ids ids = rig_ids(&test, 1, HR_TYPE_I32, false);
+    hr_ids pageable_ids = {pageable, 1, HR_TYPE_I32, 0};
+    char *rows = rig_buffer(&test, KIB);
+    hr_bags bag = HR_BAGS_INIT;
+    bag.count = 1;
+    assert_unreachable(hr_rows_gather(table, pageable_ids, rows, NULL), "the ids");
+    assert_unreachable(hr_rows_prefetch(table, pageable_ids, NULL), "the ids");
+    assert_unreachable(hr_rows_scatter(table, pageable_ids, rows, NULL), "the ids");
+    assert_unreachable(hr_rows_add(table, pageable_ids, HR_TYPE_F32, 1, rows, NULL), "the ids");
+    assert_unreachable(hr_rows_bag(table, pageable_ids, &bag, rows, NULL), "the ids");
+    assert_unreachable(hr_rows_gather(table, ids, pageable, NULL), "the rows");
+    assert_unreachable(hr_rows_scatter(table, ids, pageable, NULL), "the rows");
+    assert_unreachable(hr_rows_add(table, ids, HR_TYPE_F32, 1, pageable, NULL), "the rows");
+    assert_unreachable(hr_rows_bag(table, ids, &bag, pageable, NULL), "the rows");
+    bag.weights = pageable;
+    assert_unreachable(hr_rows_bag(table, ids, &bag, rows, NULL), "the weights");
+    bag.offsets = pageable;
+    assert_unreachable(hr_rows_bag(table, ids, &bag, rows, NULL), "the offsets");
+
+    assert_ok(hr_buffer_register(test.context, pageable, sizeof pageable));
+    assert_ok(hr_rows_gather(table, pageable_ids, pageable + KIB, NULL));
+    assert_ok(hr_sync(test.context, NULL));
+    assert_pattern(pageable + KIB, 0, table.row_bytes);
+    rig_close(&test);
+}
+
 /* What a row costs is the cache's size over the number of scattered rows that it can hold. */
 static void a_row_costs_little_more_than_its_size(void **state) {
     (void)state;
@@ -162,6 +203,7 @@ int run_move_tests(void) {
         cmocka_unit_test(a_bad_id_gives_zeros_and_an_error),
         cmocka_unit_test(a_row_that_cannot_be_read_is_zeros),
         cmocka_unit_test(bad_arguments_are_refused),
+        cmocka_unit_test(pageable_memory_is_refused_until_it_is_registered),
         cmocka_unit_test(a_row_costs_little_more_than_its_size),
     };
     return cmocka_run_group_tests_name("moves", tests, NULL, NULL);

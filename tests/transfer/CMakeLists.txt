@@ -1,10 +1,15 @@
+# tests/rows uses it too.
+add_library(test_simulated_gpu STATIC simulated_gpu.c)
+target_include_directories(test_simulated_gpu PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_simulated_gpu PUBLIC test_device)
+
 # One program, so that nvcc compiles the kernel once. Each of its groups is a test.
 set(groups moves coherence tickets faults process cufile)
 list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
-add_library(test_transfer_cases OBJECT main.c rig.c simulated_gpu.c ${sources})
+add_library(test_transfer_cases OBJECT main.c rig.c ${sources})
 headrace_add_kernels(test_transfer_cases kernels.cu)
 target_include_directories(test_transfer_cases PUBLIC ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(test_transfer_cases PUBLIC test_device ${CMAKE_DL_LIBS})
+target_link_libraries(test_transfer_cases PUBLIC test_simulated_gpu ${CMAKE_DL_LIBS})
 add_executable(test_transfer)
 target_link_libraries(test_transfer PRIVATE test_transfer_cases)
 set_target_properties(test_transfer PROPERTIES

@@ -9,18 +9,11 @@
 
 #include "core/groups.h"
 #include "core/rig.h"
+#include "support/census.h"
 
 enum {
     CALLERS = 32
 };
-
-/* liburing maps its rings with raw system calls, which ThreadSanitizer cannot see. It would take a
- * new ring for the mapping that another thread last had at that address. This exempts only the
- * rings' own memory. */
-const char *__tsan_default_suppressions(void);
-const char *__tsan_default_suppressions(void) {
-    return "race:anon_inode:[io_uring]\n";
-}
 
 /* cmocka's checks belong to the main thread, so a caller only records how it fared. */
 typedef struct caller {
@@ -182,15 +175,10 @@ static void live_one_life(hr_switch io_uring) {
 static void no_descriptor_or_thread_is_left(void **state) {
     (void)state;
     live_one_life(HR_AUTO); /* CUDA keeps some of both from its first use. */
-    int descriptors = count_entries("/proc/self/fd");
-    int threads = count_entries("/proc/self/task");
+    census before = census_take();
     live_one_life(HR_OFF);
     live_one_life(HR_AUTO);
-    assert_int_equal(count_entries("/proc/self/fd"), descriptors);
-    /* The kernel lists a thread for a moment after it has been joined. */
-    for (int waited = 0; waited < 2000 && count_entries("/proc/self/task") > threads; ++waited)
-        sleep_ms(1);
-    assert_in_range(count_entries("/proc/self/task"), 1, threads);
+    assert_nothing_left(before);
 }
 
 static long sleeps_so_far(void) {

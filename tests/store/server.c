@@ -38,15 +38,22 @@ int run_program_with(const char *const *arguments) {
     return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
 }
 
-void need_nbd(void) {
+const char *why_no_nbd(void) {
     static int installed = PENDING;
     if (installed == PENDING)
         installed = run_program("nbdkit", "--version");
+    if (installed != 0)
+        return "nbdkit is not installed";
     hr_backend_request request = request_for(HR_READ, 0);
     hr_backend *none = NULL;
     const char *uri = text("nbd+unix:///?socket=%s", scratch_path("none"));
-    if (hr_backend_open(uri, &request, &none) == -EPROTONOSUPPORT || installed != 0) {
-        print_message("%s\n", installed ? "nbdkit is not installed" : hr_last_error());
+    return hr_backend_open(uri, &request, &none) == -EPROTONOSUPPORT ? hr_last_error() : NULL;
+}
+
+void need_nbd(void) {
+    const char *reason = why_no_nbd();
+    if (reason) {
+        print_message("%s\n", reason);
         skip();
     }
 }

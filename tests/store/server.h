@@ -12,7 +12,10 @@ typedef struct server {
     pid_t process;
 } server;
 
-/* Skips the test unless nbdkit is installed and the library was built for NBD. */
+/* NULL if nbdkit is installed and the library was built for NBD. */
+const char *why_no_nbd(void);
+
+/* Skips the test unless that is so. */
 void need_nbd(void);
 
 /* Takes nbdkit's arguments, and returns once it listens. It may be started again when stopped. */

@@ -5,6 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* liburing maps its rings with raw system calls, which ThreadSanitizer cannot see. It would take a
+ * new ring for the mapping that another thread last had at that address. This exempts only the
+ * rings' own memory. */
+const char *__tsan_default_suppressions(void);
+const char *__tsan_default_suppressions(void) {
+    return "race:anon_inode:[io_uring]\n";
+}
+
 void assert_ok_at(int status, const char *call, const char *file, int line) {
     if (status) {
         print_error("%s gave %d: %s\n", call, status, hr_last_error());

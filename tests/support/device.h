@@ -28,6 +28,9 @@ void *test_alloc(hr_context *context, hr_memory kind, size_t bytes);
 int test_run(hr_context *context, const hr_kernel *kernel, uint64_t items, uint32_t block_threads,
              const void *arguments);
 
+/* cudaStreamPerThread, which gives each launching thread a stream of its own. */
+#define OWN_STREAM ((void *)2)
+
 /* "sim:SETTINGS:PATH". The string lasts until the next call. */
 const char *test_simulated(const char *settings, const char *path);
 

@@ -1,6 +1,7 @@
 #include "support/scratch.h"
 
 #include <dirent.h>
+#include <endian.h>
 #include <ftw.h>
 #include <limits.h>
 #include <linux/magic.h>
@@ -37,6 +38,9 @@ const char *scratch_path(const char *name) {
         owner = getpid();
         atexit(remove_root);
     }
+    for (const kept_path *known = paths; known; known = known->next)
+        if (strcmp(known->text + strlen(root) + 1, name) == 0)
+            return known->text;
     size_t bytes = strlen(root) + strlen(name) + 2;
     kept_path *path = malloc(sizeof *path + bytes);
     if (!path)
@@ -75,6 +79,21 @@ const char *ram_folder_or_skip(void) {
         skip();
     }
     return path;
+}
+
+/* By words, as a sanitizer takes as long over each byte. */
+void pattern_fill(void *data, uint64_t offset, size_t bytes) {
+    uint8_t *to = data;
+    for (size_t i = 0; i < bytes;) {
+        uint64_t word = htole64(pattern_word((offset + i) / sizeof word));
+        if ((offset + i) % sizeof word || bytes - i < sizeof word) {
+            to[i] = pattern_byte(offset + i);
+            ++i;
+        } else {
+            memcpy(to + i, &word, sizeof word);
+            i += sizeof word;
+        }
+    }
 }
 
 void assert_pattern(const void *data, uint64_t offset, size_t bytes) {

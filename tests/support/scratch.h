@@ -23,6 +23,9 @@ const char *scratch_pattern_file(const char *name, uint64_t bytes);
 /* "/dev/shm". Skips the test unless that is a writable folder in memory. */
 const char *ram_folder_or_skip(void);
 
+/* Puts the pattern's bytes from `offset` on into `data`. */
+void pattern_fill(void *data, uint64_t offset, size_t bytes);
+
 /* Fails the test unless `data` holds the pattern's bytes from `offset` on. */
 void assert_pattern(const void *data, uint64_t offset, size_t bytes);
 

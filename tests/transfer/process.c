@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/clock.h"
+#include "support/census.h"
 #include "transfer/rig.h"
 
 enum {
@@ -85,14 +85,9 @@ static void live_one_life(void) {
 static void closing_and_destroying_finish_transfers_and_leave_nothing(void **state) {
     (void)state;
     live_one_life(); /* CUDA keeps some descriptors and threads from its first use. */
-    int descriptors = count_entries("/proc/self/fd");
-    int threads = count_entries("/proc/self/task");
+    census before = census_take();
     live_one_life();
-    assert_int_equal(count_entries("/proc/self/fd"), descriptors);
-    /* The kernel lists a thread for a moment after it has been joined. */
-    for (int waited = 0; waited < 2000 && count_entries("/proc/self/task") > threads; ++waited)
-        hr_sleep(HR_MILLISECOND);
-    assert_in_range(count_entries("/proc/self/task"), 1, threads);
+    assert_nothing_left(before);
 }
 
 static void assert_exits_cleanly(pid_t child) {

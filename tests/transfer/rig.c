@@ -1,6 +1,5 @@
 #include "transfer/rig.h"
 
-#include <endian.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,12 +19,6 @@ static struct {
 } buffers[MOST_BUFFERS];
 static size_t buffer_count;
 static uint8_t *scratch;
-
-/* As in the core's tests: ThreadSanitizer cannot see liburing map its rings. */
-const char *__tsan_default_suppressions(void);
-const char *__tsan_default_suppressions(void) {
-    return "race:anon_inode:[io_uring]\n";
-}
 
 hr_transfer_options rig_settings(void) {
     return (hr_transfer_options){
@@ -99,13 +92,7 @@ const uint8_t *rig_fetch(const void *buffer, size_t bytes) {
 }
 
 void rig_fill(void *buffer, uint64_t position, size_t bytes) {
-    /* By words, as a sanitizer takes as long over each byte. */
-    size_t skip = position % sizeof(uint64_t);
-    size_t count = (skip + bytes) / sizeof(uint64_t) + 1;
-    uint64_t *words = (void *)scratch_of(count * sizeof *words);
-    for (size_t i = 0; i < count; ++i)
-        words[i] = htole64(pattern_word(position / sizeof *words + i));
-    memmove(scratch, scratch + skip, bytes);
+    pattern_fill(scratch_of(bytes), position, bytes);
     upload(buffer, bytes);
 }
 

@@ -102,9 +102,6 @@ int rig_do(rig *self, call what, uint64_t offset, uint64_t bytes);
 void rig_begin(rig *self, uint64_t length);
 int rig_end(rig *self);
 
-/* A stream that does not wait for rig_begin()'s: CUDA's cudaStreamPerThread. */
-#define OWN_STREAM ((void *)2)
-
 /* Starts the new steps on one thread, and returns once it has come to a last step, which pauses. */
 gate *rig_begin_and_pause(rig *self, call pause, uint64_t offset, uint64_t bytes);
 void rig_resume(rig *self, gate *place);

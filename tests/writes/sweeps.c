@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "writes/scarcity.h"
+#include "support/scarcity.h"
 #include "writes/suites.h"
 
 #define FILE_BYTES (12 * LINE)

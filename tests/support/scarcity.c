@@ -1,9 +1,10 @@
-#include "writes/scarcity.h"
+#include "support/scarcity.h"
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdarg.h>
 #include <stdatomic.h>
-#include <stddef.h>
+#include <stdio.h>
 
 static atomic_long countdown[RESOURCES];
 static atomic_long held[RESOURCES];
@@ -25,7 +26,7 @@ static long add(atomic_long *counter, long amount) {
     return atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
 }
 
-static bool refused(resource kind) {
+bool scarcity_refuses(resource kind) {
     if (add(&countdown[kind], -1) != 1)
         return false;
     errno = ENOMEM;
@@ -38,14 +39,9 @@ static void *counted(void *block) {
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): these are parts of declarations */
-#define WRAP(type, name, parameters)                                                               \
-    type __real_##name parameters;                                                                 \
-    type __wrap_##name parameters;                                                                 \
-    type __wrap_##name parameters
-
 #define WRAP_ALLOCATOR(name, parameters, arguments)                                                \
     WRAP(void *, name, parameters) {                                                               \
-        return refused(RESOURCE_HOST) ? NULL : counted(__real_##name arguments);                   \
+        return scarcity_refuses(RESOURCE_HOST) ? NULL : counted(__real_##name arguments);          \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
@@ -55,6 +51,41 @@ WRAP_ALLOCATOR(aligned_alloc, (size_t alignment, size_t bytes), (alignment, byte
 WRAP_ALLOCATOR(strdup, (const char *text), (text))
 WRAP_ALLOCATOR(strndup, (const char *text, size_t most), (text, most))
 
+WRAP(void *, realloc, (void *block, size_t bytes)) {
+    void *moved = scarcity_refuses(RESOURCE_HOST) ? NULL : __real_realloc(block, bytes);
+    return block ? moved : counted(moved);
+}
+
+WRAP(char *, realpath, (const char *path, char *place)) {
+    if (place)
+        return __real_realpath(path, place);
+    return scarcity_refuses(RESOURCE_HOST) ? NULL : counted(__real_realpath(path, NULL));
+}
+
+static int print_anew(char **text, const char *format, va_list arguments) {
+    int length = scarcity_refuses(RESOURCE_HOST) ? -1 : vasprintf(text, format, arguments);
+    add(&held[RESOURCE_HOST], length >= 0);
+    return length;
+}
+
+WRAP(int, asprintf, (char **text, const char *format, ...)) {
+    va_list arguments;
+    va_start(arguments, format);
+    int length = print_anew(text, format, arguments);
+    va_end(arguments);
+    return length;
+}
+
+/* What _FORTIFY_SOURCE makes of asprintf(). */
+WRAP(int, __asprintf_chk, (char **text, int level, const char *format, ...)) {
+    (void)level;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = print_anew(text, format, arguments);
+    va_end(arguments);
+    return length;
+}
+
 WRAP(void, free, (void *block)) {
     add(&held[RESOURCE_HOST], -(block != NULL));
     __real_free(block);
@@ -62,12 +93,13 @@ WRAP(void, free, (void *block)) {
 
 WRAP(int, pthread_create,
      (pthread_t * thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument)) {
-    return refused(RESOURCE_HOST) ? EAGAIN
-                                  : __real_pthread_create(thread, attributes, run, argument);
+    return scarcity_refuses(RESOURCE_HOST)
+               ? EAGAIN
+               : __real_pthread_create(thread, attributes, run, argument);
 }
 
 WRAP(int, eventfd, (unsigned count, int flags)) {
-    return refused(RESOURCE_HOST) ? -1 : __real_eventfd(count, flags);
+    return scarcity_refuses(RESOURCE_HOST) ? -1 : __real_eventfd(count, flags);
 }
 
 #ifdef WITH_CUDA
@@ -79,13 +111,13 @@ static cudaError_t tallied(cudaError_t error, long change) {
 }
 
 WRAP(cudaError_t, cudaMalloc, (void **block, size_t bytes)) {
-    return refused(RESOURCE_CUDA) ? cudaErrorMemoryAllocation
-                                  : tallied(__real_cudaMalloc(block, bytes), 1);
+    return scarcity_refuses(RESOURCE_CUDA) ? cudaErrorMemoryAllocation
+                                           : tallied(__real_cudaMalloc(block, bytes), 1);
 }
 
 WRAP(cudaError_t, cudaHostAlloc, (void **block, size_t bytes, unsigned flags)) {
-    return refused(RESOURCE_CUDA) ? cudaErrorMemoryAllocation
-                                  : tallied(__real_cudaHostAlloc(block, bytes, flags), 1);
+    return scarcity_refuses(RESOURCE_CUDA) ? cudaErrorMemoryAllocation
+                                           : tallied(__real_cudaHostAlloc(block, bytes, flags), 1);
 }
 
 WRAP(cudaError_t, cudaFree, (void *block)) {

@@ -1,0 +1,21 @@
+target_sources(test_support PRIVATE census.c)
+
+add_library(test_stores STATIC stores.c ../store/rig.c ../store/sandbox.c ../store/server.c)
+target_include_directories(test_stores PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_stores PUBLIC test_device test_media)
+if(LIBNVME_INCLUDE_DIR)
+  target_compile_definitions(test_stores PRIVATE WITH_NVME)
+endif()
+
+# The linker sends a program's calls of these names to scarcity.c.
+add_library(test_scarcity STATIC scarcity.c)
+target_link_libraries(test_scarcity PUBLIC test_support)
+set(wrapped malloc calloc realloc aligned_alloc strdup strndup asprintf __asprintf_chk
+  realpath free pthread_create eventfd)
+if(HEADRACE_HAS_CUDA)
+  list(APPEND wrapped cudaMalloc cudaHostAlloc cudaFree cudaFreeHost)
+  target_compile_definitions(test_scarcity PRIVATE WITH_CUDA)
+  target_link_libraries(test_scarcity PRIVATE CUDA::toolkit)
+endif()
+list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
+target_link_options(test_scarcity INTERFACE ${wrapped})

@@ -1,6 +1,10 @@
 # The host side, which tests/lanes uses too.
-add_library(test_mix_host STATIC configurations.c files.c rig.c run.c)
+add_library(test_mix_host STATIC configurations.c files.c rig.c rounds.c run.c)
 target_link_libraries(test_mix_host PUBLIC test_device test_media)
 
-headrace_add_test(mix SOURCES main.c LIBRARIES test_mix_host)
-headrace_add_kernels(test_mix kernels.cu)
+# The kernels, which tests/soak uses too.
+add_library(test_mix_kernels STATIC target.c)
+headrace_add_kernels(test_mix_kernels kernels.cu)
+target_link_libraries(test_mix_kernels PUBLIC test_mix_host)
+
+headrace_add_test(mix SOURCES main.c LIBRARIES test_mix_kernels)

@@ -92,14 +92,15 @@ static void create_groups(mix_rig *rig) {
 void mix_rig_create(mix_rig *rig, const mix_target *target, const mix_configuration *configuration,
                     uint64_t seed) {
     hr_options options = options_for(target, configuration);
-    *rig = (mix_rig){.context = test_create(&options)};
+    *rig =
+        (mix_rig){.configuration = configuration, .seed = seed, .context = test_create(&options)};
     rig->shape = target->shape(rig->context, configuration);
     uint32_t threads =
         rig->shape.grid.blocks * rig->shape.block_threads * (configuration->two_kernels ? 2 : 1);
     uint32_t warps = (uint32_t)divide_up(threads, target->warp_size);
     mix_arguments *mix = &rig->arguments;
     *mix = (mix_arguments){
-        .seed = seed,
+        .seed = pattern_word(pattern_word(seed) + (configuration - mix_configurations)),
         .region_bytes = configuration->region_bytes,
         .thread_count = threads,
         .block_threads = rig->shape.block_threads,

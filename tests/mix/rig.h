@@ -5,6 +5,8 @@
 #include "mix/run.h"
 
 typedef struct mix_rig {
+    const mix_configuration *configuration;
+    uint64_t seed; /* as given, before the configuration's number is mixed in */
     hr_context *context;
     mix_shape shape;
     mix_arguments arguments;

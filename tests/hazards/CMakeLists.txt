@@ -1,0 +1,8 @@
+headrace_add_test(hazards
+  SOURCES main.c damage.c process.c rig.c shortage.c LIBRARIES test_stores test_scarcity)
+# The other tests are slow under ThreadSanitizer, and tests/soak shows it the same threads.
+set(usual_tests *)
+if(HEADRACE_SANITIZE MATCHES thread)
+  set(usual_tests *many_threads*)
+endif()
+target_compile_definitions(test_hazards PRIVATE USUAL_TESTS="${usual_tests}")

@@ -1,0 +1,74 @@
+/* A user of one store, with a cache and a staging pool that are far smaller than the store. */
+#ifndef TESTS_HAZARDS_RIG_H
+#define TESTS_HAZARDS_RIG_H
+
+#include "headrace/transfer.h"
+#include "store/rig.h"
+#include "support/stores.h"
+
+enum {
+    ROW = 4096,
+    ROWS = 200,
+    STORE_BYTES = ROWS * ROW,
+    FEW_ROWS = 16, /* enough for a transfer to bypass the cache */
+    UNTOUCHED = 0xA5
+};
+
+typedef enum route {
+    BY_ROWS,
+    BY_TRANSFER,
+    BY_STREAM,
+    ROUTES
+} route;
+
+typedef struct user {
+    hr_context *context;
+    hr_store *store;
+    int32_t *ids;    /* 0, 1, 2 and so on */
+    uint8_t *buffer; /* pinned, and as large as the store */
+} user;
+
+/* The running test's store. */
+extern test_store subject;
+
+hr_options user_options(void);
+
+/* All but the store. Whether or not it succeeds, user_end() cleans up. */
+int user_begin(user *self, hr_options options);
+
+/* Both that and the subject, or the test fails. `simulated` is as for store_open(). */
+user user_of_subject(unsigned flags, const char *simulated);
+int user_end(user *self);
+
+/* Starts to move rows between the store and the same place in the buffer. A transfer's outcome
+ * is left to the ticket, which is otherwise 0. */
+int user_start(const user *self, route way, bool writes, uint32_t first, uint32_t count,
+               hr_transfer_ticket *ticket);
+
+/* Moves the first `count` rows, and waits. */
+int user_read(const user *self, route way, uint32_t count);
+int user_write(const user *self, route way, uint32_t count);
+
+/* Whether those rows of the buffer hold what a new store does. */
+bool user_has_pattern(const user *self, uint32_t first, uint32_t count);
+void assert_user_reads(const user *self, route way, uint32_t count);
+
+/* damage.c */
+void a_read_across_the_end_gives_the_true_count(void **state);
+void truncation_gives_errors_and_never_wrong_bytes(void **state);
+void a_silent_server_times_out_and_comes_back(void **state);
+void a_full_disk_fails_the_flush_and_keeps_what_was_flushed(void **state);
+
+/* process.c */
+void a_forked_child_is_refused_and_the_parent_goes_on(void **state);
+void another_process_reads_from_many_threads_and_exits_mid_way(void **state);
+void a_sandbox_without_io_uring_or_o_direct_works(void **state);
+#define BE_THE_OTHER_PROCESS "--be-the-other-process"
+int be_the_other_process(const char *kind, const char *name);
+
+/* shortage.c */
+void any_allocation_may_fail(void **state);
+void descriptors_may_run_out(void **state);
+void any_allocation_of_a_pool_may_fail(void **state);
+
+#endif

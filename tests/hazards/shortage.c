@@ -1,0 +1,106 @@
+/* A short life, lived once for each allocation or descriptor in it, with that one refused. Each
+ * works or says why not, spoils no byte, and leaves the process's descriptors and threads alone. */
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "hazards/rig.h"
+#include "headrace/pool.h"
+#include "support/census.h"
+#include "support/scarcity.h"
+
+enum {
+    FEWEST_FAILURES = 3,
+    MOST_DESCRIPTORS = 256
+};
+
+/* Each life refuses the allocation with that `number`, unless it is 0. This one leaves those of
+ * hr_create() to tests/writes, and writes the bytes that are there already. */
+static int use_the_store(long number) {
+    user writer;
+    hr_options options = user_options();
+    options.device = HR_DEVICE_CPU; /* The CUDA runtime keeps memory and descriptors of its own. */
+    options.cpu_threads = options.engine_threads = 1;
+    int status = user_begin(&writer, options);
+    if (!status)
+        pattern_fill(writer.buffer, 0, (size_t)FEW_ROWS * ROW);
+    scarcity_begin(RESOURCE_HOST, number);
+    if (!status &&
+        !(status = store_open(&subject, writer.context, HR_WRITE, ROW, NULL, &writer.store)) &&
+        !(status = user_read(&writer, BY_ROWS, 1))) {
+        assert_true(user_has_pattern(&writer, 0, 1));
+        status = user_write(&writer, BY_TRANSFER, FEW_ROWS);
+    }
+    int ended = user_end(&writer);
+    return status ? status : ended;
+}
+
+static int look_after_the_pool(long number) {
+    hr_pool *pool = NULL;
+    assert_ok(hr_pool_open(subject.pool, HR_WRITE, NULL, &pool)); /* as opening a volume does */
+    scarcity_begin(RESOURCE_HOST, number);
+    int status = hr_pool_rebuild(pool, NULL);
+    if (!status)
+        status = hr_pool_scrub(pool, NULL);
+    int closed = hr_pool_close(pool);
+    return status ? status : closed;
+}
+
+static void assert_unspoilt(void) {
+    if (subject.kind == STORE_VOLUME)
+        store_rebuild(&subject);
+    user reader = user_of_subject(HR_READ, NULL);
+    assert_user_reads(&reader, BY_TRANSFER, ROWS);
+    assert_ok(user_end(&reader));
+}
+
+static void refuse_each_allocation(int (*live)(long number)) {
+    assert_ok(live(0));
+    census before = census_take();
+    int failures = 0;
+    for (long number = 1;; ++number) {
+        long held = scarcity_held(RESOURCE_HOST);
+        int status = live(number);
+        bool came = scarcity_end(RESOURCE_HOST);
+        assert_int_equal(scarcity_held(RESOURCE_HOST), held);
+        assert_nothing_left(before);
+        failures += status != 0;
+        if (!came) {
+            assert_ok(status);
+            break;
+        }
+    }
+    assert_true(failures >= FEWEST_FAILURES);
+    assert_unspoilt();
+}
+
+void any_allocation_may_fail(void **state) {
+    (void)state;
+    refuse_each_allocation(use_the_store);
+}
+
+void any_allocation_of_a_pool_may_fail(void **state) {
+    (void)state;
+    refuse_each_allocation(look_after_the_pool);
+}
+
+void descriptors_may_run_out(void **state) {
+    (void)state;
+    struct rlimit usual;
+    assert_int_equal(getrlimit(RLIMIT_NOFILE, &usual), 0);
+    assert_ok(use_the_store(0));
+    census before = census_take();
+    int lowest_free = dup(STDERR_FILENO);
+    close(lowest_free);
+    int status = -EMFILE;
+    for (int room = 0; status; ++room) {
+        assert_true(room < MOST_DESCRIPTORS);
+        struct rlimit tight = {(rlim_t)(lowest_free + room), usual.rlim_max};
+        assert_int_equal(setrlimit(RLIMIT_NOFILE, &tight), 0);
+        status = use_the_store(0);
+        assert_int_equal(setrlimit(RLIMIT_NOFILE, &usual), 0);
+        if (status || !room)
+            assert_contains(hr_last_error(), "Too many open files");
+        assert_nothing_left(before);
+    }
+    assert_unspoilt();
+}

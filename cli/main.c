@@ -1,10 +1,22 @@
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "bench.h"
 #include "commands.h"
 #include "nvme.h"
+
+/* An output would otherwise take the number of a closed one, and get the messages. What stands in
+ * can be neither read nor written. */
+static void reserve_standard_descriptors(void) {
+    int descriptor = STDIN_FILENO;
+    while (descriptor >= 0 && descriptor <= STDERR_FILENO)
+        descriptor = open("/", O_PATH);
+    if (descriptor >= 0)
+        close(descriptor);
+}
 
 int main(int argc, char **argv) {
     static const subcommand commands[] = {
@@ -21,6 +33,7 @@ int main(int argc, char **argv) {
         {"bench", "measure Headrace on this machine", bench_main},
         {"report", "chart the results of bench on one page", report_main},
         {0}};
+    reserve_standard_descriptors();
     /* A write past the limit on file size then fails with an error that can be reported. */
     signal(SIGXFSZ, SIG_IGN);
     int status = commands_dispatch(

@@ -56,6 +56,24 @@ def test_progress_on_a_terminal(headrace, quiet):
     assert shown == b"" if quiet else re.match(rb"reading ids\.\.\..*\r +\rdevice: ", shown)
 
 
+def closing(redirections):
+    return ["sh", "-c", f'exec "$@" {redirections}', "sh"]
+
+
+@host_only
+@pytest.mark.parametrize("closed", ["2>&-", "<&- 2>&-", ">&- 2>&-", "<&- >&- 2>&-"])
+def test_no_message_reaches_the_output_when_standard_streams_are_closed(headrace, closed):
+    Path("g").write_text("from to\n1 2\n")  # The header gets a note while the output is open.
+    headrace.run(*BFS, "out", prefix=closing(closed))
+    assert Path("out").read_text() == ANSWER
+
+
+@host_only
+@pytest.mark.parametrize("name", ["-", "/dev/stdout"])
+def test_a_closed_standard_output_is_an_error(headrace, name):
+    assert "is the input" not in headrace.fails(*BFS, name, prefix=closing(">&-"))
+
+
 @host_only
 def test_an_array_is_not_written_to_a_terminal(headrace):
     screen, terminal = open_terminal()

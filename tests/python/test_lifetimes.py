@@ -203,6 +203,23 @@ def test_a_forgotten_table_is_flushed_and_closed():
     assert cache.closed and numpy.load("a.npy")[2].tolist() == [5, 5]
 
 
+def test_many_threads_make_the_first_calls_at_once():
+    numpy.save("a.npy", ARRAY)
+    script = """
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        start = threading.Barrier(32)
+        cache = headrace.Cache("1MiB", device=DEVICE)
+        def first_calls(number):
+            start.wait()
+            with headrace.open("a.npy", cache=cache, framework="numpy") as table:
+                return table[slice(None) if number % 8 == 0 else [599, 7]].sum()
+        print(*ThreadPoolExecutor(32).map(first_calls, range(32)))
+    """
+    sums = [expected("large slice" if number % 8 == 0 else "numpy").sum() for number in range(32)]
+    assert run_script(script).split() == [str(number) for number in sums]
+
+
 def test_exit_with_work_under_way_is_clean_and_keeps_the_writes():
     ARRAY.tofile("a.bin")
     script = """

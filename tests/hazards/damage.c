@@ -70,7 +70,7 @@ void a_silent_server_times_out_and_comes_back(void **state) {
         server_freeze(&subject.remote, false);
         for (int tries = 0; user_read(&reader, way, FEW_ROWS); ++tries) {
             assert_true(tries < MOST_TRIES);
-            hr_sleep(10 * HR_MILLISECOND);
+            hr_sleep(10ULL * HR_MILLISECOND);
         }
         assert_true(user_has_pattern(&reader, 0, FEW_ROWS));
         assert_ok(user_end(&reader));

@@ -1,6 +1,7 @@
 /* What has gone wrong for users of similar libraries, on each kind of store and by each route.
  * test_hazards [PATTERN] runs the tests that match. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "hazards/rig.h"
@@ -32,6 +33,8 @@ static const struct {
     HAZARD(any_allocation_may_fail, LAYERS & ~ON(STORE_DIRECT)),
     HAZARD(descriptors_may_run_out, LAYERS),
     HAZARD(any_allocation_of_a_pool_may_fail, ON(STORE_VOLUME)),
+    HAZARD(a_file_that_cannot_be_registered_is_read_by_the_engine, ON(STORE_RESIDENT)),
+    HAZARD(a_buffer_that_cannot_be_registered_whole_goes_in_pieces, ON(STORE_BUFFERED)),
 };
 
 typedef struct trial {
@@ -63,6 +66,7 @@ int main(int count, char **words) {
     if (count == 4 && strcmp(words[1], BE_THE_OTHER_PROCESS) == 0)
         return be_the_other_process(words[2], words[3]);
     setvbuf(stdout, NULL, _IOLBF, 0);
+    unsetenv("HEADRACE_TEST_SCRATCH_NVME"); /* Only the test controller is overwritten. */
     cmocka_set_test_filter(count > 1 ? words[1] : USUAL_TESTS);
     size_t used = 0;
     for (size_t i = 0; i < HAZARDS; ++i) {

@@ -70,5 +70,7 @@ int be_the_other_process(const char *kind, const char *name);
 void any_allocation_may_fail(void **state);
 void descriptors_may_run_out(void **state);
 void any_allocation_of_a_pool_may_fail(void **state);
+void a_file_that_cannot_be_registered_is_read_by_the_engine(void **state);
+void a_buffer_that_cannot_be_registered_whole_goes_in_pieces(void **state);
 
 #endif

@@ -1,5 +1,6 @@
 /* A short life, lived once for each allocation or descriptor in it, with that one refused. Each
  * works or says why not, spoils no byte, and leaves the process's descriptors and threads alone. */
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -103,4 +104,48 @@ void descriptors_may_run_out(void **state) {
         assert_nothing_left(before);
     }
     assert_unspoilt();
+}
+
+/* In a CPU context, the file is copied to memory instead of being registered. */
+void a_file_that_cannot_be_registered_is_read_by_the_engine(void **state) {
+    (void)state;
+    resource kind = test_on_gpu() ? RESOURCE_REGISTRATION : RESOURCE_HOST;
+    user reader = user_of_subject(HR_READ, NULL); /* A context's first open allocates more. */
+    assert_int_equal(hr_store_path(reader.store), HR_PATH_RESIDENT);
+    assert_ok(hr_close(reader.store));
+    reader.store = NULL;
+    for (long number = 1; !reader.store; ++number) {
+        scarcity_begin(kind, number);
+        store_open(&subject, reader.context, HR_READ, ROW, NULL, &reader.store);
+        assert_true(scarcity_end(kind));
+        if (reader.store && hr_store_path(reader.store) == HR_PATH_RESIDENT) {
+            assert_ok(hr_close(reader.store));
+            reader.store = NULL;
+        }
+    }
+    assert_contains(hr_store_explain(reader.store), "not resident: ");
+    assert_user_reads(&reader, BY_ROWS, FEW_ROWS);
+    assert_ok(user_end(&reader));
+}
+
+void a_buffer_that_cannot_be_registered_whole_goes_in_pieces(void **state) {
+    (void)state;
+    if (!test_on_gpu()) {
+        print_message("needs a GPU\n");
+        skip();
+    }
+    const size_t seam = 1 << 30;
+    user reader = user_of_subject(HR_READ, NULL);
+    uint8_t *large = aligned_alloc(ROW, seam + STORE_BYTES);
+    assert_non_null(large);
+    scarcity_begin(RESOURCE_REGISTRATION, 1);
+    assert_ok(hr_buffer_register(reader.context, large, seam + STORE_BYTES));
+    assert_true(scarcity_end(RESOURCE_REGISTRATION));
+    user across = reader;
+    across.buffer = large + seam - ROW;
+    for (route way = 0; way < ROUTES; ++way)
+        assert_user_reads(&across, way, FEW_ROWS);
+    assert_ok(hr_buffer_unregister(reader.context, large));
+    free(large);
+    assert_ok(user_end(&reader));
 }

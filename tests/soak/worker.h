@@ -62,9 +62,9 @@ typedef struct worker {
     int64_t *ids;
 } worker;
 
-/* A number below `limit`. */
+/* A number below `limit`, or 0. */
 static inline uint64_t roll(worker *self, uint64_t limit) {
-    return pattern_word(self->dice++) % limit;
+    return limit ? pattern_word(self->dice++) % limit : 0;
 }
 
 /* lives.c */

@@ -13,7 +13,7 @@ target_link_libraries(test_scarcity PUBLIC test_support)
 set(wrapped malloc calloc realloc aligned_alloc strdup strndup asprintf __asprintf_chk
   realpath free pthread_create eventfd)
 if(HEADRACE_HAS_CUDA)
-  list(APPEND wrapped cudaMalloc cudaHostAlloc cudaFree cudaFreeHost)
+  list(APPEND wrapped cudaMalloc cudaHostAlloc cudaHostRegister cudaFree cudaFreeHost)
   target_compile_definitions(test_scarcity PRIVATE WITH_CUDA)
   target_link_libraries(test_scarcity PRIVATE CUDA::toolkit)
 endif()

@@ -6,6 +6,14 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+/* Starts the definition of what the linker's --wrap puts in front of `name`. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): these are parts of declarations */
+#define WRAP(type, name, parameters)                                                               \
+    type __real_##name parameters;                                                                 \
+    type __wrap_##name parameters;                                                                 \
+    type __wrap_##name parameters
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 static atomic_long countdown[RESOURCES];
 static atomic_long held[RESOURCES];
 
@@ -26,7 +34,7 @@ static long add(atomic_long *counter, long amount) {
     return atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
 }
 
-bool scarcity_refuses(resource kind) {
+static bool refuses(resource kind) {
     if (add(&countdown[kind], -1) != 1)
         return false;
     errno = ENOMEM;
@@ -41,7 +49,7 @@ static void *counted(void *block) {
 /* NOLINTBEGIN(bugprone-macro-parentheses): these are parts of declarations */
 #define WRAP_ALLOCATOR(name, parameters, arguments)                                                \
     WRAP(void *, name, parameters) {                                                               \
-        return scarcity_refuses(RESOURCE_HOST) ? NULL : counted(__real_##name arguments);          \
+        return refuses(RESOURCE_HOST) ? NULL : counted(__real_##name arguments);                   \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
@@ -52,18 +60,18 @@ WRAP_ALLOCATOR(strdup, (const char *text), (text))
 WRAP_ALLOCATOR(strndup, (const char *text, size_t most), (text, most))
 
 WRAP(void *, realloc, (void *block, size_t bytes)) {
-    void *moved = scarcity_refuses(RESOURCE_HOST) ? NULL : __real_realloc(block, bytes);
+    void *moved = refuses(RESOURCE_HOST) ? NULL : __real_realloc(block, bytes);
     return block ? moved : counted(moved);
 }
 
 WRAP(char *, realpath, (const char *path, char *place)) {
     if (place)
         return __real_realpath(path, place);
-    return scarcity_refuses(RESOURCE_HOST) ? NULL : counted(__real_realpath(path, NULL));
+    return refuses(RESOURCE_HOST) ? NULL : counted(__real_realpath(path, NULL));
 }
 
 static int print_anew(char **text, const char *format, va_list arguments) {
-    int length = scarcity_refuses(RESOURCE_HOST) ? -1 : vasprintf(text, format, arguments);
+    int length = refuses(RESOURCE_HOST) ? -1 : vasprintf(text, format, arguments);
     add(&held[RESOURCE_HOST], length >= 0);
     return length;
 }
@@ -93,13 +101,12 @@ WRAP(void, free, (void *block)) {
 
 WRAP(int, pthread_create,
      (pthread_t * thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument)) {
-    return scarcity_refuses(RESOURCE_HOST)
-               ? EAGAIN
-               : __real_pthread_create(thread, attributes, run, argument);
+    return refuses(RESOURCE_HOST) ? EAGAIN
+                                  : __real_pthread_create(thread, attributes, run, argument);
 }
 
 WRAP(int, eventfd, (unsigned count, int flags)) {
-    return scarcity_refuses(RESOURCE_HOST) ? -1 : __real_eventfd(count, flags);
+    return refuses(RESOURCE_HOST) ? -1 : __real_eventfd(count, flags);
 }
 
 #ifdef WITH_CUDA
@@ -111,13 +118,18 @@ static cudaError_t tallied(cudaError_t error, long change) {
 }
 
 WRAP(cudaError_t, cudaMalloc, (void **block, size_t bytes)) {
-    return scarcity_refuses(RESOURCE_CUDA) ? cudaErrorMemoryAllocation
-                                           : tallied(__real_cudaMalloc(block, bytes), 1);
+    return refuses(RESOURCE_CUDA) ? cudaErrorMemoryAllocation
+                                  : tallied(__real_cudaMalloc(block, bytes), 1);
 }
 
 WRAP(cudaError_t, cudaHostAlloc, (void **block, size_t bytes, unsigned flags)) {
-    return scarcity_refuses(RESOURCE_CUDA) ? cudaErrorMemoryAllocation
-                                           : tallied(__real_cudaHostAlloc(block, bytes, flags), 1);
+    return refuses(RESOURCE_CUDA) ? cudaErrorMemoryAllocation
+                                  : tallied(__real_cudaHostAlloc(block, bytes, flags), 1);
+}
+
+WRAP(cudaError_t, cudaHostRegister, (void *memory, size_t bytes, unsigned flags)) {
+    return refuses(RESOURCE_REGISTRATION) ? cudaErrorMemoryAllocation
+                                          : __real_cudaHostRegister(memory, bytes, flags);
 }
 
 WRAP(cudaError_t, cudaFree, (void *block)) {

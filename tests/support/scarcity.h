@@ -5,9 +5,9 @@
 #include <stdbool.h>
 
 typedef enum resource {
-    RESOURCE_HOST, /* memory, threads and event descriptors */
-    RESOURCE_CUDA, /* GPU and pinned memory */
-    RESOURCE_CALL, /* system calls, for a program that wraps them itself */
+    RESOURCE_HOST,         /* memory, threads and event descriptors */
+    RESOURCE_CUDA,         /* GPU and pinned memory */
+    RESOURCE_REGISTRATION, /* of host memory with CUDA, which scarcity_held() does not count */
     RESOURCES
 } resource;
 
@@ -19,16 +19,5 @@ bool scarcity_end(resource kind);
 
 /* Blocks of memory taken, less those given back. */
 long scarcity_held(resource kind);
-
-/* For a wrapper: counts a request, and gives true, with ENOMEM in errno, if it is to fail. */
-bool scarcity_refuses(resource kind);
-
-/* Starts the definition of what the linker's --wrap puts in front of `name`. */
-/* NOLINTBEGIN(bugprone-macro-parentheses): these are parts of declarations */
-#define WRAP(type, name, parameters)                                                               \
-    type __real_##name parameters;                                                                 \
-    type __wrap_##name parameters;                                                                 \
-    type __wrap_##name parameters
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

@@ -1,12 +1,13 @@
 /* Counts the program's allocations, and fails a chosen one. The linker routes the calls here. */
-#ifndef TESTS_WRITES_SCARCITY_H
-#define TESTS_WRITES_SCARCITY_H
+#ifndef TESTS_SUPPORT_SCARCITY_H
+#define TESTS_SUPPORT_SCARCITY_H
 
 #include <stdbool.h>
 
 typedef enum resource {
-    RESOURCE_HOST, /* memory, threads and event descriptors */
-    RESOURCE_CUDA, /* GPU and pinned memory */
+    RESOURCE_HOST,         /* memory, threads and event descriptors */
+    RESOURCE_CUDA,         /* GPU and pinned memory */
+    RESOURCE_REGISTRATION, /* of host memory with CUDA, which scarcity_held() does not count */
     RESOURCES
 } resource;
 

@@ -118,8 +118,8 @@ static int read_piece(copy *run, uint64_t index) {
     hr_extent piece = piece_of(run, run->source, index);
     int status = hr_transfer_wait(run->work.context, *ticket);
     return status ? status
-                  : hr_transfer_start(run->work.context, &piece, 1, HR_TRANSFER_READ, NULL, NULL,
-                                      ticket);
+                  : hr_transfer_start(run->work.context, &piece, 1, HR_TRANSFER_READ, NULL, ticket,
+                                      NULL);
 }
 
 static int write_piece(copy *run, uint64_t index) {
@@ -129,7 +129,7 @@ static int write_piece(copy *run, uint64_t index) {
     progress_show("copying", piece.offset, run->bytes);
     if (status || !piece.store)
         return status ? status : output_write(&run->work.output, piece.buffer, piece.bytes);
-    return hr_transfer_start(run->work.context, &piece, 1, HR_TRANSFER_WRITE, NULL, NULL, ticket);
+    return hr_transfer_start(run->work.context, &piece, 1, HR_TRANSFER_WRITE, NULL, ticket, NULL);
 }
 
 static int copy_pieces(copy *run) {

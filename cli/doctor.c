@@ -130,7 +130,7 @@ static int examine_store(examination *exam, const char *name, hr_store *store, b
                                          [HR_ROUTE_CUFILE_COMPATIBLE] = "cufile_compatible"};
     report *found = &exam->found;
     char text[REPORT_TEXT_BYTES];
-    uint32_t route = 0;
+    hr_route route = HR_ROUTE_STAGED;
     int status = hr_transfer_explain(store, &route, text, sizeof text);
     if (status)
         return status;

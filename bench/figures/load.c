@@ -69,7 +69,7 @@ static int run_loader(void *state, struct timer *timer) {
     TRY(begin_run(loader->load));
     uint32_t count = extents_of(loader->load, loader->store, extents);
     timer_start(timer);
-    TRY(hr_transfer_start(loader->context, extents, count, HR_TRANSFER_READ, NULL, NULL, &ticket));
+    TRY(hr_transfer_start(loader->context, extents, count, HR_TRANSFER_READ, NULL, &ticket, NULL));
     TRY(hr_transfer_wait(loader->context, ticket));
     timer_stop(timer);
     return transfer_check(&loader->load->checker);
@@ -146,7 +146,7 @@ static int prepare(struct trial *trial, unsigned flags, struct load *load, struc
 /* With O_DIRECT, cuFile opens the file again by its name, so it has one until cuFile has seen it.
  */
 static int open_for_cufile(struct trial *trial, unsigned flags, struct loader *peer,
-                           uint32_t *route, char text[TEXT_BYTES]) {
+                           hr_route *route, char text[TEXT_BYTES]) {
     const char *path = peer->load->checker.blocks.file->path;
     char name[PATH_MAX];
     snprintf(name, sizeof(name), "%s%s/headrace-bench-%d",
@@ -164,7 +164,7 @@ static int start_cufile(struct trial *trial, unsigned flags, struct loader *peer
     hr_transfer_options settings = HR_TRANSFER_OPTIONS_INIT;
     settings.cufile = HR_ON;
     char text[TEXT_BYTES];
-    uint32_t route = 0;
+    hr_route route = HR_ROUTE_STAGED;
     TRY(trial_context(trial, cache_bytes, HR_OFF, &peer->context));
     TRY(hr_transfer_configure(peer->context, &settings));
     TRY(open_for_cufile(trial, flags, peer, &route, text));

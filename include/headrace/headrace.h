@@ -95,7 +95,7 @@ HR_API const char *hr_device_name(const hr_context *context);
 
 /* Returns the first error that a device call has met since the last hr_check(), or else that of a
  * transfer which nobody waited for, and forgets it. hr_last_error() gives its store, offset and
- * cause. Does not wait for running kernels. */
+ * cause. Does not wait for running kernels. After hr_abort(), waits for the transfers to end. */
 HR_API int hr_check(hr_context *context);
 
 /* Waits for the stream's kernels, then returns hr_check(). */

@@ -54,8 +54,8 @@ typedef uint64_t hr_transfer_ticket;
  * bytes that each extent will move. The buffers must stay valid until the ticket has ended. There
  * is no limit on the batches that are under way, and no order among them. */
 HR_API int hr_transfer_start(hr_context *context, const hr_extent *extents, size_t count,
-                             unsigned flags, void *stream, uint64_t *counts,
-                             hr_transfer_ticket *ticket);
+                             unsigned flags, uint64_t *counts, hr_transfer_ticket *ticket,
+                             void *stream);
 
 /* Waits for the batch and gives its first failure. -ESTALE if so many later batches failed that
  * its outcome is no longer known. A failure that nobody has been given reaches hr_check(). */
@@ -68,7 +68,7 @@ HR_API int hr_transfer_test(hr_context *context, hr_transfer_ticket ticket, uint
  * nor allocates, and can be captured in a CUDA graph. Buffers are GPU, managed or pinned memory.
  * What fails after the call reaches hr_check(). In a CPU context it runs to its end instead. */
 HR_API int hr_transfer_enqueue(hr_context *context, const hr_extent *extents, size_t count,
-                               unsigned flags, void *stream, uint64_t *counts);
+                               unsigned flags, uint64_t *counts, void *stream);
 
 /* ---- Buffers -------------------------------------------------------------------------------- */
 
@@ -91,7 +91,7 @@ typedef enum hr_route {
 } hr_route;
 
 /* Gives the route, if `route` is not NULL, and in `text` one line that says why, cut to `size`. */
-HR_API int hr_transfer_explain(hr_store *store, uint32_t *route, char *text, size_t size);
+HR_API int hr_transfer_explain(hr_store *store, hr_route *route, char *text, size_t size);
 
 /* Start from HR_TRANSFER_OPTIONS_INIT. A field left at 0 takes the environment variable named
  * beside it, or else its default. */

@@ -103,7 +103,7 @@ int native_transfer_start(native_store *store, const native_range *ranges, size_
     hr_extent *extents = allocate(count, sizeof *extents, "a list of tensors");
     status = extents ? fill_extents(store->store, ranges, count, extents) : -ENOMEM;
     if (!status)
-        status = hr_transfer_start(run.cache->context, extents, count, flags, stream, NULL, ticket);
+        status = hr_transfer_start(run.cache->context, extents, count, flags, NULL, ticket, stream);
     free(extents);
     return native_leave(run.cache, status);
 }

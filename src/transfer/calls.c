@@ -42,7 +42,7 @@ static int start(hr_context *context, const hr_extent *extents, size_t count, un
 }
 
 int hr_transfer_start(hr_context *context, const hr_extent *extents, size_t count, unsigned flags,
-                      void *stream, uint64_t *counts, hr_transfer_ticket *ticket) {
+                      uint64_t *counts, hr_transfer_ticket *ticket, void *stream) {
     int status = hr_context_usable(context, __func__);
     if (status)
         return status;

@@ -31,7 +31,7 @@ static int check_addressable(const hr_extent *extent) {
 }
 
 int hr_transfer_enqueue(hr_context *context, const hr_extent *extents, size_t count, unsigned flags,
-                        void *stream, uint64_t *counts) {
+                        uint64_t *counts, void *stream) {
     int status = hr_context_usable(context, __func__);
     if (!status)
         status = hr_extents_check(context, extents, count, flags, counts);

@@ -46,7 +46,7 @@ static hr_route describe(const hr_transfer_options *settings, hr_store *store, c
     return verdict.route;
 }
 
-int hr_transfer_explain(hr_store *store, uint32_t *route, char *text, size_t size) {
+int hr_transfer_explain(hr_store *store, hr_route *route, char *text, size_t size) {
     int status = hr_context_usable(store ? store->context : NULL, __func__);
     if (status || !store)
         return status;

@@ -31,7 +31,7 @@ void a_read_across_the_end_gives_the_true_count(void **state) {
     assert_ok(
         hr_store_read(reader.store, across.offset, across.bytes, across.buffer, &count, NULL));
     assert_only_the_tail(&reader, count);
-    assert_ok(hr_transfer_enqueue(reader.context, &across, 1, HR_TRANSFER_READ, NULL, &count));
+    assert_ok(hr_transfer_enqueue(reader.context, &across, 1, HR_TRANSFER_READ, &count, NULL));
     assert_ok(hr_sync(reader.context, NULL));
     assert_only_the_tail(&reader, count);
     assert_ok(user_end(&reader));

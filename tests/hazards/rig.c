@@ -55,7 +55,7 @@ int user_start(const user *self, route way, bool writes, uint32_t first, uint32_
     hr_ids ids = {self->ids + first, count, HR_TYPE_I32, 0};
     *ticket = 0;
     if (way == BY_TRANSFER)
-        return hr_transfer_start(self->context, &extent, 1, direction, NULL, NULL, ticket);
+        return hr_transfer_start(self->context, &extent, 1, direction, NULL, ticket, NULL);
     if (way == BY_STREAM)
         return hr_transfer_enqueue(self->context, &extent, 1, direction, NULL, NULL);
     return writes ? hr_rows_scatter(table, ids, extent.buffer, NULL)

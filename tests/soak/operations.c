@@ -70,8 +70,8 @@ static int move_batches(hr_context *context, const hr_extent *extents, uint32_t 
                         uint32_t each, unsigned flags) {
     hr_transfer_ticket tickets[MOST_EXTENTS] = {0};
     for (size_t i = 0; i < batches; ++i)
-        if (hr_transfer_start(context, extents + i * each, each, flags, OWN_STREAM, NULL,
-                              &tickets[i]))
+        if (hr_transfer_start(context, extents + i * each, each, flags, NULL, &tickets[i],
+                              OWN_STREAM))
             soak_fail("a transfer did not start: %s", hr_last_error());
     int first = 0;
     for (uint32_t i = 0; i < batches; ++i) {
@@ -95,7 +95,7 @@ static int move_extents(worker *self, const operation *work) {
         return move_batches(self->context, extents, 1, work->count,
                             flags | HR_TRANSFER_AFTER_STREAM);
     case BY_STREAM:
-        return hr_transfer_enqueue(self->context, extents, work->count, flags, OWN_STREAM, NULL);
+        return hr_transfer_enqueue(self->context, extents, work->count, flags, NULL, OWN_STREAM);
     default:
         return work->writes ? hr_store_write(extents->store, extents->offset, extents->bytes,
                                              extents->buffer, OWN_STREAM)

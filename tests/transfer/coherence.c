@@ -180,8 +180,8 @@ static void writes_that_overlap_lose_nothing_else(void **state) {
         for (size_t i = 0; !together && i <= PATCHES; ++i)
             rig_begin(extents[i], HR_TRANSFER_WRITE);
         if (together)
-            assert_ok(hr_transfer_start(rig, extents, PATCHES + 1, HR_TRANSFER_WRITE, NULL, NULL,
-                                        &ticket));
+            assert_ok(hr_transfer_start(rig, extents, PATCHES + 1, HR_TRANSFER_WRITE, NULL, &ticket,
+                                        NULL));
         assert_ok(hr_store_flush(store, NULL));
         assert_file_has(path, 0, BYTES, WRITTEN + together);
         assert_kernel_sees(store, 0, BYTES, WRITTEN + together);

@@ -32,7 +32,7 @@ static void assert_usable(uint8_t *buffer, cudaStream_t stream) {
     assert_ok(hr_store_write(store, 0, FILE_BYTES - 1, buffer, stream));
     assert_file_has(path, 0, FILE_BYTES - 1, 1);
     hr_extent extent = {store, 1, FILE_BYTES - 2, buffer};
-    assert_ok(hr_transfer_enqueue(rig, &extent, 1, HR_TRANSFER_READ, stream, NULL));
+    assert_ok(hr_transfer_enqueue(rig, &extent, 1, HR_TRANSFER_READ, NULL, stream));
     assert_ok(hr_sync(rig, stream));
     assert_pattern(rig_fetch(buffer, extent.bytes), 2, extent.bytes);
 }
@@ -103,10 +103,10 @@ static void transfers_keep_their_place_in_a_stream(void **state) {
     hr_transfer_ticket ticket = 0;
     assert_cuda(cudaLaunchHostFunc(stream, dawdle, &go));
     assert_ok(hr_transfer_enqueue(rig, &(hr_extent){source, 7, MIB, buffer}, 1, HR_TRANSFER_READ,
-                                  stream, NULL));
+                                  NULL, stream));
     assert_ok(hr_transfer_start(rig, &(hr_extent){target, 0, MIB, buffer}, 1,
-                                HR_TRANSFER_WRITE | HR_TRANSFER_AFTER_STREAM, stream, NULL,
-                                &ticket));
+                                HR_TRANSFER_WRITE | HR_TRANSFER_AFTER_STREAM, NULL, &ticket,
+                                stream));
     int early = hr_transfer_test(rig, ticket, 50);
     atomic_store(&go, true);
     assert_int_equal(early, -EINPROGRESS);
@@ -127,11 +127,11 @@ static void a_graph_replays_its_transfers(void **state) {
     hr_transfer_ticket ticket = 0;
     hr_extent extent = {store, 3, MIB, from};
     assert_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    int written = hr_transfer_enqueue(rig, &extent, 1, HR_TRANSFER_WRITE, stream, NULL);
+    int written = hr_transfer_enqueue(rig, &extent, 1, HR_TRANSFER_WRITE, NULL, stream);
     extent.buffer = to;
-    int read = hr_transfer_enqueue(rig, &extent, 1, HR_TRANSFER_READ, stream, NULL);
+    int read = hr_transfer_enqueue(rig, &extent, 1, HR_TRANSFER_READ, NULL, stream);
     int refused = hr_transfer_start(rig, &extent, 1, HR_TRANSFER_READ | HR_TRANSFER_AFTER_STREAM,
-                                    stream, NULL, &ticket);
+                                    NULL, &ticket, stream);
     /* One that is not on the stream may run meanwhile. */
     int beside =
         hr_transfer_wait(rig, rig_begin((hr_extent){store, 0, MIB, from}, HR_TRANSFER_READ));
@@ -161,7 +161,7 @@ static void the_first_transfer_leaves_a_capture_intact(void **state) {
     cudaGraph_t graph = NULL;
     hr_transfer_ticket ticket = 0;
     assert_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    int status = hr_transfer_start(rig, &extent, 1, HR_TRANSFER_READ, NULL, NULL, &ticket);
+    int status = hr_transfer_start(rig, &extent, 1, HR_TRANSFER_READ, NULL, &ticket, NULL);
     if (!status)
         status = hr_transfer_wait(rig, ticket);
     assert_cuda(cudaStreamEndCapture(stream, &graph));
@@ -197,7 +197,7 @@ static void cufile_moves_the_bytes_in_its_compatibility_mode(void **state) {
     const char *path = rig_file();
     hr_store *store = test_open(rig, path, HR_WRITE | *(unsigned *)*state, LINE);
     char text[2048];
-    uint32_t route = 0;
+    hr_route route = HR_ROUTE_STAGED;
     assert_ok(hr_transfer_explain(store, &route, text, sizeof text));
     print_message("%s\n", text);
     if (route == HR_ROUTE_STAGED && !getenv("HEADRACE_TEST_CUFILE"))

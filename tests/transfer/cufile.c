@@ -194,7 +194,7 @@ static void its_descriptor_is_none_of_the_standard_three(void **state) {
     hr_store *store = open_on(rig_file(), false, nvme, HR_ON, HR_WRITE);
     int kept = dup(STDIN_FILENO);
     close(STDIN_FILENO);
-    uint32_t route = 0;
+    hr_route route = HR_ROUTE_STAGED;
     int status = hr_transfer_explain(store, &route, NULL, 0);
     bool taken = fcntl(STDIN_FILENO, F_GETFD) >= 0;
     dup2(kept, STDIN_FILENO);

@@ -90,7 +90,7 @@ static void a_failed_write_fails_the_flush_of_each_of_its_stores(void **state) {
     for (int later = 0; later <= LATER_FAILURES; later += LATER_FAILURES) {
         hr_transfer_ticket ticket = rig_begin(read, HR_TRANSFER_READ);
         assert_ok(hr_drain(rig, NULL));
-        assert_ok(hr_transfer_start(rig, writes, 2, HR_TRANSFER_WRITE, NULL, NULL, &ticket));
+        assert_ok(hr_transfer_start(rig, writes, 2, HR_TRANSFER_WRITE, NULL, &ticket, NULL));
         assert_ok(hr_drain(rig, NULL));
         for (int i = 0; i < later; ++i)
             rig_begin(read, HR_TRANSFER_READ);

@@ -144,7 +144,7 @@ static void a_read_across_the_end_gives_the_true_count(void **state) {
     assert_ok(hr_open(rig, path, HR_READ, &part, &store));
     uint8_t *buffer = rig_buffer(IN_GPU, LINE);
     assert_ok(hr_transfer_enqueue(rig, &(hr_extent){store, 60, LINE, buffer}, 1, HR_TRANSFER_READ,
-                                  NULL, &count));
+                                  &count, NULL));
     assert_ok(hr_sync(rig, NULL));
     assert_int_equal(count, 40);
     assert_pattern(rig_fetch(buffer, count), 70, count);
@@ -177,8 +177,8 @@ static void a_batch_moves_every_extent(void **state) {
     for (unsigned direction = HR_TRANSFER_WRITE; direction; direction /= 2) {
         hr_transfer_ticket ticket = 0;
         assert_ok(how->enqueues
-                      ? hr_transfer_enqueue(rig, extents, EXTENTS, direction, NULL, counts)
-                      : hr_transfer_start(rig, extents, EXTENTS, direction, NULL, counts, &ticket));
+                      ? hr_transfer_enqueue(rig, extents, EXTENTS, direction, counts, NULL)
+                      : hr_transfer_start(rig, extents, EXTENTS, direction, counts, &ticket, NULL));
         assert_ok(hr_transfer_wait(rig, ticket));
         assert_ok(hr_sync(rig, NULL));
         for (size_t i = 0; i < EXTENTS; ++i) {

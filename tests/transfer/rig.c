@@ -129,7 +129,7 @@ void assert_reads(hr_store *store, memory_kind kind, uint64_t offset, uint64_t b
 
 hr_transfer_ticket rig_begin(hr_extent extent, unsigned flags) {
     hr_transfer_ticket ticket = 0;
-    assert_ok(hr_transfer_start(rig, &extent, 1, flags, NULL, NULL, &ticket));
+    assert_ok(hr_transfer_start(rig, &extent, 1, flags, NULL, &ticket, NULL));
     return ticket;
 }
 
@@ -140,7 +140,7 @@ int rig_call(hr_store *store, enum call call, uint64_t offset, uint64_t bytes, v
 
 void assert_route(hr_store *store, hr_route route, const char *words) {
     char text[2048];
-    uint32_t taken = UINT32_MAX;
+    hr_route taken = (hr_route)-1;
     assert_ok(hr_transfer_explain(store, &taken, text, sizeof text));
     assert_contains(text, words);
     assert_int_equal(taken, route);

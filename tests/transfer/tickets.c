@@ -19,7 +19,7 @@ static void ten_thousand_queued_batches_all_end(void **state) {
     for (uint64_t i = 0; i < BATCHES; ++i) {
         hr_transfer_ticket ticket = 0;
         extent = (hr_extent){store, i * EACH, EACH, buffer + i * EACH};
-        assert_ok(hr_transfer_start(rig, &extent, 1, HR_TRANSFER_READ, NULL, NULL, &ticket));
+        assert_ok(hr_transfer_start(rig, &extent, 1, HR_TRANSFER_READ, NULL, &ticket, NULL));
         first = first ? first : ticket;
     }
     memset(&extent, 0, sizeof extent);
@@ -48,8 +48,8 @@ static void a_batch_waits_for_its_stream_and_others_do_not(void **state) {
     hr_store *store = test_open(rig, rig_file(), HR_READ, LINE);
     hr_extent extent = {store, 0, CHUNK, rig_buffer(IN_GPU, CHUNK)};
     hr_transfer_ticket ticket = 0;
-    assert_ok(hr_transfer_start(rig, &extent, 1, HR_TRANSFER_READ | HR_TRANSFER_AFTER_STREAM,
-                                simulated_stream(true), NULL, &ticket));
+    assert_ok(hr_transfer_start(rig, &extent, 1, HR_TRANSFER_READ | HR_TRANSFER_AFTER_STREAM, NULL,
+                                &ticket, simulated_stream(true)));
     assert_reads(store, IN_GPU, 0, MIB, 0);
     assert_int_equal(hr_transfer_test(rig, ticket, 0), -EINPROGRESS);
     assert_int_equal(hr_transfer_test(rig, ticket, 20), -EINPROGRESS);
@@ -103,7 +103,7 @@ static void bad_arguments_are_named_and_move_nothing(void **state) {
     uint8_t *buffer = rig_buffer(IN_GPU, LINE);
     hr_transfer_ticket ticket = 1;
     hr_extent extents[] = {{store, 0, LINE, buffer}, {store, FILE_BYTES - 1, 2, buffer}};
-    assert_refused(hr_transfer_start(rig, extents, 2, HR_TRANSFER_WRITE, NULL, NULL, &ticket),
+    assert_refused(hr_transfer_start(rig, extents, 2, HR_TRANSFER_WRITE, NULL, &ticket, NULL),
                    -ERANGE, "out of bounds");
     assert_refused(hr_transfer_enqueue(rig, extents, 2, HR_TRANSFER_WRITE, NULL, NULL), -ERANGE,
                    "out of bounds");
@@ -111,20 +111,20 @@ static void bad_arguments_are_named_and_move_nothing(void **state) {
     assert_refused(hr_store_write(read_only, 0, 1, buffer, NULL), -EROFS, "HR_WRITE");
     assert_refused(hr_store_read(store, 0, 1, NULL, NULL, NULL), -EINVAL, "NULL");
     assert_refused(hr_store_read(NULL, 0, 1, buffer, NULL, NULL), -EINVAL, "NULL");
-    assert_refused(hr_transfer_start(rig, NULL, 1, HR_TRANSFER_READ, NULL, NULL, &ticket), -EINVAL,
+    assert_refused(hr_transfer_start(rig, NULL, 1, HR_TRANSFER_READ, NULL, &ticket, NULL), -EINVAL,
                    "NULL");
     assert_refused(hr_transfer_start(rig, extents, 1, HR_TRANSFER_READ, NULL, NULL, NULL), -EINVAL,
                    "NULL");
     static const unsigned flags[] = {0, HR_TRANSFER_READ | HR_TRANSFER_WRITE,
                                      HR_TRANSFER_READ | 64};
     for (size_t i = 0; i < COUNT(flags); ++i)
-        assert_refused(hr_transfer_start(rig, extents, 1, flags[i], NULL, NULL, &ticket), -EINVAL,
+        assert_refused(hr_transfer_start(rig, extents, 1, flags[i], NULL, &ticket, NULL), -EINVAL,
                        "flags");
     hr_context *other = test_create(NULL);
-    assert_refused(hr_transfer_start(other, extents, 1, HR_TRANSFER_READ, NULL, NULL, &ticket),
+    assert_refused(hr_transfer_start(other, extents, 1, HR_TRANSFER_READ, NULL, &ticket, NULL),
                    -EINVAL, "another context");
     assert_ok(hr_destroy(other));
-    assert_ok(hr_transfer_start(rig, NULL, 0, HR_TRANSFER_READ, NULL, NULL, &ticket));
+    assert_ok(hr_transfer_start(rig, NULL, 0, HR_TRANSFER_READ, NULL, &ticket, NULL));
     assert_int_equal(ticket, 0);
     assert_ok(hr_close(store));
     assert_file_has(path, 0, FILE_BYTES, 0);

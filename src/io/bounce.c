@@ -1,19 +1,26 @@
 #include "io/bounce.h"
 
-#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 static size_t chunks_for(uint32_t bytes) {
     return ((size_t)bytes + HR_BOUNCE_CHUNK_BYTES - 1) / HR_BOUNCE_CHUNK_BYTES;
 }
 
+/* A fork() during O_DIRECT into private memory can leave the data in the child's copy of a page. So
+ * the child gets none. */
 bool hr_bounce_init(hr_bounce *bounce) {
-    *bounce = (hr_bounce){.arena = aligned_alloc(HR_BOUNCE_ALIGNMENT, HR_BOUNCE_BYTES)};
-    return bounce->arena != NULL;
+    char *arena =
+        mmap(NULL, HR_BOUNCE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (arena == MAP_FAILED)
+        return false;
+    madvise(arena, HR_BOUNCE_BYTES, MADV_DONTFORK);
+    *bounce = (hr_bounce){.arena = arena};
+    return true;
 }
 
 void hr_bounce_destroy(hr_bounce *bounce) {
-    free(bounce->arena);
+    munmap(bounce->arena, HR_BOUNCE_BYTES);
 }
 
 void *hr_bounce_take(hr_bounce *bounce, uint32_t bytes) {

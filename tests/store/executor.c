@@ -2,9 +2,12 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "io/bounce.h"
 #include "io/pool.h"
 #include "io/timers.h"
 #include "sandbox.h"
@@ -127,6 +130,21 @@ static void timers_come_due_in_order(void **state) {
     free(operations);
 }
 
+static void a_forked_child_shares_no_bounce_buffer(void **state) {
+    (void)state;
+    hr_bounce bounce;
+    assert_true(hr_bounce_init(&bounce));
+    void *buffer = hr_bounce_take(&bounce, HR_BOUNCE_BYTES);
+    assert_int_equal(msync(buffer, HR_BOUNCE_BYTES, MS_ASYNC), 0);
+    pid_t child = fork();
+    if (!child)
+        _exit(msync(buffer, HR_BOUNCE_BYTES, MS_ASYNC) ? errno : 0);
+    int status = 0;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(WEXITSTATUS(status), ENOMEM); /* It is not mapped there. */
+    hr_bounce_destroy(&bounce);
+}
+
 static void need_io_uring(void) {
     rig_start(HR_AUTO);
     child_needs(strcmp(hr_io_system_name(rig_system), "io_uring") == 0, "io_uring");
@@ -208,6 +226,7 @@ int run_executor_tests(void) {
         with_each_executor(completions_arrive_while_the_thread_only_spins),
         cmocka_unit_test_teardown(the_pool_starts_threads_only_on_demand, rig_tear_down),
         cmocka_unit_test(timers_come_due_in_order),
+        cmocka_unit_test(a_forked_child_shares_no_bounce_buffer),
         child_test(the_pool_takes_over_if_io_uring_is_forbidden),
         child_test(the_pool_takes_over_if_a_ring_cannot_read),
         child_test(the_pool_serves_an_executor_that_gets_no_ring),

@@ -48,6 +48,9 @@ int hr_file_reopen(const hr_file *file, const char *path, int flags) {
     /* The name may have passed to a FIFO since it was looked at, and that must not block. A block
      * device goes without the flag, which would let a drive with no medium open. */
     int descriptor = open_private(path, flags | (S_ISREG(file->status.st_mode) ? O_NONBLOCK : 0));
+    /* Only a file gives this: its lease, such as a file server's, has yet to be given up. */
+    if (descriptor == -EWOULDBLOCK)
+        descriptor = open_private(path, flags);
     if (descriptor < 0)
         return descriptor;
     struct stat status;

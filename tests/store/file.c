@@ -1,5 +1,6 @@
 /* Opening files: names, creation, locks, descriptors, and the choice of a path. */
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -198,6 +199,31 @@ static void the_lock_holds_across_processes_and_ends_at_close(void) {
     rig_stop();
 }
 
+/* As a file server does, it takes a moment to give the lease up. */
+static void *hold_lease(void *file) {
+    while (fcntl(*(int *)file, F_GETLEASE) == F_WRLCK)
+        hr_sleep(HR_MILLISECOND);
+    hr_sleep(20ULL * HR_MILLISECOND);
+    close(*(int *)file);
+    return NULL;
+}
+
+static void opening_waits_for_a_lease_to_be_given_up(void) {
+    const char *path = scratch_pattern_file("leased", BLOCK);
+    assert_true(signal(SIGIO, SIG_IGN) != SIG_ERR);
+    rig_start(HR_OFF);
+    const unsigned modes[] = {HR_READ, HR_WRITE};
+    for (size_t i = 0; i < sizeof modes / sizeof *modes; ++i) {
+        int file = open(path, O_RDWR);
+        child_needs(fcntl(file, F_SETLEASE, F_WRLCK) == 0, "leases");
+        pthread_t holder;
+        assert_int_equal(pthread_create(&holder, NULL, hold_lease, &file), 0);
+        assert_opens(path, modes[i] | HR_BUFFERED, HR_PATH_BUFFERED, "buffered");
+        assert_int_equal(pthread_join(holder, NULL), 0);
+    }
+    rig_stop();
+}
+
 static void leaves_the_standard_descriptors_alone(void) {
     const char *path = scratch_pattern_file("standard", BLOCK);
     rig_start(HR_OFF);
@@ -247,6 +273,7 @@ int run_file_tests(void) {
         rig_test(refuses_what_is_not_a_file_by_name),
         child_test(names_that_look_like_other_stores),
         child_test(the_lock_holds_across_processes_and_ends_at_close),
+        child_test(opening_waits_for_a_lease_to_be_given_up),
         child_test(leaves_the_standard_descriptors_alone),
         child_test(many_stores_and_executors_fit_the_descriptor_limit),
     };

@@ -55,9 +55,18 @@ static bool cut_short(const hr_file *file, const hr_io *io) {
            status.stx_size < io->offset + io->bytes;
 }
 
+/* The limit holds for overwrites too, and a pool writes its labels on the caller's thread, which
+ * does not block the signal. It may have been raised since the file was opened. */
+static bool passes_limit(const hr_file *file, const hr_io *io) {
+    uint64_t end = io->offset + io->bytes;
+    return S_ISREG(file->status.st_mode) && end > file->size_limit && end > hr_file_size_limit();
+}
+
 static void start_write(const hr_file *file, hr_io *io, hr_executor *executor) {
     if (cut_short(file, io))
         io->done(io, -ENODATA);
+    else if (passes_limit(file, io))
+        io->done(io, -EFBIG);
     else if (file->direct >= 0 && (io->offset | io->bytes) % file->write_alignment == 0)
         start_direct(file, io, executor);
     else if (file->in_memory)
@@ -111,6 +120,7 @@ int hr_open_file(hr_opening *opening, const char *name, const hr_backend_request
     file->backend.descriptor = -1;
     file->direct = -1;
     file->writable = request->flags & HR_WRITE;
+    file->size_limit = hr_file_size_limit();
     hr_flusher_init(&file->flusher);
 
     int status = hr_file_acquire(file, opening, request);

@@ -19,8 +19,9 @@ enum {
 };
 
 typedef struct hr_file {
-    hr_backend backend; /* Its descriptor is the buffered one, and holds the writer's lock. */
-    struct stat status; /* as it was opened */
+    hr_backend backend;  /* Its descriptor is the buffered one, and holds the writer's lock. */
+    struct stat status;  /* as it was opened */
+    uint64_t size_limit; /* hr_file_size_limit() at that time */
     hr_file_reads reads;
     bool writable;
     bool in_memory;
@@ -51,6 +52,10 @@ int hr_file_add_reader(hr_file *file, atomic_int *reader);
 
 /* Drops the lock, and closes every descriptor. */
 void hr_file_release(hr_file *file);
+
+/* The process's limit. A write or a length beyond it would raise SIGXFSZ, which ends the process.
+ */
+uint64_t hr_file_size_limit(void);
 
 /* ftruncate(), with hr_last_error(). */
 int hr_file_set_length(int descriptor, const char *name, uint64_t bytes);

@@ -64,11 +64,14 @@ int hr_file_reopen(const hr_file *file, const char *path, int flags) {
     return error ? -error : descriptor;
 }
 
-int hr_file_set_length(int descriptor, const char *name, uint64_t bytes) {
-    /* Beyond the process's limit, ftruncate() would end the process with SIGXFSZ. */
+uint64_t hr_file_size_limit(void) {
     struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_FSIZE, &limit);
-    int error = bytes > INT64_MAX || bytes > limit.rlim_cur ? EFBIG : EINTR;
+    return MIN(limit.rlim_cur, INT64_MAX);
+}
+
+int hr_file_set_length(int descriptor, const char *name, uint64_t bytes) {
+    int error = bytes > hr_file_size_limit() ? EFBIG : EINTR;
     while (error == EINTR)
         error = ftruncate(descriptor, (off_t)bytes) ? errno : 0;
     if (error)

@@ -139,6 +139,30 @@ static void a_limit_on_file_size_is_an_error_not_a_signal(void) {
     rig_stop();
 }
 
+static void assert_overwrites_keep_to_the_limit(const char *name, unsigned flags) {
+    const char *path = scratch_pattern_file(name, SMALL_FILE);
+    struct rlimit usual;
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){BLOCK + 1, usual.rlim_max}), 0);
+    rig_start(HR_AUTO);
+    hr_backend *store = open_store(path, HR_WRITE | flags);
+    assert_int_equal(write_pattern(store, 0, BLOCK), 0);
+    assert_int_equal(write_pattern(store, 2ULL * BLOCK, BLOCK), -EFBIG);
+    assert_int_equal(write_pattern(store, 0, 2 * BLOCK), -EFBIG);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
+    assert_int_equal(write_pattern(store, 0, SMALL_FILE), 0);
+    close_store(store);
+    rig_stop();
+}
+
+/* This thread, like a caller's, does not block SIGXFSZ. */
+static void so_is_an_overwrite_beyond_that_limit(void) {
+    assert_overwrites_keep_to_the_limit("direct", HR_DIRECT);
+    assert_overwrites_keep_to_the_limit("buffered", HR_BUFFERED);
+    mount_private("memory", "tmpfs", "");
+    assert_overwrites_keep_to_the_limit("memory/file", 0);
+}
+
 static void running_out_of_descriptors_leaves_nothing_behind(void) {
     const char *first = scratch_path("first");
     const char *second = scratch_path("second");
@@ -175,6 +199,7 @@ int run_fault_tests(void) {
         child_test(a_failed_write_back_fails_every_later_flush),
         rig_test(a_flush_shares_the_failure_of_one_beside_it),
         child_test(a_limit_on_file_size_is_an_error_not_a_signal),
+        child_test(so_is_an_overwrite_beyond_that_limit),
         child_test(running_out_of_descriptors_leaves_nothing_behind),
     };
     return cmocka_run_group_tests_name("faults", tests, NULL, NULL);

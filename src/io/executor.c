@@ -183,8 +183,13 @@ static void finish(hr_executor *executor, hr_transfer *transfer) {
 
 static uint32_t reap(hr_executor *executor) {
     hr_io_queue ended = {0};
+    hr_io_queue dropped = {0};
     if (executor->ring)
-        hr_ring_reap(executor->ring, &ended);
+        hr_ring_reap(executor->ring, &ended, &dropped);
+    if (dropped.first) {
+        note_ring_failure(executor->system);
+        hr_thread_pool_submit(&executor->system->pool, &dropped);
+    }
     hr_thread_pool_reap(&executor->ended_in_pool, &ended);
     uint32_t count = 0;
     for (hr_io *call; (call = hr_io_queue_pop(&ended)); ++count)

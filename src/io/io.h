@@ -31,6 +31,7 @@ typedef struct hr_io {
     uint32_t moved;
     uint32_t needed; /* a read succeeds once this many bytes have come, even if it asked for more */
     uint32_t alignment;
+    bool unmade;  /* Set, and never cleared, if it fails because no thread could make its call. */
     uint64_t due; /* These four are for hr_executor_delay(). */
     struct hr_io *later;
     void (*resume)(void *owner, struct hr_io *io, struct hr_executor *executor);

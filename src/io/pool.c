@@ -61,8 +61,10 @@ static void start_threads(hr_thread_pool *pool) {
         ++pool->thread_count;
     if (pool->thread_count)
         return;
-    for (hr_io *call; (call = hr_io_queue_pop(&pool->calls)); --pool->unfinished)
+    for (hr_io *call; (call = hr_io_queue_pop(&pool->calls)); --pool->unfinished) {
+        hr_transfer_of(call)->operation->unmade = true;
         hand_back(call, -ENOMEM);
+    }
 }
 
 void hr_thread_pool_submit(hr_thread_pool *pool, hr_io_queue *calls) {

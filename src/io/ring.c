@@ -92,7 +92,7 @@ bool hr_ring_submit(hr_ring *ring, hr_io_queue *calls) {
     return !ring->refused;
 }
 
-void hr_ring_reap(hr_ring *ring, hr_io_queue *ended) {
+void hr_ring_reap(hr_ring *ring, hr_io_queue *ended, hr_io_queue *dropped) {
     /* This is io_uring_get_events(), which liburing lacks before 2.3. */
     if (IO_URING_READ_ONCE(*ring->uring.sq.kflags) & WORK_WAITS)
         syscall(SYS_io_uring_enter, ring->uring.ring_fd, 0, 0, IORING_ENTER_GETEVENTS, NULL, 0);
@@ -102,7 +102,7 @@ void hr_ring_reap(hr_ring *ring, hr_io_queue *ended) {
     io_uring_for_each_cqe(&ring->uring, head, entry) {
         hr_io *call = io_uring_cqe_get_data(entry);
         hr_transfer_of(call)->result = entry->res;
-        hr_io_queue_push(ended, call);
+        hr_io_queue_push(entry->res == -ECANCELED ? dropped : ended, call);
         ++count;
     }
     io_uring_cq_advance(&ring->uring, count);
@@ -121,7 +121,7 @@ static int read_counter(hr_ring *ring, int counter) {
         int error = submit(ring, &calls);
         if (error)
             return error;
-        hr_ring_reap(ring, &ended);
+        hr_ring_reap(ring, &ended, &ended);
         if (ended.first && probe.result < 0)
             return -probe.result;
         if (ended.first)
@@ -165,8 +165,8 @@ bool hr_ring_submit(hr_ring *ring, hr_io_queue *calls) {
     return false;
 }
 
-void hr_ring_reap(hr_ring *ring, hr_io_queue *ended) {
-    (void)ring, (void)ended;
+void hr_ring_reap(hr_ring *ring, hr_io_queue *ended, hr_io_queue *dropped) {
+    (void)ring, (void)ended, (void)dropped;
 }
 
 #endif

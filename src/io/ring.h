@@ -20,7 +20,8 @@ void hr_ring_destroy(hr_ring *ring);
  * order. Gives false if the ring will accept no more, after which it may only be reaped. */
 bool hr_ring_submit(hr_ring *ring, hr_io_queue *calls);
 
-/* Adds the transfers that have ended to `ended`. Never blocks. */
-void hr_ring_reap(hr_ring *ring, hr_io_queue *ended);
+/* Adds the transfers that have ended to `ended`, but to `dropped` those that the kernel has
+ * cancelled, as it does when it cannot start a worker for them. Never blocks. */
+void hr_ring_reap(hr_ring *ring, hr_io_queue *ended, hr_io_queue *dropped);
 
 #endif

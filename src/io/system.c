@@ -43,6 +43,6 @@ const char *hr_io_system_name(const hr_io_system *system) {
     if (!system->use_rings)
         return system->pool_name;
     return atomic_load_explicit(&system->ring_failed, memory_order_relaxed)
-               ? "io_uring and a thread pool (some threads were refused a ring)"
+               ? "io_uring and a thread pool (the kernel refused some rings, or some of their work)"
                : "io_uring";
 }

@@ -5,7 +5,7 @@
 
 typedef struct hr_flush {
     hr_io sync;
-    hr_io *request;
+    hr_io *request; /* NULL once it has been told that the call was never made */
     hr_flusher *flusher;
     struct hr_flush *older;
     uint64_t number;     /* from 1 */
@@ -30,7 +30,8 @@ static hr_io_queue take_settled(hr_flusher *flusher) {
             continue;
         }
         *link = flush->older;
-        hr_io_queue_push(&settled, flush->request);
+        if (flush->request)
+            hr_io_queue_push(&settled, flush->request);
         free(flush);
     }
     return settled;
@@ -39,8 +40,11 @@ static hr_io_queue take_settled(hr_flusher *flusher) {
 static void finish_sync(hr_io *sync, int status) {
     hr_flush *flush = (hr_flush *)sync;
     hr_flusher *flusher = flush->flusher;
+    hr_io *unserved = sync->unmade ? flush->request : NULL;
     pthread_mutex_lock(&flusher->lock);
-    if (!flusher->failure)
+    if (unserved)
+        flush->request = NULL;
+    else if (!flusher->failure)
         flusher->failure = status;
     int outcome = flusher->failure;
     flush->overlapped = flusher->started;
@@ -48,6 +52,8 @@ static void finish_sync(hr_io *sync, int status) {
     pthread_mutex_unlock(&flusher->lock);
     for (hr_io *request; (request = hr_io_queue_pop(&settled));)
         request->done(request, outcome);
+    if (unserved)
+        unserved->done(unserved, status);
 }
 
 void hr_flusher_start(hr_flusher *flusher, int descriptor, hr_io *io, hr_executor *executor) {

@@ -2,7 +2,8 @@
  *
  * Linux reports a failed write-back once, to one caller, and may drop the pages. So the failure is
  * kept for every later flush. And a flush that succeeds is not believed until those that ran beside
- * it have ended, since one of them may have been handed its error. */
+ * it have ended, since one of them may have been handed its error. A flush that never reached the
+ * kernel has lost nothing, and fails alone. */
 #ifndef HEADRACE_STORE_FLUSH_H
 #define HEADRACE_STORE_FLUSH_H
 

@@ -199,6 +199,20 @@ static void the_pool_takes_over_from_a_ring_in_use(void) {
     rig_stop();
 }
 
+/* A ring's flush always needs a kernel worker, which counts as one of the user's threads. */
+static void the_pool_does_what_the_kernel_has_no_worker_for(void) {
+    need_io_uring();
+    hr_backend *store = open_store(scratch_pattern_file("flushed", BLOCK), HR_WRITE);
+    hr_executor *with_ring = rig_executor;
+    forbid(SYS_io_uring_setup, ENOMEM);
+    assert_int_equal(hr_executor_create(rig_system, &rig_executor), 0);
+    assert_pool_helps_out();
+    hr_executor_destroy(rig_executor);
+    rig_executor = with_ring;
+    allow_threads(false);
+    assert_int_equal(run(store, HR_IO_FLUSH, 0, 0, NULL), 0);
+}
+
 static void a_stuck_pool_thread_holds_up_nothing_else(void) {
     rig_start(HR_OFF);
     stall(SYS_fdatasync);
@@ -231,6 +245,7 @@ int run_executor_tests(void) {
         child_test(the_pool_takes_over_if_a_ring_cannot_read),
         child_test(the_pool_serves_an_executor_that_gets_no_ring),
         child_test(the_pool_takes_over_from_a_ring_in_use),
+        child_test(the_pool_does_what_the_kernel_has_no_worker_for),
         child_test(a_stuck_pool_thread_holds_up_nothing_else),
     };
     return cmocka_run_group_tests_name("executor", tests, NULL, NULL);

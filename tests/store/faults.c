@@ -127,6 +127,23 @@ static void a_flush_shares_the_failure_of_one_beside_it(void **state) {
     close(file);
 }
 
+static void assert_flush_outlasts_a_lack_of_threads(uint32_t io_uring) {
+    rig_start(io_uring);
+    hr_backend *store = open_store(scratch_pattern_file("flushed", BLOCK), HR_WRITE);
+    allow_threads(false);
+    assert_int_equal(run(store, HR_IO_FLUSH, 0, 0, NULL), -ENOMEM);
+    allow_threads(true);
+    assert_int_equal(run(store, HR_IO_FLUSH, 0, 0, NULL), 0);
+}
+
+static void a_flush_that_had_no_worker_can_be_retried(void) {
+    assert_flush_outlasts_a_lack_of_threads(HR_AUTO);
+}
+
+static void a_flush_that_had_no_pool_thread_can_be_retried(void) {
+    assert_flush_outlasts_a_lack_of_threads(HR_OFF);
+}
+
 static void a_limit_on_file_size_is_an_error_not_a_signal(void) {
     const char *path = scratch_path("limited");
     rig_start(HR_AUTO);
@@ -198,6 +215,8 @@ int run_fault_tests(void) {
         child_test(a_full_disk_fails_the_write_and_a_retry_saves_it),
         child_test(a_failed_write_back_fails_every_later_flush),
         rig_test(a_flush_shares_the_failure_of_one_beside_it),
+        child_test(a_flush_that_had_no_worker_can_be_retried),
+        child_test(a_flush_that_had_no_pool_thread_can_be_retried),
         child_test(a_limit_on_file_size_is_an_error_not_a_signal),
         child_test(so_is_an_overwrite_beyond_that_limit),
         child_test(running_out_of_descriptors_leaves_nothing_behind),

@@ -11,7 +11,6 @@
 #include "sandbox.h"
 
 enum {
-    NOBODY = 65534,
     PRIVATE = S_IRUSR | S_IWUSR
 };
 

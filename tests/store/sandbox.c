@@ -11,6 +11,7 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -74,6 +75,14 @@ void forbid(int call, int error) {
 void stall(int call) {
     /* The call waits for an answer from a listener, which is never read. */
     add_filter(call, 0, 0, SECCOMP_RET_USER_NOTIF, SECCOMP_FILTER_FLAG_NEW_LISTENER);
+}
+
+void allow_threads(bool allowed) {
+    child_needs(geteuid() != 0 || setuid(NOBODY) == 0, "another user");
+    struct rlimit limit;
+    assert_int_equal(getrlimit(RLIMIT_NPROC, &limit), 0);
+    limit.rlim_cur = allowed ? limit.rlim_max : 1;
+    assert_int_equal(setrlimit(RLIMIT_NPROC, &limit), 0);
 }
 
 const char *mount_private(const char *name, const char *type, const char *options) {

@@ -5,6 +5,10 @@
 
 #include "rig.h"
 
+enum {
+    NOBODY = 65534
+};
+
 /* A test that runs `void body(void)` in a child, and fails or skips as the child does. */
 #define child_test(body)                                                                           \
     {                                                                                              \
@@ -29,6 +33,10 @@ void forbid_if(int call, int argument, uint32_t bits, int error);
 
 /* In such a child: from now on a system call never returns. */
 void stall(int call);
+
+/* In such a child: becomes an ordinary user if it is root, and lets that user start threads, or
+ * not. Those that have started go on. */
+void allow_threads(bool allowed);
 
 /* In such a child, before it has threads: mounts a file system that only it can see, on a new
  * scratch folder. */

@@ -19,6 +19,7 @@
 enum {
     POLL_MS = 20, /* between looks at whether the attempt is still wanted */
     DROP_WAIT = HR_SECOND,
+    FAREWELL_TIME = 200 * HR_MILLISECOND,
     LONGEST_COMMAND = 2 << 20,
     LARGEST_BLOCK = 64 * 1024 /* the protocol's limit */
 };
@@ -40,6 +41,17 @@ struct hr_nbd_dial {
     hr_nbd_identity identity;
 };
 
+/* The protocol wants a request to disconnect from whoever can still send one. And a server that
+ * admits one client must have let this one go before the next connection. */
+static void take_leave(struct nbd_handle *handle) {
+    uint64_t deadline = hr_now() + FAREWELL_TIME;
+    if (hr_libnbd.aio_disconnect(handle, 0) != 0)
+        return;
+    while (!hr_nbd_has_ended(handle) && hr_now() < deadline &&
+           hr_libnbd.poll(handle, POLL_MS) >= 0) {
+    }
+}
+
 void hr_nbd_hang_up(struct nbd_handle *handle) {
     if (!handle)
         return;
@@ -49,6 +61,7 @@ void hr_nbd_hang_up(struct nbd_handle *handle) {
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+    take_leave(handle);
     /* A forked child may hold the socket too. */
     int socket = hr_libnbd.aio_get_fd(handle);
     if (socket >= 0)

@@ -21,7 +21,8 @@ int hr_nbd_dial_take(hr_nbd_dial *dial, uint64_t wait, struct nbd_handle **handl
 /* Ends the attempt, if it is still going, and frees it. NULL is ignored. */
 void hr_nbd_dial_drop(hr_nbd_dial *dial);
 
-/* Closes a connection, with no more callbacks. NULL is ignored. */
+/* Closes a connection, after a short wait for the server to do so. Commands may be answered until
+ * it returns. NULL is ignored. */
 void hr_nbd_hang_up(struct nbd_handle *handle);
 
 #endif

@@ -16,7 +16,6 @@ enum {
     ABORT_GRACE = 500 * HR_MILLISECOND,
     SHORTEST_PAUSE = 10 * HR_MILLISECOND, /* between attempts to connect */
     LONGEST_PAUSE = 500 * HR_MILLISECOND,
-    FAREWELL_TIME = 200 * HR_MILLISECOND,
     KEEPALIVE_SECONDS = 10,
     KEEPALIVE_PROBES = 3
 };
@@ -190,16 +189,6 @@ static void wait_and_transfer(const pump *self) {
         hr_libnbd.aio_notify_write(handle);
 }
 
-/* A server that admits one client must have let this one go before the next open. */
-static void take_leave(struct nbd_handle *handle) {
-    uint64_t deadline = hr_now() + FAREWELL_TIME;
-    if (hr_libnbd.aio_disconnect(handle, 0) != 0)
-        return;
-    while (!hr_nbd_has_ended(handle) && hr_now() < deadline &&
-           hr_libnbd.poll(handle, TICK / HR_MILLISECOND) >= 0) {
-    }
-}
-
 void *hr_nbd_pump(void *export) {
     pump self = {.export = export, .real_time = hr_now()};
     hr_nbd_commands *commands = self.commands = &self.export->commands;
@@ -214,8 +203,6 @@ void *hr_nbd_pump(void *export) {
     }
     hr_nbd_dial_drop(self.dial);
     hr_nbd_commands_expire(commands, UINT64_MAX, -ECANCELED);
-    if (commands->handle)
-        take_leave(commands->handle);
     hr_nbd_commands_disconnect(commands);
     hr_nbd_commands_free(commands);
     return NULL;

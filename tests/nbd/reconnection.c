@@ -155,6 +155,41 @@ static void rides_out_restarts_under_load(void **state) {
     }
 }
 
+static void start_telling(const char *file) {
+    server_kill(&remote);
+    unlink(scratch_path("programs.log"));
+    server_start(&remote, "--verbose", "--filter=error", "file", file, "error=ESHUTDOWN",
+                 "error-pread-rate=1", text("error-pread-file=%s", scratch_path("leaving")));
+}
+
+static void await_request_to_disconnect(void) {
+    const char *log = scratch_path("programs.log");
+    for (int tries = 0; run_program("grep", "-q", "NBD_CMD_DISC", log) != 0; ++tries) {
+        assert_true(tries < 1000);
+        hr_sleep(10ULL * HR_MILLISECOND);
+    }
+}
+
+static void a_live_server_is_always_told_that_the_client_leaves(void **state) {
+    (void)state;
+    begin();
+    start_telling(disk);
+    connect_store(HR_READ, "x-reconnect-ms=0");
+    const char *leaving = scratch_file("leaving", "", 0);
+    assert_int_equal(try_read(0), -ENOTCONN);
+    await_request_to_disconnect();
+    unlink(leaving);
+
+    start_telling(scratch_pattern_file("longer", DISK_BYTES + BLOCK));
+    await_status(-ESTALE);
+    await_request_to_disconnect();
+
+    start_telling(disk);
+    await_status(0);
+    disconnect_store();
+    await_request_to_disconnect();
+}
+
 static void finds_a_relative_socket_after_a_change_of_folder(void **state) {
     (void)state;
     begin();
@@ -229,6 +264,7 @@ int run_reconnection_tests(void) {
         nbd_test(a_write_that_cannot_be_sent_again_fails_the_store),
         nbd_test(keeps_a_bounded_amount_by_flushing_unasked),
         nbd_test(rides_out_restarts_under_load),
+        nbd_test(a_live_server_is_always_told_that_the_client_leaves),
         nbd_test(finds_a_relative_socket_after_a_change_of_folder),
         nbd_test(another_export_is_neither_read_nor_written),
         nbd_test(an_export_that_lost_flushed_writes_is_another),

@@ -19,6 +19,7 @@
 
 enum {
     ALLOW_COMPATIBILITY = 1, /* a parameter of cuFileSetParameterBool() */
+    ALREADY_OPEN = HR_CUFILE_FIRST_ERROR + 26,
     PROBLEM_BYTES = 320
 };
 
@@ -139,6 +140,8 @@ static void load(void) {
         !find(handle, "cuFileRead", &library.read) || !find(handle, "cuFileWrite", &library.write))
         return;
     hr_cufile_result result = start();
+    if (result.error == ALREADY_OPEN) /* by the program, or by another of its libraries */
+        result.error = 0;
     /* With an obstacle, it is only loaded because its compatibility mode was asked for. */
     *(void **)&set = dlsym(handle, "cuFileSetParameterBool");
     if (result.error && set && hr_cufile_obstacle() && !set(ALLOW_COMPATIBILITY, true).error)

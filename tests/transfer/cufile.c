@@ -13,11 +13,13 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "transfer/cufile_library.h"
 #include "transfer/rig.h"
 #include "transfer/simulated_cufile.h"
 
 static cufile_controls *cufile;
 
+/* It is started here, as by a program that uses cuFile itself. */
 static int load_simulated_cufile(void **state) {
     (void)state;
     char program[PATH_MAX] = "";
@@ -28,7 +30,9 @@ static int load_simulated_cufile(void **state) {
     setenv("HEADRACE_CUFILE_LIBRARY", library, 1);
     void *handle = dlopen(library, RTLD_NOW);
     cufile = handle ? dlsym(handle, "simulated_cufile") : NULL;
-    return !cufile;
+    hr_cufile_result (*start)(void) = NULL;
+    *(void **)&start = cufile ? dlsym(handle, "cuFileDriverOpen") : NULL;
+    return !start || start().error;
 }
 
 static void make_link(const char *root, const char *name, const char *target) {

@@ -11,6 +11,7 @@
 /* NOLINTBEGIN(readability-identifier-naming): the names are NVIDIA's. */
 
 enum {
+    ALREADY_OPEN = 5026,
     MOST_AT_ONCE = 100 * 1000 /* so that callers meet short counts */
 };
 
@@ -18,7 +19,8 @@ cufile_controls simulated_cufile;
 static _Atomic(const void *) registered;
 
 hr_cufile_result cuFileDriverOpen(void) {
-    return (hr_cufile_result){0, 0};
+    static atomic_bool opened;
+    return (hr_cufile_result){atomic_exchange(&opened, true) ? ALREADY_OPEN : 0, 0};
 }
 
 hr_cufile_result cuFileDriverGetProperties(hr_cufile_properties *properties) {

@@ -99,9 +99,12 @@ int hr_nvme_disable(hr_nvme_controller *controller) {
     controller->running = false;
     controller->pair_count = 0;
     /* Clearing EN while the controller is still starting has undefined results. */
-    if (NVME_CC_EN(read32(controller, NVME_REG_CC)))
+    uint32_t settings = read32(controller, NVME_REG_CC);
+    if (NVME_CC_EN(settings))
         await_ready(controller, true);
-    write32(controller, NVME_REG_CC, 0);
+    /* Its other settings may only be changed once it is disabled. */
+    settings &= ~(1U << NVME_CC_EN_SHIFT | (uint32_t)NVME_CC_SHN_MASK << NVME_CC_SHN_SHIFT);
+    write32(controller, NVME_REG_CC, settings);
     int status = await_ready(controller, false);
     if (status != -ETIMEDOUT && (status || !hr_nvme_has_failed(controller)))
         return status;

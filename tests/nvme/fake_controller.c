@@ -65,10 +65,13 @@ static void follow_settings(fake_controller *self) {
     uint32_t fatal = drive->stays_fatal ? get(self, NVME_REG_CSTS) & FATAL : 0;
     if (NVME_CC_EN(settings) && !self->enabled) {
         self->enabled = true;
+        self->settings = settings;
         self->pairs[0] = (fake_pair){get64(self, NVME_REG_ASQ), get64(self, NVME_REG_ACQ),
                                      (get(self, NVME_REG_AQA) & UINT16_MAX) + 1, 0, 0};
         set(self, NVME_REG_CSTS, READY | fatal);
     } else if (!NVME_CC_EN(settings) && self->enabled && !wedged) {
+        if ((settings | 1U << NVME_CC_EN_SHIFT) != self->settings)
+            fake_violation(self, "settings that changed before the controller was disabled");
         ++drive->resets;
         drop_everything(self, fatal);
     } else if (NVME_CC_SHN(settings) && get(self, NVME_REG_CSTS) == READY) {

@@ -47,6 +47,7 @@ typedef struct fake_controller {
     bool stopping;
     bool isolated;
     bool enabled;
+    uint32_t settings; /* CC, as it was enabled */
     fake_mapping mappings[FAKE_MOST_MAPPINGS];
     fake_pair pairs[FAKE_MOST_PAIRS];
     fake_command pending[FAKE_MOST_PENDING];

@@ -46,12 +46,23 @@ class Torch(Framework):
         stop = rows.stop if rows else rows.start
         return self.module.arange(rows.start, stop, rows.step, device=self._device(device))
 
+    def _from_dlpack(self, array: Array) -> Array:
+        """DLPack allows negative strides, but PyTorch ends the process when it meets one."""
+        torch = self.module
+        steps = [-1 if stride < 0 else 1 for stride in getattr(array, "strides", None) or ()]
+        if -1 not in steps:
+            return torch.from_dlpack(array)
+        tensor = torch.from_dlpack(array[tuple(slice(None, None, step) for step in steps)])
+        # As integers, since it cannot flip every type.
+        bits = tensor.view(getattr(torch, f"int{8 * tensor.itemsize}", tensor.dtype))
+        return bits.flip([axis for axis, step in enumerate(steps) if step < 0]).view(tensor.dtype)
+
     def adopt(self, value: object, dtype: DType = None) -> Array:
         torch = self.module
         if isinstance(value, torch.Tensor):
             tensor = value
         elif is_on_gpu(value):
-            tensor = torch.from_dlpack(value)
+            tensor = self._from_dlpack(value)
         elif isinstance(value := host_array(value), numpy.ndarray | numpy.generic):
             array = numpy.require(value, value.dtype.newbyteorder("="), ("C", "A", "W"))
             own = self.dtype(_elements.of_numpy(array.dtype))

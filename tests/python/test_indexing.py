@@ -222,6 +222,29 @@ def test_other_frameworks_arrays_come_through_dlpack(cache):
         assert_same(table[1], array[5])
 
 
+class Managed:
+    """Claims to be in CUDA's managed memory, which PyTorch takes without a GPU."""
+
+    def __init__(self, array):
+        self.array, self.strides, self.__dlpack__ = array, array.strides, array.__dlpack__
+
+    def __dlpack_device__(self):
+        return 13, 0
+
+    def __getitem__(self, key):
+        return Managed(self.array[key])
+
+
+@pytest.mark.parametrize("dtype", ["u2", "f4", "c16"])
+def test_other_frameworks_arrays_may_run_backwards(cache, dtype):
+    array, ids = random_array((8, 4), dtype), numpy.arange(8, dtype="u4")[::-3]
+    with table_of(array, cache, "r+") as table:
+        assert_same(table[Managed(ids)], array[ids])
+        for rows in (array[2::-1], array[:3, ::-1], array[:1:-2, ::-1]):
+            table[Managed(ids)] = Managed(rows)
+            assert_same(table[ids.copy()], rows)
+
+
 def test_numpy_holds_bfloat16_through_ml_dtypes(cache):
     bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
     tensor = random_tensor((8, 4), torch.bfloat16)

@@ -19,6 +19,7 @@ class Ids(NamedTuple):
     shape: Shape
     number: int
     flags: int
+    source: Array = None  # the ids in their own framework, whose memory `array` may share
 
 
 def out_of_range(row: int, row_count: int) -> IndexError:
@@ -106,6 +107,6 @@ def of_array(
     number = math.prod(shape)
     if number and (source.device_of(array) == CPU if checked is None else checked):
         _check_range(array, row_count, from_end, kind == "u")
-    array = framework.packed(array if source is framework else framework.adopt(array), device)
-    flags = (IDS_WIDE if array.itemsize == 8 else 0) | (IDS_FROM_END if from_end else 0)
-    return Ids(array, shape, number, flags)
+    packed = framework.packed(array if source is framework else framework.adopt(array), device)
+    flags = (IDS_WIDE if packed.itemsize == 8 else 0) | (IDS_FROM_END if from_end else 0)
+    return Ids(packed, shape, number, flags, array)

@@ -164,7 +164,7 @@ class Table:
         elif isinstance(where, Ids):
             self._rows.gather(framework, where, out, stream)
             if _frameworks.owner_of(key) is not framework:
-                self._rows.keep_foreign(framework, key)
+                self._rows.keep_foreign(framework, key, where.source)
         else:
             self._rows.start_transfer(framework, where, out, write=False, stream=stream).finish()
         return out
@@ -181,7 +181,7 @@ class Table:
         elif isinstance(where, Ids):
             # The caller is free to change the ids once this returns.
             where = where._replace(array=framework.copy(where.array))
-            self._rows.keep_foreign(framework, key)
+            self._rows.keep_foreign(framework, key, where.source)
             job = self._rows.start_gather(framework, where, out, stream)
         else:
             job = self._rows.start_transfer(framework, where, out, write=False, stream=stream)
@@ -196,7 +196,7 @@ class Table:
             ids = _keys.of_array(framework, key, self._device, self._row_count, checked=False)
         if self._stored.bytes:
             self._rows.prefetch(framework, ids, self._stream(framework))
-            self._rows.keep_foreign(framework, key)
+            self._rows.keep_foreign(framework, key, ids.source)
 
     def batches(self, keys: Iterable[object] | int) -> Iterator[Array]:
         """Yields `table[key]` for each key, and reads the next while the caller uses this one.
@@ -237,7 +237,7 @@ class Table:
             self._check_open()
         elif isinstance(where, Ids):
             self._rows.scatter(framework, where, framework.packed(rows, self._device), stream)
-            self._rows.keep_foreign(framework, key, value)
+            self._rows.keep_foreign(framework, key, where.source, value)
         else:
             self._write_range(framework, where, rows[None] if shape == self._row_shape else rows)
 

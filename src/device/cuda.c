@@ -14,14 +14,14 @@ static void release(hr_device *device, void *memory) {
     if (!memory)
         return;
     struct cudaPointerAttributes attributes;
-    hr_visit stay = hr_visit_begin(device);
+    hr_visit stay = hr_visit_begin_relaxed(device);
     TRY(stay, cudaPointerGetAttributes(&attributes, memory));
     TRY(stay, attributes.type == cudaMemoryTypeHost ? cudaFreeHost(memory) : cudaFree(memory));
     hr_visit_end_quietly(stay);
 }
 
 static int clear(hr_device *device, void *memory, size_t bytes, void *stream) {
-    hr_visit stay = hr_visit_begin(device);
+    hr_visit stay = hr_visit_begin_relaxed(device);
     TRY(stay, cudaMemsetAsync(memory, 0, bytes, stream));
     TRY(stay, cudaStreamSynchronize(stream));
     return hr_visit_end(stay, "clear GPU memory");
@@ -32,7 +32,7 @@ static int allocate(hr_device *device, hr_memory kind, size_t bytes, void **memo
     snprintf(action, sizeof action, "allocate %zu bytes of %s memory", bytes,
              kind == HR_MEMORY_DEVICE ? "GPU" : "pinned");
     void *block = NULL;
-    hr_visit stay = hr_visit_begin(device);
+    hr_visit stay = hr_visit_begin_relaxed(device);
     TRY(stay, kind == HR_MEMORY_DEVICE
                   ? cudaMalloc(&block, bytes)
                   : cudaHostAlloc(&block, bytes, cudaHostAllocMapped | cudaHostAllocPortable));
@@ -49,7 +49,7 @@ static int allocate(hr_device *device, hr_memory kind, size_t bytes, void **memo
 }
 
 static int copy(hr_device *device, void *to, const void *from, size_t bytes, void *stream) {
-    hr_visit stay = hr_visit_begin(device);
+    hr_visit stay = hr_visit_begin_relaxed(device);
     TRY(stay, cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
     TRY(stay, cudaStreamSynchronize(stream));
     return hr_visit_end(stay, "copy memory");
@@ -65,7 +65,7 @@ static int launch(hr_device *device, const hr_kernel *kernel, hr_grid grid, cons
 }
 
 static int wait_stream(hr_device *device, void *stream) {
-    hr_visit stay = hr_visit_begin(device);
+    hr_visit stay = hr_visit_begin_relaxed(device);
     TRY(stay, cudaStreamSynchronize(stream));
     return hr_visit_end(stay, "finish the stream's kernels");
 }

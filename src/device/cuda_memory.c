@@ -49,7 +49,7 @@ static size_t piece_bytes(const char *memory, size_t left) {
 /* Memory that was registered whole goes with its first piece, and the second ends the calls. */
 void hr_cuda_unpin(hr_device *device, void *memory, size_t bytes) {
     char *start = memory;
-    hr_visit stay = hr_visit_begin(device);
+    hr_visit stay = hr_visit_begin_relaxed(device);
     for (size_t done = 0; done < bytes; done += piece_bytes(start + done, bytes - done))
         TRY(stay, cudaHostUnregister(start + done));
     hr_visit_end_quietly(stay);

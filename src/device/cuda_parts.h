@@ -20,7 +20,8 @@ typedef struct hr_visit {
 } hr_visit;
 
 hr_visit hr_visit_begin(const hr_device *device);
-/* For calls, such as pinning, that would otherwise fail and ruin any thread's graph capture. */
+/* For calls that allocate, pin, free or wait. During any thread's graph capture, they could
+ * otherwise fail and ruin it. */
 hr_visit hr_visit_begin_relaxed(const hr_device *device);
 int hr_visit_end(hr_visit stay, const char *action);
 /* For clean-up, which often follows a failure whose message must survive. */

@@ -48,6 +48,9 @@ int hr_file_reopen(const hr_file *file, const char *path, int flags) {
     /* The name may have passed to a FIFO since it was looked at, and that must not block. A block
      * device goes without the flag, which would let a drive with no medium open. */
     int descriptor = open_private(path, flags | (S_ISREG(file->status.st_mode) ? O_NONBLOCK : 0));
+    /* Only a file gives this: its lease, such as a file server's, has yet to be given up. */
+    if (descriptor == -EWOULDBLOCK)
+        descriptor = open_private(path, flags);
     if (descriptor < 0)
         return descriptor;
     struct stat status;
@@ -61,11 +64,14 @@ int hr_file_reopen(const hr_file *file, const char *path, int flags) {
     return error ? -error : descriptor;
 }
 
-int hr_file_set_length(int descriptor, const char *name, uint64_t bytes) {
-    /* Beyond the process's limit, ftruncate() would end the process with SIGXFSZ. */
+uint64_t hr_file_size_limit(void) {
     struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_FSIZE, &limit);
-    int error = bytes > INT64_MAX || bytes > limit.rlim_cur ? EFBIG : EINTR;
+    return MIN(limit.rlim_cur, INT64_MAX);
+}
+
+int hr_file_set_length(int descriptor, const char *name, uint64_t bytes) {
+    int error = bytes > hr_file_size_limit() ? EFBIG : EINTR;
     while (error == EINTR)
         error = ftruncate(descriptor, (off_t)bytes) ? errno : 0;
     if (error)

@@ -127,6 +127,23 @@ static void a_flush_shares_the_failure_of_one_beside_it(void **state) {
     close(file);
 }
 
+static void assert_flush_outlasts_a_lack_of_threads(uint32_t io_uring) {
+    rig_start(io_uring);
+    hr_backend *store = open_store(scratch_pattern_file("flushed", BLOCK), HR_WRITE);
+    allow_threads(false);
+    assert_int_equal(run(store, HR_IO_FLUSH, 0, 0, NULL), -ENOMEM);
+    allow_threads(true);
+    assert_int_equal(run(store, HR_IO_FLUSH, 0, 0, NULL), 0);
+}
+
+static void a_flush_that_had_no_worker_can_be_retried(void) {
+    assert_flush_outlasts_a_lack_of_threads(HR_AUTO);
+}
+
+static void a_flush_that_had_no_pool_thread_can_be_retried(void) {
+    assert_flush_outlasts_a_lack_of_threads(HR_OFF);
+}
+
 static void a_limit_on_file_size_is_an_error_not_a_signal(void) {
     const char *path = scratch_path("limited");
     rig_start(HR_AUTO);
@@ -137,6 +154,30 @@ static void a_limit_on_file_size_is_an_error_not_a_signal(void) {
     assert_int_equal(store->bytes, BLOCK);
     close_store(store);
     rig_stop();
+}
+
+static void assert_overwrites_keep_to_the_limit(const char *name, unsigned flags) {
+    const char *path = scratch_pattern_file(name, SMALL_FILE);
+    struct rlimit usual;
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){BLOCK + 1, usual.rlim_max}), 0);
+    rig_start(HR_AUTO);
+    hr_backend *store = open_store(path, HR_WRITE | flags);
+    assert_int_equal(write_pattern(store, 0, BLOCK), 0);
+    assert_int_equal(write_pattern(store, 2ULL * BLOCK, BLOCK), -EFBIG);
+    assert_int_equal(write_pattern(store, 0, 2 * BLOCK), -EFBIG);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
+    assert_int_equal(write_pattern(store, 0, SMALL_FILE), 0);
+    close_store(store);
+    rig_stop();
+}
+
+/* This thread, like a caller's, does not block SIGXFSZ. */
+static void so_is_an_overwrite_beyond_that_limit(void) {
+    assert_overwrites_keep_to_the_limit("direct", HR_DIRECT);
+    assert_overwrites_keep_to_the_limit("buffered", HR_BUFFERED);
+    mount_private("memory", "tmpfs", "");
+    assert_overwrites_keep_to_the_limit("memory/file", 0);
 }
 
 static void running_out_of_descriptors_leaves_nothing_behind(void) {
@@ -174,7 +215,10 @@ int run_fault_tests(void) {
         child_test(a_full_disk_fails_the_write_and_a_retry_saves_it),
         child_test(a_failed_write_back_fails_every_later_flush),
         rig_test(a_flush_shares_the_failure_of_one_beside_it),
+        child_test(a_flush_that_had_no_worker_can_be_retried),
+        child_test(a_flush_that_had_no_pool_thread_can_be_retried),
         child_test(a_limit_on_file_size_is_an_error_not_a_signal),
+        child_test(so_is_an_overwrite_beyond_that_limit),
         child_test(running_out_of_descriptors_leaves_nothing_behind),
     };
     return cmocka_run_group_tests_name("faults", tests, NULL, NULL);

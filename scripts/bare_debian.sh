@@ -14,6 +14,7 @@ cd "$(dirname "$0")/.."
 inside() {
     # shellcheck disable=SC2016 # the inner shell expands these
     unshare --mount sh -ec '
+        mount --bind "$0" "$0" # Tests can only make private mounts if / is a mount point.
         mount -t proc proc "$0/proc"
         mount --rbind /sys "$0/sys"
         mount --rbind /dev "$0/dev"

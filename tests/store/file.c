@@ -1,5 +1,6 @@
 /* Opening files: names, creation, locks, descriptors, and the choice of a path. */
 #include <fcntl.h>
+#include <grp.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -53,7 +54,8 @@ static void the_page_cache_decides_for_another_users_file(void) {
     evict(cold);
     assert_int_equal(chmod(cold, PRIVATE | S_IROTH) | chmod(warm, PRIVATE | S_IROTH), 0);
     assert_int_equal(chmod(scratch_path(""), S_IRWXU | S_IXOTH) | chdir(scratch_path("")), 0);
-    child_needs(setgid(NOBODY) == 0 && setuid(NOBODY) == 0, "another user");
+    child_needs(setgroups(0, NULL) == 0 && setgid(NOBODY) == 0 && setuid(NOBODY) == 0,
+                "another user");
     rig_start(HR_AUTO);
     assert_opens("cold", HR_READ, HR_PATH_DIRECT, "not in the page cache");
     assert_opens("warm", HR_READ, HR_PATH_BUFFERED, "buffered");

@@ -28,7 +28,8 @@ HR_INLINE uint32_t hr_line_bytes(hr_view view);
 HR_INLINE int hr_read(hr_view view, uint64_t offset, uint64_t bytes, void *to);
 
 /* Starts a read. Another thread may do the copy, so `to` is global or pinned memory that stays
- * valid until the ticket has ended or the host has drained. Waits only while queues are full. */
+ * valid until the ticket has ended or the host has drained, and that is not read through a
+ * `const __restrict__` pointer or __ldg(). Waits only while queues are full. */
 HR_INLINE hr_ticket hr_read_async(hr_view view, uint64_t offset, uint64_t bytes, void *to);
 
 /* The same, but the bytes take no room in the cache. It still sees earlier completed writes. */

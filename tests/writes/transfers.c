@@ -113,6 +113,36 @@ static void copies_go_between_stores(void **state) {
     check_copies(*state, (plan){.line_bytes = 2048}, 208, 0);
 }
 
+/* The copies keep both lines of the source pinned for most of a time-out, while theirs fill. */
+static void a_slow_store_is_not_taken_for_a_deadlock(void **state) {
+    enum {
+        COPIES = 2,
+        SOURCE_LINE = 4 * LINE
+    };
+    rig *self = rig_start(*state, (plan){.bytes = 4 * LINE,
+                                         .lines = 20,
+                                         .sim = "latency=900ms",
+                                         .options = {.timeout_ms = 1600, .cpu_threads = 3}});
+    const char *path = scratch_pattern_file("source", (COPIES + 1UL) * SOURCE_LINE);
+    hr_store *source = test_open(self->context, path, HR_READ, SOURCE_LINE);
+    step *sources = rig_alloc(self, HR_MEMORY_PINNED, COPIES * sizeof *sources);
+    for (uint64_t i = 0; i < COPIES; ++i) {
+        add_copy(self, i * LINE, &sources[i], source, i * SOURCE_LINE, 1);
+        rig_add(self, CALL_PREFETCH, 0, 0);
+    }
+    gate *place = rig_alloc(self, HR_MEMORY_PINNED, sizeof *place);
+    rig_add(self, CALL_PAUSE, 0, 0)->gate = place;
+    step *read = rig_add(self, CALL_READ, 0, 1);
+    read->view = hr_view_of(source);
+    read->range.offset = (uint64_t)COPIES * SOURCE_LINE;
+    rig_begin(self, 2);
+    assert_soon(test_stats(self->context).misses >= 2UL * COPIES);
+    rig_resume(self, place);
+    assert_ok(read->status);
+    assert_int_equal(self->target[0], pattern_byte(read->range.offset));
+    assert_int_equal(test_stats(self->context).evictions, 1); /* So the set was full. */
+}
+
 static void copies_need_only_two_lines(void **state) {
     check_copies(*state, (plan){.lines = 2}, LINE, 5);
     check_copies(*state, (plan){.lines = 5}, LINE / 2, 0);
@@ -176,6 +206,7 @@ int run_transfer_tests(void) {
         rig_test(blocks_transfer_ranges),
         rig_test(a_team_of_any_size_touches_each_line_once),
         rig_test(copies_go_between_stores),
+        rig_test(a_slow_store_is_not_taken_for_a_deadlock),
         rig_test(copies_need_only_two_lines),
         rig_test(a_copy_within_a_store_sees_writes_and_refuses_overlap),
         rig_test(copies_go_between_stores_and_both_kinds_of_memory),

@@ -105,7 +105,9 @@ HR_OUTLINE uint32_t hr_cache_stall(const hr_store_state *store, uint64_t key, ui
     }
     uint32_t seen = (uint32_t)(summary >> 42) + 1;
     uint32_t tick = hr_atomic_load32(&context->tick, HR_RELAXED);
-    if (seen != stall >> HR_STALL_TICK_BITS)
+    /* A call may keep a valid line pinned while it waits for a command, on any other line. */
+    bool slow = hr_atomic_load32(&context->slow_until, HR_RELAXED) - tick <= 1;
+    if (slow || seen != stall >> HR_STALL_TICK_BITS)
         return seen << HR_STALL_TICK_BITS | (tick & HR_STALL_TICK_MASK);
     if (((tick - stall) & HR_STALL_TICK_MASK) <= HR_STALL_TICKS)
         return stall;

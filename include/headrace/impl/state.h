@@ -366,7 +366,8 @@ typedef struct HR_ALIGNED(128) hr_state {
     uint32_t deadlocked;       /* one more than `pardons` when a deadlock was last found */
     uint32_t turn_completions; /* since every queue last had its turn; see sweep.h */
     uint32_t reporting;
-    uint32_t explained; /* HR_DEBUG: odd while a chain is printed, then twice `pardons` plus two */
+    uint32_t explained;  /* HR_DEBUG: odd while a chain is printed, then twice `pardons` plus two */
+    uint32_t slow_until; /* the last tick at which a slow command may be what keeps a line pinned */
     uint32_t HR_ALIGNED(128) block_locks[HR_BLOCK_LOCK_WORDS]; /* see steps.h */
 } hr_state;
 

@@ -49,6 +49,9 @@ HR_INLINE uint32_t hr_slot_age(uint64_t state) {
 HR_INLINE bool hr_slot_sweep(hr_state *context, hr_slot *slot, uint64_t state, bool aborted) {
     if (!(state & HR_SLOT_HELD) || hr_slot_age(state) >= HR_AGE_STUCK)
         return false;
+    if (hr_slot_age(state) && !(state & HR_SLOT_EXPIRED))
+        hr_atomic_store32(&context->slow_until, hr_atomic_load32(&context->tick, HR_RELAXED) + 1,
+                          HR_RELAXED);
     uint64_t next = state;
     if (aborted && !(state & HR_SLOT_EXPIRED))
         next |= HR_SLOT_EXPIRED;

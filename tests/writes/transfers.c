@@ -121,8 +121,8 @@ static void a_slow_store_is_not_taken_for_a_deadlock(void **state) {
     };
     rig *self = rig_start(*state, (plan){.bytes = 4 * LINE,
                                          .lines = 20,
-                                         .sim = "latency=900ms",
-                                         .options = {.timeout_ms = 1600, .cpu_threads = 3}});
+                                         .sim = "latency=1500ms",
+                                         .options = {.timeout_ms = 2000, .cpu_threads = 3}});
     const char *path = scratch_pattern_file("source", (COPIES + 1UL) * SOURCE_LINE);
     hr_store *source = test_open(self->context, path, HR_READ, SOURCE_LINE);
     step *sources = rig_alloc(self, HR_MEMORY_PINNED, COPIES * sizeof *sources);

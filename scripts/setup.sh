@@ -21,6 +21,10 @@ has_header() {
     echo "#include <$1>" | "${CC:-cc}" -E -
 }
 
+has_python_header() {
+    [ -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ]
+}
+
 # can_link COMPILER FLAG...
 can_link() {
     echo 'int main(void) { return 0; }' | "$@" -o "$scratch/probe" -
@@ -141,6 +145,7 @@ test)
     need groff-base groff --version
     need_nbd
     need python3-venv python3 -c 'import ensurepip'
+    need python3-dev has_python_header # for torch.compile
     install_or_stop
     # Only some releases ship clang's sanitizers apart from the compiler.
     need libclang-rt-dev can_link clang -x c -fsanitize=thread

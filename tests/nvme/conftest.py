@@ -79,8 +79,9 @@ class Machine(Guest):
         address = self.address(name)
         self.sh(f"headrace nvme unbind {address}")
         return self.sh(
-            f"until disk=$(ls /sys/bus/pci/devices/{address}/nvme/*/ 2>/dev/null"
-            " | grep -m1 'nvme.*n1$')"
+            # Linux numbers namespaces in the order in which it finds them.
+            f"until disk=$(grep -lsx 1 /sys/bus/pci/devices/{address}/nvme/*/nvme*n*/nsid"
+            " | cut -d/ -f9 | grep .)"
             " && disk=/dev/$(echo $disk | sed 's/c[0-9]*//') && head -c1 $disk >/dev/null 2>&1;"
             " do sleep 0.1; done; echo $disk"
         ).strip()

@@ -45,12 +45,12 @@ def test_every_device_call_agrees_with_an_array(machine):
 def test_linux_reads_what_headrace_wrote_and_the_reverse(machine, drive):
     disk = machine.unbind(drive)
     machine.sh(f"dd if=/dev/urandom of={disk} bs=1M count=2 conv=fsync")
-    after = f"head -c {2 << 20} {disk} | tail -c +{PATTERN_BYTES + 1} | md5sum"
-    untouched = machine.sh(after)
+    after = f"tail -c +{PATTERN_BYTES + 1} | md5sum"
+    untouched = machine.sh(f"head -c {2 << 20} {disk} | {after}")
     passes(machine, f"test_nvme guest fill {machine.bind(drive)}")
-    assert machine.unbind(drive) == disk
+    disk = machine.unbind(drive)  # Linux may name it anew.
     assert digest(machine, disk) == pattern_digest()
-    assert machine.sh(after) == untouched
+    assert machine.sh(f"head -c {2 << 20} {disk} | {after}") == untouched
 
     machine.sh(
         f"head -c 3000001 /dev/urandom > /tmp/noise; dd if=/tmp/noise of={disk} bs=1M conv=fsync"

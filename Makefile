@@ -5,6 +5,7 @@ JOBS ?= $(shell nproc)
 TEST_JOBS ?= $(JOBS)
 CMAKE_FLAGS ?=
 STEPS ?=
+FUZZ_SECONDS ?= 600
 SETUP ?= 1
 PYTHON ?= $(if $(filter 0,$(SETUP)),python3,.venv/bin/python)
 
@@ -22,7 +23,7 @@ cmake -S . -B "$(BUILD)" -DHEADRACE_TESTS=OFF $(CMAKE_FLAGS)
 @$(quiet) cmake --build "$(BUILD)" --parallel $(JOBS)
 endef
 
-.PHONY: all demo test test-gpu format clean
+.PHONY: all demo test test-gpu format clean fuzz
 .NOTPARALLEL:
 
 all:
@@ -48,3 +49,7 @@ format:
 clean:
 	@if [ -f "$(BUILD)/CMakeCache.txt" ] && [ ! -f "$(BUILD)/CMakeLists.txt" ]; \
 	then rm -rf -- "$(BUILD)"; else echo "$(BUILD) is not a build folder: nothing removed"; fi
+
+fuzz:
+	@$(call setup,test)
+	@$(call run_tests,--fuzz $(FUZZ_SECONDS))

@@ -1,4 +1,4 @@
-"""Runs the steps of `make test` or `make test-gpu`, and ends with a line of totals."""
+"""Runs the steps of `make test`, `make test-gpu` or `make fuzz`, and ends with a line of totals."""
 
 import argparse
 import ctypes
@@ -8,11 +8,13 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from testing import ROOT, lint
 from testing.builds import Build
 from testing.commands import check, run
+from testing.fuzz import BRIEF_RUNS, Fuzzers
 from testing.results import Outcome, Result, any_failed, summary, totals
 
 Step = Callable[[], list[Result]]
@@ -56,6 +58,22 @@ def sanitized(build: Build) -> Build:
     return replace(build, environment=environment, launcher=launcher if allowed else [])
 
 
+def fuzzers(plain: Build) -> Fuzzers:
+    flags = (
+        "-DCMAKE_C_COMPILER=clang",
+        "-DHEADRACE_SANITIZE=address,undefined,fuzzer-no-link",
+        # No target does real I/O.
+        "-DLIBNBD_INCLUDE_DIR=OFF",
+        "-DLIBURING_LIBRARY=OFF",
+    )
+    return Fuzzers(sanitized(cpu_variant(plain, "fuzz", *flags)))
+
+
+def fuzz_steps(plain: Build, seconds: int) -> dict[str, Step]:
+    at_length = fuzzers(plain).at_length
+    return {target: partial(at_length, target, seconds) for target in BRIEF_RUNS}
+
+
 def cpu_steps(plain: Build, wanted: list[str], cleanup: ExitStack) -> dict[str, Step]:
     plain.environment["HEADRACE_TEST_DEVICE"] = "cpu"
     optional = (
@@ -81,6 +99,7 @@ def cpu_steps(plain: Build, wanted: list[str], cleanup: ExitStack) -> dict[str, 
             asan, lambda: asan.ctest(*WITHOUT_MODELS), pytest_suites(asan, ["cli", "build"])
         ),
         "tsan": after_build(tsan, lambda: tsan.ctest(*WITHOUT_MODELS)),
+        "fuzz": fuzzers(plain).briefly,
         "tidy": lint.start_tidy([plain, minimal], cleanup) if tidies else list,
     }
 
@@ -123,13 +142,21 @@ def main(cleanup: ExitStack) -> int:
     parser.add_argument("--test-jobs", type=int, default=1, help="tests at once")
     parser.add_argument("--steps", type=str.split, default=[], help="only these, space-separated")
     parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--fuzz", type=int, metavar="SECONDS", help="fuzz each target for so long")
     parser.add_argument("cmake_flags", nargs="*")
     arguments = parser.parse_args()
 
     build = Build(
         arguments.build.resolve(), arguments.cmake_flags, arguments.jobs, arguments.test_jobs
     )
-    steps = gpu_steps(build) if arguments.gpu else cpu_steps(build, arguments.steps, cleanup)
+    if arguments.gpu:
+        steps = gpu_steps(build)
+    elif arguments.fuzz is None:
+        steps = cpu_steps(build, arguments.steps, cleanup)
+    elif arguments.fuzz > 0:
+        steps = fuzz_steps(build, arguments.fuzz)
+    else:
+        parser.error("the seconds to fuzz for must be 1 or more")
     if unknown := set(arguments.steps) - set(steps):
         parser.error(f"no step named {', '.join(sorted(unknown))}; there are {', '.join(steps)}")
 

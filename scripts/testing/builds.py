@@ -35,11 +35,12 @@ class Build:
         flags = ["-DHEADRACE_WERROR=ON", "-DHEADRACE_TESTS=ON", *self.cmake_flags]
         return check("configure", ["cmake", "-S", ".", "-B", self.folder, *flags])
 
-    def compile(self) -> list[Result]:
+    def compile(self, target: str = "all") -> list[Result]:
         results = self.configure()
         if any_failed(results):
             return results
-        return check("build", ["cmake", "--build", self.folder, "--parallel", str(self.jobs)])
+        options = ["--parallel", str(self.jobs), "--target", target]
+        return check("build", ["cmake", "--build", self.folder, *options])
 
     def has_cuda(self) -> bool:
         return "HEADRACE_HAS_CUDA:INTERNAL=ON" in (self.folder / "CMakeCache.txt").read_text()

@@ -59,6 +59,18 @@ int hr_name_in_full(const char *path, char **full) {
     return *full ? 0 : in_real_folder(path, full);
 }
 
+int hr_name_split_volume(const char *name, char **pool_path, const char **volume) {
+    const char *hash = strrchr(name, '#');
+    if (!hash || hash == name || !hash[1])
+        return hr_set_error(-EINVAL,
+                            "'vol:%s' is not of the form vol:POOL#NAME; for a file of that name, "
+                            "put ./ before it",
+                            name);
+    *volume = hash + 1;
+    *pool_path = strndup(name, (size_t)(hash - name));
+    return *pool_path ? 0 : hr_no_memory();
+}
+
 int hr_name_check(const char *name) {
     size_t length = name ? strlen(name) : 0;
     if (!length)

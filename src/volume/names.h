@@ -11,6 +11,9 @@
 /* An absolute path without symbolic links, for a file that need not exist yet. */
 int hr_name_in_full(const char *path, char **full);
 
+/* Splits the "POOL#NAME" that follows "vol:". `*volume` points into `name`. */
+int hr_name_split_volume(const char *name, char **pool_path, const char **volume);
+
 /* Refuses what cannot be a member, or cannot be a line of the pool file. */
 int hr_name_check(const char *name);
 

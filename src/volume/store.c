@@ -152,20 +152,16 @@ int hr_volume_attach(hr_pool *handle, const char *name, hr_backend **backend) {
 int hr_open_volume(hr_opening *opening, const char *name, const hr_backend_request *request,
                    hr_backend **backend) {
     (void)opening;
-    const char *hash = strrchr(name, '#');
-    if (!hash || hash == name || !hash[1])
-        return hr_set_error(-EINVAL,
-                            "'vol:%s' is not of the form vol:POOL#NAME; for a file of that name, "
-                            "put ./ before it",
-                            name);
-    char *path = strndup(name, (size_t)(hash - name));
-    if (!path)
-        return hr_no_memory();
+    char *path = NULL;
+    const char *volume = NULL;
+    int status = hr_name_split_volume(name, &path, &volume);
+    if (status)
+        return status;
     unsigned flags = request->flags & (HR_READ | HR_WRITE | HR_DIRECT | HR_BUFFERED);
     hr_pool *handle = NULL;
-    int status = hr_pool_open_with(path, flags, NULL, hr_backend_open, hash + 1, &handle);
+    status = hr_pool_open_with(path, flags, NULL, hr_backend_open, volume, &handle);
     free(path);
-    if (status || !(status = hr_volume_attach(handle, hash + 1, backend)))
+    if (status || !(status = hr_volume_attach(handle, volume, backend)))
         return status;
     char message[HR_MESSAGE_BYTES];
     hr_copy_text(message, sizeof message, hr_last_error());

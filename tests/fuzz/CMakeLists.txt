@@ -1,0 +1,28 @@
+# libFuzzer targets, which `make fuzz` builds and runs. Other builds list them only for clang-tidy.
+set(targets npy safetensors graphs criteo names)
+if(ISAL_LIBRARY)
+  list(APPEND targets pools)
+endif()
+
+# As an archive, it gives a target only the objects that the target needs. So a target can define
+# the function that would reach a file or a server, and the real one is then not in the program.
+add_library(fuzz_support STATIC EXCLUDE_FROM_ALL
+  ids.c input.c table.c ${PROJECT_SOURCE_DIR}/workloads/table_header.c)
+target_include_directories(fuzz_support PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(fuzz_support PUBLIC headrace_formats headrace_storage test_support m)
+
+add_custom_target(fuzzers)
+foreach(target ${targets})
+  add_executable(fuzz_${target} EXCLUDE_FROM_ALL ${target}.c)
+  # The second mention gives the formats hr_set_error().
+  target_link_libraries(fuzz_${target} PRIVATE fuzz_support headrace_formats fuzz_support)
+  target_link_options(fuzz_${target} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers fuzz_${target})
+endforeach()
+
+target_sources(fuzz_names PRIVATE ${PROJECT_SOURCE_DIR}/src/nvme/name.c)
+if(ISAL_LIBRARY)
+  target_link_libraries(fuzz_pools PRIVATE test_disks)
+  target_compile_definitions(fuzz_pools PRIVATE
+    FIXTURE_FOLDER="${PROJECT_BINARY_DIR}/tests/fixtures/format-1")
+endif()

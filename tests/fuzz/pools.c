@@ -1,0 +1,172 @@
+/* Pool files, and what members hold. The first byte has the options. The rest is a pool file, which
+ * is parsed but whose members are never opened, or else changes to the pool of format-1.tar.gz,
+ * on disks in memory. The checksums of what is changed are made to match. */
+#include "input.h"
+
+#include "volume/pool_file.h"
+#include "volume/rig.h"
+
+enum {
+    MEMBERS = 4,
+    MEMBER_BLOCKS = 512
+};
+
+enum {
+    UNPLUGGED = (1 << MEMBERS) - 1,
+    POOL_FILE = 1 << 4,
+    WRITER = 1 << 5,
+    UPKEEP = 1 << 6
+};
+
+static disk_image fixture;
+static size_t fixture_mark;
+
+static void load_fixture(void) {
+    make_pool(0, MEMBER_BLOCKS * BLOCK / MIB);
+    for (uint32_t member = 0; member < MEMBERS; ++member) {
+        char path[] = FIXTURE_FOLDER "/a.img";
+        path[sizeof FIXTURE_FOLDER] = (char)('a' + member);
+        FILE *file = fopen(path, "rb");
+        assert_non_null(file);
+        for (uint64_t block = 0; block < MEMBER_BLOCKS; ++block)
+            assert_int_equal(fread(disk_edit(member, block), BLOCK, 1, file), 1);
+        fclose(file);
+    }
+    disks_save(&fixture);
+    fixture_mark = disks_mark();
+
+    const hr_label *label = (const hr_label *)disk_block(0, 0);
+    char id[2 * HR_POOL_ID_BYTES + 1];
+    hr_pool_id_text(label->pool_id, id);
+    FILE *file = fopen(pool_path, "w");
+    assert_non_null(file);
+    fprintf(file, "headrace-pool 1\nid %s\n", id);
+    for (uint32_t member = 0; member < MEMBERS; ++member)
+        fprintf(file, "member %s\n", disk_names[member]);
+    assert_int_equal(fclose(file), 0);
+    assert_ok(hr_coding_load());
+}
+
+/* ---- Pool files ----------------------------------------------------------------------------- */
+
+static void check_pool_file(input content) {
+    FILE *file = input_file(content, true);
+    char path[sizeof "/proc/self/fd/2147483647"];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fileno(file));
+    hr_drives pool = {.path = path, .file = -1};
+    hr_listing listing = {0};
+    int status = hr_pool_file_read(&pool, &listing);
+    assert_explained(status);
+    assert_true(status || (listing.count && listing.count <= HR_MOST_LISTED));
+    for (uint32_t i = 0; i < listing.count; ++i) {
+        /* This is what becomes of a member that cannot be opened. */
+        hr_link *link = listing.links[i];
+        hr_link_reject(&pool, link, HR_MEMBER_MISSING, -ENOENT, "no '%s'", link->full);
+        hr_link_free(link);
+    }
+    hr_pool_file_unlock(&pool);
+    fclose(file);
+}
+
+/* ---- Members -------------------------------------------------------------------------------- */
+
+/* A change is a mask of members, a block, a place in it, a length, and that many bytes. */
+static void apply_change(input *rest) {
+    uint64_t members = input_number(rest, 1);
+    uint64_t block = input_number(rest, 2) % MEMBER_BLOCKS;
+    uint64_t offset = input_number(rest, 2) % BLOCK;
+    uint64_t length = input_number(rest, 2);
+    input bytes = input_part(rest, MIN(length, BLOCK - offset));
+    for (uint32_t member = 0; member < MEMBERS; ++member) {
+        if (!(members >> member & 1))
+            continue;
+        uint8_t *content = disk_edit(member, block);
+        /* Pages, marks and the journal's indexes stay sealed. */
+        bool was_sealed = hr_is_sealed(content, BLOCK);
+        memcpy(content + offset, bytes.data, bytes.size);
+        if (was_sealed)
+            hr_seal(content, BLOCK);
+    }
+}
+
+static void mend_label(uint32_t member, uint32_t slot) {
+    hr_label *label = (hr_label *)disk_edit(member, (uint64_t)slot * HR_SECOND_LABEL_BLOCK);
+    uint64_t table = hr_table_block(label, slot);
+    if (table < MEMBER_BLOCKS && label->table_bytes <= BLOCK)
+        label->table_checksum = hr_crc(disk_block(member, table), label->table_bytes);
+    hr_seal(label, BLOCK);
+}
+
+static void check_status(hr_pool *pool) {
+    hr_pool_status status;
+    assert_ok(hr_pool_get_status(pool, &status, sizeof status));
+    assert_true(status.free_bytes <= status.bytes);
+    for (uint32_t i = 0; i < status.member_count; ++i) {
+        hr_member_status member = member_of(pool, i);
+        assert_true(member.used_bytes <= member.bytes);
+    }
+    for (uint32_t i = 0; i < status.volume_count; ++i) {
+        hr_volume_status volume = volume_of(pool, i);
+        hr_volume_entry entry;
+        assert_true(volume.bytes <= volume.used_bytes);
+        assert_ok(hr_layout_parse(volume.layout, &entry));
+        assert_int_equal(entry.parity, volume.redundancy);
+        assert_ptr_equal(hr_volume_find(pool->drives, volume.name), pool->drives->volumes[i]);
+    }
+}
+
+/* Any call may fail. The disks see to it that none reaches outside a member. */
+static void use_volume(const char *name, unsigned flags, uint64_t where) {
+    hr_backend *store = NULL;
+    if (try_volume(name, flags, &store))
+        return;
+    uint64_t offset = store->bytes / (UINT8_MAX + 1) * where;
+    uint64_t bytes = MIN(store->bytes - offset, (uint64_t)2 * BLOCK);
+    uint8_t data[2 * BLOCK];
+    run(store, HR_IO_READ, offset, bytes, data);
+    run(store, HR_IO_READ, store->bytes - 1, 1, data);
+    if (flags & HR_WRITE && !write_generation(store, offset, bytes, 1) && !flush(store))
+        assert_generation(store, offset, bytes, 1);
+    close_volume(store);
+}
+
+static void check_members(uint64_t choice, input rest) {
+    uint64_t volume = input_number(&rest, 1);
+    uint64_t where = input_number(&rest, 1);
+    while (rest.size)
+        apply_change(&rest);
+    for (uint32_t i = 0; i < 2 * MEMBERS; ++i)
+        mend_label(i / 2, i % 2);
+    disks_unplug(choice & UNPLUGGED);
+    unsigned flags = choice & WRITER ? HR_WRITE | HR_POOL_FORCE : HR_READ;
+    hr_pool *pool = NULL;
+    int status = try_pool(flags, &pool);
+    assert_explained(status);
+    if (!status) {
+        check_status(pool);
+        uint32_t count = pool->drives->label.volume_count;
+        if (count)
+            use_volume(volume_of(pool, volume % count).name, flags, where);
+        if (choice & UPKEEP) {
+            hr_volume_create(pool, "new", BLOCK, "mirror:2");
+            hr_pool_rebuild(pool, NULL);
+            hr_pool_scrub(pool, NULL);
+            check_status(pool);
+        }
+        hr_pool_close(pool);
+    }
+    disks_restore(&fixture, ~0U);
+    disks_free_since(fixture_mark);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    if (!fixture_mark)
+        load_fixture();
+    input rest = input_start(data, size);
+    uint64_t choice = input_number(&rest, 1);
+    if (choice & POOL_FILE)
+        check_pool_file(rest);
+    else
+        check_members(choice, rest);
+    return 0;
+}

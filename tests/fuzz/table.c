@@ -1,0 +1,57 @@
+#include "table.h"
+
+#include "workloads/stores.h"
+#include "workloads/table_header.h"
+
+static const char *file_name;
+static input stores[2]; /* the file and its shard */
+
+/* These four take the place of the library's, so no name is ever opened. */
+
+int hr_open(hr_context *context, const char *name, unsigned flags, const hr_store_options *options,
+            hr_store **store) {
+    (void)context, (void)options;
+    assert_int_equal(flags, HR_READ);
+    /* A shard lies under the index's folder. */
+    assert_memory_equal(name, file_name, (size_t)(strrchr(file_name, '/') + 1 - file_name));
+    assert_null(strstr(name + (strrchr(file_name, '/') - file_name), "/../"));
+    *store = (hr_store *)&stores[name != file_name];
+    return 0;
+}
+
+uint64_t hr_store_size(const hr_store *store) {
+    return ((const input *)store)->size;
+}
+
+int store_read(hr_context *context, hr_store *store, uint64_t offset, size_t bytes, void *to) {
+    (void)context;
+    assert_true(offset + bytes <= hr_store_size(store));
+    memcpy(to, ((const input *)store)->data + offset, bytes);
+    return 0;
+}
+
+int hr_close(hr_store *store) {
+    (void)store;
+    return 0;
+}
+
+void check_table(table_source source, input file, input shard) {
+    if (!file_name) /* An index must exist. */
+        file_name = scratch_file("table", "", 0);
+    source.name = file_name;
+    stores[0] = file;
+    stores[1] = shard;
+    row_table table;
+    char shard_path[PATH_MAX];
+    const char *name = NULL;
+    int status = table_describe(NULL, &source, 0, &table, shard_path, &name);
+    assert_explained(status);
+    if (!status) {
+        uint64_t size = stores[name != file_name].size;
+        uint64_t bytes = 0;
+        assert_false(__builtin_mul_overflow(table.row_count, table.row_bytes, &bytes));
+        assert_int_equal(bytes, table.header.data_bytes);
+        assert_true(bytes <= size && table.header.data_offset <= size - bytes);
+    }
+    table_close(&table);
+}

@@ -12,7 +12,7 @@
 
 enum {
     COUNT_BYTES = 64,
-    LONGEST_PREVIEW_LINE = 1 << 16
+    MOST_LINE_BYTES = 1 << 16 /* The preview keeps many lines. */
 };
 
 /* ---- Lines ---------------------------------------------------------------------------------- */
@@ -22,6 +22,8 @@ static int next_line(text_reader *text) {
     while ((status = text_next(text)) > 0)
         if (!text_is_comment(text) && text->line[strspn(text->line, " \t,;\"")])
             break;
+    if (status > 0 && strlen(text->line) > MOST_LINE_BYTES)
+        return text_error(text, "the row is longer than %d bytes", MOST_LINE_BYTES);
     return status;
 }
 
@@ -30,8 +32,6 @@ static int read_preview(criteo_reader *reader) {
     while (reader->preview_count < CRITEO_PREVIEW_LINES &&
            (status = next_line(&reader->text)) > 0) {
         size_t bytes = strlen(reader->text.line) + 1;
-        if (bytes > LONGEST_PREVIEW_LINE)
-            return text_error(&reader->text, "the line is far too long for a row of Criteo's");
         char *copy = allocate(bytes, 1, "a line of text");
         if (!copy)
             return -ENOMEM;

@@ -59,25 +59,34 @@ static shown show(const char *text) {
 /* ---- JSON ----------------------------------------------------------------------------------- */
 
 /* Every value but the outermost follows a comma or a bracket of its own. */
-static size_t count_values(const char *text, size_t bytes) {
-    size_t count = 0;
+static int check_limits(const char *text, size_t bytes, const char *what) {
+    size_t values = 0;
+    long depth = 0;
     bool quoted = false;
-    for (size_t i = 0; i < bytes; ++i) {
-        if (text[i] == '"')
+    for (size_t i = 0; i < bytes && values <= SAFETENSORS_MOST_JSON_VALUES; ++i) {
+        if (text[i] == '"') {
             quoted = !quoted;
-        else if (quoted)
+        } else if (quoted) {
             i += text[i] == '\\';
-        else
-            count += text[i] == ',' || text[i] == '[' || text[i] == '{';
+        } else {
+            bool opens = text[i] == '[' || text[i] == '{';
+            values += opens || text[i] == ',';
+            depth += opens - (text[i] == ']' || text[i] == '}');
+        }
+        if (depth > SAFETENSORS_MOST_JSON_NESTING)
+            return hr_set_error(-EINVAL, "the %s is nested more than %d deep", what,
+                                SAFETENSORS_MOST_JSON_NESTING);
     }
-    return count;
+    if (bytes > SAFETENSORS_MOST_JSON_BYTES || values > SAFETENSORS_MOST_JSON_VALUES)
+        return hr_set_error(-EINVAL, "the %s is over the limit of %d bytes or %d JSON values", what,
+                            SAFETENSORS_MOST_JSON_BYTES, SAFETENSORS_MOST_JSON_VALUES);
+    return 0;
 }
 
 static int load_object(const char *text, size_t bytes, const char *what, json_t **root) {
-    if (bytes > SAFETENSORS_MOST_JSON_BYTES ||
-        count_values(text, bytes) > SAFETENSORS_MOST_JSON_VALUES)
-        return hr_set_error(-EINVAL, "the %s is over the limit of %d bytes or %d JSON values", what,
-                            SAFETENSORS_MOST_JSON_BYTES, SAFETENSORS_MOST_JSON_VALUES);
+    int status = check_limits(text, bytes, what);
+    if (status)
+        return status;
     json_error_t error;
     if (!(*root = json_loadb(text, bytes, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error)))
         return hr_set_error(-EINVAL, "the %s is malformed at byte %d of its JSON: %s", what,
@@ -224,7 +233,7 @@ static int read_shard(const json_t *value, tensor_entry *entry) {
     bool valid = path && *path;
     /* The path will appear in messages as it is. */
     for (const char *at = path; valid && *at; ++at)
-        valid = (unsigned char)*at >= ' ';
+        valid = (unsigned char)*at >= ' ' && *at != '\x7F';
     if (!valid)
         return hr_set_error(-EINVAL, "its shard is not a file name");
     if (leaves_folder(path))

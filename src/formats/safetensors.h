@@ -11,7 +11,8 @@
 enum {
     SAFETENSORS_PREFIX_BYTES = 8, /* the length of the JSON that follows */
     SAFETENSORS_MOST_JSON_BYTES = 64 << 20,
-    SAFETENSORS_MOST_JSON_VALUES = 1 << 20 /* each takes far more memory than text */
+    SAFETENSORS_MOST_JSON_VALUES = 1 << 20, /* each takes far more memory than text */
+    SAFETENSORS_MOST_JSON_NESTING = 128
 };
 
 /* A header gives all but `shard`. An index gives only `name` and `shard`. */

@@ -44,13 +44,15 @@ int tensor_list_find(const tensor_list *list, const char *name, const tensor_ent
     if (!list->count)
         return hr_set_error(-ENOENT, "it holds no tensors");
     char names[SHOWN_LIST_BYTES];
-    if (name && list_names(list, name, names))
-        return hr_set_error(-ENOENT, "it has no tensor '%s'; names that contain that: %s", name,
-                            names);
-    list_names(list, "", names);
-    if (name)
-        return hr_set_error(-ENOENT, "it has no tensor '%s'; it holds %s", name, names);
-    return hr_set_error(-EINVAL, "it holds %zu tensors, so name one: %s", list->count, names);
+    bool similar = name && list_names(list, name, names);
+    if (!similar)
+        list_names(list, "", names);
+    if (!name)
+        return hr_set_error(-EINVAL, "it holds %zu tensors, so name one: %s", list->count, names);
+    char wanted[SHOWN_NAME_BYTES]; /* It may come from an index. */
+    text_escape(wanted, sizeof wanted, name, strlen(name));
+    return hr_set_error(-ENOENT, "it has no tensor '%s'; %s %s", wanted,
+                        similar ? "names that contain that:" : "it holds", names);
 }
 
 void tensor_list_free(tensor_list *list) {

@@ -43,15 +43,26 @@ static char *trim(char *text) {
     return text;
 }
 
+/* Lines end in LF, CRLF or CR. After the last, `*text` is NULL. */
+static char *take_line(char **text) {
+    bool ends_in_pair = strncmp(*text + strcspn(*text, "\r\n"), "\r\n", 2) == 0;
+    return trim(strsep(text, ends_in_pair ? "\n" : "\r\n"));
+}
+
 /* Lines are never quoted in errors, as they may hold keys. */
-static int parse(hr_drives *pool, char *text, hr_listing *listing) {
+static int parse(hr_drives *pool, char *text, size_t bytes, hr_listing *listing) {
     static const char byte_order_mark[] = "\xEF\xBB\xBF";
+    if (strlen(text) < bytes)
+        return hr_set_error(-EINVAL,
+                            "'%s' is not a pool file: it has a NUL byte, so it is binary, damaged, "
+                            "or UTF-16 text that must be saved as UTF-8",
+                            pool->path);
     if (strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0)
         text += strlen(byte_order_mark);
     bool is_signed = false;
     bool has_id = false;
     for (uint32_t number = 1; text; ++number) {
-        char *value = trim(strsep(&text, "\n"));
+        char *value = take_line(&text);
         if (!*value || *value == '#')
             continue;
         const char *key = strsep(&value, " \t");
@@ -100,7 +111,9 @@ int hr_pool_file_read(hr_drives *pool, hr_listing *listing) {
     if (stat(pool->path, &status) != 0)
         return fail(pool, "open", errno);
     if (!S_ISREG(status.st_mode) || status.st_size > MOST_FILE_BYTES)
-        return hr_set_error(-EINVAL, "'%s' is not a pool file", pool->path);
+        return hr_set_error(-EINVAL,
+                            "'%s' is not a pool file, which is a regular file of at most %d bytes",
+                            pool->path, MOST_FILE_BYTES);
     pool->file = open(pool->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (pool->file < 0)
         return fail(pool, "open", errno);
@@ -110,8 +123,8 @@ int hr_pool_file_read(hr_drives *pool, hr_listing *listing) {
     char *text = calloc(1, (size_t)status.st_size + 1);
     if (!text)
         return hr_no_memory();
-    int result = read(pool->file, text, (size_t)status.st_size) < 0 ? fail(pool, "read", errno)
-                                                                    : parse(pool, text, listing);
+    ssize_t bytes = read(pool->file, text, (size_t)status.st_size);
+    int result = bytes < 0 ? fail(pool, "read", errno) : parse(pool, text, (size_t)bytes, listing);
     free(text);
     if (!pool->writable)
         hr_pool_file_unlock(pool);

@@ -2,15 +2,15 @@
 #include "volume/label.h"
 #include "volume/names.h"
 
-static size_t extent_bytes(const hr_volume *volume) {
-    return (1 + volume->width) * sizeof(uint32_t);
+static size_t extent_bytes(const hr_volume_entry *entry) {
+    return (1 + (size_t)entry->data + entry->parity) * sizeof(uint32_t);
 }
 
 size_t hr_table_bytes(const hr_drives *pool) {
     size_t bytes = pool->label.member_count * sizeof(hr_member_entry);
     for (uint32_t i = 0; i < pool->label.volume_count; ++i)
         bytes += sizeof(hr_volume_entry) +
-                 pool->volumes[i]->entry.extent_count * extent_bytes(pool->volumes[i]);
+                 pool->volumes[i]->entry.extent_count * extent_bytes(&pool->volumes[i]->entry);
     return bytes;
 }
 
@@ -87,7 +87,7 @@ int hr_table_decode(hr_drives *pool, const uint8_t *table) {
     for (uint32_t i = 0; i < pool->label.volume_count; ++i) {
         hr_volume_entry entry;
         if (!take(&from, &entry, sizeof entry) || !is_sound(pool, &entry) ||
-            entry.extent_count > from.left)
+            entry.extent_count > from.left / extent_bytes(&entry))
             return malformed(pool);
         hr_volume *volume = pool->volumes[i] = hr_volume_new(pool, &entry);
         if (!volume || hr_volume_set_extent_count(volume, entry.extent_count))

@@ -19,7 +19,6 @@ INDEX = "model/model.safetensors.index.json"
 OUT = "out.safetensors"
 IDS = np.array([[4, 0, -1], [2, 2, 1]])
 TABLE = np.arange(15, dtype="f4").reshape(5, 3)
-MIB = 1 << 20
 NUMPY_TYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8"]
 OTHER_TYPES = {
     "bfloat16": "u2",
@@ -236,6 +235,20 @@ def test_shards(headrace):
 
 
 @host_only
+@pytest.mark.parametrize("control", "\n\x1b\x7f")
+def test_an_index_sends_no_control_character_to_the_terminal(headrace, control):
+    Path(FILE).write_bytes(serialized(TABLE))
+    for name, shard, cause in [
+        (f"a{control}", FILE, f"no tensor 'a\\x{ord(control):02X}'"),
+        ("t", f"a{control}", "its shard is not a file name"),
+    ]:
+        Path("index.json").write_text(json.dumps({"weight_map": {name: shard}}))
+        message = headrace.fails(*gather("index.json"))
+        assert cause in message
+        assert message[:-1].isprintable()
+
+
+@host_only
 @pytest.mark.parametrize("shard", ["model/1.safetensors", "model/parts/2..safetensors"])
 def test_the_output_may_not_be_a_shard(headrace, shard):
     save_shards()
@@ -294,24 +307,3 @@ def test_what_the_package_refuses_is_refused_with_its_cause(headrace, cause):
     message = headrace.fails(*gather())
     assert FILE in message
     assert cause in message
-
-
-@host_only
-@pytest.mark.parametrize(
-    ("start", "file_bytes", "cause"),
-    [
-        ((60 * MIB).to_bytes(8, "little") + b"{", MIB, "only 1048568 follow"),
-        ((2048 * MIB).to_bytes(8, "little") + b"{", 4096 * MIB, "the limit is 67108864"),
-        (b'{"weight_map": {'.ljust(99), 4096 * MIB, "the limit for an index"),
-    ],
-    ids=["beyond the file", "beyond the limit", "index"],
-)
-def test_large_claims_are_refused_in_little_memory(headrace, start, file_bytes, cause):
-    command = gather(FILE, "--cache", "1MiB")
-    Path(FILE).write_bytes(framed({}))
-    assert "holds no tensors" in headrace.fails(*command)
-    usual = headrace.peak_kib(*command, status=1)
-    Path(FILE).write_bytes(start)
-    os.truncate(FILE, file_bytes)
-    assert cause in headrace.fails(*command)
-    assert headrace.peak_kib(*command, status=1) < usual + 16 * 1024

@@ -115,6 +115,23 @@ static void values_are_limited_but_commas_in_strings_are_not(void **state) {
     free(json);
 }
 
+static void the_nesting_limit_is_exact(void **state) {
+    (void)state;
+    char json[4 * SAFETENSORS_MOST_JSON_NESTING];
+    for (size_t lists = SAFETENSORS_MOST_JSON_NESTING - 1; lists <= SAFETENSORS_MOST_JSON_NESTING;
+         ++lists) {
+        char *at = stpcpy(json, "{\"__metadata__\":");
+        at = stpcpy((char *)memset(at, '[', lists) + lists, "\"[{\"");
+        stpcpy((char *)memset(at, ']', lists) + lists, "}");
+        tensor_list list = {0};
+        if (lists < SAFETENSORS_MOST_JSON_NESTING)
+            assert_int_equal(parse(json, strlen(json), &list), 0);
+        else
+            assert_refused(json, strlen(json), -EINVAL, "nested more than 128 deep");
+        tensor_list_free(&list);
+    }
+}
+
 static void the_name_of_the_metadata_is_not_written(void **state) {
     (void)state;
     char *text = NULL;
@@ -141,6 +158,7 @@ int main(void) {
         cmocka_unit_test(cut_and_ambiguous_headers_are_refused),
         cmocka_unit_test(a_damaged_header_is_refused_or_inside_the_file),
         cmocka_unit_test(values_are_limited_but_commas_in_strings_are_not),
+        cmocka_unit_test(the_nesting_limit_is_exact),
         cmocka_unit_test(the_name_of_the_metadata_is_not_written),
 #else
         cmocka_unit_test(a_build_without_jansson_says_so),

@@ -279,6 +279,22 @@ static void another_hosts_pool_is_taken_only_by_force(void **state) {
     write_all(2);
 }
 
+static void extents_that_a_table_cannot_hold_take_no_memory(void **state) {
+    (void)state;
+    hr_pool *pool = open_pool(HR_READ);
+    hr_drives decoded = {
+        .path = "p", .label = pool->drives->label, .piece_blocks = pool->drives->piece_blocks};
+    uint8_t table[BLOCK];
+    hr_table_encode(pool->drives, table);
+    uint32_t claimed = pool->drives->volumes[0]->entry.extent_count + 1;
+    memcpy(table + decoded.label.member_count * sizeof(hr_member_entry) +
+               offsetof(hr_volume_entry, extent_count),
+           &claimed, sizeof claimed);
+    assert_status(hr_table_decode(&decoded, table), -EBADMSG, "contradicts itself");
+    assert_null(decoded.volumes[0]);
+    assert_ok(hr_pool_close(pool));
+}
+
 int run_label_tests(void) {
 #define filled(test) cmocka_unit_test_setup(test, fill_volume)
     const struct CMUnitTest tests[] = {
@@ -292,6 +308,7 @@ int run_label_tests(void) {
         filled(either_label_of_a_member_is_enough),
         filled(a_newer_format_is_refused_untouched),
         filled(no_label_however_odd_does_harm),
+        filled(extents_that_a_table_cannot_hold_take_no_memory),
         cmocka_unit_test(halves_of_a_mirror_that_were_written_apart_are_not_mixed),
         filled(a_reader_that_a_writer_has_overtaken_says_so),
         filled(a_writer_that_another_has_overtaken_stops),

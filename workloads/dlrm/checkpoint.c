@@ -6,15 +6,24 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
+#include "formats/text.h"
 #include "workloads/stores.h"
 
 enum {
+    MESSAGE_BYTES = 4096,
     NAME_BYTES = 64,
     /* A layer's number counts the modules between the layers too. */
     MOST_MODULES = 4 * DLRM_MOST_LAYERS
 };
 
 static const char *const mlp_names[DLRM_MLPS] = {"bot_l", "top_l"};
+
+/* Puts the file's name before an error, which may quote a tensor's name as the file has it. */
+static int blame(int status, const char *path) {
+    char shown[MESSAGE_BYTES];
+    text_escape(shown, sizeof shown, hr_last_error(), strlen(hr_last_error()));
+    return hr_set_error(status, "%s: %s", path, shown);
+}
 
 /* Wrappers such as DistributedDataParallel put a prefix before every name. */
 static const tensor_entry *find(const dlrm_checkpoint *checkpoint, const char *group, int number,
@@ -142,7 +151,7 @@ int dlrm_checkpoint_open(dlrm_checkpoint *checkpoint, const char *path, dlrm_mod
     int status = read_header(checkpoint, (uint64_t)file.st_size);
     if (!status)
         status = read_model(checkpoint, model);
-    return status ? hr_set_error(status, "%s: %s", path, hr_last_error()) : 0;
+    return status ? blame(status, path) : 0;
 }
 
 void dlrm_checkpoint_close(dlrm_checkpoint *checkpoint) {
@@ -183,7 +192,7 @@ int dlrm_checkpoint_tables(const dlrm_checkpoint *checkpoint, hr_context *contex
     const tensor_entry *found[CRITEO_CATEGORIES];
     int status = find_tables(checkpoint, found, tables);
     if (status)
-        return hr_set_error(status, "%s: %s", checkpoint->path, hr_last_error());
+        return blame(status, checkpoint->path);
     uint64_t start = UINT64_MAX;
     uint64_t end = 0;
     for (int i = 0; i < CRITEO_CATEGORIES; ++i) {

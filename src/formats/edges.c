@@ -5,15 +5,9 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "formats/files.h"
 #include "headrace/headrace.h"
-
-/* Excel reads, and some exports write, a first line such as "sep=;". */
-static bool names_separator(const char *line) {
-    return strncasecmp(line, "sep=", strlen("sep=")) == 0 && strlen(line) == strlen("sep=;");
-}
 
 /* Splitting drops a dictionary such as {'weight': 0.5}, so its weight is saved first. NumPy's
  * numbers stand there as np.float64(0.5). */
@@ -40,14 +34,28 @@ static int next_row(edge_reader *reader) {
     return status;
 }
 
+/* "#,source,target" may be a header whose first column numbers the rows. Gives its number of
+ * fields, or 0 for any other comment. */
+static int fields_of_comment(edge_reader *reader) {
+    const char *line = reader->text.line;
+    if (line[0] != '#' || !line[1] || !strchr(",;\t", line[1]))
+        return 0;
+    int count = fields_split(&reader->text, line[1], &reader->row) ? 0 : reader->row.filled;
+    reader->row.filled = 0;
+    return count;
+}
+
 int edge_reader_open(edge_reader *reader, FILE *file, const char *name, weight_use weights) {
     *reader = (edge_reader){.weights = weights};
     text_reader *text = &reader->text;
+    int comment_fields = 0;
     int status = text_open(text, file, name);
     while (!status && !reader->row.filled && (status = text_next(text)) > 0) {
         if (matrix_market_is_banner(text->line))
             return matrix_market_start(reader);
-        bool skip = text_is_comment(text) || names_separator(text->line);
+        bool skip = text_is_comment(text);
+        if (skip)
+            comment_fields = fields_of_comment(reader);
         status = skip ? 0 : split_row(reader);
     }
     if (status || !reader->row.filled)
@@ -56,7 +64,11 @@ int edge_reader_open(edge_reader *reader, FILE *file, const char *name, weight_u
     if (has_suffix(name, ".mtx"))
         return text_error(text, "the %%%%MatrixMarket banner is missing; add it, or rename the "
                                 "file if it is an edge list");
-    return edge_list_start(reader);
+    if (!(status = edge_list_start(reader)) && reader->row_waits && comment_fields > 2 &&
+        comment_fields == reader->row.filled)
+        return text_error(text, "the '#' line above may be a header whose first column numbers the "
+                                "rows; rename that column 'index', or remove the line");
+    return status;
 }
 
 void edge_reader_close(edge_reader *reader) {

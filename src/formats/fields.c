@@ -52,7 +52,8 @@ static char find_separator(const char *line) {
 /* A remark may follow the data, and so may NetworkX's dictionary of attributes. */
 static void cut_remark(char *line) {
     for (char *mark = line; (mark = strpbrk(mark, "#%{")); ++mark)
-        if (mark > line && (mark[-1] == ' ' || mark[-1] == '\t')) {
+        if (mark > line && (mark[-1] == ' ' || mark[-1] == '\t') &&
+            (*mark == '{' || text_starts_remark(mark))) {
             *mark = '\0';
             return;
         }

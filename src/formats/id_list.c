@@ -31,13 +31,19 @@ static bool is_column_name(const char *field) {
     return false;
 }
 
-static int take_line(const text_reader *text, const fields *row, uint64_t row_count, spool *rows) {
-    if (row->filled > 1)
-        return text_error(text, "expected one id on the line, but it has %d fields", row->filled);
-    if (!rows->count && is_column_name(row->at[0]))
+static int take_line(text_reader *text, uint64_t row_count, spool *rows) {
+    /* This is how pandas writes a missing value in a lone column. It is no blank line. */
+    bool missing = strcmp(text->line, "\"\"") == 0;
+    fields row;
+    int status = fields_split(text, 0, &row);
+    if (status || (!row.filled && !missing))
+        return status;
+    if (row.filled > 1)
+        return text_error(text, "expected one id on the line, but it has %d fields", row.filled);
+    if (!rows->count && is_column_name(row.at[0]))
         return 0;
     whole_number id;
-    int status = field_whole_number(text, row->at[0], "id", &id);
+    status = field_whole_number(text, row.at[0], "id", &id);
     if (!status && (status = append_id(id, row_count, rows)) == -ERANGE)
         text_error(text, "%s", hr_last_error());
     return status;
@@ -45,10 +51,9 @@ static int take_line(const text_reader *text, const fields *row, uint64_t row_co
 
 static int read_text(FILE *file, const char *name, uint64_t row_count, spool *rows) {
     text_reader text;
-    fields row;
     int status = text_open(&text, file, name);
-    while (!status && (status = fields_next(&text, 0, &row)) > 0)
-        status = take_line(&text, &row, row_count, rows);
+    while (!status && (status = text_next(&text)) > 0)
+        status = text_is_comment(&text) ? 0 : take_line(&text, row_count, rows);
     text_close(&text);
     return status;
 }

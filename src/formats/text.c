@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "formats/files.h"
 #include "headrace/headrace.h"
@@ -27,6 +28,8 @@ static const struct {
     {"\xFD\x37zXZ", "is compressed with xz; decompress it first"},
     {"\x28\xB5\x2F\xFD", "is compressed with zstd; decompress it first"},
     {"PK\x03\x04", "is a zip archive, such as .npz or .xlsx; extract or export its content first"},
+    {"\xD0\xCF\x11\xE0", "is an Office file, such as .xls; export it as CSV first"},
+    {"PAR1\x15", "is a Parquet file; export it as CSV first"},
     {"\x93NUMPY", "is an .npy file, not text"},
     {"version https://git-lfs", "is a Git LFS pointer; fetch the file with 'git lfs pull'"}};
 
@@ -77,7 +80,9 @@ int text_next(text_reader *text) {
     if (status)
         return status;
     if (!byte)
-        return text_error(text, "a NUL byte: this is not a text file, or it is damaged");
+        return text_error(
+            text,
+            "a NUL byte: this file is binary, damaged, or UTF-16 text that must be saved as UTF-8");
     if (byte != EOF && byte != '\n' && byte != '\r')
         return text_error(text, "the line is longer than %d bytes", TEXT_MOST_LINE_BYTES);
     /* Files that were joined have a mark on later lines too. */
@@ -87,15 +92,24 @@ int text_next(text_reader *text) {
     return 1;
 }
 
-bool text_is_comment(const text_reader *text) {
-    /* A spreadsheet writes these in place of a number. Skipping the line would lose data. */
-    static const char *const failed_cells[] = {"#N/A",  "#DIV/0!", "#NAME?", "#NULL!",
-                                               "#NUM!", "#REF!",   "#VALUE!"};
-    const char *first = text->line + strspn(text->line, " \t");
-    for (size_t i = 0; *first == '#' && i < sizeof failed_cells / sizeof *failed_cells; ++i)
-        if (starts_with(first, failed_cells[i]))
+bool text_starts_remark(const char *at) {
+    /* A spreadsheet writes these in place of a number. Skipping them would lose data. */
+    static const char *const failed_cells[] = {"#N/A",  "#DIV/0!", "#NAME?",  "#NULL!", "#NUM!",
+                                               "#REF!", "#VALUE!", "#SPILL!", "#CALC!", "#ERROR!"};
+    for (size_t i = 0; *at == '#' && i < sizeof failed_cells / sizeof *failed_cells; ++i)
+        if (starts_with(at, failed_cells[i]))
             return false;
-    return *first == '#' || *first == '%';
+    return *at == '#' || *at == '%';
+}
+
+/* Excel reads, and some exports write, a first line such as "sep=;". */
+static bool names_separator(const char *line) {
+    return strncasecmp(line, "sep=", strlen("sep=")) == 0 && strlen(line) == strlen("sep=;");
+}
+
+bool text_is_comment(const text_reader *text) {
+    return text_starts_remark(text->line + strspn(text->line, " \t")) ||
+           names_separator(text->line);
 }
 
 void text_escape(char *to, size_t room, const char *from, size_t length) {

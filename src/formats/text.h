@@ -28,7 +28,10 @@ void text_close(text_reader *text);
 /* Moves to the next line. Gives 1, 0 at the end of the file, or a negative errno. */
 int text_next(text_reader *text);
 
-/* Whether the current line is a comment: it starts with # or %, but not with "#N/A" or its kin. */
+/* Whether the text starts with # or %, but not with "#N/A" or its kin. */
+bool text_starts_remark(const char *at);
+
+/* Whether the current line is a remark alone, or Excel's "sep=;". */
 bool text_is_comment(const text_reader *text);
 
 /* Sets "NAME:LINE: MESSAGE" as the error, and gives -EINVAL. Bytes of the message that are not

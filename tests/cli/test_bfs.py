@@ -129,6 +129,8 @@ EDGE_LISTS = {
     "mark before a number": "\ufeff1 2\n2 30\n4 1\n",
     "old Mac": "1 2\r2 30\r4 1\r",
     "Excel": 'sep=;\n"From";"To"\n"1";"2"\n"2";"30"\n"4";"1"\n',
+    "comments in cells": "#,a,graph\n#\tfrom\tto\n1\t2\n2\t30\n4\t1\n",
+    "a comment in cells over a header": "#,a,graph\nindex,from,to\n1,1,2\n2,2,30\n3,4,1\n",
     "unknown names": "u v w\n1 2 1\n2 30 1\n4 1 1\n",
     "reversed columns": "weight,ToNodeId,FromNodeId\n.5,2,1\n,30,2\n1,1,4\n",
     "pandas": ',src,dst,label\n0,1,2,"a, b"\n1,2,30,c #d\n2,4,1,\n',
@@ -171,6 +173,14 @@ def test_forms_of_matrix_market(headrace, banner, value, mirrored):
     assert bfs(headrace, "g", 2) == ["1 1", "2 0", "3 1" if mirrored else "3 inf", "4 inf"]
 
 
+@host_only
+@pytest.mark.parametrize("separator", ",;\t")
+def test_matrix_market_from_a_spreadsheet(headrace, separator):
+    text = "%%MatrixMarket,matrix,coordinate,real,general\r%,c,,,\r3,3,1,,\r,,,,\r2,1,0.5,,\r"
+    Path("g").write_bytes(text.replace(",", separator).encode())
+    assert bfs(headrace, "g", 2) == ["1 1", "2 0", "3 inf"]
+
+
 BANNER = b"%%MatrixMarket matrix coordinate real general\n"
 
 
@@ -199,6 +209,12 @@ MALFORMED = {
     "g:1: both 'from' and 'source' could be": b"from,to,source\n1,2,3\n",
     "g:2: a NUL byte": b"1 2\n2 3\0\0\n",
     "g is UTF-16": "1 2\n".encode("utf-16"),
+    "damaged, or UTF-16 text that must be saved as UTF-8": "1 2\n".encode("utf-16-le"),
+    "g is an Office file": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\0",
+    "g is a Parquet file": b"PAR1\x15\0",
+    "g:1: the weight '#DIV/0!' is not a number": b"1\t2\t#DIV/0!\n",
+    "g:2: the '#' line above may be a header": b"#,source,target\n1,5,6\n2,6,7\n",
+    "g:3: the '#' line above may be a header": b"% c\n#\tfrom\tto\tweight\n1\t5\t6\t2\n",
     "g is compressed with gzip": gzip.compress(b"1 2\n"),
     "says 'array' where a graph needs 'coordinate'": BANNER.replace(b"coordinate", b"array"),
     "says 'upper' where": BANNER.replace(b"general", b"upper"),

@@ -223,10 +223,11 @@ def test_id_types(headrace, dtype):
         (b"3\n0\n-1\n", [3, 0, -1]),
         (b'\xef\xbb\xbfID\r\n 3 \r\n\r\n# note\r\n"+2",\r\n4.0', [3, 2, 4]),
         (b"1.000000000000000000e+00\r2\r", [1, 2]),
+        (b"sep=;\r\nid;\r\n3;\r\n;\r\n1;\r\n", [3, 1]),
         (b"", []),
         (saved([[4], [2]]), [[4], [2]]),
     ],
-    ids=["plain", "spreadsheet", "savetxt", "empty", "npy"],
+    ids=["plain", "spreadsheet", "savetxt", "Excel", "empty", "npy"],
 )
 def test_ids_from_a_pipe(headrace, text, ids):
     table = random_table((5, 3))
@@ -303,6 +304,9 @@ BAD_IDS = {
     "ids:1: the id 'one' is not a whole number": b"one\n2\n",
     "ids:2: the id 'id' is not a whole number": b"1\nid\n",
     "ids:2: the id '#N/A' is not a whole number": b"1\n#N/A\n2\n",
+    "ids:3: the id is missing": b'id\n1.0\n""\n2.0\n',
+    "ids:2: expected one id on the line": b"1\n2\t#REF!\n",
+    "ids is UTF-16": "\ufeff1\r\n".encode("utf-16-be"),
     "ids:1: expected one id on the line, but it has 2": b"1,000\n",
 }
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .builds import Build
-from .commands import check, run
+from .commands import Command, check, run
 from .results import Outcome, Result, any_failed
 
 # The inputs that each target tries in a brief run: about a second's worth.
@@ -66,16 +66,11 @@ class Fuzzers:
     def _fuzz(self, target: str, *arguments: str | Path) -> Result:
         program = self.folder / f"fuzz_{target}"
         if not program.exists():
-            return Result(target, Outcome.FAILED, "it was not built, for lack of a library")
-        status, output = run(
-            [
-                *(*self.build.launcher, program, *LIMITS, "-dict=seeds/words", "-print_funcs=0"),
-                *(f"-artifact_prefix={self.folder}/{target}-", *arguments, f"seeds/{target}"),
-            ],
-            self.build.environment,
-            capture=True,
-            folder=self.folder,
-        )
+            return Result(target, Outcome.SKIPPED, "it was not built, for lack of a library")
+        options = [*LIMITS, "-dict=seeds/words", "-print_funcs=0"]
+        options.append(f"-artifact_prefix={self.folder}/{target}-")
+        command: Command = [*self.build.launcher, program, *options, *arguments, f"seeds/{target}"]
+        status, output = run(command, self.build.environment, capture=True, folder=self.folder)
         if status == 0:
             print(f"{target}: {'; '.join(FIGURES.findall(output))}")
             return Result(target, Outcome.PASSED)

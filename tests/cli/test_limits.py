@@ -52,6 +52,7 @@ CASES = [
     (CRITEO, "f", b"0" * 65537, 0, "f:1: the row is longer than 65536 bytes"),
     (POOL, "f", b"headrace-pool 1\n", HUGE, "at most 1048576 bytes"),
 ]
+USUAL_KIB = {}  # What each command takes to refuse a file of one byte.
 
 
 @pytest.mark.parametrize("case", CASES, ids=[f"{case[0].split()[0]}: {case[-1]}" for case in CASES])
@@ -61,9 +62,10 @@ def test_excess_is_refused_in_little_memory(headrace, case):
         pytest.skip("ISA-L is not installed")
     arguments = command.format(name).split()
     np.save("small.npy", [0])
-    Path(name).write_bytes(b"\0")
-    usual = headrace.peak_kib(*arguments, status=1)
+    if command not in USUAL_KIB:
+        Path(name).write_bytes(b"\0")
+        USUAL_KIB[command] = headrace.peak_kib(*arguments, status=1)
     Path(name).write_bytes(start)
     os.truncate(name, size or len(start))
     assert cause in headrace.fails(*arguments)
-    assert headrace.peak_kib(*arguments, status=1) < usual + 12 * 1024
+    assert headrace.peak_kib(*arguments, status=1) < USUAL_KIB[command] + 12 * 1024

@@ -184,8 +184,9 @@ char *hr_name_shown(const char *name) {
     return shown;
 }
 
-/* `with` is no longer than the `length` bytes of `what`. */
+/* The text has no room to grow, so a star stands in for a `with` that is longer than `what`. */
 static void replace_all(char *text, const char *what, size_t length, const char *with) {
+    with = strlen(with) > length ? "*" : with;
     for (char *at = text; length && (at = memmem(at, strlen(at), what, length));) {
         const char *rest = at + length;
         at = mempcpy(at, with, strlen(with));

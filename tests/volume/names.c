@@ -69,6 +69,9 @@ static void hiding_takes_out_secrets_and_nothing_else(void **state) {
         {"nbds://h?key=0123456789abcdef", "0x0123456789abcdef0", "0x*0"},
         {"sim::nbds://u:SECRET@h?a=SECRET;b=", "nbds://u:SECRET@h?a=SECRET;b=, u:SECRET@h, SECRET.",
          "nbds://h, *h, *."},
+        /* What is shown of these has lost the colon that ends the simulated drive's settings. */
+        {"sim://e?a:/x", "no /x or /x", "no * or *"},
+        {"sim://u:p@h", "no p@h", "no *"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; ++i) {
         char *said = strdup(cases[i].said);

@@ -130,7 +130,8 @@ static int await(job *work, hr_executor *executor) {
     while (hr_executor_busy(executor))
         if (!hr_executor_poll(executor))
             hr_sleep(NAP);
-    assert_int_equal(sem_wait(&work->ended), 0);
+    while (sem_wait(&work->ended))
+        assert_int_equal(errno, EINTR); /* libFuzzer's timer is a signal. */
     sem_destroy(&work->ended);
     return work->status;
 }

@@ -59,6 +59,18 @@ int hr_name_in_full(const char *path, char **full) {
     return *full ? 0 : in_real_folder(path, full);
 }
 
+int hr_name_split_volume(const char *name, char **pool_path, const char **volume) {
+    const char *hash = strrchr(name, '#');
+    if (!hash || hash == name || !hash[1])
+        return hr_set_error(-EINVAL,
+                            "'vol:%s' is not of the form vol:POOL#NAME; for a file of that name, "
+                            "put ./ before it",
+                            name);
+    *volume = hash + 1;
+    *pool_path = strndup(name, (size_t)(hash - name));
+    return *pool_path ? 0 : hr_no_memory();
+}
+
 int hr_name_check(const char *name) {
     size_t length = name ? strlen(name) : 0;
     if (!length)
@@ -172,8 +184,9 @@ char *hr_name_shown(const char *name) {
     return shown;
 }
 
-/* `with` is no longer than the `length` bytes of `what`. */
+/* The text has no room to grow, so a star stands in for a `with` that is longer than `what`. */
 static void replace_all(char *text, const char *what, size_t length, const char *with) {
+    with = strlen(with) > length ? "*" : with;
     for (char *at = text; length && (at = memmem(at, strlen(at), what, length));) {
         const char *rest = at + length;
         at = mempcpy(at, with, strlen(with));

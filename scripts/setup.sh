@@ -139,6 +139,7 @@ test)
     need clang clang --version
     need clang-format clang-format --version
     need clang-tidy clang-tidy --version
+    need llvm llvm-symbolizer --version # for the sanitizers' reports
     need spin spin -V
     need git git --version
     need pkg-config pkg-config --version

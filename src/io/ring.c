@@ -5,6 +5,7 @@
 #ifdef HR_WITH_LIBURING
 
 #include <liburing.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
@@ -38,6 +39,10 @@ struct hr_ring {
     bool refused;
 };
 
+/* A new ring may get a closed one's addresses. liburing maps them by bare system calls, so
+ * ThreadSanitizer sees no order between their users, other than this release and acquire. */
+static atomic_uint rings_closed;
+
 int hr_ring_create(hr_ring **ring) {
     hr_ring *made = calloc(1, sizeof *made);
     if (!made)
@@ -49,13 +54,16 @@ int hr_ring_create(hr_ring **ring) {
         free(made);
         return status;
     }
+    (void)atomic_load_explicit(&rings_closed, memory_order_acquire);
     *ring = made;
     return 0;
 }
 
 void hr_ring_destroy(hr_ring *ring) {
-    if (ring)
-        io_uring_queue_exit(&ring->uring);
+    if (!ring)
+        return;
+    atomic_fetch_add_explicit(&rings_closed, 1, memory_order_release);
+    io_uring_queue_exit(&ring->uring);
     free(ring);
 }
 

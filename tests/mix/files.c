@@ -1,8 +1,10 @@
 #include "mix/files.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "nvme/media.h"
 
@@ -96,17 +98,17 @@ static void compare_drive(const mix_files *files) {
 }
 
 static void compare_member(const mix_files *files, uint64_t member) {
-    FILE *file = fopen(files->paths[member], "rb");
-    assert_non_null(file);
+    int file = open(files->paths[member], O_RDONLY);
+    assert_true(file >= 0);
+    uint8_t unit[UNIT];
     for (uint64_t at = member * UNIT; at < image_bytes(files);
          at += (uint64_t)files->count * UNIT) {
-        uint8_t unit[UNIT];
         size_t bytes = unit_bytes(files, at);
-        assert_int_equal(fread(unit, bytes, 1, file), 1);
+        assert_int_equal(read(file, unit, bytes), bytes);
         compare_unit(files, unit, at, bytes);
     }
-    assert_int_equal(fgetc(file), EOF);
-    fclose(file);
+    assert_int_equal(read(file, unit, 1), 0);
+    close(file);
 }
 
 void mix_files_compare(const mix_files *files) {

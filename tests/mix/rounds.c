@@ -30,7 +30,8 @@ uint64_t mix_milliseconds(void) {
 static void abort_calls(int number) {
     signal(number, SIG_DFL);
     alarm(SECONDS_TO_ABORT);
-    hr_abort(watched); /* NOLINT(bugprone-signal-handler,cert-sig30-c): it is safe */
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c,cert-msc54-cpp): it is safe */
+    hr_abort(watched);
 }
 
 typedef struct launch {

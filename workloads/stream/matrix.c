@@ -21,11 +21,12 @@ int alloc_unless(int status, hr_context *context, hr_memory kind, size_t bytes, 
 int number_format_of(const element_type *type, bool big_endian, const char *name,
                      number_format *format) {
     bool is_brain = type && strcmp(type->name, "bfloat16") == 0;
-    if (!type || !(is_brain || (type->kind && strchr("fiub", type->kind))))
-        return hr_set_error(-EINVAL,
-                            "%s: its elements are %s; they must be integers, or floats of 16 to "
-                            "64 bits",
-                            name, type ? type->name : "not plain numbers");
+    if (!type || !(is_brain || (type->kind && strchr("fiub", type->kind)))) {
+        hr_set_error(-EINVAL,
+                     "%s: its elements are %s; they must be integers, or floats of 16 to 64 bits",
+                     name, type ? type->name : "not plain numbers");
+        return -EINVAL;
+    }
     *format = (number_format){(char)(is_brain            ? 'B'
                                      : type->kind == 'b' ? 'u'
                                                          : type->kind),

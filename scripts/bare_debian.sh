@@ -1,6 +1,6 @@
 #!/bin/sh
 # Shows that `make demo` and `make test` set themselves up, on a new Debian root that has only make.
-# It runs the last commit, and takes root, debootstrap, a network, 15 GB and half an hour.
+# It runs the last commit, and takes root, debootstrap, a network, 8 GB and 20 minutes on two cores.
 set -eu
 [ $# -ge 1 ] && [ $# -le 2 ] || {
     echo "usage: $0 NEW_FOLDER [SUITE]" >&2

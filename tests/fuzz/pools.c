@@ -3,6 +3,9 @@
  * on disks in memory. The checksums of what is changed are made to match. */
 #include "input.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "volume/pool_file.h"
 #include "volume/rig.h"
 
@@ -26,11 +29,11 @@ static void load_fixture(void) {
     for (uint32_t member = 0; member < MEMBERS; ++member) {
         char path[] = FIXTURE_FOLDER "/a.img";
         path[sizeof FIXTURE_FOLDER] = (char)('a' + member);
-        FILE *file = fopen(path, "rb");
-        assert_non_null(file);
+        int file = open(path, O_RDONLY);
+        assert_true(file >= 0);
         for (uint64_t block = 0; block < MEMBER_BLOCKS; ++block)
-            assert_int_equal(fread(disk_edit(member, block), BLOCK, 1, file), 1);
-        fclose(file);
+            assert_int_equal(read(file, disk_edit(member, block), BLOCK), BLOCK);
+        close(file);
     }
     disks_save(&fixture);
     fixture_mark = disks_mark();

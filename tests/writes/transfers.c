@@ -101,8 +101,7 @@ static void check_copies(rig *self, plan wanted, uint32_t from_line_bytes, uint6
     for (uint64_t i = 0; i < count; ++i)
         add_copy(self, i * piece, &sources[i], source, start + i * piece, piece);
     assert_runs(self, 1);
-    for (uint64_t i = 0; i < wanted.bytes; ++i)
-        self->model[i] = pattern_byte(start + i);
+    pattern_fill(self->model, start, wanted.bytes);
     assert_ok(hr_store_flush(self->store, NULL));
     assert_file(self);
 }
@@ -119,12 +118,16 @@ static void a_slow_store_is_not_taken_for_a_deadlock(void **state) {
         COPIES = 2,
         SOURCE_LINE = 4 * LINE
     };
-    rig *self = rig_start(*state, (plan){.bytes = 4 * LINE,
-                                         .lines = 20,
-                                         .sim = "latency=1500ms",
-                                         .options = {.timeout_ms = 2000, .cpu_threads = 3}});
+    rig *self = rig_start(
+        *state, (plan){.bytes = 4 * LINE,
+                       .lines = 20,
+                       .sim = "latency=1500ms",
+                       .options = {.timeout_ms = 2000, .cpu_threads = 3, .queue_count = 1}});
     const char *path = scratch_pattern_file("source", (COPIES + 1UL) * SOURCE_LINE);
-    hr_store *source = test_open(self->context, path, HR_READ, SOURCE_LINE);
+    /* Both of its reads then come before the slow ones. Nothing overtakes those, so they age late.
+     */
+    hr_store *source =
+        test_open(self->context, test_simulated("latency=30ms", path), HR_READ, SOURCE_LINE);
     step *sources = rig_alloc(self, HR_MEMORY_PINNED, COPIES * sizeof *sources);
     for (uint64_t i = 0; i < COPIES; ++i) {
         add_copy(self, i * LINE, &sources[i], source, i * SOURCE_LINE, 1);

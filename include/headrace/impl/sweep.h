@@ -14,13 +14,18 @@ enum {
     HR_STUCK_ENGINE_SHIFT = 16
 };
 
+HR_INLINE bool hr_queue_stands_still(const hr_queue *queue) {
+    return hr_atomic_load32(&queue->head, HR_RELAXED) ==
+           hr_atomic_load32(&queue->swept_head, HR_RELAXED);
+}
+
 /* A command that is merely in line behind others is not late. It ages once later commands of its
  * queue have overtaken it, or when its queue stands still though it has had its turn. */
 HR_INLINE bool hr_slot_is_late(const hr_state *context, uint64_t state) {
     const hr_queue *queue = &context->queues[hr_slot_sent_to(state)];
     uint32_t head = hr_atomic_load32(&queue->head, HR_RELAXED);
     return (int32_t)(head - (uint32_t)(state >> HR_SLOT_POSITION_SHIFT)) > 0 ||
-           (head == hr_atomic_load32(&queue->swept_head, HR_RELAXED) &&
+           (hr_queue_stands_still(queue) &&
             !hr_atomic_load32(&context->turn_completions, HR_RELAXED));
 }
 
@@ -49,7 +54,9 @@ HR_INLINE uint32_t hr_slot_age(uint64_t state) {
 HR_INLINE bool hr_slot_sweep(hr_state *context, hr_slot *slot, uint64_t state, bool aborted) {
     if (!(state & HR_SLOT_HELD) || hr_slot_age(state) >= HR_AGE_STUCK)
         return false;
-    if (hr_slot_age(state) && !(state & HR_SLOT_EXPIRED))
+    /* Its age alone can take three sweeps to show, which is as long as hr_cache_stall() waits. */
+    if (!(state & HR_SLOT_EXPIRED) &&
+        (hr_slot_age(state) || hr_queue_stands_still(&context->queues[hr_slot_sent_to(state)])))
         hr_atomic_store32(&context->slow_until, hr_atomic_load32(&context->tick, HR_RELAXED) + 1,
                           HR_RELAXED);
     uint64_t next = state;

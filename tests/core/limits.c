@@ -24,8 +24,7 @@ static uint64_t resident_set_bytes(void) {
 /* A hole, and then the last END_BYTES of the pattern. */
 static const char *sparse_file(const char *name, uint64_t bytes) {
     uint8_t end[END_BYTES];
-    for (uint64_t i = 0; i < END_BYTES; ++i)
-        end[i] = pattern_byte(bytes - END_BYTES + i);
+    pattern_fill(end, bytes - END_BYTES, END_BYTES);
     const char *path = scratch_file(name, "", 0);
     int descriptor = open(path, O_WRONLY);
     bool written = pwrite(descriptor, end, END_BYTES, (off_t)(bytes - END_BYTES)) == END_BYTES;

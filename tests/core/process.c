@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "core/groups.h"
 #include "core/rig.h"
 #include "support/census.h"
+#include "support/child.h"
 
 enum {
     CALLERS = 32
@@ -92,17 +92,6 @@ static void many_threads_make_the_first_calls_at_once(void **state) {
 static void many_threads_share_a_context(void **state) {
     (void)state;
     call_at_once(rig_context(NULL));
-}
-
-static void assert_exits_cleanly(pid_t child) {
-    int status = -1;
-    assert_true(child > 0);
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, 0);
-}
-
-static bool refused_in_child(int status) {
-    return status == -ECHILD && strstr(hr_last_error(), "fork");
 }
 
 static void a_forked_child_is_refused_and_the_parent_goes_on(void **state) {

@@ -6,27 +6,17 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "hazards/rig.h"
 #include "store/sandbox.h"
+#include "support/child.h"
 
 enum {
     CALLERS = 32,
     ROWS_EACH = 2,
     OPENAT_FLAGS = 2 /* the number of that argument */
 };
-
-static void assert_exits_cleanly(pid_t child) {
-    int status = -1;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, 0);
-}
-
-static bool is_refused(int status) {
-    return status == -ECHILD && strstr(hr_last_error(), "fork");
-}
 
 void a_forked_child_is_refused_and_the_parent_goes_on(void **state) {
     (void)state;
@@ -35,12 +25,12 @@ void a_forked_child_is_refused_and_the_parent_goes_on(void **state) {
     assert_ok(user_start(&writer, BY_TRANSFER, false, 0, FEW_ROWS, &ticket));
     pid_t child = fork();
     if (child == 0) {
-        bool refused = is_refused(hr_store_flush(writer.store, NULL)) &&
-                       is_refused(hr_store_invalidate(writer.store, NULL)) &&
-                       is_refused(hr_store_resize(writer.store, ROW));
+        bool refused = refused_in_child(hr_store_flush(writer.store, NULL)) &&
+                       refused_in_child(hr_store_invalidate(writer.store, NULL)) &&
+                       refused_in_child(hr_store_resize(writer.store, ROW));
         for (int i = 0; i < 2 * ROUTES; ++i)
-            refused &= is_refused(user_start(&writer, (route)(i / 2), i % 2, 0, 1, &ticket));
-        _exit(!refused || !is_refused(user_end(&writer)));
+            refused &= refused_in_child(user_start(&writer, (route)(i / 2), i % 2, 0, 1, &ticket));
+        _exit(!refused || !refused_in_child(user_end(&writer)));
     }
     assert_exits_cleanly(child);
     assert_ok(hr_transfer_wait(writer.context, ticket));

@@ -41,8 +41,7 @@ void mix_files_create(mix_files *files, const char *label, mix_store kind, uint6
     files->image = malloc(image_bytes(files));
     assert_non_null(files->image);
     files->array = files->image + margin_of(files);
-    for (uint64_t i = 0; i < image_bytes(files); ++i)
-        files->image[i] = pattern_byte(seed + i);
+    pattern_fill(files->image, seed, image_bytes(files));
     for (uint32_t member = 0; member < files->count; ++member) {
         snprintf(files->name, sizeof files->name, "%s.%u", label, member);
         files->paths[member] = scratch_path(files->name);

@@ -6,10 +6,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "policy/custom.h"
+#include "support/child.h"
 #include "writes/rig.h"
 
 enum {
@@ -169,8 +169,7 @@ static void run_program(const char *const *arguments, char *output) {
     int status = posix_spawn(&child, arguments[0], &actions, NULL, (char **)arguments, environ);
     posix_spawn_file_actions_destroy(&actions);
     assert_int_equal(status, 0);
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, 0);
+    assert_exits_cleanly(child);
     read_text(path, output);
 }
 

@@ -40,8 +40,7 @@ static void rows_of_any_size_are_gathered_and_scattered(void **state) {
         hr_ids ids = rig_ids(&test, id_count(shapes[n]), n % 2 ? HR_TYPE_I32 : HR_TYPE_I64, n % 3);
         assert_gathers(&test, ids);
         uint8_t *rows = rig_buffer(&test, ids.count * row_bytes);
-        for (size_t i = 0; i < ids.count * row_bytes; ++i)
-            rows[i] = pattern_byte(i + (1ULL << 40));
+        pattern_fill(rows, 1ULL << 40, ids.count * row_bytes);
         for (size_t i = 0; i < ids.count; ++i)
             memcpy(test.expected + rig_row(&test, ids, i) * row_bytes, rows + i * row_bytes,
                    row_bytes);

@@ -194,8 +194,7 @@ static void *write_share(void *argument) {
     for (uint64_t offset = (uint64_t)self->number * BLOCK; executor && offset < store->bytes;
          offset += (uint64_t)THREADS * BLOCK) {
         uint32_t bytes = MIN(BLOCK, store->bytes - offset);
-        for (uint32_t i = 0; i < bytes; ++i)
-            written[i] = pattern_byte(offset + i);
+        pattern_fill(written, offset, bytes);
         bool last = offset + (uint64_t)THREADS * BLOCK >= store->bytes;
         const hr_io_kind steps[] = {HR_IO_WRITE, HR_IO_READ, HR_IO_FLUSH};
         for (int i = 0; i < 2 + last; ++i) {

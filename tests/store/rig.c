@@ -160,8 +160,7 @@ void assert_opens(const char *name, unsigned flags, hr_path path, const char *re
 
 int write_pattern(hr_backend *store, uint64_t offset, uint32_t bytes) {
     uint8_t *buffer = allocate(bytes);
-    for (uint32_t i = 0; i < bytes; ++i)
-        buffer[i] = pattern_byte(offset + i);
+    pattern_fill(buffer, offset, bytes);
     int status = run(store, HR_IO_WRITE, offset, bytes, buffer);
     free(buffer);
     return status;

@@ -7,7 +7,7 @@
 
 /* liburing maps its rings with raw system calls, which ThreadSanitizer cannot see. It would take a
  * new ring for the mapping that another thread last had at that address. This exempts only the
- * rings' own memory. */
+ * rings' own memory. src/io/ring.c orders one ring after another, but not after other mappings. */
 const char *__tsan_default_suppressions(void);
 const char *__tsan_default_suppressions(void) {
     return "race:anon_inode:[io_uring]\n";

@@ -2,10 +2,10 @@
 #include <pthread.h>
 #include <spawn.h>
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "support/census.h"
+#include "support/child.h"
 #include "transfer/rig.h"
 
 enum {
@@ -88,12 +88,6 @@ static void closing_and_destroying_finish_transfers_and_leave_nothing(void **sta
     census before = census_take();
     live_one_life();
     assert_nothing_left(before);
-}
-
-static void assert_exits_cleanly(pid_t child) {
-    int status = -1;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, 0);
 }
 
 static void a_forked_child_is_refused(void **state) {

@@ -2,11 +2,11 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "headrace/pool.h"
 #include "kernels.h"
+#include "support/child.h"
 #include "support/device.h"
 
 enum {
@@ -124,9 +124,7 @@ static void a_forked_child_cannot_use_the_pool_or_keep_it_locked(void **state) {
     assert_ok(hr_pool_close(pool));
     assert_ok(hr_pool_open(pool_path, HR_WRITE, NULL, &pool));
     assert_ok(hr_pool_close(pool));
-    int status = -1;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, 0);
+    assert_exits_cleanly(child);
     assert_int_equal(count_entries("/proc/self/fd"), descriptors);
 }
 

@@ -66,11 +66,6 @@ static hr_context *create_context(const plan *wanted) {
     return test_create(&options);
 }
 
-static void fill(uint8_t *data, uint64_t offset, uint64_t bytes) {
-    for (uint64_t i = 0; i < bytes; ++i)
-        data[i] = pattern_byte(offset + i);
-}
-
 rig *rig_start(rig *self, plan wanted) {
     rig_stop(self);
     wanted.line_bytes = wanted.line_bytes ? wanted.line_bytes : LINE;
@@ -89,7 +84,7 @@ rig *rig_start(rig *self, plan wanted) {
     self->source = (uint8_t *)(self->steps + wanted.steps);
     self->target = self->source + wanted.bytes;
     self->model = self->target + wanted.bytes;
-    fill(self->model, wanted.before, wanted.bytes);
+    pattern_fill(self->model, wanted.before, wanted.bytes);
     rig_renew(self);
     assert_ok(rig_open(self, wanted.sim ? test_simulated(wanted.sim, self->path) : self->path,
                        wanted.flags));
@@ -137,7 +132,7 @@ hr_group *rig_group(rig *self, uint32_t capacity) {
 }
 
 void rig_renew(rig *self) {
-    fill(self->source, ++self->version << VERSION_SHIFT, self->plan.bytes);
+    pattern_fill(self->source, ++self->version << VERSION_SHIFT, self->plan.bytes);
 }
 
 step *rig_add_request(rig *self, call what, hr_operation operation, uint64_t offset,

@@ -54,8 +54,7 @@ static int note(life *self, int status) {
 }
 
 static void work(life *self, hr_context *context, hr_store *store, workspace *space) {
-    for (uint64_t i = 0; i < FILE_BYTES; ++i)
-        space->data[i] = pattern_byte(NEW_DATA + i);
+    pattern_fill(space->data, NEW_DATA, FILE_BYTES);
     for (int i = 0; i < STEPS; ++i)
         space->steps[i] = (step){
             .call = script[i].call, .view = hr_view_of(store), .range = range_of(i, space->data)};

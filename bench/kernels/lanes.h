@@ -11,7 +11,6 @@
 
 #define LANES 32u
 #define ALL_LANES 0xFFFFFFFFu
-#define UNROLL _Pragma("unroll")
 
 /* Defines name_address(), which gives the kernel's address for gpu_kernel_facts(). */
 #define KERNEL_ENTRY(name)                                                                         \
@@ -56,7 +55,6 @@ BENCH_INLINE void add_float(float *sum, float amount) {
 #else
 
 #define LANES 1u
-#define UNROLL
 
 #ifdef HR_WITH_CUDA
 #define KERNEL_ENTRY(name)

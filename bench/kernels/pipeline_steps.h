@@ -32,7 +32,7 @@ BENCH_INLINE void compute(const struct pipeline_arguments *arguments, struct war
     /* z = z * z + c stays within 2 for any c from -1.9 to 0, and has no short cut. */
     float c = (float)digest * (-1.9F / 4294967296.0F), z = 0;
     for (uint32_t round = 0; round < arguments->rounds; round++) {
-        UNROLL
+        HR_UNROLLED
         for (int i = 0; i < ROUND_OPERATIONS; i++)
             z = z * z + c;
     }

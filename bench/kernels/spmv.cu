@@ -56,10 +56,10 @@ BENCH_INLINE void multiply_tile(const struct nonzero *tile, const float *x, floa
                                 size_t lane) {
     for (size_t first = 0; first < TILE_PAIRS; first += (size_t)LOADS_AHEAD * LANES) {
         struct nonzero pairs[LOADS_AHEAD][2];
-        UNROLL
+        HR_UNROLLED
         for (size_t i = 0; i < LOADS_AHEAD; i++)
             load_pair(tile + 2 * (first + i * LANES + lane), pairs[i]);
-        UNROLL
+        HR_UNROLLED
         for (size_t i = 0; i < LOADS_AHEAD; i++) {
             float *to = products + 2 * (first + i * LANES + lane);
             to[0] = pairs[i][0].value * LOAD_CONSTANT(x + pairs[i][0].column);
@@ -75,12 +75,12 @@ BENCH_INLINE void multiply_elements(const struct spmv_arguments *spmv, uint32_t 
     uint64_t start = spmv->offset / sizeof(struct nonzero) + (uint64_t)tile * TILE_NONZEROS;
     HR_ROLLED for (uint32_t first = lane; first < TILE_NONZEROS; first += LOADS_AHEAD * LANES) {
         uint64_t bits[LOADS_AHEAD];
-        UNROLL
+        HR_UNROLLED
         for (size_t i = 0; i < LOADS_AHEAD; i++) {
             warp_barrier();
             (void)hr_load_u64(spmv->view, start + first + i * LANES, &bits[i]);
         }
-        UNROLL
+        HR_UNROLLED
         for (size_t i = 0; i < LOADS_AHEAD; i++) {
             struct nonzero entry = nonzero_of(bits[i]);
             products[first + i * LANES] = entry.value * LOAD_CONSTANT(spmv->x + entry.column);

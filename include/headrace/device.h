@@ -93,9 +93,11 @@ typedef struct hr_span {
     int status; /* not 0 if the loop ended on an error */
     /* The rest is private. */
     struct hr_store_state *store;
+    uint64_t next;
     uint64_t end;
     uint32_t line;
-    uint32_t flags;
+    bool writable;
+    bool due; /* The body has yet to finish with the piece that is held. */
 } hr_span;
 
 HR_INLINE hr_span hr_span_of(hr_view view, uint64_t offset, uint64_t bytes);
@@ -192,10 +194,10 @@ HR_INLINE uint32_t hr_policy_on_hit(uint32_t note);
 HR_INLINE uint32_t hr_policy_choose(hr_policy_set set);
 #endif
 
+#include "impl/element.h"
 #include "impl/flush.h"
 #include "impl/group.h"
 #include "impl/range.h"
-#include "impl/span.h"
 #include "impl/team.h"
 
 #endif

@@ -84,6 +84,7 @@ static void describe_to_device(hr_store *store, unsigned flags, uint32_t line_by
     state->line_inverse = UINT64_MAX / line_bytes;
     state->line_shift = line_bytes & (line_bytes - 1) ? 0 : hr_first(line_bytes);
     state->settled = settled[context->options.policy];
+    state->peeks = context->device.may_peek && context->options.policy != HR_POLICY_LRU;
     state->counters = context->state.counters;
     state->context = context->control;
     state->writable = (flags & HR_WRITE) != 0;

@@ -7,7 +7,8 @@
 
 enum {
     DEFAULT_CACHE_BYTES = 1 << 30,
-    OLDEST_MAJOR = 7 /* before it, lanes cannot wait for each other */
+    OLDEST_MAJOR = 7,      /* before it, lanes cannot wait for each other */
+    NEWEST_READ_MAJOR = 12 /* whose machine code for an acquire has been read */
 };
 
 static void release(hr_device *device, void *memory) {
@@ -205,6 +206,7 @@ int hr_cuda_open(int number, hr_device *device) {
     *device = (hr_device){.operations = &operations,
                           .number = number,
                           .has_own_memory = true,
+                          .may_peek = properties.major <= NEWEST_READ_MAJOR,
                           .processors = (uint32_t)properties.multiProcessorCount,
                           .processor_threads = (uint32_t)properties.maxThreadsPerMultiProcessor};
     snprintf(device->name, sizeof device->name, "cuda:%d, %s", number, properties.name);

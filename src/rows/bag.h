@@ -30,11 +30,10 @@ HR_INLINE void add_pieces(uint32_t lanes, const hr_rows_arguments *call, double 
     for (uint32_t left = 0; (left = hr_ballot(lanes, done < piece.bytes));) {
         hr_place place = hr_place_of(store, piece.offset + done);
         bool asks = done < piece.bytes && (!stuck || hr_leads(left));
-        int line = hr_cache_pin(lanes, store, asks ? place.key : HR_NO_KEY, true, NULL);
-        if (line < 0 && line != -EAGAIN) {
-            hr_report(store, line, HR_CAUSE_READ, piece.offset, piece.bytes);
+        int line = hr_span_pin(lanes, store, piece.offset + done,
+                               piece.offset + (asks ? piece.bytes : done));
+        if (line < 0 && line != -EAGAIN)
             piece.bytes = 0;
-        }
         uint32_t end = (uint32_t)hr_smaller(piece.bytes, done + store->line_bytes - place.skip);
         char *data = line >= 0 ? hr_line_data(store, &store->cache, line) + place.skip : NULL;
         uint32_t held = hr_ballot(lanes, line >= 0);

@@ -1,5 +1,5 @@
 # One program, so that nvcc compiles the kernels once. Each of its groups is a test.
-set(groups reads cache errors limits refusals timeouts process pressure)
+set(groups reads cache errors limits refusals timeouts process pressure races)
 list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
 add_executable(test_core main.c rig.c ${sources})
 headrace_add_kernels(test_core bounded.cu kernels.cu)

@@ -11,6 +11,7 @@ int run_timeout_tests(void);
 int run_process_tests(void);
 int run_cuda_tests(void);
 int run_pressure_tests(void);
+int run_race_tests(void);
 
 /* The whole life of a child process, which gets this option and the pattern file's path. */
 #define LEAVE_READS_IN_FLIGHT "--leave-reads-in-flight"

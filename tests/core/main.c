@@ -14,6 +14,7 @@ static const struct {
     {"errors", run_error_tests},     {"limits", run_limit_tests},
     {"refusals", run_refusal_tests}, {"timeouts", run_timeout_tests},
     {"cuda", run_cuda_tests},        {"pressure", run_pressure_tests},
+    {"races", run_race_tests},
 };
 
 int main(int count, char **words) {

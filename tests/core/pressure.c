@@ -3,6 +3,7 @@
 
 #include "core/groups.h"
 #include "core/rig.h"
+#include "support/pattern.h"
 
 enum {
     BLOCK_THREADS = 256,
@@ -91,6 +92,32 @@ static void uncached_reads_may_outnumber_the_records(void **state) {
     assert_int_equal(test_stats(work->context).commands, work->count);
 }
 
+/* A resident store refills a line at once, so a load that let go of its line too soon, or took it
+ * too early, would find other data there. Each task loads its element as three types. */
+static void elements_are_right_while_their_lines_are_replaced(void **state) {
+    enum {
+        LINES = 16,
+        TYPES = 3,
+        LINE_WORDS = LINE / sizeof(uint64_t)
+    };
+    hr_options options = options_for_lines(LINES);
+    options.policy = *(const uint32_t *)*state;
+    hr_context *context = rig_context(&options);
+    batch *work = batch_for(context, open_part(context, HR_RESIDENT, LINE, 0, 0), 0);
+    work->threads = test_scale(4 * WARP, (uint64_t)hr_processor_count(context) * 2 * WARP);
+    for (uint64_t i = 0, count = full_grid(context, 16384); i < count; ++i) {
+        uint64_t line = pattern_word(i / (WARP / 2)) % (LINES + LINES / 4);
+        batch_add(work, ELEMENT, line * LINE_WORDS + i % LINE_WORDS, sizeof(uint64_t));
+    }
+    assert_runs(work);
+    hr_stats stats = test_stats(context);
+    assert_true(stats.evictions > LINES && stats.hits > work->count);
+    assert_int_equal(stats.hits + stats.misses + stats.merged, TYPES * work->count);
+    assert_ok(hr_store_invalidate(work->store, NULL));
+}
+
+#define UNDER(name, policy)                                                                        \
+    CORE_CASE(name, elements_are_right_while_their_lines_are_replaced, (&(uint32_t){policy}))
 #define SQUEEZE(name, test, kernel, lines) CORE_CASE(name, test, (&(squeeze){&(kernel), lines}))
 
 int run_pressure_tests(void) {
@@ -101,6 +128,9 @@ int run_pressure_tests(void) {
         SQUEEZE("full_grid_of_reads_in_2_lines", a_full_grid_finishes, run_reads, 2),
         SQUEEZE("full_grid_of_async_reads_in_2_lines", a_full_grid_finishes, run_async_reads, 2),
         SQUEEZE("full_grid_of_spans_in_2_lines", a_full_grid_finishes, run_spans, 2),
+        UNDER("elements_of_lines_that_fifo_replaces", HR_POLICY_FIFO),
+        UNDER("elements_of_lines_that_clock_replaces", HR_POLICY_CLOCK),
+        UNDER("elements_of_lines_that_lru_replaces", HR_POLICY_LRU),
         CORE_TEST(uncached_reads_may_outnumber_the_records),
         CORE_TEST(nested_spans_finish_where_there_is_room),
         SQUEEZE("nested_spans_in_16_lines", nested_spans_finish_or_say_deadlock, run_nested_spans,

@@ -76,17 +76,17 @@ HR_INLINE void walk_strip(const graph_arguments *run, graph_algorithm algorithm,
         uint32_t targets[BFS_LOADS_AHEAD];
         uint64_t seen[BFS_LOADS_AHEAD];
         bool due[BFS_LOADS_AHEAD];
-        UNROLLED for (uint32_t i = 0; i < ahead; ++i) {
+        HR_UNROLLED for (uint32_t i = 0; i < ahead; ++i) {
             uint32_t at = first + i * HR_WARP_SIZE;
             due[i] = at < count &&
                      (!is_search(algorithm) || plan->due[at / GROUP_EDGES] >> at % GROUP_EDGES & 1);
             targets[i] = due[i] ? words[at * stride] : 0;
         }
-        UNROLLED for (uint32_t i = 0; i < ahead; ++i) {
+        HR_UNROLLED for (uint32_t i = 0; i < ahead; ++i) {
             due[i] = due[i] && targets[i] < graph->vertex_count;
             seen[i] = due[i] ? peek(run, algorithm, targets[i]) : 0;
         }
-        UNROLLED for (uint32_t i = 0; i < ahead; ++i) {
+        HR_UNROLLED for (uint32_t i = 0; i < ahead; ++i) {
             uint32_t at = first + i * HR_WARP_SIZE;
             if (due[i])
                 visit(run, algorithm, algorithm == GRAPH_BFS ? 0 : source_of(graph, plan, at),

@@ -10,8 +10,6 @@
 
 #ifdef __CUDACC__
 
-#define UNROLLED _Pragma("unroll")
-
 /* Declares `name`, a pointer to memory that the lanes of this warp share. */
 #define WARP_SHARED(type, name)                                                                    \
     __shared__ type name##_of_warp[GRAPH_MOST_BLOCK_WARPS];                                        \
@@ -38,8 +36,6 @@ HR_INLINE void add_double(uint64_t *sum, double amount) {
 }
 
 #else
-
-#define UNROLLED
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `type` is a type */
 #define WARP_SHARED(type, name)                                                                    \

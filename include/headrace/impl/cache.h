@@ -18,6 +18,8 @@ HR_OUTLINE void hr_cache_fill(uint32_t lanes, hr_store_state *store, uint32_t li
     HR_TAKE_ADDRESS(hr_cache_fill);
     hr_command command = {store, NULL, 0, 0, line, HR_COMMAND_NONE};
     uint32_t kept = HR_NONE;
+    HR_KEEP_ON_STACK(command);
+    HR_KEEP_ON_STACK(store);
     if (line != HR_NONE) {
         uint64_t key = hr_line_key(&store->cache.lines[line]);
         command.to = hr_line_data(store, &store->cache, line);
@@ -26,7 +28,8 @@ HR_OUTLINE void hr_cache_fill(uint32_t lanes, hr_store_state *store, uint32_t li
         if (store->resident) {
             source = store->resident + command.offset;
             hr_tally(store->counters, HR_COUNT_BYTES_READ, command.bytes);
-        } else if (!source && (kept = hr_tier_pin(store, key)) != HR_NONE) {
+        } else if (!source && store->host_cache.set_count &&
+                   (kept = hr_tier_pin(store, key)) != HR_NONE) {
             source = hr_line_data(store, &store->host_cache, kept);
         }
         command.kind = source ? HR_COMMAND_NONE : HR_COMMAND_FILL;
@@ -135,10 +138,14 @@ HR_OUTLINE int hr_cache_settle(uint32_t lanes, hr_store_state *store, int line) 
     return line;
 }
 
-/* The slow half of hr_cache_pin(). `served` says that some lane already holds a line. */
+/* Asks until some lane has an answer. The line may still be BUSY. `served` says that some lane
+ * already holds a line, and `source` is as for hr_cache_fill(). */
 HR_OUTLINE int hr_cache_obtain(uint32_t lanes, hr_store_state *store, uint64_t key, bool served,
                                const char *source) {
     HR_TAKE_ADDRESS(hr_cache_obtain);
+    HR_KEEP_ON_STACK(store);
+    HR_KEEP_ON_STACK(key);
+    HR_KEEP_ON_STACK(source);
     uint32_t nap = 0;
     uint32_t stall = 0;
     HR_IF_DEBUG(const hr_line *set = hr_debug_set(store, key));
@@ -164,42 +171,70 @@ HR_OUTLINE int hr_cache_obtain(uint32_t lanes, hr_store_state *store, uint64_t k
     }
 }
 
-/* The hit path: gives each lane's line, valid and pinned, or -EAGAIN. One atomic for each distinct
- * line pins it for all the lanes that want it, and tells them whether it is the right one. */
-HR_INLINE int hr_cache_hit(uint32_t lanes, hr_store_state *store, uint64_t key) {
-    uint32_t index = key != HR_NO_KEY ? hr_table_find(&store->cache, key, false) : HR_NONE;
-    hr_line *line = index != HR_NONE ? &store->cache.lines[index] : NULL;
-    uint32_t askers = hr_sharing(lanes, line);
-    uint64_t word = 0;
-    if (line && hr_leads(askers)) /* As in hr_table_join(). */
-        word = hr_atomic_add64(&line->word, hr_count(askers) * HR_LINE_PIN, HR_ACQUIRE);
-    word = hr_shuffle64(lanes, word, hr_first(askers));
+/* The line that a lane's key may have. */
+typedef struct hr_guess {
+    uint32_t index;
+    hr_line *line;   /* NULL if there is none */
+    uint32_t askers; /* the lanes that guessed the same */
+    uint64_t word;   /* as it was before they pinned it */
+} hr_guess;
+
+/* One atomic for each distinct line pins it for all the lanes that want it, and tells them whether
+ * it is the right one. `order` is to acquire, as in hr_table_join(). */
+HR_INLINE hr_guess hr_cache_guess(uint32_t lanes, const hr_table *cache, uint64_t key, int order) {
+    hr_guess guess = {key != HR_NO_KEY ? hr_table_find(cache, key, false) : HR_NONE, NULL, 0, 0};
+    guess.line = guess.index != HR_NONE ? &cache->lines[guess.index] : NULL;
+    guess.askers = hr_sharing(lanes, guess.line);
+    if (guess.line && hr_leads(guess.askers))
+        guess.word =
+            hr_atomic_add64(&guess.line->word, hr_count(guess.askers) * HR_LINE_PIN, order);
+    guess.word = hr_shuffle64(lanes, guess.word, hr_first(guess.askers));
     hr_converge(lanes);
-    bool hit =
-        (word & (HR_LINE_KEY | HR_LINE_VALID)) == (key | HR_LINE_VALID) && word < HR_LINE_CROWDED;
-    uint32_t hitters = hr_ballot(lanes, hit) & askers;
-    if (hit && hr_leads(hitters)) {
-        hr_tally(store->counters, HR_COUNT_HITS, hr_count(hitters));
-        if ((word & HR_LINE_HISTORY) != store->settled || hr_policy_is_custom(&store->cache))
-            hr_policy_touch(&store->cache, index, word);
-    }
-    if (line && askers != hitters && hr_leads(askers))
-        hr_atomic_bump64(&line->word, 0 - hr_count(askers & ~hitters) * HR_LINE_PIN, HR_RELAXED);
-    return hit ? (int)index : -EAGAIN;
+    return guess;
 }
 
-/* Gives each lane that has a key its line, pinned, or an error, or -EAGAIN; but not -EAGAIN to all.
- * Unless `settle`, the line may still be BUSY. `source` is as for hr_cache_fill(). */
-HR_INLINE int hr_cache_pin(uint32_t lanes, hr_store_state *store, uint64_t key, bool settle,
-                           const char *source) {
-    int line = hr_cache_hit(lanes, store, key);
-    key = line >= 0 ? HR_NO_KEY : key;
-    if (hr_any(lanes, key != HR_NO_KEY)) {
-        int missed = hr_cache_obtain(lanes, store, key, hr_any(lanes, line >= 0), source);
-        missed = settle ? hr_cache_settle(lanes, store, missed) : missed;
-        line = line >= 0 ? line : missed;
-    }
+/* Gives those of `askers` that have hit. */
+HR_INLINE uint32_t hr_cache_count_hits(uint32_t lanes, hr_counters *counters, uint32_t askers,
+                                       bool hit) {
+    uint32_t hitters = hr_ballot(lanes, hit) & askers;
+    if (hit && hr_leads(hitters))
+        hr_tally(counters, HR_COUNT_HITS, hr_count(hitters));
+    return hitters;
+}
+
+/* The hit path: gives each lane's line, valid and pinned, or -EAGAIN. */
+HR_INLINE int hr_cache_hit(uint32_t lanes, hr_store_state *store, uint64_t key) {
+    hr_guess guess = hr_cache_guess(lanes, &store->cache, key, HR_ACQUIRE);
+    bool hit = (guess.word & (HR_LINE_KEY | HR_LINE_VALID)) == (key | HR_LINE_VALID) &&
+               guess.word < HR_LINE_CROWDED;
+    uint32_t hitters = hr_cache_count_hits(lanes, store->counters, guess.askers, hit);
+    if (guess.line && guess.askers != hitters && hr_leads(guess.askers))
+        hr_atomic_bump64(&guess.line->word, 0 - hr_count(guess.askers & ~hitters) * HR_LINE_PIN,
+                         HR_RELAXED);
+    int line = hit ? (int)guess.index : -EAGAIN;
+    if (hit && hr_leads(hitters) &&
+        ((guess.word & HR_LINE_HISTORY) != store->settled || hr_policy_is_custom(&store->cache)))
+        hr_policy_touch(&store->cache, (uint32_t)line, guess.word);
     return line;
+}
+
+/* A whole hit for one element of `size` bytes, with no call and, on a GPU, no fence. Gives false
+ * unless the line is there, and the policy has nothing to learn from the hit. */
+HR_INLINE bool hr_cache_peek(uint32_t lanes, const hr_store_state *store, hr_place place,
+                             uint32_t size, uint64_t *bits) {
+    hr_guess guess = hr_cache_guess(lanes, &store->cache, place.key, HR_BY_DEPENDENCY(HR_ACQUIRE));
+    bool hit = (guess.word & (HR_LINE_KEY | HR_LINE_VALID | HR_LINE_HISTORY)) ==
+               (place.key | HR_LINE_VALID | store->settled);
+    *bits = hit ? hr_load_shared(hr_line_data(store, &store->cache, guess.index) + place.skip, size)
+                : 0;
+    hr_cache_count_hits(lanes, store->counters, guess.askers, hit);
+    /* This is every lane, but no compiler can tell, so the unpinning waits for all their loads. */
+    uint32_t loaded = hr_ballot(lanes, (uint32_t)*bits | store->line_bytes);
+    hr_converge(lanes);
+    if (guess.line && hr_leads(guess.askers & loaded)) /* As in hr_line_unpin(). */
+        hr_atomic_bump64(&guess.line->word, 0 - hr_count(guess.askers) * HR_LINE_PIN,
+                         HR_BY_DEPENDENCY(HR_RELEASE));
+    return hit;
 }
 
 /* Unpins each lane's line, if it has one, with one atomic for each distinct line. */

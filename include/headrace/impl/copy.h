@@ -6,8 +6,6 @@
 
 #if HR_WARP_SIZE == 1
 
-#include <string.h>
-
 HR_INLINE void hr_copy_lanes(uint32_t lanes, void *to, const void *from, uint32_t bytes) {
     (void)lanes;
     if (bytes)
@@ -23,26 +21,26 @@ typedef struct HR_ALIGNED(16) hr_vector {
 enum {
     HR_COPY_LOADS = 4, /* in flight for each lane: a load from host memory takes over 1 us */
     HR_COPY_LANE_BYTES = HR_COPY_LOADS * sizeof(hr_vector),
-    HR_COPY_SMALLEST_TEAM = 8 /* which covers a whole 128 B memory line at a time */
+    HR_COPY_TEAM = 8, /* lanes, which cover a whole 128 B memory line at a time */
+    HR_COPY_TEAM_BYTES = HR_COPY_TEAM * HR_COPY_LANE_BYTES
 };
 
-/* Lane `rank` of `size` copies its share of `bytes`, a multiple of the type's size. */
+/* Copies four units that lie `step` bytes apart, then four more `stride` bytes on, and so on, as
+ * far as `bytes`. Only a constant `step` leaves registers for four vectors. */
 #define HR_DEFINE_COPY(name, type)                                                                 \
-    HR_INLINE void name(char *to, const char *from, uint32_t bytes, uint32_t rank,                 \
-                        uint32_t size) {                                                           \
-        uint32_t step = size * (uint32_t)sizeof(type);                                             \
-        uint32_t at = rank * (uint32_t)sizeof(type);                                               \
-        HR_ROLLED for (; at + 3 * step < bytes; at += 4 * step) {                                  \
-            type first = *(const type *)(from + at);                                               \
-            type second = *(const type *)(from + (at + step));                                     \
-            type third = *(const type *)(from + (at + 2 * step));                                  \
-            type fourth = *(const type *)(from + (at + 3 * step));                                 \
-            *(type *)(to + at) = first;                                                            \
-            *(type *)(to + (at + step)) = second;                                                  \
-            *(type *)(to + (at + 2 * step)) = third;                                               \
-            *(type *)(to + (at + 3 * step)) = fourth;                                              \
+    HR_INLINE void name(char *to, const char *from, int32_t bytes, uint32_t step,                  \
+                        uint32_t stride) {                                                         \
+        HR_ROLLED for (; bytes > 0; bytes -= (int32_t)stride, to += stride, from += stride) {      \
+            type units[HR_COPY_LOADS] = {0};                                                       \
+            HR_UNROLLED for (uint32_t i = 0; i < HR_COPY_LOADS; ++i) {                             \
+                if (!i || (uint32_t)bytes > i * step)                                              \
+                    units[i] = *(const type *)(from + (size_t)i * step);                           \
+            }                                                                                      \
+            HR_UNROLLED for (uint32_t i = 0; i < HR_COPY_LOADS; ++i) {                             \
+                if (!i || (uint32_t)bytes > i * step)                                              \
+                    *(type *)(to + (size_t)i * step) = units[i];                                   \
+            }                                                                                      \
         }                                                                                          \
-        HR_ROLLED for (; at < bytes; at += step) * (type *)(to + at) = *(const type *)(from + at); \
     }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
@@ -51,65 +49,89 @@ HR_DEFINE_COPY(hr_copy_words, uint32_t)
 HR_DEFINE_COPY(hr_copy_bytes, uint8_t)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* Moves the widest units that both pointers can be aligned to, and single bytes at the ends. */
-HR_INLINE void hr_copy_share(char *to, const char *from, uint32_t bytes, uint32_t rank,
-                             uint32_t size) {
-    uint32_t apart = (uint32_t)((uintptr_t)to ^ (uintptr_t)from);
-    uint32_t unit = apart % sizeof(hr_vector) == 0 ? sizeof(hr_vector) : sizeof(uint32_t);
+HR_OUTLINE void hr_copy_alone(char *to, const char *from, uint32_t bytes) {
+    HR_TAKE_ADDRESS(hr_copy_alone);
+    hr_copy_vectors(to, from, (int32_t)bytes, sizeof(hr_vector), HR_COPY_LANE_BYTES);
+}
+
+HR_OUTLINE void hr_copy_in_team(char *to, const char *from, int32_t bytes, uint32_t stride) {
+    HR_TAKE_ADDRESS(hr_copy_in_team);
+    hr_copy_vectors(to, from, bytes, HR_COPY_TEAM * sizeof(hr_vector), stride);
+}
+
+/* In the next three, lane `rank` of `size` copies its share. `size` is 1, or whole teams. */
+HR_INLINE void hr_copy_aligned(char *to, const char *from, uint32_t bytes, uint32_t rank,
+                               uint32_t size) {
+    uint32_t at = rank / HR_COPY_TEAM * HR_COPY_TEAM_BYTES +
+                  rank % HR_COPY_TEAM * (uint32_t)sizeof(hr_vector);
+    if (size == 1)
+        hr_copy_alone(to, from, bytes);
+    else
+        hr_copy_in_team(to + at, from + at, (int32_t)(bytes - at), size * HR_COPY_LANE_BYTES);
+}
+
+HR_OUTLINE void hr_copy_narrow(char *to, const char *from, uint32_t bytes, uint32_t rank,
+                               uint32_t size, uint32_t unit) {
+    HR_TAKE_ADDRESS(hr_copy_narrow);
+    uint32_t at = rank * unit;
+    uint32_t step = size * unit;
+    if (unit == 1)
+        hr_copy_bytes(to + at, from + at, (int32_t)(bytes - at), step, HR_COPY_LOADS * step);
+    else
+        hr_copy_words(to + at, from + at, (int32_t)(bytes - at), step, HR_COPY_LOADS * step);
+}
+
+/* Moves the widest units that both pointers can be aligned to, and narrower ones at the ends. */
+HR_OUTLINE void hr_copy_share(char *to, const char *from, uint32_t bytes, uint32_t rank,
+                              uint32_t size) {
+    HR_TAKE_ADDRESS(hr_copy_share);
     while (bytes) {
-        uint32_t to_boundary = (0U - (uint32_t)(uintptr_t)to) & (unit - 1);
-        uint32_t part = bytes & ~(unit - 1);
-        if (apart % sizeof(uint32_t) || to_boundary || !part) {
-            part = apart % sizeof(uint32_t) || !part ? bytes : to_boundary;
-            hr_copy_bytes(to, from, part, rank, size);
-        } else if (unit == sizeof(hr_vector)) {
-            hr_copy_vectors(to, from, part, rank, size);
-        } else {
-            hr_copy_words(to, from, part, rank, size);
-        }
+        uint32_t apart = (uint32_t)((uintptr_t)to ^ (uintptr_t)from);
+        uint32_t wide = apart % sizeof(hr_vector) ? sizeof(uint32_t) : sizeof(hr_vector);
+        uint32_t head = (0U - (uint32_t)(uintptr_t)to) & (wide - 1);
+        uint32_t part = apart % sizeof(uint32_t) || bytes < head + wide ? bytes
+                        : head                                          ? head
+                                                                        : bytes & ~(wide - 1);
+        uint32_t skew = (uint32_t)((uintptr_t)to | (uintptr_t)from) | part;
         to += part;
         from += part;
         bytes -= part;
+        if (skew % sizeof(hr_vector))
+            hr_copy_narrow(to - part, from - part, part, rank, size,
+                           skew % sizeof(uint32_t) ? 1 : sizeof(uint32_t));
+        else
+            hr_copy_aligned(to - part, from - part, part, rank, size);
     }
 }
 
-/* Orders the lanes' earlier accesses before the copies, and the copies before their later ones. */
+/* Orders the lanes' earlier accesses before the copies, and the copies before their later ones.
+ * `bytes` is at most 1 GiB. */
 HR_OUTLINE void hr_copy_lanes(uint32_t lanes, void *to, const void *from, uint32_t bytes) {
     HR_TAKE_ADDRESS(hr_copy_lanes);
     hr_converge(lanes);
     /* No lane can reach another's local memory, and the smallest copies are not worth sharing. */
-    bool alone = bytes <= HR_COPY_LANE_BYTES || !hr_is_global(to) || !hr_is_global(from);
+    bool alone = bytes <= HR_COPY_LANE_BYTES || hr_count(lanes) < HR_COPY_TEAM ||
+                 !hr_is_global(to) || !hr_is_global(from);
     uint32_t shared = hr_ballot(lanes, !alone);
-    bool first_round = hr_any(lanes, alone && bytes);
-    while (first_round || shared) {
-        uint32_t owner = hr_lane();
-        uint32_t size = 1;
-        uint32_t rank = 0;
-        bool idle = !alone;
-        if (!first_round) {
-            /* Small copies go several at a time, each with a team just wide enough for it. */
-            uint32_t leading = hr_shuffle(lanes, bytes, hr_first(shared));
-            size = leading <= HR_COPY_SMALLEST_TEAM * HR_COPY_LANE_BYTES ? HR_COPY_SMALLEST_TEAM
-                                                                         : HR_WARP_SIZE;
-            uint32_t teams = hr_count(lanes) / HR_COPY_SMALLEST_TEAM;
-            uint32_t team = hr_rank(lanes) / HR_COPY_SMALLEST_TEAM;
-            rank = hr_rank(lanes) % HR_COPY_SMALLEST_TEAM;
-            if (size == HR_WARP_SIZE || teams < 2) {
-                size = hr_count(lanes);
-                rank = hr_rank(lanes);
-                teams = 1;
-                team = 0;
-            }
-            uint32_t ours = hr_skip(shared, team);
-            idle = team >= teams || !ours;
-            owner = idle ? owner : hr_first(ours);
-            shared = hr_skip(shared, teams);
-        }
-        first_round = false;
-        char *team_to = (char *)(uintptr_t)hr_shuffle64(lanes, (uintptr_t)to, owner);
-        char *team_from = (char *)(uintptr_t)hr_shuffle64(lanes, (uintptr_t)from, owner);
+    if (alone && bytes)
+        hr_copy_share((char *)to, (const char *)from, bytes, 0, 1);
+    while (shared) {
+        /* Small copies go several at a time, each with one team. */
+        bool apart = hr_shuffle(lanes, bytes, hr_first(shared)) <= HR_COPY_TEAM_BYTES;
+        uint32_t teams = hr_count(lanes) / HR_COPY_TEAM;
+        uint32_t team = hr_rank(lanes) / HR_COPY_TEAM;
+        uint32_t ours = team < teams ? hr_skip(shared, apart ? team : 0) : 0;
+        uint32_t owner = ours ? hr_first(ours) : hr_lane();
+        uint32_t rank = apart ? hr_rank(lanes) % HR_COPY_TEAM : hr_rank(lanes);
+        uint32_t size = apart ? HR_COPY_TEAM : teams * HR_COPY_TEAM;
+        shared = hr_skip(shared, apart ? teams : 1);
+        uint64_t team_to = hr_shuffle64(lanes, (uintptr_t)to, owner);
+        uint64_t team_from = hr_shuffle64(lanes, (uintptr_t)from, owner);
         uint32_t team_bytes = hr_shuffle(lanes, bytes, owner);
-        hr_copy_share(team_to, team_from, idle ? 0 : team_bytes, rank, size);
+        if (ours && (team_to | team_from | team_bytes) % sizeof(hr_vector))
+            hr_copy_share((char *)team_to, (const char *)team_from, team_bytes, rank, size);
+        else if (ours)
+            hr_copy_aligned((char *)team_to, (const char *)team_from, team_bytes, rank, size);
     }
     hr_converge(lanes);
 }

@@ -49,8 +49,7 @@ HR_OUTLINE void hr_drive_amend(const hr_state *context, uint32_t id, uint64_t st
     HR_TAKE_ADDRESS(hr_drive_amend);
     const hr_queue *queue = &context->queues[hr_slot_sent_to(state)];
     const hr_slot *slot = &context->slots[id];
-    hr_nvme_command *entry =
-        &queue->commands[(uint32_t)(state >> HR_SLOT_POSITION_SHIFT) & (queue->depth - 1)];
+    hr_nvme_command *entry = hr_slot_place(context, state);
     if (slot->merging)
         entry->header = id << HR_NVME_ID_SHIFT | HR_NVME_READ;
     if (queue->to_lines)

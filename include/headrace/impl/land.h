@@ -12,10 +12,15 @@ HR_INLINE void hr_line_mark_dirty(hr_line *line) {
     hr_atomic_or64(&line->word, HR_LINE_DIRTY, HR_RELEASE);
 }
 
-/* Does and ends the pieces of a list, whose line the lane has pinned. `next` is 0 for no list. */
+/* Does and ends the pieces of a list, whose line the lane has pinned. `next` is 0 for no list. A
+ * piece with bytes waits for a fill, but a late one can join a write-back, whose `status` is not
+ * its concern. */
 HR_OUTLINE void hr_land_pieces(uint32_t lanes, hr_store_state *store, uint32_t line, uint32_t next,
-                               int status) {
+                               bool filled, int status) {
     HR_TAKE_ADDRESS(hr_land_pieces);
+    HR_KEEP_ON_STACK(store);
+    HR_KEEP_ON_STACK(line);
+    HR_KEEP_ON_STACK(status);
     while (hr_any(lanes, next != 0)) {
         hr_piece *piece = NULL;
         char *to = NULL;
@@ -26,21 +31,30 @@ HR_OUTLINE void hr_land_pieces(uint32_t lanes, hr_store_state *store, uint32_t l
             to = piece->writes ? cached : piece->buffer;
             from = piece->writes ? piece->buffer : cached;
         }
-        hr_copy_lanes(lanes, to, from, piece && !status ? piece->bytes : 0);
+        int outcome = piece && piece->bytes && !filled ? 0 : status;
+        hr_copy_lanes(lanes, to, from, piece && !outcome ? piece->bytes : 0);
         if (!piece)
             continue;
         hr_line *held = &store->cache.lines[line];
-        if (piece->bytes && status)
-            hr_report(store, status, piece->writes ? HR_CAUSE_WRITE : HR_CAUSE_READ,
+        if (piece->bytes && outcome)
+            hr_report(store, outcome, piece->writes ? HR_CAUSE_WRITE : HR_CAUSE_READ,
                       hr_key_offset(store, hr_line_key(held)) + piece->skip, piece->bytes);
         else if (piece->bytes && piece->writes)
             hr_line_mark_dirty(held);
         uint32_t request = piece->request;
         uint32_t after = piece->next;
         hr_bitmap_give(&store->context->free_pieces, next - 1);
-        hr_request_end_part(store->context, request, status);
+        hr_request_end_part(store->context, request, outcome);
         next = after;
     }
+}
+
+/* Reports a write-back that failed, and leaves its line to be tried again. */
+HR_OUTLINE void hr_line_keep_unwritten(const hr_store_state *store, uint32_t line, int status) {
+    HR_TAKE_ADDRESS(hr_line_keep_unwritten);
+    uint64_t key = hr_line_key(&store->cache.lines[line]);
+    hr_report(store, status, HR_CAUSE_WRITE, hr_key_offset(store, key), hr_key_bytes(store, key));
+    hr_line_mark_dirty(&store->cache.lines[line]);
 }
 
 /* Ends a line's fill or write-back, and serves those who waited for it. `held` says that the
@@ -48,15 +62,11 @@ HR_OUTLINE void hr_land_pieces(uint32_t lanes, hr_store_state *store, uint32_t l
 HR_OUTLINE void hr_land_line(uint32_t lanes, hr_store_state *store, uint32_t line, bool filled,
                              int status, bool held) {
     HR_TAKE_ADDRESS(hr_land_line);
+    if (line != HR_NONE && !filled && status)
+        hr_line_keep_unwritten(store, line, status);
     uint32_t first = 0;
     if (line != HR_NONE) {
         hr_line *landed = &store->cache.lines[line];
-        if (!filled && status) {
-            uint64_t key = hr_line_key(landed);
-            hr_report(store, status, HR_CAUSE_WRITE, hr_key_offset(store, key),
-                      hr_key_bytes(store, key));
-            hr_line_mark_dirty(landed);
-        }
         /* Pairs with hr_line_attach(). */
         uint32_t closed = (uint32_t)-status | (held && !filled ? HR_WAITERS_HELD : 0);
         first = hr_atomic_swap32(&landed->waiters, closed, HR_ACQUIRE) & HR_WAITERS_VALUE;
@@ -70,7 +80,7 @@ HR_OUTLINE void hr_land_line(uint32_t lanes, hr_store_state *store, uint32_t lin
             hr_atomic_bump64(&landed->word, change, HR_RELEASE);
     }
     if (hr_any(lanes, first != 0))
-        hr_land_pieces(lanes, store, line, first, status);
+        hr_land_pieces(lanes, store, line, first, filled, status);
     if (first)
         hr_line_unpin(&store->cache.lines[line], 1);
     hr_converge(lanes);
@@ -107,6 +117,7 @@ HR_INLINE void hr_land_result(uint32_t lanes, const hr_command *command, uint32_
 HR_OUTLINE void hr_land(uint32_t lanes, hr_state *context, const hr_slot *slot, int status,
                         bool held) {
     HR_TAKE_ADDRESS(hr_land);
+    HR_KEEP_ON_STACK(status);
     uint32_t kind = slot ? slot->command.kind : (uint32_t)HR_COMMAND_NONE;
     bool reads = !status && (kind == HR_COMMAND_FILL || kind == HR_COMMAND_READ);
     if (slot && !status)
@@ -135,7 +146,8 @@ HR_INLINE void hr_slot_guard_line(const hr_state *context, const hr_slot *slot, 
 }
 
 /* Frees a slot once its result has been passed on and the controller has let go of it. */
-HR_INLINE void hr_slot_retire(hr_state *context, hr_slot *slot, bool expired) {
+HR_OUTLINE void hr_slot_retire(hr_state *context, hr_slot *slot, bool expired) {
+    HR_TAKE_ADDRESS(hr_slot_retire);
     if (expired && slot->command.kind == HR_COMMAND_WRITE_BACK) {
         hr_line *line = &slot->command.store->cache.lines[slot->command.owner];
         hr_atomic_store32(&line->waiters, 0, HR_RELAXED);

@@ -22,6 +22,10 @@ HR_INLINE uint64_t hr_marks_equal(uint64_t marks, uint32_t mark) {
     return (difference - HR_EVERY_BYTE) & ~difference & HR_EVERY_BYTE << 7;
 }
 
+HR_INLINE hr_line *hr_set_lines(const hr_table *table, uint32_t set) {
+    return &table->lines[(uint64_t)set * table->ways];
+}
+
 HR_INLINE uint32_t hr_policy_note(hr_policy_set set, uint32_t way) {
     return way < set.ways ? hr_atomic_load32(&set.lines[way].note, HR_RELAXED) : 0;
 }
@@ -147,8 +151,11 @@ HR_INLINE uint32_t hr_policy_s3fifo(hr_set *set, hr_policy_set ways) {
 }
 
 /* `used` has a bit for each way whose HR_LINE_USED is set. */
-HR_INLINE uint32_t hr_policy_victim(const hr_table *table, hr_set *set, hr_policy_set ways,
-                                    uint32_t used) {
+HR_OUTLINE uint32_t hr_policy_victim(const hr_table *table, uint32_t set_index, uint32_t candidates,
+                                     uint32_t used) {
+    HR_TAKE_ADDRESS(hr_policy_victim);
+    hr_set *set = &table->sets[set_index];
+    hr_policy_set ways = {candidates, table->ways, hr_set_lines(table, set_index)};
     if (hr_policy_is_custom(table)) {
         uint32_t way = hr_policy_choose(ways);
         return way < ways.ways && ways.candidates >> way & 1 ? way : hr_first(ways.candidates);

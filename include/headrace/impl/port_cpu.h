@@ -2,13 +2,16 @@
 #ifndef HEADRACE_IMPL_PORT_CPU_H
 #define HEADRACE_IMPL_PORT_CPU_H
 
+#include <string.h>
 #include <threads.h>
 #include <time.h>
 
 #define HR_INLINE static inline __attribute__((unused))
 #define HR_OUTLINE static __attribute__((noinline, unused))
 #define HR_TAKE_ADDRESS(function) ((void)0)
+#define HR_KEEP_ON_STACK(variable) ((void)0)
 #define HR_ROLLED
+#define HR_UNROLLED
 
 enum {
     HR_RELAXED = __ATOMIC_RELAXED,
@@ -58,6 +61,14 @@ HR_CPU_ATOMICS(64) /* NOLINT(readability-non-const-parameter) */
 #define hr_host_load32 hr_atomic_load32
 #define hr_host_store32 hr_atomic_store32
 #define hr_host_store64 hr_atomic_store64
+
+#define HR_BY_DEPENDENCY(order) (order)
+
+HR_INLINE uint64_t hr_load_shared(const void *p, uint32_t size) {
+    uint64_t value = 0;
+    memcpy(&value, p, size);
+    return value;
+}
 
 HR_INLINE void hr_host_fence(void) {
     __atomic_thread_fence(__ATOMIC_SEQ_CST);

@@ -10,7 +10,11 @@
  * follows the calling convention, and a kernel then needs only as many as the largest function. An
  * address in a variable would not do: that counts only for one kernel of each file. */
 #define HR_TAKE_ADDRESS(function) asm volatile("" ::"l"(&function))
+/* A function fits in 32 registers only if it keeps about nine words in them across a call. This
+ * moves a variable to the stack, from where each use loads it. */
+#define HR_KEEP_ON_STACK(variable) asm volatile("" ::"l"(&(variable)) : "memory")
 #define HR_ROLLED _Pragma("unroll 1")
+#define HR_UNROLLED _Pragma("unroll")
 #define HR_WARP_SIZE 32
 
 enum {
@@ -19,6 +23,8 @@ enum {
     HR_RELEASE,
     HR_ACQ_REL
 };
+
+#define HR_GLOBAL(pointer) "l"(__cvta_generic_to_global(pointer))
 
 /* PTX wants the order in the instruction's name. The test folds away once inlined. */
 #define HR_PTX_ORDERED(operation, rest, ...)                                                       \
@@ -36,7 +42,7 @@ enum {
         uint##bits##_t old;                                                                        \
         HR_PTX_ORDERED("atom", ".gpu.global." instruction #bits " %0, [%1], %2;",                  \
                        : "=" kind(old)                                                             \
-                       : "l"(p), kind(value));                                                     \
+                       : HR_GLOBAL(p), kind(value));                                               \
         return old;                                                                                \
     }
 
@@ -46,12 +52,12 @@ enum {
         if (order == HR_RELAXED)                                                                   \
             asm volatile("ld.relaxed." scope ".global.b" #bits " %0, [%1];"                        \
                          : "=" kind(value)                                                         \
-                         : "l"(p)                                                                  \
+                         : HR_GLOBAL(p)                                                            \
                          : "memory");                                                              \
         else                                                                                       \
             asm volatile("ld.acquire." scope ".global.b" #bits " %0, [%1];"                        \
                          : "=" kind(value)                                                         \
-                         : "l"(p)                                                                  \
+                         : HR_GLOBAL(p)                                                            \
                          : "memory");                                                              \
         return value;                                                                              \
     }
@@ -59,10 +65,10 @@ enum {
 #define HR_PTX_WRITE(name, operation, rest, bits, kind)                                            \
     HR_INLINE void name##bits(uint##bits##_t *p, uint##bits##_t value, int order) {                \
         if (order == HR_RELAXED)                                                                   \
-            asm volatile(operation ".relaxed." rest #bits " [%0], %1;" ::"l"(p), kind(value)       \
+            asm volatile(operation ".relaxed." rest #bits " [%0], %1;" ::HR_GLOBAL(p), kind(value) \
                          : "memory");                                                              \
         else                                                                                       \
-            asm volatile(operation ".release." rest #bits " [%0], %1;" ::"l"(p), kind(value)       \
+            asm volatile(operation ".release." rest #bits " [%0], %1;" ::HR_GLOBAL(p), kind(value) \
                          : "memory");                                                              \
     }
 
@@ -80,7 +86,7 @@ enum {
         uint##bits##_t old;                                                                        \
         HR_PTX_ORDERED("atom", ".gpu.global.cas.b" #bits " %0, [%1], %2, %3;",                     \
                        : "=" kind(old)                                                             \
-                       : "l"(p), kind(expected), kind(value));                                     \
+                       : HR_GLOBAL(p), kind(expected), kind(value));                               \
         return old;                                                                                \
     }
 
@@ -90,6 +96,26 @@ HR_PTX_LOAD(hr_host_load, "sys", 32, "r")
 HR_PTX_WRITE(hr_host_store, "st", "sys.global.b", 32, "r")
 HR_PTX_WRITE(hr_host_store, "st", "sys.global.b", 64, "l")
 
+/* In machine code an acquire is a relaxed access that then empties the multiprocessor's L1 cache,
+ * and a release is one that first waits for all earlier accesses. Neither adds anything around a
+ * single hr_load_shared(), which goes past L1, if each of the three accesses needs the last one's
+ * result. PTX does not promise this, so the host allows it only on GPUs whose machine code has been
+ * read. */
+#define HR_BY_DEPENDENCY(order) HR_RELAXED
+
+/* Loads 1, 2, 4 or 8 aligned bytes. */
+HR_INLINE uint64_t hr_load_shared(const void *p, uint32_t size) {
+    if (size >= sizeof(uint32_t))
+        return size == sizeof(uint64_t) ? hr_atomic_load64((const uint64_t *)p, HR_RELAXED)
+                                        : hr_atomic_load32((const uint32_t *)p, HR_RELAXED);
+    uint32_t value;
+    if (size == sizeof(uint16_t))
+        asm volatile("ld.relaxed.gpu.global.u16 %0, [%1];" : "=r"(value) : HR_GLOBAL(p) : "memory");
+    else
+        asm volatile("ld.relaxed.gpu.global.u8 %0, [%1];" : "=r"(value) : HR_GLOBAL(p) : "memory");
+    return value;
+}
+
 HR_INLINE void hr_host_fence(void) {
     asm volatile("fence.sc.sys;" ::: "memory");
 }
@@ -97,7 +123,7 @@ HR_INLINE void hr_host_fence(void) {
 /* It has no order of its own. From CUDA 12.2, PTX can promise exactly one uncombined write. */
 HR_INLINE void hr_mmio_store32(uint32_t *p, uint32_t value) {
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1202
-    asm volatile("st.mmio.relaxed.sys.global.b32 [%0], %1;" ::"l"(p), "r"(value) : "memory");
+    asm volatile("st.mmio.relaxed.sys.global.b32 [%0], %1;" ::HR_GLOBAL(p), "r"(value) : "memory");
 #else
     hr_host_store32(p, value, HR_RELAXED);
 #endif

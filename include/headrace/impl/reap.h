@@ -33,8 +33,9 @@ HR_INLINE uint32_t hr_queue_choose(uint32_t lanes, const hr_state *context, bool
 /* Takes completions off a ring, at most one for each lane. Gives the lane's outcome word, or
  * HR_NONE. The lock makes sure that waiting threads, however many, poll each ring one at a time.
  * On a drive, each outcome's credit is the caller's to return. */
-HR_INLINE uint32_t hr_queue_take(uint32_t lanes, const hr_state *context, hr_queue *queue,
-                                 bool drive) {
+HR_OUTLINE uint32_t hr_queue_take(uint32_t lanes, const hr_state *context, hr_queue *queue,
+                                  bool drive) {
+    HR_TAKE_ADDRESS(hr_queue_take);
     uint32_t leader = hr_first(lanes);
     bool locked = hr_leads(lanes) && !hr_atomic_swap32(&queue->reaping, 1, HR_ACQUIRE);
     if (!hr_any(lanes, locked))
@@ -74,11 +75,12 @@ HR_INLINE uint32_t hr_queue_take(uint32_t lanes, const hr_state *context, hr_que
 }
 
 /* Gives the slot of an outcome, if there is one and its result has yet to be passed on. */
-HR_INLINE hr_slot *hr_reap_slot(hr_state *context, uint32_t outcome) {
+HR_OUTLINE hr_slot *hr_reap_slot(hr_state *context, uint32_t outcome) {
+    HR_TAKE_ADDRESS(hr_reap_slot);
     if (outcome == HR_NONE)
         return NULL;
     hr_slot *slot = &context->slots[outcome & HR_NVME_ID_MASK];
-    /* Pairs with hr_sweep_size(). */
+    /* Pairs with hr_slot_expire(). */
     uint64_t state = hr_atomic_and64(&slot->state, ~(uint64_t)HR_SLOT_HELD, HR_ACQ_REL);
     if (state & HR_SLOT_HELD && state & HR_SLOT_REPORTED)
         hr_slot_retire(context, slot, true);
@@ -88,7 +90,8 @@ HR_INLINE hr_slot *hr_reap_slot(hr_state *context, uint32_t outcome) {
     return slot;
 }
 
-HR_INLINE void hr_reap_land(uint32_t lanes, hr_state *context, hr_slot *slot, int status) {
+HR_OUTLINE void hr_reap_land(uint32_t lanes, hr_state *context, hr_slot *slot, int status) {
+    HR_TAKE_ADDRESS(hr_reap_land);
     /* The host has the store give up all its lost commands, some before a sweep has seen them. */
     if (status == -ETIMEDOUT && hr_aborted(context))
         status = -ECANCELED;
@@ -109,11 +112,16 @@ HR_OUTLINE uint32_t hr_reap_engine(uint32_t lanes, hr_state *context, uint32_t q
 
 HR_OUTLINE uint32_t hr_reap_drive(uint32_t lanes, hr_state *context, uint32_t index) {
     HR_TAKE_ADDRESS(hr_reap_drive);
+    HR_KEEP_ON_STACK(lanes);
+    HR_KEEP_ON_STACK(context);
+    HR_KEEP_ON_STACK(index);
     hr_queue *queue = &context->queues[index];
+    HR_KEEP_ON_STACK(queue);
     uint32_t outcome = hr_queue_take(lanes, context, queue, true);
     uint32_t count = hr_count(hr_ballot(lanes, outcome != HR_NONE));
     if (!count)
         return 0;
+    HR_KEEP_ON_STACK(count);
     hr_slot *slot = hr_reap_slot(context, outcome);
     uint32_t status = hr_nvme_status(outcome);
     bool goes_on = hr_steps_continue(lanes, context, index, slot, status);

@@ -9,6 +9,10 @@ HR_INLINE void hr_tally(hr_counters *counters, hr_counter counter, uint64_t amou
                      HR_RELAXED);
 }
 
+enum {
+    HR_REPORT_PAUSE = 256
+};
+
 /* Gives `status`, which is a failure. */
 HR_OUTLINE int hr_report(const hr_store_state *store, int status, hr_cause cause, uint64_t offset,
                          uint64_t bytes) {
@@ -26,6 +30,9 @@ HR_OUTLINE int hr_report(const hr_store_state *store, int status, hr_cause cause
         mailbox->failure.status = status;
         hr_host_store32(&mailbox->reported, checked + 1, HR_RELEASE); /* for hr_check() */
     }
+    /* This kernel may end, and be checked, before the one that is writing the report. */
+    while (hr_host_load32(&mailbox->reported, HR_RELAXED) == checked)
+        hr_pause(HR_REPORT_PAUSE);
     return status;
 }
 

@@ -24,38 +24,35 @@ HR_INLINE uint32_t hr_queue_reserve(hr_queue *queue, uint32_t wanted) {
     return got;
 }
 
-HR_INLINE void hr_queue_write(const hr_state *context, uint32_t queue, uint32_t position,
-                              uint32_t id, uint32_t flags) {
-    hr_slot *slot = &context->slots[id];
+HR_OUTLINE void hr_queue_write(const hr_state *context, uint32_t id, hr_nvme_command *place) {
+    HR_TAKE_ADDRESS(hr_queue_write);
+    const hr_slot *slot = &context->slots[id];
     const hr_command *command = &slot->command;
     const hr_store_state *store = command->store;
-    uint32_t blocks = hr_command_blocks(command);
-    uint32_t bytes = blocks << store->block_shift;
     hr_nvme_command entry = {
         id << HR_NVME_ID_SHIFT, store->namespace_id, 0, 0, 0, 0, 0, 0, {0, 0, 0}};
-    if (command->kind != HR_COMMAND_FLUSH) {
-        entry.header |= command->kind == HR_COMMAND_WRITE_BACK ? HR_NVME_WRITE : HR_NVME_READ;
-        entry.prp1 = context->staging_address + (uint64_t)slot->page * HR_NVME_PAGE_BYTES;
-        if (bytes > 2 * HR_NVME_PAGE_BYTES)
-            entry.prp2 = context->page_list_address + (slot->page + 1) * sizeof(uint64_t);
-        else if (bytes > HR_NVME_PAGE_BYTES)
-            entry.prp2 = entry.prp1 + HR_NVME_PAGE_BYTES;
-        entry.first_block = (store->origin + command->offset) >> store->block_shift;
-        entry.more_blocks = blocks - 1;
+    if (command->kind == HR_COMMAND_FLUSH) {
+        *place = entry;
+        return;
     }
-    uint64_t state =
-        (uint64_t)position << HR_SLOT_POSITION_SHIFT | queue << HR_SLOT_QUEUE_SHIFT | flags;
-    hr_atomic_store64(&slot->state, state, HR_RELEASE); /* for hr_slot_sweep() */
-    const hr_queue *pair = &context->queues[queue];
-    pair->commands[position & (pair->depth - 1)] = entry;
-    if (pair->notes)
-        hr_drive_amend(context, id, state);
+    uint32_t blocks = hr_command_blocks(command);
+    uint32_t bytes = blocks << store->block_shift;
+    entry.header |= command->kind == HR_COMMAND_WRITE_BACK ? HR_NVME_WRITE : HR_NVME_READ;
+    entry.first_block = (store->origin + command->offset) >> store->block_shift;
+    entry.more_blocks = blocks - 1;
+    entry.prp1 = context->staging_address + (uint64_t)slot->page * HR_NVME_PAGE_BYTES;
+    if (bytes > 2 * HR_NVME_PAGE_BYTES)
+        entry.prp2 = context->page_list_address + (slot->page + 1) * sizeof(uint64_t);
+    else if (bytes > HR_NVME_PAGE_BYTES)
+        entry.prp2 = entry.prp1 + HR_NVME_PAGE_BYTES;
+    *place = entry;
 }
 
 /* Tells the controller of the entries from `start` to `end`. Batches take turns in ring order; the
  * ones before ours are only writing their entries, so the wait is short and certain to end. */
-HR_INLINE void hr_queue_publish(const hr_state *context, hr_queue *queue, uint32_t start,
-                                uint32_t end) {
+HR_OUTLINE void hr_queue_publish(const hr_state *context, hr_queue *queue, uint32_t start,
+                                 uint32_t end) {
+    HR_TAKE_ADDRESS(hr_queue_publish);
     while (hr_atomic_load32(&queue->published, HR_RELAXED) != start)
         hr_pause(HR_PUBLISH_PAUSE);
     (void)hr_atomic_load32(&queue->published, HR_ACQUIRE);
@@ -84,6 +81,7 @@ HR_INLINE uint32_t hr_slot_queue(const hr_state *context, uint32_t id) {
 HR_OUTLINE bool hr_queue_send(uint32_t lanes, const hr_state *context, uint32_t range,
                               uint32_t id) {
     HR_TAKE_ADDRESS(hr_queue_send);
+    HR_KEEP_ON_STACK(context);
     uint32_t senders = hr_ballot(lanes, id != HR_NONE);
     uint32_t home = hr_slot_queue(context, hr_shuffle(lanes, id, hr_first(senders)));
     uint32_t choices = range >> HR_RANGE_COUNT_SHIFT;
@@ -98,6 +96,7 @@ HR_OUTLINE bool hr_queue_send(uint32_t lanes, const hr_state *context, uint32_t 
         return false;
     index = hr_shuffle(lanes, index, hr_first(finders));
     hr_queue *queue = &context->queues[index];
+    HR_KEEP_ON_STACK(queue);
 
     uint32_t count = 0;
     uint32_t start = 0;
@@ -110,9 +109,17 @@ HR_OUTLINE bool hr_queue_send(uint32_t lanes, const hr_state *context, uint32_t 
     start = hr_shuffle(lanes, start, hr_first(lanes));
     hr_converge(lanes);
     bool sent = id != HR_NONE && hr_rank(senders) < count;
-    if (sent)
-        hr_queue_write(context, index, start + hr_rank(senders), id,
-                       HR_SLOT_HELD | HR_SLOT_SENT | (choices ? 0 : HR_SLOT_CONTINUED));
+    uint64_t state = (uint64_t)(start + hr_rank(senders)) << HR_SLOT_POSITION_SHIFT |
+                     index << HR_SLOT_QUEUE_SHIFT | HR_SLOT_HELD | HR_SLOT_SENT |
+                     (choices ? 0 : HR_SLOT_CONTINUED);
+    HR_KEEP_ON_STACK(state);
+    bool amends = sent && queue->notes;
+    if (sent) {
+        hr_atomic_store64(&context->slots[id].state, state, HR_RELEASE); /* for hr_slot_sweep() */
+        hr_queue_write(context, id, hr_slot_place(context, state));
+    }
+    if (amends)
+        hr_drive_amend(context, id, state);
     hr_converge(lanes);
     if (count && hr_leads(lanes)) {
         hr_queue_publish(context, queue, start, start + count);

@@ -107,6 +107,7 @@ enum {
     HR_SLOT_EXPIRED = 1 << 2,   /* a sweep has taken on reporting its failure, */
     HR_SLOT_REPORTED = 1 << 3,  /* and has done so */
     HR_SLOT_CONTINUED = 1 << 4, /* this is not the command's first step; see steps.h */
+    HR_SLOT_SEEN = 1 << 5,      /* by a sweep */
     HR_SLOT_AGE_SHIFT = 8,
     HR_SLOT_QUEUE_SHIFT = 16,
     HR_SLOT_FIELD_MASK = 0xFF,
@@ -316,6 +317,7 @@ typedef struct HR_ALIGNED(128) hr_store_state {
     const char *resident;
     uint32_t writable;
     uint32_t index; /* in the context */
+    uint32_t peeks; /* whether hr_cache_peek() may be tried */
 
     hr_table host_cache;
     uint64_t origin; /* the byte of the namespace at which the store starts */
@@ -370,5 +372,11 @@ typedef struct HR_ALIGNED(128) hr_state {
     uint32_t slow_until; /* the last tick at which a slow command may be what keeps a line pinned */
     uint32_t HR_ALIGNED(128) block_locks[HR_BLOCK_LOCK_WORDS]; /* see steps.h */
 } hr_state;
+
+/* The ring entry of the command whose slot has that state. */
+HR_INLINE hr_nvme_command *hr_slot_place(const hr_state *context, uint64_t state) {
+    const hr_queue *queue = &context->queues[hr_slot_sent_to(state)];
+    return &queue->commands[(uint32_t)(state >> HR_SLOT_POSITION_SHIFT) & (queue->depth - 1)];
+}
 
 #endif

@@ -35,6 +35,34 @@ HR_INLINE uint32_t hr_command_queues(const hr_command *command) {
                : store->queues;
 }
 
+/* Gives each lane that wants one a slot of that size, if it can, with its command ready to send. */
+HR_OUTLINE uint32_t hr_slot_take(uint32_t lanes, const hr_command *command, uint32_t size,
+                                 bool wanted) {
+    HR_TAKE_ADDRESS(hr_slot_take);
+    hr_state *context = command->store->context;
+    uint32_t id = hr_bitmap_take(lanes, &context->free_slots[size], wanted);
+    if (id != HR_NONE)
+        context->slots[id].command = *command;
+    if (command->store->on_drive)
+        return hr_steps_begin(lanes, context, id);
+    bool writes = id != HR_NONE && command->kind == HR_COMMAND_WRITE_BACK;
+    if (hr_any(lanes, writes))
+        hr_snapshot_lanes(lanes, writes ? hr_slot_data(context, &context->slots[id]) : NULL,
+                          command->to, writes ? command->bytes : 0);
+    return id;
+}
+
+/* Fails the command of each lane that has a `status`, and frees its slot if it has one. */
+HR_OUTLINE void hr_refuse(uint32_t lanes, const hr_command *command, uint32_t id, int status) {
+    HR_TAKE_ADDRESS(hr_refuse);
+    HR_KEEP_ON_STACK(command);
+    hr_state *context = command->store->context;
+    if (status && id != HR_NONE)
+        hr_slot_give(context, &context->slots[id]);
+    hr_land_result(lanes, command, status ? command->kind : (uint32_t)HR_COMMAND_NONE, status,
+                   false);
+}
+
 /* Sends each lane's command, if its kind is not HR_COMMAND_NONE. Its result goes to its owner, even
  * when it is refused. For a write-back, `to` is where the data comes from. */
 HR_OUTLINE void hr_submit_commands(uint32_t lanes, const hr_command *command) {
@@ -43,31 +71,22 @@ HR_OUTLINE void hr_submit_commands(uint32_t lanes, const hr_command *command) {
     uint32_t queues = hr_command_queues(command);
     uint32_t team = hr_sharing(lanes, &context->queues[queues & HR_RANGE_FIRST_MASK]);
     uint32_t size = hr_command_size(context, command);
+    HR_KEEP_ON_STACK(lanes);
+    HR_KEEP_ON_STACK(context);
+    HR_KEEP_ON_STACK(queues);
+    HR_KEEP_ON_STACK(size);
     bool unsent = command->kind != HR_COMMAND_NONE;
     uint32_t id = HR_NONE;
     uint32_t nap = 0;
     while (hr_any(team, unsent)) {
         int status = unsent ? hr_refusal(command->store, size) : 0;
-        if (hr_any(team, status != 0)) {
-            if (status && id != HR_NONE)
-                hr_slot_give(context, &context->slots[id]);
-            id = status ? HR_NONE : id;
-            unsent = unsent && !status;
-            hr_land_result(team, command, status ? command->kind : (uint32_t)HR_COMMAND_NONE,
-                           status, false);
-        }
+        if (hr_any(team, status != 0))
+            hr_refuse(team, command, id, status);
+        id = status ? HR_NONE : id;
+        unsent = unsent && !status;
         /* Slots that we hold go out before we look for more. */
-        if (!hr_any(team, id != HR_NONE)) {
-            id = hr_bitmap_take(team, &context->free_slots[size], unsent);
-            if (id != HR_NONE)
-                context->slots[id].command = *command;
-            bool writes = id != HR_NONE && command->kind == HR_COMMAND_WRITE_BACK;
-            if (command->store->on_drive)
-                id = hr_steps_begin(team, context, id);
-            else if (hr_any(team, writes))
-                hr_snapshot_lanes(team, writes ? hr_slot_data(context, &context->slots[id]) : NULL,
-                                  command->to, writes ? command->bytes : 0);
-        }
+        if (!hr_any(team, id != HR_NONE))
+            id = hr_slot_take(team, command, size, unsent);
         bool sent = hr_any(team, id != HR_NONE) && hr_queue_send(team, context, queues, id);
         if (sent) {
             unsent = false;

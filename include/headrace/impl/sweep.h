@@ -31,7 +31,8 @@ HR_INLINE bool hr_slot_is_late(const hr_state *context, uint64_t state) {
 
 /* A slow drive may be working through other queues' commands. Every queue has had its turn when
  * nothing at all completes, or as many commands have as are in flight. */
-HR_INLINE void hr_sweep_count_turn(hr_state *context) {
+HR_OUTLINE void hr_sweep_count_turn(hr_state *context) {
+    HR_TAKE_ADDRESS(hr_sweep_count_turn);
     uint32_t completed = 0;
     uint32_t in_flight = 0;
     HR_ROLLED for (uint32_t i = 0; i < context->queue_count; ++i) {
@@ -50,23 +51,22 @@ HR_INLINE uint32_t hr_slot_age(uint64_t state) {
     return (uint32_t)(state >> HR_SLOT_AGE_SHIFT) & HR_SLOT_FIELD_MASK;
 }
 
-/* Ages a slot whose state was `state`. Gives true if the caller must now fail its command. */
-HR_INLINE bool hr_slot_sweep(hr_state *context, hr_slot *slot, uint64_t state, bool aborted) {
-    if (!(state & HR_SLOT_HELD) || hr_slot_age(state) >= HR_AGE_STUCK)
+/* Ages a held slot whose state was `state`. Gives true if the caller must now fail its command. */
+HR_OUTLINE bool hr_slot_sweep(hr_state *context, hr_slot *slot, uint64_t state, bool aborted) {
+    HR_TAKE_ADDRESS(hr_slot_sweep);
+    if (hr_slot_age(state) >= HR_AGE_STUCK)
         return false;
-    /* Its age alone can take three sweeps to show, which is as long as hr_cache_stall() waits. */
-    if (!(state & HR_SLOT_EXPIRED) &&
-        (hr_slot_age(state) || hr_queue_stands_still(&context->queues[hr_slot_sent_to(state)])))
+    if (state & HR_SLOT_SEEN && !(state & HR_SLOT_EXPIRED)) /* for hr_cache_stall() */
         hr_atomic_store32(&context->slow_until, hr_atomic_load32(&context->tick, HR_RELAXED) + 1,
                           HR_RELAXED);
-    uint64_t next = state;
+    uint64_t next = state | HR_SLOT_SEEN;
     if (aborted && !(state & HR_SLOT_EXPIRED))
         next |= HR_SLOT_EXPIRED;
     else if (!aborted && hr_slot_is_late(context, state))
         next += 1 << HR_SLOT_AGE_SHIFT;
     if (hr_slot_age(next) >= HR_AGE_EXPIRED)
         next |= HR_SLOT_EXPIRED;
-    /* Pairs with hr_queue_write(), which described the command. */
+    /* Pairs with hr_queue_send(), by when the slot describes the command. */
     return next != state && hr_atomic_cas64(&slot->state, state, next, HR_ACQUIRE) == state &&
            (next ^ state) & HR_SLOT_EXPIRED;
 }
@@ -87,39 +87,56 @@ HR_INLINE void hr_store_answered(hr_store_state *store) {
     }
 }
 
-/* Sweeps the slots of one staging size, and gives how many are stuck, below how many of those the
+/* Fails the command of each lane's slot, if it has one. */
+HR_OUTLINE void hr_slot_expire(uint32_t lanes, hr_state *context, hr_slot *slot, bool aborted) {
+    HR_TAKE_ADDRESS(hr_slot_expire);
+    if (slot && !aborted)
+        hr_store_timed_out(slot->command.store, hr_atomic_load32(&context->tick, HR_RELAXED));
+    if (slot)
+        hr_slot_guard_line(context, slot, HR_LINE_PIN);
+    hr_land(lanes, context, slot, aborted ? -ECANCELED : -ETIMEDOUT, true);
+    /* Of this thread and the one that reaps the completion, the later frees the slot. */
+    if (slot && !(hr_atomic_or64(&slot->state, HR_SLOT_REPORTED, HR_ACQ_REL) & HR_SLOT_HELD))
+        hr_slot_retire(context, slot, true);
+}
+
+/* Sweeps each lane's slot, if it has one. Gives how many are stuck, below how many of those the
  * host engine has. */
-HR_INLINE uint32_t hr_sweep_size(uint32_t lanes, hr_state *context, uint32_t size, bool aborted) {
+HR_OUTLINE uint32_t hr_sweep_slots(uint32_t lanes, hr_state *context, hr_slot *slot, bool aborted) {
+    HR_TAKE_ADDRESS(hr_sweep_slots);
+    HR_KEEP_ON_STACK(context);
+    uint64_t state = slot ? hr_atomic_load64(&slot->state, HR_RELAXED) : 0;
+    bool is_stuck = hr_slot_age(state) >= HR_AGE_STUCK;
+    uint32_t stuck = hr_count(hr_ballot(lanes, is_stuck));
+    is_stuck = is_stuck && !context->queues[hr_slot_sent_to(state)].notes;
+    stuck += hr_count(hr_ballot(lanes, is_stuck)) << HR_STUCK_ENGINE_SHIFT;
+    bool expires = state & HR_SLOT_HELD && hr_slot_sweep(context, slot, state, aborted);
+    if (expires || state & HR_SLOT_EXPIRED)
+        hr_host_store32(&context->mailbox->overdue, (uint32_t)hr_clock(), HR_RELAXED);
+    if (hr_any(lanes, expires))
+        hr_slot_expire(lanes, context, expires ? slot : NULL, aborted);
+    return stuck;
+}
+
+/* The same for all the slots of one staging size. */
+HR_OUTLINE uint32_t hr_sweep_size(uint32_t lanes, hr_state *context, uint32_t size, bool aborted) {
+    HR_TAKE_ADDRESS(hr_sweep_size);
+    HR_KEEP_ON_STACK(context);
+    HR_KEEP_ON_STACK(size);
     uint32_t stuck = 0;
     HR_ROLLED for (uint32_t done = 0; done < context->staging_count[size];
                    done += hr_count(lanes)) {
         uint32_t index = done + hr_rank(lanes);
         hr_slot *slot = context->slots + context->free_slots[size].first + index;
-        uint64_t state =
-            index < context->staging_count[size] ? hr_atomic_load64(&slot->state, HR_RELAXED) : 0;
-        bool expires = hr_slot_sweep(context, slot, state, aborted);
-        bool is_stuck = hr_slot_age(state) >= HR_AGE_STUCK;
-        stuck += hr_count(hr_ballot(lanes, is_stuck));
-        is_stuck = is_stuck && !context->queues[hr_slot_sent_to(state)].notes;
-        stuck += hr_count(hr_ballot(lanes, is_stuck)) << HR_STUCK_ENGINE_SHIFT;
-        if (expires || state & HR_SLOT_EXPIRED)
-            hr_host_store32(&context->mailbox->overdue, (uint32_t)hr_clock(), HR_RELAXED);
-        if (!hr_any(lanes, expires))
-            continue;
-        if (expires && !aborted)
-            hr_store_timed_out(slot->command.store, hr_atomic_load32(&context->tick, HR_RELAXED));
-        if (expires)
-            hr_slot_guard_line(context, slot, HR_LINE_PIN);
-        hr_land(lanes, context, expires ? slot : NULL, aborted ? -ECANCELED : -ETIMEDOUT, true);
-        /* Of this thread and the one that reaps the completion, the later frees the slot. */
-        if (expires && !(hr_atomic_or64(&slot->state, HR_SLOT_REPORTED, HR_ACQ_REL) & HR_SLOT_HELD))
-            hr_slot_retire(context, slot, true);
+        stuck += hr_sweep_slots(lanes, context, index < context->staging_count[size] ? slot : NULL,
+                                aborted);
     }
     return stuck;
 }
 
 HR_OUTLINE void hr_sweep(uint32_t lanes, hr_state *context, bool aborted) {
     HR_TAKE_ADDRESS(hr_sweep);
+    HR_KEEP_ON_STACK(context);
     uint32_t jammed = 0;
     uint32_t engine_stuck = 0;
     if (hr_leads(lanes))

@@ -60,10 +60,6 @@ HR_INLINE uint32_t hr_key_set(const hr_table *table, uint64_t key) {
     return (uint32_t)((key * 0x9E3779B97F4A7C15ULL >> 32) * table->set_count >> 32);
 }
 
-HR_INLINE hr_line *hr_set_lines(const hr_table *table, uint32_t set) {
-    return &table->lines[(uint64_t)set * table->ways];
-}
-
 /* Never 0 or 1, which hr_marks_equal() could confuse with a way that the set does not have. */
 HR_INLINE uint32_t hr_key_mark(uint64_t key) {
     uint32_t mixed = (uint32_t)(key ^ key >> 13) * 0x85EBCA6BU;
@@ -104,13 +100,17 @@ typedef struct hr_survey {
     int status;
 } hr_survey;
 
-HR_INLINE hr_survey hr_set_survey(const hr_line *lines, uint32_t ways, uint32_t mode) {
+HR_OUTLINE hr_survey hr_set_survey(const hr_line *lines, uint32_t ways, uint32_t mode) {
+    HR_TAKE_ADDRESS(hr_set_survey);
     hr_survey survey = {0, 0, 0};
     uint32_t unread = 0;
     uint32_t unclean = 0;
     uint32_t writing = 0;
+    uint64_t next = hr_atomic_load64(&lines->word, HR_RELAXED);
     HR_ROLLED for (uint32_t way = 0; way < ways; ++way) {
-        uint64_t word = hr_atomic_load64(&lines[way].word, HR_RELAXED);
+        uint64_t word = next;
+        if (way + 1 < ways)
+            next = hr_atomic_load64(&lines[way + 1].word, HR_RELAXED);
         uint32_t bit = 1U << way;
         if (word < HR_LINE_PIN && !(word & (HR_LINE_VALID | HR_LINE_BUSY | HR_LINE_WRITING))) {
             hr_survey empty = {bit, 0, 0};
@@ -169,15 +169,17 @@ typedef struct hr_claim {
     hr_claim_outcome outcome;
 } hr_claim;
 
-/* Under the set's lock, gives the policy's victim the word `fresh`. */
-HR_INLINE hr_claim hr_set_replace(hr_store_state *store, const hr_table *table, uint64_t fresh,
-                                  hr_survey survey) {
+/* Under the set's lock, gives a line of it the word `fresh`. */
+HR_OUTLINE hr_claim hr_set_replace(hr_store_state *store, const hr_table *table, uint64_t fresh,
+                                   uint32_t way) {
+    HR_TAKE_ADDRESS(hr_set_replace);
+    HR_KEEP_ON_STACK(table);
+    HR_KEEP_ON_STACK(store);
+    HR_KEEP_ON_STACK(fresh);
     uint64_t key = fresh & HR_LINE_KEY;
     uint32_t set_index = hr_key_set(table, key);
     hr_set *set = &table->sets[set_index];
-    hr_policy_set ways = {survey.candidates, table->ways, hr_set_lines(table, set_index)};
-    uint32_t way = hr_count(ways.candidates) == 1 ? hr_first(ways.candidates)
-                                                  : hr_policy_victim(table, set, ways, survey.used);
+    hr_policy_set ways = {0, table->ways, hr_set_lines(table, set_index)};
     hr_line *line = &ways.lines[way];
     hr_claim claim = {(int)(set_index * table->ways + way), HR_CLAIM_FAILED};
 
@@ -192,6 +194,8 @@ HR_INLINE hr_claim hr_set_replace(hr_store_state *store, const hr_table *table, 
     if (word & HR_LINE_DIRTY)
         return claim;
 
+    HR_KEEP_ON_STACK(claim);
+    HR_KEEP_ON_STACK(word);
     hr_atomic_store32(&line->waiters, HR_WAITERS_OPEN, HR_RELAXED);
     uint32_t shift = way / 2 * HR_MARK_BITS;
     uint32_t mark = hr_key_mark(key);
@@ -232,7 +236,8 @@ HR_INLINE hr_claim hr_table_join(const hr_table *table, uint32_t line, uint64_t 
     return claim;
 }
 
-/* A miss soon gives way, since its caller will be back. A prefetch has only this chance. */
+/* A miss soon gives way, since its caller will be back. A prefetch has only this chance, so it also
+ * waits for a lock's holder, however long that thread is kept from running. */
 enum {
     HR_CLAIM_TRIES = 4,
     HR_PREFETCH_TRIES = 64,
@@ -243,8 +248,14 @@ enum {
 HR_OUTLINE hr_claim hr_table_claim(hr_store_state *store, const hr_table *table, uint64_t key,
                                    uint32_t pins, uint32_t mode) {
     HR_TAKE_ADDRESS(hr_table_claim);
+    HR_KEEP_ON_STACK(store);
+    HR_KEEP_ON_STACK(table);
+    HR_KEEP_ON_STACK(key);
+    HR_KEEP_ON_STACK(pins);
+    HR_KEEP_ON_STACK(mode);
     uint32_t set = hr_key_set(table, key);
     uint32_t *lock = &table->sets[set].version;
+    HR_KEEP_ON_STACK(lock);
     HR_ROLLED for (int tries = mode & HR_CLAIM_PREFETCH ? HR_PREFETCH_TRIES : HR_CLAIM_TRIES; tries;
                    --tries) {
         /* If the version is still this when we lock, nobody has put the key in since we looked. */
@@ -253,7 +264,9 @@ HR_OUTLINE hr_claim hr_table_claim(hr_store_state *store, const hr_table *table,
         if (line != HR_NONE)
             return hr_table_join(table, line, key, pins, mode);
         if (version % 2) {
-            hr_pause(HR_CLAIM_PAUSE);
+            do
+                hr_pause(HR_CLAIM_PAUSE);
+            while (mode & HR_CLAIM_PREFETCH && hr_atomic_load32(lock, HR_RELAXED) == version);
             continue;
         }
         hr_survey survey = hr_set_survey(hr_set_lines(table, set), table->ways, mode);
@@ -262,9 +275,12 @@ HR_OUTLINE hr_claim hr_table_claim(hr_store_state *store, const hr_table *table,
             return claim;
         if (hr_atomic_cas32(lock, version, version + 1, HR_ACQUIRE) != version)
             continue;
+        uint32_t way = hr_count(survey.candidates) == 1
+                           ? hr_first(survey.candidates)
+                           : hr_policy_victim(table, set, survey.candidates, survey.used);
         uint64_t fresh = key | HR_LINE_BUSY | pins * HR_LINE_PIN;
-        claim = hr_set_replace(
-            store, table, mode & HR_CLAIM_PREFETCH ? fresh | HR_LINE_PREFETCHED : fresh, survey);
+        claim = hr_set_replace(store, table,
+                               mode & HR_CLAIM_PREFETCH ? fresh | HR_LINE_PREFETCHED : fresh, way);
         hr_atomic_store32(lock, version + 2, HR_RELEASE); /* for the two acquires above */
         if (claim.outcome != HR_CLAIM_FAILED)
             return claim;

@@ -3,6 +3,7 @@
 #define HEADRACE_IMPL_TEAM_H
 
 #include "range.h"
+#include "span.h"
 
 /* Shares are runs of whole lines, so that no two threads fetch or write the same one. */
 HR_INLINE hr_ticket hr_team_submit(hr_view view, hr_operation operation, hr_range range,
@@ -103,11 +104,9 @@ HR_OUTLINE int hr_copy_step(uint32_t lanes, hr_store_state *to, uint64_t to_offs
                      NULL};
     hr_place source = hr_place_of(from, from_offset);
     part.bytes = hr_smaller(part.bytes, from->line_bytes - source.skip);
-    int line = hr_cache_pin(lanes, from, left ? source.key : HR_NO_KEY, true, NULL);
+    int line = hr_span_pin(lanes, from, from_offset, from_offset + part.bytes);
     if (line >= 0)
         part.buffer = hr_line_data(from, &from->cache, (uint32_t)line) + source.skip;
-    else if (line != -EAGAIN)
-        hr_report(from, line, HR_CAUSE_READ, from_offset, part.bytes);
     part.bytes = line >= 0 ? part.bytes : 0;
     int copied = hr_copy_out(lanes, to, &part, from, line);
     return line >= 0 || line == -EAGAIN ? copied : line;

@@ -8,10 +8,11 @@
 #include "copy.h"
 #include "table.h"
 
-/* Gives the key's line in the host tier, pinned, or HR_NONE. */
-HR_INLINE uint32_t hr_tier_pin(const hr_store_state *store, uint64_t key) {
+/* Gives the key's line in the host tier, which the store must have, pinned; or HR_NONE. */
+HR_OUTLINE uint32_t hr_tier_pin(const hr_store_state *store, uint64_t key) {
+    HR_TAKE_ADDRESS(hr_tier_pin);
     const hr_table *tier = &store->host_cache;
-    uint32_t line = tier->set_count ? hr_table_find(tier, key, true) : HR_NONE;
+    uint32_t line = hr_table_find(tier, key, true);
     if (line == HR_NONE || hr_table_join(tier, line, key, 1, 0).outcome == HR_CLAIM_FAILED)
         return HR_NONE;
     hr_tally(store->counters, HR_COUNT_HOST_HITS, 1);
@@ -21,6 +22,9 @@ HR_INLINE uint32_t hr_tier_pin(const hr_store_state *store, uint64_t key) {
 /* Keeps a copy of a line that has just come from the store, if there is room. */
 HR_OUTLINE void hr_tier_keep(uint32_t lanes, hr_store_state *store, uint32_t line) {
     HR_TAKE_ADDRESS(hr_tier_keep);
+    HR_KEEP_ON_STACK(lanes);
+    HR_KEEP_ON_STACK(store);
+    HR_KEEP_ON_STACK(line);
     hr_claim claim = {0, HR_CLAIM_FAILED};
     uint32_t bytes = 0;
     char *to = NULL;

@@ -76,10 +76,15 @@ HR_OUTLINE bool hr_write_back(uint32_t lanes, hr_store_state *store, uint32_t li
 HR_OUTLINE int hr_write_out(uint32_t lanes, hr_store_state *store, uint32_t line,
                             uint32_t request) {
     HR_TAKE_ADDRESS(hr_write_out);
+    HR_KEEP_ON_STACK(store);
+    HR_KEEP_ON_STACK(request);
     hr_state *context = store->context;
     int status = 0;
     uint32_t nap = 0;
     bool looked = false;
+    HR_KEEP_ON_STACK(context);
+    HR_KEEP_ON_STACK(status);
+    HR_KEEP_ON_STACK(nap);
     while (hr_any(lanes, line != HR_NONE)) {
         hr_line *held = line != HR_NONE ? &store->cache.lines[line] : NULL;
         uint64_t word = held ? hr_atomic_load64(&held->word, HR_ACQUIRE) : 0;

@@ -9,7 +9,7 @@
 enum {
     GPU_QUEUES = 32, /* A warp looks at them all in one step. */
     CPU_QUEUES = 4,
-    MOST_STAGING = 64 << 20,
+    MOST_STAGING = 80 << 20,
     RECORDS_PER_SLOT = 2, /* Merged reads need requests and pieces, but no slot. */
     FEWEST_RECORDS = 256,
     ALIGNMENT = 128
@@ -28,14 +28,14 @@ static uint32_t words_for(uint32_t bits) {
     return (bits + HR_BITMAP_WORD_BITS - 1) / HR_BITMAP_WORD_BITS;
 }
 
-/* Each size gets an equal part of the budget. Large sizes come first and pass on what they cannot
- * use, so a small budget has only small buffers. */
+/* Each size gets a part of the budget, and the smallest two. Large sizes come first and pass on
+ * what they cannot use, so a small budget has only small buffers. */
 static void count_slots(hr_state *state, uint64_t budget) {
     /* A slot outlives its place in the ring while its data is being landed. */
     uint64_t useful = 2ULL * state->engine_credits;
     state->slot_count = 0;
     for (uint32_t size = HR_STAGING_SIZES; size--;) {
-        uint64_t count = hr_smaller(budget / (size + 1) / staging_sizes[size], useful);
+        uint64_t count = hr_smaller(budget / (size ? size + 2 : 1) / staging_sizes[size], useful);
         if (!count && budget >= 2ULL * staging_sizes[size])
             count = 1;
         state->staging_bytes[size] = staging_sizes[size];

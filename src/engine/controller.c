@@ -6,9 +6,7 @@
 #include <string.h>
 
 enum {
-    CACHE_LINE = 64,
-    /* Small enough that a burst on one queue spreads over several threads. */
-    BATCH = 16
+    CACHE_LINE = 64
 };
 
 typedef struct queue {
@@ -31,7 +29,10 @@ struct hr_controller {
     queue *queues;
     operation *operations;
     _Atomic(const hr_namespace *) *namespaces;
+    hr_io blank; /* GCC would clear a literal with a string instruction, which is far slower. */
 };
+
+static void complete(hr_io *io, int status);
 
 static void *allocate_lines(size_t bytes) {
     void *memory = aligned_alloc(CACHE_LINE, bytes);
@@ -42,6 +43,7 @@ int hr_controller_create(const hr_rings *rings, hr_controller **controller) {
     hr_controller *made = calloc(1, sizeof *made);
     if (made) {
         made->rings = *rings;
+        made->blank = (hr_io){.kind = HR_IO_FLUSH, .done = complete};
         made->queues = allocate_lines(rings->queue_count * sizeof(queue));
         made->operations = allocate_lines(rings->id_count * sizeof(operation));
         made->namespaces = calloc(rings->namespace_count, sizeof *made->namespaces);
@@ -72,7 +74,7 @@ void hr_controller_attach(hr_controller *controller, uint32_t namespace_id,
 typedef struct bundle {
     const queue *pair;
     uint32_t count;
-    uint32_t outcomes[BATCH];
+    uint32_t outcomes[HR_LARGEST_BATCH];
 } bundle;
 
 /* Commands that end while this thread is starting their batch are posted together. */
@@ -101,7 +103,8 @@ static void post_all(hr_controller *controller, uint32_t index, const uint32_t *
 
 static void post(hr_controller *controller, uint32_t index, uint32_t id, uint32_t status) {
     uint32_t outcome = id | status << HR_NVME_STATUS_SHIFT;
-    if (gathering && gathering->pair == &controller->queues[index] && gathering->count < BATCH)
+    if (gathering && gathering->pair == &controller->queues[index] &&
+        gathering->count < HR_LARGEST_BATCH)
         gathering->outcomes[gathering->count++] = outcome;
     else
         post_all(controller, index, &outcome, 1);
@@ -152,7 +155,7 @@ static void execute(hr_controller *controller, uint32_t index, const hr_nvme_com
     operation *started = &controller->operations[id];
     started->controller = controller;
     started->queue = index;
-    started->io = (hr_io){.kind = HR_IO_FLUSH, .done = complete};
+    started->io = controller->blank;
     if (opcode != HR_NVME_FLUSH) {
         started->io.kind = opcode == HR_NVME_READ ? HR_IO_READ : HR_IO_WRITE;
         status = describe_transfer(&controller->rings, command, space, &started->io);
@@ -172,7 +175,30 @@ static const uint32_t *doorbell(const hr_rings *rings, uint32_t number) {
     return &rings->doorbells[(size_t)number * HR_DOORBELL_STRIDE];
 }
 
-uint32_t hr_controller_serve(hr_controller *controller, uint32_t queue_index,
+static void prefetch_to_write(const void *line) {
+#ifdef __x86_64__ /* Unless told of the processor, compilers prefetch only to read. */
+    __asm__("prefetchw (%0)" : : "r"(line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
+/* Another thread may have used the ids last, and the initiators poll the completion entries. */
+static void warm_lines(const hr_controller *controller, uint32_t index,
+                       const hr_nvme_command *batch, uint32_t count) {
+    const hr_rings *rings = &controller->rings;
+    uint32_t depth = rings->queue_depth;
+    uint32_t posted = atomic_load_explicit(&controller->queues[index].posted, memory_order_relaxed);
+    for (uint32_t i = 0; i < count; i += CACHE_LINE / sizeof(hr_nvme_completion))
+        prefetch_to_write(&rings->completions[index * depth + ((posted + i) & (depth - 1))]);
+    for (uint32_t i = 0; i < count; ++i) {
+        uint32_t id = batch[i].header >> HR_NVME_ID_SHIFT;
+        for (size_t at = 0; id < rings->id_count && at < sizeof(operation); at += CACHE_LINE)
+            prefetch_to_write((const char *)&controller->operations[id] + at);
+    }
+}
+
+uint32_t hr_controller_serve(hr_controller *controller, uint32_t queue_index, uint32_t most,
                              hr_executor *executor) {
     const hr_rings *rings = &controller->rings;
     queue *pair = &controller->queues[queue_index];
@@ -188,19 +214,18 @@ uint32_t hr_controller_serve(hr_controller *controller, uint32_t queue_index,
     uint32_t head = atomic_load_explicit(&pair->head, memory_order_relaxed);
     uint32_t mask = rings->queue_depth - 1;
     uint32_t room = mask - ((head - reaped) & mask);
-    uint32_t count = (uint32_t)hr_smaller(hr_smaller((tail - head) & mask, room), BATCH);
+    uint32_t count = (uint32_t)hr_smaller(hr_smaller((tail - head) & mask, room), most);
     /* Copied out, since the completion of any one command frees the oldest entry. */
-    hr_nvme_command batch[BATCH];
+    hr_nvme_command batch[HR_LARGEST_BATCH];
     for (uint32_t i = 0; i < count; ++i)
         batch[i] = rings->commands[queue_index * rings->queue_depth + ((head + i) & mask)];
     atomic_store_explicit(&pair->head, (head + count) & mask, memory_order_relaxed);
     atomic_store_explicit(&pair->fetching, false, memory_order_release);
 
-    /* Another thread may have used these ids last. */
-    for (uint32_t i = 0; i < count; ++i)
-        if (batch[i].header >> HR_NVME_ID_SHIFT < rings->id_count)
-            __builtin_prefetch(&controller->operations[batch[i].header >> HR_NVME_ID_SHIFT], 1);
-    bundle ended = {.pair = pair};
+    warm_lines(controller, queue_index, batch, count);
+    bundle ended; /* not cleared, for the same reason as `blank` */
+    ended.pair = pair;
+    ended.count = 0;
     gathering = &ended;
     for (uint32_t i = 0; i < count; ++i) {
         execute(controller, queue_index, &batch[i], executor);

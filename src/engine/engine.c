@@ -23,7 +23,9 @@ enum {
     REVIEW_TIME = 2 * HR_MILLISECOND,     /* between a helper's checks that it is still needed, */
     NEEDED_DIVISOR = 4,                   /* which it is if it worked for this fraction of it */
     NEGLECT_TIME = 100 * HR_MICROSECOND,
-    SHARED_ROUND = 16, /* One round in so many looks at all queues, whose owners may be stuck. */
+    LOYAL_TIME = 20 * HR_MICROSECOND, /* without work of its own, before a thread takes others' */
+    SHARING_TIME = 500 * HR_MICROSECOND, /* between its looks at them anyway: owners may be stuck */
+    SHARED_BATCH = HR_LARGEST_BATCH / 2, /* so that a burst on one queue spreads over threads */
     TIMER_SLACK = HR_MICROSECOND,
     STOP_WAIT_MS = 2000
 };
@@ -34,7 +36,8 @@ typedef struct worker {
     hr_executor *executor;
     uint32_t number;
     uint32_t next_queue;
-    uint32_t rounds;
+    uint64_t last_own_work;
+    uint64_t last_sharing;
     uint64_t last_work;
     uint64_t last_rest;
     uint64_t review_start;
@@ -109,7 +112,7 @@ static uint32_t serve_own(worker *self) {
     hr_engine *engine = self->engine;
     uint32_t served = 0;
     for (uint32_t i = self->number; i < engine->queue_count; i += engine->options.threads)
-        served += hr_controller_serve(engine->controller, i, self->executor);
+        served += hr_controller_serve(engine->controller, i, HR_LARGEST_BATCH, self->executor);
     return served;
 }
 
@@ -119,7 +122,8 @@ static uint32_t serve_all(worker *self, uint64_t start) {
     hr_engine *engine = self->engine;
     uint32_t served = 0;
     for (uint32_t i = 0; i < engine->queue_count; ++i) {
-        uint32_t batch = hr_controller_serve(engine->controller, self->next_queue, self->executor);
+        uint32_t batch =
+            hr_controller_serve(engine->controller, self->next_queue, SHARED_BATCH, self->executor);
         self->next_queue = self->next_queue + 1 < engine->queue_count ? self->next_queue + 1 : 0;
         served += batch;
         if (batch && hr_now() - start >= ROUND_TIME)
@@ -130,8 +134,15 @@ static uint32_t serve_all(worker *self, uint64_t start) {
 
 static uint32_t serve(worker *self, uint64_t start) {
     bool all_awake = !atomic_load_explicit(&self->engine->spare, memory_order_relaxed);
-    uint32_t served = all_awake && ++self->rounds % SHARED_ROUND ? serve_own(self) : 0;
-    return served ? served : serve_all(self, start);
+    if (all_awake && start - self->last_sharing < SHARING_TIME) {
+        uint32_t served = serve_own(self);
+        if (served || start - self->last_own_work < LOYAL_TIME) {
+            self->last_own_work = served ? hr_now() : self->last_own_work;
+            return served;
+        }
+    }
+    self->last_sharing = start;
+    return serve_all(self, start);
 }
 
 void hr_engine_rouse(hr_engine *engine) {

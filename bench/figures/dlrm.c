@@ -218,7 +218,8 @@ static int measure_sweeps(struct dlrm_data *data) {
     struct sweeps all = {.data = data};
     struct dlrm_point base;
     TRY(start(data, &base));
-    TRY(choose_form(data, 1, &base));
+    base.form = forms[0].form;
+    result_note(data->trial->result, "fetching", "%s", forms[0].name);
     TRY(sweep(&all, base));
     qsort(all.points, all.count, sizeof(*all.points), compare_speed_ups);
     for (uint32_t i = 0; i < CONFIRMED_POINTS; i++)

@@ -1,4 +1,4 @@
-/* In a file of its own: beside it, ptxas gives run_reads over twice its usual registers. */
+/* In a file of its own, so that its bounds cannot change how the other kernels are compiled. */
 #include "core/tasks.h"
 
 HR_KERNEL_BOUNDED(run_spans_bounded, task_list, 1024, 1) {

@@ -77,7 +77,7 @@ typedef struct task_list {
 extern const hr_kernel run_mixed;
 /* These have one method each and, like most users' kernels, no launch bounds. */
 extern const hr_kernel run_reads, run_async_reads, run_spans, run_nested_spans;
-/* A span takes more registers than a block of 1,024 threads has, unless its kernel is bounded. */
+/* For some GPUs, run_spans takes more registers than a block of 1,024 threads has. */
 extern const hr_kernel run_spans_bounded;
 #endif
 

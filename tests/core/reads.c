@@ -138,7 +138,7 @@ static void an_empty_store_has_only_empty_ranges(void **state) {
 }
 
 /* The last block, and with 33 threads every block, ends in a partial warp. */
-static void any_block_size_works_and_only_spans_need_bounds(void **state) {
+static void any_block_size_works(void **state) {
     (void)state;
     enum {
         TASKS = 2 * 1024 + 7,
@@ -230,7 +230,7 @@ int run_read_tests(void) {
         ROUTE("buffered_path_by_thread_pool", HR_BUFFERED, HR_OFF, HR_PATH_BUFFERED),
         CORE_TEST(one_read_may_be_larger_than_the_cache),
         CORE_TEST(an_empty_store_has_only_empty_ranges),
-        CORE_TEST(any_block_size_works_and_only_spans_need_bounds),
+        CORE_TEST(any_block_size_works),
         CORE_TEST(lanes_diverge_and_some_make_no_call),
         CORE_TEST(lanes_use_different_stores_and_contexts),
     };

@@ -8,7 +8,7 @@
 enum {
     GPU_LANES = 32,
     SM_WARPS = 64,       /* the most that an SM holds, */
-    SM_ASYNC_WARPS = 24, /* and about what it holds of the asynchronous kernels */
+    SM_ASYNC_WARPS = 24, /* and what it gets of the asynchronous kernels */
     /* The asynchronous form keeps this many reads under way, but only for a fraction of the cache,
      * so that strips are not evicted between their arrival and their use. That takes longer on
      * the CPU, where few threads share them. */

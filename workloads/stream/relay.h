@@ -10,8 +10,8 @@
 
 enum {
     RELAY_SLOTS = 4,
-    /* With 64 registers a thread, such a block has an SM to itself. Smaller ones would spread over
-     * all the SMs, and slow down the computing on each. */
+    /* Such a block takes most of an SM's registers. Smaller ones would spread over all the SMs, and
+     * slow down the computing on each. */
     WHOLE_SM_THREADS = 1024
 };
 

@@ -115,8 +115,8 @@ HR_OUTLINE bool hr_queue_send(uint32_t lanes, const hr_state *context, uint32_t 
     HR_KEEP_ON_STACK(state);
     bool amends = sent && queue->notes;
     if (sent) {
-        hr_atomic_store64(&context->slots[id].state, state, HR_RELEASE); /* for hr_slot_sweep() */
         hr_queue_write(context, id, hr_slot_place(context, state));
+        hr_atomic_store64(&context->slots[id].state, state, HR_RELEASE); /* for hr_slot_sweep() */
     }
     if (amends)
         hr_drive_amend(context, id, state);

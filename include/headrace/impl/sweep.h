@@ -56,7 +56,8 @@ HR_OUTLINE bool hr_slot_sweep(hr_state *context, hr_slot *slot, uint64_t state, 
     HR_TAKE_ADDRESS(hr_slot_sweep);
     if (hr_slot_age(state) >= HR_AGE_STUCK)
         return false;
-    if (state & HR_SLOT_SEEN && !(state & HR_SLOT_EXPIRED)) /* for hr_cache_stall() */
+    if (!(state & HR_SLOT_EXPIRED) && /* for hr_cache_stall() */
+        (state & HR_SLOT_SEEN || hr_queue_stands_still(&context->queues[hr_slot_sent_to(state)])))
         hr_atomic_store32(&context->slow_until, hr_atomic_load32(&context->tick, HR_RELAXED) + 1,
                           HR_RELAXED);
     uint64_t next = state | HR_SLOT_SEEN;

@@ -68,9 +68,10 @@ static void end_call(hr_nbd_command *command, int error) {
         STAILQ_INSERT_TAIL(&command->all->answered, command, in_answered);
 }
 
-/* Runs inside libnbd, which must not be called from here. */
+/* Runs inside libnbd, which must not be called from here. ENOMEM is kept for this host's own lack
+ * of memory, for which a pool blames no member. */
 static int note_answer(void *command, int *error) {
-    end_call(command, *error);
+    end_call(command, *error == ENOMEM ? EREMOTEIO : *error);
     return 1;
 }
 

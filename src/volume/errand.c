@@ -252,15 +252,20 @@ static uint64_t longest_silence(const hr_errand *errand, const hr_link *link,
     return errand->calls->io.kind == HR_IO_FLUSH ? FLUSH_FACTOR * timeout : timeout;
 }
 
-static void judge(hr_errand *errand) {
+/* A lack of memory is the host's fault, so it fails the errand and not the member. */
+static int judge(hr_errand *errand) {
+    bool lacked_memory = false;
     for (uint32_t i = 0; i < errand->count; ++i) {
         hr_call *call = &errand->calls[i];
         int status = hr_call_status(call);
-        if (call->io.kind == HR_IO_READ)
+        if (status == -ENOMEM)
+            lacked_memory = true;
+        else if (call->io.kind == HR_IO_READ)
             hr_link_finish_read(errand->pool, call->link, &call->io, status);
         else if (status)
             hr_link_fail(errand->pool, call->link, status);
     }
+    return lacked_memory ? hr_no_memory() : 0;
 }
 
 int hr_errand_run(hr_hand *hand, hr_errand *errand, hr_patience patience) {
@@ -290,8 +295,7 @@ int hr_errand_run(hr_hand *hand, hr_errand *errand, hr_patience patience) {
         if (now - last_move >= SPIN_TIME)
             hr_sleep(MIN((now - last_move) / NAP_DIVISOR, LONGEST_NAP));
     }
-    judge(errand);
-    return 0;
+    return judge(errand);
 }
 
 int hr_errand_status(const hr_errand *errand, const hr_link *link) {

@@ -56,7 +56,8 @@ void hr_errand_release(hr_errand *errand);
 void hr_errand_add(hr_errand *errand, hr_io_kind kind, hr_link *link, uint64_t block,
                    uint64_t count, void *buffer);
 
-/* Fails only for lack of memory. A member whose write or flush fails is out from then on. */
+/* Fails only for lack of memory, and any of its calls may then have been made. A member whose write
+ * or flush fails for another reason is out from then on. */
 int hr_errand_run(hr_hand *hand, hr_errand *errand, hr_patience patience);
 
 /* The first failure among the calls to a link. */

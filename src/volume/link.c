@@ -135,6 +135,8 @@ static void lay_over(const hr_link *link, const hr_io *io) {
 }
 
 void hr_link_finish_read(hr_drives *pool, hr_link *link, const hr_io *io, int status) {
+    if (status == -ENOMEM) /* the host's fault */
+        return;
     if (status) {
         hr_count(&link->read_errors, 1);
         atomic_store_explicit(&link->read_error, status, memory_order_relaxed);

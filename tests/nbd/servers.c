@@ -95,6 +95,19 @@ static void passes_errors_on_and_goes_on(void **state) {
     assert_true(disk_holds(0, BLOCK, 2));
 }
 
+/* A pool takes -ENOMEM for this host's fault, and would not go on without such a member. */
+static void a_server_that_lacks_memory_is_not_taken_for_the_host(void **state) {
+    (void)state;
+    begin();
+    const char *trigger = scratch_path("short-of-memory");
+    server_start(&remote, "--filter=error", "file", disk, "error-rate=1", "error=ENOMEM",
+                 text("error-file=%s", trigger));
+    connect_store(HR_WRITE, "");
+    scratch_file("short-of-memory", "", 0);
+    assert_int_equal(try_read(0), -EREMOTEIO);
+    assert_int_equal(fill(0, BLOCK, 1), -EREMOTEIO);
+}
+
 static void a_failed_flush_is_never_forgotten(void **state) {
     (void)state;
     begin();
@@ -132,6 +145,7 @@ int run_server_tests(void) {
         nbd_test(writing_without_flush_takes_consent),
         nbd_test(forces_each_write_where_there_is_no_flush),
         nbd_test(passes_errors_on_and_goes_on),
+        nbd_test(a_server_that_lacks_memory_is_not_taken_for_the_host),
         nbd_test(a_failed_flush_is_never_forgotten),
         nbd_test(the_first_flush_covers_what_an_earlier_writer_left),
     };

@@ -66,20 +66,6 @@ static void list_every_disk(void) {
     assert_int_equal(fclose(file), 0);
 }
 
-/* Each whole block is of one of the two generations. */
-static void assert_either(hr_backend *store, uint64_t offset, uint64_t end, uint32_t old,
-                          uint32_t new) {
-    static uint8_t found[LARGE];
-    uint8_t wanted[BLOCK];
-    assert_int_equal(run(store, HR_IO_READ, offset, end - offset, found + offset), 0);
-    for (; offset < end; offset += BLOCK) {
-        fill(wanted, offset, BLOCK, old);
-        if (memcmp(found + offset, wanted, BLOCK) != 0)
-            fill(wanted, offset, BLOCK, new);
-        assert_true(memcmp(found + offset, wanted, BLOCK) == 0);
-    }
-}
-
 static void assert_as_flushed(const story *at, size_t moment) {
     hr_backend *store = open_volume("v", HR_READ);
     uint32_t newest = moment > at->filled ? 2 : 1;

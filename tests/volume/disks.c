@@ -110,6 +110,8 @@ static int perform(uint32_t number, hr_io *io) {
         atomic_store(&self->unplugged, true);
     if (atomic_load(&self->unplugged))
         return -EIO;
+    if (atomic_load(&self->shortage_in) > 0 && atomic_fetch_sub(&self->shortage_in, 1) == 1)
+        return -ENOMEM;
     if (io->kind != HR_IO_READ && atomic_load(&self->write_error))
         return atomic_load(&self->write_error);
     if (io->kind == HR_IO_FLUSH)

@@ -21,6 +21,7 @@ typedef struct disk {
     atomic_bool hung;      /* Operations wait for disks_release(), and ignore aborts. */
     atomic_int write_error;
     atomic_int writes_left;       /* if above 0, before it unplugs itself */
+    atomic_int shortage_in;       /* if above 0, operations up to one that gives -ENOMEM */
     _Atomic uint64_t bad_block;   /* unreadable until it is written; 0 for none */
     _Atomic uint64_t blocks_read; /* These two count from disks_reset(). */
     _Atomic uint64_t blocks_written;

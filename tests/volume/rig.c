@@ -190,6 +190,19 @@ void assert_generation(hr_backend *store, uint64_t offset, uint64_t bytes, uint3
     assert_true(same);
 }
 
+void assert_either(hr_backend *store, uint64_t offset, uint64_t end, uint32_t old, uint32_t new) {
+    static uint8_t found[MIB];
+    uint8_t wanted[BLOCK];
+    assert_true(end <= sizeof found);
+    assert_int_equal(run(store, HR_IO_READ, offset, end - offset, found + offset), 0);
+    for (; offset < end; offset += BLOCK) {
+        fill(wanted, offset, BLOCK, old);
+        if (memcmp(found + offset, wanted, BLOCK) != 0)
+            fill(wanted, offset, BLOCK, new);
+        assert_true(memcmp(found + offset, wanted, BLOCK) == 0);
+    }
+}
+
 void write_all(uint32_t generation) {
     hr_backend *store = open_volume("v", HR_WRITE);
     assert_int_equal(write_generation(store, 0, store->bytes, generation), 0);

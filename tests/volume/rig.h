@@ -53,6 +53,9 @@ void fill(void *buffer, uint64_t offset, uint64_t bytes, uint32_t generation);
 int write_generation(hr_backend *store, uint64_t offset, uint64_t bytes, uint32_t generation);
 void assert_generation(hr_backend *store, uint64_t offset, uint64_t bytes, uint32_t generation);
 
+/* Each whole block is of one of the two generations. For the first MiB only. */
+void assert_either(hr_backend *store, uint64_t offset, uint64_t end, uint32_t old, uint32_t new);
+
 /* These open the volume "v" for a moment, and cover all of it. */
 void write_all(uint32_t generation);
 void assert_all(uint32_t generation);

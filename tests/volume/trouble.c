@@ -1,8 +1,10 @@
-/* Members that die, hang or fill up while the volume is in use. */
+/* Members that die, hang or fill up while the volume is in use, and a host that lacks memory. */
 #include "rig.h"
 
 enum {
     VOLUME = 2 * MIB,
+    SMALL = 256 * KIB,
+    HALF = SMALL / 2,
     SHORT_TIMEOUT_MS = 300,
     LONG_TIMEOUT_MS = 1000 * 1000 /* A test that waits this out has stalled. */
 };
@@ -87,9 +89,6 @@ static void a_writer_goes_on_without_a_hung_member_whose_writes_land_late(void *
 
 static void members_may_die_at_any_write(void **state) {
     (void)state;
-    enum {
-        SMALL = 256 * KIB
-    };
     static disk_image start;
     make_volume(4, 1, "ec:2+2", SMALL);
     write_all(1);
@@ -111,6 +110,62 @@ static void members_may_die_at_any_write(void **state) {
         disks_unplug(0);
         atomic_store(&disks[1].writes_left, left);
     }
+}
+
+/* Rebuilds, then overwrites the first half and fills the second. No member may take the blame. */
+static int rebuild_and_write(void) {
+    hr_pool *pool = NULL;
+    int status = try_pool(HR_WRITE, &pool);
+    if (status)
+        return status;
+    if (!(status = hr_pool_rebuild(pool, NULL))) {
+        hr_backend *store = open_volume("v", HR_WRITE);
+        assert_int_equal(write_generation(store, 0, SMALL, 2), 0);
+        status = flush(store);
+        close_volume(store);
+    }
+    assert_int_equal(hr_drives_suspects(pool->drives), 0);
+    for (uint32_t i = 0; i < pool->drives->label.member_count; ++i)
+        assert_int_equal(member_of(pool, i).read_errors, 0);
+    int closed = hr_pool_close(pool);
+    return status ? status : closed;
+}
+
+static void assert_old_or_new(bool flushed) {
+    hr_backend *store = open_volume("v", HR_READ);
+    assert_either(store, 0, HALF, flushed ? 2 : 1, 2);
+    assert_either(store, HALF, SMALL, flushed ? 2 : 0, 2);
+    close_volume(store);
+}
+
+static void the_host_may_lack_memory_for_any_operation_of_a_member(void **state) {
+    (void)state;
+    static disk_image start;
+    make_volume(3, 1, "ec:2+1", SMALL);
+    disks_unplug(0x4);
+    hr_backend *store = open_volume("v", HR_WRITE);
+    assert_int_equal(write_generation(store, 0, HALF, 1), 0);
+    close_volume(store);
+    disks_unplug(0);
+    disks_save(&start);
+    for (uint32_t victim = 1; victim <= 2; ++victim) /* a source of the rebuild, and its target */
+        for (int number = 1, left = 0; !left; ++number) {
+            disks_restore(&start, ~0U);
+            atomic_store(&disks[victim].shortage_in, number);
+            int status = rebuild_and_write();
+            left = atomic_exchange(&disks[victim].shortage_in, 0);
+            assert_int_equal(status, left ? 0 : -ENOMEM);
+            assert_int_equal(state_of(1), HR_MEMBER_ONLINE);
+            assert_old_or_new(!status);
+
+            hr_pool *pool = open_pool(HR_WRITE);
+            assert_ok(hr_pool_rebuild(pool, NULL));
+            assert_ok(hr_pool_close(pool));
+            assert_int_equal(scrub_pool(HR_READ, 0).bad_blocks, 0);
+            disks_unplug(0x1);
+            assert_old_or_new(!status);
+            disks_unplug(0);
+        }
 }
 
 static void an_outage_of_all_members_fails_the_flush_and_loses_nothing_flushed(void **state) {
@@ -163,6 +218,7 @@ int run_trouble_tests(void) {
         cmocka_unit_test(a_read_that_needs_a_hung_member_ends),
         filled(a_writer_goes_on_without_a_hung_member_whose_writes_land_late),
         cmocka_unit_test(members_may_die_at_any_write),
+        cmocka_unit_test(the_host_may_lack_memory_for_any_operation_of_a_member),
         filled(an_outage_of_all_members_fails_the_flush_and_loses_nothing_flushed),
         cmocka_unit_test(a_stripe_waits_for_its_member_while_a_mirror_goes_on),
     };

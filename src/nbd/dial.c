@@ -306,14 +306,13 @@ int hr_nbd_dial_start(const hr_nbd_address *address, const hr_nbd_identity *know
     atomic_init(&made->owners, 2);
     pthread_mutex_init(&made->lock, NULL);
     hr_condition_init(&made->changed);
-    int status = hr_thread_start(&made->thread, "hr-nbd-dial", run_dial, made);
-    if (status) {
-        atomic_store_explicit(&made->owners, 1, memory_order_relaxed);
-        let_go(made);
-    } else {
+    if (hr_thread_start(&made->thread, "hr-nbd-dial", run_dial, made) == 0) {
         *dial = made;
+        return 0;
     }
-    return status;
+    atomic_store_explicit(&made->owners, 1, memory_order_relaxed);
+    let_go(made);
+    return -ENOMEM; /* not -EAGAIN, which a busy server gives too */
 }
 
 int hr_nbd_dial_take(hr_nbd_dial *dial, uint64_t wait, struct nbd_handle **handle,

@@ -79,7 +79,9 @@ static int add(hr_hand *hand, recruit *newcomer) {
 
 static int find_slot(const hr_drives *pool, const char *old, uint32_t *slot) {
     char *kept = NULL;
-    hr_name_to_keep(pool->path, old, &kept); /* Its folder may be gone along with it. */
+    /* Any other failure is passed over, as its folder may be gone along with it. */
+    if (hr_name_to_keep(pool->path, old, &kept) == -ENOMEM)
+        return -ENOMEM;
     uint32_t count = pool->label.member_count;
     for (*slot = 0; *slot < count; ++*slot) {
         const hr_link *link = hr_link_at(pool, *slot);

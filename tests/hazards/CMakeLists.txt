@@ -1,5 +1,6 @@
 headrace_add_test(hazards
-  SOURCES main.c damage.c process.c rig.c shortage.c LIBRARIES test_stores test_scarcity)
+  SOURCES main.c damage.c pool_shortage.c process.c rig.c shortage.c
+  LIBRARIES test_stores test_scarcity)
 # The other tests are slow under ThreadSanitizer, and tests/soak shows it the same threads.
 set(usual_tests *)
 if(HEADRACE_SANITIZE MATCHES thread)

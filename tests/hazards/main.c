@@ -32,7 +32,12 @@ static const struct {
     HAZARD(a_sandbox_without_io_uring_or_o_direct_works, LAYERS),
     HAZARD(any_allocation_may_fail, LAYERS & ~ON(STORE_DIRECT)),
     HAZARD(descriptors_may_run_out, LAYERS),
-    HAZARD(any_allocation_of_a_pool_may_fail, ON(STORE_VOLUME)),
+    HAZARD(any_allocation_of_a_new_pool_may_fail, ON(STORE_VOLUME)),
+    HAZARD(any_allocation_of_an_addition_may_fail, ON(STORE_VOLUME)),
+    HAZARD(any_allocation_of_a_copy_may_fail, ON(STORE_VOLUME)),
+    HAZARD(any_allocation_of_a_replacement_may_fail, ON(STORE_VOLUME)),
+    HAZARD(any_allocation_of_upkeep_may_fail, ON(STORE_VOLUME)),
+    HAZARD(any_allocation_for_a_remote_member_may_fail, ON(STORE_VOLUME)),
     HAZARD(a_file_that_cannot_be_registered_is_read_by_the_engine, ON(STORE_RESIDENT)),
     HAZARD(a_buffer_that_cannot_be_registered_whole_goes_in_pieces, ON(STORE_BUFFERED)),
 };

@@ -66,11 +66,25 @@ void a_sandbox_without_io_uring_or_o_direct_works(void **state);
 #define BE_THE_OTHER_PROCESS "--be-the-other-process"
 int be_the_other_process(const char *kind, const char *name);
 
+/* pool_shortage.c */
+void any_allocation_of_a_new_pool_may_fail(void **state);
+void any_allocation_of_an_addition_may_fail(void **state);
+void any_allocation_of_a_copy_may_fail(void **state);
+void any_allocation_of_a_replacement_may_fail(void **state);
+void any_allocation_of_upkeep_may_fail(void **state);
+void any_allocation_for_a_remote_member_may_fail(void **state);
+
 /* shortage.c */
 void any_allocation_may_fail(void **state);
 void descriptors_may_run_out(void **state);
-void any_allocation_of_a_pool_may_fail(void **state);
 void a_file_that_cannot_be_registered_is_read_by_the_engine(void **state);
 void a_buffer_that_cannot_be_registered_whole_goes_in_pieces(void **state);
+
+/* Calls `live` with 0, 1, 2 and so on, until the allocation that it refuses no longer comes. Each
+ * life's status goes to `afterwards`, which may be NULL, and for which nothing is scarce. */
+void refuse_each_allocation(int (*live)(long number), void (*afterwards)(int status));
+
+/* The subject holds what a new store does. */
+void assert_unspoilt(void);
 
 #endif

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "hazards/rig.h"
-#include "headrace/pool.h"
 #include "support/census.h"
 #include "support/scarcity.h"
 
@@ -35,27 +34,16 @@ static int use_the_store(long number) {
     return status ? status : ended;
 }
 
-static int look_after_the_pool(long number) {
-    hr_pool *pool = NULL;
-    assert_ok(hr_pool_open(subject.pool, HR_WRITE, NULL, &pool)); /* as opening a volume does */
-    scarcity_begin(RESOURCE_HOST, number);
-    int status = hr_pool_rebuild(pool, NULL);
-    if (!status)
-        status = hr_pool_scrub(pool, NULL);
-    int closed = hr_pool_close(pool);
-    return status ? status : closed;
-}
-
-static void assert_unspoilt(void) {
-    if (subject.kind == STORE_VOLUME)
-        store_rebuild(&subject);
+void assert_unspoilt(void) {
     user reader = user_of_subject(HR_READ, NULL);
     assert_user_reads(&reader, BY_TRANSFER, ROWS);
     assert_ok(user_end(&reader));
 }
 
-static void refuse_each_allocation(int (*live)(long number)) {
+void refuse_each_allocation(int (*live)(long number), void (*afterwards)(int status)) {
     assert_ok(live(0));
+    if (afterwards)
+        afterwards(0);
     census before = census_take();
     int failures = 0;
     for (long number = 1;; ++number) {
@@ -64,6 +52,8 @@ static void refuse_each_allocation(int (*live)(long number)) {
         bool came = scarcity_end(RESOURCE_HOST);
         assert_int_equal(scarcity_held(RESOURCE_HOST), held);
         assert_nothing_left(before);
+        if (afterwards)
+            afterwards(status);
         failures += status != 0;
         if (!came) {
             assert_ok(status);
@@ -71,17 +61,12 @@ static void refuse_each_allocation(int (*live)(long number)) {
         }
     }
     assert_true(failures >= FEWEST_FAILURES);
-    assert_unspoilt();
 }
 
 void any_allocation_may_fail(void **state) {
     (void)state;
-    refuse_each_allocation(use_the_store);
-}
-
-void any_allocation_of_a_pool_may_fail(void **state) {
-    (void)state;
-    refuse_each_allocation(look_after_the_pool);
+    refuse_each_allocation(use_the_store, NULL);
+    assert_unspoilt();
 }
 
 void descriptors_may_run_out(void **state) {

@@ -11,7 +11,7 @@ endif()
 add_library(test_scarcity STATIC scarcity.c)
 target_link_libraries(test_scarcity PUBLIC test_support)
 set(wrapped malloc calloc realloc aligned_alloc strdup strndup asprintf __asprintf_chk
-  realpath free pthread_create eventfd)
+  open_memstream realpath free pthread_create eventfd)
 if(HEADRACE_HAS_CUDA)
   list(APPEND wrapped cudaMalloc cudaHostAlloc cudaHostRegister cudaFree cudaFreeHost)
   target_compile_definitions(test_scarcity PRIVATE WITH_CUDA)

@@ -59,6 +59,11 @@ WRAP_ALLOCATOR(aligned_alloc, (size_t alignment, size_t bytes), (alignment, byte
 WRAP_ALLOCATOR(strdup, (const char *text), (text))
 WRAP_ALLOCATOR(strndup, (const char *text, size_t most), (text, most))
 
+/* The stream stands for its buffer, which its user frees. */
+WRAP(FILE *, open_memstream, (char **text, size_t *size)) {
+    return refuses(RESOURCE_HOST) ? NULL : counted(__real_open_memstream(text, size));
+}
+
 WRAP(void *, realloc, (void *block, size_t bytes)) {
     void *moved = refuses(RESOURCE_HOST) ? NULL : __real_realloc(block, bytes);
     return block ? moved : counted(moved);

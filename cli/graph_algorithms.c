@@ -117,6 +117,7 @@ static int parse(request *asked, int argc, char **argv) {
     task->form = asked->synchronous ? GRAPH_SYNC : GRAPH_ASYNC;
     task->progress = progress_show;
     csr_options *import = &asked->input.import;
+    import->result_bytes = sizeof *asked->results;
     if (has_weights(task->algorithm) && !asked->unweighted)
         import->weights = task->algorithm == GRAPH_SSSP ? WEIGHTS_NOT_NEGATIVE : WEIGHTS_FINITE;
     /* Components do not depend on the direction, so reverse edges would only be more to read. */

@@ -5,14 +5,33 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/resource.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include "formats/vertex_map.h"
 #include "headrace/headrace.h"
 
 enum {
-    SCAN_EDGES = 1 << 16
+    SCAN_EDGES = 1 << 16,
+    MIB = 1 << 20
 };
+
+int csr_check_memory(uint64_t vertex_count, uint64_t vertex_bytes) {
+    struct sysinfo machine;
+    struct rlimit limit;
+    if (sysinfo(&machine) || getrlimit(RLIMIT_RSS, &limit))
+        return 0;
+    uint64_t installed = ((uint64_t)machine.totalram + machine.totalswap) * machine.mem_unit;
+    uint64_t most = MIN(installed, limit.rlim_cur);
+    if (vertex_count * vertex_bytes <= most)
+        return 0;
+    return hr_set_error(-ENOMEM,
+                        "the graph's %" PRIu64 " vertices need at least %" PRIu64
+                        " MiB of memory, but %s %" PRIu64 " MiB",
+                        vertex_count, howmany(vertex_count * vertex_bytes, MIB),
+                        most < installed ? "ulimit -m allows" : "this machine has", most / MIB);
+}
 
 void csr_free(csr_graph *graph) {
     temporary_close(&graph->sorted);

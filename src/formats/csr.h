@@ -31,10 +31,15 @@ typedef struct csr_options {
     bool undirected;        /* add the reverse of each edge that is not a loop */
     weight_use weights;     /* whether to keep them */
     uint64_t memory_bytes;  /* for sorting the edges */
+    uint32_t result_bytes;  /* that the caller will need for each vertex, beside the graph */
     const char *folder;     /* as for temporary_open() */
     uint64_t input_bytes;   /* for the progress of reading, or 0 if unknown */
     csr_progress *progress; /* or NULL */
 } csr_options;
+
+/* -ENOMEM if so many bytes for each vertex are more than the process could ever hold. The kernel
+ * may grant such memory, and kill the process once it is used. */
+int csr_check_memory(uint64_t vertex_count, uint64_t vertex_bytes);
 
 void csr_free(csr_graph *graph);
 

@@ -156,7 +156,10 @@ int csr_build(const csr_source *source, const csr_options *options, csr_graph *g
                     .name = "the sorted edges"};
     csr_builder build = {
         .options = options, .set = set, .graph = graph, .edges = {.folder = options->folder}};
-    int status = temporary_open(&graph->sorted, options->folder);
+    int status = csr_check_memory(set->declares_vertices ? set->vertex_count : 0,
+                                  sizeof *graph->offsets + options->result_bytes);
+    if (!status)
+        status = temporary_open(&graph->sorted, options->folder);
     graph->descriptor = graph->sorted.descriptor;
     if (!status && !(status = source->feed(source->state, &build)) &&
         !(status = order_vertices(&build)) && !(status = count_degrees(&build)))

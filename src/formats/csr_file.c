@@ -67,6 +67,16 @@ static int read_array(const csr_graph *graph, uint64_t offset, uint64_t bytes, u
     return *array ? csr_read(graph, offset, *array, bytes) : -ENOMEM;
 }
 
+/* The offsets start at `at`, and any ids follow them. */
+static int read_vertices(csr_graph *graph, uint64_t at, bool has_ids) {
+    uint64_t ids = id_bytes(graph, has_ids);
+    int status = csr_check_memory(graph->vertex_count,
+                                  sizeof *graph->offsets + (has_ids ? sizeof *graph->ids : 0));
+    if (status || (status = read_array(graph, at, offset_bytes(graph), &graph->offsets)) || !ids)
+        return status;
+    return read_array(graph, at + offset_bytes(graph), ids, &graph->ids);
+}
+
 /* Kernels rely on this, and a checksum only shows that the writer meant what it wrote. */
 static int check_vertices(const csr_graph *graph) {
     bool ordered = !graph->offsets[0] && graph->offsets[graph->vertex_count] == graph->edge_count;
@@ -108,9 +118,9 @@ static int open_own(csr_graph *graph, uint64_t file_bytes) {
     int status = csr_read(graph, 0, &head, sizeof head);
     if (status || (status = take_header(&head, graph)))
         return status;
-    uint64_t ids_at = sizeof head + offset_bytes(graph);
-    uint64_t ids = id_bytes(graph, head.flags & FLAG_IDS);
-    graph->edges_at = roundup(ids_at + ids, EDGE_ALIGNMENT);
+    bool has_ids = head.flags & FLAG_IDS;
+    graph->edges_at =
+        roundup(sizeof head + offset_bytes(graph) + id_bytes(graph, has_ids), EDGE_ALIGNMENT);
     graph->has_checksum = true;
     uint64_t checksum_at = graph->edges_at + csr_edge_bytes(graph);
     uint64_t expected = checksum_at + sizeof graph->checksum;
@@ -118,8 +128,7 @@ static int open_own(csr_graph *graph, uint64_t file_bytes) {
         return hr_set_error(-EBADMSG, "%s is %s: it has %" PRIu64 " bytes in place of %" PRIu64,
                             graph->name, file_bytes < expected ? "truncated" : "damaged",
                             file_bytes, expected);
-    if ((status = read_array(graph, sizeof head, offset_bytes(graph), &graph->offsets)) ||
-        (ids && (status = read_array(graph, ids_at, ids, &graph->ids))) ||
+    if ((status = read_vertices(graph, sizeof head, has_ids)) ||
         (status = csr_read(graph, checksum_at, &graph->checksum, sizeof graph->checksum)))
         return status;
     if (head.vertex_checksum != vertex_checksum(graph))
@@ -148,7 +157,7 @@ static bool fits_gap(const unsigned char *start, uint64_t file_bytes, csr_graph 
 }
 
 static int open_gap(csr_graph *graph) {
-    int status = read_array(graph, GAP_HEADER_BYTES, offset_bytes(graph), &graph->offsets);
+    int status = read_vertices(graph, GAP_HEADER_BYTES, false);
     return status ? status : check_vertices(graph);
 }
 

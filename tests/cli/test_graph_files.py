@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import os
 import random
 import resource
 import struct
@@ -221,3 +222,54 @@ def test_generated_text_and_files_are_one_graph(headrace):
     assert {edge[2] for edge in edges} <= set(range(1, 256))
     headrace.run("graph", "generate", *options.split(), "-o", "g.hrg")
     assert_solves(headrace, "spmv", "g.hrg", adjacency(edges, range(256)), None)
+
+
+# ---- More vertices than memory ----
+
+MANY = 1 << 24  # Their offsets take 128 MiB.
+
+
+def matrix(vertices):
+    """Its entry is wrong, which shows if a refusal comes before the edges are read."""
+    return f"%%MatrixMarket matrix coordinate pattern general\n{vertices} {vertices} 1\nx".encode()
+
+
+def bare_header(flags):
+    head = b"\x89HRG\r\n\x1a\n" + struct.pack("<4I4Q", 1, flags, 0, 0, MANY, 0, 0, 0)
+    return head + checksum(head)
+
+
+# A command, the start of its input, the size that zeros fill that up to, and the MiB it needs.
+CROWDS = {
+    "Matrix Market": ("check g", matrix(MANY), 0, 128),
+    "with results": ("cc g -o out", matrix(MANY), 0, 256),
+    "GAP": ("check g", struct.pack("<?2q", False, 0, MANY), 17 + 8 * MANY + 8, 128),
+    "imported": ("check g", bare_header(0), 8 * MANY + 4096 + 8, 128),
+    "imported with ids": ("check g", bare_header(2), 16 * MANY + 4096 + 8, 256),
+    "generated": ("generate uniform --scale 24 --degree 1 -o out.hrg", b"", 0, 128),
+}
+
+
+@host_only
+@pytest.mark.parametrize("kind", CROWDS)
+def test_vertices_beyond_the_limit_on_memory_are_refused(headrace, kind):
+    command, start, size, needed = CROWDS[kind]
+    Path("g").write_bytes(start)
+    os.truncate("g", size or len(start))
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_RSS, ((needed - 1) << 20,) * 2)
+
+    message = headrace.fails("graph", *command.split(), preexec_fn=limit)
+    assert f"{MANY} vertices need at least {needed} MiB" in message
+    assert f"ulimit -m allows {needed - 1} MiB" in message
+
+
+@host_only
+def test_vertices_beyond_the_machine_are_refused(headrace):
+    vertices = 4_000_000_000
+    sizes = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
+    if (int(sizes["MemTotal:"]) + int(sizes["SwapTotal:"])) * 1024 >= 16 * vertices:
+        pytest.skip("this machine has memory for the most vertices that a graph can have")
+    Path("g").write_bytes(matrix(vertices))
+    assert f"{vertices} vertices need at least 61036 MiB" in headrace.fails(*CC)

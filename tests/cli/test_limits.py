@@ -47,7 +47,7 @@ CASES = [
     (TABLE, "f", b'{"weight_map": {'.ljust(99), HUGE, "the limit for an index"),
     (TABLE, "f", b'{"weight_map":' * 10_000, 0, "nested more than 128 deep"),
     (GRAPH, "f", b"1 2\n" + b"3 " * 1025, 0, "f:2: the line has more than 1024 fields"),
-    (GRAPH, "f", MATRIX + b"4000000000 4000000000 9000000000\n1 2", 0, "after 1 of its 9000000000"),
+    (GRAPH, "f", MATRIX + b"40000000 40000000 9000000000\n1 2", 0, "after 1 of its 9000000000"),
     (GRAPH, "f.sg", struct.pack("<?2q", False, 2**40, 2**31 - 1), HUGE, "does not agree"),
     (CRITEO, "f", b"0" * 65537, 0, "f:1: the row is longer than 65536 bytes"),
     (POOL, "f", b"headrace-pool 1\n", HUGE, "at most 1048576 bytes"),

@@ -7,7 +7,6 @@
 #include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
-#include <unistd.h>
 
 #include "formats/vertex_map.h"
 #include "headrace/headrace.h"
@@ -78,15 +77,7 @@ double csr_weight(const csr_graph *graph, const uint32_t *words) {
 }
 
 int csr_read(const csr_graph *graph, uint64_t offset, void *to, uint64_t bytes) {
-    for (uint64_t done = 0; done < bytes;) {
-        errno = ENODATA;
-        ssize_t moved =
-            pread(graph->descriptor, (char *)to + done, bytes - done, (off_t)(offset + done));
-        if (moved <= 0)
-            return file_error("read", graph->name);
-        done += (uint64_t)moved;
-    }
-    return 0;
+    return file_read(graph->descriptor, offset, to, bytes, "read", graph->name);
 }
 
 /* docs/graph-format.md fixes this function. Every step is a bijection, so one changed word always

@@ -16,6 +16,18 @@ int file_error(const char *action, const char *name) {
     return hr_set_error(-cause, "cannot %s %s: %s", action, name, strerror(cause));
 }
 
+int file_read(int descriptor, uint64_t offset, void *to, uint64_t bytes, const char *action,
+              const char *name) {
+    for (uint64_t done = 0; done < bytes;) {
+        errno = ENODATA;
+        ssize_t moved = pread(descriptor, (char *)to + done, bytes - done, (off_t)(offset + done));
+        if (moved <= 0)
+            return file_error(action, name);
+        done += (uint64_t)moved;
+    }
+    return 0;
+}
+
 bool has_suffix(const char *name, const char *suffix) {
     size_t length = strlen(name);
     return length >= strlen(suffix) && strcasecmp(name + length - strlen(suffix), suffix) == 0;
@@ -63,15 +75,7 @@ int temporary_write(const temporary *file, uint64_t offset, const void *from, si
 }
 
 int temporary_read(const temporary *file, uint64_t offset, void *to, size_t bytes) {
-    for (size_t done = 0; done < bytes;) {
-        errno = ENODATA;
-        ssize_t moved =
-            pread(file->descriptor, (char *)to + done, bytes - done, (off_t)(offset + done));
-        if (moved <= 0)
-            return file_error("read a temporary file in", file->folder);
-        done += (size_t)moved;
-    }
-    return 0;
+    return file_read(file->descriptor, offset, to, bytes, "read a temporary file in", file->folder);
 }
 
 int temporary_truncate(const temporary *file, uint64_t bytes) {

@@ -1,4 +1,4 @@
-/* Errors of file calls, and temporary files. */
+/* File calls that name their failures, and temporary files. */
 #ifndef FORMATS_FILES_H
 #define FORMATS_FILES_H
 
@@ -8,6 +8,10 @@
 
 /* Sets "cannot ACTION NAME: CAUSE" from errno, and gives the negative errno. */
 int file_error(const char *action, const char *name);
+
+/* Reads all of a range, or fails as file_error() does: with -ENODATA if the file ends within it. */
+int file_read(int descriptor, uint64_t offset, void *to, uint64_t bytes, const char *action,
+              const char *name);
 
 /* Whether a name ends in `suffix`, in any letter case. */
 bool has_suffix(const char *name, const char *suffix);

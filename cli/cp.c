@@ -181,9 +181,7 @@ int cp_main(int argc, char **argv) {
         work->settings.cache_bytes = CACHE_BYTES;
     run.from = operands[0];
     run.to = operands[1];
-    clock_gettime(CLOCK_MONOTONIC, &work->start);
-    if (!work->quiet)
-        progress_enable();
+    job_start_clock(work);
     if (!(status = open_both(&run)))
         status = copy_pieces(&run);
     if (!job_report(status) && !work->quiet)

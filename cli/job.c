@@ -50,10 +50,14 @@ static int protect_path(const char *path, void *output_name) {
     return stat(path, &file) ? 0 : output_refuse_input(output_name, &file, path);
 }
 
-int job_start(job *work, const char *input_name, const char *store_name, const char *output_name) {
+void job_start_clock(job *work) {
     clock_gettime(CLOCK_MONOTONIC, &work->start);
     if (!work->quiet)
         progress_enable();
+}
+
+int job_start(job *work, const char *input_name, const char *store_name, const char *output_name) {
+    job_start_clock(work);
     int status = open_input(work, input_name, output_name);
     if (status ||
         (store_name &&

@@ -30,6 +30,9 @@ typedef struct job {
 /* The job must not be moved afterwards, as its options point into it. */
 void job_init(job *work);
 
+/* Sets `start`, and shows progress unless the job is quiet. job_start() does this too. */
+void job_start_clock(job *work);
+
 /* Opens the text or array that the command reads as a stream ("-" is standard input), the output,
  * and the context. The output may be neither that input nor part of `store_name`, if there is one.
  */

@@ -20,6 +20,10 @@ static struct saved_file {
     uint8_t content[MEMBER_BYTES];
 } saved[SAVED_FILES];
 
+/* The default sizes make each opening slow under a sanitizer. */
+static const hr_pool_options frugal = {
+    .size = sizeof frugal, .checksum_cache_bytes = 256ULL * KIB, .write_buffer_bytes = 4ULL * MIB};
+
 static const char *spare;
 static int (*change)(hr_pool *pool);
 
@@ -71,9 +75,9 @@ static hr_pool_status status_of(hr_pool *pool) {
     return status;
 }
 
-static void assert_healthy(void) {
+void assert_healthy(void) {
     hr_pool *pool = NULL;
-    assert_ok(hr_pool_open(subject.pool, HR_READ, NULL, &pool));
+    assert_ok(hr_pool_open(subject.pool, HR_READ, &frugal, &pool));
     assert_int_equal(status_of(pool).health, HR_HEALTHY);
     assert_ok(hr_pool_close(pool));
 }
@@ -103,7 +107,7 @@ void any_allocation_of_a_new_pool_may_fail(void **state) {
 
 static int make_the_change(long number) {
     hr_pool *pool = NULL;
-    assert_ok(hr_pool_open(subject.pool, HR_WRITE, NULL, &pool));
+    assert_ok(hr_pool_open(subject.pool, HR_WRITE, &frugal, &pool));
     scarcity_begin(RESOURCE_HOST, number);
     int status = explained(change(pool));
     int closed = explained(hr_pool_close(pool));
@@ -134,7 +138,7 @@ static bool has_joined(hr_pool *pool) {
 static void finish_the_change(int status) {
     hr_pool *pool = NULL;
     hr_upkeep upkeep = HR_UPKEEP_INIT;
-    assert_ok(hr_pool_open(subject.pool, HR_WRITE, NULL, &pool));
+    assert_ok(hr_pool_open(subject.pool, HR_WRITE, &frugal, &pool));
     if (status)
         assert_ok(has_joined(pool) ? hr_pool_rebuild(pool, NULL) : change(pool));
     assert_true(has_joined(pool));
@@ -187,7 +191,7 @@ void any_allocation_of_upkeep_may_fail(void **state) {
 static int open_the_pool(long number) {
     hr_pool *pool = NULL;
     scarcity_begin(RESOURCE_HOST, number);
-    int status = explained(hr_pool_open(subject.pool, HR_WRITE, NULL, &pool));
+    int status = explained(hr_pool_open(subject.pool, HR_WRITE, &frugal, &pool));
     if (!status)
         assert_int_equal(status_of(pool).health, HR_HEALTHY);
     return status ? status : explained(hr_pool_close(pool));
@@ -199,7 +203,7 @@ void any_allocation_for_a_remote_member_may_fail(void **state) {
     make_spare();
     server_start(&subject.remote, "--threads=2", "file", spare);
     hr_pool *pool = NULL;
-    assert_ok(hr_pool_open(subject.pool, HR_WRITE, NULL, &pool));
+    assert_ok(hr_pool_open(subject.pool, HR_WRITE, &frugal, &pool));
     assert_ok(hr_pool_replace(pool, "1", server_uri(&subject.remote, NULL, ""), NULL, 0, NULL));
     assert_ok(hr_pool_close(pool));
     refuse_each_allocation(open_the_pool, assert_healthy_after);

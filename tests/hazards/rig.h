@@ -84,7 +84,10 @@ void a_buffer_that_cannot_be_registered_whole_goes_in_pieces(void **state);
  * life's status goes to `afterwards`, which may be NULL, and for which nothing is scarce. */
 void refuse_each_allocation(int (*live)(long number), void (*afterwards)(int status));
 
-/* The subject holds what a new store does. */
+/* The subject's pool lacks no member, and none is behind. */
+void assert_healthy(void);
+
+/* The subject holds what a new store does, and if it is a volume, is healthy. */
 void assert_unspoilt(void);
 
 #endif

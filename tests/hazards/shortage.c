@@ -35,6 +35,8 @@ static int use_the_store(long number) {
 }
 
 void assert_unspoilt(void) {
+    if (subject.kind == STORE_VOLUME)
+        assert_healthy();
     user reader = user_of_subject(HR_READ, NULL);
     assert_user_reads(&reader, BY_TRANSFER, ROWS);
     assert_ok(user_end(&reader));

@@ -104,7 +104,7 @@ static void elements_are_right_while_their_lines_are_replaced(void **state) {
     options.policy = *(const uint32_t *)*state;
     hr_context *context = rig_context(&options);
     batch *work = batch_for(context, open_part(context, HR_RESIDENT, LINE, 0, 0), 0);
-    work->threads = test_scale(4 * WARP, (uint64_t)hr_processor_count(context) * 2 * WARP);
+    work->threads = test_scale(4ULL * WARP, (uint64_t)hr_processor_count(context) * 2 * WARP);
     for (uint64_t i = 0, count = full_grid(context, 16384); i < count; ++i) {
         uint64_t line = pattern_word(i / (WARP / 2)) % (LINES + LINES / 4);
         batch_add(work, ELEMENT, line * LINE_WORDS + i % LINE_WORDS, sizeof(uint64_t));

@@ -10,6 +10,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/host.h"
 #include "commands.h"
 #include "formats/files.h"
 #include "headrace/transfer.h"
@@ -29,6 +30,15 @@ enum {
     CUFILE_MAJOR = 1000,
     CUFILE_MINOR = 10
 };
+
+static void examine_host(report *found) {
+    uint32_t cores = hr_core_count();
+    uint64_t memory = hr_memory_bytes();
+    report_topic(found, "host", "Host", "this process may use %u core%s and %" PRIu64 " MiB", cores,
+                 cores == 1 ? "" : "s", memory / KIBIBYTE / KIBIBYTE);
+    report_number(found, "cores", cores);
+    report_number(found, "memory_bytes", (int64_t)memory);
+}
 
 static void examine_io_uring(report *found) {
     hr_options options = HR_OPTIONS_INIT;
@@ -145,10 +155,9 @@ static int examine_store(examination *exam, const char *name, hr_store *store, b
     report_topic(found, "transfers", "Transfers", "%s", text);
     report_text(found, "route", routes[route]);
 
-    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     bool is_file =
         hr_store_path(store) == HR_PATH_DIRECT || hr_store_path(store) == HR_PATH_BUFFERED;
-    if (!is_folder && is_file && bytes && bytes < memory / 2 && *exam->gpu.path)
+    if (!is_folder && is_file && bytes && bytes < hr_memory_bytes() / 2 && *exam->gpu.path)
         report_advice(found,
                       "It fits in memory. Opened with HR_RESIDENT (--resident), it is read by "
                       "the GPU with no CPU involved.");
@@ -181,6 +190,7 @@ static int examine(examination *exam, const char *path) {
     bool has_file = !is_folder || make_stand_in(&stand_in, path, &stand_in_name) == 0;
     if (!names_a_drive(path))
         examine_direct(exam, name, has_file ? NULL : hr_last_error());
+    examine_host(&exam->found);
     examine_io_uring(&exam->found);
     examine_locked_memory(&exam->found);
     examine_cufile(exam);

@@ -7,6 +7,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/host.h"
 #include "harness/crew.h"
 #include "kernels/embeddings.h"
 
@@ -63,7 +64,7 @@ static int generate_share(void *state, uint32_t rank) {
 /* In RAM, since writing it to a disk would take longer than all the measurements. */
 static int map_table(struct dlrm_data *data) {
     uint64_t bytes = data->rows * data->row_bytes;
-    if (bytes > (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 2)
+    if (bytes > hr_memory_bytes() / 2)
         return trial_skip(data->trial, "the table would take more than half of the host's memory");
     struct scratch_file *file = &data->file;
     file->descriptor = memfd_create("headrace-bench", MFD_CLOEXEC);

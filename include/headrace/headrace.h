@@ -60,11 +60,13 @@ typedef struct hr_options {
     /* All device memory: the cache, plus about 2 MiB of queue state. Default: what those need. */
     uint64_t gpu_bytes;
     /* All pinned host memory: rings, staging, the host tier, resident files and the buffers of
-     * transfers. Default: half of the machine's memory, of which rings and staging take 65 MiB. */
+     * transfers. Default: half of the machine's or container's memory, of which rings and staging
+     * take 65 MiB. */
     uint64_t pinned_bytes;
     /* A second cache tier in pinned host memory. Default: none. */
     uint64_t host_cache_bytes;
-    /* The most engine threads that run at once. Default: all cores but two, at most 16. */
+    /* The most engine threads that run at once. Default: all cores but two, at most 16. A
+     * container's CPU quota counts as its cores. */
     uint32_t engine_threads;
     /* The most threads that hr_launch() uses on the CPU. Default: one for each core. */
     uint32_t cpu_threads;

@@ -1,10 +1,8 @@
 #include "base/thread.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <signal.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "headrace/headrace.h"
@@ -46,12 +44,4 @@ void hr_condition_init(pthread_cond_t *condition) {
 bool hr_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64_t deadline) {
     struct timespec until = hr_timespec(deadline);
     return pthread_cond_timedwait(condition, mutex, &until) != ETIMEDOUT;
-}
-
-uint32_t hr_core_count(void) {
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        return (uint32_t)CPU_COUNT(&allowed);
-    long online = sysconf(_SC_NPROCESSORS_ONLN);
-    return online > 0 ? (uint32_t)online : 1;
 }

@@ -18,7 +18,4 @@ void hr_condition_init(pthread_cond_t *condition);
 /* Gives false if the deadline has passed. */
 bool hr_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64_t deadline);
 
-/* The cores that this process may run on. */
-uint32_t hr_core_count(void);
-
 #endif

@@ -1,7 +1,5 @@
 /* Checking options, and their defaults. */
-#include <unistd.h>
-
-#include "base/thread.h"
+#include "base/host.h"
 #include "context/context.h"
 
 enum {
@@ -49,8 +47,7 @@ int hr_options_resolve(const hr_options *given, hr_options *options) {
                 ? (uint32_t)hr_smaller(cores - CORES_LEFT_FREE, DEFAULT_MOST_ENGINE_THREADS)
                 : 1;
     if (!options->pinned_bytes)
-        options->pinned_bytes =
-            (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 2;
+        options->pinned_bytes = hr_memory_bytes() / 2;
     if (!options->queue_depth)
         options->queue_depth = DEFAULT_DEPTH;
     if (!options->timeout_ms)

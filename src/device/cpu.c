@@ -1,5 +1,6 @@
 /* CPU threads as the device. */
 #include <errno.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/thread.h"
+#include "base/host.h"
 #include "device/device.h"
 
 enum {

@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
 
+#include "base/host.h"
 #include "formats/vertex_map.h"
 #include "headrace/headrace.h"
 
@@ -21,15 +22,15 @@ int csr_check_memory(uint64_t vertex_count, uint64_t vertex_bytes) {
     struct rlimit limit;
     if (sysinfo(&machine) || getrlimit(RLIMIT_RSS, &limit))
         return 0;
-    uint64_t installed = ((uint64_t)machine.totalram + machine.totalswap) * machine.mem_unit;
-    uint64_t most = MIN(installed, limit.rlim_cur);
+    uint64_t usable = hr_memory_bytes() + (uint64_t)machine.totalswap * machine.mem_unit;
+    uint64_t most = MIN(usable, limit.rlim_cur);
     if (vertex_count * vertex_bytes <= most)
         return 0;
     return hr_set_error(-ENOMEM,
                         "the graph's %" PRIu64 " vertices need at least %" PRIu64
                         " MiB of memory, but %s %" PRIu64 " MiB",
                         vertex_count, howmany(vertex_count * vertex_bytes, MIB),
-                        most < installed ? "ulimit -m allows" : "this machine has", most / MIB);
+                        most < usable ? "ulimit -m allows" : "this process may use", most / MIB);
 }
 
 void csr_free(csr_graph *graph) {

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/exit_gate.h"
+#include "base/host.h"
 #include "headrace/headrace.h"
 
 enum {
@@ -55,15 +56,9 @@ const char *hr_cufile_cause(int error) {
     return "see cufile.log";
 }
 
-/* HEADRACE_SYSTEM_ROOT stands in for / where /sys and /proc are mounted elsewhere. */
-static const char *system_root(void) {
-    const char *root = secure_getenv("HEADRACE_SYSTEM_ROOT");
-    return root ? root : "";
-}
-
 const char *hr_cufile_obstacle(void) {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/proc/driver/nvidia-fs/version", system_root());
+    snprintf(path, sizeof path, "%s/proc/driver/nvidia-fs/version", hr_system_root());
     if (access(path, F_OK) != 0)
         return "the nvidia-fs kernel module is not loaded";
     const char *forced = getenv("CUFILE_FORCE_COMPAT_MODE");
@@ -73,7 +68,7 @@ const char *hr_cufile_obstacle(void) {
 static unsigned drivers_for_drive(dev_t drive, const char **why) {
     char path[PATH_MAX];
     char target[PATH_MAX] = "";
-    snprintf(path, sizeof path, "%s/sys/dev/block/%u:%u", system_root(), major(drive),
+    snprintf(path, sizeof path, "%s/sys/dev/block/%u:%u", hr_system_root(), major(drive),
              minor(drive));
     if (readlink(path, target, sizeof target - 1) > 0 && strstr(target, "/nvme"))
         return strstr(target, "/nvme-fabrics/") ? HR_CUFILE_NVME_FABRICS

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-TOPICS = "gpu driver bar1 link route iommu o_direct io_uring locked_memory cufile"
+TOPICS = "gpu driver bar1 link route iommu host o_direct io_uring locked_memory cufile"
 SWITCH = "pci0000:10/0000:10:01.0/0000:11:00.0"
 GPU = f"{SWITCH}/0000:12:00.0/0000:13:00.0"
 BESIDE_GPU = f"{SWITCH}/0000:12:01.0/0000:14:00.0"

@@ -25,6 +25,23 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/script/libheadrace.so DESTINATION head
 
 if(SKBUILD)
   install(TARGETS headrace_program RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} ${part})
+
+  # ISA-L is loaded by name. The command gets its own copy, as the way from it to the package
+  # depends on the version of Python.
+  if(ISAL_LIBRARY)
+    file(REAL_PATH ${ISAL_LIBRARY} isal)
+    foreach(folder headrace/lib ${SKBUILD_DATA_DIR}/lib/headrace)
+      install(PROGRAMS ${isal} DESTINATION ${folder} RENAME libisal.so.2 ${part})
+    endforeach()
+    set_target_properties(headrace PROPERTIES BUILD_RPATH $ORIGIN)
+    set_target_properties(headrace_program PROPERTIES INSTALL_RPATH $ORIGIN/../lib/headrace)
+  endif()
+
+  # The notices of the libraries that it carries, where Debian and Ubuntu keep them.
+  foreach(package libisal2 libjansson-dev liburing-dev)
+    install(FILES /usr/share/doc/${package}/copyright DESTINATION headrace/notices
+      RENAME ${package} OPTIONAL ${part})
+  endforeach()
 else()
   # The package as a wheel has it, for PYTHONPATH=build/python.
   add_custom_target(headrace_python_package ALL

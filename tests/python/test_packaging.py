@@ -1,5 +1,6 @@
 """What users install: the wheel, and `pip install git+file://...`, used outside the checkout."""
 
+import ctypes.util
 import os
 import re
 import shutil
@@ -49,6 +50,18 @@ def install(source):
     return site
 
 
+def assert_volumes_use_the_carried_isal(python, command):
+    Path("member").write_bytes(bytes(4 << 20))
+    run(command, "pool", "create", "pool", "member")
+    script = "import headrace; headrace.open('vol:pool#v', dtype='int8', shape=(-1,))[0]"
+    volume = ("volume", "create", "pool", "v", "--size=1MiB", "--layout=stripe")
+    for name, user in {"command": (command, *volume), "package": (python, "-c", script)}.items():
+        run("env", "LD_DEBUG=libs", f"LD_DEBUG_OUTPUT={name}.log", *user)
+        log = "".join(path.read_text() for path in Path().glob(f"{name}.log.*"))
+        (loaded,) = re.findall(r"calling init: (.*libisal.*)", log)
+        assert Path(loaded).resolve().is_relative_to(Path("environment").resolve())
+
+
 @pytest.mark.host_only
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_an_installed_package_runs_the_readmes_example(repository, way):
@@ -68,6 +81,8 @@ def test_an_installed_package_runs_the_readmes_example(repository, way):
     run(command, "gather", "a.npy", "-", "-o", "b.npy", input="1\n")
     assert numpy.load("b.npy").tolist() == [5]
     assert (site / "headrace/py.typed").exists()
+    if ctypes.util.find_library("isal"):
+        assert_volumes_use_the_carried_isal(python, command)
 
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     assert "torch.Size" in run(python, "-c", readme_example())

@@ -148,13 +148,20 @@ static int open_all(hr_drives *pool, const char *const *members, uint32_t count,
     return status;
 }
 
-/* Introducing them first leaves nothing of a former pool's labels. */
+/* Introducing them first leaves nothing of a former pool's labels. A failure leaves blank members
+ * blank, so that trying again takes no --force. */
 static int label_all(hr_hand *hand) {
     hr_drives *pool = hand->pool;
-    int status = 0;
-    for (uint32_t slot = 0; slot < pool->label.member_count && !status; ++slot)
-        status = hr_label_introduce(hand, hr_link_at(pool, slot), pool->members[slot].id);
-    return status;
+    for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
+        int status = hr_label_introduce(hand, hr_link_at(pool, slot), pool->members[slot].id);
+        if (status) {
+            char cause[HR_MESSAGE_BYTES];
+            hr_copy_text(cause, sizeof cause, hr_last_error());
+            hr_label_withdraw(hand, slot + 1);
+            return hr_set_error(status, "%s", cause);
+        }
+    }
+    return 0;
 }
 
 static int create(hr_hand *hand, const char *const *members, const char *const *domains,

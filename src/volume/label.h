@@ -55,4 +55,7 @@ int hr_label_commit_changes(hr_hand *hand);
 /* Gives a store that is about to join the present label, under its own id. */
 int hr_label_introduce(hr_hand *hand, hr_link *link, uint64_t member_id);
 
+/* Wipes what hr_label_introduce() wrote on the first `count` members, as far as they answer. */
+void hr_label_withdraw(hr_hand *hand, uint32_t count);
+
 #endif

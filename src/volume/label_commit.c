@@ -129,3 +129,22 @@ int hr_label_introduce(hr_hand *hand, hr_link *link, uint64_t member_id) {
     return status ? hr_set_error(status, "cannot write to '%s': %s", link->shown, strerror(-status))
                   : 0;
 }
+
+void hr_label_withdraw(hr_hand *hand, uint32_t count) {
+    hr_drives *pool = hand->pool;
+    uint64_t blocks = MAX(hr_blocks_for(pool->label.table_bytes), 1);
+    if (hr_errand_renew(pool, &hand->side, hr_bytes_of(blocks)))
+        return;
+    hr_errand *errand = hand->side;
+    memset(errand->memory, 0, hr_bytes_of(blocks));
+    for (uint32_t member = 0; member < count; ++member)
+        for (uint32_t slot = 0; slot < 2; ++slot) {
+            hr_link *link = hr_link_at(pool, member);
+            hr_errand_add(errand, HR_IO_WRITE, link, (uint64_t)slot * HR_SECOND_LABEL_BLOCK, 1,
+                          errand->memory);
+            hr_errand_add(errand, HR_IO_WRITE, link, hr_table_block(&pool->label, slot), blocks,
+                          errand->memory);
+        }
+    if (!hr_errand_run(hand, errand, HR_PATIENT))
+        hr_flush_members(hand, NULL);
+}

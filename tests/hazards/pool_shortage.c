@@ -93,8 +93,8 @@ static int create(long number) {
 }
 
 static void finish_creating(int status) {
-    if (status) /* Some members may have labels by now. */
-        assert_ok(hr_pool_create(subject.pool, subject.files, NULL, STORE_MEMBERS, HR_POOL_FORCE));
+    if (status)
+        assert_ok(hr_pool_create(subject.pool, subject.files, NULL, STORE_MEMBERS, 0));
     assert_healthy();
 }
 

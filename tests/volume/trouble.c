@@ -210,6 +210,29 @@ static void a_stripe_waits_for_its_member_while_a_mirror_goes_on(void **state) {
     assert_all(1);
 }
 
+static int create_on(uint32_t first, uint32_t count) {
+    return hr_pool_create_with(pool_path, disk_names + first, NULL, count, 0, disk_open);
+}
+
+/* A label takes four writes, and then each member is flushed. */
+static void a_pool_that_was_not_made_leaves_the_other_members_blank(void **state) {
+    (void)state;
+    enum {
+        MEMBERS = 3
+    };
+    for (uint32_t victim = 0; victim < MEMBERS; ++victim)
+        for (int writes = 1; writes <= 5; ++writes) {
+            make_pool(0, 2);
+            atomic_store(&disks[victim].writes_left, writes);
+            assert_status(create_on(0, MEMBERS), -EIO, disk_names[victim]);
+            for (uint32_t other = 0; other < MEMBERS; ++other)
+                if (other != victim) {
+                    assert_ok(create_on(other, 1));
+                    assert_int_equal(remove(pool_path), 0);
+                }
+        }
+}
+
 int run_trouble_tests(void) {
 #define filled(test) cmocka_unit_test_setup(test, fill_volume)
     const struct CMUnitTest tests[] = {
@@ -220,6 +243,7 @@ int run_trouble_tests(void) {
         cmocka_unit_test(members_may_die_at_any_write),
         cmocka_unit_test(the_host_may_lack_memory_for_any_operation_of_a_member),
         filled(an_outage_of_all_members_fails_the_flush_and_loses_nothing_flushed),
+        cmocka_unit_test(a_pool_that_was_not_made_leaves_the_other_members_blank),
         cmocka_unit_test(a_stripe_waits_for_its_member_while_a_mirror_goes_on),
     };
     return cmocka_run_group_tests_name("trouble", tests, NULL, NULL);

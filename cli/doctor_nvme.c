@@ -46,7 +46,7 @@ static void advise_user(examination *exam, const nvme_drive *drive) {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_MEMLOCK, &limit);
     if (nvme_is_bound(drive, "vfio-pci") &&
-        access(system_path(node, "/dev/vfio/%s", drive->group), R_OK | W_OK))
+        access(sysfs_path(node, "/dev/vfio/%s", drive->group), R_OK | W_OK))
         report_advice(found, "You may not open %s. Run 'sudo headrace nvme bind --user NAME %s'.",
                       node, drive->address);
     if (limit.rlim_cur < (rlim_t)LOCKED_MEBIBYTES * MEBIBYTE)

@@ -1,41 +1,21 @@
-/* What the parts of `headrace nvme` share. Calls that return int set hr_last_error().
- * Paths lie under sysfs_root(). */
+/* What the parts of `headrace nvme` share. Calls that return int set hr_last_error(). */
 #ifndef CLI_NVME_H
 #define CLI_NVME_H
 
-#include <glob.h>
-#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "sysfs.h"
+
 enum {
-    NVME_NAME_BYTES = 64
+    NVME_NAME_BYTES = SYSFS_NAME_BYTES
 };
 
 int nvme_main(int argc, char **argv);
 int nvme_bind_main(int argc, char **argv);
 int nvme_unbind_main(int argc, char **argv);
-
-/* ---- nvme_system.c: the kernel's files ------------------------------------------------------ */
-
-#define PATH_FORMAT(index) __attribute__((format(printf, index, (index) + 1)))
-
-/* Gives `path`, which has room for PATH_MAX bytes. */
-char *system_path(char *path, const char *format, ...) PATH_FORMAT(2);
-
-/* These give `text`, which has room for NVME_NAME_BYTES, and is "" if there is no such file: a
- * file's first line without its padding, and the last part of a link's target. */
-char *system_line(char *text, const char *format, ...) PATH_FORMAT(2);
-char *system_link(char *text, const char *format, ...) PATH_FORMAT(2);
-
-/* The paths that match a pattern, in order. Free them with globfree(). */
-glob_t system_glob(const char *format, ...) PATH_FORMAT(1);
-
-int system_write(const char *text, const char *format, ...) PATH_FORMAT(2);
-
-const char *last_part(const char *path);
 
 /* ---- nvme_drives.c -------------------------------------------------------------------------- */
 

@@ -26,15 +26,15 @@ static int refusal(int status, const char *verb, const nvme_drive *drive) {
 static int hand_over(const nvme_drive *drive, const char *override) {
     char driver[NVME_NAME_BYTES];
     const char *address = drive->address;
-    int status = system_write(override, "/sys/bus/pci/devices/%s/driver_override", address);
-    if (!status && *system_link(driver, "/sys/bus/pci/devices/%s/driver", address))
-        status = system_write(address, "/sys/bus/pci/devices/%s/driver/unbind", address);
-    return status ? status : system_write(address, "/sys/bus/pci/drivers_probe");
+    int status = sysfs_write(override, "/sys/bus/pci/devices/%s/driver_override", address);
+    if (!status && *sysfs_link(driver, "/sys/bus/pci/devices/%s/driver", address))
+        status = sysfs_write(address, "/sys/bus/pci/devices/%s/driver/unbind", address);
+    return status ? status : sysfs_write(address, "/sys/bus/pci/drivers_probe");
 }
 
 static int expect_driver(const nvme_drive *drive, const char *wanted) {
     char driver[NVME_NAME_BYTES];
-    if (strcmp(system_link(driver, "/sys/bus/pci/devices/%s/driver", drive->address), wanted))
+    if (strcmp(sysfs_link(driver, "/sys/bus/pci/devices/%s/driver", drive->address), wanted))
         return hr_set_error(-EIO, "the %s driver did not take it; see dmesg", wanted);
     return 0;
 }
@@ -48,7 +48,7 @@ static int claim_disks(const nvme_drive *drive, binding *request) {
         if (disk->is_partition || !disk->bytes)
             continue;
         request->claims[i] =
-            open(system_path(path, "/dev/%s", disk->name), O_RDONLY | O_EXCL | O_CLOEXEC);
+            open(sysfs_path(path, "/dev/%s", disk->name), O_RDONLY | O_EXCL | O_CLOEXEC);
         if (request->claims[i] < 0 && errno == EBUSY)
             return hr_set_error(-EBUSY, "%s is held by the kernel or another process", disk->name);
         if (request->claims[i] < 0)
@@ -92,7 +92,7 @@ static int check_free(const nvme_drive *drive) {
     int status = nvme_check_unused(drive);
     if (status || (status = nvme_check_group(drive)))
         return status;
-    if (access(system_path(path, "/sys/bus/pci/drivers/vfio-pci"), F_OK))
+    if (access(sysfs_path(path, "/sys/bus/pci/drivers/vfio-pci"), F_OK))
         return hr_set_error(-ENODEV, "the vfio-pci driver is not loaded: run 'modprobe vfio-pci'");
     return 0;
 }
@@ -109,7 +109,7 @@ static int take(const nvme_drive *drive, binding *request) {
         snprintf(cause, sizeof cause, "%s", hr_last_error());
         if (expect_driver(drive, "nvme"))
             hand_over(drive, "\n");
-        system_write("\n", "/sys/bus/pci/devices/%s/driver_override", drive->address);
+        sysfs_write("\n", "/sys/bus/pci/devices/%s/driver_override", drive->address);
         hr_set_error(status, "%s", cause);
     }
     return status;
@@ -131,7 +131,7 @@ static int bind_drive(const nvme_drive *drive, void *argument) {
         return refusal(status, "bind", drive);
 
     char node[PATH_MAX];
-    system_path(node, "/dev/vfio/%s", drive->group);
+    sysfs_path(node, "/dev/vfio/%s", drive->group);
     if (request->user && chown(node, request->owner, (gid_t)-1))
         return hr_set_error(-errno, "%s is bound, but %s cannot be given to %s: %s", drive->address,
                             node, request->user, strerror(errno));

@@ -19,7 +19,7 @@ static int add_disk(nvme_drive *drive, const char *name, bool is_partition) {
     nvme_disk *disk = &disks[drive->disk_count++];
     snprintf(disk->name, sizeof disk->name, "%s", name);
     disk->bytes =
-        strtoull(system_line(sectors, "/sys/class/block/%s/size", name), NULL, 10) * SECTOR_BYTES;
+        strtoull(sysfs_read(sectors, "/sys/class/block/%s/size", name), NULL, 10) * SECTOR_BYTES;
     disk->is_partition = is_partition;
     return 0;
 }
@@ -33,7 +33,7 @@ static int add_namespace(nvme_drive *drive, const char *path_name) {
              rest ? (int)(controller - path_name) : NVME_NAME_BYTES - 1, path_name,
              rest ? rest : "");
     int status = add_disk(drive, name, false);
-    glob_t partitions = system_glob("/sys/class/block/%sp[0-9]*", name);
+    glob_t partitions = sysfs_glob("/sys/class/block/%sp[0-9]*", name);
     for (size_t i = 0; !status && i < partitions.gl_pathc; ++i)
         status = add_disk(drive, last_part(partitions.gl_pathv[i]), true);
     globfree(&partitions);
@@ -42,14 +42,14 @@ static int add_namespace(nvme_drive *drive, const char *path_name) {
 
 static int examine(nvme_drive *drive) {
     const char *address = drive->address;
-    system_link(drive->driver, "/sys/bus/pci/devices/%s/driver", address);
-    system_link(drive->group, "/sys/bus/pci/devices/%s/iommu_group", address);
-    glob_t found = system_glob("/sys/bus/pci/devices/%s/nvme/nvme*", address);
+    sysfs_link(drive->driver, "/sys/bus/pci/devices/%s/driver", address);
+    sysfs_link(drive->group, "/sys/bus/pci/devices/%s/iommu_group", address);
+    glob_t found = sysfs_glob("/sys/bus/pci/devices/%s/nvme/nvme*", address);
     if (found.gl_pathc)
         snprintf(drive->controller, sizeof drive->controller, "%s", last_part(found.gl_pathv[0]));
     globfree(&found);
-    system_line(drive->model, "/sys/bus/pci/devices/%s/nvme/%s/model", address, drive->controller);
-    found = system_glob("/sys/bus/pci/devices/%s/nvme/nvme*/nvme[0-9]*", address);
+    sysfs_read(drive->model, "/sys/bus/pci/devices/%s/nvme/%s/model", address, drive->controller);
+    found = sysfs_glob("/sys/bus/pci/devices/%s/nvme/nvme*/nvme[0-9]*", address);
     int status = 0;
     for (size_t i = 0; !status && i < found.gl_pathc; ++i)
         status = add_namespace(drive, last_part(found.gl_pathv[i]));
@@ -58,13 +58,13 @@ static int examine(nvme_drive *drive) {
 }
 
 int nvme_each_drive(int (*visit)(const nvme_drive *drive, void *argument), void *argument) {
-    glob_t functions = system_glob("/sys/bus/pci/devices/*");
+    glob_t functions = sysfs_glob("/sys/bus/pci/devices/*");
     int status = 0;
     for (size_t i = 0; !status && i < functions.gl_pathc; ++i) {
         nvme_drive drive = {0};
         char kind[NVME_NAME_BYTES];
         snprintf(drive.address, sizeof drive.address, "%s", last_part(functions.gl_pathv[i]));
-        if (strcmp(system_line(kind, "/sys/bus/pci/devices/%s/class", drive.address), "0x010802"))
+        if (strcmp(sysfs_read(kind, "/sys/bus/pci/devices/%s/class", drive.address), "0x010802"))
             continue;
         status = examine(&drive);
         status = status ? status : visit(&drive, argument);

@@ -26,12 +26,12 @@ static bool is_node(const char *path, uint64_t node, const char *name) {
     char full[PATH_MAX];
     return (strncmp(path, folder, strlen(folder)) == 0 &&
             strcmp(path + strlen(folder), name) == 0) ||
-           (node && node == node_at(system_path(full, "/dev/%s", name)));
+           (node && node == node_at(sysfs_path(full, "/dev/%s", name)));
 }
 
 static bool is_device(const char *path, const char *name) {
     char full[PATH_MAX];
-    return is_node(path, *path == '/' ? node_at(system_path(full, "%s", path)) : 0, name);
+    return is_node(path, *path == '/' ? node_at(sysfs_path(full, "%s", path)) : 0, name);
 }
 
 /* Gives the line's first `count` words, or "" for those that it lacks. */
@@ -56,7 +56,7 @@ static int check_mount(char *line, const char *name) {
     if (separator)
         split(separator, after, SOURCE + 1);
     split(line, before, PLACE + 1);
-    system_line(number, "/sys/class/block/%s/dev", name);
+    sysfs_read(number, "/sys/class/block/%s/dev", name);
     if ((*number && strcmp(before[NUMBER], number) == 0) || is_device(after[SOURCE], name))
         return hr_set_error(-EBUSY, "%s is mounted at %s", name, before[PLACE]);
     return 0;
@@ -71,7 +71,7 @@ static int check_swap(char *line, const char *name) {
 /* A kernel without swap has no list of it. */
 static int check_lines(const char *file, const char *name, int (*check)(char *, const char *)) {
     char path[PATH_MAX];
-    FILE *stream = fopen(system_path(path, "%s", file), "re");
+    FILE *stream = fopen(sysfs_path(path, "%s", file), "re");
     if (!stream)
         return errno == ENOENT && check == check_swap
                    ? 0
@@ -87,12 +87,12 @@ static int check_lines(const char *file, const char *name, int (*check)(char *, 
 }
 
 static int check_holders(const char *name) {
-    glob_t holders = system_glob("/sys/class/block/%s/holders/*", name);
+    glob_t holders = sysfs_glob("/sys/class/block/%s/holders/*", name);
     int status = 0;
     if (holders.gl_pathc) {
         char mapped[NVME_NAME_BYTES];
         const char *holder = last_part(holders.gl_pathv[0]);
-        if (*system_line(mapped, "/sys/class/block/%s/dm/name", holder))
+        if (*sysfs_read(mapped, "/sys/class/block/%s/dm/name", holder))
             status = hr_set_error(-EBUSY, "%s is held by the LVM or device-mapper volume %s", name,
                                   mapped);
         else
@@ -127,7 +127,7 @@ static int check_borrowers(const char *name) {
                       "the kernel's NVMe target, as namespace "}};
     int status = 0;
     for (size_t kind = 0; !status && kind < sizeof borrowers / sizeof *borrowers; ++kind) {
-        glob_t found = system_glob("%s", borrowers[kind].folders);
+        glob_t found = sysfs_glob("%s", borrowers[kind].folders);
         for (size_t i = 0; !status && i < found.gl_pathc; ++i)
             if (names_device(found.gl_pathv[i], borrowers[kind].file, name))
                 status = hr_set_error(-EBUSY, "%s is held by %s%s", name, borrowers[kind].kind,
@@ -154,8 +154,8 @@ static const char *device_of(const nvme_drive *drive, const char *path, uint64_t
  */
 static int check_links(const nvme_drive *drive, const char *group, const char *folder) {
     char prefix[PATH_MAX];
-    size_t skip = strlen(system_path(prefix, "/proc/"));
-    glob_t links = system_glob("/proc/[0-9]*/%s/*", folder);
+    size_t skip = strlen(sysfs_path(prefix, "/proc/"));
+    glob_t links = sysfs_glob("/proc/[0-9]*/%s/*", folder);
     int status = 0;
     for (size_t i = 0; !status && i < links.gl_pathc; ++i) {
         char target[PATH_MAX];
@@ -169,7 +169,7 @@ static int check_links(const nvme_drive *drive, const char *group, const char *f
         char command[NVME_NAME_BYTES];
         if (name && process != getpid())
             status = hr_set_error(-EBUSY, "%s is open in process %ld (%s)", name, process,
-                                  system_line(command, "/proc/%ld/comm", process));
+                                  sysfs_read(command, "/proc/%ld/comm", process));
     }
     globfree(&links);
     return status;
@@ -197,12 +197,12 @@ int nvme_check_group(const nvme_drive *drive) {
     if (!*drive->group)
         return hr_set_error(-ENODEV, "it is not behind an IOMMU: turn on VT-d or AMD-Vi in the "
                                      "firmware, and on Intel boot with intel_iommu=on");
-    glob_t members = system_glob("/sys/bus/pci/devices/%s/iommu_group/devices/*", drive->address);
+    glob_t members = sysfs_glob("/sys/bus/pci/devices/%s/iommu_group/devices/*", drive->address);
     int status = 0;
     for (size_t i = 0; !status && i < members.gl_pathc; ++i) {
         char driver[NVME_NAME_BYTES];
         const char *member = last_part(members.gl_pathv[i]);
-        system_link(driver, "/sys/bus/pci/devices/%s/driver", member);
+        sysfs_link(driver, "/sys/bus/pci/devices/%s/driver", member);
         if (strcmp(member, drive->address) && *driver && !strstr(driver, "vfio") &&
             strcmp(driver, "pcieport") && strcmp(driver, "pci-stub"))
             status = hr_set_error(-EBUSY,
@@ -222,7 +222,7 @@ int nvme_check_closed(const nvme_drive *drive) {
     int status = check_links(drive, node, "fd");
     if (status)
         return status;
-    int descriptor = open(system_path(path, "/dev/%s", node), O_RDWR | O_CLOEXEC);
+    int descriptor = open(sysfs_path(path, "/dev/%s", node), O_RDWR | O_CLOEXEC);
     if (descriptor < 0)
         return errno == EBUSY ? hr_set_error(-EBUSY, "%s is open in another process", node) : 0;
     close(descriptor);

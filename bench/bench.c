@@ -1,6 +1,7 @@
 #include "bench.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/utsname.h>
@@ -8,6 +9,7 @@
 
 #include "figures/figures.h"
 #include "harness/crew.h"
+#include "harness/interruption.h"
 #include "harness/report.h"
 #include "options.h"
 
@@ -147,38 +149,60 @@ static int complain(void) {
     return EXIT_FAILURE;
 }
 
+/* The results so far. Those that are finished no longer change. */
+struct findings {
+    const struct machine *machine;
+    FILE *text;
+    bool json;
+    struct result *results;
+    atomic_uint finished;
+};
+
+static int report(struct findings *found) {
+    /* Pairs with the release in run_figures(). */
+    uint32_t count = atomic_load_explicit(&found->finished, memory_order_acquire);
+    if (count > 1)
+        text_summary(found->text, found->machine, found->results, count);
+    int status = found->json ? json_report(stdout, found->machine, found->results, count) : 0;
+    if (fflush(stdout) || ferror(stdout))
+        status = hr_set_error(-EIO, "cannot write the report to standard output");
+    return status ? complain() : EXIT_SUCCESS;
+}
+
+static void report_early(void *found) {
+    fputs("\n" COMMAND ": interrupted, so only the finished figures are reported\n", stderr);
+    report(found);
+}
+
 static int run_figures(const struct request *request, struct session *session,
                        const struct machine *machine) {
-    struct result *results = calloc(figure_count, sizeof(*results));
-    if (!results) {
-        hr_set_error(-ENOMEM, "no room for the results");
+    struct findings found = {.machine = machine,
+                             .text = request->json ? stderr : stdout,
+                             .json = request->json,
+                             .results = calloc(figure_count, sizeof(struct result))};
+    if (!found.results ? hr_set_error(-ENOMEM, "no room for the results")
+                       : interruption_watch(report_early, &found)) {
+        free(found.results);
         return complain();
     }
-    FILE *text = request->json ? stderr : stdout;
-    int status = EXIT_SUCCESS;
-    uint32_t count = 0;
-    text_machine(text, machine);
-    for (uint32_t i = 0; i < figure_count; i++) {
+    bool failed = false;
+    text_machine(found.text, machine);
+    for (uint32_t i = 0, count = 0; i < figure_count; i++) {
         if (!is_selected(request, &figures[i]))
             continue;
-        struct result *result = &results[count++];
+        struct result *result = &found.results[count++];
         result->figure = &figures[i];
         trial_run(session, result);
-        text_result(text, machine, result);
-        if (result->outcome == OUTCOME_FAILED)
-            status = EXIT_FAILURE;
+        interruption_check();
+        atomic_store_explicit(&found.finished, count, memory_order_release);
+        text_result(found.text, machine, result);
+        failed |= result->outcome == OUTCOME_FAILED;
     }
+    interruption_end();
     file_close(&session->data);
-    if (count > 1)
-        text_summary(text, machine, results, count);
-    if (request->json && json_report(stdout, machine, results, count))
-        status = complain();
-    free(results);
-    if (fflush(stdout) || ferror(stdout)) {
-        hr_set_error(-EIO, "cannot write the report to standard output");
-        status = complain();
-    }
-    return status;
+    int status = report(&found);
+    free(found.results);
+    return failed ? EXIT_FAILURE : status;
 }
 
 int bench_main(int argc, char **argv) {

@@ -3,13 +3,14 @@
 import json
 import os
 import runpy
+import signal
 import subprocess
 import sys
 
 import pytest
 import torch
 from arrays import DEVICE, run_python
-from conftest import PROGRAM, REPOSITORY
+from conftest import PACKAGE_FOLDER, PROGRAM, REPOSITORY
 
 import headrace
 from headrace.bench import __main__ as bench
@@ -71,6 +72,33 @@ def test_one_wrong_bit_fails_a_figure(run_bench, monkeypatch, name):
     monkeypatch.setattr("headrace.bench.peers.load", load)
     report = run_bench(name, status=1)
     assert report["figures"] == {} and "not the file's" in report["details"][name]["reason"]
+
+
+@pytest.mark.host_only
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("program", ["command", "module"])
+def test_an_interrupted_run_reports_what_it_has_finished(program, ending):
+    start, first, status = {
+        "command": ([PROGRAM, "bench"], "read.pagecache", -ending),
+        "module": ([sys.executable, "-m", "headrace.bench"], "gather.hit", 128 + ending),
+    }[program]
+    command = [*start, "all", "--json", "--quick", "--runs=20", "--device=cpu"]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env={**os.environ, "PYTHONPATH": str(PACKAGE_FOLDER)},
+        preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL),  # A background job ignores one.
+    ) as process:
+        assert any(line.startswith(first) for line in process.stderr)
+        process.send_signal(ending)
+        output, text = process.communicate(timeout=60)
+    assert process.returncode == status and "interrupted" in text
+    report = json.loads(output)
+    assert report["figures"][first] > 0
+    assert all(figure["outcome"] != "failed" for figure in report["details"].values())
+    assert os.listdir() == []
 
 
 @pytest.mark.host_only

@@ -3,13 +3,19 @@
 import argparse
 import importlib.util
 import json
+import signal
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from .._cache import POLICIES
 from . import report
 from .report import Figure, Result, Skipped
+
+if TYPE_CHECKING:
+    from .session import Session
 
 FIGURES = (
     Figure("gather.hit", "Time for cached rows, over torch.index_select", 1.5, 1.1, True),
@@ -43,6 +49,25 @@ def parse() -> tuple[argparse.Namespace, list[Figure]]:
     return arguments, [figure for figure in FIGURES if any(map(figure.is_selected_by, names))]
 
 
+def measure(session: "Session", figure: Figure, run: Callable[["Session", Result], None]) -> Result:
+    result = Result(figure)
+    start = time.monotonic()
+    session.use_threads(session.cores)
+    try:
+        run(session, result)
+    except Skipped as reason:
+        result.outcome, result.reason = "skipped", str(reason)
+    except Exception as error:  # The other figures still run.
+        result.outcome, result.reason = "failed", f"{type(error).__name__}: {error}"
+    result.notes["took"] = f"{time.monotonic() - start:.1f} s"
+    return result
+
+
+def interrupt(number: int, _frame: object) -> None:
+    signal.signal(number, signal.SIG_IGN)  # `timeout` sends it twice.
+    raise KeyboardInterrupt(number)
+
+
 def main() -> int:
     arguments, figures = parse()
     if arguments.list:
@@ -67,24 +92,23 @@ def main() -> int:
     }
     text = sys.stderr if arguments.json else sys.stdout
     print(report.machine_text(session.hardware, session.caveat), file=text, flush=True)
-    results = [Result(figure) for figure in figures]
-    for result in results:
-        start = time.monotonic()
-        session.use_threads(session.cores)
-        try:
-            measures[result.figure.name](session, result)
-        except Skipped as reason:
-            result.outcome, result.reason = "skipped", str(reason)
-        except Exception as error:  # The other figures still run.
-            result.outcome, result.reason = "failed", f"{type(error).__name__}: {error}"
-        result.notes["took"] = f"{time.monotonic() - start:.1f} s"
-        print(f"\n{result.text(session.caveat)}", file=text, flush=True)
+    results: list[Result] = []
+    ending = 0
+    try:
+        for figure in figures:
+            results.append(measure(session, figure, measures[figure.name]))
+            print(f"\n{results[-1].text(session.caveat)}", file=text, flush=True)
+    except KeyboardInterrupt as interruption:
+        ending = next(iter(interruption.args), signal.SIGINT)
+        message = "interrupted, so only the finished figures are reported"
+        print(f"\nheadrace.bench: {message}", file=sys.stderr)
     if len(results) > 1:
         print("", *(result.headline(session.caveat) for result in results), sep="\n", file=text)
     if arguments.json:
         print(json.dumps(report.as_json(session.hardware, session.caveat, results), indent=2))
-    return int(any(result.outcome == "failed" for result in results))
+    return 128 + ending if ending else int(any(result.outcome == "failed" for result in results))
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, interrupt)
     sys.exit(main())

@@ -7,10 +7,8 @@ from pathlib import Path
 import hypothesis
 import hypothesis.configuration
 import pytest
+from places import PACKAGE_FOLDER, PROGRAM, REPOSITORY
 
-REPOSITORY = Path(__file__).resolve().parents[2]
-PROGRAM = REPOSITORY / (os.environ.get("HEADRACE_PROGRAM") or "build/headrace")
-PACKAGE_FOLDER = str(PROGRAM.parent / "python")
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 sys.path.insert(0, PACKAGE_FOLDER)

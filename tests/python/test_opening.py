@@ -11,7 +11,7 @@ import pytest
 import safetensors.torch
 import torch
 from arrays import DEVICE, assert_same, on_device, random_array, random_tensor, run_script, table_of
-from conftest import PROGRAM
+from places import PROGRAM
 
 import headrace
 

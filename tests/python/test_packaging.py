@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy
 import pytest
 from arrays import needs_gpu, run_python
-from conftest import PACKAGE_FOLDER, REPOSITORY
+from places import PACKAGE_FOLDER, REPOSITORY
 
 import headrace
 

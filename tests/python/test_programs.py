@@ -10,7 +10,7 @@ import sys
 import pytest
 import torch
 from arrays import DEVICE, run_python
-from conftest import PACKAGE_FOLDER, PROGRAM, REPOSITORY
+from places import PROGRAM, REPOSITORY
 
 import headrace
 from headrace.bench import __main__ as bench
@@ -88,7 +88,6 @@ def test_an_interrupted_run_reports_what_it_has_finished(program, ending):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        env={**os.environ, "PYTHONPATH": str(PACKAGE_FOLDER)},
         preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL),  # A background job ignores one.
     ) as process:
         assert any(line.startswith(first) for line in process.stderr)

@@ -1,4 +1,5 @@
 /* What stands between a drive and an nvme:// store. */
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -7,7 +8,7 @@
 #include "nvme.h"
 
 enum {
-    LOCKED_MEBIBYTES = 66, /* staging and rings, under the default budget */
+    OWN_MEBIBYTES = 1, /* for a drive's rings and admin pages */
     MEBIBYTE = 1 << 20
 };
 
@@ -49,9 +50,12 @@ static void advise_user(examination *exam, const nvme_drive *drive) {
         access(sysfs_path(node, "/dev/vfio/%s", drive->group), R_OK | W_OK))
         report_advice(found, "You may not open %s. Run 'sudo headrace nvme bind --user NAME %s'.",
                       node, drive->address);
-    if (limit.rlim_cur < (rlim_t)LOCKED_MEBIBYTES * MEBIBYTE)
+    hr_stats stats = {0};
+    hr_get_stats(exam->context, &stats, sizeof stats);
+    int locked = (int)howmany(stats.pinned_bytes, MEBIBYTE) + OWN_MEBIBYTES;
+    if (limit.rlim_cur < (rlim_t)locked * MEBIBYTE)
         report_advice(found, "Each drive locks %d MiB of memory. Raise the limit with 'ulimit -l'.",
-                      LOCKED_MEBIBYTES);
+                      locked);
     if (*exam->gpu.path && !maps_peers_for_users())
         report_advice(found, "Only root may map a drive's doorbells for the GPU, unless the nvidia "
                              "module has NVreg_RegistryDwords=\"PeerMappingOverride=1\".");

@@ -1,6 +1,7 @@
 """Stores on QEMU's emulated controllers, with CPU threads as the initiators, inside the guest."""
 
 import hashlib
+import re
 
 import numpy as np
 import pytest
@@ -115,6 +116,11 @@ def test_a_low_limit_on_locked_memory_is_named(machine):
     machine.sh("mkdir -p /etc; echo 'tester:x:1000:1000::/:/bin/sh' > /etc/passwd")
     machine.sh(f"headrace nvme bind --user tester {machine.address('spare')}")
     assert "ulimit -l" in machine.sh(f"su tester -c 'test_nvme guest fill {store}'", 1)
+    doctor = f"su tester -c 'headrace doctor {store}'"
+    advised = int(re.search(r"locks (\d+) MiB", machine.sh(doctor))[1])
+    assert "cannot lock" in machine.sh(f"(ulimit -l {(advised - 3) << 10}; {doctor})")
+    report = machine.sh(f"(ulimit -l {advised << 10}; {doctor})")
+    assert "nvme: CPU threads" in report and "ulimit -l" not in report
     passes(machine, f"ulimit -l 262144; su tester -c 'test_nvme guest fill {store}'")
 
 

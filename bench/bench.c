@@ -180,8 +180,9 @@ static int run_figures(const struct request *request, struct session *session,
                              .text = request->json ? stderr : stdout,
                              .json = request->json,
                              .results = calloc(figure_count, sizeof(struct result))};
-    if (!found.results ? hr_set_error(-ENOMEM, "no room for the results")
-                       : interruption_watch(report_early, &found)) {
+    if (!found.results)
+        hr_set_error(-ENOMEM, "no room for the results");
+    if (!found.results || interruption_watch(report_early, &found)) {
         free(found.results);
         return complain();
     }

@@ -77,6 +77,7 @@ def fuzz_steps(plain: Build, seconds: int) -> dict[str, Step]:
 def cpu_steps(plain: Build, wanted: list[str], cleanup: ExitStack) -> dict[str, Step]:
     plain.environment["HEADRACE_TEST_DEVICE"] = "cpu"
     optional = (
+        "-GUnix Makefiles",  # CMake's default, whatever the other builds use
         "-DCMAKE_BUILD_TYPE=None",
         "-DHEADRACE_TESTS=OFF",
         "-DLIBNBD_INCLUDE_DIR=OFF",

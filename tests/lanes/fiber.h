@@ -2,6 +2,7 @@
 #ifndef TESTS_LANES_FIBER_H
 #define TESTS_LANES_FIBER_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <ucontext.h>
 
@@ -14,11 +15,14 @@
 
 typedef struct fiber {
     ucontext_t context;
-    void *checked; /* the sanitizer's record */
+    void *checked;  /* the sanitizer's record */
+    void *place[5]; /* for __builtin_longjmp() */
+    bool has_place;
 } fiber;
 
 /* `start` must not return. */
 static inline void fiber_create(fiber *made, void *stack, size_t bytes, void (*start)(void)) {
+    made->has_place = false;
     getcontext(&made->context);
     made->context.uc_stack = (stack_t){.ss_sp = stack, .ss_size = bytes};
     makecontext(&made->context, start, 0);
@@ -36,10 +40,37 @@ static inline void fiber_destroy(fiber *ended) {
     ended->checked = NULL;
 }
 
+/* swapcontext() makes a system call for the signal mask, which would be most of these tests' time.
+ * The compilers' own jump makes none, but not all targets have it. */
+#ifdef __x86_64__
+
+/* It may not share a function with __builtin_setjmp(), and the sanitizer must not see a call that
+ * never returns. */
+#ifdef __clang__
+__attribute__((disable_sanitizer_instrumentation))
+#endif
+__attribute__((noinline, unused)) static void
+fiber_resume(fiber *to) {
+    FIBER_TELL(__tsan_switch_to_fiber(to->checked, __tsan_switch_to_fiber_no_sync));
+    if (to->has_place)
+        __builtin_longjmp(to->place, 1);
+    setcontext(&to->context);
+}
+
+__attribute__((noinline, unused)) static void fiber_switch(fiber *from, fiber *to) {
+    from->has_place = true;
+    if (!__builtin_setjmp(from->place))
+        fiber_resume(to);
+}
+
+#else
+
 static inline void fiber_switch(fiber *from, fiber *to) {
     FIBER_TELL(__tsan_switch_to_fiber(to->checked, __tsan_switch_to_fiber_no_sync));
     swapcontext(&from->context, &to->context);
 }
+
+#endif
 
 static inline void fiber_release(void *token __attribute__((unused))) {
     FIBER_TELL(__tsan_release(token));

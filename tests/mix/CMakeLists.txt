@@ -8,3 +8,5 @@ headrace_add_kernels(test_mix_kernels kernels.cu)
 target_link_libraries(test_mix_kernels PUBLIC test_mix_host)
 
 headrace_add_test(mix SOURCES main.c LIBRARIES test_mix_kernels)
+# With one core, its threads only take turns, which finds fewer races and takes ten times as long.
+set_tests_properties(mix PROPERTIES PROCESSORS 2)

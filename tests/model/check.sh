@@ -32,8 +32,13 @@ trap 'rm -rf "$scratch"' EXIT
 cp "$model"/*.pml "$scratch"
 cd "$scratch"
 
+# Only the exhaustive searches of the large model take longer than optimising would.
+case $expected${MODEL:-} in
+nothing | no-cycle) level=-O1 ;;
+*) level=-O0 ;;
+esac
 spin "$@" -a "${MODEL:-headrace.pml}"
-cc -O1 -w "$mode" -DNOFAIR -DMEMLIM=2000 -o pan pan.c
+cc "$level" -w "$mode" -DNOFAIR -DMEMLIM=2000 -o pan pan.c
 ./pan -n ${search:+"$search"} >report
 cat report
 

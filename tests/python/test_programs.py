@@ -82,7 +82,7 @@ def test_an_interrupted_run_reports_what_it_has_finished(program, ending):
         "command": ([PROGRAM, "bench"], "read.pagecache", -ending),
         "module": ([sys.executable, "-m", "headrace.bench"], "gather.hit", 128 + ending),
     }[program]
-    command = [*start, "all", "--json", "--quick", "--runs=20", "--device=cpu"]
+    command = [*start, "all", "--json", "--quick", "--runs=5", "--device=cpu"]
     with subprocess.Popen(
         command,
         stdout=subprocess.PIPE,

@@ -1,10 +1,11 @@
-# The option parser, which the benchmarks share. Its users link the library that they run on.
-add_library(headrace_options STATIC options.c)
+# The option parser and the catching of signals, which the benchmarks share. Its users link the
+# library that they run on.
+add_library(headrace_options STATIC options.c signals.c)
 target_include_directories(headrace_options PUBLIC .)
 target_link_libraries(headrace_options PUBLIC headrace_headers)
 
 file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.c)
-list(REMOVE_ITEM sources options.c)
+list(REMOVE_ITEM sources options.c signals.c)
 add_executable(headrace_program ${sources})
 target_link_libraries(headrace_program PRIVATE
   headrace_bench headrace_options headrace_report headrace_dlrm headrace_workloads headrace_formats

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "formats/files.h"
+#include "signals.h"
 #include "store_name.h"
 
 typedef struct new_file {
@@ -17,7 +18,7 @@ typedef struct new_file {
     char path[];
 } new_file;
 
-static const int ending_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+static const int ending_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, 0};
 static _Atomic(hr_context *) copying;
 static atomic_int caught;
 
@@ -25,16 +26,6 @@ static void abort_on_signal(int number) {
     atomic_store(&caught, number);
     /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it is made for signal handlers. */
     hr_abort(atomic_load(&copying));
-}
-
-/* Signals that are ignored, as under nohup, stay so. */
-static void handle_signals(void (*handler)(int)) {
-    for (size_t i = 0; i < sizeof ending_signals / sizeof *ending_signals; ++i) {
-        struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
-        struct sigaction before;
-        if (sigaction(ending_signals[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-            sigaction(ending_signals[i], &action, NULL);
-    }
 }
 
 static int note_if_missing(const char *path, void *state) {
@@ -92,7 +83,7 @@ static bool is_of_fixed_size(int resize_status) {
 int cp_target_open(cp_target *target, hr_context *context, const char *name, uint64_t bytes) {
     target->name = name;
     atomic_store(&copying, context);
-    handle_signals(abort_on_signal);
+    signals_handle(ending_signals, abort_on_signal);
     int status = hr_open(context, name, HR_WRITE, NULL, &target->store);
     if (status == -ENOENT)
         status = create(target, context, bytes);
@@ -119,7 +110,7 @@ void cp_target_end(cp_target *target, bool failed) {
         return;
     hr_close(target->store);
     forget_new_files(target, failed);
-    handle_signals(SIG_DFL);
+    signals_handle(ending_signals, SIG_DFL);
     if (atomic_load(&caught))
         raise(atomic_load(&caught));
 }

@@ -13,6 +13,7 @@
 
 #include "formats/files.h"
 #include "headrace/headrace.h"
+#include "signals.h"
 
 enum {
     MOST_LINKS = 40 /* as in Linux */
@@ -21,7 +22,7 @@ enum {
 static char temporary_path[PATH_MAX];
 static atomic_bool temporary_exists;
 
-static const int ending_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM, SIGXCPU};
+static const int ending_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM, SIGXCPU, 0};
 
 static void remove_temporary(void) {
     /* The flag falls last, as a signal on another thread may end the process at any point. */
@@ -39,14 +40,10 @@ static void end_on_signal(int number) {
 
 /* Catches the signals that are not ignored, as under nohup, and gives the set of them all. */
 static void catch_signals(sigset_t *set) {
+    signals_handle(ending_signals, end_on_signal);
     sigemptyset(set);
-    for (size_t i = 0; i < sizeof ending_signals / sizeof *ending_signals; ++i) {
-        struct sigaction action = {.sa_handler = end_on_signal};
-        struct sigaction before;
-        if (sigaction(ending_signals[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-            sigaction(ending_signals[i], &action, NULL);
-        sigaddset(set, ending_signals[i]);
-    }
+    for (const int *number = ending_signals; *number; ++number)
+        sigaddset(set, *number);
 }
 
 static bool is_same_file(const struct stat *left, const struct stat *right) {

@@ -10,9 +10,9 @@
 
 #include <headrace/headrace.h>
 
-#include "harness/trial.h"
+#include "signals.h"
 
-static const int ending_signals[] = {SIGHUP, SIGINT, SIGTERM};
+static const int ending_signals[] = {SIGHUP, SIGINT, SIGTERM, 0};
 
 static struct {
     void (*last_words)(void *state);
@@ -20,18 +20,12 @@ static struct {
     pthread_t thread;
     sem_t wake;
     atomic_int signal;
-    struct sigaction before[COUNT_OF(ending_signals)];
 } watch;
 
 /* It stays in place, as `timeout` sends its signal twice. */
 static void note_signal(int number) {
     atomic_store_explicit(&watch.signal, number, memory_order_relaxed);
     sem_post(&watch.wake);
-}
-
-static void restore_signals(void) {
-    for (size_t i = 0; i < COUNT_OF(ending_signals); i++)
-        sigaction(ending_signals[i], &watch.before[i], NULL);
 }
 
 /* The process then dies of the signal, as its parent expects. */
@@ -55,11 +49,7 @@ int interruption_watch(void (*last_words)(void *state), void *state) {
     int error = pthread_create(&watch.thread, NULL, await_signal, NULL);
     if (error)
         return hr_set_error(-error, "cannot start a thread: %s", strerror(error));
-    const struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
-    for (size_t i = 0; i < COUNT_OF(ending_signals); i++)
-        if (!sigaction(ending_signals[i], NULL, &watch.before[i]) &&
-            watch.before[i].sa_handler != SIG_IGN)
-            sigaction(ending_signals[i], &action, NULL);
+    signals_handle(ending_signals, note_signal);
     return 0;
 }
 
@@ -70,7 +60,7 @@ void interruption_check(void) {
 
 void interruption_end(void) {
     interruption_check();
-    restore_signals();
+    signals_handle(ending_signals, SIG_DFL);
     sem_post(&watch.wake);
     pthread_join(watch.thread, NULL);
 }

@@ -34,18 +34,21 @@ static int check(const hr_options *options) {
     return 0;
 }
 
+static uint32_t default_engine_threads(void) {
+    uint32_t cores = hr_core_count();
+    return cores > CORES_LEFT_FREE
+               ? (uint32_t)hr_smaller(cores - CORES_LEFT_FREE, DEFAULT_MOST_ENGINE_THREADS)
+               : 1;
+}
+
 /* The defaults that depend on the device are filled in where they are used. */
 int hr_options_resolve(const hr_options *given, hr_options *options) {
     *options = (hr_options)HR_OPTIONS_INIT;
     int status = hr_options_copy(options, sizeof *options, given, "hr_options");
     if (status || (status = check(options)))
         return status;
-    uint32_t cores = hr_core_count();
     if (!options->engine_threads)
-        options->engine_threads =
-            cores > CORES_LEFT_FREE
-                ? (uint32_t)hr_smaller(cores - CORES_LEFT_FREE, DEFAULT_MOST_ENGINE_THREADS)
-                : 1;
+        options->engine_threads = default_engine_threads();
     if (!options->pinned_bytes)
         options->pinned_bytes = hr_memory_bytes() / 2;
     if (!options->queue_depth)

@@ -3,11 +3,11 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from places import PROGRAM
+from testing import ROOT
 
-REPOSITORY = Path(__file__).resolve().parents[2]
 SECONDS_PER_RUN = 240
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 # A child's peak starts at its parent's size, so the parent must be smaller than pytest.
@@ -21,8 +21,7 @@ sys.exit(os.waitstatus_to_exitcode(status))
 
 class Program:
     def __init__(self, device):
-        self.path = os.environ.get("HEADRACE_PROGRAM") or REPOSITORY / "build" / "headrace"
-        self.path = (REPOSITORY / self.path).resolve()
+        self.path = PROGRAM
         self.device = device
 
     def command(self, *arguments):
@@ -70,14 +69,14 @@ def data():
     folder = os.environ.get("HEADRACE_TEST_DATA")
     if not folder:
         pytest.skip("HEADRACE_TEST_DATA does not name the folder of public test data")
-    return REPOSITORY / folder
+    return ROOT / folder
 
 
 @pytest.fixture
 def model(request):
     """A real model's safetensors file, which pytest's cache folder keeps."""
     if name := os.environ.get("HEADRACE_TEST_MODEL"):
-        return REPOSITORY / name
+        return ROOT / name
     hub = pytest.importorskip("huggingface_hub")
     folder = request.config.cache.mkdir("embeddings")
     kept = hub.try_to_load_from_cache(MODEL, "model.safetensors", cache_dir=folder)

@@ -9,9 +9,8 @@ import time
 from pathlib import Path
 
 import pytest
+from places import PROGRAM
 
-REPOSITORY = Path(__file__).resolve().parents[2]
-PROGRAM = (REPOSITORY / (os.environ.get("HEADRACE_PROGRAM") or "build/headrace")).resolve()
 PLUGIN = PROGRAM.parent / "nbdkit-headrace-plugin.so"
 PATIENCE = 60
 

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 from guest import Guest, why_no_guest
-from testing import ROOT
+from places import PROGRAM
 
 MIB = 1 << 20
-PROGRAM = ROOT / (os.environ.get("HEADRACE_PROGRAM") or "build/headrace")
 LARGE_BLOCKS = "logical_block_size=4096,physical_block_size=4096"
 # Reads and writes of the image's second MiB fail.
 MEDIA_ERRORS = "".join(

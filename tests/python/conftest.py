@@ -7,7 +7,8 @@ from pathlib import Path
 import hypothesis
 import hypothesis.configuration
 import pytest
-from places import PACKAGE_FOLDER, PROGRAM, REPOSITORY
+from places import PACKAGE_FOLDER, PROGRAM
+from testing import ROOT
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -57,7 +58,7 @@ def cache(shared_cache):
 def model_folder(request):
     """A pretrained text encoder. pytest's cache folder keeps the download."""
     if name := os.environ.get("HEADRACE_TEST_MODEL_FOLDER"):
-        return REPOSITORY / name
+        return ROOT / name
     hub = pytest.importorskip("huggingface_hub")
     kept = request.config.cache.mkdir("embeddings")
     for file in ("config.json", "model.safetensors"):

@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy
 import pytest
 from arrays import needs_gpu, run_python
-from places import PACKAGE_FOLDER, REPOSITORY
+from places import PACKAGE_FOLDER
+from testing import ROOT
 
 import headrace
 
@@ -28,7 +29,7 @@ int main(void) { return puts(hr_version()) < 0; }
 
 
 def readme_example():
-    return re.search(r"```python\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[1]
+    return re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
 
 
 def run(*command, **settings):

@@ -10,16 +10,17 @@ import sys
 import pytest
 import torch
 from arrays import DEVICE, run_python
-from places import PROGRAM, REPOSITORY
+from places import PROGRAM
+from testing import ROOT
 
 import headrace
 from headrace.bench import __main__ as bench
 
 
-@pytest.mark.parametrize("name", sorted(p.name for p in REPOSITORY.glob("examples/python/*.py")))
+@pytest.mark.parametrize("name", sorted(p.name for p in ROOT.glob("examples/python/*.py")))
 def test_an_example_passes_its_own_checks(name, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name, DEVICE])
-    runpy.run_path(str(REPOSITORY / "examples/python" / name), run_name="__main__")
+    runpy.run_path(str(ROOT / "examples/python" / name), run_name="__main__")
     assert f"on {DEVICE}" in capsys.readouterr().out
 
 

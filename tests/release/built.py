@@ -5,9 +5,8 @@ import re
 import subprocess
 
 import pytest
-from testing import ROOT
+from places import PROGRAM
 
-PROGRAM = ROOT / (os.environ.get("HEADRACE_PROGRAM") or "build/headrace")
 BUILD = PROGRAM.parent
 DEVICE = os.environ.get("HEADRACE_TEST_DEVICE") or "cpu"
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy
 import pytest
-from built import BUILD, DEVICE, NVCC, PROGRAM, needs_nvcc, run
+from built import BUILD, DEVICE, NVCC, needs_nvcc, run
 from manual import FENCED, PAGES, blocks
+from places import PROGRAM
 from testing import ROOT
 
 HERE = Path(__file__).parent

@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from built import PROGRAM, run
+from built import run
+from places import PROGRAM
 
 pytest.importorskip("clang.cindex")
 import interface

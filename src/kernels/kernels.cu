@@ -125,8 +125,11 @@ HR_KERNEL_BOUNDED(hr_chore_kernel, hr_chore_arguments, HR_CHORE_BLOCK, 4) {
 }
 
 enum {
-    SERVICE_IDLE_TIME =
-        500 * 1000, /* nanoseconds without a completion, after which a warp leaves */
+    /* A warp leaves after so many nanoseconds without a completion. */
+    SERVICE_IDLE_TIME = 500 * 1000,
+    /* It also leaves at this age. cudaFree() and the like wait for every kernel, and another
+     * thread's launches could keep this one busy for ever. */
+    SERVICE_LIFETIME = 20 * 1000 * 1000,
     SERVICE_PAUSE = 2000,
     SERVICE_ROUNDS = 64 /* between looks at host memory */
 };
@@ -136,7 +139,8 @@ HR_KERNEL_BOUNDED(hr_service_kernel, hr_service_arguments, 1024, 1) {
     if (!arguments.context)
         return;
     uint32_t lanes = hr_warp_lanes();
-    uint64_t last = hr_clock();
+    uint64_t born = hr_clock();
+    uint64_t last = born;
     for (uint32_t round = 1;; ++round) {
         uint32_t reaped = hr_reap(lanes, arguments.context, false);
         if (reaped && hr_leads(lanes))
@@ -147,7 +151,9 @@ HR_KERNEL_BOUNDED(hr_service_kernel, hr_service_arguments, 1024, 1) {
             hr_pause(SERVICE_PAUSE);
         bool dismissed =
             round % SERVICE_ROUNDS == 0 && hr_host_load32(arguments.dismissed, HR_RELAXED);
-        if (hr_any(lanes, dismissed || hr_clock() - last > SERVICE_IDLE_TIME))
+        uint64_t now = hr_clock();
+        if (hr_any(lanes,
+                   dismissed || now - last > SERVICE_IDLE_TIME || now - born > SERVICE_LIFETIME))
             return;
     }
 }

@@ -1,6 +1,8 @@
 /* The library beside a program's own CUDA calls. */
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
 
 #include "core/groups.h"
 #include "core/plain.h"
@@ -9,7 +11,8 @@
 #define assert_cuda(call) assert_string_equal(cudaGetErrorName((cudaError_t)(call)), "cudaSuccess")
 
 enum {
-    WORDS = 256
+    WORDS = 256,
+    FEEDING_SECONDS = 3
 };
 
 static int use_gpu(void) {
@@ -27,9 +30,24 @@ typedef struct bystander {
     void *memory;
     void *host_memory;
     cudaStream_t stream;
+    hr_store *store;
 } bystander;
 
 typedef void blocking_call(bystander *other);
+
+static bystander bystander_of(hr_context *context) {
+    bystander other = {.store = test_open(context, pattern_file(), HR_READ, LINE)};
+    assert_cuda(cudaMalloc(&other.memory, MIB));
+    assert_cuda(cudaMallocHost(&other.host_memory, MIB));
+    assert_cuda(cudaStreamCreateWithFlags(&other.stream, cudaStreamNonBlocking));
+    return other;
+}
+
+static void dismiss(const bystander *other) {
+    assert_cuda(cudaStreamDestroy(other->stream));
+    assert_cuda(cudaFreeHost(other->host_memory));
+    assert_cuda(cudaFree(other->memory));
+}
 
 static void synchronize_device(bystander *other) {
     (void)other;
@@ -44,6 +62,10 @@ static void free_memory(bystander *other) {
 static void free_host_memory(bystander *other) {
     assert_cuda(cudaFreeHost(other->host_memory));
     other->host_memory = NULL;
+}
+
+static void close_store(bystander *other) {
+    assert_ok(hr_close(other->store));
 }
 
 static void launch_new_kernel(bystander *other) {
@@ -63,10 +85,7 @@ static void a_call_returns_once_the_waiting_kernel_ends(void **state) {
     batch *work = batch_simulated(&options, "latency=200ms");
     uint64_t *words = test_alloc(work->context, HR_MEMORY_PINNED, WORDS * sizeof *words);
     cudaStream_t stream = NULL;
-    bystander other = {NULL, NULL, NULL};
-    assert_cuda(cudaMalloc(&other.memory, MIB));
-    assert_cuda(cudaMallocHost(&other.host_memory, MIB));
-    assert_cuda(cudaStreamCreateWithFlags(&other.stream, cudaStreamNonBlocking));
+    bystander other = bystander_of(work->context);
     assert_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
 
     assert_cuda(launch_load_words(hr_view_of(work->store), words, WORDS, stream));
@@ -78,10 +97,57 @@ static void a_call_returns_once_the_waiting_kernel_ends(void **state) {
     assert_pattern(words, 0, WORDS * sizeof *words);
 
     assert_cuda(cudaStreamDestroy(stream));
-    assert_cuda(cudaStreamDestroy(other.stream));
-    assert_cuda(cudaFreeHost(other.host_memory));
-    assert_cuda(cudaFree(other.memory));
+    dismiss(&other);
     hr_free(work->context, words);
+}
+
+/* A thread whose short kernels leave their reads to the service. */
+typedef struct feeder {
+    int device;
+    hr_view view;
+    uint64_t *words;
+    atomic_bool stopping;
+    int error;
+} feeder;
+
+static void *feed(void *argument) {
+    feeder *self = argument;
+    double end = seconds_now() + FEEDING_SECONDS;
+    self->error = (int)cudaSetDevice(self->device);
+    while (!self->error && !self->stopping && seconds_now() < end) {
+        self->error = launch_start_words(self->view, self->words, 1, cudaStreamPerThread);
+        self->error = self->error ? self->error : (int)cudaStreamSynchronize(cudaStreamPerThread);
+    }
+    return NULL;
+}
+
+/* The call waits for the service kernel too, which is never idle here. */
+static void a_call_returns_while_another_thread_goes_on_reading(void **state) {
+    blocking_call *call = *(blocking_call **)*state;
+    static feeder busy; /* A failed assertion leaves its thread running. */
+    busy = (feeder){.device = use_gpu()};
+    hr_options options = test_options();
+    options.service = HR_ON;
+    batch *work = batch_simulated(&options, "latency=200us");
+    bystander other = bystander_of(work->context);
+    busy.view = hr_view_of(work->store);
+    busy.words = test_alloc(work->context, HR_MEMORY_PINNED, sizeof *busy.words);
+
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, feed, &busy), 0);
+    assert_soon(test_stats(work->context).service_completions > WORDS);
+    double start = seconds_now();
+    call(&other);
+    double seconds = seconds_now() - start;
+    busy.stopping = true;
+    pthread_join(thread, NULL);
+    assert_cuda(busy.error);
+    assert_true(seconds < FEEDING_SECONDS / 3.0);
+    assert_ok(hr_drain(work->context, NULL));
+    assert_pattern(busy.words, 0, sizeof *busy.words);
+
+    dismiss(&other);
+    hr_free(work->context, busy.words);
 }
 
 /* The driver is looked up at run time, so that the program starts where there is none. */
@@ -163,6 +229,8 @@ static void the_driver_agrees_with_the_gpu_budget(void **state) {
 
 #define BESIDE(name, call)                                                                         \
     CORE_CASE(name, a_call_returns_once_the_waiting_kernel_ends, &(blocking_call *){call})
+#define UNDER_LOAD(name, call)                                                                     \
+    CORE_CASE(name, a_call_returns_while_another_thread_goes_on_reading, &(blocking_call *){call})
 
 int run_cuda_tests(void) {
     const struct CMUnitTest tests[] = {
@@ -170,6 +238,11 @@ int run_cuda_tests(void) {
         BESIDE("free_returns", free_memory),
         BESIDE("free_host_returns", free_host_memory),
         BESIDE("first_launch_of_another_kernel_returns", launch_new_kernel),
+        BESIDE("close_returns", close_store),
+        UNDER_LOAD("device_synchronize_returns_under_load", synchronize_device),
+        UNDER_LOAD("free_returns_under_load", free_memory),
+        UNDER_LOAD("free_host_returns_under_load", free_host_memory),
+        UNDER_LOAD("close_returns_under_load", close_store),
         CORE_TEST(the_driver_agrees_with_the_gpu_budget),
         CORE_TEST(a_thread_with_no_current_context_gets_none),
         CORE_TEST(the_callers_own_context_stays_current),

@@ -11,6 +11,9 @@ extern "C" {
 /* One block, in which thread i loads word i of the store into `words[i]`. */
 int launch_load_words(hr_view view, uint64_t *words, uint32_t count, void *stream);
 
+/* One block, in which thread i starts to read word i into `words[i]`, and does not wait for it. */
+int launch_start_words(hr_view view, uint64_t *words, uint32_t count, void *stream);
+
 /* Adds one to `*word`. Only one test may call it, since that test needs its first launch. */
 int launch_newcomer(uint64_t *word, void *stream);
 

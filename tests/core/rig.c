@@ -26,12 +26,6 @@ double seconds_now(void) {
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-void sleep_ms(uint32_t milliseconds) {
-    struct timespec left = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
-    while (nanosleep(&left, &left) != 0) {
-    }
-}
-
 int rig_set_up(void **state) {
     (void)state;
     alarm((unsigned)test_scale(HUNG_SECONDS, HUNG_SECONDS_ON_GPU));

@@ -39,7 +39,6 @@ int rig_tear_down(void **state);
     } while (0)
 
 double seconds_now(void);
-void sleep_ms(uint32_t milliseconds);
 
 /* A file of PATTERN_FILE_BYTES that no test changes. */
 const char *pattern_file(void);

@@ -11,8 +11,7 @@ enum {
     MOST_CALLS = 16384,
     BLOCK_THREADS = 96,
     HUNG_SECONDS = 200,
-    HUNG_SECONDS_ON_GPU = 20,
-    NAP_MICROSECONDS = 2000
+    HUNG_SECONDS_ON_GPU = 20
 };
 
 static struct {
@@ -24,10 +23,6 @@ static struct {
     bool ran;
     uint64_t dice;
 } rig;
-
-void rig_nap(void) {
-    usleep(NAP_MICROSECONDS);
-}
 
 int rig_set_up(void **state) {
     (void)state;

@@ -25,12 +25,6 @@ int rig_tear_down(void **state);
         assert_contains(hr_last_error(), cause);                                                   \
     } while (0)
 
-/* Tries `condition` for up to 30 s. */
-#define assert_soon(condition)                                                                     \
-    for (int tries = 0; !(condition); ++tries, rig_nap())                                          \
-    assert_true(tries < 15000)
-void rig_nap(void);
-
 typedef struct area {
     char name[128];
     hr_store_options options;

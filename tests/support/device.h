@@ -8,6 +8,13 @@
 #define assert_ok(call) assert_ok_at(call, #call, __FILE__, __LINE__)
 void assert_ok_at(int status, const char *call, const char *file, int line);
 
+void sleep_ms(uint32_t milliseconds);
+
+/* Tries `condition` for up to 30 s. */
+#define assert_soon(condition)                                                                     \
+    for (int tries = 0; !(condition); ++tries, sleep_ms(2))                                        \
+    assert_true(tries < 15000)
+
 /* Options for the test device, with a 4 MiB cache and 4 CPU threads. HEADRACE_TEST_SERVICE=on|off
  * sets the service. */
 hr_options test_options(void);

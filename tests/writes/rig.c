@@ -261,7 +261,3 @@ void assert_reads(rig *self, call what) {
     assert_runs(self, 1);
     assert_memory_equal(self->target, self->model, self->plan.bytes);
 }
-
-void sleep_ms(unsigned milliseconds) {
-    usleep(milliseconds * 1000);
-}

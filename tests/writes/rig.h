@@ -118,11 +118,4 @@ void assert_file(const rig *self);
 /* Reading the whole store with a call gives the model. */
 void assert_reads(rig *self, call what);
 
-void sleep_ms(unsigned milliseconds);
-
-/* Tries `condition` for up to 20 s. */
-#define assert_soon(condition)                                                                     \
-    for (int tries = 0; !(condition); ++tries, sleep_ms(2))                                        \
-    assert_true(tries < 10000)
-
 #endif

@@ -31,18 +31,29 @@ static int reader_for(hr_file *file, const hr_executor *executor) {
     return descriptor ? descriptor : hr_file_add_reader(file, reader);
 }
 
+static bool copies_reads(const hr_file *file) {
+    return file->reads == HR_READS_INLINE || file->reads == HR_READS_NO_WAIT;
+}
+
+static ssize_t copy_cached(hr_file *file, const hr_io *io, const hr_executor *executor) {
+    int reader = reader_for(file, executor);
+    return file->reads == HR_READS_INLINE
+               ? pread(reader, io->buffer, io->bytes, (off_t)io->offset)
+               : hr_page_cache_read(reader, io->buffer, io->bytes, io->offset);
+}
+
+static bool copy_from_file(hr_backend *backend, const hr_io *io, const hr_executor *executor) {
+    hr_file *file = (hr_file *)backend;
+    return copies_reads(file) && copy_cached(file, io, executor) == (ssize_t)io->bytes;
+}
+
 static void start_read(hr_file *file, hr_io *io, hr_executor *executor) {
-    if (file->reads == HR_READS_DIRECT) {
+    if (copies_reads(file))
+        finish_copy(io, copy_cached(file, io, executor), executor);
+    else if (file->reads == HR_READS_DIRECT)
         start_direct(file, io, executor);
-    } else if (file->reads == HR_READS_QUEUED) {
+    else
         hr_executor_start(executor, io);
-    } else {
-        int reader = reader_for(file, executor);
-        ssize_t copied = file->reads == HR_READS_INLINE
-                             ? pread(reader, io->buffer, io->bytes, (off_t)io->offset)
-                             : hr_page_cache_read(reader, io->buffer, io->bytes, io->offset);
-        finish_copy(io, copied, executor);
-    }
 }
 
 /* A write beyond the end of a file that someone has truncated would lengthen it again, and the
@@ -110,7 +121,7 @@ static void close_file(hr_backend *backend) {
 int hr_open_file(hr_opening *opening, const char *name, const hr_backend_request *request,
                  hr_backend **backend) {
     static const hr_backend_operations operations = {
-        .start = start_file, .resize = resize_file, .close = close_file};
+        .start = start_file, .copy = copy_from_file, .resize = resize_file, .close = close_file};
     size_t name_bytes = strlen(name) + 1;
     hr_file *file = calloc(1, sizeof *file + name_bytes);
     if (!file)

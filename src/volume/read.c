@@ -248,6 +248,52 @@ static void read_directly(const hr_spot *spot, hr_io *io, uint32_t avoid, hr_exe
     hr_job_start(job, executor);
 }
 
+/* Copies a run of one role's blocks to `to`, and checks them there. */
+static bool copy_run(const hr_spot *spot, uint32_t role, uint32_t rows, const uint32_t *sums,
+                     uint8_t *to, const hr_executor *executor) {
+    uint32_t row = 0;
+    uint32_t count = hr_take_run(&rows, &row);
+    uint32_t piece = hr_role_piece(spot, role);
+    hr_link *link = hr_piece_link(spot, piece);
+    hr_io run = {.kind = HR_IO_READ,
+                 .bytes = (uint32_t)hr_bytes_of(count),
+                 .offset = hr_bytes_of(hr_chunk_block(spot, piece) + row),
+                 .buffer = to};
+    const hr_backend_operations *member = link->backend->operations;
+    if (!member->copy || !member->copy(link->backend, &run, executor))
+        return false;
+    hr_link_finish_read(spot->volume->pool, link, &run, 0);
+    for (uint32_t i = 0; i < count; ++i)
+        if (hr_sum_at(spot, role, row + i, to + hr_bytes_of(i)) != sums[i]) {
+            memset(to, 0, run.bytes); /* so that a read which fails leaves no damaged bytes */
+            return false;
+        }
+    return true;
+}
+
+/* Whole, written blocks that are in the page cache need no job and no second copy, since a copy
+ * cannot hang. Gives false at the first thing out of the ordinary. */
+static bool read_at_once(const hr_spot *spot, const hr_io *io, const hr_executor *executor) {
+    cover range = cover_of(spot->volume, io);
+    uint32_t sums[HR_MOST_WIDTH * HR_ROWS];
+    uint32_t stamp = 0;
+    if ((io->offset | io->bytes) % HR_BLOCK_BYTES ||
+        !hr_page_peek(spot, hr_page_index(spot), hr_first_word(spot) + range.first, range.count,
+                      sums, &stamp))
+        return false;
+    for (uint32_t i = 0; i < range.count; ++i)
+        if (!sums[i])
+            return false;
+    for (uint32_t role = range.first / HR_ROWS, done = 0; done < range.count; ++role) {
+        uint32_t rows = hr_rows_in(role, range.first, range.count);
+        if (!copy_run(spot, role, rows, sums + done, (uint8_t *)io->buffer + hr_bytes_of(done),
+                      executor))
+            return false;
+        done += hr_bits(rows);
+    }
+    return true;
+}
+
 static void read_in_stripe(hr_volume *volume, hr_io *io, hr_executor *executor) {
     /* The buffer comes first: what leaves it is in place by then, or the volume has failed. */
     hr_buffered buffered = hr_buffer_read(volume, io);
@@ -260,6 +306,8 @@ static void read_in_stripe(hr_volume *volume, hr_io *io, hr_executor *executor) 
     uint32_t avoid = hr_lost_pieces(&spot) | hr_pieces_on(&spot, hr_shunned(volume->pool));
     if (buffered == HR_BUFFERED_PARTLY || hr_is_too_many(&spot, avoid))
         hr_read_hand_over(volume, io, false);
+    else if (!avoid && read_at_once(&spot, io, executor))
+        io->done(io, 0);
     else
         read_directly(&spot, io, avoid, executor);
 }

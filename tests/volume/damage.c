@@ -189,6 +189,27 @@ static void an_overwrite_does_not_fold_a_bad_block_into_parity(void **state) {
     close_volume(store);
 }
 
+/* The first read leaves the checksums in their cache, so the later ones go straight to the buffer.
+ */
+static void blocks_that_go_bad_between_reads_never_reach_the_caller(void **state) {
+    (void)state;
+    uint8_t block[BLOCK] = {0};
+    const place spoilt = place_of(1, 0, 2);
+    hr_backend *store = open_volume("v", HR_READ);
+    assert_generation(store, 0, VOLUME, 1);
+    uint64_t copies = atomic_load(&disks_copies);
+    flip_bit(spoilt);
+    flip_bit(place_of(1, 1, 2));
+    for (uint64_t offset = STRIPE - BLOCK; offset < 2ULL * STRIPE; offset += BLOCK)
+        for (uint64_t bytes = BLOCK; bytes < 2ULL * STRIPE; bytes *= 3)
+            assert_generation(store, offset, bytes, 1);
+    assert_int_equal(atomic_load(&disks_copies) > copies, atomic_load(&disks_cached));
+    flip_bit(place_of(1, 5, 2));
+    assert_int_equal(run(store, HR_IO_READ, STRIPE + 2 * BLOCK, BLOCK, block), -EIO);
+    assert_memory_not_equal(block, disk_block(spoilt.disk, spoilt.block), BLOCK);
+    close_volume(store);
+}
+
 int run_damage_tests(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(reads_go_round_flipped_bits_and_a_writer_repairs_them, fill_volume),
@@ -202,6 +223,8 @@ int run_damage_tests(void) {
         cmocka_unit_test_setup(reconstructed_data_is_checked_too, fill_volume),
         cmocka_unit_test_setup(lost_checksums_never_read_as_zeros, fill_volume),
         cmocka_unit_test_setup(an_overwrite_does_not_fold_a_bad_block_into_parity, fill_volume),
+        cmocka_unit_test_setup(blocks_that_go_bad_between_reads_never_reach_the_caller,
+                               fill_volume),
     };
     return cmocka_run_group_tests_name("damage", tests, NULL, NULL);
 }

@@ -17,6 +17,8 @@ typedef struct member {
 } member;
 
 disk disks[DISKS];
+atomic_bool disks_cached;
+_Atomic uint64_t disks_copies;
 const char *const disk_names[DISKS] = {"mem://0", "mem://1", "mem://2",  "mem://3",
                                        "mem://4", "mem://5", "mem://6",  "mem://7",
                                        "mem://8", "mem://9", "mem://10", "mem://11"};
@@ -100,7 +102,7 @@ static void record(uint32_t number, uint64_t block, const uint8_t *data) {
     recording->events[recording->count++] = (struct disk_event){number, (uint32_t)block, data};
 }
 
-static int perform(uint32_t number, hr_io *io) {
+static int perform(uint32_t number, const hr_io *io) {
     disk *self = &disks[number];
     uint64_t first = io->offset / HR_BLOCK_BYTES;
     assert_int_equal((io->offset | io->bytes) % HR_BLOCK_BYTES, 0);
@@ -148,6 +150,18 @@ static void start(hr_backend *backend, hr_io *io, hr_executor *executor) {
         io->done(io, status);
 }
 
+static bool copy(hr_backend *backend, const hr_io *io, const hr_executor *executor) {
+    (void)executor;
+    uint32_t number = ((member *)backend)->number;
+    if (!atomic_load(&disks_cached) || atomic_load(&disks[number].hung))
+        return false;
+    pthread_mutex_lock(&lock);
+    bool copied = perform(number, io) == 0;
+    pthread_mutex_unlock(&lock);
+    atomic_fetch_add(&disks_copies, copied);
+    return copied;
+}
+
 void disks_release(void) {
     pthread_mutex_lock(&lock);
     for (uint32_t i = 0; i < DISKS; ++i)
@@ -168,7 +182,8 @@ static void close_member(hr_backend *backend) {
 }
 
 int disk_open(const char *name, const hr_backend_request *request, hr_backend **backend) {
-    static const hr_backend_operations operations = {.start = start, .close = close_member};
+    static const hr_backend_operations operations = {
+        .start = start, .copy = copy, .close = close_member};
     (void)request;
     const char *slash = strrchr(name, '@') ? strrchr(name, '@') : name + strlen("mem:/");
     uint32_t number = (uint32_t)strtoul(slash + 1, NULL, 10);

@@ -30,6 +30,11 @@ typedef struct disk {
 extern disk disks[DISKS];
 extern const char *const disk_names[DISKS];
 
+/* While set, they also answer copy(), as files in the page cache do. It counts those that succeed.
+ */
+extern atomic_bool disks_cached;
+extern _Atomic uint64_t disks_copies;
+
 /* Empties them, and makes them well-behaved and that large. */
 void disks_reset(uint32_t blocks);
 

@@ -13,5 +13,8 @@ int main(int count, char **arguments) {
     failed += run_space_tests();
     failed += run_name_tests();
     failed += run_fixture_tests();
+    atomic_store(&disks_cached, true);
+    failed += run_contract_tests();
+    failed += run_damage_tests();
     return failed != 0;
 }

@@ -4,8 +4,11 @@
 #define AT_MOST(value) .required = (value), .lower_is_better = true
 
 /* In the order in which they run, which seldom moves the shared file in or out of the page cache.
+ * idle.cores counts the whole process, so it comes before any figure has started cuFile's threads.
  */
 const struct figure figures[] = {
+    {"idle.cores", "CPU cores used by an open, idle context", AT_MOST(0.03), .aim = 0.005,
+     .measure = measure_idle_cores},
     {"read.pagecache", "Random 4 KiB misses on a file in the page cache, over threads doing pread",
      AT_LEAST(0.8), .aim = 1.5, .measure = measure_read_pagecache},
     {"read.resident", "Random 4 KiB misses on a resident file, over a large pinned copy",
@@ -68,8 +71,6 @@ const struct figure figures[] = {
      AT_MOST(1.1), .aim = 1.02, .measure = measure_overlap_dlrm},
     {"dlrm.worst", "Asynchronous speed over synchronous, at the worst batch, queues or cache",
      AT_LEAST(0.98), .aim = 1.0, .measure = measure_dlrm_worst},
-    {"idle.cores", "CPU cores used by an open, idle context", AT_MOST(0.03), .aim = 0.005,
-     .measure = measure_idle_cores},
 };
 
 const uint32_t figure_count = COUNT_OF(figures);

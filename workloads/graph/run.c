@@ -10,11 +10,9 @@ enum {
     SM_WARPS = 64,       /* the most that an SM holds, */
     SM_ASYNC_WARPS = 24, /* and what it gets of the asynchronous kernels */
     /* The asynchronous form keeps this many reads under way, but only for a fraction of the cache,
-     * so that strips are not evicted between their arrival and their use. That takes longer on
-     * the CPU, where few threads share them. */
+     * so that strips are not evicted between their arrival and their use. */
     READS_AHEAD = 4096,
-    GPU_CACHE_FRACTION = 2,
-    CPU_CACHE_FRACTION = 4
+    CACHE_FRACTION = 4
 };
 
 #define SWEEPS_OF(name, algorithm)                                                                 \
@@ -77,9 +75,7 @@ static hr_grid shape_sweep(graph_run *run) {
     if (form == GRAPH_SYNC)
         at_once = MIN(at_once, graph->cache_lines);
     if (form == GRAPH_ASYNC)
-        at_once =
-            MIN(MIN(at_once, READS_AHEAD),
-                MAX(graph->cache_lines / (on_gpu ? GPU_CACHE_FRACTION : CPU_CACHE_FRACTION), 1));
+        at_once = MIN(MIN(at_once, READS_AHEAD), MAX(graph->cache_lines / CACHE_FRACTION, 1));
     uint32_t each = !on_gpu ? 1 : form == GRAPH_ASYNC ? SM_ASYNC_WARPS : SM_WARPS;
     uint32_t warps = (uint32_t)MIN(at_once, (uint64_t)processors * each);
     arguments->window = (uint32_t)MIN(at_once / warps, GRAPH_MOST_WINDOW);

@@ -52,7 +52,8 @@ HR_API int hr_rows_scatter(hr_rows table, hr_ids ids, const void *from, void *st
 HR_API int hr_rows_add(hr_rows table, hr_ids ids, hr_type type, double scale, const void *from,
                        void *stream);
 
-/* Starts loading the rows into the cache, and does not wait for them. Bad ids are ignored. */
+/* Starts loading the rows into the cache, and does not wait for them. Bad ids are ignored, and so
+ * are those after as many as the cache has room for, repeats included. */
 HR_API int hr_rows_prefetch(hr_rows table, hr_ids ids, void *stream);
 
 typedef enum hr_pooling {

@@ -64,6 +64,19 @@ static void prefetched_rows_are_not_read_again(void **state) {
     rig_close(&test);
 }
 
+static void a_prefetch_takes_no_more_ids_than_the_cache_has_rows(void **state) {
+    (void)state;
+    rig test = rig_open((table_shape){512, 4000, 256 * KIB, 0, NULL}, HR_READ, NULL);
+    int64_t *list = rig_buffer(&test, test.row_count * sizeof *list);
+    for (uint64_t i = 0; i < test.row_count; ++i)
+        list[i] = (int64_t)i;
+    assert_ok(hr_rows_prefetch(test.table, (hr_ids){list, test.row_count, HR_TYPE_I64, 0}, NULL));
+    assert_ok(hr_drain(test.context, NULL));
+    hr_stats stats = test_stats(test.context);
+    assert_int_equal(stats.prefetches + stats.prefetches_dropped, stats.cache_line_bytes / 512);
+    rig_close(&test);
+}
+
 static void a_bad_id_gives_zeros_and_an_error(void **state) {
     (void)state;
     /* The last would wrap round to row 0 as an offset. */
@@ -199,6 +212,7 @@ int run_move_tests(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rows_of_any_size_are_gathered_and_scattered),
         cmocka_unit_test(prefetched_rows_are_not_read_again),
+        cmocka_unit_test(a_prefetch_takes_no_more_ids_than_the_cache_has_rows),
         cmocka_unit_test(a_bad_id_gives_zeros_and_an_error),
         cmocka_unit_test(a_row_that_cannot_be_read_is_zeros),
         cmocka_unit_test(bad_arguments_are_refused),

@@ -98,19 +98,22 @@ bool hr_page_get(const hr_spot *spot, uint32_t index, hr_page *page) {
     return true;
 }
 
-static uint32_t lock(page_set *set) {
-    for (;; sched_yield()) {
-        uint32_t even = atomic_load_explicit(&set->sequence, memory_order_relaxed) & ~1U;
-        if (atomic_compare_exchange_strong_explicit(&set->sequence, &even, even + 1,
-                                                    memory_order_acquire, memory_order_relaxed))
-            return even;
-    }
+static bool try_lock(page_set *set, uint32_t *sequence) {
+    uint32_t seen = atomic_load_explicit(&set->sequence, memory_order_relaxed);
+    *sequence = seen;
+    return seen % 2 == 0 &&
+           atomic_compare_exchange_strong_explicit(&set->sequence, &seen, seen + 1,
+                                                   memory_order_acquire, memory_order_relaxed);
 }
 
+/* An offer, which has a stamp, is not worth waiting for. */
 static void insert(const hr_volume *volume, const hr_page *page, const uint32_t *stamp) {
     key wanted = key_of(volume, page->extent, page->index);
     page_set *set = wanted.set;
-    uint32_t sequence = lock(set);
+    uint32_t sequence = 0;
+    for (; !try_lock(set, &sequence); sched_yield())
+        if (stamp)
+            return;
     uint32_t way = find(&wanted);
     if (!stamp)
         atomic_fetch_add_explicit(&set->puts, 1, memory_order_release);

@@ -201,8 +201,8 @@ static int compare(struct trial *trial, unsigned flags, struct loader *loader,
 
 /* It chooses nothing: the figure is of the settings that a user gets. */
 static int sweep_settings(struct trial *trial, struct loader *loader) {
-    static const char *const columns[] = {"16 MiB in all", "24 MiB", "32 MiB", "48 MiB", NULL};
-    static const uint32_t pools[] = {16 << 20, 24 << 20, 32 << 20, 48 << 20};
+    static const char *const columns[] = {"32 MiB in all", "48 MiB", "64 MiB", "96 MiB", NULL};
+    static const uint32_t pools[] = {32 << 20, 48 << 20, 64 << 20, 96 << 20};
     struct table *table = result_table(trial->result, "Headrace's buffers", columns);
     struct side side = side_of(loader->load, "Headrace", run_loader, loader);
     uint32_t largest = trial->session->scale == SCALE_FULL ? 4 << 20 : 1 << 20;

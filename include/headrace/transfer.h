@@ -98,7 +98,7 @@ HR_API int hr_transfer_explain(hr_store *store, hr_route *route, char *text, siz
 typedef struct hr_transfer_options {
     uint32_t size;
     uint32_t threads;      /* HEADRACE_TRANSFER_THREADS. Default: the engine's number. */
-    uint32_t buffers;      /* HEADRACE_TRANSFER_BUFFERS. Default: 16. */
+    uint32_t buffers;      /* HEADRACE_TRANSFER_BUFFERS. Default: 32. */
     uint32_t buffer_bytes; /* HEADRACE_TRANSFER_BUFFER_BYTES: 4 KiB to 16 MiB. Default: 2 MiB. */
     /* HEADRACE_CUFILE, an hr_switch. HR_AUTO uses cuFile only for true DMA. HR_ON also uses its
      * compatibility mode, and fails transfers between a file and GPU memory that cuFile refuses. */

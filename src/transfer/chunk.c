@@ -31,29 +31,9 @@ bool hr_phase_concerns(const hr_batch *batch, const hr_part *part) {
            (part->way != HR_WAY_CALLS && part->store->state.writable);
 }
 
-static hr_chunk *take_chunk(hr_pipeline *pipeline, hr_batch *batch) {
-    hr_chunk *chunk = STAILQ_FIRST(&pipeline->unused);
-    STAILQ_REMOVE_HEAD(&pipeline->unused, link);
-    chunk->batch = batch;
-    chunk->writes = batch->writes;
-    ++batch->chunks;
-    ++batch->parts[batch->next_part].store->transfers.chunks;
-    return chunk;
-}
-
-/* The last to be freed is the next to be used, as it is likeliest to be in a CPU's cache. */
-static void free_chunk(hr_chunk *chunk) {
-    --chunk->part.store->transfers.chunks;
-    if (chunk->batch)
-        --chunk->batch->chunks;
-    chunk->batch = NULL;
-    chunk->stage = HR_STAGE_FREE;
-    STAILQ_INSERT_HEAD(&chunk->pipeline->unused, chunk, link);
-}
-
 static void fail_chunk(hr_chunk *chunk, int status, const char *cause) {
     hr_batch_fail_at(chunk->batch, &chunk->part, status, cause);
-    free_chunk(chunk);
+    hr_chunk_free(chunk);
 }
 
 /* Cuts up to `most` bytes off what is left of the batch. */
@@ -118,17 +98,26 @@ static void send_to_lane(hr_chunk *chunk, hr_stage stage) {
     ++pipeline->in_lanes;
 }
 
+/* One thread moves a chunk that is written, or is for host memory, and a disk is no faster for
+ * larger ones. */
+static bool joins_buffers(const hr_batch *batch, const hr_part *part) {
+    return part->way == HR_WAY_STAGED && !batch->writes && !hr_part_on_host(part) &&
+           part->store->space.backend->path != HR_PATH_DIRECT;
+}
+
 /* Writes are whole lines. Reads end on a page of the file, so that O_DIRECT needs no second buffer
  * for any but the first and the last. */
 void hr_chunk_start_part(hr_pipeline *pipeline, hr_batch *batch) {
     const hr_part *part = &batch->parts[batch->next_part];
     const hr_store *store = part->store;
     bool staged = part->way == HR_WAY_STAGED;
-    uint64_t most = staged ? pipeline->settings.buffer_bytes : CUFILE_CHUNK;
+    uint64_t left = part->bytes - batch->part_done;
+    hr_chunk *chunk = hr_chunk_claim(pipeline, batch, joins_buffers(batch, part) ? left : 0);
+    uint64_t most =
+        staged ? (uint64_t)chunk->buffers * pipeline->settings.buffer_bytes : CUFILE_CHUNK;
     most -= batch->writes
                 ? most % store->state.line_bytes
                 : (store->space.offset + part->offset + batch->part_done) % HR_CHUNK_ALIGNMENT;
-    hr_chunk *chunk = take_chunk(pipeline, batch);
     chunk->part = cut(batch, most);
     if (staged && batch->writes && !hr_part_on_host(part))
         send_to_lane(chunk, HR_STAGE_COPY);
@@ -163,7 +152,7 @@ static bool add_range(hr_chunk *chunk, uint64_t *packed, uint64_t *moved) {
 }
 
 void hr_chunk_start_kernel(hr_pipeline *pipeline, hr_batch *batch) {
-    hr_chunk *chunk = take_chunk(pipeline, batch);
+    hr_chunk *chunk = hr_chunk_claim(pipeline, batch, 0);
     hr_move_arguments *errand = &chunk->errand;
     errand->count = 0;
     errand->errand = batch->phase == HR_PHASE_CLEAN  ? HR_ERRAND_CLEAN
@@ -200,7 +189,7 @@ static void end_kernel(hr_chunk *chunk) {
     for (uint32_t i = 0; !status && errand->errand == HR_ERRAND_READ && i < errand->count; ++i)
         if (chunk->homes[i])
             memcpy(chunk->homes[i], errand->ranges[i].buffer, errand->ranges[i].bytes);
-    free_chunk(chunk);
+    hr_chunk_free(chunk);
 }
 
 /* A chunk that is merely in line behind others of its store is not late. Threads and drives change
@@ -225,7 +214,7 @@ static void end_cufile_failure(hr_chunk *chunk, int status) {
         fail_chunk(chunk, status, hr_last_error());
     } else {
         redo(chunk->batch, HR_WAY_STAGED);
-        free_chunk(chunk);
+        hr_chunk_free(chunk);
     }
 }
 
@@ -241,14 +230,14 @@ static void end_crew(hr_chunk *chunk, int status) {
              !chunk->batch->status)
         send_to_lane(chunk, HR_STAGE_COPY);
     else
-        free_chunk(chunk);
+        hr_chunk_free(chunk);
 }
 
 void hr_chunk_resume(hr_chunk *chunk, int status) {
     if (chunk->stage == HR_STAGE_HELD) {
-        --chunk->pipeline->held_count;
-        free_chunk(chunk);
-        hr_ledger_hold(chunk->part.store, chunk->writes, -1);
+        chunk->pipeline->held_count -= chunk->buffers;
+        hr_chunk_free(chunk);
+        hr_ledger_hold(chunk->part.store, chunk->writes, -(int)chunk->buffers);
     } else if (chunk->stage == HR_STAGE_CREW) {
         end_crew(chunk, status);
     } else if (status) {
@@ -258,7 +247,7 @@ void hr_chunk_resume(hr_chunk *chunk, int status) {
     } else if (chunk->writes && !chunk->batch->status) {
         send_to_crew(chunk);
     } else {
-        free_chunk(chunk);
+        hr_chunk_free(chunk);
     }
 }
 
@@ -272,9 +261,9 @@ void hr_chunk_give_up(hr_chunk *chunk, int status) {
         return;
     if (status == -ETIMEDOUT)
         atomic_fetch_add_explicit(&pipeline->context->transfers->timeouts, 1, memory_order_relaxed);
-    hr_ledger_hold(chunk->part.store, chunk->writes, 1);
+    hr_ledger_hold(chunk->part.store, chunk->writes, (int)chunk->buffers);
     --chunk->batch->chunks;
     chunk->batch = NULL;
     chunk->stage = HR_STAGE_HELD;
-    ++pipeline->held_count;
+    pipeline->held_count += chunk->buffers;
 }

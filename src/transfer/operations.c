@@ -83,8 +83,7 @@ static void start_operation(hr_chunk *chunk, uint32_t number, hr_executor *execu
     backend->operations->start(backend, &operation->io, executor);
 }
 
-/* A GPU copies large buffers fastest, and CPUs fill them fastest while all of them fit in the last
- * cache. So there are few, and several threads read into each. */
+/* Several threads read into one chunk, so that a few large ones keep them all busy. */
 void hr_chunk_divide(hr_chunk *chunk) {
     chunk->shares = chunk->writes || chunk->part.way == HR_WAY_CUFILE ? 1 : operation_count(chunk);
     chunk->shares_taken = 0;

@@ -106,7 +106,7 @@ bool hr_batch_advance(hr_pipeline *pipeline, hr_batch *batch) {
     if (pipeline->held_count == pipeline->chunk_count || (for_crew && store->held >= share))
         return wait_for_held(pipeline, batch);
     batch->blocked = false;
-    if (STAILQ_EMPTY(&pipeline->unused) || (for_crew && store->chunks >= share))
+    if (pipeline->claimed_count == pipeline->chunk_count || (for_crew && store->buffers >= share))
         return false;
     if (for_crew)
         hr_chunk_start_part(pipeline, batch);

@@ -56,7 +56,6 @@ static int create_chunks(hr_pipeline *pipeline) {
         chunk->pipeline = pipeline;
         chunk->staging = buffers + i * buffer_bytes;
         chunk->errand.error = (uint32_t *)errors + i;
-        STAILQ_INSERT_TAIL(&pipeline->unused, chunk, link);
     }
     return 0;
 }
@@ -91,7 +90,6 @@ static int create(hr_context *context, hr_pipeline **pipeline) {
     TAILQ_INIT(&made->ready);
     TAILQ_INIT(&made->running);
     STAILQ_INIT(&made->returned);
-    STAILQ_INIT(&made->unused);
     for (uint32_t i = 0; i < HR_LANES; ++i)
         STAILQ_INIT(&made->lanes[i].chunks);
     int status = set_up(made);

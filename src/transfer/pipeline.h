@@ -28,6 +28,7 @@ typedef struct hr_crew hr_crew;
 
 typedef enum hr_stage {
     HR_STAGE_FREE,
+    HR_STAGE_CLAIMED, /* not sent yet, or its buffer is part of an earlier chunk's run */
     HR_STAGE_CREW,
     HR_STAGE_COPY,
     HR_STAGE_KERNEL,
@@ -55,6 +56,7 @@ typedef struct hr_chunk {
     /* The conductor's. */
     hr_batch *batch;
     hr_stage stage;
+    uint32_t buffers; /* its own and those that follow */
     void *event;
     uint32_t sent;  /* the tick at which the crew got it, */
     uint32_t since; /* and from which it counts as waiting */
@@ -103,7 +105,7 @@ struct hr_pipeline {
     hr_batches ready;
     hr_batches running;
     uint32_t running_count;
-    hr_chunks unused;
+    uint32_t claimed_count; /* These two count buffers. */
     uint32_t held_count;
     hr_lane_queue lanes[HR_LANES];
     uint32_t in_lanes;
@@ -133,6 +135,12 @@ void hr_conductor_return(hr_chunk *chunk);
 
 /* Takes a running batch one step further, if it can. Gives whether it did. */
 bool hr_batch_advance(hr_pipeline *pipeline, hr_batch *batch);
+
+/* ---- claim.c, for the conductor ---- */
+
+/* Gives a chunk for the batch's next part, with buffers for up to `bytes`. One must be free. */
+hr_chunk *hr_chunk_claim(hr_pipeline *pipeline, hr_batch *batch, uint64_t bytes);
+void hr_chunk_free(hr_chunk *chunk);
 
 /* ---- chunk.c, for the conductor ---- */
 

@@ -8,7 +8,7 @@
 enum {
     MOST_THREADS = 64,
     MOST_BUFFERS = 1024,
-    DEFAULT_BUFFERS = 16,
+    DEFAULT_BUFFERS = 32,
     DEFAULT_BUFFER_BYTES = 2 << 20
 };
 

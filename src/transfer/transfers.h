@@ -8,7 +8,7 @@ typedef struct hr_transfers hr_transfers;
 
 typedef struct hr_store_transfers {
     struct hr_cufile *cufile; /* NULL until a transfer needs to know */
-    uint32_t chunks;          /* in use for the store; the conductor's alone */
+    uint32_t buffers;         /* in use for the store; the conductor's alone */
     /* Those that its back end holds past their batch's end. The conductor writes them under the
      * transfers' lock. */
     uint32_t held;

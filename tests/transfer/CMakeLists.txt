@@ -4,7 +4,7 @@ target_include_directories(test_simulated_gpu PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_simulated_gpu PUBLIC test_device)
 
 # One program, so that nvcc compiles the kernel once. Each of its groups is a test.
-set(groups moves coherence tickets faults process cufile)
+set(groups moves joining coherence tickets faults process cufile)
 list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
 add_library(test_transfer_cases OBJECT main.c rig.c ${sources})
 headrace_add_kernels(test_transfer_cases kernels.cu)

@@ -18,16 +18,6 @@ static hr_store *open_simulated(const char *settings, const char *path, unsigned
     return test_open(rig, test_simulated(settings, path), flags, LINE);
 }
 
-/* On a loaded machine a healthy read can miss a short deadline too. */
-static void assert_reads_in_the_end(hr_store *store) {
-    uint8_t *buffer = rig_buffer(IN_GPU, MIB);
-    int status = -ETIMEDOUT;
-    for (int tries = 0; status == -ETIMEDOUT && tries < 50; ++tries)
-        status = hr_store_read(store, 0, MIB, buffer, NULL, NULL);
-    assert_ok(status);
-    assert_pattern(rig_fetch(buffer, MIB), 0, MIB);
-}
-
 static void any_failed_operation_fails_the_batch_alone(void **state) {
     (void)state;
     const char *path = rig_file();

@@ -10,8 +10,10 @@ static const struct {
     const char *name;
     int (*run)(void);
 } groups[] = {
-    {"moves", run_move_tests},   {"coherence", run_coherence_tests}, {"tickets", run_ticket_tests},
-    {"faults", run_fault_tests}, {"process", run_process_tests},     {"cufile", run_cufile_tests},
+    {"moves", run_move_tests},      {"coherence", run_coherence_tests},
+    {"tickets", run_ticket_tests},  {"faults", run_fault_tests},
+    {"process", run_process_tests}, {"cufile", run_cufile_tests},
+    {"joining", run_joining_tests},
 #ifdef WITH_CUDA
     {"cuda", run_cuda_tests},
 #endif

@@ -117,6 +117,15 @@ void assert_untouched(const void *buffer, size_t bytes) {
             fail_msg("byte %zu of %zu that were to be left alone has changed", i, bytes);
 }
 
+void assert_reads_in_the_end(hr_store *store) {
+    uint8_t *buffer = rig_buffer(IN_GPU, MIB);
+    int status = -ETIMEDOUT;
+    for (int tries = 0; status == -ETIMEDOUT && tries < 50; ++tries)
+        status = hr_store_read(store, 0, MIB, buffer, NULL, NULL);
+    assert_ok(status);
+    assert_pattern(rig_fetch(buffer, MIB), 0, MIB);
+}
+
 void assert_reads(hr_store *store, memory_kind kind, uint64_t offset, uint64_t bytes,
                   uint64_t position) {
     uint8_t *buffer = rig_buffer(kind, bytes);

@@ -64,6 +64,10 @@ void assert_untouched(const void *buffer, size_t bytes);
 void assert_reads(hr_store *store, memory_kind kind, uint64_t offset, uint64_t bytes,
                   uint64_t position);
 
+/* The same for its first MiB, with retries: on a loaded machine a healthy read can miss a short
+ * deadline too. */
+void assert_reads_in_the_end(hr_store *store);
+
 hr_transfer_ticket rig_begin(hr_extent extent, unsigned flags);
 
 /* Makes one device call, and gives hr_sync()'s status. */
@@ -76,6 +80,7 @@ void assert_route(hr_store *store, hr_route route, const char *words);
 int leave_transfers_in_flight(const char *path);
 
 int run_move_tests(void);
+int run_joining_tests(void);
 int run_coherence_tests(void);
 int run_ticket_tests(void);
 int run_fault_tests(void);

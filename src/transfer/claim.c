@@ -1,0 +1,62 @@
+/* Which of the pool's buffers a chunk gets.
+ *
+ * A GPU copies large buffers fastest, but small transfers and writes need many. So a long read
+ * joins a run of neighbours into one. Runs are taken from the pool's end and single buffers from
+ * its start, which keeps runs whole. Where none is, a read does with one buffer, and so never
+ * waits. */
+#include "transfer/pipeline.h"
+
+enum {
+    RUN_BYTES = 8 << 20,
+    FEWEST_RUNS = 8 /* in the pool, so that a store's last one still leaves buffers to others */
+};
+
+static uint32_t run_length(const hr_pipeline *pipeline) {
+    uint32_t length = (uint32_t)hr_smaller(RUN_BYTES / pipeline->settings.buffer_bytes,
+                                           pipeline->chunk_count / FEWEST_RUNS);
+    return length ? length : 1;
+}
+
+static bool are_free(const hr_chunk *first, uint32_t count) {
+    while (count && first[count - 1].stage == HR_STAGE_FREE)
+        --count;
+    return !count;
+}
+
+static hr_chunk *find_run(const hr_pipeline *pipeline, uint32_t count) {
+    uint32_t length = run_length(pipeline);
+    for (uint32_t end = pipeline->chunk_count; end >= length; end -= length)
+        if (are_free(&pipeline->chunks[end - length], count))
+            return &pipeline->chunks[end - length];
+    return NULL;
+}
+
+hr_chunk *hr_chunk_claim(hr_pipeline *pipeline, hr_batch *batch, uint64_t bytes) {
+    uint64_t wanted = bytes ? (bytes - 1) / pipeline->settings.buffer_bytes + 1 : 1;
+    uint32_t count = (uint32_t)hr_smaller(wanted, run_length(pipeline));
+    hr_chunk *chunk = count > 1 ? find_run(pipeline, count) : NULL;
+    if (!chunk) {
+        count = 1;
+        for (chunk = pipeline->chunks; chunk->stage != HR_STAGE_FREE;)
+            ++chunk;
+    }
+    for (uint32_t i = 0; i < count; ++i)
+        chunk[i].stage = HR_STAGE_CLAIMED;
+    chunk->buffers = count;
+    chunk->batch = batch;
+    chunk->writes = batch->writes;
+    ++batch->chunks;
+    batch->parts[batch->next_part].store->transfers.buffers += count;
+    pipeline->claimed_count += count;
+    return chunk;
+}
+
+void hr_chunk_free(hr_chunk *chunk) {
+    chunk->part.store->transfers.buffers -= chunk->buffers;
+    chunk->pipeline->claimed_count -= chunk->buffers;
+    if (chunk->batch)
+        --chunk->batch->chunks;
+    chunk->batch = NULL;
+    for (uint32_t i = 0; i < chunk->buffers; ++i)
+        chunk[i].stage = HR_STAGE_FREE;
+}

@@ -53,7 +53,7 @@ HR_API int hr_rows_add(hr_rows table, hr_ids ids, hr_type type, double scale, co
                        void *stream);
 
 /* Starts loading the rows into the cache, and does not wait for them. Bad ids are ignored, and so
- * are those after as many as the cache has room for, repeats included. */
+ * are those after as many as would fill the table's share of the cache, repeats included. */
 HR_API int hr_rows_prefetch(hr_rows table, hr_ids ids, void *stream);
 
 typedef enum hr_pooling {

@@ -65,10 +65,16 @@ HR_INLINE void gather_rows(const hr_rows_arguments *call, hr_thread thread) {
     }
 }
 
+/* More rows than fill the table's share of the cache would be evicted unread, and read twice. */
 HR_INLINE void prefetch_rows(const hr_rows_arguments *call, hr_thread thread) {
+    if (!call->ids.count) /* The launch that loads the kernel has no table. */
+        return;
+    const hr_store_state *store = call->table.store;
+    uint64_t room = (uint64_t)store->cache.set_count * store->cache.ways * store->line_bytes;
+    uint64_t count = hr_smaller(call->ids.count, (room - 1) / call->row_bytes + 1);
     uint32_t lanes = hr_warp_lanes();
-    for (uint64_t i = thread.index; hr_any(lanes, i < call->ids.count); i += thread.count) {
-        uint64_t row = i < call->ids.count ? row_at(call, i) : call->row_count;
+    for (uint64_t i = thread.index; hr_any(lanes, i < count); i += thread.count) {
+        uint64_t row = i < count ? row_at(call, i) : call->row_count;
         hr_converge(lanes);
         hr_prefetch(call->table, row * call->row_bytes,
                     row < call->row_count ? call->row_bytes : 0);

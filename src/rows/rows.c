@@ -134,9 +134,6 @@ int hr_rows_prefetch(hr_rows table, hr_ids ids, void *stream) {
     if (status || !ids.count)
         return status;
     hr_context *context = table.store->context;
-    /* More would be evicted before they were read, and so be read twice. */
-    call.ids.count = ids.count =
-        hr_smaller(ids.count, divide_up(context->line_bytes, table.row_bytes));
     /* It spends its time waiting for the queues, and should leave room for other kernels. */
     uint64_t warps = hr_smaller(divide_up(ids.count, WARP_THREADS),
                                 (uint64_t)context->device.processors * UPDATE_WARPS_PER_PROCESSOR);

@@ -13,8 +13,8 @@ typedef struct hr_backend_operations {
      * 1 MiB, on any buffer. Several engine threads call it at once. It may copy from the page
      * cache, but never waits for a device. Writes that are in flight together never overlap. */
     void (*start)(hr_backend *backend, hr_io *io, hr_executor *executor);
-    /* Gives true if it could do the whole read at once, from the page cache. Otherwise the buffer
-     * holds anything. Never waits for a device, and never calls io->done. */
+    /* Gives true if it could do the whole read at once, from the page cache. Otherwise it leaves
+     * none of the bytes in the buffer. Never waits for a device, and never calls io->done. */
     bool (*copy)(hr_backend *backend, const hr_io *io, const hr_executor *executor);
     /* Commands have timed out: end, with -ETIMEDOUT, those that will not end by themselves. */
     void (*abort)(hr_backend *backend);

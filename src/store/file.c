@@ -44,7 +44,10 @@ static ssize_t copy_cached(hr_file *file, const hr_io *io, const hr_executor *ex
 
 static bool copy_from_file(hr_backend *backend, const hr_io *io, const hr_executor *executor) {
     hr_file *file = (hr_file *)backend;
-    return copies_reads(file) && copy_cached(file, io, executor) == (ssize_t)io->bytes;
+    ssize_t copied = copies_reads(file) ? copy_cached(file, io, executor) : -1;
+    if (copied > 0 && copied < (ssize_t)io->bytes)
+        memset(io->buffer, 0, (size_t)copied);
+    return copied == (ssize_t)io->bytes;
 }
 
 static void start_read(hr_file *file, hr_io *io, hr_executor *executor) {

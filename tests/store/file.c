@@ -82,6 +82,22 @@ static void cached_reads_end_at_once_and_the_rest_follow(void **state) {
     close_store(store);
 }
 
+static void a_copy_gives_all_of_its_bytes_or_none(void **state) {
+    (void)state;
+    static const char zeros[2 * BLOCK];
+    const char *path = scratch_pattern_file("copied", SMALL_FILE);
+    hr_backend *store = open_store(path, HR_READ | HR_BUFFERED);
+    char buffer[sizeof zeros];
+    hr_io read = {.kind = HR_IO_READ, .bytes = sizeof buffer, .offset = BLOCK, .buffer = buffer};
+    assert_true(store->operations->copy(store, &read, rig_executor));
+    assert_pattern(buffer, BLOCK, sizeof buffer);
+    memset(buffer, 0, sizeof buffer);
+    assert_int_equal(truncate(path, 2L * BLOCK), 0);
+    assert_false(store->operations->copy(store, &read, rig_executor));
+    assert_memory_equal(buffer, zeros, sizeof buffer);
+    close_store(store);
+}
+
 static void unaligned_writers_are_buffered(void **state) {
     (void)state;
     need_drive();
@@ -268,6 +284,7 @@ int run_file_tests(void) {
         rig_test(the_page_cache_decides_unless_the_user_does),
         child_test(the_page_cache_decides_for_another_users_file),
         rig_test(cached_reads_end_at_once_and_the_rest_follow),
+        rig_test(a_copy_gives_all_of_its_bytes_or_none),
         rig_test(unaligned_writers_are_buffered),
         rig_test(a_sparse_4_tib_file_opens_quickly),
         rig_test(creates_only_what_is_missing),

@@ -61,6 +61,7 @@ static void send_to_crew(hr_chunk *chunk) {
     atomic_store_explicit(&chunk->access, HR_ACCESS_OPEN, memory_order_relaxed);
     atomic_store_explicit(&chunk->status, 0, memory_order_relaxed);
     hr_chunk_divide(chunk);
+    chunk->pending_seen = chunk->shares;
     hr_crew_give(*crew, chunk);
 }
 
@@ -194,15 +195,27 @@ static void end_kernel(hr_chunk *chunk) {
 
 /* A chunk that is merely in line behind others of its store is not late. Threads and drives change
  * the order, so those may be any that were sent before it or at about the same time. */
-static void note_progress(const hr_chunk *ended) {
-    hr_pipeline *pipeline = ended->pipeline;
-    hr_transfers *transfers = pipeline->context->transfers;
+static void note_progress(const hr_chunk *moved) {
+    hr_pipeline *pipeline = moved->pipeline;
     for (uint32_t i = 0; i < pipeline->chunk_count; ++i) {
         hr_chunk *chunk = &pipeline->chunks[i];
-        if (chunk->stage == HR_STAGE_CREW && chunk->part.store == ended->part.store &&
-            (int32_t)(ended->sent - chunk->sent) <= 1)
+        if (chunk->stage == HR_STAGE_CREW && chunk->part.store == moved->part.store &&
+            (int32_t)(moved->sent - chunk->sent) <= 1)
             chunk->since = hr_tick_now(pipeline);
     }
+}
+
+void hr_chunk_watch(hr_chunk *chunk) {
+    uint32_t pending = atomic_load_explicit(&chunk->pending, memory_order_relaxed);
+    if (pending < chunk->pending_seen &&
+        !atomic_load_explicit(&chunk->status, memory_order_relaxed))
+        note_progress(chunk);
+    chunk->pending_seen = pending;
+}
+
+static void note_success(const hr_chunk *ended) {
+    hr_transfers *transfers = ended->pipeline->context->transfers;
+    note_progress(ended);
     atomic_fetch_add_explicit(ended->writes ? &transfers->bytes_written : &transfers->bytes_read,
                               ended->part.bytes, memory_order_relaxed);
 }
@@ -221,7 +234,7 @@ static void end_cufile_failure(hr_chunk *chunk, int status) {
 static void end_crew(hr_chunk *chunk, int status) {
     const hr_part *part = &chunk->part;
     if (!status)
-        note_progress(chunk);
+        note_success(chunk);
     if (status && part->way == HR_WAY_CUFILE)
         end_cufile_failure(chunk, status);
     else if (status)

@@ -114,6 +114,9 @@ static void cancel(const hr_pipeline *pipeline, const hr_batches *line) {
 
 /* Once a batch has timed out or been aborted, none of its chunks is waited for. */
 static void watch_clock(hr_pipeline *pipeline, bool cancelled) {
+    for (uint32_t i = 0; i < pipeline->chunk_count; ++i)
+        if (pipeline->chunks[i].stage == HR_STAGE_CREW)
+            hr_chunk_watch(&pipeline->chunks[i]);
     for (uint32_t i = 0; i < pipeline->chunk_count; ++i) {
         hr_chunk *chunk = &pipeline->chunks[i];
         if (chunk->stage != HR_STAGE_CREW)

@@ -60,6 +60,7 @@ typedef struct hr_chunk {
     void *event;
     uint32_t sent;  /* the tick at which the crew got it, */
     uint32_t since; /* and from which it counts as waiting */
+    uint32_t pending_seen;
     hr_move_arguments errand;
     char *homes[HR_MOVE_RANGES]; /* the pageable buffer behind each range, or NULL */
 
@@ -153,6 +154,9 @@ bool hr_phase_concerns(const hr_batch *batch, const hr_part *part);
 
 /* Goes on with a chunk whose stage has ended. */
 void hr_chunk_resume(hr_chunk *chunk, int status);
+
+/* For a chunk that is with the crew: each of its operations that ends puts off the time-out. */
+void hr_chunk_watch(hr_chunk *chunk);
 
 /* Fails the batch of a chunk that is with the crew, and leaves the chunk behind if it can. */
 void hr_chunk_give_up(hr_chunk *chunk, int status);

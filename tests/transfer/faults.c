@@ -130,6 +130,28 @@ static void standing_in_line_is_no_time_out(void **state) {
                  48ULL * LINE, 0);
 }
 
+/* The same within one buffer, or one run of them, which takes eight operations. */
+static void a_large_piece_that_keeps_moving_is_no_time_out(void **state) {
+    (void)state;
+    enum {
+        BYTES = 8 * MIB
+    };
+    hr_options options = test_options();
+    options.timeout_ms = 500;
+    const char *path = rig_file();
+    assert_int_equal(truncate(path, BYTES), 0);
+    for (int writes = 0; writes < 2; ++writes) {
+        hr_transfer_options settings = rig_settings();
+        settings.buffers = writes ? 2 : 32;
+        settings.buffer_bytes = writes ? BYTES : BYTES / 4;
+        rig_start(&options, &settings);
+        hr_store *store = test_open(rig, test_simulated("iops=9", path), HR_WRITE, LINE);
+        hr_extent extent = {store, 0, BYTES, rig_buffer(IN_GPU, BYTES)};
+        assert_ok(hr_transfer_wait(
+            rig, rig_begin(extent, writes ? HR_TRANSFER_WRITE : HR_TRANSFER_READ)));
+    }
+}
+
 /* Later operations on the same store keep completing, and do not excuse it. */
 static void a_lost_operation_times_out_on_a_busy_store(void **state) {
     (void)state;
@@ -278,6 +300,7 @@ int run_fault_tests(void) {
         RIG_TEST(a_truncated_file_gives_an_error_and_stays_short),
         RIG_TEST(a_lost_operation_times_out),
         RIG_TEST(standing_in_line_is_no_time_out),
+        RIG_TEST(a_large_piece_that_keeps_moving_is_no_time_out),
         RIG_TEST(a_lost_operation_times_out_on_a_busy_store),
         RIG_TEST(a_write_outlasts_a_fill_that_never_comes),
         RIG_TEST(a_late_read_leaves_the_buffer_alone),

@@ -23,23 +23,23 @@ static bool are_free(const hr_chunk *first, uint32_t count) {
     return !count;
 }
 
-static hr_chunk *find_run(const hr_pipeline *pipeline, uint32_t count) {
+/* Gives the first of `count` free buffers, or else of one, and then sets `count` to 1. */
+static uint32_t find_free(const hr_pipeline *pipeline, uint32_t *count) {
     uint32_t length = run_length(pipeline);
-    for (uint32_t end = pipeline->chunk_count; end >= length; end -= length)
-        if (are_free(&pipeline->chunks[end - length], count))
-            return &pipeline->chunks[end - length];
-    return NULL;
+    for (uint32_t end = pipeline->chunk_count; *count > 1 && end >= length; end -= length)
+        if (are_free(&pipeline->chunks[end - length], *count))
+            return end - length;
+    uint32_t first = 0;
+    while (pipeline->chunks[first].stage != HR_STAGE_FREE)
+        ++first;
+    *count = 1;
+    return first;
 }
 
 hr_chunk *hr_chunk_claim(hr_pipeline *pipeline, hr_batch *batch, uint64_t bytes) {
     uint64_t wanted = bytes ? (bytes - 1) / pipeline->settings.buffer_bytes + 1 : 1;
     uint32_t count = (uint32_t)hr_smaller(wanted, run_length(pipeline));
-    hr_chunk *chunk = count > 1 ? find_run(pipeline, count) : NULL;
-    if (!chunk) {
-        count = 1;
-        for (chunk = pipeline->chunks; chunk->stage != HR_STAGE_FREE;)
-            ++chunk;
-    }
+    hr_chunk *chunk = &pipeline->chunks[find_free(pipeline, &count)];
     for (uint32_t i = 0; i < count; ++i)
         chunk[i].stage = HR_STAGE_CLAIMED;
     chunk->buffers = count;

@@ -44,7 +44,7 @@ static void reads_of_all_lengths_share_the_pool(void **state) {
         hr_transfer_ticket tickets[READS];
         for (uint64_t i = 0; i < READS; ++i) {
             uint64_t bytes = i % 3 ? (i / 3 % 11 + 1) * BUFFER + i % 3 - 1 : i + 1;
-            extents[i] = (hr_extent){stores[i % 2], i / 2 * (3 * LINE + i % 4 / 2), bytes,
+            extents[i] = (hr_extent){stores[i % 2], i / 2 * (3ULL * LINE + i % 4 / 2), bytes,
                                      memory + i * ROOM};
             tickets[i] = rig_begin(extents[i], HR_TRANSFER_READ);
         }

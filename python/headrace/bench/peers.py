@@ -68,6 +68,8 @@ def _verify(device: str, path: str, model: Model) -> None:
 
 
 def _compare(session: Session, result: Result, cold: bool) -> None:
+    # KvikIO loads cuFile, which would leave its log in the current folder.
+    os.environ.setdefault("CUFILE_LOGFILE_PATH", os.devnull)
     size = FILE_BYTES // session.shrink
     each = size // TENSORS
     described = [

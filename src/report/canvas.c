@@ -40,9 +40,10 @@ void write_escaped(FILE *out, const char *text) {
     write_part(out, text, text + strlen(text));
 }
 
-/* In units of the font's size. */
+/* In units of the font's size. They allow for DejaVu Sans, which many Linux systems have in place
+ * of Helvetica, and which is a tenth wider. */
 static double byte_width(char byte) {
-    static const double narrow = 0.31, usual = 0.56, capital = 0.72, wide = 1;
+    static const double narrow = 0.35, usual = 0.63, capital = 0.72, wide = 1;
     unsigned char code = (unsigned char)byte;
     if (continues_character(byte))
         return 0;
@@ -80,6 +81,8 @@ static const char *line_end(const char *text, double room) {
 
 int draw_wrapped(canvas *page, text_box box, const char *text) {
     int lines = 0;
+    if (strstr(box.style, "font-weight"))
+        box.width /= BOLD_WIDTH;
     while (*text && lines < box.most_lines) {
         const char *end = line_end(text, box.width / box.font);
         bool cut = *end && lines + 1 == box.most_lines;

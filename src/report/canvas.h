@@ -9,6 +9,7 @@
 #define FAINT_INK "#566170"
 #define GRID "#e3e7ec"
 #define ALARM "#b3261e"
+#define BOLD_WIDTH 1.13 /* over that of the same text in a regular face */
 #define TARGET_STROKE "stroke=\"" ALARM "\" stroke-width=\"1.5\" stroke-dasharray=\"4 2\""
 
 /* Narrow enough to read on a phone. Wider screens show several side by side. */

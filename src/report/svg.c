@@ -9,7 +9,7 @@
 enum {
     TITLE_FONT = 15,
     TAG_HEIGHT = 17,
-    TAG_PADDING = 6,
+    TAG_PADDING = 4,
     GAP = 6
 };
 
@@ -29,7 +29,7 @@ static void draw_paths(canvas *page, const chart *shown) {
 }
 
 static void draw_tag(canvas *page, double *x, const char *text, const char *ink, const char *fill) {
-    double width = text_width(text, SMALL_FONT + 0.5) + 2 * TAG_PADDING;
+    double width = text_width(text, SMALL_FONT) * BOLD_WIDTH + 2 * TAG_PADDING;
     if (*x > MARGIN && *x + width > RIGHT_EDGE) {
         *x = MARGIN;
         page->y += TAG_HEIGHT + GAP / 2.0;

@@ -1,6 +1,7 @@
 """headrace report: what its charts show, and what it does with results that are not as written."""
 
 import copy
+import itertools
 import json
 import random
 import re
@@ -292,6 +293,21 @@ def test_long_text_is_cut_between_characters(headrace):
         results["details"]["a.miss"]["notes"]["path"] = text
         html = page(headrace, results)
         assert text in html and "…" in words(charts_in(html)[1])
+
+
+def test_text_has_room_in_a_wide_font(headrace):
+    """The widths are Chromium's for DejaVu Sans."""
+    phrase, phrase_width = "a measured number ", 125.6
+    tag_widths = {"generated data": 95.9, "MISSED: 1.8996, required ≥ 1.9": 195.2}
+    results = copy.deepcopy(RESULTS)
+    results["details"]["a.miss"]["about"] = phrase * 8
+    svg = chart(headrace, "a.miss/time-ms", results)
+    width = float(svg.get("viewBox").split()[2])
+    lines = [text for text in svg.iter(SVG + "text") if "measured" in text.text]
+    ends = [float(line.get("x")) + len(line.text) / len(phrase) * phrase_width for line in lines]
+    assert len(ends) > 1 and max(ends) < width - 14
+    boxes = {text.text: box.get("width") for box, text in itertools.pairwise(svg)}
+    assert all(float(boxes[tag]) > needed for tag, needed in tag_widths.items())
 
 
 def test_any_numbers_stay_inside_their_charts(headrace):

@@ -201,7 +201,8 @@ static int compare(struct trial *trial, unsigned flags, struct loader *loader,
 
 /* It chooses nothing: the figure is of the settings that a user gets. */
 static int sweep_settings(struct trial *trial, struct loader *loader) {
-    static const char *const columns[] = {"32 MiB in all", "48 MiB", "64 MiB", "96 MiB", NULL};
+    static const char *const columns[] = {"32 MiB in all", "48 MiB in all", "64 MiB in all",
+                                          "96 MiB in all", NULL};
     static const uint32_t pools[] = {32 << 20, 48 << 20, 64 << 20, 96 << 20};
     struct table *table = result_table(trial->result, "Headrace's buffers", columns);
     struct side side = side_of(loader->load, "Headrace", run_loader, loader);

@@ -173,7 +173,7 @@ static void the_service_finishes_what_nobody_waits_for(void **state) {
     area *store = area_create(fake_name(0, 1, false), 256 * KIB, 0, MIB);
     rig_context(&options);
     assert_ok(rig_do(area_open(store, HR_READ), PREFETCH, 0, MIB));
-    assert_soon(test_stats(rig_context(NULL)).bytes_read == MIB);
+    assert_in_time(PATIENCE_SECONDS, test_stats(rig_context(NULL)).bytes_read == MIB);
     assert_ok(rig_do(store, READ, 0, MIB));
     assert_int_equal(test_stats(rig_context(NULL)).misses, 0);
 }

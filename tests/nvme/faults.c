@@ -107,13 +107,13 @@ static void a_stalled_command_is_taken_back(void **state) {
     uint64_t line = BAD_BYTE / wanted->line_bytes * (uint64_t)wanted->line_bytes;
     drive->trouble = wanted->trouble;
     assert_fails(rig_do(store, wanted->what, line, wanted->line_bytes), -ETIMEDOUT, "timed out");
-    assert_soon(!drive->holding);
+    assert_in_time(PATIENCE_SECONDS, !drive->holding);
     assert_true(drive->aborts > 0);
     assert_int_equal(drive->resets > 0, wanted->trouble == FAKE_HOLDS_UNTIL_RESET);
     assert_int_equal(drive->bus_resets > 0, wanted->trouble == FAKE_HOLDS_UNTIL_BUS_RESET);
     drive->trouble = FAKE_HEALTHY;
     /* Until the host has posted the command's end, its line cannot be written again. */
-    assert_soon(hr_store_flush(store->store, NULL) == 0);
+    assert_in_time(PATIENCE_SECONDS, hr_store_flush(store->store, NULL) == 0);
     hr_check(rig_context(NULL));
     assert_works(store);
     rig_compare();
@@ -158,7 +158,7 @@ static void writes_that_a_reset_lost_fail_the_flush(void **state) {
     drive->trouble = FAKE_CRASHES;
     assert_int_equal(rig_do(store, READ, BAD_BYTE, 1), -EIO);
     drive->trouble = FAKE_HEALTHY;
-    assert_soon(!drive->flush_failure);
+    assert_in_time(PATIENCE_SECONDS, !drive->flush_failure);
     int status = hr_close(store->store);
     if (lost)
         assert_fails(status, -ENODEV, "a write fault");
@@ -191,7 +191,7 @@ static void a_dead_drive_fails_fast_and_spares_the_rest(void **state) {
     area_open(store, HR_READ);
     drive->trouble = FAKE_HOLDS_FOR_GOOD;
     assert_int_equal(rig_do(store, READ, BAD_BYTE, 1), -ETIMEDOUT);
-    assert_soon(rig_do(store, READ_UNCACHED, 0, 1) == -ENODEV);
+    assert_in_time(PATIENCE_SECONDS, rig_do(store, READ_UNCACHED, 0, 1) == -ENODEV);
     assert_contains(hr_last_error(), "did not recover from a reset");
     rig_cover(store, READ_UNCACHED, 4ULL * LINE, 0);
     assert_int_equal(rig_run(), -ENODEV);
@@ -218,7 +218,7 @@ static void a_line_that_the_drive_may_yet_write_is_kept_aside(void **state) {
     hr_abort(context);
     assert_ok(hr_drain(context, NULL));
     assert_ok(hr_check(context));
-    assert_soon(drive->holding == 1);
+    assert_in_time(PATIENCE_SECONDS, drive->holding == 1);
     for (uint64_t line = 10; line < 18; ++line)
         assert_ok(rig_do(store, READ, line * LINE, LINE));
     assert_int_equal(test_stats(context).evictions, 8 - 3);
@@ -248,7 +248,7 @@ static void a_kernel_that_crashes_at_a_doorbell_hangs_nothing(void **state) {
     hr_store *store = test_open(context, fake_name(0, 1, false), HR_READ, 0);
     hr_doorbell_note *note = hr_rings_notes(&context->drives->sets[HR_RINGS_STAGED], 0);
     hr_atomic_or64(&note->news, HR_NOTE_RINGING, HR_RELAXED);
-    assert_soon(minder_is_stuck(context->drives));
+    assert_in_time(PATIENCE_SECONDS, minder_is_stuck(context->drives));
 
     const hr_device_operations *usual = context->device.operations;
     hr_device_operations failing = *usual;

@@ -85,8 +85,8 @@ static void stall(void **state) {
     assert_fails(rig_do(store, WRITE_THROUGH, 0, 256ULL * KIB), -ETIMEDOUT, "timed out");
     /* The flush can find the line free only after the reset, and then stalls in its turn. */
     uint64_t write_backs = test_stats(rig_context(NULL)).write_backs;
-    assert_soon(hr_store_flush(store->store, NULL) == 0 ||
-                test_stats(rig_context(NULL)).write_backs > write_backs);
+    assert_in_time(PATIENCE_SECONDS, hr_store_flush(store->store, NULL) == 0 ||
+                                         test_stats(rig_context(NULL)).write_backs > write_backs);
     hr_close(store->store);
     hr_check(rig_context(NULL));
     for (verb what = WRITE_THROUGH;; what = READ_UNCACHED) {

@@ -9,6 +9,7 @@
 #include "nvme/media.h"
 
 enum {
+    PATIENCE_SECONDS = 30,
     KIB = 1 << 10,
     MIB = 1 << 20
 };

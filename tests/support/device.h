@@ -10,10 +10,11 @@ void assert_ok_at(int status, const char *call, const char *file, int line);
 
 void sleep_ms(uint32_t milliseconds);
 
-/* Tries `condition` for up to 30 s. */
-#define assert_soon(condition)                                                                     \
+/* Tries `condition` every 2 ms, for up to that long. */
+#define assert_in_time(seconds, condition)                                                         \
     for (int tries = 0; !(condition); ++tries, sleep_ms(2))                                        \
-    assert_true(tries < 15000)
+    assert_true(tries < 500 * (seconds))
+#define assert_soon(condition) assert_in_time(20, condition)
 
 /* Options for the test device, with a 4 MiB cache and 4 CPU threads. HEADRACE_TEST_SERVICE=on|off
  * sets the service. */

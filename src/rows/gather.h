@@ -2,16 +2,12 @@
 #ifndef HEADRACE_ROWS_GATHER_H
 #define HEADRACE_ROWS_GATHER_H
 
-#include "rows/pieces.h"
+#include "rows/regions.h"
 
 /* Reads that one thread has in flight. A GPU keeps a drive busy with the number of its threads. */
 enum {
     READS_IN_FLIGHT = HR_WARP_SIZE > 1 ? 1 : 32
 };
-
-HR_INLINE void clear_piece(hr_range piece) {
-    HR_ROLLED for (uint64_t i = 0; i < piece.bytes; ++i)((char *)piece.buffer)[i] = 0;
-}
 
 /* Gives the item's piece. One of a bad id is cleared, and like an item past the end is empty. */
 HR_INLINE hr_range find_piece(const hr_rows_arguments *call, uint64_t item) {
@@ -29,7 +25,8 @@ HR_INLINE hr_range find_piece(const hr_rows_arguments *call, uint64_t item) {
 }
 
 /* Copies the pieces that lie in one cached line, without the cost of a request. Starts the rest. */
-HR_INLINE hr_ticket start_piece(uint32_t lanes, hr_store_state *store, hr_range piece) {
+HR_INLINE hr_ticket start_piece(uint32_t lanes, const hr_rows_arguments *call, hr_range piece) {
+    hr_store_state *store = call->table.store;
     hr_place place = hr_place_of(store, piece.offset);
     bool simple = piece.bytes && piece.bytes <= store->line_bytes - place.skip;
     int line = hr_cache_hit(lanes, store, simple ? place.key : HR_NO_KEY);
@@ -38,11 +35,11 @@ HR_INLINE hr_ticket start_piece(uint32_t lanes, hr_store_state *store, hr_range 
         hr_copy_lanes(lanes, piece.buffer, from, from ? (uint32_t)piece.bytes : 0);
         hr_cache_release(lanes, store, line, false);
     }
+    bool left = call->region_shift && leave_piece(lanes, call, piece, simple && line < 0);
+    hr_range missed = {piece.offset, line < 0 && !left ? piece.bytes : 0, piece.buffer};
     hr_ticket ticket = {0};
-    if (hr_any(lanes, line < 0 && piece.bytes)) {
-        hr_range missed = {piece.offset, line < 0 ? piece.bytes : 0, piece.buffer};
+    if (hr_any(lanes, missed.bytes != 0))
         ticket = hr_start(lanes, store, HR_OP_READ, true, &missed, 1, NULL, 0);
-    }
     return ticket;
 }
 
@@ -56,7 +53,7 @@ HR_INLINE void gather_rows(const hr_rows_arguments *call, hr_thread thread) {
         for (uint64_t i = 0; i < READS_IN_FLIGHT; ++i) {
             pieces[i] = find_piece(call, first + i * call->warp_pieces + hr_lane());
             hr_converge(lanes);
-            tickets[i] = start_piece(lanes, call->table.store, pieces[i]);
+            tickets[i] = start_piece(lanes, call, pieces[i]);
         }
         for (uint64_t i = 0; i < READS_IN_FLIGHT; ++i)
             if (hr_any(lanes, tickets[i].value != 0) &&

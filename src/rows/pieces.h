@@ -26,4 +26,8 @@ HR_INLINE hr_range piece_of(const hr_rows_arguments *call, uint64_t position, ui
     return range;
 }
 
+HR_INLINE void clear_piece(hr_range piece) {
+    HR_ROLLED for (uint64_t i = 0; i < piece.bytes; ++i)((char *)piece.buffer)[i] = 0;
+}
+
 #endif

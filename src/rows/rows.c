@@ -16,6 +16,17 @@ enum {
     LINES_PER_WIDE_ROW = 10
 };
 
+/* When and how a gather reads its misses by region. The values were measured on Hopper. */
+enum {
+    REGION_SHIFT = 25,
+    FEWEST_REGIONS = 128,
+    FEWEST_SORTED_IDS = 128 << 10,
+    WIDEST_SORTED_ROW = 1024,
+    /* With more reads under way than these allow, too many regions are in use at once. */
+    MARKED_BLOCKS = 4 * HR_REGION_CLASSES,
+    MARKED_WARP_ROWS = 8
+};
+
 static uint64_t divide_up(uint64_t amount, uint64_t unit) {
     return amount / unit + (amount % unit != 0);
 }
@@ -112,20 +123,47 @@ static void cut_rows(hr_rows_arguments *call, uint64_t piece_bytes) {
     call->row_pieces = divide_up(call->row_bytes, piece_bytes);
 }
 
-int hr_rows_gather(hr_rows table, hr_ids ids, void *to, void *stream) {
+static bool gains_by_regions(const hr_store *store, const hr_rows_arguments *call) {
+    hr_device *device = &store->context->device;
+    uint64_t bytes = hr_store_size(store);
+    hr_location buffer = HR_IN_PINNED; /* Marks in host memory would cost more than they save. */
+    return on_gpu(store->context) && store->asked_resident &&
+           call->ids.count >= FEWEST_SORTED_IDS && call->row_bytes <= WIDEST_SORTED_ROW &&
+           bytes >> REGION_SHIFT >= FEWEST_REGIONS && bytes > store->context->options.cache_bytes &&
+           !device->operations->locate(device, call->rows, 1, &buffer) && buffer == HR_IN_GPU;
+}
+
+static int gather_marked(hr_context *context, hr_rows_arguments *call, void *stream) {
+    call->warp_pieces = on_gpu(context) ? MARKED_WARP_ROWS : 1;
+    hr_grid grid = {MARKED_BLOCKS, HR_MARKED_BLOCK_THREADS, stream};
+    return hr_launch(context, &hr_gather_marked_kernel, grid, call);
+}
+
+int hr_rows_gather_by_region(hr_rows table, hr_ids ids, void *to, void *stream,
+                             uint32_t region_shift) {
+    static const char name[] = "hr_rows_gather";
     hr_rows_arguments call = {0};
-    int status = describe(__func__, table, ids, &call);
-    if (status || (status = set_buffer(__func__, table.store, &call, to, ids.count)) || !ids.count)
+    int status = describe(name, table, ids, &call);
+    if (status || (status = set_buffer(name, table.store, &call, to, ids.count)) || !ids.count)
         return status;
     hr_context *context = table.store->context;
     cut_rows(&call, PIECE_BYTES);
+    if (!region_shift && gains_by_regions(table.store, &call))
+        region_shift = REGION_SHIFT;
+    if (call.row_pieces == 1 && ((uintptr_t)to | call.row_bytes) % sizeof(uint64_t) == 0)
+        call.region_shift = region_shift;
     uint64_t pieces = ids.count * call.row_pieces;
     /* At most half of a full grid runs at once, given the kernel's registers. */
     uint64_t running = warps_in(grid_of_warps(context, UINT32_MAX, NULL)) / 2;
     call.warp_pieces =
         on_gpu(context) ? (uint32_t)hr_smaller(pieces / running + 1, WARP_THREADS) : 1;
     uint64_t batches = divide_up(pieces, on_gpu(context) ? call.warp_pieces : WARP_THREADS);
-    return hr_launch(context, &hr_gather_kernel, grid_of_warps(context, batches, stream), &call);
+    status = hr_launch(context, &hr_gather_kernel, grid_of_warps(context, batches, stream), &call);
+    return status || !call.region_shift ? status : gather_marked(context, &call, stream);
+}
+
+int hr_rows_gather(hr_rows table, hr_ids ids, void *to, void *stream) {
+    return hr_rows_gather_by_region(table, ids, to, stream, 0);
 }
 
 int hr_rows_prefetch(hr_rows table, hr_ids ids, void *stream) {
@@ -212,8 +250,9 @@ int hr_rows_bag(hr_rows table, hr_ids ids, const hr_bags *bags, void *to, void *
 }
 
 int hr_rows_load_kernels(hr_context *context) {
-    static const hr_kernel *const kernels[] = {&hr_gather_kernel, &hr_prefetch_kernel,
-                                               &hr_update_kernel, &hr_bag_kernel};
+    static const hr_kernel *const kernels[] = {&hr_gather_kernel, &hr_gather_marked_kernel,
+                                               &hr_prefetch_kernel, &hr_update_kernel,
+                                               &hr_bag_kernel};
     hr_rows_arguments nothing = {0};
     hr_grid grid = grid_of_warps(context, 1, context->device.side_stream);
     int status = 0;

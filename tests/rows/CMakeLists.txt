@@ -1,4 +1,4 @@
-add_library(test_rows_cases OBJECT moves.c rig.c sums.c)
+add_library(test_rows_cases OBJECT moves.c regions.c rig.c sums.c)
 target_include_directories(test_rows_cases PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_rows_cases PUBLIC test_device test_simulated_gpu m)
 

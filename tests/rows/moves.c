@@ -14,22 +14,11 @@ static const table_shape shapes[] = {
     {70001, 12, 256 * KIB, 0, NULL},  {MIB + 48, 3, 2 * MIB, 0, NULL},
 };
 
-static uint64_t id_count(table_shape shape) {
-    uint64_t most = test_scale(300, shape.cache_bytes < 256 * KIB ? 3000 : 100000);
-    uint64_t fitting = test_scale(MIB / 4, 32 * MIB) / shape.row_bytes + 3;
-    return fitting < most ? fitting : most;
-}
-
 static void assert_gathers(rig *test, hr_ids ids) {
-    size_t row_bytes = test->table.row_bytes;
-    uint8_t *rows = rig_buffer(test, ids.count * row_bytes + 1);
+    uint8_t *rows = rig_buffer(test, ids.count * test->table.row_bytes + 1);
     assert_ok(hr_rows_gather(test->table, ids, rows, NULL));
     assert_ok(hr_sync(test->context, NULL));
-    for (uint64_t i = 0; i < ids.count; ++i)
-        if (memcmp(rows + i * row_bytes, test->expected + rig_row(test, ids, i) * row_bytes,
-                   row_bytes) != 0)
-            fail_msg("rows of %zu bytes: number %zu differs", row_bytes, (size_t)i);
-    assert_int_equal(rows[ids.count * row_bytes], 0x55);
+    rig_assert_rows(test, ids, rows);
 }
 
 static void rows_of_any_size_are_gathered_and_scattered(void **state) {
@@ -37,7 +26,8 @@ static void rows_of_any_size_are_gathered_and_scattered(void **state) {
     for (size_t n = 0; n < sizeof shapes / sizeof *shapes; ++n) {
         rig test = rig_open(shapes[n], HR_WRITE, NULL);
         size_t row_bytes = shapes[n].row_bytes;
-        hr_ids ids = rig_ids(&test, id_count(shapes[n]), n % 2 ? HR_TYPE_I32 : HR_TYPE_I64, n % 3);
+        hr_ids ids =
+            rig_ids(&test, rig_id_count(shapes[n]), n % 2 ? HR_TYPE_I32 : HR_TYPE_I64, n % 3);
         assert_gathers(&test, ids);
         uint8_t *rows = rig_buffer(&test, ids.count * row_bytes);
         pattern_fill(rows, 1ULL << 40, ids.count * row_bytes);

@@ -62,3 +62,18 @@ uint64_t rig_row(const rig *test, hr_ids ids, uint64_t position) {
                                          : ((const int64_t *)ids.data)[position];
     return (uint64_t)id + (id < 0 ? test->row_count : 0);
 }
+
+uint64_t rig_id_count(table_shape shape) {
+    uint64_t most = test_scale(300, shape.cache_bytes < 256 * KIB ? 3000 : 100000);
+    uint64_t fitting = test_scale(MIB / 4, 32 * MIB) / shape.row_bytes + 3;
+    return fitting < most ? fitting : most;
+}
+
+void rig_assert_rows(const rig *test, hr_ids ids, const uint8_t *rows) {
+    size_t row_bytes = test->table.row_bytes;
+    for (uint64_t i = 0; i < ids.count; ++i)
+        if (memcmp(rows + i * row_bytes, test->expected + rig_row(test, ids, i) * row_bytes,
+                   row_bytes) != 0)
+            fail_msg("rows of %zu bytes: number %zu differs", row_bytes, (size_t)i);
+    assert_int_equal(rows[ids.count * row_bytes], 0x55);
+}

@@ -39,7 +39,14 @@ void *rig_buffer(rig *test, size_t bytes);
 hr_ids rig_ids(rig *test, uint64_t count, hr_type type, bool from_end);
 uint64_t rig_row(const rig *test, hr_ids ids, uint64_t position);
 
+/* As many ids as a table of that shape is quickly gathered with. */
+uint64_t rig_id_count(table_shape shape);
+
+/* Checks gathered rows, and that the byte after them is as rig_buffer() left it. */
+void rig_assert_rows(const rig *test, hr_ids ids, const uint8_t *rows);
+
 int run_move_tests(void);
+int run_region_tests(void);
 int run_sum_tests(void);
 
 #endif

@@ -165,6 +165,16 @@ HR_INLINE uint32_t hr_warp_lanes(void) {
     return (uint32_t)((1ULL << hr_block_size()) - 1);
 }
 
+#define HR_BLOCK_SHARED static _Thread_local
+
+HR_INLINE uint32_t hr_block_add32(uint32_t *p, uint32_t value) {
+    return hr_atomic_add32(p, value, HR_RELAXED);
+}
+
+HR_INLINE void hr_block_barrier(void) {
+    hr_converge(hr_warp_lanes());
+}
+
 HR_INLINE uint32_t hr_warp_number(void) {
     return (uint32_t)((uint64_t)thrd_current() * 0x9E3779B97F4A7C15ULL >> 40);
 }

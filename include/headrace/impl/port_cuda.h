@@ -184,6 +184,18 @@ HR_INLINE uint32_t hr_block_rank(void) {
     return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
 }
 
+/* Declares a variable of which each block has one. It starts with any value. */
+#define HR_BLOCK_SHARED __shared__
+
+/* A relaxed atomic on such a variable, which gives the old value. */
+HR_INLINE uint32_t hr_block_add32(uint32_t *p, uint32_t value) {
+    return atomicAdd(p, value);
+}
+
+HR_INLINE void hr_block_barrier(void) {
+    __syncthreads();
+}
+
 /* A barrier for the block that gives every thread the lowest `status` among them. */
 HR_INLINE int hr_block_lowest(int status) {
     __shared__ int lowest;

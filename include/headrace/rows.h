@@ -1,10 +1,10 @@
 /* A store as a table of rows, looked up by ids that stay on the device.
  *
- * Each call enqueues one kernel on `stream` and returns. It never synchronises or allocates, so it
+ * Each call enqueues its kernels on `stream` and returns. It never synchronises or allocates, so it
  * can be captured in a CUDA graph. In a CPU context it runs to its end instead. Buffers are device
  * or pinned memory, and their rows are packed.
  *
- * A call itself fails only for bad arguments. What the kernel meets reaches hr_check(): an id that
+ * A call itself fails only for bad arguments. What a kernel meets reaches hr_check(): an id that
  * is out of range gives -ERANGE, and a row that could not be read counts as a row of zeros. */
 #ifndef HEADRACE_ROWS_H
 #define HEADRACE_ROWS_H

@@ -1,6 +1,7 @@
 """Streams, CUDA graphs and CuPy."""
 
 import gc
+import os
 import weakref
 
 import numpy
@@ -109,6 +110,21 @@ def test_a_graph_replays_reads_and_writes_with_new_ids(cache):
             assert_same(rows, expected[random_ids(seed)])
             expected[random_ids(seed)] = ~expected[random_ids(seed)]
             assert_same(half, expected[:2048])
+
+
+def test_a_graph_replays_a_gather_that_is_large_enough_to_be_read_by_region():
+    shape, ids = (8 << 20, 64), torch.zeros(300_001, dtype=torch.int64, device=DEVICE)
+    with open(os.memfd_create("table"), "r+b") as file:
+        words = numpy.memmap(file, "i8", "w+", shape=shape)
+        torch.arange(words.size, out=torch.from_numpy(words).view(-1))
+        settings = {"dtype": "int64", "shape": shape, "cache": "64MiB", "resident": True}
+        with headrace.open(f"/proc/self/fd/{file.fileno()}", device=DEVICE, **settings) as table:
+            assert "pinned pages" in table.explain()
+            graph, rows = captured(lambda: table[ids])
+            for span in (shape[0], shape[0], 1000):
+                ids.random_(span)
+                graph.replay()
+                assert torch.equal(rows, ids[:, None] * 64 + torch.arange(64, device=DEVICE))
 
 
 def test_a_graph_keeps_its_table_and_reports_bad_ids():

@@ -133,6 +133,16 @@ static bool gains_by_regions(const hr_store *store, const hr_rows_arguments *cal
            !device->operations->locate(device, call->rows, 1, &buffer) && buffer == HR_IN_GPU;
 }
 
+/* A mark is an aligned word of a row in one piece. It must not replace an id, which is read again.
+ */
+static bool can_mark(const hr_rows_arguments *call) {
+    uintptr_t rows = (uintptr_t)call->rows;
+    uintptr_t ids = (uintptr_t)call->ids.data;
+    return call->row_pieces == 1 && (rows | call->row_bytes) % sizeof(uint64_t) == 0 &&
+           (rows >= ids + (call->ids.count << HR_TYPE_SHIFT(call->ids.type)) ||
+            ids >= rows + call->ids.count * call->row_bytes);
+}
+
 static int gather_marked(hr_context *context, hr_rows_arguments *call, void *stream) {
     call->warp_pieces = on_gpu(context) ? MARKED_WARP_ROWS : 1;
     hr_grid grid = {MARKED_BLOCKS, HR_MARKED_BLOCK_THREADS, stream};
@@ -150,8 +160,7 @@ int hr_rows_gather_by_region(hr_rows table, hr_ids ids, void *to, void *stream,
     cut_rows(&call, PIECE_BYTES);
     if (!region_shift && gains_by_regions(table.store, &call))
         region_shift = REGION_SHIFT;
-    if (call.row_pieces == 1 && ((uintptr_t)to | call.row_bytes) % sizeof(uint64_t) == 0)
-        call.region_shift = region_shift;
+    call.region_shift = can_mark(&call) ? region_shift : 0;
     uint64_t pieces = ids.count * call.row_pieces;
     /* At most half of a full grid runs at once, given the kernel's registers. */
     uint64_t running = warps_in(grid_of_warps(context, UINT32_MAX, NULL)) / 2;

@@ -52,7 +52,8 @@ static void ids_in_one_class_of_regions_are_gathered(void **state) {
     rig test =
         rig_open((table_shape){128, 64 * KIB, 64 * KIB, 0, NULL}, HR_READ | HR_RESIDENT, NULL);
     uint64_t stride = (uint64_t)(HR_REGION_CLASSES << SHIFT) / 128;
-    assert_gathers(&test, strided_ids(&test, test_scale(2100, 300000), stride), 0);
+    uint64_t count = test_on_gpu() ? test_scale(9000, 300000) : 2100;
+    assert_gathers(&test, strided_ids(&test, count, stride), 0);
     rig_close(&test);
 }
 
@@ -67,6 +68,18 @@ static void a_row_that_starts_with_the_mark_is_kept(void **state) {
     assert_gathers(&test, ids, 0);
     assert_gathers(&test, ids, 0);
     assert_int_equal(test_stats(test.context).bytes_read, 300 * sizeof *rows);
+    rig_close(&test);
+}
+
+static void ids_can_be_replaced_by_their_rows(void **state) {
+    (void)state;
+    rig test = rig_open((table_shape){8, 50000, 64 * KIB, 0, NULL}, HR_READ, NULL);
+    hr_ids ids = strided_ids(&test, 200, 201);
+    hr_ids copy = ids;
+    void *both = memcpy(rig_buffer(&test, ids.count * 8 + 1), ids.data, ids.count * 8);
+    copy.data = both;
+    assert_ok(gather(&test, copy, both));
+    rig_assert_rows(&test, ids, both);
     rig_close(&test);
 }
 
@@ -116,6 +129,7 @@ int run_region_tests(void) {
         cmocka_unit_test(rows_of_any_size_are_gathered),
         cmocka_unit_test(ids_in_one_class_of_regions_are_gathered),
         cmocka_unit_test(a_row_that_starts_with_the_mark_is_kept),
+        cmocka_unit_test(ids_can_be_replaced_by_their_rows),
         cmocka_unit_test(each_id_counts_once_as_a_hit_or_a_miss),
         cmocka_unit_test(rows_changed_in_the_cache_are_seen),
         cmocka_unit_test(bad_ids_and_failed_reads_leave_zeros_and_no_mark),

@@ -16,12 +16,12 @@ enum {
     LINES_PER_WIDE_ROW = 10
 };
 
-/* When and how a gather reads its misses by region. The values were measured on Hopper. */
+/* When and how a gather reads its misses by region. docs/performance.md has the measurements. */
 enum {
     REGION_SHIFT = 25,
     FEWEST_REGIONS = 128,
     FEWEST_SORTED_IDS = 128 << 10,
-    WIDEST_SORTED_ROW = 1024,
+    WIDEST_SORTED_ROW = 512,
     /* With more reads under way than these allow, too many regions are in use at once. */
     MARKED_BLOCKS = 4 * HR_REGION_CLASSES,
     MARKED_WARP_ROWS = 8

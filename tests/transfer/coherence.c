@@ -148,13 +148,17 @@ static void a_write_reaches_a_line_that_a_kernel_holds(void **state) {
     for (int waited = 0; waited < 20000 && !hr_host_load32(signal, HR_ACQUIRE); ++waited)
         hr_sleep(HR_MILLISECOND);
     int status = hr_store_write(store, 0, BYTES, source, NULL);
+    bool was_held_throughout = hr_host_load32(signal, HR_ACQUIRE);
     hr_host_store32(signal + 1, 1, HR_RELEASE);
     pthread_join(thread, NULL);
     rig->device.operations->destroy_stream(&rig->device, other.stream);
     assert_ok(status);
     assert_ok(other.status);
-    assert_true(test_stats(rig).write_backs > 0);
+    uint64_t write_backs = test_stats(rig).write_backs;
     assert_kernel_sees(store, 0, BYTES, WRITTEN);
+    if (!was_held_throughout)
+        fail_msg("the bytes are right, but the write did not run beside the kernel");
+    assert_true(write_backs > 0);
 }
 
 /* Where they overlap, either may win. Every other byte has one writer, and must be its. */

@@ -10,6 +10,7 @@ HR_INLINE void hold(call_arguments arguments) {
         hr_host_store32(&arguments.signal[0], 1, HR_RELEASE);
         while (!hr_host_load32(&arguments.signal[1], HR_ACQUIRE) && hr_clock() - start < longest)
             hr_pause(100 * 1000);
+        hr_host_store32(&arguments.signal[0], 0, HR_RELEASE);
     }
 }
 

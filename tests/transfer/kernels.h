@@ -8,7 +8,7 @@ enum call {
     CALL_READ,
     CALL_WRITE,
     CALL_PREFETCH,
-    CALL_HOLD /* sets signal[0], and keeps a span until signal[1] is set */
+    CALL_HOLD /* keeps a span, and signal[0] set, until signal[1] is set or 20 s have passed */
 };
 
 typedef struct call_arguments {

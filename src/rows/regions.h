@@ -1,8 +1,8 @@
 /* Reading a gather's scattered misses in the order of their addresses.
  *
  * A GPU translates the addresses of host memory in regions, and remembers only a few. So random
- * small reads of a large resident table take half as long again as the same reads in order. The
- * gather therefore only marks such a row in the caller's buffer, and a second kernel sorts the
+ * small reads of a large resident table take up to half as long again as the same reads in order.
+ * The gather therefore only marks such a row in the caller's buffer, and a second kernel sorts the
  * marked rows by region and reads them. That takes no memory of its own, which calls would have to
  * share. A row that really starts with the mark is merely read twice. */
 #ifndef HEADRACE_ROWS_REGIONS_H

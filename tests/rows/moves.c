@@ -57,10 +57,7 @@ static void prefetched_rows_are_not_read_again(void **state) {
 static void a_prefetch_takes_no_more_ids_than_the_cache_has_rows(void **state) {
     (void)state;
     rig test = rig_open((table_shape){512, 4000, 256 * KIB, 0, NULL}, HR_READ, NULL);
-    int64_t *list = rig_buffer(&test, test.row_count * sizeof *list);
-    for (uint64_t i = 0; i < test.row_count; ++i)
-        list[i] = (int64_t)i;
-    assert_ok(hr_rows_prefetch(test.table, (hr_ids){list, test.row_count, HR_TYPE_I64, 0}, NULL));
+    assert_ok(hr_rows_prefetch(test.table, rig_strided_ids(&test, test.row_count, 1), NULL));
     assert_ok(hr_drain(test.context, NULL));
     hr_stats stats = test_stats(test.context);
     assert_int_equal(stats.prefetches + stats.prefetches_dropped, stats.cache_line_bytes / 512);

@@ -21,13 +21,6 @@ static void assert_gathers(rig *test, hr_ids ids, size_t misalignment) {
     rig_assert_rows(test, ids, rows + misalignment);
 }
 
-static hr_ids strided_ids(rig *test, uint64_t count, uint64_t stride) {
-    int64_t *list = rig_buffer(test, count * sizeof *list);
-    for (uint64_t i = 0; i < count; ++i)
-        list[i] = (int64_t)(i * stride % test->row_count);
-    return (hr_ids){list, count, HR_TYPE_I64, false};
-}
-
 static void rows_of_any_size_are_gathered(void **state) {
     (void)state;
     static const table_shape shapes[] = {
@@ -53,7 +46,7 @@ static void ids_in_one_class_of_regions_are_gathered(void **state) {
         rig_open((table_shape){128, 64 * KIB, 64 * KIB, 0, NULL}, HR_READ | HR_RESIDENT, NULL);
     uint64_t stride = (uint64_t)(HR_REGION_CLASSES << SHIFT) / 128;
     uint64_t count = test_on_gpu() ? test_scale(9000, 300000) : 2100;
-    assert_gathers(&test, strided_ids(&test, count, stride), 0);
+    assert_gathers(&test, rig_strided_ids(&test, count, stride), 0);
     rig_close(&test);
 }
 
@@ -64,7 +57,7 @@ static void a_row_that_starts_with_the_mark_is_kept(void **state) {
     for (size_t i = 0; i < 300; i += 2)
         rows[i][0] = HR_LEFT_MARK;
     rig test = rig_open((table_shape){sizeof *rows, 300, MIB, 0, NULL}, HR_READ, rows);
-    hr_ids ids = strided_ids(&test, 300, 7);
+    hr_ids ids = rig_strided_ids(&test, 300, 7);
     assert_gathers(&test, ids, 0);
     assert_gathers(&test, ids, 0);
     assert_int_equal(test_stats(test.context).bytes_read, 300 * sizeof *rows);
@@ -74,7 +67,7 @@ static void a_row_that_starts_with_the_mark_is_kept(void **state) {
 static void ids_can_be_replaced_by_their_rows(void **state) {
     (void)state;
     rig test = rig_open((table_shape){8, 50000, 64 * KIB, 0, NULL}, HR_READ, NULL);
-    hr_ids ids = strided_ids(&test, 200, 201);
+    hr_ids ids = rig_strided_ids(&test, 200, 201);
     hr_ids copy = ids;
     void *both = memcpy(rig_buffer(&test, ids.count * 8 + 1), ids.data, ids.count * 8);
     copy.data = both;
@@ -86,8 +79,8 @@ static void ids_can_be_replaced_by_their_rows(void **state) {
 static void each_id_counts_once_as_a_hit_or_a_miss(void **state) {
     (void)state;
     rig test = rig_open((table_shape){512, 1000, 4 * MIB, 0, NULL}, HR_READ | HR_RESIDENT, NULL);
-    assert_gathers(&test, strided_ids(&test, 400, 7), 0);
-    assert_gathers(&test, strided_ids(&test, 700, 7), 0);
+    assert_gathers(&test, rig_strided_ids(&test, 400, 7), 0);
+    assert_gathers(&test, rig_strided_ids(&test, 700, 7), 0);
     hr_stats stats = test_stats(test.context);
     assert_int_equal(stats.misses, 700);
     assert_int_equal(stats.hits, 400);
@@ -97,12 +90,12 @@ static void each_id_counts_once_as_a_hit_or_a_miss(void **state) {
 static void rows_changed_in_the_cache_are_seen(void **state) {
     (void)state;
     rig test = rig_open((table_shape){512, 600, 64 * KIB, 0, NULL}, HR_WRITE, NULL);
-    hr_ids ids = strided_ids(&test, test.row_count, 1);
+    hr_ids ids = rig_strided_ids(&test, test.row_count, 1);
     uint8_t *rows = rig_buffer(&test, ids.count * 512);
     pattern_fill(rows, 1ULL << 40, ids.count * 512);
     memcpy(test.expected, rows, ids.count * 512);
     assert_ok(hr_rows_scatter(test.table, ids, rows, NULL));
-    assert_gathers(&test, strided_ids(&test, test.row_count, 7), 0);
+    assert_gathers(&test, rig_strided_ids(&test, test.row_count, 7), 0);
     rig_close(&test);
 }
 
@@ -112,7 +105,7 @@ static void bad_ids_and_failed_reads_leave_zeros_and_no_mark(void **state) {
     for (int fails = 0; fails < 2; ++fails) {
         table_shape shape = {512, 100, MIB, 0, fails ? "fail_rate=1" : NULL};
         rig test = rig_open(shape, HR_READ, NULL);
-        hr_ids ids = strided_ids(&test, 100, 7);
+        hr_ids ids = rig_strided_ids(&test, 100, 7);
         for (uint64_t i = 0; !fails && i < ids.count; ++i)
             ((int64_t *)ids.data)[i] += (int64_t)(i % 2 ? 100 : 1ULL << 55);
         uint64_t *rows = rig_buffer(&test, sizeof zeros);

@@ -57,6 +57,13 @@ hr_ids rig_ids(rig *test, uint64_t count, hr_type type, bool from_end) {
     return (hr_ids){data, count, type, from_end};
 }
 
+hr_ids rig_strided_ids(rig *test, uint64_t count, uint64_t stride) {
+    int64_t *list = rig_buffer(test, count * sizeof *list);
+    for (uint64_t i = 0; i < count; ++i)
+        list[i] = (int64_t)(i * stride % test->row_count);
+    return (hr_ids){list, count, HR_TYPE_I64, false};
+}
+
 uint64_t rig_row(const rig *test, hr_ids ids, uint64_t position) {
     int64_t id = ids.type == HR_TYPE_I32 ? ((const int32_t *)ids.data)[position]
                                          : ((const int64_t *)ids.data)[position];

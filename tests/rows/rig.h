@@ -37,6 +37,10 @@ void *rig_buffer(rig *test, size_t bytes);
 
 /* Random ids of `type`, with repeats. With `from_end`, half of them are negative. */
 hr_ids rig_ids(rig *test, uint64_t count, hr_type type, bool from_end);
+
+/* Every `stride`-th row from the first, round and round the table, as HR_TYPE_I64. */
+hr_ids rig_strided_ids(rig *test, uint64_t count, uint64_t stride);
+
 uint64_t rig_row(const rig *test, hr_ids ids, uint64_t position);
 
 /* As many ids as a table of that shape is quickly gathered with. */

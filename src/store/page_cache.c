@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -31,6 +32,20 @@ static int ask_mincore(int descriptor, uint64_t offset) {
     return answer;
 }
 
+static long sectors_read_by_thread(void) {
+    struct rusage usage = {0};
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_inblock;
+}
+
+/* A read that does not wait still starts to fetch the page, and succeeds if the drive is quick. */
+static bool reads_without_drive(int descriptor, uint64_t offset) {
+    long before = sectors_read_by_thread();
+    char byte = 0;
+    return hr_page_cache_read(descriptor, &byte, 1, offset) == 1 &&
+           sectors_read_by_thread() == before;
+}
+
 uint32_t hr_page_cache_percent(int descriptor, uint64_t bytes) {
     uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
     uint64_t pages = howmany(bytes, page_bytes);
@@ -47,9 +62,8 @@ uint32_t hr_page_cache_percent(int descriptor, uint64_t bytes) {
     uint64_t cached = 0;
     for (uint64_t i = 0; i < samples; ++i) {
         uint64_t offset = (i * pages / samples + first) * page_bytes;
-        char byte = 0;
         cached += truthful ? ask_mincore(descriptor, offset) == 1
-                           : hr_page_cache_read(descriptor, &byte, 1, offset) == 1;
+                           : reads_without_drive(descriptor, offset);
     }
     posix_fadvise(descriptor, 0, 0, POSIX_FADV_NORMAL);
     return (uint32_t)(cached * HR_WHOLLY_CACHED / samples);

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -62,6 +63,22 @@ static void the_page_cache_decides_for_another_users_file(void) {
     assert_refused("warm", HR_WRITE, -EACCES, "cannot open 'warm'");
     assert_refused("new", HR_WRITE | HR_CREATE, -EACCES, "cannot create 'new'");
     rig_stop();
+}
+
+static bool drive_is_instant;
+
+ssize_t __real_preadv2(int file, const struct iovec *vectors, int count, off_t offset, int flags);
+ssize_t __wrap_preadv2(int file, const struct iovec *vectors, int count, off_t offset, int flags);
+
+/* RWF_NOWAIT starts the read that it will not wait for, and succeeds if that has already ended. */
+ssize_t __wrap_preadv2(int file, const struct iovec *vectors, int count, off_t offset, int flags) {
+    return __real_preadv2(file, vectors, count, offset, drive_is_instant ? 0 : flags);
+}
+
+static void an_instant_drive_is_not_taken_for_the_page_cache(void) {
+    child_needs(access("/proc/self/io", F_OK) == 0, "a kernel that counts each thread's reads");
+    drive_is_instant = true;
+    the_page_cache_decides_for_another_users_file();
 }
 
 static void cached_reads_end_at_once_and_the_rest_follow(void **state) {
@@ -283,6 +300,7 @@ int run_file_tests(void) {
     const struct CMUnitTest tests[] = {
         rig_test(the_page_cache_decides_unless_the_user_does),
         child_test(the_page_cache_decides_for_another_users_file),
+        child_test(an_instant_drive_is_not_taken_for_the_page_cache),
         rig_test(cached_reads_end_at_once_and_the_rest_follow),
         rig_test(a_copy_gives_all_of_its_bytes_or_none),
         rig_test(unaligned_writers_are_buffered),

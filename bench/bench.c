@@ -7,6 +7,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "base/host.h"
 #include "figures/figures.h"
 #include "harness/crew.h"
 #include "harness/interruption.h"
@@ -99,8 +100,8 @@ static int parse(int argc, char **argv, struct request *request, struct session 
 static void describe_host(struct machine *machine) {
     struct utsname system;
     snprintf(machine->kernel, sizeof(machine->kernel), "%s", uname(&system) ? "" : system.release);
-    machine->cores = crew_cores();
-    machine->memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    machine->cores = hr_core_count();
+    machine->memory_bytes = hr_memory_bytes();
     snprintf(machine->cpu, sizeof(machine->cpu), "unnamed CPU");
     FILE *info = fopen("/proc/cpuinfo", "re");
     char line[TEXT_BYTES];

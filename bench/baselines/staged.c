@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/host.h"
 #include "harness/crew.h"
 
 enum {
@@ -62,7 +63,7 @@ static int work(void *state, uint32_t rank) {
 int staged_run(int (*body)(void *state, struct staged_crew *crew), void *state,
                struct timer *timer) {
     struct staged_crew crew = {
-        .body = body, .state = state, .threads = MIN(crew_cores(), MOST_CREW)};
+        .body = body, .state = state, .threads = MIN(hr_core_count(), MOST_CREW)};
     pthread_barrier_init(&crew.barrier, NULL, crew.threads);
     int status =
         crew_run(&(struct crew_job){.work = work, .state = &crew, .threads = crew.threads}, timer);

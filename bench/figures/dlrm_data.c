@@ -93,7 +93,7 @@ static int generate(struct dlrm_data *data) {
         weights[i] = (i ? weights[i - 1] : 0) + pow((double)i + 1, -zipf_exponent);
     for (size_t i = 0; i < samples * CRITEO_COUNTS; i++)
         data->dense[i] = seeded_float(DENSE_SEED, i) + 1;
-    struct generation job = {data, weights, MIN(crew_cores(), MOST_CREW)};
+    struct generation job = {data, weights, MIN(hr_core_count(), MOST_CREW)};
     return crew_run(
         &(struct crew_job){.work = generate_share, .state = &job, .threads = job.threads}, NULL);
 }

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -78,9 +77,4 @@ int crew_run(const struct crew_job *job, struct timer *timer) {
     pthread_barrier_destroy(&crew.barrier);
     int status = atomic_load(&crew.status);
     return status ? hr_set_error(status, "%s", crew.cause) : 0;
-}
-
-uint32_t crew_cores(void) {
-    cpu_set_t set;
-    return sched_getaffinity(0, sizeof(set), &set) ? 1 : (uint32_t)CPU_COUNT(&set);
 }

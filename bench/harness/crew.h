@@ -22,7 +22,4 @@ struct crew_job {
 /* Gives the first error. `timer`, if given, covers `work` alone. */
 int crew_run(const struct crew_job *job, struct timer *timer);
 
-/* The cores that this process may run on. */
-uint32_t crew_cores(void);
-
 #endif

@@ -12,6 +12,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "base/host.h"
 #include "harness/crew.h"
 #include "harness/trial.h"
 #include "kernels/pattern.h"
@@ -105,7 +106,7 @@ static int pass_work(void *state, uint32_t rank) {
 }
 
 static int run_pass(struct pass *pass) {
-    uint32_t cores = crew_cores();
+    uint32_t cores = hr_core_count();
     struct crew_job job = {.work = pass_work,
                            .state = pass,
                            .threads = cores < MOST_FILE_THREADS ? cores : MOST_FILE_THREADS};

@@ -11,6 +11,10 @@
 
 #include "headrace/headrace.h"
 
+/* What the process may use of the machine, within its container's limits. */
+HR_API uint32_t native_core_count(void);
+HR_API uint64_t native_memory_bytes(void);
+
 /* ---- Caches and stores ---------------------------------------------------------------------- */
 
 enum {

@@ -82,6 +82,13 @@ def test_a_part_of_a_core_is_rounded_up(contain):
     assert contain("0::/", {".": {"cpu.max": "100001 100000"}}) == (min(CORES, 2), MEMORY)
 
 
+def test_a_benchmark_reports_the_container_and_not_the_machine(headrace, contain):
+    contain(*LIMITED["a service"])
+    report = headrace.run("bench", "read.pagecache", "--quick", "--runs=1", "--json").stdout
+    hardware = json.loads(report)["hardware"]
+    assert (hardware["cores"], hardware["memory_bytes"]) == (1, 64 * MIB)
+
+
 def test_a_file_that_would_fill_the_container_is_not_pinned(headrace, contain):
     contain(*LIMITED["a service"])
     np.lib.format.open_memmap("table.npy", "w+", np.uint8, (48 << 10, 1024))

@@ -51,6 +51,22 @@ def test_each_figure_runs_alone(run_bench, name):
     assert not name.startswith("peers") or {"kvikio", "fastsafetensors"} < set(details["notes"])
 
 
+@pytest.mark.host_only
+def test_the_benchmarks_keep_within_a_container(run_bench, monkeypatch, tmp_path_factory):
+    root = tmp_path_factory.mktemp("root")
+    for name, text in {
+        "proc/self/cgroup": "0::/",
+        "sys/fs/cgroup/cpu.max": "100000 100000",
+        "sys/fs/cgroup/memory.max": str(16 << 20),
+    }.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    monkeypatch.setenv("HEADRACE_SYSTEM_ROOT", str(root))
+    report = run_bench("gather.zipf")
+    assert (report["hardware"]["cores"], report["hardware"]["memory_bytes"]) == (1, 16 << 20)
+    assert "free memory" in report["details"]["gather.zipf"]["reason"]
+
+
 def test_the_report_has_the_form_of_the_programs(run_bench):
     command = [PROGRAM, "bench", "read.pagecache", "--json", "--quick", "--runs=1", "--device=cpu"]
     theirs = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)

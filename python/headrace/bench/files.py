@@ -71,7 +71,7 @@ def _available_memory() -> int:
 
 @contextlib.contextmanager
 def in_memory(session: Session, size: int) -> Iterator[File]:
-    if _available_memory() < size * 3 // 2:
+    if min(_available_memory(), session.memory_bytes) < size * 3 // 2:
         raise Skipped(f"it needs {size * 3 >> 31} GiB of free memory")
     with open(os.memfd_create("headrace-bench"), "r+b") as opened:
         opened.truncate(size)

@@ -1,7 +1,6 @@
 """The machine that is measured, and timing sides in turn."""
 
 import argparse
-import os
 import platform
 import re
 import time
@@ -12,6 +11,7 @@ from typing import TypeVar
 import torch
 
 from .._cache import Cache
+from .._native import library
 from .report import USUAL_RUNS, Result, Series
 
 Input = TypeVar("Input")
@@ -23,7 +23,8 @@ class Session:
         self.folder: str = arguments.dir
         self.runs: int = arguments.runs
         self.policy: str = arguments.policy
-        self.cores = len(os.sched_getaffinity(0))
+        self.cores: int = library.native_core_count()
+        self.memory_bytes: int = library.native_memory_bytes()
         with Cache("1MiB", device=arguments.device) as cache:
             self.device = cache.device
             cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
@@ -32,7 +33,7 @@ class Session:
                 "processors": cache._processors,
                 "cpu": cpu[1] if cpu else "unnamed CPU",
                 "cores": self.cores,
-                "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE"),
+                "memory_bytes": self.memory_bytes,
                 "kernel": platform.release(),
                 "engine_threads": cache.stats()["engine_threads"],
                 "folder": self.folder,

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/store_kind.h"
 #include "doctor.h"
 #include "headrace/nvme.h"
 #include "nvme.h"
@@ -12,15 +13,13 @@ enum {
     MEBIBYTE = 1 << 20
 };
 
-static const char scheme[] = "nvme://";
-
 typedef struct census {
     int64_t found;
     int64_t bound;
 } census;
 
 bool names_a_drive(const char *name) {
-    return strncmp(name, scheme, strlen(scheme)) == 0;
+    return hr_store_kind_of(name, NULL) == HR_KIND_NVME;
 }
 
 static int count_drive(const nvme_drive *drive, void *argument) {
@@ -94,12 +93,11 @@ void examine_nvme(examination *exam, const char *name) {
     report_number(found, "found", drives.found);
     report_number(found, "bound", drives.bound);
     report_flag(found, "driver", hr_nvme_supported());
-    if (!names_a_drive(name))
+    if (hr_store_kind_of(name, &name) != HR_KIND_NVME)
         return;
     if (!hr_nvme_supported())
         report_advice(found, "Install libnvme's headers (libnvme-dev), and build Headrace again.");
     char address[NVME_NAME_BYTES];
-    name += strlen(scheme);
     snprintf(address, sizeof address, "%.*s", (int)strcspn(name, "/?"), name);
     if (nvme_with_drive(address, advise_on_drive, exam))
         report_advice(found, "For an nvme:// store, %s.", hr_last_error());

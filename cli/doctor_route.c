@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 
+#include "base/store_kind.h"
 #include "doctor.h"
 #include "store_name.h"
 
@@ -62,13 +63,11 @@ static int follow_path(const char *path, void *state) {
 }
 
 void find_drive(examination *exam, const char *name) {
-    static const char nvme[] = "nvme://";
-    if (strncmp(name, nvme, strlen(nvme)) == 0) {
-        name += strlen(nvme);
-        exam->drive = sysfs_find("/sys/bus/pci/devices/%.*s", (int)strcspn(name, "/?"), name);
-    } else {
+    const char *rest = NULL;
+    if (hr_store_kind_of(name, &rest) == HR_KIND_NVME)
+        exam->drive = sysfs_find("/sys/bus/pci/devices/%.*s", (int)strcspn(rest, "/?"), rest);
+    else
         store_name_each_path(name, follow_path, exam);
-    }
 }
 
 /* The bridges that lead to both, or -1 if they are under different host bridges. */

@@ -4,20 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "base/store_kind.h"
 #include "headrace/pool.h"
 
-static bool starts_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 bool store_name_is_path(const char *name) {
-    if (starts_with(name, "sim:") || starts_with(name, "stripe:"))
-        return false;
-    size_t scheme = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789+-");
-    bool remote = starts_with(name, "vol:") || (scheme && starts_with(name + scheme, "://"));
-    return !remote || access(name, F_OK) == 0;
+    return hr_store_kind_of(name, NULL) == HR_KIND_PATH;
 }
 
 /* Paths stand between colons and bars. Trying every such part needs no knowledge of the kinds of
@@ -69,10 +61,10 @@ static int each_member_path(const char *pool_path, store_name_visitor *visit, vo
 }
 
 int store_name_each_file(const char *name, store_name_visitor *visit, void *state) {
-    static const char prefix[] = "vol:";
     int status = store_name_each_path(name, visit, state);
-    for (const char *start = name; !status && (start = strstr(start, prefix));) {
-        start += strlen(prefix);
+    for (const char *at = name, *start; !status && *at; ++at) {
+        if (hr_store_kind_of(at, &start) != HR_KIND_VOLUME)
+            continue;
         for (const char *end = start; !status && (end = strchr(end, '#')); ++end) {
             char path[PATH_MAX];
             snprintf(path, sizeof path, "%.*s", (int)(end - start), start);

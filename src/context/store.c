@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/store_kind.h"
 #include "context/context.h"
 #include "nvme/store.h"
 
@@ -54,7 +55,7 @@ static int open_backend(hr_store *store, unsigned flags, const hr_store_options 
                                   .write_end = options->length ? end : 0,
                                   .write_unit = options->line_bytes,
                                   .system = hr_engine_io_system(store->context->engine)};
-    int status = hr_nvme_is_name(store->name)
+    int status = hr_store_kind_of(store->name, NULL) == HR_KIND_NVME
                      ? hr_nvme_store_open(store, flags)
                      : hr_backend_open(store->name, &request, &store->space.backend);
     if (status)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/store_kind.h"
 #include "headrace/headrace.h"
 
 enum {
@@ -13,8 +14,6 @@ enum {
     MOST_FUNCTION = 7,
     NAMESPACE_DIGITS = 10
 };
-
-static const char scheme[] = "nvme://";
 
 /* Gives what follows the number and its `separator`, or NULL. Passes a NULL `text` on. */
 static const char *read_hex(const char *text, size_t most_digits, char separator, unsigned *value) {
@@ -49,12 +48,10 @@ int hr_pci_address_parse(const char *text, char address[HR_PCI_ADDRESS_BYTES]) {
     return 0;
 }
 
-bool hr_nvme_is_name(const char *text) {
-    return strncmp(text, scheme, strlen(scheme)) == 0;
-}
-
 int hr_nvme_name_parse(const char *text, hr_nvme_name *name) {
-    const char *rest = read_address(text + strlen(scheme), '/', name->address);
+    const char *rest = NULL;
+    bool is_drive = hr_store_kind_of(text, &rest) == HR_KIND_NVME;
+    rest = is_drive ? read_address(rest, '/', name->address) : NULL;
     size_t digits = rest ? strspn(rest, "0123456789") : 0;
     if (!digits)
         return hr_set_error(-EINVAL, "the form is nvme://PCI-ADDRESS/NAMESPACE, such as "

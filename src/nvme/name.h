@@ -18,8 +18,6 @@ typedef struct hr_nvme_name {
 /* The domain may be left out, and letters may be capitals. */
 int hr_pci_address_parse(const char *text, char address[HR_PCI_ADDRESS_BYTES]);
 
-bool hr_nvme_is_name(const char *text);
-
 /* Reads "nvme://PCI-ADDRESS/NAMESPACE", which may end in "?p2p". */
 int hr_nvme_name_parse(const char *text, hr_nvme_name *name);
 

@@ -1,5 +1,4 @@
 /* From a store's name to its back end. */
-#include <ctype.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -7,20 +6,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/store_kind.h"
 #include "nbd/nbd.h"
 #include "store/opening.h"
 
 enum {
     MOST_LAYERS = 8
-};
-
-static const struct {
-    const char *prefix;
-    hr_opener *open;
-} layers[] = {
-    {"sim:", hr_open_simulated},
-    {"stripe:", hr_open_striped},
-    {"vol:", hr_open_volume},
 };
 
 typedef struct hr_opened_file {
@@ -85,48 +76,44 @@ void hr_explain(hr_backend *backend, const char *format, ...) {
         memcpy(backend->explanation + sizeof backend->explanation - sizeof cut, cut, sizeof cut);
 }
 
-static bool starts_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
-/* The length of the "scheme://" that a name starts with, or 0. */
-static size_t scheme_length(const char *name) {
-    static const char separator[] = "://";
-    size_t length = 0;
-    while (isalnum((unsigned char)name[length]) || name[length] == '+' || name[length] == '-')
-        ++length;
-    return length && starts_with(name + length, separator) ? length + strlen(separator) : 0;
+static int open_nested(hr_opener *open, hr_opening *opening, const char *rest,
+                       const hr_backend_request *request, hr_backend **backend) {
+    if (opening->depth == MOST_LAYERS)
+        return hr_set_error(-ELOOP, "the store's name is nested more than %d deep", MOST_LAYERS);
+    ++opening->depth;
+    int status = open(opening, rest, request, backend);
+    --opening->depth;
+    return status;
 }
 
 int hr_open_layer(hr_opening *opening, const char *name, const hr_backend_request *request,
                   hr_backend **backend) {
     if (!*name)
         return hr_set_error(-ENOENT, "the store's name is empty");
-    if (hr_is_nbd_name(name))
+    const char *rest = NULL;
+    switch (hr_store_kind_of(name, &rest)) {
+    case HR_KIND_PATH:
+        return hr_open_file(opening, name, request, backend);
+    case HR_KIND_SIMULATED:
+        return open_nested(hr_open_simulated, opening, rest, request, backend);
+    case HR_KIND_STRIPED:
+        return open_nested(hr_open_striped, opening, rest, request, backend);
+    case HR_KIND_VOLUME:
+        return open_nested(hr_open_volume, opening, rest, request, backend);
+    case HR_KIND_NBD:
         return hr_open_nbd(opening, name, request, backend);
-    for (size_t i = 0; i < sizeof layers / sizeof *layers; ++i) {
-        if (!starts_with(name, layers[i].prefix))
-            continue;
-        if (opening->depth == MOST_LAYERS)
-            return hr_set_error(-ELOOP, "the store's name is nested more than %d deep",
-                                MOST_LAYERS);
-        ++opening->depth;
-        int status = layers[i].open(opening, name + strlen(layers[i].prefix), request, backend);
-        --opening->depth;
-        return status;
-    }
-    if (starts_with(name, "nvme://"))
+    case HR_KIND_NVME:
         return hr_set_error(-EPROTONOSUPPORT,
                             "cannot open '%s': kernels drive nvme:// stores themselves, so one "
                             "cannot be part of another store",
                             name);
-    size_t scheme = scheme_length(name);
-    if (scheme && access(name, F_OK) != 0)
-        return hr_set_error(-EPROTONOSUPPORT,
-                            "cannot open '%s': %.*s stores are not supported; name a file, a block "
-                            "device, or a vol:, stripe:, sim: or nvme:// store",
-                            name, (int)scheme, name);
-    return hr_open_file(opening, name, request, backend);
+    case HR_KIND_UNSUPPORTED:
+        break;
+    }
+    return hr_set_error(-EPROTONOSUPPORT,
+                        "cannot open '%s': %.*s stores are not supported; name a file, a block "
+                        "device, or a vol:, stripe:, sim:, nbd:// or nvme:// store",
+                        name, (int)(rest - name), name);
 }
 
 int hr_backend_open(const char *name, const hr_backend_request *request, hr_backend **backend) {

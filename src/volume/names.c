@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/store_kind.h"
 #include "nbd/address.h"
-#include "nbd/nbd.h"
 #include "nbd/paths.h"
 #include "volume/drives.h"
 
@@ -22,20 +22,28 @@ static bool starts_with(const char *text, const char *prefix) {
 
 /* What is left of a name behind its simulated drives. */
 static const char *innermost(const char *name) {
-    static const char simulated[] = "sim:";
-    for (const char *colon; starts_with(name, simulated); name = colon + 1)
-        if (!(colon = strchr(name + strlen(simulated), ':')))
+    for (const char *rest; hr_store_kind_of(name, &rest) == HR_KIND_SIMULATED; name = rest + 1)
+        if (!(rest = strchr(rest, ':')))
             break;
     return name;
 }
 
 static bool is_path(const char *inner) {
-    return !strstr(inner, scheme_end) && !starts_with(inner, "stripe:") &&
-           !starts_with(inner, "sim:") && !starts_with(inner, "vol:");
+    return hr_store_kind_of(inner, NULL) == HR_KIND_PATH;
 }
 
 static int folder_length(const char *full_path) {
     return (int)(strrchr(full_path, '/') + 1 - full_path);
+}
+
+/* The path may be a mistyped URI, with secrets in it. */
+static int no_folder(const char *path, int cause) {
+    char *shown = hr_name_shown(path);
+    if (!shown)
+        return hr_no_memory();
+    hr_set_error(-cause, "cannot find the folder of '%s': %s", shown, strerror(cause));
+    free(shown);
+    return -cause;
 }
 
 /* Resolves the folder only: /dev/disk/by-id/NAME must stay as it is. */
@@ -45,7 +53,7 @@ static int in_real_folder(const char *path, char **full) {
     char real[PATH_MAX];
     snprintf(folder, sizeof folder, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
     if (!realpath(folder, real))
-        return hr_set_error(-errno, "cannot find the folder of '%s': %s", path, strerror(errno));
+        return no_folder(path, errno);
     if (asprintf(full, "%s%s%s", real, real[1] ? "/" : "", slash ? slash + 1 : path) >= 0)
         return 0;
     *full = NULL;
@@ -78,7 +86,8 @@ int hr_name_check(const char *name) {
     if (strpbrk(name, "\r\n") || strchr(" \t", name[0]) || strchr(" \t", name[length - 1]))
         return hr_set_error(-EINVAL,
                             "a member's name cannot hold a line break, or start or end in a space");
-    if (starts_with(innermost(name), "vol:") || starts_with(innermost(name), "stripe:"))
+    hr_store_kind kind = hr_store_kind_of(innermost(name), NULL);
+    if (kind == HR_KIND_VOLUME || kind == HR_KIND_STRIPED)
         return hr_set_error(-EINVAL, "a member cannot be a vol: or stripe: store");
     return 0;
 }
@@ -126,7 +135,7 @@ int hr_name_to_keep(const char *pool_path, const char *name, char **kept) {
     if (status)
         return status;
     const char *inner = innermost(name);
-    if (hr_is_nbd_name(inner)) {
+    if (hr_name_is_remote(inner)) {
         *kept = with_innermost(name, hr_nbd_move_paths(inner, parameter_to_keep, pool_path));
         return *kept ? 0 : -ENOMEM;
     }
@@ -142,13 +151,13 @@ int hr_name_to_keep(const char *pool_path, const char *name, char **kept) {
 
 char *hr_name_to_open(const char *pool_path, const char *kept) {
     const char *inner = innermost(kept);
-    if (hr_is_nbd_name(inner))
+    if (hr_name_is_remote(inner))
         return with_innermost(kept, hr_nbd_move_paths(inner, path_to_open, pool_path));
     return with_innermost(kept, is_path(inner) ? path_to_open(pool_path, inner) : strdup(inner));
 }
 
 bool hr_name_is_remote(const char *name) {
-    return hr_is_nbd_name(innermost(name));
+    return hr_store_kind_of(innermost(name), NULL) == HR_KIND_NBD;
 }
 
 bool hr_name_is_file(const char *name) {

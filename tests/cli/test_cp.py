@@ -89,6 +89,31 @@ def test_a_folder_takes_the_name_and_a_private_file_stays_private(headrace):
     assert "no file name" in headrace.fails("cp", "sim::source", "folder")
 
 
+@pytest.mark.parametrize("scheme", ["s3", "S3", "git+ssh", "nbd2"])
+@pytest.mark.host_only
+def test_an_unknown_scheme_is_a_path_only_if_the_file_exists(headrace, scheme):
+    data = make("source", 10)
+    name = f"{scheme}://b"
+    os.mkdir(f"{scheme}:")
+    assert "not supported" in headrace.fails("cp", "source", name)
+    assert not Path(name).exists()
+    make(name, 20)
+    headrace.run("cp", "source", name)
+    assert read(headrace, name) == data
+
+
+@pytest.mark.parametrize(
+    "name", ["sim::new", STRIPE, "vol:p#v", "nvme://x", "nbd+unix://?socket=missing"]
+)
+@pytest.mark.host_only
+def test_a_file_that_is_named_like_a_store_is_not_taken_for_it(headrace, name):
+    make("source", 10)
+    Path(name).parent.mkdir(exist_ok=True)
+    data = make(name, 20)
+    headrace.run("cp", "source", name, status=0 if name in ("sim::new", STRIPE) else 1)
+    assert read(headrace, f"./{name}") == data
+
+
 @pytest.mark.parametrize(
     ("source", "target"),
     [

@@ -200,6 +200,21 @@ def test_a_pool_file_may_be_edited_and_moved_with_its_members(headrace, members)
     assert_whole(headrace, "vol:my #1 folder/p#v")
 
 
+def test_a_members_path_may_look_like_a_uri(headrace, monkeypatch):
+    os.makedirs("old/ftp:")
+    os.mkdir("s3:")
+    headrace.run("pool", "create", "p", *blank("old/ftp://a", "s3://b"))
+    monkeypatch.chdir("old")
+    assert states_of(headrace, "../p") == ["online"] * 2
+
+
+@pytest.mark.parametrize("scheme", ["NBD", "nbd_unix", "x/nbd", "sim::nbd.unix", "sim:a:b:nbd"])
+def test_a_mistyped_uri_keeps_its_secrets(headrace, scheme):
+    uri = f"{scheme}://user:hidden@/export?key=hidden"
+    message = headrace.fails("pool", "create", "p", *blank("a"), uri)
+    assert "export" in message and "hidden" not in message
+
+
 def test_files_that_are_no_pool_files(headrace):
     start = f"headrace-pool 1\nid {'0' * 32}\n"
     for text, cause in [

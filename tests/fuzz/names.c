@@ -114,7 +114,7 @@ static void check_member(const char *name) {
 static void check_drive(const char *text) {
     hr_nvme_name name;
     char address[HR_PCI_ADDRESS_BYTES];
-    if (hr_nvme_is_name(text) && !hr_nvme_name_parse(text, &name)) {
+    if (!hr_nvme_name_parse(text, &name)) {
         assert_in_range(name.namespace_id, 1, UINT32_MAX - 1);
         assert_int_equal(hr_pci_address_parse(name.address, address), 0);
         assert_string_equal(address, name.address);

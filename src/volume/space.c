@@ -34,6 +34,40 @@ hr_usage hr_usage_of(const hr_drives *pool, uint32_t slot) {
     return count.usage;
 }
 
+typedef struct place_list {
+    uint32_t *places; /* NULL while counting */
+    size_t count;
+} place_list;
+
+static void list_place(void *state, uint32_t slot, uint32_t index, bool stale) {
+    (void)stale;
+    place_list *list = state;
+    if (list->places)
+        list->places[list->count] = slot << HR_PLACE_MEMBER_SHIFT | index;
+    ++list->count;
+}
+
+static int compare_places(const void *left, const void *right) {
+    uint32_t a = *(const uint32_t *)left;
+    uint32_t b = *(const uint32_t *)right;
+    return (a > b) - (a < b);
+}
+
+int hr_space_find_overlap(const hr_drives *pool, bool *overlaps) {
+    place_list list = {0};
+    each_piece(pool, list_place, &list);
+    list = (place_list){.places = calloc(list.count + 1, sizeof *list.places)};
+    if (!list.places)
+        return hr_no_memory();
+    each_piece(pool, list_place, &list);
+    qsort(list.places, list.count, sizeof *list.places, compare_places);
+    *overlaps = false;
+    for (size_t i = 1; i < list.count; ++i)
+        *overlaps |= list.places[i] == list.places[i - 1];
+    free(list.places);
+    return 0;
+}
+
 static void mark_taken(void *state, uint32_t slot, uint32_t index, bool stale) {
     (void)stale;
     hr_space *space = state;
@@ -89,8 +123,7 @@ static bool is_better(const choice *so_far, uint32_t slot, uint32_t other) {
 
 bool hr_space_take(hr_space *space, const hr_volume_entry *entry, uint32_t *places) {
     uint32_t count = space->pool->label.member_count;
-    /* A member's share of one stripe, and two pages, must fit in its journal record. */
-    uint32_t most = entry->parity ? 1 : (space->pool->label.journal_blocks - 2) / HR_ROWS;
+    uint32_t most = hr_most_on_member(space->pool, entry);
     choice so_far = {.space = space};
     for (uint32_t slot = 0; slot < count; ++slot) {
         so_far.group[slot] = entry->parity ? space->domain[slot] : slot;

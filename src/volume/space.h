@@ -22,6 +22,12 @@ void hr_space_release(hr_space *space);
 /* Takes the pieces for one extent. Gives false, and takes nothing useful, if there are too few. */
 bool hr_space_take(hr_space *space, const hr_volume_entry *entry, uint32_t *places);
 
+/* The most pieces of one extent that a member may have. Its share of one stripe, and two pages,
+ * must fit in its journal record. */
+static inline uint32_t hr_most_on_member(const hr_drives *pool, const hr_volume_entry *entry) {
+    return entry->parity ? 1 : (pool->label.journal_blocks - 2) / HR_ROWS;
+}
+
 /* The failure domains that have a member present. */
 uint32_t hr_space_domains(const hr_space *space);
 
@@ -37,5 +43,9 @@ typedef struct hr_usage {
 } hr_usage;
 
 hr_usage hr_usage_of(const hr_drives *pool, uint32_t slot);
+
+/* Finds whether any piece is given out twice. Takes memory for used pieces only, so a table cannot
+ * make it take much by claiming large members. */
+int hr_space_find_overlap(const hr_drives *pool, bool *overlaps);
 
 #endif

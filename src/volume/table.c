@@ -1,6 +1,7 @@
 /* The table of members, volumes and extents, as it is stored. */
 #include "volume/label.h"
 #include "volume/names.h"
+#include "volume/space.h"
 
 static size_t extent_bytes(const hr_volume_entry *entry) {
     return (1 + (size_t)entry->data + entry->parity) * sizeof(uint32_t);
@@ -63,10 +64,12 @@ static bool take_extent(reader *from, const hr_spot *spot) {
         !take(from, spot->extent->places, width * sizeof(uint32_t)))
         return false;
     atomic_init(&spot->extent->stale, stale);
+    uint8_t on_member[HR_MOST_POOL_MEMBERS] = {0};
     for (uint32_t piece = 0; piece < width; ++piece) {
         uint32_t member = hr_piece_member(spot, piece);
         if (member >= pool->label.member_count ||
-            spot->extent->places[piece] % HR_MOST_PIECES >= pool->members[member].piece_count)
+            spot->extent->places[piece] % HR_MOST_PIECES >= pool->members[member].piece_count ||
+            ++on_member[member] > hr_most_on_member(pool, &spot->volume->entry))
             return false;
     }
     return true;
@@ -74,6 +77,21 @@ static bool take_extent(reader *from, const hr_spot *spot) {
 
 static int malformed(const hr_drives *pool) {
     return hr_set_error(-EBADMSG, "the pool '%s' has a label that contradicts itself", pool->path);
+}
+
+static bool repeats_a_name_or_id(const hr_drives *pool) {
+    for (uint32_t i = 0; i < pool->label.member_count; ++i)
+        for (uint32_t j = 0; j < i; ++j)
+            if (pool->members[i].id == pool->members[j].id)
+                return true;
+    for (uint32_t i = 0; i < pool->label.volume_count; ++i)
+        for (uint32_t j = 0; j < i; ++j) {
+            const hr_volume_entry *a = &pool->volumes[i]->entry;
+            const hr_volume_entry *b = &pool->volumes[j]->entry;
+            if (a->id == b->id || strcmp(a->name, b->name) == 0)
+                return true;
+        }
+    return false;
 }
 
 int hr_table_decode(hr_drives *pool, const uint8_t *table) {
@@ -98,5 +116,9 @@ int hr_table_decode(hr_drives *pool, const uint8_t *table) {
                 return malformed(pool);
         }
     }
-    return from.left ? malformed(pool) : 0;
+    bool overlaps = false;
+    int status = hr_space_find_overlap(pool, &overlaps);
+    if (status)
+        return status;
+    return from.left || overlaps || repeats_a_name_or_id(pool) ? malformed(pool) : 0;
 }

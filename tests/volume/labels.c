@@ -295,6 +295,58 @@ static void extents_that_a_table_cannot_hold_take_no_memory(void **state) {
     assert_ok(hr_pool_close(pool));
 }
 
+/* Commits a label in which `from` has been copied over `to`, and keeps the disks as they then are.
+ */
+static void assert_refused_as_double(hr_pool *pool, void *to, const void *from, size_t bytes) {
+    static disk_image doubled;
+    hr_hand hand;
+    memcpy(to, from, bytes);
+    assert_ok(hr_hand_open(pool->drives, &hand));
+    assert_ok(hr_label_commit(&hand));
+    hr_hand_close(&hand);
+    assert_ok(hr_pool_close(pool));
+    disks_save(&doubled);
+    assert_status(try_pool(HR_READ, &pool), -EBADMSG, "contradicts itself");
+    assert_status(try_pool(HR_WRITE | HR_POOL_FORCE, &pool), -EBADMSG, "contradicts itself");
+    assert_untouched(&doubled);
+}
+
+static uint32_t *places_of(const hr_pool *pool, uint32_t volume, uint32_t extent) {
+    return hr_spot_in(pool->drives->volumes[volume], extent, 0).extent->places;
+}
+
+static hr_pool *with_second_volume(void) {
+    make_volume(4, 2, "ec:2+2", MIB);
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_ok(hr_volume_create(pool, "w", BLOCK, "ec:2+2"));
+    return pool;
+}
+
+static void a_table_that_has_anything_twice_is_refused_untouched(void **state) {
+    (void)state;
+    const size_t one = sizeof(uint32_t);
+    hr_pool *pool = with_second_volume();
+    assert_refused_as_double(pool, places_of(pool, 1, 0), places_of(pool, 0, 0), 4 * one);
+    pool = with_second_volume();
+    assert_true(pool->drives->volumes[0]->entry.extent_count > 1);
+    assert_refused_as_double(pool, places_of(pool, 0, 1), places_of(pool, 0, 0), 4 * one);
+
+    /* A free piece, but on a member that has one of this extent already. */
+    pool = with_second_volume();
+    uint32_t beside = places_of(pool, 1, 0)[0] + 1;
+    assert_true(beside % HR_MOST_PIECES < pool->drives->members[0].piece_count);
+    assert_refused_as_double(pool, places_of(pool, 1, 0) + 1, &beside, one);
+
+    pool = with_second_volume();
+    assert_refused_as_double(pool, pool->drives->volumes[1]->entry.name, "v", sizeof "v");
+    pool = with_second_volume();
+    assert_refused_as_double(pool, &pool->drives->volumes[1]->entry.id,
+                             &pool->drives->volumes[0]->entry.id, sizeof(uint64_t));
+    pool = with_second_volume();
+    assert_refused_as_double(pool, &pool->drives->members[3].id, &pool->drives->members[0].id,
+                             sizeof(uint64_t));
+}
+
 int run_label_tests(void) {
 #define filled(test) cmocka_unit_test_setup(test, fill_volume)
     const struct CMUnitTest tests[] = {
@@ -309,6 +361,7 @@ int run_label_tests(void) {
         filled(a_newer_format_is_refused_untouched),
         filled(no_label_however_odd_does_harm),
         filled(extents_that_a_table_cannot_hold_take_no_memory),
+        cmocka_unit_test(a_table_that_has_anything_twice_is_refused_untouched),
         cmocka_unit_test(halves_of_a_mirror_that_were_written_apart_are_not_mixed),
         filled(a_reader_that_a_writer_has_overtaken_says_so),
         filled(a_writer_that_another_has_overtaken_stops),

@@ -295,8 +295,7 @@ static void extents_that_a_table_cannot_hold_take_no_memory(void **state) {
     assert_ok(hr_pool_close(pool));
 }
 
-/* Commits a label in which `from` has been copied over `to`, and keeps the disks as they then are.
- */
+/* Commits a label in which `from` has been copied over `to`, and closes the pool. */
 static void assert_refused_as_double(hr_pool *pool, void *to, const void *from, size_t bytes) {
     static disk_image doubled;
     hr_hand hand;

@@ -49,18 +49,39 @@ static int open_slot(const dlrm_inference *engine, dlrm_slot *slot) {
     return status;
 }
 
+static int forward(const dlrm_inference *engine, const dlrm_slot *slot, uint32_t samples) {
+    if (slot->pass && samples == engine->batch)
+        return recording_play(engine->context, slot->pass, engine->line.compute_stream);
+    return dlrm_forward(&engine->network, samples, slot->device.dense, slot->embeddings,
+                        slot->probabilities);
+}
+
+static void forget_pass(const dlrm_inference *engine, dlrm_slot *slot) {
+    recording_destroy(engine->context, slot->pass);
+    slot->pass = NULL;
+}
+
+/* A pass has some twenty kernels. With a small batch, launching them one by one takes longer than
+ * running them, and leaves nothing for a fetch to overlap. */
+static int record_pass(const dlrm_inference *engine, dlrm_slot *slot) {
+    void *stream = engine->line.compute_stream;
+    if (hr_device_of(engine->context) == HR_DEVICE_CPU)
+        return 0;
+    int status = recording_begin(engine->context, stream);
+    if (status)
+        return status;
+    status = forward(engine, slot, engine->batch);
+    return recording_end(engine->context, stream, status, &slot->pass);
+}
+
 /* A kernel's first launch waits for all that are running, so none may come beside a fetch. */
 static int load_kernels(const dlrm_inference *engine, const dlrm_form *form) {
-    const dlrm_slot *slot = engine->slots;
     void *stream = engine->line.compute_stream;
     fetch_arguments nothing = {0};
     int status = form->processors ? hr_launch(engine->context, &fetch_pieces,
                                               whole_sm_grid(engine->context, 1, stream), &nothing)
                                   : 0;
-    if (status || (status = dlrm_forward(&engine->network, engine->batch, slot->device.dense,
-                                         slot->embeddings, slot->probabilities)))
-        return status;
-    return hr_sync(engine->context, stream);
+    return status ? status : forward(engine, engine->slots, engine->batch);
 }
 
 int dlrm_open(dlrm_inference *engine, hr_context *context, const dlrm_model *model,
@@ -81,6 +102,7 @@ int dlrm_open(dlrm_inference *engine, hr_context *context, const dlrm_model *mod
 
 void dlrm_close(dlrm_inference *engine) {
     for (dlrm_slot *slot = engine->slots; slot < engine->slots + RELAY_SLOTS; ++slot) {
+        forget_pass(engine, slot);
         hr_free(engine->context, slot->host.ids);
         hr_free(engine->context, slot->device.ids);
         hr_free(engine->context, slot->embeddings);
@@ -157,8 +179,7 @@ static int compute(void *state, uint64_t step, void *stream) {
     int status = 0;
     for (uint64_t left = (uint64_t)llround(run->feed->passes * slot->samples); left && !status;) {
         uint32_t samples = (uint32_t)((left - 1) % slot->samples + 1);
-        status = dlrm_forward(&run->engine->network, samples, slot->device.dense, slot->embeddings,
-                              slot->probabilities);
+        status = forward(run->engine, slot, samples);
         left -= samples;
     }
     return status;
@@ -172,9 +193,15 @@ static int deliver(void *state, uint64_t step) {
 
 int dlrm_prepare(dlrm_inference *engine, dlrm_form form) {
     uint32_t taken = form.asynchronous ? form.processors : 0;
+    for (int i = 0; i < RELAY_SLOTS; ++i)
+        forget_pass(engine, &engine->slots[i]);
     int status =
         multiplier_plan_for(&engine->network.products, processors_beside(engine->context, taken));
-    return status ? status : load_kernels(engine, &form);
+    if (!status)
+        status = load_kernels(engine, &form);
+    for (int i = 0; i < RELAY_SLOTS && !status; ++i)
+        status = record_pass(engine, &engine->slots[i]);
+    return status ? status : hr_sync(engine->context, engine->line.compute_stream);
 }
 
 int dlrm_run(dlrm_inference *engine, dlrm_form form, const dlrm_feed *feed) {

@@ -23,6 +23,7 @@ typedef struct dlrm_slot {
     void *embeddings;
     hr_ticket *tickets;
     float *probabilities; /* pinned */
+    void *pass;           /* a recording of the forward pass over a full batch, or NULL */
 } dlrm_slot;
 
 /* How a batch's embeddings are fetched. */
@@ -59,7 +60,8 @@ int dlrm_open(dlrm_inference *engine, hr_context *context, const dlrm_model *mod
               const dlrm_tables *tables, uint32_t batch);
 void dlrm_close(dlrm_inference *engine);
 
-/* Tunes the matrix products for the SMs that the form leaves them, and loads their kernels. */
+/* Tunes the matrix products for the SMs that the form leaves them, loads their kernels, and records
+ * the forward pass. */
 int dlrm_prepare(dlrm_inference *engine, dlrm_form form);
 
 int dlrm_run(dlrm_inference *engine, dlrm_form form, const dlrm_feed *feed);

@@ -19,6 +19,7 @@ enum {
 
 enum {
     CAUSE_BYTES = 512,
+    WORKSPACE_BYTES = 32 << 20, /* what cuBLAS advises for Hopper */
     PARTIAL_SUMS = 8,           /* independent ones, which the compiler keeps in vector registers */
     WORK_FOR_A_THREAD = 1 << 18 /* multiplications that pay for starting it */
 };
@@ -28,6 +29,7 @@ static struct {
     int (*create)(void **handle);
     int (*destroy)(void *handle);
     int (*set_stream)(void *handle, void *stream);
+    int (*set_workspace)(void *handle, void *workspace, size_t bytes);
     int (*set_processors)(void *handle, int count);
     const char *(*explain)(int status);
     int (*multiply)(void *handle, int a_form, int b_form, int m, int n, int k, const float *alpha,
@@ -47,6 +49,7 @@ static void load_cublas(void) {
     } symbols[] = {{"cublasCreate_v2", &cublas.create},
                    {"cublasDestroy_v2", &cublas.destroy},
                    {"cublasSetStream_v2", &cublas.set_stream},
+                   {"cublasSetWorkspace_v2", &cublas.set_workspace},
                    {"cublasSetSmCountTarget", &cublas.set_processors},
                    {"cublasGetStatusString", &cublas.explain},
                    {"cublasSgemm_v2", &cublas.multiply},
@@ -77,15 +80,20 @@ int multiplier_open(multiplier *products, hr_context *context, void *stream) {
                             "LD_LIBRARY_PATH, or run on the CPU (%s)",
                             cublas.fault);
     int status = stream_use_device(context);
-    if (status || (status = check(cublas.create(&products->handle), "start")))
+    if (status || (status = check(cublas.create(&products->handle), "start")) ||
+        (status = check(cublas.set_stream(products->handle, stream), "use the stream")) ||
+        (status = hr_alloc(context, HR_MEMORY_DEVICE, WORKSPACE_BYTES, &products->workspace)))
         return status;
-    return check(cublas.set_stream(products->handle, stream), "use the stream");
+    /* This comes last, as setting the stream undoes it. */
+    return check(cublas.set_workspace(products->handle, products->workspace, WORKSPACE_BYTES),
+                 "use its workspace");
 }
 
 void multiplier_close(multiplier *products) {
     if (products->handle && !stream_use_device(products->context))
         cublas.destroy(products->handle);
-    products->handle = NULL;
+    hr_free(products->context, products->workspace);
+    *products = (multiplier){0};
 }
 
 int multiplier_plan_for(const multiplier *products, uint32_t processors) {

@@ -17,7 +17,8 @@ typedef struct matrix_product {
 
 typedef struct multiplier {
     hr_context *context;
-    void *handle; /* cuBLAS's */
+    void *handle;    /* cuBLAS's */
+    void *workspace; /* Without one, cuBLAS would allocate in each launch of a CUDA graph. */
 } multiplier;
 
 /* Products will run on `stream`. -ENOENT on a GPU if cuBLAS cannot be loaded. */

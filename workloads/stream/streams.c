@@ -30,6 +30,17 @@ static cudaError_t create_with_priority(bool urgent, cudaStream_t *stream) {
     return cudaStreamCreateWithPriority(stream, cudaStreamNonBlocking, urgent ? highest : lowest);
 }
 
+/* The upload is here so that the first launch need not make it. */
+static cudaError_t end_capture(cudaStream_t stream, bool keeps, cudaGraphExec_t *recording) {
+    cudaGraph_t graph = NULL;
+    cudaError_t error = cudaStreamEndCapture(stream, &graph);
+    if (keeps && !error && !(error = cudaGraphInstantiateWithFlags(recording, graph, 0)))
+        error = cudaGraphUpload(*recording, stream);
+    if (graph)
+        cudaGraphDestroy(graph);
+    return keeps ? error : cudaSuccess;
+}
+
 #else
 
 #define ON_GPU(context, action, call) stream_use_device(context)
@@ -83,4 +94,28 @@ int event_hold_stream(const hr_context *context, void *event, void *stream) {
 int event_wait(const hr_context *context, void *event) {
     (void)event;
     return ON_GPU(context, "finish a step", cudaEventSynchronize(event));
+}
+
+int recording_begin(const hr_context *context, void *stream) {
+    (void)stream;
+    return ON_GPU(context, "begin a CUDA graph",
+                  cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+}
+
+int recording_end(const hr_context *context, void *stream, int status, void **recording) {
+    (void)stream;
+    *recording = NULL;
+    int ended = ON_GPU(context, "make a CUDA graph",
+                       end_capture(stream, !status, (cudaGraphExec_t *)recording));
+    return status ? status : ended;
+}
+
+void recording_destroy(const hr_context *context, void *recording) {
+    if (recording)
+        (void)ON_GPU(context, "destroy a CUDA graph", cudaGraphExecDestroy(recording));
+}
+
+int recording_play(const hr_context *context, void *recording, void *stream) {
+    (void)recording, (void)stream;
+    return ON_GPU(context, "launch a CUDA graph", cudaGraphLaunch(recording, stream));
 }

@@ -1,5 +1,5 @@
-/* CUDA's streams and events. On the CPU, where a launch runs to its end, they are NULL and their
- * calls do nothing. Each call makes the context's GPU the thread's current one. */
+/* CUDA's streams, events and graphs. On the CPU, where a launch runs to its end, they are NULL and
+ * their calls do nothing. Each call makes the context's GPU the thread's current one. */
 #ifndef WORKLOADS_STREAM_STREAMS_H
 #define WORKLOADS_STREAM_STREAMS_H
 
@@ -21,5 +21,14 @@ int event_record(const hr_context *context, void *event, void *stream);
 /* Holds back the stream's later work, or the calling thread, until the event. */
 int event_hold_stream(const hr_context *context, void *event, void *stream);
 int event_wait(const hr_context *context, void *event);
+
+/* What is enqueued between the beginning and the end does not run, but is kept as a CUDA graph.
+ * End it even if that has failed: a `status` other than 0 is given back, and nothing is kept. */
+int recording_begin(const hr_context *context, void *stream);
+int recording_end(const hr_context *context, void *stream, int status, void **recording);
+void recording_destroy(const hr_context *context, void *recording);
+
+/* Enqueues all of it with one launch. */
+int recording_play(const hr_context *context, void *recording, void *stream);
 
 #endif

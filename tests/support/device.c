@@ -43,8 +43,12 @@ bool test_on_gpu(void) {
     return test_options().device != HR_DEVICE_CPU;
 }
 
+bool test_under_compute_sanitizer(void) {
+    return test_on_gpu() && getenv("HEADRACE_TEST_SMALL");
+}
+
 uint64_t test_scale(uint64_t small, uint64_t gpu) {
-    return test_on_gpu() && !getenv("HEADRACE_TEST_SMALL") ? gpu : small;
+    return test_on_gpu() && !test_under_compute_sanitizer() ? gpu : small;
 }
 
 hr_context *test_create(const hr_options *options) {

@@ -22,7 +22,10 @@ hr_options test_options(void);
 
 bool test_on_gpu(void);
 
-/* `gpu` on a GPU; `small` on the CPU, and under HEADRACE_TEST_SMALL. */
+/* As HEADRACE_TEST_SMALL says. */
+bool test_under_compute_sanitizer(void);
+
+/* `gpu` on a GPU; `small` on the CPU, and under compute-sanitizer. */
 uint64_t test_scale(uint64_t small, uint64_t gpu);
 
 hr_context *test_create(const hr_options *options);

@@ -12,12 +12,15 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "store/file.h"
 
 enum {
     NEW_FILE_MODE = 0666,
     READER_SHARE = 8, /* Readers take at most an eighth of the process's descriptors. */
-    PROC_PATH_BYTES = 32
+    PROC_PATH_BYTES = 32,
+    WRITER_NAPS = 20,
+    WRITER_NAP = 5 * HR_MILLISECOND
 };
 
 /* Across all stores, since the limit is the process's. */
@@ -131,6 +134,15 @@ uint32_t hr_file_sector_bytes(const hr_file *file) {
     return (uint32_t)bytes;
 }
 
+/* io_uring can hold a killed writer's file, and so its lock, for some milliseconds after the
+ * process has been reaped. Gives whether to try again. */
+static bool wait_for_writer(uint32_t *naps) {
+    if (++*naps > WRITER_NAPS)
+        return false;
+    hr_sleep(WRITER_NAP);
+    return true;
+}
+
 int hr_file_acquire(hr_file *file, hr_opening *opening, const hr_backend_request *request) {
     bool created = false;
     int status = request->flags & HR_CREATE ? create(file, request->create_bytes, &created) : 0;
@@ -147,8 +159,12 @@ int hr_file_acquire(hr_file *file, hr_opening *opening, const hr_backend_request
 
     /* On a block device, O_EXCL keeps a writer away from a mounted file system. */
     int exclusive = S_ISBLK(file->status.st_mode) ? O_EXCL : 0;
-    int descriptor =
-        hr_file_reopen(file, file->name, file->writable ? O_RDWR | exclusive : O_RDONLY);
+    int descriptor = 0;
+    uint32_t naps = 0;
+    do
+        descriptor =
+            hr_file_reopen(file, file->name, file->writable ? O_RDWR | exclusive : O_RDONLY);
+    while (descriptor == -EBUSY && wait_for_writer(&naps));
     if (descriptor == -EBUSY)
         return hr_set_error(-EBUSY, "cannot write to '%s': it is mounted, or has another writer",
                             file->name);
@@ -172,9 +188,11 @@ static int set_lock(const hr_file *file, short type) {
 }
 
 int hr_file_lock(const hr_file *file) {
-    int error = set_lock(file, F_WRLCK);
-    if (error == EAGAIN || error == EACCES)
-        return hr_set_error(-EBUSY, "cannot write to '%s': another writer has it open", file->name);
+    int error = 0;
+    for (uint32_t naps = 0; (error = set_lock(file, F_WRLCK)) == EAGAIN || error == EACCES;)
+        if (!wait_for_writer(&naps))
+            return hr_set_error(-EBUSY, "cannot write to '%s': another writer has it open",
+                                file->name);
     return error ? -ENOLCK : 0;
 }
 

@@ -7,6 +7,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "sandbox.h"
 #include "server.h"
 
@@ -228,6 +229,29 @@ static void threads_write_read_and_flush_at_once(void **state) {
     assert_reads(store, MIB, bytes - MIB);
 }
 
+static void *close_late(void *leaving) {
+    hr_sleep(20ULL * HR_MILLISECOND);
+    close_store(leaving);
+    return NULL;
+}
+
+/* A killed writer's files outlast it like this. A loaded machine may hold up the closing thread for
+ * longer than an opening waits, hence the tries. */
+static void assert_outwaits_a_leaving_writer(void) {
+    hr_backend_request request = request_for(HR_WRITE | subject->flags, 0);
+    int status = -EBUSY;
+    for (int tries = 0; status == -EBUSY && tries < 5; ++tries) {
+        if (!store)
+            reopen(HR_WRITE);
+        pthread_t thread;
+        assert_int_equal(pthread_create(&thread, NULL, close_late, store), 0);
+        store = NULL;
+        status = hr_backend_open(name, &request, &store);
+        pthread_join(thread, NULL);
+    }
+    assert_int_equal(status, 0);
+}
+
 static void has_one_writer_and_any_readers(void **state) {
     (void)state;
     begin(HR_WRITE);
@@ -239,6 +263,8 @@ static void has_one_writer_and_any_readers(void **state) {
     assert_int_equal(reader->operations->resize(reader, BLOCK), -EROFS);
     close_store(reader);
     assert_refused(name, HR_WRITE, -EBUSY, "another writer"); /* The reader left the lock alone. */
+    if (!subject->export) /* An export's lock never passes through io_uring. */
+        assert_outwaits_a_leaving_writer();
 }
 
 static void resizes_and_new_bytes_are_zeros(void **state) {

@@ -134,6 +134,7 @@ static void assert_flush_outlasts_a_lack_of_threads(uint32_t io_uring) {
     assert_int_equal(run(store, HR_IO_FLUSH, 0, 0, NULL), -ENOMEM);
     allow_threads(true);
     assert_int_equal(run(store, HR_IO_FLUSH, 0, 0, NULL), 0);
+    close_store(store);
 }
 
 static void a_flush_that_had_no_worker_can_be_retried(void) {

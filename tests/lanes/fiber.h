@@ -61,6 +61,8 @@ __attribute__((noinline, unused)) static void fiber_switch(fiber *from, fiber *t
     from->has_place = true;
     if (!__builtin_setjmp(from->place))
         fiber_resume(to);
+    /* Without this, clang 19 makes that a tail call, which overwrites the registers saved here. */
+    __asm__ volatile("" ::: "memory");
 }
 
 #else

@@ -27,6 +27,9 @@ CLANG_FORMAT = find_tool("clang-format-14", "clang-format")
 RUFF = (sys.executable, "-m", "ruff")
 # The analyser cannot see that a failed cmocka assertion does not return.
 OFF_IN_TESTS = "-clang-analyzer-core.NonNullParamChecker,-clang-analyzer-unix.StdCLibraryFunctions"
+# It therefore follows many paths that cannot occur, so its search of tests is cut short.
+SHALLOW = ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=25000")
+IN_TESTS = (f"--checks={OFF_IN_TESTS}", *(f"--extra-arg={word}" for word in SHALLOW))
 
 
 def sources(*suffixes: str) -> list[Path]:
@@ -77,7 +80,7 @@ def start_tidy(builds: list[Build], cleanup: ExitStack) -> Callable[[], list[Res
     command = [find_tool("clang-tidy"), "--quiet", "--config-file=.clang-tidy", f"-p={database}"]
 
     def check_file(path: Path) -> list[Result]:
-        exceptions = [f"--checks={OFF_IN_TESTS}"] if path.is_relative_to("tests") else []
+        exceptions = IN_TESTS if path.is_relative_to("tests") else ()
         return check(str(path), ["nice", "-n19", *command, *exceptions, commands[path]["file"]])
 
     pool = ThreadPoolExecutor(builds[0].jobs)

@@ -27,7 +27,7 @@ static int put(void *out, const void *data, size_t bytes) {
 
 static int write_graph(graph_job *run) {
     const csr_graph *csr = &run->csr;
-    int status = csr_file_write(csr, progress_show, put, &run->work.output);
+    int status = csr_file_write(csr, &run->import, put, &run->work.output);
     if (status)
         return status;
     return job_finish(&run->work, NULL,
@@ -156,8 +156,8 @@ int graph_check_main(int argc, char **argv) {
     const graph_command command = {
         .name = "headrace graph check",
         .usage = "FILE [OPTIONS]",
-        .about = "Reads every edge of a graph, checks it, and prints the graph's size. Unlike the\n"
-                 "algorithms, it compares an imported graph's edges with their checksum.",
+        .about = "Reads every edge of a graph, checks it, and prints the graph's size. The\n"
+                 "algorithms check only the edges that they read.",
         .options = {{"unweighted", "do not read the weights of text", .flag = &unweighted}},
         .only_reads = true};
     int status = graph_parse(&run, &command, argc, argv);

@@ -9,11 +9,11 @@
 #include <sys/sysinfo.h>
 
 #include "base/host.h"
+#include "formats/csr_hash.h"
 #include "formats/vertex_map.h"
 #include "headrace/headrace.h"
 
 enum {
-    SCAN_EDGES = 1 << 16,
     MIB = 1 << 20
 };
 
@@ -81,19 +81,43 @@ int csr_read(const csr_graph *graph, uint64_t offset, void *to, uint64_t bytes) 
     return file_read(graph->descriptor, offset, to, bytes, "read", graph->name);
 }
 
-/* docs/graph-format.md fixes this function. Every step is a bijection, so one changed word always
- * changes the sum. */
 uint64_t csr_checksum(const void *data, uint64_t bytes, uint64_t position) {
-    const uint64_t golden_ratio = 0x9E3779B97F4A7C15ULL;
     uint64_t sum = 0;
     for (uint64_t at = 0; at < bytes; at += sizeof(uint32_t)) {
         uint32_t word = 0;
         memcpy(&word, (const char *)data + at, sizeof word);
-        uint64_t hash = ++position * golden_ratio + word;
-        hash = (hash ^ hash >> 32) * golden_ratio;
-        sum += hash ^ hash >> 32;
+        sum += csr_hash(++position, word);
     }
     return sum;
+}
+
+int csr_check_block(const csr_graph *graph, uint64_t block, uint64_t sum) {
+    uint64_t stored = 0;
+    int status = csr_read(graph, graph->edges_at + csr_edge_bytes(graph) + block * sizeof stored,
+                          &stored, sizeof stored);
+    if (status || sum == stored)
+        return status;
+    return hr_set_error(-EBADMSG, "%s is damaged: its edges do not match their checksum",
+                        graph->name);
+}
+
+/* Reads at most CSR_BLOCK_EDGES, and adds their share of a checksum to `sum`. */
+static int read_edges(const csr_graph *graph, uint64_t first, size_t count, uint32_t *words,
+                      uint64_t *sum) {
+    uint64_t stride = csr_edge_words(graph);
+    size_t edge_bytes = stride * sizeof *words;
+    int status = csr_read(graph, graph->edges_at + first * edge_bytes, words, count * edge_bytes);
+    if (!status && graph->block_edges)
+        *sum += csr_checksum(words, count * edge_bytes, first * stride);
+    return status;
+}
+
+int csr_sum_edges(const csr_graph *graph, uint64_t first, uint64_t count, uint64_t *sum) {
+    uint32_t words[CSR_BLOCK_EDGES * CSR_MOST_EDGE_WORDS];
+    int status = 0;
+    for (uint64_t done = 0; done < count && !status; done += CSR_BLOCK_EDGES)
+        status = read_edges(graph, first + done, MIN(count - done, CSR_BLOCK_EDGES), words, sum);
+    return status;
 }
 
 static int check_targets(const csr_graph *graph, uint64_t first, size_t count,
@@ -107,26 +131,23 @@ static int check_targets(const csr_graph *graph, uint64_t first, size_t count,
 }
 
 int csr_scan(const csr_graph *graph, csr_progress *progress, csr_visitor *visit, void *state) {
-    uint64_t stride = csr_edge_words(graph);
-    size_t edge_bytes = stride * sizeof(uint32_t);
-    uint32_t *words = allocate(SCAN_EDGES, edge_bytes, "a buffer");
-    if (!words)
-        return -ENOMEM;
+    uint32_t words[CSR_BLOCK_EDGES * CSR_MOST_EDGE_WORDS];
     uint64_t sum = 0;
     int status = 0;
-    for (uint64_t first = 0; first < graph->edge_count && !status; first += SCAN_EDGES) {
-        size_t count = MIN(graph->edge_count - first, SCAN_EDGES);
+    for (uint64_t first = 0; first < graph->edge_count && !status; first += CSR_BLOCK_EDGES) {
+        size_t count = MIN(graph->edge_count - first, CSR_BLOCK_EDGES);
+        uint64_t end = first + count;
         if (progress)
             progress("reading edges", first, graph->edge_count);
-        status = csr_read(graph, graph->edges_at + first * edge_bytes, words, count * edge_bytes);
-        if (!status && !(status = check_targets(graph, first, count, words)) && visit)
+        if ((status = read_edges(graph, first, count, words, &sum)) ||
+            (status = check_targets(graph, first, count, words)))
+            break;
+        if (graph->block_edges && (end % graph->block_edges == 0 || end == graph->edge_count)) {
+            status = csr_check_block(graph, first / graph->block_edges, sum);
+            sum = 0;
+        }
+        if (!status && visit)
             status = visit(state, first, count, words);
-        if (graph->has_checksum)
-            sum += csr_checksum(words, count * edge_bytes, first * stride);
     }
-    free(words);
-    if (!status && graph->has_checksum && sum != graph->checksum)
-        return hr_set_error(-EBADMSG, "%s is damaged: its edges do not match their checksum",
-                            graph->name);
     return status;
 }

@@ -7,6 +7,10 @@
 #include "formats/edges.h"
 #include "formats/files.h"
 
+enum {
+    CSR_BLOCK_EDGES = 4096 /* that share a checksum, from version 2 of the file format on */
+};
+
 typedef struct csr_graph {
     uint32_t vertex_count;
     uint64_t edge_count;
@@ -20,9 +24,8 @@ typedef struct csr_graph {
     const char *name; /* for errors */
     int descriptor;
     uint64_t edges_at;
-    bool has_checksum;
-    uint64_t checksum;
-    temporary sorted; /* owns the descriptor, unless the user's file is read in place */
+    uint64_t block_edges; /* A checksum for each so many follows the edges. 0 if there are none. */
+    temporary sorted;     /* owns the descriptor, unless the user's file is read in place */
 } csr_graph;
 
 typedef void csr_progress(const char *step, uint64_t done, uint64_t total);
@@ -59,8 +62,14 @@ int csr_read(const csr_graph *graph, uint64_t offset, void *to, uint64_t bytes);
 /* Adds up a hash of each 32-bit word and its position; the first is word number `position`. */
 uint64_t csr_checksum(const void *data, uint64_t bytes, uint64_t position);
 
+/* Returns -EBADMSG unless `sum` is the stored checksum of that block of edges. */
+int csr_check_block(const csr_graph *graph, uint64_t block, uint64_t sum);
+
+/* Reads `count` edges from number `first` on, and adds their share of a checksum to `sum`. */
+int csr_sum_edges(const csr_graph *graph, uint64_t first, uint64_t count, uint64_t *sum);
+
 /* Reads all edges in order, checks them, and hands them to `visit`, if that is not NULL, in
- * batches. A wrong checksum shows only after the last. */
+ * batches of CSR_BLOCK_EDGES. A wrong checksum shows only at the last batch that it covers. */
 typedef int csr_visitor(void *state, uint64_t first, size_t count, const uint32_t *words);
 int csr_scan(const csr_graph *graph, csr_progress *progress, csr_visitor *visit, void *state);
 

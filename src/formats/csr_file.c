@@ -8,12 +8,13 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
+#include "formats/spool.h"
 #include "formats/vertex_map.h"
 #include "headrace/headrace.h"
 
 enum {
     MAGIC_BYTES = 8,
-    VERSION = 1,
+    VERSION = 2,
     FLAG_UNDIRECTED = 1 << 0,
     FLAG_IDS = 1 << 1,
     EDGE_ALIGNMENT = 4096,
@@ -91,10 +92,10 @@ static int check_vertices(const csr_graph *graph) {
 }
 
 static int take_header(const header *head, csr_graph *graph) {
-    if (head->version != VERSION)
+    if (!head->version || head->version > VERSION)
         return hr_set_error(-ENOTSUP,
                             "%s is a graph file of version %" PRIu32
-                            ", and this program reads version %d",
+                            ", and this program reads versions 1 to %d",
                             graph->name, head->version, VERSION);
     if (head->header_checksum != header_checksum(head))
         return damaged(graph, "its header does not match its checksum");
@@ -121,15 +122,15 @@ static int open_own(csr_graph *graph, uint64_t file_bytes) {
     bool has_ids = head.flags & FLAG_IDS;
     graph->edges_at =
         roundup(sizeof head + offset_bytes(graph) + id_bytes(graph, has_ids), EDGE_ALIGNMENT);
-    graph->has_checksum = true;
-    uint64_t checksum_at = graph->edges_at + csr_edge_bytes(graph);
-    uint64_t expected = checksum_at + sizeof graph->checksum;
+    /* Version 1 has one checksum, however many edges there are. */
+    graph->block_edges = head.version == 1 ? MOST_EDGES : CSR_BLOCK_EDGES;
+    uint64_t checksums = head.version == 1 ? 1 : howmany(graph->edge_count, CSR_BLOCK_EDGES);
+    uint64_t expected = graph->edges_at + csr_edge_bytes(graph) + checksums * sizeof(uint64_t);
     if (file_bytes != expected)
         return hr_set_error(-EBADMSG, "%s is %s: it has %" PRIu64 " bytes in place of %" PRIu64,
                             graph->name, file_bytes < expected ? "truncated" : "damaged",
                             file_bytes, expected);
-    if ((status = read_vertices(graph, sizeof head, has_ids)) ||
-        (status = csr_read(graph, checksum_at, &graph->checksum, sizeof graph->checksum)))
+    if ((status = read_vertices(graph, sizeof head, has_ids)))
         return status;
     if (head.vertex_checksum != vertex_checksum(graph))
         return damaged(graph, "its vertices do not match their checksum");
@@ -206,17 +207,31 @@ typedef struct edge_copy {
     csr_writer *put;
     void *state;
     uint64_t edge_words;
-    uint64_t checksum;
+    spool checksums;
 } edge_copy;
 
 static int put_edges(void *state, uint64_t first, size_t count, const uint32_t *words) {
     edge_copy *copy = state;
     size_t bytes = count * copy->edge_words * sizeof *words;
-    copy->checksum += csr_checksum(words, bytes, first * copy->edge_words);
-    return copy->put(copy->state, words, bytes);
+    int status =
+        spool_append(&copy->checksums, csr_checksum(words, bytes, first * copy->edge_words));
+    return status ? status : copy->put(copy->state, words, bytes);
 }
 
-int csr_file_write(const csr_graph *graph, csr_progress *progress, csr_writer *put, void *state) {
+static int put_checksums(edge_copy *copy) {
+    uint64_t batch[EDGE_ALIGNMENT / sizeof(uint64_t)];
+    const size_t room = sizeof batch / sizeof *batch;
+    int status = 0;
+    for (uint64_t first = 0; first < copy->checksums.count && !status; first += room) {
+        size_t count = MIN(copy->checksums.count - first, room);
+        if (!(status = spool_read(&copy->checksums, first, count, batch)))
+            status = copy->put(copy->state, batch, count * sizeof *batch);
+    }
+    return status;
+}
+
+int csr_file_write(const csr_graph *graph, const csr_options *options, csr_writer *put,
+                   void *state) {
     static const char zeros[EDGE_ALIGNMENT];
     header head = {.version = VERSION,
                    .flags = (graph->undirected ? FLAG_UNDIRECTED : 0) | (graph->ids ? FLAG_IDS : 0),
@@ -229,13 +244,15 @@ int csr_file_write(const csr_graph *graph, csr_progress *progress, csr_writer *p
     head.header_checksum = header_checksum(&head);
     uint64_t ids = id_bytes(graph, graph->ids);
     uint64_t used = sizeof head + offset_bytes(graph) + ids;
-    edge_copy copy = {put, state, csr_edge_words(graph), 0};
     int status = 0;
     if ((status = put(state, &head, sizeof head)) ||
         (status = put(state, graph->offsets, offset_bytes(graph))) ||
         (ids && (status = put(state, graph->ids, ids))) ||
-        (status = put(state, zeros, roundup(used, EDGE_ALIGNMENT) - used)) ||
-        (status = csr_scan(graph, progress, put_edges, &copy)))
+        (status = put(state, zeros, roundup(used, EDGE_ALIGNMENT) - used)))
         return status;
-    return put(state, &copy.checksum, sizeof copy.checksum);
+    edge_copy copy = {put, state, csr_edge_words(graph), {.folder = options->folder}};
+    if (!(status = csr_scan(graph, options->progress, put_edges, &copy)))
+        status = put_checksums(&copy);
+    spool_free(&copy.checksums);
+    return status;
 }

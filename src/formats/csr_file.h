@@ -9,8 +9,10 @@
  * edges. Borrows `file` and `name`. Free the graph even if this fails. */
 int csr_file_open(FILE *file, const char *name, csr_graph *graph);
 
-/* Hands the bytes of a graph file to `put`, in order. */
+/* Hands the bytes of a graph file to `put`, in order. Of `options`, it uses the progress and the
+ * folder. */
 typedef int csr_writer(void *state, const void *data, size_t bytes);
-int csr_file_write(const csr_graph *graph, csr_progress *progress, csr_writer *put, void *state);
+int csr_file_write(const csr_graph *graph, const csr_options *options, csr_writer *put,
+                   void *state);
 
 #endif

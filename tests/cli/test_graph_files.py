@@ -19,9 +19,9 @@ CC = ["graph", "cc", "g", "-o", "out"]
 # ---- Headrace's own files, written as docs/graph-format.md says ----
 
 
-def checksum(data):
+def checksum(data, first=1):
     total = 0
-    for position, (word,) in enumerate(struct.iter_unpack("<I", data), 1):
+    for position, (word,) in enumerate(struct.iter_unpack("<I", data), first):
         mixed = (position * 0x9E3779B97F4A7C15 + word) % 2**64
         mixed = (mixed ^ mixed >> 32) * 0x9E3779B97F4A7C15 % 2**64
         total += mixed ^ mixed >> 32
@@ -32,7 +32,7 @@ def small_file(**changes):
     graph = adjacency(SMALL)
     ids = list(graph)
     parts = {
-        "head": (1, 2, 3, 0, len(ids), len(SMALL), 0),
+        "head": (2, 2, 3, 0, len(ids), len(SMALL), 0),
         "offsets": [0, *itertools.accumulate(map(len, graph.values()))],
         "ids": ids,
         "edges": [(ids.index(head), weight) for edges in graph.values() for head, weight in edges],
@@ -44,15 +44,38 @@ def small_file(**changes):
     return (head + checksum(head) + vertices).ljust(4096, b"\0") + edges + checksum(edges)
 
 
+# Ten stars, each with an edge to the next, so that a search from a later one reads only the end.
+PATH = [(hub, hub + 1 if i == 0 else 11 + i, 2.0) for hub in range(10) for i in range(1000)]
+PATH += [(10, 11, 2.0)]
+PATH_EDGES_AT = 8192
+
+
+def path_file(version):
+    graph = adjacency(PATH)
+    offsets = [0, *itertools.accumulate(map(len, graph.values()))]
+    vertices = struct.pack(f"<{len(offsets)}Q", *offsets)
+    edges = b"".join(struct.pack("<If", *edge[1:]) for edge in PATH)
+    head = b"\x89HRG\r\n\x1a\n" + struct.pack("<4I3Q", version, 0, 2, 0, len(graph), len(PATH), 0)
+    head += checksum(vertices)
+    block = 8 * 4096 if version == 2 else len(edges)
+    sums = [checksum(edges[at : at + block], at // 4 + 1) for at in range(0, len(edges), block)]
+    return (head + checksum(head) + vertices).ljust(PATH_EDGES_AT, b"\0") + edges + b"".join(sums)
+
+
 @host_only
 def test_import_writes_the_documented_bytes(headrace):
     written = headrace.run("graph", "import", FIXTURES / "small.wel", "-o", "-").stdout
-    assert written == small_file() == (FIXTURES / "small-v1.hrg").read_bytes()
+    assert written == small_file() == (FIXTURES / "small-v2.hrg").read_bytes()
+    assert small_file(head=(1, 2, 3, 0, 5, 6, 0)) == (FIXTURES / "small-v1.hrg").read_bytes()
+    assert headrace.run("graph", "import", FIXTURES / "small-v1.hrg", "-o", "-").stdout == written
+    text = "".join(f"{a} {b} {weight}\n" for a, b, weight in PATH).encode()
+    assert headrace.run("graph", "import", "-", "-o", "-", input=text).stdout == path_file(2)
 
 
-def test_version_1_stays_readable(headrace):
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_version_stays_readable(headrace, version):
     for algorithm in ALGORITHMS:
-        assert_solves(headrace, algorithm, FIXTURES / "small-v1.hrg", adjacency(SMALL), 10)
+        assert_solves(headrace, algorithm, FIXTURES / f"small-v{version}.hrg", adjacency(SMALL), 10)
 
 
 @host_only
@@ -75,7 +98,7 @@ DAMAGE = {
     "is damaged: it has 4177 bytes": small_file() + b"\n",
     "its header does not match": flipped(small_file(), 24),
     "its vertices do not match": flipped(small_file(), 120),
-    "of version 2, and this program reads version 1": small_file(head=(2, 2, 3, 0, 5, 6, 0)),
+    "of version 3, and this program reads versions 1 to 2": small_file(head=(3, 2, 3, 0, 5, 6, 0)),
     "a feature that needs a newer": small_file(head=(1, 6, 3, 0, 5, 6, 0)),
     "needs a newer Headrace": small_file(head=(1, 2, 4, 0, 5, 6, 0)),
     "too many vertices or edges": small_file(head=(1, 2, 3, 0, 5, 2**62 + 6, 0)),
@@ -100,6 +123,38 @@ def test_whatever_reads_all_edges_on_the_host_checks_their_sum(headrace):
     Path("g").write_bytes(flipped(small_file(), 4096 + 6))
     for command in "check g", "import g -o out", "cc g -o out --verify":
         assert "edges do not match their checksum" in headrace.fails("graph", *command.split())
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_one_flipped_bit_in_the_edges_fails_every_algorithm(headrace, algorithm, version):
+    whole = path_file(version)
+    Path("g").write_bytes(whole)
+    assert_solves(headrace, algorithm, "g", adjacency(PATH), 0)
+    command = ["graph", algorithm, "g", "-o", "out"]
+    command += ["--source", 0] * (algorithm in ("bfs", "sssp"))
+    # A target, a weight, the last weight, and a checksum
+    places = [8 * 5, 8 * 5000 + 4, 8 * len(PATH) - 1, 8 * len(PATH) + 3]
+    for at, flags in zip(places, [(), ("--sync",), ("--cache", "64KiB"), ()], strict=True):
+        Path("g").write_bytes(flipped(whole, PATH_EDGES_AT + at))
+        assert "g is damaged: its edges do not match" in headrace.fails(*command, *flags)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_search_checks_the_blocks_that_it_reads(headrace, version):
+    command = ["graph", "sssp", "g", "--source", 9, "-o", "out"]
+    whole = path_file(version)
+    Path("g").write_bytes(whole)
+    assert_solves(headrace, "sssp", "g", adjacency(PATH), 9)
+    sign = PATH_EDGES_AT + 8 * 9500 + 7
+    Path("g").write_bytes(whole[:sign] + bytes([whole[sign] ^ 0x80]) + whole[sign + 1 :])
+    assert "g is damaged" in headrace.fails(*command)
+    Path("g").write_bytes(flipped(whole, PATH_EDGES_AT + 8 * 5))
+    assert "g is damaged" in headrace.fails("graph", "check", "g")
+    if version == 1:
+        assert "g is damaged" in headrace.fails(*command)
+    else:
+        assert_solves(headrace, "sssp", "g", adjacency(PATH), 9)
 
 
 @host_only

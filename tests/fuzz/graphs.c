@@ -62,7 +62,7 @@ static int put(void *file, const void *data, size_t bytes) {
 /* Opening checks all that kernels rely on, so what can be imported must open again. */
 static int check_importing(const csr_graph *graph) {
     FILE *file = input_file((input){(const uint8_t *)"", 0}, true);
-    int status = csr_file_write(graph, NULL, put, file);
+    int status = csr_file_write(graph, &(csr_options){0}, put, file);
     if (!status) {
         csr_graph again;
         assert_int_equal(fflush(file), 0);

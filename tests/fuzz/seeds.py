@@ -70,11 +70,11 @@ def graphs():
     yield chosen(128, struct.pack("<?2q3q2i", False, 2, 2, 0, 1, 2, 1, 0))
     yield chosen(5, struct.pack("<?2q", True, 1, 2), struct.pack("<3q2i", 0, 1, 1, 1, -7) * 2)
     magic = b"\x89HRG\r\n\x1a\n"
-    for flags, weights, ids, edges in [
-        (2, 3, [5, 9], struct.pack("<IdId", 1, 0.1, 0, 2)),
-        (1, 0, [], struct.pack("<II", 1, 0)),
+    for version, flags, weights, ids, edges in [
+        (2, 2, 3, [5, 9], struct.pack("<IdId", 1, 0.1, 0, 2)),
+        (1, 1, 0, [], struct.pack("<II", 1, 0)),
     ]:
-        head = struct.pack("<4I5Q", 1, flags, weights, 0, 2, 2, 7, 0, 0)
+        head = struct.pack("<4I5Q", version, flags, weights, 0, 2, 2, 7, 0, 0)
         yield chosen(21, magic, head, struct.pack(f"<{3 + len(ids)}Q", 0, 1, 2, *ids), edges)
 
 

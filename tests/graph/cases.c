@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "formats/csr_build.h"
 #include "support/device.h"
@@ -216,6 +217,49 @@ static void a_target_that_is_no_vertex_is_reported(void **state) {
     free_graph(&test);
 }
 
+/* Puts checksums behind the edges, as in an imported graph. */
+static void add_checksums(rig *test) {
+    csr_graph *csr = &test->csr;
+    uint64_t bytes = csr_edge_bytes(csr);
+    uint64_t block_bytes = CSR_BLOCK_EDGES * sizeof *test->words * csr_edge_words(csr);
+    for (uint64_t at = 0; at < bytes; at += block_bytes) {
+        uint64_t word = at / sizeof *test->words;
+        uint64_t sum = csr_checksum(test->words + word, MIN(bytes - at, block_bytes), word);
+        assert_ok(
+            temporary_write(&csr->sorted, bytes + at / block_bytes * sizeof sum, &sum, sizeof sum));
+    }
+    csr->block_edges = CSR_BLOCK_EDGES;
+}
+
+static void assert_all_fail(rig *test, const char *cause) {
+    for (int algorithm = 0; algorithm < GRAPH_ALGORITHMS; ++algorithm) {
+        graph_run run;
+        start_run(test, algorithm, algorithm % 2 ? GRAPH_SYNC : GRAPH_ASYNC, &run);
+        assert_int_equal(graph_run_compute(&run), -EBADMSG);
+        assert_contains(hr_last_error(), cause);
+        graph_run_free(&run);
+    }
+}
+
+static void a_changed_edge_is_reported_whenever_it_changes(void **state) {
+    (void)state;
+    rig test;
+    build_graph(&test, hub_degree, 0.1, false);
+    add_checksums(&test);
+    open_graph(&test, SMALL_CACHE, 1536, NULL);
+    assert_all_right(&test, GRAPH_SYNC);
+    uint64_t last = csr_edge_bytes(&test.csr) - sizeof *test.words;
+    uint32_t flipped = test.words[last / sizeof flipped] ^ 1;
+    assert_ok(temporary_write(&test.csr.sorted, last, &flipped, sizeof flipped));
+    assert_ok(hr_store_invalidate(test.graph.store, NULL));
+    assert_all_fail(&test, "changed while it was being read");
+    close_graph(&test);
+    open_graph(&test, SMALL_CACHE, 1536, NULL);
+    assert_all_fail(&test, "do not match their checksum");
+    close_graph(&test);
+    free_graph(&test);
+}
+
 static void the_reference_notices_one_wrong_vertex(void **state) {
     (void)state;
     rig test;
@@ -242,6 +286,7 @@ int run_graph_cases(uint32_t scale, uint32_t hub_edges) {
         cmocka_unit_test(a_search_reads_only_its_frontiers),
         cmocka_unit_test(a_failed_read_fails_the_run_and_the_next_is_right),
         cmocka_unit_test(a_target_that_is_no_vertex_is_reported),
+        cmocka_unit_test(a_changed_edge_is_reported_whenever_it_changes),
         cmocka_unit_test(the_reference_notices_one_wrong_vertex),
     };
     vertex_scale = scale;

@@ -1,13 +1,17 @@
 #include "workloads/graph/graph.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum {
     DEFAULT_LINE_BYTES = 4096,
     FEWEST_LINES = 64,      /* so that several warps can work */
     MOST_STRIPS = INT32_MAX /* which leaves room for the claims that overshoot */
 };
+
+static_assert(CSR_BLOCK_EDGES % GRAPH_MOST_STRIP_EDGES == 0, "a checksum covers whole strips");
 
 uint32_t graph_line_bytes(const device_graph *graph) {
     return graph->layout.edge_words * (uint32_t)sizeof(uint32_t) << graph->layout.strip_shift;
@@ -68,6 +72,19 @@ static int upload_index(device_graph *graph, const csr_graph *csr) {
     return status;
 }
 
+static int make_sums(device_graph *graph) {
+    graph_layout *layout = &graph->layout;
+    uint64_t *zeros = allocate(layout->strip_count, sizeof *zeros, "the checksums");
+    size_t bytes = layout->strip_count * sizeof *zeros;
+    int status =
+        zeros ? hr_alloc(graph->context, HR_MEMORY_DEVICE, bytes, (void **)&layout->strip_sums)
+              : -ENOMEM;
+    if (!status)
+        status = hr_memcpy(graph->context, layout->strip_sums, zeros, bytes, NULL);
+    free(zeros);
+    return status;
+}
+
 static int open_edges(device_graph *graph, const csr_graph *csr, const graph_options *options) {
     /* This is the file that was checked, and a temporary one has no other name. */
     char name[sizeof "/proc/self/fd/-2147483648"];
@@ -89,7 +106,7 @@ static int open_edges(device_graph *graph, const csr_graph *csr, const graph_opt
 int graph_open(hr_context *context, const csr_graph *csr, const graph_options *options,
                device_graph *graph) {
     *graph = (device_graph){.context = context,
-                            .name = csr->name,
+                            .csr = csr,
                             .layout = {.edge_count = csr->edge_count,
                                        .vertex_count = csr->vertex_count,
                                        .edge_words = csr_edge_words(csr),
@@ -102,12 +119,54 @@ int graph_open(hr_context *context, const csr_graph *csr, const graph_options *o
                             MOST_STRIPS);
     graph->layout.strip_count = (uint32_t)strips;
     int status = upload_index(graph, csr);
-    return status || !strips ? status : open_edges(graph, csr, options);
+    if (status || !strips || (csr->block_edges && (status = make_sums(graph))))
+        return status;
+    return open_edges(graph, csr, options);
 }
 
 void graph_close(device_graph *graph) {
     hr_close(graph->store); /* which waits for the reads that write to the index's sinks */
     if (graph->index)
         hr_free(graph->context, graph->index);
+    if (graph->layout.strip_sums)
+        hr_free(graph->context, graph->layout.strip_sums);
     *graph = (device_graph){0};
+}
+
+/* The block has the strips from `first` up to `end`. */
+static int check_block(const device_graph *graph, const uint64_t *sums, uint64_t first,
+                       uint64_t end) {
+    const csr_graph *csr = graph->csr;
+    uint32_t shift = graph->layout.strip_shift;
+    uint64_t sum = 0;
+    for (uint64_t strip = first; strip < end;) {
+        uint64_t unread = strip;
+        while (strip < end && !sums[strip])
+            ++strip;
+        if (strip - unread == end - first)
+            return 0;
+        uint64_t count = MIN(strip << shift, csr->edge_count) - (unread << shift);
+        int status = csr_sum_edges(csr, unread << shift, count, &sum);
+        if (status)
+            return status;
+        while (strip < end && sums[strip])
+            sum += sums[strip++];
+    }
+    return csr_check_block(csr, (first << shift) / csr->block_edges, sum);
+}
+
+int graph_check_sums(const device_graph *graph) {
+    const graph_layout *layout = &graph->layout;
+    if (!layout->strip_sums)
+        return 0;
+    uint64_t *sums = allocate(layout->strip_count, sizeof *sums, "the checksums");
+    if (!sums)
+        return -ENOMEM;
+    uint64_t block_strips = graph->csr->block_edges >> layout->strip_shift;
+    int status = hr_memcpy(graph->context, sums, layout->strip_sums,
+                           layout->strip_count * sizeof *sums, NULL);
+    for (uint64_t first = 0; first < layout->strip_count && !status; first += block_strips)
+        status = check_block(graph, sums, first, MIN(first + block_strips, layout->strip_count));
+    free(sums);
+    return status;
 }

@@ -7,7 +7,7 @@
 
 typedef struct device_graph {
     hr_context *context;
-    const char *name;
+    const csr_graph *csr;
     hr_store *store; /* NULL if there are no edges */
     graph_layout layout;
     uint64_t cache_lines;
@@ -21,10 +21,14 @@ typedef struct graph_options {
     uint64_t cache_bytes;   /* the value given in hr_options */
 } graph_options;
 
-/* Close the graph even if this fails. */
+/* Borrows `csr`. Close the graph even if this fails. */
 int graph_open(hr_context *context, const csr_graph *csr, const graph_options *options,
                device_graph *graph);
 void graph_close(device_graph *graph);
+
+/* With no kernel running, compares the edges that sweeps have read with the file's checksums, and
+ * returns -EBADMSG if they differ. It reads the other edges that share those checksums. */
+int graph_check_sums(const device_graph *graph);
 
 uint32_t graph_line_bytes(const device_graph *graph);
 

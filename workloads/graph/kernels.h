@@ -41,6 +41,7 @@ typedef enum graph_form {
 enum {
     GRAPH_BAD_TARGET = 1,
     GRAPH_BAD_WEIGHT,
+    GRAPH_CHANGED, /* A strip is not what it was when it was last read. */
     GRAPH_BAD_READ /* whose cause hr_check() has, unless another caller has taken it */
 };
 
@@ -60,6 +61,9 @@ typedef struct graph_layout {
     const uint32_t *row_vertices;
     const uint32_t *strip_rows; /* the row of each strip's first edge, then the last row */
     uint32_t *sinks;            /* a word for each strip, where its asynchronous read ends up */
+    /* Each strip's share of a checksum, as a sweep found it, or 0 if none has read it. NULL for a
+     * graph without checksums. */
+    uint64_t *strip_sums;
     uint64_t edge_count;
     uint32_t vertex_count;
     uint32_t strip_count;

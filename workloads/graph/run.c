@@ -103,18 +103,23 @@ static int sweep(graph_run *run, uint32_t items) {
 /* Waits for the kernels so far, and fails if they did. */
 static int read_counters(const graph_run *run, graph_counters *counters) {
     const device_graph *graph = run->graph;
+    const char *name = graph->csr->name;
     int status = hr_sync(graph->context, NULL);
     if (status)
-        return hr_set_error(status, "cannot read %s: %s", graph->name, hr_last_error());
+        return hr_set_error(status, "cannot read %s: %s", name, hr_last_error());
     status = hr_memcpy(graph->context, counters, run->arguments.counters, sizeof *counters, NULL);
     if (status || !counters->fault)
         return status;
     if (counters->fault == GRAPH_BAD_READ)
-        return hr_set_error(-EIO, "cannot read the edges of %s", graph->name);
+        return hr_set_error(-EIO, "cannot read the edges of %s", name);
     if (counters->fault == GRAPH_BAD_TARGET)
-        return hr_set_error(-EBADMSG, "%s is damaged: an edge leads to no vertex", graph->name);
-    return hr_set_error(-EDOM, "%s has a negative weight, which shortest paths do not allow",
-                        graph->name);
+        return hr_set_error(-EBADMSG, "%s is damaged: an edge leads to no vertex", name);
+    if (counters->fault == GRAPH_CHANGED)
+        return hr_set_error(-EBADMSG, "%s changed while it was being read", name);
+    /* Damage can make a weight negative. */
+    if ((status = graph_check_sums(graph)))
+        return status;
+    return hr_set_error(-EDOM, "%s has a negative weight, which shortest paths do not allow", name);
 }
 
 static int search(graph_run *run) {
@@ -170,9 +175,9 @@ int graph_run_compute(graph_run *run) {
     if (!status && task->algorithm == GRAPH_SPMV && task->vector)
         status = hr_memcpy(run->graph->context, arguments->sums, task->vector,
                            layout->vertex_count * sizeof *task->vector, NULL);
-    if (status)
+    if (status || (status = is_search(task->algorithm) ? search(run) : iterate(run)))
         return status;
-    return is_search(task->algorithm) ? search(run) : iterate(run);
+    return graph_check_sums(run->graph);
 }
 
 int graph_run_results(const graph_run *run, double *results) {

@@ -27,7 +27,7 @@ typedef struct graph_run {
 int graph_run_start(graph_run *run, const device_graph *graph, const graph_task *task);
 void graph_run_free(graph_run *run);
 
-/* Computes from the beginning, and waits for the end. */
+/* Computes from the beginning, waits for the end, and checks the edges that it has read. */
 int graph_run_compute(graph_run *run);
 
 /* Gives each vertex's result in host memory: INFINITY where a search did not reach it, and a

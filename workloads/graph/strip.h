@@ -4,6 +4,7 @@
 #ifndef WORKLOADS_GRAPH_STRIP_H
 #define WORKLOADS_GRAPH_STRIP_H
 
+#include "formats/csr_hash.h"
 #include "workloads/graph/visit.h"
 
 enum {
@@ -102,6 +103,30 @@ HR_INLINE uint64_t strip_offset(const graph_layout *graph, uint32_t strip) {
     return ((uint64_t)strip << graph->strip_shift) * graph->edge_words * sizeof(uint32_t);
 }
 
+/* This lane's part of a strip's share of a checksum. */
+HR_INLINE uint64_t sum_strip(const graph_layout *graph, uint32_t strip, const uint32_t *words,
+                             uint32_t count) {
+    uint64_t before = strip_offset(graph, strip) / sizeof *words;
+    uint64_t sum = 0;
+    HR_ROLLED for (uint32_t at = hr_lane(); at < count * graph->edge_words; at += HR_WARP_SIZE) {
+        sum += csr_hash(before + at + 1, words[at]);
+    }
+    return sum;
+}
+
+/* The host compares the recorded sum with the file's checksums, and every later reading of the
+ * strip must give the same. The whole warp calls. */
+HR_INLINE void record_sum(const graph_arguments *run, uint32_t strip, uint64_t lane_sum) {
+    uint64_t sum = warp_sum(lane_sum);
+    uint64_t *recorded = &run->graph.strip_sums[strip];
+    if (hr_lane() != 0)
+        return;
+    if (!*recorded)
+        *recorded = sum;
+    else if (*recorded != sum)
+        report_fault(run, GRAPH_CHANGED);
+}
+
 /* A warp that could not read a strip leaves the sweep. */
 HR_INLINE bool warp_failed(const graph_arguments *run, bool failed) {
     if (failed)
@@ -123,10 +148,16 @@ HR_INLINE bool work_on_strip(const graph_arguments *run, graph_algorithm algorit
         return true;
     }
     hr_span span = hr_span_of(graph->view, offset, sizeof(uint32_t) * graph->edge_words * count);
+    uint64_t sum = 0;
     HR_EACH_SPAN (span) {
         walk_strip(run, algorithm, plan, (const uint32_t *)span.data, count);
+        sum = graph->strip_sums ? sum_strip(graph, strip, (const uint32_t *)span.data, count) : 0;
     }
-    return !warp_failed(run, span.status != 0);
+    if (warp_failed(run, span.status != 0))
+        return false;
+    if (graph->strip_sums)
+        record_sum(run, strip, sum);
+    return true;
 }
 
 /* Warps claim strips as they go, so a sweep ends whichever of them take part. */

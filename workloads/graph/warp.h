@@ -88,6 +88,15 @@ HR_INLINE uint32_t warp_take(uint32_t *counter, bool wanted) {
     return hr_shuffle(WHOLE_WARP, first, 0) + hr_rank(takers);
 }
 
+HR_INLINE uint64_t warp_sum(uint64_t value) {
+    HR_ROLLED for (uint32_t distance = HR_WARP_SIZE / 2; distance; distance /= 2) {
+        uint32_t other = hr_lane() ^ distance;
+        uint64_t high = hr_shuffle(WHOLE_WARP, (uint32_t)(value >> 32), other);
+        value += high << 32 | hr_shuffle(WHOLE_WARP, (uint32_t)value, other);
+    }
+    return value;
+}
+
 HR_INLINE uint32_t warp_least(uint32_t value) {
     for (uint32_t distance = HR_WARP_SIZE / 2; distance; distance /= 2) {
         uint32_t other = hr_shuffle(WHOLE_WARP, value, hr_lane() ^ distance);

@@ -1,11 +1,15 @@
 """The examples, and the benchmarks at their smallest."""
 
+import functools
 import json
 import os
 import runpy
 import signal
 import subprocess
 import sys
+import threading
+from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 import torch
@@ -15,6 +19,8 @@ from testing import ROOT
 
 import headrace
 from headrace.bench import __main__ as bench
+from headrace.bench import chart, figures, memory
+from headrace.bench.report import Figure, Result, Series
 
 
 @pytest.mark.parametrize("name", sorted(p.name for p in ROOT.glob("examples/python/*.py")))
@@ -26,11 +32,11 @@ def test_an_example_passes_its_own_checks(name, monkeypatch, capsys):
 
 @pytest.fixture
 def run_bench(monkeypatch, capsys):
-    def run(*names, status=0):
+    def run(*names, status=0, leaves=()):
         arguments = ["bench", *names, "--json", "--quick", "--runs=2", f"--device={DEVICE}"]
         monkeypatch.setattr(sys, "argv", arguments)
         assert bench.main() == status, capsys.readouterr().err
-        assert os.listdir() == []
+        assert sorted(os.listdir()) == sorted(leaves)
         return json.loads(capsys.readouterr().out)
 
     threads = torch.get_num_threads()
@@ -38,16 +44,17 @@ def run_bench(monkeypatch, capsys):
     torch.set_num_threads(threads)
 
 
-@pytest.mark.parametrize("name", [figure.name for figure in bench.FIGURES])
+@pytest.mark.parametrize("name", [figure.name for figure in figures.FIGURES])
 def test_each_figure_runs_alone(run_bench, name):
     report = run_bench(name)
     details = report["details"][name]
     if details["outcome"] == "skipped":
-        assert name.endswith(".disk")
+        assert "cold reads" in details["reason"] or "CuPy" in details["reason"]
         pytest.skip(details["reason"])
     assert report["figures"] == {name: details["figure"]["median"]}
-    assert details["figure"]["runs"] == 2 and details["figure"]["least"] > 0
-    assert not report["comparable"] and "met" not in details
+    once = name in ("gather.cold", "gather.beyond_ram", "flush.scattered")
+    assert details["figure"]["runs"] == (1 if once else 2) and details["figure"]["least"] > 0
+    assert not report["comparable"] and details["notes"]["sides"].count(" cores") == 2
     assert not name.startswith("peers") or {"kvikio", "fastsafetensors"} < set(details["notes"])
 
 
@@ -73,13 +80,24 @@ def test_the_report_has_the_form_of_the_programs(run_bench):
     ours = run_bench("gather.hit")
     assert ours.keys() == theirs.keys() and ours["hardware"].keys() >= theirs["hardware"].keys()
     ours, theirs = ours["details"]["gather.hit"], theirs["details"]["read.pagecache"]
-    assert ours.keys() == theirs.keys() and ours["figure"].keys() == theirs["figure"].keys()
+    assert ours.keys() == theirs.keys() - {"required", "aim"}
+    assert ours["figure"].keys() == theirs["figure"].keys()
 
 
-@pytest.mark.parametrize("name", ["gather.hit", "gather.zipf", "peers.pagecache"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gather.hit",
+        "gather.zipf",
+        "gather.call",
+        "scatter.cached",
+        "sweep.worst",
+        "peers.pagecache",
+    ],
+)
 def test_one_wrong_bit_fails_a_figure(run_bench, monkeypatch, name):
     def spoil(tensor):
-        tensor.view(torch.int32).view(-1)[-1] ^= 1
+        tensor.view(torch.uint8).view(-1)[-1] ^= 1
         return tensor
 
     def load(*arguments, **options):
@@ -119,6 +137,71 @@ def test_an_interrupted_run_reports_what_it_has_finished(program, ending):
 
 @pytest.mark.host_only
 def test_listing_and_usage():
-    listed = run_python("-m", "headrace.bench", "gather", "--list").stdout.splitlines()
-    assert [line.split()[0] for line in listed] == ["gather.hit", "gather.zipf", "gather.disk"]
-    assert "--list" in run_python("-m", "headrace.bench", "gath", status=2).stderr
+    names = ("peers.d", "gather.zipf", "bag", "--skip", "bag.z")
+    listed = run_python("-m", "headrace.bench", *names, "--list").stdout.splitlines()
+    assert [line.split()[0] for line in listed] == ["gather.zipf", "bag.cached", "peers.disk"]
+    assert "--list" in run_python("-m", "headrace.bench", "gatter", status=2).stderr
+
+
+def test_a_figure_is_speed_or_time_against_the_fastest_peer():
+    for lower_is_better, unit, expected in [
+        (True, "us", 0.5),
+        (False, "us", 2),
+        (False, "B/s", 0.2),
+    ]:
+        result = Result(Figure("name", "", "", lower_is_better))
+        for name, value in {"ours": 2, "a": 10, "b": 4}.items():
+            result.series[name] = Series(unit, [value], 1, 1)
+        assert result.conclude("ours", "a", "b") == expected
+
+
+def test_a_failure_leaves_the_other_figures_and_their_file(run_bench, monkeypatch):
+    def fail(session, result):
+        assert list(json.loads(Path("out.json").read_text())["figures"]) == ["gather.uniform"]
+        raise OSError("planted")
+
+    monkeypatch.setattr("headrace.bench.gather.call", fail)
+    names = ("gather.uniform", "gather.call", "bag.cached")
+    report = run_bench(*names, "-o", "out.json", status=1, leaves=["out.json"])
+    assert report == json.loads(Path("out.json").read_text())
+    assert list(report["figures"]) == ["gather.uniform", "bag.cached"]
+    assert report["details"]["gather.call"]["reason"] == "OSError: planted"
+
+
+def test_a_kept_table_is_made_again_only_if_it_has_changed(run_bench, monkeypatch):
+    kept = Path(f"headrace-bench-{16 << 20}.npy")
+    run = functools.partial(run_bench, "--keep", leaves=[kept.name])
+    run("flush", "scatter")
+    made = kept.read_bytes()
+    with monkeypatch.context() as patch:
+        patch.delattr("headrace.bench.files.fill")
+        assert "gather.uniform" in run("gather.uniform")["figures"]
+    kept.write_bytes(made[:4096] + bytes(len(made) - 4096))
+    run("gather.uniform")
+    assert kept.read_bytes() == made
+
+
+@pytest.mark.host_only
+def test_another_process_holds_the_locked_memory():
+    def held():
+        children = Path(f"/proc/self/task/{threading.get_native_id()}/children").read_text().split()
+        pages = (Path(f"/proc/{child}/statm").read_text().split()[1] for child in children)
+        return sum(map(int, pages)) * os.sysconf("SC_PAGE_SIZE")
+
+    before = held()
+    with memory.locked(6 << 20):
+        assert held() - before > 6 << 20
+    assert held() == before
+
+
+@pytest.mark.host_only
+def test_the_sweep_is_charted_from_its_json(run_bench, monkeypatch):
+    report = run_bench("sweep", "-o", "sweep.json", leaves=["sweep.json"])
+    cases = report["details"]["sweep.worst"]["cases"]
+    assert report["figures"]["sweep.worst"] == min(case["speed_up"] for case in cases)
+    assert len({(case["row_bytes"], case["skew"], case["writable"]) for case in cases}) == 32
+    pytest.importorskip("matplotlib")
+    monkeypatch.setattr(sys, "argv", ["chart", "sweep.json", "-o", "sweep.svg"])
+    chart.main()
+    words = set(ElementTree.parse("sweep.svg").getroot().itertext())
+    assert {"1001 B", "1 MiB", "Zipf ids", "speed over host gather"} <= words

@@ -1,7 +1,8 @@
-"""Gathering from a mapped file with PyTorch alone, as its best user would."""
+"""Gathering from a table in RAM with PyTorch alone, as its best user would."""
 
 import contextlib
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -9,6 +10,41 @@ import torch
 from torch import Tensor
 
 from .session import Session
+
+
+def zero_copy(pinned: Tensor) -> dict[str, Callable[[Tensor], Tensor]]:
+    """The GPU reads a pinned table in place, with or without removing duplicate ids first."""
+
+    def of_distinct(ids: Tensor) -> Tensor:
+        distinct, places = torch.unique(ids, return_inverse=True)
+        return pinned.index_select(0, distinct).index_select(0, places)
+
+    return {
+        "zero copy": functools.partial(pinned.index_select, 0),
+        "zero copy of distinct rows": of_distinct,
+    }
+
+
+class HostGather:
+    """Gathers from a mapped file into pinned memory on all cores, and copies that to the GPU."""
+
+    def __init__(self, session: Session, table: Tensor, batch_rows: int) -> None:
+        self.threads = session.cores
+        self._session = session
+        self._table = table
+        shape = (batch_rows, table.shape[1])
+        self._staging = torch.empty(shape, dtype=table.dtype, pin_memory=session.on_gpu)
+
+    def fetch(self, ids: Tensor) -> Tensor:
+        self._session.use_threads(self.threads)
+        # Fetching the ids also waits for the last copy out of the staging memory.
+        rows = torch.index_select(self._table, 0, ids.cpu(), out=self._staging[: len(ids)])
+        return rows.to(ids.device, non_blocking=True, copy=True)
+
+    def gather(self, ids: Tensor) -> Tensor:
+        """Fetches each distinct row once."""
+        distinct, places = torch.unique(ids, return_inverse=True)
+        return self.fetch(distinct)[places]
 
 
 @dataclass(frozen=True)

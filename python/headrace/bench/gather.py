@@ -1,80 +1,32 @@
-"""The `gather` figures."""
+"""The `gather` figures whose file is in RAM."""
 
 import functools
-import mmap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from .. import Cache, Table, open
-from . import files
-from .baseline import Baseline, Tuning
-from .report import Result
+from . import baseline, calls, dataset, files, ids
+from .baseline import Baseline, HostGather, Tuning
+from .report import OURS, Result, size_text
 from .session import Session
 
-GIB = 1 << 30
-ROW_BYTES = 512
-BATCH_ROWS = 262_144
-ZIPF_EXPONENT = 1.05
-
-Batches = Sequence[Tensor]
-
-
-def _open(file: files.File, cache: Cache, row_bytes: int, resident: bool = False) -> Table:
-    shape = (-1, row_bytes // 4)
-    return open(file.path, cache=cache, dtype="float32", shape=shape, resident=resident)
-
-
-def _cache(session: Session, size: int) -> Cache:
-    return Cache(size, device=session.device, policy=session.policy)
-
-
-def _look_up(table: Table, batches: Batches) -> list[Tensor]:
-    return [table[ids] for ids in batches]
-
-
-def _verify(batches: Batches, results: list[Tensor]) -> None:
-    for ids, rows in zip(batches, results, strict=True):
-        files.check_rows(ids, rows)
-
-
-def _explain(table: Table) -> str:
-    return "; ".join(table.explain().splitlines()[1:3])
-
-
-def _tune(
-    session: Session,
-    result: Result,
-    baseline: Baseline,
-    tunings: Sequence[Tuning],
-    prepare: Callable[[], Batches],
-) -> Tuning:
-    rates = {}
-    for tuning in tunings:
-        batches = prepare()
-        baseline.gather(prepare(), tuning)  # for the allocator and the thread pool
-        _, seconds, _ = session.time(functools.partial(baseline.gather, tuning=tuning), batches)
-        rates[tuning] = sum(map(len, batches)) / seconds / 1e6
-    result.sweeps["PyTorch's settings"] = {str(t): {"M rows/s": rate} for t, rate in rates.items()}
-    best = max(rates, key=lambda tuning: rates[tuning])
-    result.notes["PyTorch"] = str(best)
-    baseline.gather(prepare(), best)
-    return best
+WARMING_BATCHES = 150
+# Bytes in a row, and ids in a batch.
+SIZES = ((64, 1 << 18), (400, 1 << 18), (4096, 1 << 16), (256 << 10, 1024))
 
 
 def hit(session: Session, result: Result) -> None:
-    size, count, calls = 2 * GIB // session.shrink, BATCH_ROWS // session.shrink, 50
+    size, count, repeats = (2 << 30) // session.shrink, dataset.BATCH_ROWS // session.shrink, 50
     with (
         files.in_memory(session, size) as file,
-        _cache(session, size // 2) as cache,
-        _open(file, cache, ROW_BYTES) as table,
+        dataset.opened(session, file, like=file.rows(), cache_bytes=size // 2) as table,
     ):
-        plain = file.rows(ROW_BYTES).to(session.device)
-        ids = torch.randperm(len(table), device=session.device)[:count]
+        plain = file.rows().to(session.device)
+        chosen = torch.randperm(len(table), device=session.device)[:count]
         lookups: dict[str, Callable[[], Tensor]] = {
-            "Headrace": lambda: table[ids],
-            "index_select": lambda: torch.index_select(plain, 0, ids),
+            OURS: lambda: table[chosen],
+            "index_select": lambda: torch.index_select(plain, 0, chosen),
         }
 
         def repeat(lookup: Callable[[], Tensor], times: int) -> Tensor:
@@ -83,110 +35,128 @@ def hit(session: Session, result: Result) -> None:
             return lookup()
 
         def verify(times: int, rows: Tensor) -> None:
-            files.check_rows(ids, rows)
+            files.check_rows(chosen, rows)
 
         for lookup in lookups.values():
-            repeat(lookup, calls)
+            repeat(lookup, repeats)
         misses = table.stats()["misses"]
-        for label, times in [("", calls), (", one call", 1)]:
+        for label, times in [("", repeats), (", one call", 1)]:
             sides = {name + label: functools.partial(repeat, it) for name, it in lookups.items()}
             microseconds = functools.partial(float.__mul__, 1e6 / times)
             session.take_turns(
                 result, sides, functools.partial(int, times), verify, "us", microseconds
             )
-            ratio = result.ratio(*sides)
-            result.value = result.value if label else ratio
+            result.ratio(*sides)
+        result.conclude(*lookups)
         if missed := table.stats()["misses"] - misses:
             raise ValueError(f"{missed} rows were not in the cache")
         table.check()
-        result.notes["table"] = _explain(table)
+        result.notes["table"] = "; ".join(table.explain().splitlines()[1:])
         result.notes["work"] = (
-            f"{calls} calls of {count} distinct rows; the cache is half the table"
+            f"{repeats} calls of {count} distinct rows; the cache is half the table"
         )
 
 
-def _zipf_batches(row_count: int, device: str) -> Callable[[int, int], Batches]:
-    ranks = torch.arange(1, row_count + 1, dtype=torch.float64, device=device)
-    cumulative = ranks.pow_(-ZIPF_EXPONENT).cumsum(0)
-    shuffled = torch.randperm(row_count, device=device)
-
-    def draw(batches: int, rows: int) -> Batches:
-        points = torch.rand((batches, rows), dtype=torch.float64, device=device) * cumulative[-1]
-        return shuffled[torch.searchsorted(cumulative, points).clamp_(max=row_count - 1)].unbind()
-
-    return draw
-
-
-def zipf(session: Session, result: Result) -> None:
-    size, count = 16 * GIB // session.shrink, BATCH_ROWS // session.shrink
-    batches, warming_batches = 16, 128
-    with (
-        files.in_memory(session, size) as file,
-        _cache(session, size // 10) as one_cache,
-        _cache(session, size // 10) as other_cache,
-        _open(file, one_cache, ROW_BYTES, resident=True) as resident,
-        _open(file, other_cache, ROW_BYTES) as engine,
-    ):
-        first = "resident" if "path: resident" in resident.explain() else "refused as resident"
-        tables = {first: resident, "through the engine": engine}
-        draw = _zipf_batches(len(resident), session.device)
-        prepare = functools.partial(draw, batches, count)
-        for name, table in tables.items():
-            result.notes[name] = _explain(table)
-            for _ in range(warming_batches // batches):
-                _look_up(table, prepare())
-        before = resident.stats()
-
-        baseline = Baseline(session, file.rows(ROW_BYTES), count)
-        threads = sorted({session.cores, max(session.cores - 2, 1), max(session.cores // 2, 1)})
-        tunings = [Tuning(number, ahead) for number in threads for ahead in (False, True)]
-        best = _tune(session, result, baseline, tunings, prepare)
-        sides = {name: functools.partial(_look_up, table) for name, table in tables.items()}
-        sides["PyTorch"] = functools.partial(baseline.gather, tuning=best)
-        rows = batches * count
-        session.take_turns(result, sides, prepare, _verify, "M rows/s", lambda s: rows / s / 1e6)
-        result.value = result.ratio(first, "PyTorch")
-        result.ratio("through the engine", "PyTorch")
-        resident.check()
-        engine.check()
-        missed = (resident.stats()["misses"] - before["misses"]) / (rows * session.runs)
-        result.notes["work"] = f"{batches} new batches of {count} a run; {missed:.1%} of ids missed"
+def _tuned(
+    session: Session, result: Result, table: Tensor, draw: Callable[[], ids.Batches]
+) -> calls.Side:
+    """The baseline, with the settings at which it is fastest."""
+    pytorch = Baseline(session, table, len(draw()[0]))
+    threads = sorted({session.cores, max(session.cores - 2, 1), max(session.cores // 2, 1)})
+    times = {}
+    for tuning in (Tuning(number, ahead) for number in threads for ahead in (False, True)):
+        side, batches = functools.partial(pytorch.gather, tuning=tuning), draw()
+        side(draw())  # for the allocator and the thread pool
+        times[tuning] = session.time(side, batches)[1] / len(batches) * 1e6
+    result.sweeps["PyTorch's settings"] = {str(each): {"us": us} for each, us in times.items()}
+    best = min(times, key=lambda tuning: times[tuning])
+    result.notes["PyTorch"] = str(best)
+    return functools.partial(pytorch.gather, tuning=best)
 
 
-def disk(session: Session, result: Result) -> None:
-    size, row_bytes = 2 * GIB // session.shrink, 4096
-    batches, count = 4, 16_384 // session.shrink
-    with files.on_disk(session, size) as file, _cache(session, size // 8) as cache:
-        file.evict()
-        table = _open(file, cache, row_bytes)
-        files.require_direct(session, table.explain())
-        result.notes["table"] = _explain(table)
+def zipf(
+    session: Session,
+    result: Result,
+    *,
+    tmpfs: bool = False,
+    resident: bool = False,
+    engine_threads: int | None = None,
+) -> None:
+    data = dataset.of(session)
+    file = data.on_tmpfs if tmpfs else data.in_page_cache()
+    draw = functools.partial(data.zipf, 15, data.batch_rows)
+    verify = functools.partial(dataset.check_rows, data.on_device)
+    peers = {
+        "PyTorch": _tuned(session, result, file.rows(), draw),
+        "host gather": calls.each(HostGather(session, file.rows(), data.batch_rows).gather),
+    }
+    with dataset.opened(session, file, resident=resident, engine_threads=engine_threads) as table:
+        calls.warm(session, table.__getitem__, draw, WARMING_BATCHES // 15)
+        sides = {OURS: calls.each(table.__getitem__), **peers}
+        with calls.watching(result, table):
+            calls.compare(session, result, sides, draw, verify)
+    result.conclude(OURS, *peers)
 
-        def prepare(batches: int = batches) -> Batches:
-            table.invalidate()
-            file.evict()
-            ids = torch.randperm(len(table), device=session.device)
-            return ids[: batches * count].split(count)  # type: ignore[no-any-return,no-untyped-call]
 
-        # Read-ahead would only waste the disk's time.
-        file.mapping().madvise(mmap.MADV_RANDOM)
-        baseline = Baseline(session, file.rows(row_bytes), count)
-        _look_up(table, prepare(1))
-        on_all_cores, crowded = Tuning(session.cores, True), Tuning(4 * session.cores, True)
-        baseline.gather(prepare(1), on_all_cores)
-        # A page fault holds its thread, so more threads than cores keep more reads in flight.
-        many = f"PyTorch on {crowded.threads} threads"
-        sides: dict[str, Callable[[Batches], list[Tensor]]] = {
-            "Headrace": functools.partial(_look_up, table),
-            "PyTorch": functools.partial(baseline.gather, tuning=on_all_cores),
-            many: functools.partial(baseline.gather, tuning=crowded),
-        }
-        rows, before = batches * count, table.stats()["bytes_read"]
-        session.take_turns(result, sides, prepare, _verify, "k rows/s", lambda s: rows / s / 1e3)
-        result.value = result.ratio("Headrace", "PyTorch")
-        result.ratio("Headrace", many)
-        table.check()
-        if table.stats()["bytes_read"] - before < session.runs * rows * row_bytes:
-            raise ValueError("some rows came from the cache")
-        result.notes["PyTorch"] = str(on_all_cores)
-        result.notes["work"] = f"{batches} batches of {count} distinct rows a run, from cold"
+zipf_4threads = functools.partial(zipf, engine_threads=4)
+zipf_tmpfs = functools.partial(zipf, tmpfs=True)
+resident = functools.partial(zipf, resident=True)
+
+
+def uniform(session: Session, result: Result) -> None:
+    data = dataset.of(session)
+    file = data.in_page_cache()
+    draw = functools.partial(data.uniform, 4, data.batch_rows)
+    verify = functools.partial(dataset.check_rows, data.on_device)
+    host = HostGather(session, file.rows(), data.batch_rows)
+    with dataset.opened(session, file) as table:
+        calls.warm(session, table.__getitem__, draw, 4)
+        sides = {OURS: calls.each(table.__getitem__), "host gather": calls.each(host.gather)}
+        with calls.watching(result, table):
+            calls.compare(session, result, sides, draw, verify)
+    result.conclude(*sides)
+
+
+def sizes(session: Session, result: Result) -> None:
+    data = dataset.of(session)
+    comparisons = []
+    for row_bytes, batch in SIZES:
+        expected, setting = dataset.as_rows(data.on_device, row_bytes), size_text(row_bytes)
+        peers = baseline.zero_copy(dataset.as_rows(data.pinned, row_bytes))
+        batches = ids.uniform(len(expected), session.device)
+        draw = functools.partial(batches, 3, batch // session.shrink)
+        with dataset.opened(session, data.in_page_cache(), like=expected) as table:
+            lookups = {OURS: table.__getitem__, **peers}
+            sides = {f"{setting}: {name}": calls.each(call) for name, call in lookups.items()}
+            verify = functools.partial(dataset.check_rows, expected)
+            with calls.watching(result, table, setting):
+                calls.compare(session, result, sides, draw, verify)
+        comparisons.append((result.conclude(*sides), list(sides)))
+    result.conclude(*min(comparisons)[1])
+
+
+def small(session: Session, result: Result) -> None:
+    data = dataset.of(session)
+    peers = baseline.zero_copy(data.pinned)
+    draw = functools.partial(data.zipf, 100, 4096 // session.shrink)
+    verify = functools.partial(dataset.check_rows, data.on_device)
+    with dataset.opened(session, data.in_page_cache()) as table:
+        warming = functools.partial(data.zipf, 10, data.batch_rows)
+        calls.warm(session, table.__getitem__, warming, WARMING_BATCHES // 10)
+        sides = {name: calls.each(it) for name, it in {OURS: table.__getitem__, **peers}.items()}
+        with calls.watching(result, table):
+            calls.compare(session, result, sides, draw, verify)
+    result.conclude(*sides)
+
+
+def call(session: Session, result: Result) -> None:
+    data = dataset.of(session)
+    plain = data.on_device[:4096].clone()
+    batches = [torch.randint(len(plain), (64,), device=session.device)] * 1000
+    verify = functools.partial(dataset.check_rows, plain)
+    with dataset.opened(session, data.in_page_cache()) as table:
+        sides = {OURS: calls.last(table.__getitem__), "PyTorch": calls.last(plain.__getitem__)}
+        sides[OURS](batches)
+        with calls.watching(result, table):
+            calls.compare(session, result, sides, lambda: batches, verify)
+    result.conclude(*sides)

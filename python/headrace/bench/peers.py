@@ -80,6 +80,8 @@ def _compare(session: Session, result: Result, cold: bool) -> None:
     with contextlib.ExitStack() as stack:
         # cuFile opens a file again by its name, and some loaders insist on the suffix.
         file = stack.enter_context(files.on_disk(session, size, header, ".safetensors"))
+        if cold:
+            files.require_disk(session, file)
         path = file.path
         cache = stack.enter_context(Cache("16MiB", device=session.device))
 
@@ -90,8 +92,6 @@ def _compare(session: Session, result: Result, cold: bool) -> None:
 
         with open(prepare(), cache=cache, tensor="0") as table:
             result.notes["Headrace"] = "; ".join(table.explain().splitlines()[2:])
-            if cold:
-                files.require_direct(session, table.explain())
         verify = functools.partial(_verify, session.device)
         sides: dict[str, Callable[[str], Model]] = {
             "Headrace": functools.partial(load, device=session.device, framework="torch"),
@@ -114,7 +114,7 @@ def _compare(session: Session, result: Result, cold: bool) -> None:
         sides[ours[1]](path)
         session.take_turns(result, sides, prepare, verify, "GB/s", lambda s: size / s / 1e9)
     best = max((name for name in sides if name not in ours), key=lambda n: result.series[n].median)
-    result.value = result.ratio(ours[0], best)
+    result.conclude(ours[0], best)
     result.ratio(ours[1], best)
     result.notes["work"] = f"{TENSORS} tensors, {size >> 20} MiB in all"
 

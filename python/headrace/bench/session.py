@@ -1,6 +1,7 @@
 """The machine that is measured, and timing sides in turn."""
 
 import argparse
+import contextlib
 import platform
 import re
 import time
@@ -12,7 +13,7 @@ import torch
 
 from .._cache import Cache
 from .._native import library
-from .report import USUAL_RUNS, Result, Series
+from .report import USUAL_RUNS, Result, Series, blaming
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
@@ -21,6 +22,8 @@ Output = TypeVar("Output")
 class Session:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.folder: str = arguments.dir
+        self.keep: bool = arguments.keep
+        self.cleanup = contextlib.ExitStack()  # of what the figures share
         self.runs: int = arguments.runs
         self.policy: str = arguments.policy
         self.cores: int = library.native_core_count()
@@ -45,14 +48,18 @@ class Session:
         torch.manual_seed(0)
 
         # Every size is divided by this.
-        self.shrink = 1024 if arguments.quick else 1 if self.on_gpu else 16
+        self.shrink: int = (
+            1024 if arguments.quick else arguments.shrink or (1 if self.on_gpu else 16)
+        )
         self.caveat = None
         if arguments.quick:
-            self.caveat = "--quick uses tiny sizes: not comparable with the targets"
+            self.caveat = "--quick uses tiny sizes: not comparable"
         elif not self.on_gpu:
-            self.caveat = "scaled down for CPU threads: not comparable with the targets"
+            self.caveat = "on CPU threads: not comparable"
+        elif self.shrink > 1:
+            self.caveat = f"sizes are divided by {self.shrink}: not comparable"
         elif self.runs < USUAL_RUNS:
-            self.caveat = "fewer than five runs: not comparable with the targets"
+            self.caveat = "fewer than five runs: not comparable"
 
     def use_threads(self, count: int) -> None:
         if torch.get_num_threads() != count:  # Setting it starts threads, even to the same number.
@@ -86,12 +93,7 @@ class Session:
             for name in names[run % len(names) :] + names[: run % len(names)]:
                 given = prepare()
                 output, seconds, cpu_seconds = self.time(sides[name], given)
-                try:
+                with blaming(name):
                     verify(given, output)
-                except ValueError as error:
-                    raise ValueError(f"{name}: {error}") from None
                 del output
-                series = result.series[name]
-                series.values.append(value_of(seconds))
-                series.seconds += seconds
-                series.cpu_seconds += cpu_seconds
+                result.series[name].add(value_of(seconds), seconds, cpu_seconds)

@@ -36,6 +36,7 @@ struct hr_backend {
     hr_path path;
     int descriptor; /* for mapping a plain file, without O_DIRECT; otherwise -1 */
     char explanation[HR_EXPLANATION_BYTES]; /* the path, and why it was chosen */
+    hr_backend *inner; /* for a layer that has the same bytes as the one beneath it: that one */
 };
 
 typedef struct hr_backend_request {

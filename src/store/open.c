@@ -9,10 +9,6 @@
 #include "nbd/nbd.h"
 #include "store/opening.h"
 
-enum {
-    MOST_LAYERS = 8
-};
-
 typedef struct hr_opened_file {
     struct hr_opened_file *next;
     dev_t device;
@@ -46,6 +42,12 @@ int hr_opening_add_file(hr_opening *opening, const char *path, const struct stat
     return 0;
 }
 
+hr_backend *hr_innermost_layer(hr_backend *backend) {
+    while (backend->inner)
+        backend = backend->inner;
+    return backend;
+}
+
 void hr_abort_layer(hr_backend *backend) {
     if (backend->operations->abort)
         backend->operations->abort(backend);
@@ -77,8 +79,8 @@ void hr_explain(hr_backend *backend, const char *format, ...) {
 
 static int open_nested(hr_opener *open, hr_opening *opening, const char *rest,
                        const hr_backend_request *request, hr_backend **backend) {
-    if (opening->depth == MOST_LAYERS)
-        return hr_set_error(-ELOOP, "the store's name is nested more than %d deep", MOST_LAYERS);
+    if (opening->depth == HR_MOST_LAYERS)
+        return hr_set_error(-ELOOP, "the store's name is nested more than %d deep", HR_MOST_LAYERS);
     ++opening->depth;
     int status = open(opening, rest, request, backend);
     --opening->depth;

@@ -11,11 +11,16 @@ enum {
     HR_BLOCK_BYTES = 4096
 };
 
+enum {
+    HR_MOST_LAYERS = 8
+};
+
 typedef struct hr_opening {
     uint32_t depth;
     uint32_t file_count;
     uint32_t created_count;
     struct hr_opened_file *files;
+    struct hr_stripe *stripe; /* the innermost one whose members are being opened */
 } hr_opening;
 
 /* Opens a layer from what follows its prefix. Sets hr_last_error() on failure. */
@@ -32,6 +37,9 @@ hr_opener hr_open_volume;
  * name as a whole fails to open, this call included. */
 int hr_opening_add_file(hr_opening *opening, const char *path, const struct stat *status,
                         bool created);
+
+/* Follows `inner` to its end. */
+hr_backend *hr_innermost_layer(hr_backend *backend);
 
 /* For a layer to call on the back end beneath it, which need not have these operations. */
 void hr_abort_layer(hr_backend *backend);

@@ -27,7 +27,7 @@ static uint64_t share_of(const hr_stripe *stripe, uint32_t member, uint64_t byte
 static void measure(hr_stripe *stripe) {
     stripe->backend.bytes = INT64_MAX;
     for (uint32_t i = 0; i < stripe->count; ++i) {
-        uint64_t length = stripe->members[i]->bytes;
+        uint64_t length = stripe->lengths[i];
         uint64_t rows = 0;
         if (__builtin_mul_overflow(length / stripe->unit, stripe->unit * stripe->count, &rows) ||
             rows > INT64_MAX)
@@ -41,25 +41,33 @@ static void measure(hr_stripe *stripe) {
 static uint64_t unused_bytes(const hr_stripe *stripe) {
     uint64_t total = 0;
     for (uint32_t i = 0; i < stripe->count; ++i)
-        total += stripe->members[i]->bytes;
+        total += stripe->lengths[i];
     return total - stripe->backend.bytes;
 }
 
-static int resize_members(const hr_stripe *stripe, uint64_t bytes) {
+static int resize_members(hr_stripe *stripe, uint64_t bytes) {
     int status = 0;
     for (uint32_t i = 0; i < stripe->count && !status; ++i)
-        if (stripe->members[i]->bytes != share_of(stripe, i, bytes))
-            status = hr_resize_layer(stripe->members[i], share_of(stripe, i, bytes));
+        if (stripe->lengths[i] != share_of(stripe, i, bytes))
+            status = hr_stripe_resize_member(stripe, i, share_of(stripe, i, bytes));
     return status;
 }
 
 static int resize_striped(hr_backend *backend, uint64_t bytes) {
     hr_stripe *stripe = (hr_stripe *)backend;
+    if (!stripe->writable)
+        return hr_set_error(-EROFS, "cannot resize the stripe: it is open read-only");
     if (unused_bytes(stripe))
         return hr_set_error(-EINVAL,
                             "cannot resize the stripe: its members hold %" PRIu64
                             " bytes beyond its end, which would be lost or show through",
                             unused_bytes(stripe));
+    /* This comes first, as the members that had been cut before a refusal would stay so. */
+    for (uint32_t i = 0; i < stripe->count; ++i)
+        if (stripe->lengths[i] != share_of(stripe, i, bytes) &&
+            !hr_stripe_can_resize(stripe->members[i]))
+            return hr_set_error(-ENOTSUP, "cannot resize the stripe: member %u has a fixed size",
+                                i + 1);
     int status = resize_members(stripe, bytes);
     /* Only growth can be undone: to regrow a member that has shrunk would pass zeros off as data.
      */
@@ -135,6 +143,16 @@ static int parse(hr_stripe *stripe, char **text) {
     return split_names(*text, &stripe->count);
 }
 
+static void nest(hr_stripe *stripe, const hr_stripe *outer) {
+    stripe->outermost = outer ? outer->outermost : stripe;
+    if (outer) {
+        stripe->depth = outer->depth + 1;
+        memcpy(stripe->places, outer->places, sizeof stripe->places);
+    }
+    stripe->places[stripe->depth] =
+        (hr_stripe_place){.unit = (uint32_t)stripe->unit, .count = (uint16_t)stripe->count};
+}
+
 static int open_members(hr_stripe *stripe, hr_opening *opening, const char *names,
                         const hr_backend_request *request) {
     /* A member's writes start and end wherever the store's writes or its units do. All that can be
@@ -144,10 +162,14 @@ static int open_members(hr_stripe *stripe, hr_opening *opening, const char *name
     part.write_origin = 0;
     part.write_unit = (uint32_t)(edges & -edges);
     hr_opening before = *opening;
+    nest(stripe, before.stripe);
     for (uint32_t i = 0; i < stripe->count; ++i, names += strlen(names) + 1) {
         part.create_bytes = share_of(stripe, i, request->create_bytes);
         part.write_end = share_of(stripe, i, request->write_end);
+        stripe->places[stripe->depth].member = (uint16_t)i;
+        opening->stripe = stripe;
         int status = hr_open_layer(opening, names, &part, &stripe->members[i]);
+        opening->stripe = before.stripe;
         if (status)
             return hr_set_error(status, "stripe member %u: %s", i + 1, hr_last_error());
     }
@@ -159,7 +181,7 @@ static int open_members(hr_stripe *stripe, hr_opening *opening, const char *name
             "stripe: %u of its %u files are missing; new ones beside the rest would "
             "read as zeros",
             created, files);
-    return 0;
+    return hr_stripe_check_members(stripe, created);
 }
 
 static void describe(hr_stripe *stripe) {
@@ -185,6 +207,8 @@ static void describe(hr_stripe *stripe) {
         else
             hr_explain(backend, "; members %u to %u: %s", first + 1, end, text);
     }
+    if (stripe == stripe->outermost && !stripe->labelled)
+        hr_explain(backend, "; no labels confirm the members' order or the unit");
 }
 
 int hr_open_striped(hr_opening *opening, const char *name, const hr_backend_request *request,
@@ -199,6 +223,7 @@ int hr_open_striped(hr_opening *opening, const char *name, const hr_backend_requ
     if (!stripe)
         return hr_set_error(-ENOMEM, "no memory for a stripe");
     char *names = memcpy(stripe + 1, name, name_bytes);
+    stripe->writable = request->flags & HR_WRITE;
     int status = parse(stripe, &names);
     if (!status)
         status = open_members(stripe, opening, names, request);

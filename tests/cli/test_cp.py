@@ -30,8 +30,8 @@ def test_a_file_goes_to_a_new_stripe_and_back(headrace, size):
     data = make("source", size)
     summary = headrace.run("cp", "source", STRIPE).stderr
     assert f"done:   {size} bytes" in summary
-    assert Path("a").read_bytes()[:8192] == data[:8192]
-    assert Path("b").read_bytes()[:8192] == data[8192:16384]
+    assert Path("a").read_bytes()[:-4096][:8192] == data[:8192].ljust(8192 * bool(size), b"\0")
+    assert Path("b").read_bytes()[:-4096][:8192] == data[8192:16384]
     assert not headrace.run("cp", "-q", STRIPE, "copy").stderr
     assert Path("copy").read_bytes() == data
 

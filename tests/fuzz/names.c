@@ -25,7 +25,8 @@ static int open_leaf(const char *name, hr_backend **backend) {
     static const hr_backend_operations operations = {.close = close_leaf};
     *backend = calloc(1, sizeof **backend);
     assert_non_null(*backend);
-    **backend = (hr_backend){.operations = &operations, .bytes = strtoull(name, NULL, 10) / 2};
+    **backend = (hr_backend){
+        .operations = &operations, .bytes = strtoull(name, NULL, 10) / 2, .descriptor = -1};
     hr_explain(*backend, "%s", name);
     ++open_leaves;
     leaf_bytes += (*backend)->bytes;

@@ -136,3 +136,15 @@ def test_a_volume_says_what_became_of_a_members_connection(rig, layers, action):
         else:
             client.write(0, bytes(MIB), client.FUA)
     assert "the connection was lost" in server.log.read_text()
+
+
+def test_the_labels_of_a_stripes_files_hold_when_they_are_served(rig):
+    data = os.urandom(100_001)
+    Path("source").write_bytes(data)
+    rig.headrace("cp", "source", "stripe:4KiB:a|b")
+    first, second = (rig.nbdkit(name, "file", name).uri for name in "ab")
+    assert "made as member 2 of 2" in rig.headrace(
+        "cp", f"stripe:4KiB:{second}|{first}", "out", status=1
+    )
+    rig.headrace("cp", f"stripe:4KiB:{first}|{second}", "out")
+    assert Path("out").read_bytes() == data

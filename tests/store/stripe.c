@@ -1,4 +1,7 @@
 /* The striped store: where its bytes lie, how long it is, and what its members' faults do. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "rig.h"
@@ -23,6 +26,17 @@ static const char *new_stripe(const char *layer) {
 
 static hr_backend *create(const char *name, uint64_t bytes) {
     return open_as(name, request_for(HR_WRITE | HR_CREATE, bytes));
+}
+
+/* Names a stripe over files that hold data, and so get no labels. */
+static const char *bare_stripe(uint64_t member_bytes) {
+    for (int i = 0; i < MEMBERS; ++i)
+        members[i] = scratch_pattern_file(text("bare-%d", i), member_bytes);
+    return text("stripe:8KiB:%s|%s|%s", members[0], members[1], members[2]);
+}
+
+static uint64_t with_label(uint64_t bytes) {
+    return roundup(bytes, BLOCK) + BLOCK;
 }
 
 static void assert_lengths(uint64_t first, uint64_t second, uint64_t third) {
@@ -53,8 +67,10 @@ static void units_go_round_the_members(void **state) {
 
 static void any_length_divides_exactly(void **state) {
     (void)state;
-    hr_backend *stripe = create(new_stripe(""), ROW + UNIT + 5);
-    assert_lengths(UNIT + UNIT, UNIT + 5, UNIT);
+    close_store(create(new_stripe(""), ROW + UNIT + 5));
+    assert_lengths(with_label(UNIT + UNIT), with_label(UNIT + 5), with_label(UNIT));
+    hr_backend *stripe = open_store(bare_stripe(UNIT), HR_WRITE);
+    assert_contains(stripe->explanation, "no labels confirm");
     for (uint64_t edge = 0; edge <= ROW + ROW; edge += UNIT)
         for (uint64_t bytes = edge - (edge > 0); bytes <= edge + 1; ++bytes) {
             assert_int_equal(stripe->operations->resize(stripe, bytes), 0);
@@ -67,8 +83,8 @@ static void any_length_divides_exactly(void **state) {
 
 static void it_ends_at_the_first_byte_that_a_member_lacks(void **state) {
     (void)state;
-    const char *name = new_stripe("");
-    hr_backend *stripe = create(name, 3 * (uint64_t)ROW);
+    const char *name = bare_stripe(ROW);
+    hr_backend *stripe = open_store(name, HR_WRITE);
     assert_int_equal(write_pattern(stripe, 0, 3 * ROW), 0);
     close_store(stripe);
     assert_int_equal(truncate(members[1], UNIT + 7), 0);
@@ -78,6 +94,70 @@ static void it_ends_at_the_first_byte_that_a_member_lacks(void **state) {
     assert_contains(stripe->explanation, text("leaving %d bytes", 3 * UNIT));
     assert_int_equal(stripe->operations->resize(stripe, MIB), -EINVAL);
     assert_lengths(ROW, UNIT + 7, ROW);
+    close_store(stripe);
+}
+
+static void labels_move_with_the_length_and_never_show(void **state) {
+    (void)state;
+    static const uint32_t lengths[] = {
+        4 * ROW, 3 * ROW + 9, 3 * ROW + 2, 3 * ROW + BLOCK, ROW + 1, ROW + BLOCK + 1, 4 * ROW,
+        5,       0,           ROW};
+    char name[MEMBERS * PATH_MAX];
+    snprintf(name, sizeof name, "%s", new_stripe("sim::stripe:4KiB:"));
+    close_store(create(name, 0));
+    char *buffer = allocate(lengths[0]);
+    uint32_t written = 0;
+    for (size_t i = 0; i < sizeof lengths / sizeof *lengths; ++i) {
+        hr_backend *stripe = open_store(name, HR_WRITE);
+        assert_int_equal(stripe->operations->resize(stripe, lengths[i]), 0);
+        assert_int_equal(stripe->bytes, lengths[i]);
+        close_store(stripe);
+        stripe = open_store(name, HR_WRITE);
+        assert_int_equal(stripe->bytes, lengths[i]);
+        assert_int_equal(run(stripe, HR_IO_READ, 0, lengths[i], buffer), 0);
+        assert_pattern(buffer, 0, MIN(written, lengths[i]));
+        for (uint32_t at = written; at < lengths[i]; ++at)
+            assert_int_equal(buffer[at], 0);
+        assert_int_equal(write_pattern(stripe, 0, written = lengths[i]), 0);
+        close_store(stripe);
+    }
+    free(buffer);
+}
+
+static void only_the_name_that_made_it_opens_it(void **state) {
+    (void)state;
+    /* Each is a name, in which digits stand for files, and the cause of its refusal. */
+    static const char *const cases[][2] = {
+        {"stripe:8KiB:%2$s|%1$s|stripe:4KiB:%3$s\\|%4$s", "member 1: it was made as member 2 of 3"},
+        {"stripe:4KiB:%1$s|%2$s|stripe:4KiB:%3$s\\|%4$s", "in units of 8 KiB"},
+        {"stripe:8KiB:%1$s|%2$s|stripe:8KiB:%3$s\\|%4$s", "in units of 4 KiB"},
+        {"stripe:8KiB:%1$s|%2$s|stripe:4KiB:%4$s\\|%3$s", "made as member 2 of 2"},
+        {"stripe:8KiB:stripe:4KiB:%3$s\\|%4$s|%2$s|%1$s", "made as member 3 of 3"},
+        {"stripe:8KiB:%1$s|%2$s|%3$s|%4$s", "made as member 1 of 3"},
+        {"stripe:8KiB:%1$s|%2$s|%3$s", "another nesting"},
+        {"stripe:8KiB:%1$s|%2$s", "made as member 1 of 3"}};
+    const char *files[] = {scratch_path("w"), scratch_path("x"), scratch_path("y"),
+                           scratch_path("z")};
+    static const char right[] = "stripe:8KiB:%s|sim::%s|stripe:4KiB:%s\\|%s";
+    close_store(create(text(right, files[0], files[1], files[2], files[3]), 2 * (uint64_t)ROW));
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; ++i)
+        for (unsigned writes = 0; writes < 2; ++writes)
+            assert_refused(text(cases[i][0], files[0], files[1], files[2], files[3]),
+                           writes ? HR_WRITE | HR_CREATE : HR_READ, -EINVAL, cases[i][1]);
+    close_store(open_store(text(right, files[0], files[1], files[2], files[3]), HR_READ));
+}
+
+static void a_member_of_fixed_size_keeps_the_others_whole(void **state) {
+    (void)state;
+    hr_backend *stripe = open_store(bare_stripe(UNIT), HR_WRITE);
+    hr_backend *last = ((hr_stripe *)stripe)->members[MEMBERS - 1];
+    static const hr_backend_operations none;
+    hr_backend fixed = {.operations = &none, .bytes = UNIT, .descriptor = -1};
+    ((hr_stripe *)stripe)->members[MEMBERS - 1] = &fixed;
+    int status = stripe->operations->resize(stripe, 1);
+    ((hr_stripe *)stripe)->members[MEMBERS - 1] = last;
+    assert_int_equal(status, -ENOTSUP);
+    assert_lengths(UNIT, UNIT, UNIT);
     close_store(stripe);
 }
 
@@ -95,7 +175,10 @@ static void growth_that_fails_is_undone(void **state) {
     last->operations = &operations;
     assert_int_equal(stripe->operations->resize(stripe, MIB), -ENOSPC);
     assert_int_equal(stripe->bytes, ROW);
-    assert_lengths(UNIT, UNIT, UNIT);
+    assert_lengths(with_label(UNIT), with_label(UNIT), with_label(UNIT));
+    close_store(stripe);
+    stripe = open_store(text("stripe:8KiB:%s|%s|%s", members[0], members[1], members[2]), HR_READ);
+    assert_int_equal(stripe->bytes, ROW);
     close_store(stripe);
 }
 
@@ -151,7 +234,7 @@ static void a_missing_member_is_not_made_anew(void **state) {
     assert_refused(name, HR_READ, -ENOENT, "stripe member 2: cannot open");
     assert_refused(name, HR_WRITE | HR_CREATE, -ENOENT, "1 of its 3 files are missing");
     assert_int_equal(access(members[1], F_OK), -1);
-    assert_int_equal(length_of(members[0]), UNIT);
+    assert_int_equal(length_of(members[0]), with_label(UNIT));
 }
 
 static void backslash_escapes_names(void **state) {
@@ -182,6 +265,9 @@ int run_stripe_tests(void) {
         rig_test(units_go_round_the_members),
         rig_test(any_length_divides_exactly),
         rig_test(it_ends_at_the_first_byte_that_a_member_lacks),
+        rig_test(labels_move_with_the_length_and_never_show),
+        rig_test(only_the_name_that_made_it_opens_it),
+        rig_test(a_member_of_fixed_size_keeps_the_others_whole),
         rig_test(growth_that_fails_is_undone),
         rig_test(one_members_fault_fails_the_operation),
         rig_test(abort_and_close_reach_lost_pieces),

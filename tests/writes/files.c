@@ -128,7 +128,7 @@ static void a_stripe_deals_its_units_to_its_members(void **state) {
         char data[STRIPE_UNIT];
         uint64_t bytes = hr_smaller(STRIPE_UNIT, self->plan.bytes - unit * STRIPE_UNIT);
         int file = open(members[unit % MEMBERS], O_RDONLY);
-        assert_int_equal(pread(file, data, sizeof data, unit / MEMBERS * STRIPE_UNIT), bytes);
+        assert_int_equal(pread(file, data, bytes, unit / MEMBERS * STRIPE_UNIT), bytes);
         close(file);
         assert_memory_equal(data, self->model + unit * STRIPE_UNIT, bytes);
     }

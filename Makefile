@@ -24,7 +24,7 @@ cmake -S . -B "$(BUILD)" -DHEADRACE_TESTS=OFF $(CMAKE_FLAGS)
 @$(quiet) cmake --build "$(BUILD)" --parallel $(JOBS)
 endef
 
-.PHONY: all install demo test test-gpu fuzz format clean
+.PHONY: all install demo check test test-gpu fuzz format clean
 .NOTPARALLEL:
 
 all:
@@ -38,6 +38,10 @@ demo:
 	@$(call setup,demo)
 	$(build_product)
 	@TMPDIR="$(BUILD)" "$(BUILD)/examples/demo" $${HEADRACE_DEMO_FILE:+-- "$$HEADRACE_DEMO_FILE"}
+
+check:
+	@$(call setup,test)
+	@$(call run_tests,--check)
 
 test:
 	@$(call setup,test guest)

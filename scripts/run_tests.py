@@ -1,4 +1,4 @@
-"""Runs the steps of `make test`, `make test-gpu` or `make fuzz`, and ends with a line of totals."""
+"""Runs the steps of `make test`, `check`, `test-gpu` or `fuzz`, and ends with a line of totals."""
 
 import argparse
 import ctypes
@@ -25,9 +25,9 @@ WITHOUT_MODELS = ("--label-exclude", "^model$")
 PYTEST_SUITES = sorted({path.parent.name for path in ROOT.glob("tests/*/test_*.py")})
 
 
-def after_build(build: Build, *suites: Step) -> Step:
+def after_build(build: Build, *suites: Step, target: str = "all") -> Step:
     def step() -> list[Result]:
-        results = build.compile()
+        results = build.compile(target)
         if any_failed(results):
             return results
         return results + [result for suite in suites for result in suite()]
@@ -72,6 +72,17 @@ def fuzzers(plain: Build) -> Fuzzers:
 def fuzz_steps(plain: Build, seconds: int) -> dict[str, Step]:
     at_length = fuzzers(plain).at_length
     return {target: partial(at_length, target, seconds) for target in BRIEF_RUNS}
+
+
+def check_steps(plain: Build) -> dict[str, Step]:
+    plain.environment["HEADRACE_TEST_DEVICE"] = "cpu"
+    build = cpu_variant(plain, "check")
+    suites = {
+        "core": partial(build.ctest, "--tests-regex", "^core"),
+        "rows": partial(build.ctest, "--tests-regex", "^rows"),
+        "python": pytest_suites(build, ["python"], "-m", "not slow"),
+    }
+    return {name: after_build(build, it, target=f"check_{name}") for name, it in suites.items()}
 
 
 def cpu_steps(plain: Build, wanted: list[str], cleanup: ExitStack) -> dict[str, Step]:
@@ -142,6 +153,7 @@ def main(cleanup: ExitStack) -> int:
     parser.add_argument("--jobs", type=int, default=1, help="compilers at once")
     parser.add_argument("--test-jobs", type=int, default=1, help="tests at once")
     parser.add_argument("--steps", type=str.split, default=[], help="only these, space-separated")
+    parser.add_argument("--check", action="store_true", help="the short loop, without nvcc")
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--fuzz", type=int, metavar="SECONDS", help="fuzz each target for so long")
     parser.add_argument("cmake_flags", nargs="*")
@@ -152,6 +164,8 @@ def main(cleanup: ExitStack) -> int:
     )
     if arguments.gpu:
         steps = gpu_steps(build)
+    elif arguments.check:
+        steps = check_steps(build)
     elif arguments.fuzz is None:
         steps = cpu_steps(build, arguments.steps, cleanup)
     elif arguments.fuzz > 0:

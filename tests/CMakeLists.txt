@@ -27,3 +27,12 @@ function(headrace_add_test name)
 endfunction()
 
 headrace_add_parts()
+
+# What each step of `make check` builds.
+foreach(part core rows)
+  get_directory_property(targets DIRECTORY ${part} BUILDSYSTEM_TARGETS)
+  add_custom_target(check_${part})
+  add_dependencies(check_${part} ${targets})
+endforeach()
+add_custom_target(check_python)
+add_dependencies(check_python headrace_program headrace_python_package)

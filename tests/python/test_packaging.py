@@ -65,6 +65,7 @@ def assert_volumes_use_the_carried_isal(python, command):
 
 @pytest.mark.host_only
 @pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.slow
 def test_an_installed_package_runs_the_readmes_example(repository, way):
     source = f"git+{repository.as_uri()}"
     if way == "wheel":

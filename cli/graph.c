@@ -10,34 +10,52 @@
 #include "progress.h"
 
 enum {
-    DEFAULT_SORT_BYTES = 256 << 20
+    DEFAULT_SORT_BYTES = 256 << 20,
+    MOST_SHARED_OPTIONS = 6
 };
 
 int graph_parse(graph_job *run, const graph_command *command, int argc, char **argv) {
     *run = (graph_job){.import = {.memory_bytes = DEFAULT_SORT_BYTES, .progress = progress_show}};
     job_init(&run->work);
-    option_spec options[GRAPH_OPTION_COUNT + GRAPH_MOST_OWN_OPTIONS + 1] = {
-        {.name = "output",
-         .letter = 'o',
-         .text = &run->output_name,
-         .placeholder = "OUT",
-         .required = true,
-         .help = "the file to write, or - for standard output"},
-        {.name = "undirected", .flag = &run->import.undirected, .help = "edges go both ways"},
-        {.name = "sort-memory",
-         .size = &run->import.memory_bytes,
-         .help = "host memory for sorting the edges (default: 256MiB)"}};
-    memcpy(options + GRAPH_OPTION_COUNT, command->options, sizeof command->options);
+    const option_spec writing[] = {{.name = "output",
+                                    .letter = 'o',
+                                    .text = &run->output_name,
+                                    .placeholder = "OUT",
+                                    .required = true,
+                                    .help = "the file to write, or - for standard output"},
+                                   {.name = "sort-memory",
+                                    .size = &run->import.memory_bytes,
+                                    .help = "host memory for sorting the edges (default: 256MiB)"}};
+    const option_spec reading[] = {
+        {"columns", "an edge list's columns, such as source,_,target,weight", "LIST",
+         .text = &run->text.columns},
+        {"weight", "the column or attribute that holds the weights", "NAME",
+         .text = &run->text.weight_name},
+        {"target-offset", "add N to each target's id, in a bipartite edge list",
+         .integer = &run->text.target_offset}};
+    option_spec options[MOST_SHARED_OPTIONS + GRAPH_MOST_OWN_OPTIONS + 1] = {0};
+    option_spec *next = options;
+    if (!command->only_reads)
+        next = mempcpy(next, writing, sizeof writing);
+    *next++ = (option_spec){"undirected", "edges go both ways", .flag = &run->import.undirected};
+    if (!command->only_writes)
+        next = mempcpy(next, reading, sizeof reading);
+    memcpy(next, command->options, sizeof command->options);
     const command_spec spec = {.name = command->name,
                                .usage = command->usage,
                                .about = command->about,
-                               .options = command->only_reads ? command->options : options,
+                               .options = options,
                                .shared_options = run->work.options,
                                .operands = &run->file,
                                .least_operands = 1,
                                .most_operands = 1};
     int status = options_parse(&spec, argc, argv);
     run->import.folder = run->work.temporary_folder;
+    run->text.undirected = run->import.undirected;
+    edge_columns columns;
+    if (status == OPTIONS_PARSED && run->text.columns &&
+        edge_columns_parse(&columns, run->text.columns))
+        return options_usage_error(command->name, "%s", hr_last_error());
     return status;
 }
 
@@ -50,8 +68,9 @@ int graph_start_on_host(graph_job *run, const char *input_name) {
 static int load_text(graph_job *run) {
     job *work = &run->work;
     run->import.input_bytes = work->input_bytes;
+    run->text.weights = run->import.weights;
     edge_reader reader;
-    int status = edge_reader_open(&reader, work->input, work->input_name, run->import.weights);
+    int status = edge_reader_open(&reader, work->input, work->input_name, &run->text);
     if (!status)
         status = csr_build_text(&reader, &run->import, &run->csr);
     edge_reader_close(&reader);
@@ -66,7 +85,8 @@ int graph_load(graph_job *run) {
     int status = csr_file_open(work->input, work->input_name, &run->csr);
     if (!status)
         status = load_text(run);
-    else if (status > 0 && run->import.undirected && !run->csr.undirected)
+    else if (status > 0 && !(status = edge_options_refuse(&run->text, work->input_name)) &&
+             run->import.undirected && !run->csr.undirected)
         status = csr_rebuild(&run->csr, &run->import);
     if (status < 0)
         return status;

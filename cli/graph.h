@@ -6,7 +6,6 @@
 #include "job.h"
 
 enum {
-    GRAPH_OPTION_COUNT = 3,
     GRAPH_MOST_OWN_OPTIONS = 6
 };
 
@@ -15,6 +14,7 @@ typedef struct graph_job {
     const char *file;
     const char *output_name;
     csr_options import;
+    edge_options text; /* but for its `weights`, which are those of `import` */
     csr_graph csr;
 } graph_job;
 
@@ -23,7 +23,8 @@ typedef struct graph_command {
     const char *usage;
     const char *about;
     option_spec options[GRAPH_MOST_OWN_OPTIONS];
-    bool only_reads; /* it has no output, and changes no graph */
+    bool only_reads;  /* it has no output */
+    bool only_writes; /* it has no input */
 } graph_command;
 
 /* Gives OPTIONS_PARSED or the exit status, as options_parse() does. */

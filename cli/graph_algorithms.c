@@ -121,6 +121,7 @@ static int parse(request *asked, int argc, char **argv) {
     if (has_weights(task->algorithm) && !asked->unweighted)
         import->weights = task->algorithm == GRAPH_SSSP ? WEIGHTS_NOT_NEGATIVE : WEIGHTS_FINITE;
     /* Components do not depend on the direction, so reverse edges would only be more to read. */
+    asked->input.text.undirected |= task->algorithm == GRAPH_CC;
     import->undirected = import->undirected && task->algorithm != GRAPH_CC;
     return OPTIONS_PARSED;
 }

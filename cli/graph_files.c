@@ -113,13 +113,14 @@ int graph_generate_main(int argc, char **argv) {
         .usage = "kronecker|uniform --scale N -o OUT [OPTIONS]",
         .about = "Makes a random graph. The same options always give the same graph. OUT is as\n"
                  "from 'headrace graph import' if its name ends in .hrg, and else an edge list.",
-        .options = {
-            {"scale", "there are 2^N vertices", .integer = &scale, .least = 1,
-             .most = GENERATOR_MOST_SCALE, .required = true},
-            {"degree", "edges for each vertex (default: 16)", .integer = &degree, .least = 1,
-             .most = MOST_DEGREE},
-            {"seed", "(default: 0)", .integer = &wanted.recipe.seed},
-            {"weighted", "give edges whole weights from 1 to 255", .flag = &wanted.weighted}}};
+        .options = {{"scale", "there are 2^N vertices", .integer = &scale, .least = 1,
+                     .most = GENERATOR_MOST_SCALE, .required = true},
+                    {"degree", "edges for each vertex (default: 16)", .integer = &degree,
+                     .least = 1, .most = MOST_DEGREE},
+                    {"seed", "(default: 0)", .integer = &wanted.recipe.seed},
+                    {"weighted", "give edges whole weights from 1 to 255",
+                     .flag = &wanted.weighted}},
+        .only_writes = true};
     int status = graph_parse(&run, &command, argc, argv);
     if (status != OPTIONS_PARSED)
         return status;

@@ -7,7 +7,6 @@
 #include <strings.h>
 
 #include "formats/criteo_columns.h"
-#include "formats/files.h"
 #include "headrace/headrace.h"
 
 enum {
@@ -31,12 +30,11 @@ static int read_preview(criteo_reader *reader) {
     int status = 0;
     while (reader->preview_count < CRITEO_PREVIEW_LINES &&
            (status = next_line(&reader->text)) > 0) {
-        size_t bytes = strlen(reader->text.line) + 1;
-        char *copy = allocate(bytes, 1, "a line of text");
+        char *copy = text_copy_line(&reader->text);
         if (!copy)
             return -ENOMEM;
         reader->preview[reader->preview_count++] =
-            (struct criteo_line){memcpy(copy, reader->text.line, bytes), reader->text.line_number};
+            (struct criteo_line){copy, reader->text.line_number};
     }
     return status < 0 ? status : 0;
 }
@@ -149,7 +147,7 @@ static int read_count(const text_reader *text, const char *cell, int feature, do
         pointed[comma - cell] = '.';
         cell = pointed;
     }
-    /* R and spreadsheets write "1e+05". Digits that they drop hardly move a count's logarithm. */
+    /* Digits that "1.23457E+11" has lost hardly move a count's logarithm. */
     const char *sign = strchr(cell, '+');
     if (sign && sign > cell && field_is_real(cell)) {
         char *end = NULL;

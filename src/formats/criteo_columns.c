@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 enum {
     NO_COLUMN = -1,
@@ -25,16 +24,10 @@ static const struct {
      'C',
      {"c", "cat", "categorical", "categoricalfeature", "catfeature", "sparse"}}};
 
-static bool is_one_of(const char *word, const char *const *words) {
-    while (*words && strcasecmp(word, *words) != 0)
-        ++words;
-    return *words != NULL;
-}
-
 bool criteo_is_missing(const char *cell) {
     static const char *const words[] = {"NA",   "N/A",  "#N/A", "<NA>", "NaN",
                                         "NULL", "None", "\\N",  NULL};
-    return !*cell || (!isxdigit((unsigned char)*cell) && is_one_of(cell, words));
+    return !*cell || (!isxdigit((unsigned char)*cell) && field_is_one_of(cell, words));
 }
 
 bool criteo_read_hash(const char *cell, uint64_t *hash) {
@@ -56,7 +49,7 @@ static long number_in_name(const char *cell, int kind) {
             stem[length++] = *cell;
     char *end = NULL;
     long number = strtol(cell, &end, 10);
-    return *cell && !*end && is_one_of(stem, kinds[kind].stems) ? number : -1;
+    return *cell && !*end && field_is_one_of(stem, kinds[kind].stems) ? number : -1;
 }
 
 static int count_names(const fields *cells, int kind, long least, long most) {
@@ -93,7 +86,7 @@ int criteo_read_header(const text_reader *text, const fields *cells, criteo_colu
         return 0;
     *columns = (criteo_columns){.label = NO_COLUMN, .count = cells->filled};
     for (int i = 0; i < cells->filled; ++i)
-        if (is_one_of(cells->at[i], label_names))
+        if (field_is_one_of(cells->at[i], label_names))
             columns->label = i;
     int status = 0;
     for (int kind = 0; kind < KINDS && !status; ++kind)

@@ -15,7 +15,8 @@
 
 enum {
     VERTEX_BITS = 32, /* a spooled edge is its source above its target, then perhaps its weight */
-    BATCH_WORDS = 4096
+    BATCH_WORDS = 4096,
+    MAPPED_VERTEX_BYTES = 24 /* the least that a vertex takes while its id is being sorted */
 };
 
 struct csr_builder {
@@ -151,8 +152,7 @@ static int place_edges(csr_builder *build) {
 int csr_build(const csr_source *source, const csr_options *options, csr_graph *graph) {
     const edge_set *set = source->set;
     *graph =
-        (csr_graph){.undirected = options->undirected || set->symmetric || set->has_reverses,
-                    .weights = set->weighted && options->weights ? CSR_FLOAT32 : CSR_UNWEIGHTED,
+        (csr_graph){.weights = set->weighted && options->weights ? CSR_FLOAT32 : CSR_UNWEIGHTED,
                     .name = "the sorted edges"};
     csr_builder build = {
         .options = options, .set = set, .graph = graph, .edges = {.folder = options->folder}};
@@ -161,13 +161,37 @@ int csr_build(const csr_source *source, const csr_options *options, csr_graph *g
     if (!status)
         status = temporary_open(&graph->sorted, options->folder);
     graph->descriptor = graph->sorted.descriptor;
-    if (!status && !(status = source->feed(source->state, &build)) &&
-        !(status = order_vertices(&build)) && !(status = count_degrees(&build)))
+    if (!status)
+        status = source->feed(source->state, &build);
+    graph->undirected = options->undirected || set->symmetric || set->has_reverses;
+    if (!status && !(status = order_vertices(&build)) && !(status = count_degrees(&build)))
         status = place_edges(&build);
     scatter_free(&build.targets);
     free(build.places);
     vertex_map_free(&build.vertices);
     spool_free(&build.edges);
+    return status;
+}
+
+/* A file may declare more vertices than its edges name. */
+static int add_isolated_vertices(csr_builder *build, const edge_reader *reader) {
+    vertex_map *vertices = &build->vertices;
+    uint64_t min = UINT64_MAX;
+    uint64_t max = 0;
+    for (uint32_t i = 0; i < vertices->count; ++i) {
+        min = MIN(min, vertices->ids[i]);
+        max = MAX(max, vertices->ids[i]);
+    }
+    uint64_t first_id = 0;
+    uint64_t count = reader->declared.vertices;
+    int status = edge_declarations_find_isolated(&reader->declared, reader->text.name,
+                                                 vertices->count, min, max, &first_id);
+    if (status <= 0)
+        return status;
+    status = csr_check_memory(count, MAPPED_VERTEX_BYTES);
+    uint32_t number = 0;
+    for (uint64_t i = 0; i < count && !status; ++i)
+        status = vertex_map_add(vertices, first_id + i, &number);
     return status;
 }
 
@@ -180,7 +204,7 @@ static int feed_text(void *state, csr_builder *build) {
         if (build->edges.count % BATCH_WORDS == 0)
             report(build, "reading edges", reader->text.bytes_read, build->options->input_bytes);
     }
-    return status;
+    return status ? status : add_isolated_vertices(build, reader);
 }
 
 int csr_build_text(edge_reader *reader, const csr_options *options, csr_graph *graph) {

@@ -9,7 +9,7 @@ typedef struct csr_builder csr_builder;
 
 /* Where edges come from. `feed` gives each of them to csr_add(). */
 typedef struct csr_source {
-    const edge_set *set; /* read before the first edge, and must not change after it */
+    const edge_set *set; /* read before the first edge, and `has_reverses` again after the last */
     int (*feed)(void *state, csr_builder *build);
     void *state;
 } csr_source;
@@ -18,7 +18,7 @@ int csr_add(csr_builder *build, edge next);
 
 int csr_build(const csr_source *source, const csr_options *options, csr_graph *graph);
 
-/* From text. The reader has been opened with `options->weights`. */
+/* From text. The reader has been opened with the same `weights`. */
 int csr_build_text(edge_reader *reader, const csr_options *options, csr_graph *graph);
 
 /* Replaces a graph by a copy with the reverse edges that `options` add, or without weights. */

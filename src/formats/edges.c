@@ -1,26 +1,22 @@
 #include "formats/edges.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "formats/files.h"
 #include "headrace/headrace.h"
 
-/* Splitting drops a dictionary such as {'weight': 0.5}, so its weight is saved first. NumPy's
- * numbers stand there as np.float64(0.5). */
-static int split_row(edge_reader *reader) {
-    static const char key[] = "'weight': ";
-    const char *value = reader->weights ? strchr(reader->text.line, '{') : NULL;
-    *reader->attribute = '\0';
-    if (value && !reader->separator && (value = strstr(value, key))) {
-        value += strlen(key);
-        if (value[strcspn(value, "(,}")] == '(')
-            value = strchr(value, '(') + 1;
-        snprintf(reader->attribute, sizeof reader->attribute, "%.*s", (int)strcspn(value, "),}"),
-                 value);
+int edge_split_row(edge_reader *reader) {
+    char *line = reader->text.line;
+    char *brace = strpbrk(line, "#%{");
+    reader->dictionary = NULL;
+    /* Under a header with other separators than blanks, it would be a cell's text. */
+    if (brace && *brace == '{' && (!reader->separator || reader->separator == ' ') &&
+        field_starts_number(line + strspn(line, " \t")) && strchr(" \t,;", brace[-1])) {
+        *brace = '\0';
+        reader->dictionary = brace + 1;
     }
     return fields_split(&reader->text, reader->separator, &reader->row);
 }
@@ -29,68 +25,53 @@ static int split_row(edge_reader *reader) {
 static int next_row(edge_reader *reader) {
     int status = 0;
     while ((status = text_next(&reader->text)) > 0)
-        if (!text_is_comment(&reader->text) && ((status = split_row(reader)) || reader->row.filled))
+        if (!text_is_comment(&reader->text) &&
+            ((status = edge_split_row(reader)) || reader->row.filled))
             return status ? status : 1;
     return status;
 }
 
-/* "#,source,target" may be a header whose first column numbers the rows. Gives its number of
- * fields, or 0 for any other comment. */
-static int fields_of_comment(edge_reader *reader) {
-    const char *line = reader->text.line;
-    if (line[0] != '#' || !line[1] || !strchr(",;\t", line[1]))
-        return 0;
-    int count = fields_split(&reader->text, line[1], &reader->row) ? 0 : reader->row.filled;
-    reader->row.filled = 0;
-    return count;
+void edge_note(edge_reader *reader, const char *format, ...) {
+    char clause[EDGE_NOTE_BYTES] = "; ";
+    size_t used = strlen(reader->note);
+    size_t start = used ? strlen(clause) : 0;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(clause + start, sizeof clause - start, format, arguments);
+    va_end(arguments);
+    text_escape(reader->note + used, sizeof reader->note - used, clause, strlen(clause));
 }
 
-int edge_reader_open(edge_reader *reader, FILE *file, const char *name, weight_use weights) {
-    *reader = (edge_reader){.weights = weights};
-    text_reader *text = &reader->text;
-    int comment_fields = 0;
-    int status = text_open(text, file, name);
-    while (!status && !reader->row.filled && (status = text_next(text)) > 0) {
-        if (matrix_market_is_banner(text->line))
-            return matrix_market_start(reader);
-        bool skip = text_is_comment(text);
-        if (skip)
-            comment_fields = fields_of_comment(reader);
-        status = skip ? 0 : split_row(reader);
-    }
-    if (status || !reader->row.filled)
-        return status;
-    /* As an edge list, its line of sizes would pass for an edge. */
-    if (has_suffix(name, ".mtx"))
-        return text_error(text, "the %%%%MatrixMarket banner is missing; add it, or rename the "
-                                "file if it is an edge list");
-    if (!(status = edge_list_start(reader)) && reader->row_waits && comment_fields > 2 &&
-        comment_fields == reader->row.filled)
-        return text_error(text, "the '#' line above may be a header whose first column numbers the "
-                                "rows; rename that column 'index', or remove the line");
-    return status;
+int edge_options_refuse(const edge_options *options, const char *name) {
+    if (!options->columns && !options->weight_name && !options->target_offset)
+        return 0;
+    return hr_set_error(-EINVAL,
+                        "%s is not an edge list, so it takes no --columns, --weight or "
+                        "--target-offset",
+                        name);
+}
+
+int edge_reader_open(edge_reader *reader, FILE *file, const char *name,
+                     const edge_options *options) {
+    *reader = (edge_reader){.options = *options};
+    int status = text_open(&reader->text, file, name);
+    return status ? status : edge_preamble_read(reader);
 }
 
 void edge_reader_close(edge_reader *reader) {
     text_close(&reader->text);
 }
 
-static int check_end(const edge_reader *reader) {
-    if (!reader->set.declares_vertices && !reader->rows_taken)
-        return hr_set_error(-EINVAL, "%s has no edges", reader->text.name);
-    if (reader->rows_taken < reader->rows_promised)
-        return text_error(&reader->text,
-                          "the file is truncated: it ends after %" PRIu64 " of its %" PRIu64
-                          " entries",
-                          reader->rows_taken, reader->rows_promised);
-    return 0;
-}
-
 int edge_reader_next(edge_reader *reader, edge *result) {
+    if (reader->owed_count) {
+        --reader->owed_count;
+        *result = reader->owed;
+        return 1;
+    }
     if (!reader->row_waits) {
         int found = next_row(reader);
         if (found <= 0)
-            return found ? found : check_end(reader);
+            return found ? found : reader->check_end(reader);
     }
     reader->row_waits = false;
     result->weight = 1;
@@ -132,7 +113,7 @@ int edge_real(const text_reader *text, const char *field, char separator, const 
 
 int edge_weight(const edge_reader *reader, const char *field, double *weight) {
     int status = edge_real(&reader->text, field, reader->row.separator, "weight", weight);
-    if (status || reader->weights != WEIGHTS_NOT_NEGATIVE)
+    if (status || reader->options.weights != WEIGHTS_NOT_NEGATIVE)
         return status;
     if (*weight < 0 || (*weight > 0 && reader->set.skew))
         return text_error(&reader->text,

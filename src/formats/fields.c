@@ -6,7 +6,9 @@
 
 enum {
     THOUSANDS_GROUP_DIGITS = 3,
-    MOST_EXPONENT_DIGITS = 3
+    MOST_EXPONENT_DIGITS = 3,
+    PRINTF_DIGITS = 6,      /* to which %g rounds */
+    SPREADSHEET_DIGITS = 11 /* A longer number is rounded, and gets an E. */
 };
 
 /* Above this a double skips whole numbers. */
@@ -25,6 +27,17 @@ static size_t count_digits(const char *text) {
 
 static const char *after_sign(const char *text) {
     return text + (*text == '-' || *text == '+');
+}
+
+bool field_is_one_of(const char *field, const char *const *words) {
+    while (*words && strcasecmp(field, *words) != 0)
+        ++words;
+    return *words != NULL;
+}
+
+bool field_is_false(const char *field) {
+    static const char *const words[] = {"false", "no", "0", NULL};
+    return field_is_one_of(field, words);
 }
 
 bool field_starts_number(const char *field) {
@@ -174,6 +187,20 @@ bool field_is_real(const char *field) {
            strcasecmp(word, "inf") == 0 || strcasecmp(word, "infinity") == 0;
 }
 
+/* A number of `units` digits is written with fewer. Returns whether those left out are zeros, as
+ * its form shows who wrote it. Java's "1.0E7" and a typed "2e6" are exact. So is R's "1.2e+07",
+ * which it writes only where that is the shorter form. "1.23457e+11" and "1.20E+07" have been
+ * rounded. */
+static bool omits_only_zeros(const decimal *parts, long units) {
+    const char *letter = parts->exponent - 1;
+    if (*parts->exponent != '+')
+        return true;
+    if (!parts->fraction_digits)
+        return *letter == 'e' || units <= SPREADSHEET_DIGITS;
+    return *letter == 'e' && letter[-1] != '0' && (long)strlen(parts->digits) < units &&
+           parts->whole_digits + parts->fraction_digits < PRINTF_DIGITS;
+}
+
 /* Gives NULL, or what is wrong with the field. */
 static const char *read_magnitude(const char *field, uint64_t *magnitude) {
     static const char not_whole[] = "is not a whole number";
@@ -188,11 +215,12 @@ static const char *read_magnitude(const char *field, uint64_t *magnitude) {
 
     long written = (long)(parts.whole_digits + parts.fraction_digits);
     long units = (long)parts.whole_digits + (parts.exponent ? strtol(parts.exponent, NULL, 10) : 0);
-    if (units > written)
+    if (parts.exponent && units > written && !omits_only_zeros(&parts, units))
         return rounded;
     uint64_t value = 0;
-    for (long i = 0; i < written; ++i) {
-        uint64_t digit = (uint64_t)(parts.digits[i + (i >= (long)parts.whole_digits)] - '0');
+    for (long i = 0; i < written || i < units; ++i) {
+        uint64_t digit =
+            i < written ? (uint64_t)(parts.digits[i + (i >= (long)parts.whole_digits)] - '0') : 0;
         if (i >= units && digit)
             return not_whole;
         if (i < units && (__builtin_mul_overflow(value, 10, &value) ||

@@ -26,6 +26,12 @@ int fields_split(text_reader *text, char separator, fields *row);
  * of the file, or a negative errno. */
 int fields_next(text_reader *text, char separator, fields *row);
 
+/* Whether the field is one of these words, in any case. The list ends in NULL. */
+bool field_is_one_of(const char *field, const char *const *words);
+
+/* Whether the field says "false", "no" or 0. */
+bool field_is_false(const char *field);
+
 /* Whether the field starts as a number does. A column's name does not. */
 bool field_starts_number(const char *field);
 
@@ -37,8 +43,8 @@ typedef struct whole_number {
     bool negative;
 } whole_number;
 
-/* Reads a whole number. "12.0" and "1.2e1" will do, unless digits may have been lost on the way
- * to that form. `what` names the field in an error. */
+/* Reads a whole number. "12.0", "1.2e1" and "1e+05" will do, unless digits may have been lost on
+ * the way to that form. `what` names the field in an error. */
 int field_whole_number(const text_reader *text, const char *field, const char *what,
                        whole_number *number);
 

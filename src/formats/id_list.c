@@ -21,41 +21,112 @@ static int append_id(whole_number id, uint64_t row_count, spool *rows) {
 
 /* ---- Text ----------------------------------------------------------------------------------- */
 
+enum {
+    ERROR_BYTES = 1024
+};
+
+typedef struct id_reader {
+    text_reader text;
+    fields row;
+    uint64_t row_count;
+    spool *rows;
+    bool has_heading;
+    bool has_index; /* The first column has no name, as a data frame's index. */
+    char separator; /* the heading's, or 0 */
+    int column;
+    int width;
+    /* The error in the first line that was no id. Only a heading below shows that it is a title. */
+    char title_error[ERROR_BYTES];
+} id_reader;
+
 /* Any other word could be a mistyped id, and dropping it would shift every row of the result. */
-static bool is_column_name(const char *field) {
-    static const char *const names[] = {"id",      "ids", "index", "idx",
-                                        "indices", "row", "rows",  "row_id"};
-    for (size_t i = 0; i < sizeof names / sizeof *names; ++i)
-        if (strcasecmp(field, names[i]) == 0)
-            return true;
-    return false;
+static bool is_heading(const char *field) {
+    static const char *const names[] = {"id",  "ids",  "index", "idx",    "indices",
+                                        "row", "rows", "rowid", "rowids", NULL};
+    static const char *const names_from_r[] = {"x", "V1", NULL};
+    /* The last word counts: "user_id", "Token ID". */
+    const char *word = field + strlen(field);
+    while (word > field && !strchr(" _.", word[-1]))
+        --word;
+    return !field_starts_number(field) &&
+           (field_is_one_of(word, names) || field_is_one_of(field, names_from_r));
 }
 
-static int take_line(text_reader *text, uint64_t row_count, spool *rows) {
-    /* This is how pandas writes a missing value in a lone column. It is no blank line. */
-    bool missing = strcmp(text->line, "\"\"") == 0;
-    fields row;
-    int status = fields_split(text, 0, &row);
-    if (status || (!row.filled && !missing))
-        return status;
-    if (row.filled > 1)
-        return text_error(text, "expected one id on the line, but it has %d fields", row.filled);
-    if (!rows->count && is_column_name(row.at[0]))
-        return 0;
+static bool take_heading(id_reader *reader) {
+    const fields *row = &reader->row;
+    int found = 0;
+    int column = 0;
+    for (int i = 0; i < row->filled; ++i) {
+        if (field_starts_number(row->at[i]))
+            return false;
+        if (is_heading(row->at[i]) && !found++)
+            column = i;
+    }
+    /* In "Row ID", the blank may separate nothing. */
+    if (!found || (found > 1 && row->separator != ' '))
+        return false;
+    reader->has_heading = true;
+    reader->has_index = !*row->at[0];
+    reader->separator = row->separator;
+    reader->column = row->separator == ' ' ? 0 : column;
+    reader->width = row->separator == ' ' ? 1 : row->filled;
+    *reader->title_error = '\0';
+    return true;
+}
+
+static int take_id(id_reader *reader) {
+    const text_reader *text = &reader->text;
+    const fields *row = &reader->row;
+    if (row->filled > reader->width)
+        return text_error(text, "expected one id on the line, but it has %d fields", row->filled);
     whole_number id;
-    status = field_whole_number(text, row.at[0], "id", &id);
-    if (!status && (status = append_id(id, row_count, rows)) == -ERANGE)
+    for (int i = reader->has_index; i < row->filled && !reader->rows->count; ++i)
+        if (i != reader->column && !field_whole_number(text, row->at[i], "id", &id))
+            return text_error(text, "column %d may hold the ids too; keep only one of the two",
+                              i + 1);
+    int status = field_whole_number(
+        text, reader->column < row->filled ? row->at[reader->column] : "", "id", &id);
+    if (!status && (status = append_id(id, reader->row_count, reader->rows)) == -ERANGE)
         text_error(text, "%s", hr_last_error());
     return status;
 }
 
+static bool has_word(const fields *row) {
+    for (int i = 0; i < row->filled; ++i)
+        if (*row->at[i] && !field_is_real(row->at[i]))
+            return true;
+    return false;
+}
+
+static int take_line(id_reader *reader) {
+    text_reader *text = &reader->text;
+    /* This is how pandas writes a missing value in a lone column. It is no blank line. */
+    bool missing = strcmp(text->line, "\"\"") == 0;
+    int status = fields_split(text, reader->separator, &reader->row);
+    bool may_be_title = !reader->rows->count && !reader->has_heading &&
+                        (status || missing || has_word(&reader->row));
+    if (!status && !reader->row.filled && !missing)
+        return 0;
+    if (!status && !missing && !reader->rows->count && take_heading(reader))
+        return 0;
+    if (*reader->title_error)
+        return may_be_title ? 0 : hr_set_error(-EINVAL, "%s", reader->title_error);
+    if (!status)
+        status = take_id(reader);
+    if (status != -EINVAL || !may_be_title)
+        return status;
+    snprintf(reader->title_error, sizeof reader->title_error, "%s", hr_last_error());
+    return 0;
+}
+
 static int read_text(FILE *file, const char *name, uint64_t row_count, spool *rows) {
-    text_reader text;
-    int status = text_open(&text, file, name);
-    while (!status && (status = text_next(&text)) > 0)
-        status = text_is_comment(&text) ? 0 : take_line(&text, row_count, rows);
-    text_close(&text);
-    return status;
+    id_reader reader = {.row_count = row_count, .rows = rows, .width = 1};
+    int status = text_open(&reader.text, file, name);
+    while (!status && (status = text_next(&reader.text)) > 0)
+        status = text_is_comment(&reader.text) ? 0 : take_line(&reader);
+    text_close(&reader.text);
+    return !status && *reader.title_error ? hr_set_error(-EINVAL, "%s", reader.title_error)
+                                          : status;
 }
 
 /* ---- Arrays --------------------------------------------------------------------------------- */

@@ -31,7 +31,7 @@ static const keyword symmetries[] = {
 bool matrix_market_is_banner(const char *line) {
     static const char word[] = "MatrixMarket";
     /* Some collections write a single %. A comment may start with the word too, after a space. */
-    line += strspn(line, "\t");
+    line += strspn(line, "\t\"");
     return *line == '%' && strncasecmp(line + strspn(line, "%"), word, strlen(word)) == 0;
 }
 
@@ -68,8 +68,8 @@ static int take_banner(edge_reader *reader) {
     reader->least_fields = INDEX_FIELDS + values;
     reader->set.symmetric = mirrored;
     reader->set.skew = mirrored < 0;
-    reader->set.weighted = values && reader->weights;
-    if (values > 1 && reader->weights)
+    reader->set.weighted = values && reader->options.weights;
+    if (values > 1 && reader->options.weights)
         return text_error(&reader->text,
                           "complex values cannot be weights; --unweighted ignores them");
     return 0;
@@ -86,7 +86,7 @@ static int take_sizes(edge_reader *reader) {
     uint64_t columns = 0;
     if ((status = field_unsigned(text, row->at[0], "number of rows", &reader->set.vertex_count)) ||
         (status = field_unsigned(text, row->at[1], "number of columns", &columns)) ||
-        (status = field_unsigned(text, row->at[2], "number of entries", &reader->rows_promised)))
+        (status = field_unsigned(text, row->at[2], "number of entries", &reader->declared.rows)))
         return status;
     if (columns != reader->set.vertex_count)
         return text_error(text,
@@ -106,12 +106,12 @@ static int take_index(const edge_reader *reader, int column, uint64_t *index) {
     return status;
 }
 
-static int take_row(const edge_reader *reader, edge *result) {
+static int take_row(edge_reader *reader, edge *result) {
     const text_reader *text = &reader->text;
     const fields *row = &reader->row;
-    if (reader->rows_taken == reader->rows_promised)
+    if (reader->rows_taken == reader->declared.rows)
         return text_error(text, "there are more entries than the %" PRIu64 " declared",
-                          reader->rows_promised);
+                          reader->declared.rows);
     if (row->filled != reader->least_fields)
         return text_error(text, "expected %d fields as the banner says, but found %d",
                           reader->least_fields, row->filled);
@@ -124,10 +124,21 @@ static int take_row(const edge_reader *reader, edge *result) {
     return edge_weight(reader, row->at[INDEX_FIELDS], &result->weight);
 }
 
+static int check_end(edge_reader *reader) {
+    if (reader->rows_taken == reader->declared.rows)
+        return 0;
+    return text_error(&reader->text,
+                      "the file is truncated: it ends after %" PRIu64 " of its %" PRIu64 " entries",
+                      reader->rows_taken, reader->declared.rows);
+}
+
 int matrix_market_start(edge_reader *reader) {
     reader->take_row = take_row;
+    reader->check_end = check_end;
+    reader->declared = (edge_declarations){0};
+    reader->separator = 0;
     reader->set.declares_vertices = true;
     reader->set.first_id = 1;
-    int status = take_banner(reader);
-    return status ? status : take_sizes(reader);
+    int status = edge_options_refuse(&reader->options, reader->text.name);
+    return status || (status = take_banner(reader)) ? status : take_sizes(reader);
 }

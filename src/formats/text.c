@@ -41,7 +41,8 @@ int text_open(text_reader *text, FILE *file, const char *name) {
 
 void text_close(text_reader *text) {
     free(text->buffer);
-    text->buffer = NULL;
+    free(text->kept);
+    text->buffer = text->kept = NULL;
 }
 
 static bool starts_with(const char *text, const char *start) {
@@ -55,7 +56,7 @@ static int refuse_other_formats(const text_reader *text) {
     return 0;
 }
 
-int text_next(text_reader *text) {
+static int read_line(text_reader *text) {
     FILE *file = text->file;
     char *buffer = text->buffer;
     int byte = getc_unlocked(file);
@@ -90,6 +91,52 @@ int text_next(text_reader *text) {
         buffer += strlen(byte_order_mark);
     text->line = buffer + strspn(buffer, " ");
     return 1;
+}
+
+static void keep_line(text_reader *text) {
+    size_t bytes = strlen(text->line) + 1;
+    memcpy(text->kept + text->kept_bytes, text->line, bytes);
+    text->replayed_bytes = text->kept_bytes += bytes;
+}
+
+int text_next(text_reader *text) {
+    if (text->replayed_bytes < text->kept_bytes) {
+        const char *line = text->kept + text->replayed_bytes;
+        size_t bytes = strlen(line) + 1;
+        text->line = memcpy(text->buffer, line, bytes);
+        text->replayed_bytes += bytes;
+        ++text->line_number;
+        return 1;
+    }
+    int status = read_line(text);
+    if (status > 0 && text->keeps)
+        keep_line(text);
+    return status;
+}
+
+int text_keep(text_reader *text) {
+    if (!(text->kept = allocate(2, TEXT_MOST_LINE_BYTES + 1, "some lines of text")))
+        return -ENOMEM;
+    text->keeps = true;
+    text->first_kept = text->line_number;
+    keep_line(text);
+    return 0;
+}
+
+bool text_can_keep(const text_reader *text) {
+    return text->kept_bytes <= TEXT_MOST_LINE_BYTES;
+}
+
+void text_rewind(text_reader *text) {
+    text->keeps = false;
+    text->replayed_bytes = 0;
+    text->line_number = text->first_kept - 1;
+}
+
+char *text_copy_line(const text_reader *text) {
+    size_t bytes = strlen(text->line) + 1;
+    char *copy = allocate(bytes, 1, "a line of text");
+    return copy ? memcpy(copy, text->line, bytes) : NULL;
 }
 
 bool text_starts_remark(const char *at) {

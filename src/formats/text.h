@@ -19,6 +19,13 @@ typedef struct text_reader {
     char *line; /* without its end or leading spaces. The caller may change it. */
     char *buffer;
     bool after_return; /* the last line ended in CR, so an LF that follows belongs to it */
+
+    /* The lines since text_keep(), as one string after another. */
+    char *kept;
+    size_t kept_bytes;
+    size_t replayed_bytes;
+    uint64_t first_kept;
+    bool keeps;
 } text_reader;
 
 /* Borrows `file` and `name`. */
@@ -27,6 +34,16 @@ void text_close(text_reader *text);
 
 /* Moves to the next line. Gives 1, 0 at the end of the file, or a negative errno. */
 int text_next(text_reader *text);
+
+/* For looking ahead, in a pipe too. text_keep() remembers the current line, which must be
+ * unchanged, and those that follow. After text_rewind(), text_next() gives them again. In between,
+ * call text_next() only while text_can_keep(). This works once for a reader. */
+int text_keep(text_reader *text);
+bool text_can_keep(const text_reader *text);
+void text_rewind(text_reader *text);
+
+/* A copy of the current line, for free(). Sets an error if it returns NULL. */
+char *text_copy_line(const text_reader *text);
 
 /* Whether the text starts with # or %, but not with "#N/A" or its kin. */
 bool text_starts_remark(const char *at);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "headrace/headrace.h"
 
@@ -13,6 +14,7 @@ typedef struct value_reader {
     double *values; /* NaN until read */
     uint32_t count;
     int columns;
+    int vertex_column; /* 1 under a header such as "value,vertex" */
 } value_reader;
 
 static int take_vertex(const value_reader *reader, uint32_t *vertex) {
@@ -24,7 +26,7 @@ static int take_vertex(const value_reader *reader, uint32_t *vertex) {
                    : text_error(text, "there are more values than the %" PRIu32 " vertices",
                                 *vertex);
     uint64_t id = 0;
-    int status = field_unsigned(text, reader->row.at[0], "vertex", &id);
+    int status = field_unsigned(text, reader->row.at[reader->vertex_column], "vertex", &id);
     if (status)
         return status;
     if (!csr_find(reader->graph, id, vertex))
@@ -34,15 +36,29 @@ static int take_vertex(const value_reader *reader, uint32_t *vertex) {
     return 0;
 }
 
+/* Lines of words above the values are titles and a header. Were one a mistyped value, the count
+ * of the values would show it. */
+static bool pass_words(value_reader *reader) {
+    static const char *const vertex_names[] = {"id",        "vertex",  "node",
+                                               "vertex_id", "node_id", NULL};
+    static const char *const value_names[] = {"value", "val", "x", "weight", "rank", "score", NULL};
+    const fields *row = &reader->row;
+    if (field_starts_number(row->at[0]) || field_is_real(row->at[0]))
+        return false;
+    if (row->filled == 2 && field_is_one_of(row->at[0], value_names) &&
+        field_is_one_of(row->at[1], vertex_names))
+        reader->vertex_column = 1;
+    return true;
+}
+
 static int take_row(value_reader *reader) {
     const fields *row = &reader->row;
     if (!reader->columns) {
+        if (pass_words(reader))
+            return 0;
         reader->columns = row->filled;
-        const char *last = row->at[row->filled - 1];
         if (row->filled > 2)
             return text_error(&reader->text, "expected a value, or a vertex and a value");
-        if (!field_starts_number(row->at[0]) && !field_starts_number(last) && !field_is_real(last))
-            return 0; /* a header */
     }
     if (row->filled != reader->columns)
         return text_error(&reader->text, "expected %d fields as on the first line, but found %d",
@@ -52,8 +68,24 @@ static int take_row(value_reader *reader) {
     if (status)
         return status;
     ++reader->count;
-    return edge_real(&reader->text, row->at[row->filled - 1], row->separator, "value",
-                     &reader->values[vertex]);
+    return edge_real(&reader->text, row->at[row->filled == 2 && !reader->vertex_column],
+                     row->separator, "value", &reader->values[vertex]);
+}
+
+/* The header may be a comment, as numpy.savetxt() writes it. */
+static int take_line(value_reader *reader) {
+    text_reader *text = &reader->text;
+    bool is_comment = text_is_comment(text);
+    if (is_comment && reader->columns)
+        return 0;
+    text->line += is_comment ? strspn(text->line, "#% \t") : 0;
+    int status = fields_split(text, 0, &reader->row);
+    if (status || !reader->row.filled)
+        return is_comment ? 0 : status;
+    if (!is_comment)
+        return take_row(reader);
+    pass_words(reader);
+    return 0;
 }
 
 int vertex_values_read(const char *name, const csr_graph *graph, double *values) {
@@ -64,8 +96,8 @@ int vertex_values_read(const char *name, const csr_graph *graph, double *values)
         values[vertex] = NAN;
     value_reader reader = {.graph = graph, .values = values};
     int status = text_open(&reader.text, file, name);
-    while (!status && (status = fields_next(&reader.text, 0, &reader.row)) > 0)
-        status = take_row(&reader);
+    while (!status && (status = text_next(&reader.text)) > 0)
+        status = take_line(&reader);
     if (!status && reader.count < graph->vertex_count)
         status = hr_set_error(-EINVAL, "%s has %" PRIu32 " values for %" PRIu32 " vertices", name,
                               reader.count, graph->vertex_count);

@@ -293,6 +293,27 @@ def test_tables_without_rows(headrace, table, cause):
     assert cause in headrace.fails(*GATHER)
 
 
+EXPORTED_IDS = {
+    "R's write()": "99999\n1e+05\n100001\n",
+    "R's write.csv()": '"","x"\n"1",99999\n"2",1e+05\n"3",100001\n',
+    "pandas": ",user_id\n7,99999\n8,100000\n9,100001\n",
+    "Java": "99999.0\n1.0E5\n100001.0\n",
+    "titles": "Tokens to fetch,\n2024 sample,3\n,\nToken ID,\n99999,\n100000,\n100001,\n",
+    "a title over one column": 'Report\n""\nid\n99999\n100000\n100001\n',
+    "remarks": "note;id\nfirst, by hand;99999\n;100000\n3;100001\n",
+    "a heading of two words": "Row ID\n99999\n100000\n100001\n",
+}
+
+
+@host_only
+@pytest.mark.parametrize("form", EXPORTED_IDS)
+def test_ids_as_other_programs_export_them(headrace, form):
+    np.save("t.npy", np.arange(100_002))
+    Path("ids").write_text(EXPORTED_IDS[form])
+    headrace.run("gather", "t.npy", "ids", "-o", "out.npy")
+    assert np.load("out.npy").tolist() == [99_999, 100_000, 100_001]
+
+
 BAD_IDS = {
     "ids: position 3: id 9 is out of bounds for a table of 9 rows": saved([[0, 8], [-9, 9]]),
     "ids: position 0: id -10 is out": saved([-10]),
@@ -302,6 +323,13 @@ BAD_IDS = {
     "not booleans": saved([True]),
     "ids:4: id 9 is out of bounds": b"1\n\n# two\n9\n",
     "ids:1: the id 'one' is not a whole number": b"one\n2\n",
+    "ids:1: the id 'l' is not a whole number": b"l\nl0\n2\n",
+    "ids:1: the id 'none' is not": b"none\n",
+    "ids:2: the id 'two' is not": b"id\ntwo\n1\n",
+    "ids:2: column 2 may hold the ids too": b"index,token\n0,5\n",
+    "ids:1: the id is missing": b'""\n1\n',
+    "ids:2: the id is missing": b",id\n0,\n",
+    "ids:1: the id '1.23457e+06' may have been rounded": b"1.23457e+06\n",
     "ids:2: the id 'id' is not a whole number": b"1\nid\n",
     "ids:2: the id '#N/A' is not a whole number": b"1\n#N/A\n2\n",
     "ids:3: the id is missing": b'id\n1.0\n""\n2.0\n',

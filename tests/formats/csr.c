@@ -34,7 +34,8 @@ static int build(const csr_options *options, csr_graph *graph) {
                 edge_at(i).weight);
     rewind(file);
     edge_reader reader;
-    assert_int_equal(edge_reader_open(&reader, file, "edges", options->weights), 0);
+    assert_int_equal(
+        edge_reader_open(&reader, file, "edges", &(edge_options){.weights = options->weights}), 0);
     int status = csr_build_text(&reader, options, graph);
     edge_reader_close(&reader);
     fclose(file);

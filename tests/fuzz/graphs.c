@@ -79,8 +79,8 @@ static int check_importing(const csr_graph *graph) {
 
 typedef struct reading {
     edge_reader reader;
-    uint64_t directed_edges;
-    bool undirected;
+    uint64_t edges;
+    uint64_t loops;
 } reading;
 
 /* With no builder, it only checks the edges. */
@@ -90,10 +90,13 @@ static int feed(void *state, csr_builder *build) {
     int status = 0;
     for (edge next; (status = edge_reader_next(&from->reader, &next)) > 0;) {
         assert_true(isfinite(next.weight));
-        assert_true(next.weight >= 0 || from->reader.weights == WEIGHTS_FINITE);
+        assert_true(next.weight >= 0 || from->reader.options.weights == WEIGHTS_FINITE);
         assert_true(!set->declares_vertices || (next.from - set->first_id < set->vertex_count &&
                                                 next.to - set->first_id < set->vertex_count));
-        from->directed_edges += 1 + ((from->undirected || set->symmetric) && next.from != next.to);
+        ++from->edges;
+        from->loops += next.from == next.to;
+        /* One row may stand for millions of edges, and more are only slower. */
+        from->reader.owed_count = MIN(from->reader.owed_count, 2);
         if (build)
             assert_int_equal(csr_add(build, next), 0);
     }
@@ -101,14 +104,17 @@ static int feed(void *state, csr_builder *build) {
 }
 
 static int check_text(FILE *file, const char *name, const csr_options *options) {
-    reading from = {.undirected = options->undirected};
+    reading from = {0};
     csr_graph graph = {0};
-    int status = edge_reader_open(&from.reader, file, name, options->weights);
+    const edge_options text = {.weights = options->weights, .undirected = options->undirected};
+    int status = edge_reader_open(&from.reader, file, name, &text);
     if (!status && from.reader.set.vertex_count > MOST_SORTED_VERTICES) {
         status = feed(&from, NULL);
     } else if (!status && !(status = csr_build(&(csr_source){&from.reader.set, feed, &from},
                                                options, &graph))) {
-        assert_int_equal(graph.edge_count, from.directed_edges);
+        const edge_set *set = &from.reader.set;
+        bool mirrored = (options->undirected || set->symmetric) && !set->has_reverses;
+        assert_int_equal(graph.edge_count, from.edges + (mirrored ? from.edges - from.loops : 0));
         assert_int_equal(check_importing(&graph), 0);
     }
     csr_free(&graph);

@@ -161,6 +161,20 @@ static int read_count(const text_reader *text, const char *cell, int feature, do
     return status;
 }
 
+/* A download that broke off leaves a last line that looks like a row with empty cells. */
+static int refuse_truncated(criteo_reader *reader, const text_reader *text) {
+    if (reader->cells.count >= reader->columns.count)
+        return 0;
+    bool is_unended = reader->text.is_unended && text->line_number == reader->text.line_number;
+    if (is_unended && reader->rows && !reader->has_short_rows)
+        return text_error(text,
+                          "the file seems truncated: it stops after %d of this row's %d cells; if "
+                          "the others are empty, end the line",
+                          reader->cells.count, reader->columns.count);
+    reader->has_short_rows = true;
+    return 0;
+}
+
 static int read_row(criteo_reader *reader, const text_reader *text, criteo_row *row) {
     const fields *cells = &reader->cells;
     const criteo_columns *columns = &reader->columns;
@@ -171,8 +185,9 @@ static int read_row(criteo_reader *reader, const text_reader *text, criteo_row *
     if (*label && !field_is_real(label) && strcasecmp(label, "true") != 0 &&
         strcasecmp(label, "false") != 0)
         return text_error(text, "the label " FIELD_FORMAT " is not a number", label);
+    int status = 0;
     for (int i = 0; i < CRITEO_COUNTS; ++i) {
-        int status = read_count(text, cell_at(cells, columns->features[i]), i, &row->counts[i]);
+        status = read_count(text, cell_at(cells, columns->features[i]), i, &row->counts[i]);
         if (status)
             return status;
     }
@@ -191,6 +206,8 @@ static int read_row(criteo_reader *reader, const text_reader *text, criteo_row *
     if (empty == CRITEO_CATEGORIES && columns->label != 0 && *first && !field_is_real(first))
         return text_error(text, FIELD_FORMAT " starts a total or a remark, not a row; remove it",
                           first);
+    if ((status = refuse_truncated(reader, text)))
+        return status;
     reader->empty_categories += empty;
     ++reader->rows;
     return 0;

@@ -39,6 +39,7 @@ typedef struct criteo_reader {
     } preview[CRITEO_PREVIEW_LINES];
     int preview_count;
     int preview_next;
+    bool has_short_rows; /* whose empty cells at the end have been cut off */
     uint64_t rows;
     uint64_t empty_categories;
 } criteo_reader;

@@ -74,6 +74,7 @@ static int read_line(text_reader *text) {
     if (byte == EOF && !length)
         return 0;
     buffer[length] = '\0';
+    text->is_unended = byte == EOF;
     text->after_return = byte == '\r';
     text->bytes_read += length + (byte != EOF);
 

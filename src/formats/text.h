@@ -18,6 +18,7 @@ typedef struct text_reader {
     uint64_t bytes_read;
     char *line; /* without its end or leading spaces. The caller may change it. */
     char *buffer;
+    bool is_unended;   /* the last line that was read from the file had no line end */
     bool after_return; /* the last line ended in CR, so an LF that follows belongs to it */
 
     /* The lines since text_keep(), as one string after another. */

@@ -213,6 +213,19 @@ def test_a_footer_is_not_taken_for_a_row_with_an_id(headrace, header, footer):
 
 
 @host_only
+@pytest.mark.parametrize("repeats", [1, 11])
+def test_a_file_that_breaks_off_is_not_a_row_with_empty_cells(headrace, repeats):
+    last = [*ROWS[0][:20], *[""] * 19]
+    short = text_of([last], leading="0", cut=True)
+    text = text_of(ROWS * repeats, leading="0") + short
+    message = headrace.fails("dlrm", "-", *WEIGHTS, "-o", "out", input=text.rstrip().encode())
+    assert f"input:{len(ROWS) * repeats + 1}: the file seems truncated" in message
+    for meant in text, text + short.rstrip():
+        scores = score(headrace, "-", *WEIGHTS, input=meant.encode())
+        assert_scores(scores[-1:], reference(TENSORS, [last]))
+
+
+@host_only
 def test_an_ambiguous_layout_is_asked_for(headrace):
     rows = [[*row[:9], *[""] * 30] for row in ROWS]
     Path("rows.csv").write_text(text_of(rows, leading="1", cut=True))

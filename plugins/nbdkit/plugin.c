@@ -7,8 +7,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <nbdkit-plugin.h>
@@ -21,6 +23,7 @@ enum {
 
 static const char *name;
 static hr_options options = HR_OPTIONS_INIT;
+static bool trusts_network;
 static int folder = -1; /* in which nbdkit was started */
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
@@ -51,8 +54,15 @@ static int configure(const char *key, const char *value) {
         return nbdkit_parse_uint32_t(key, value, &options.engine_threads);
     if (strcmp(key, "timeout-ms") == 0)
         return nbdkit_parse_uint32_t(key, value, &options.timeout_ms);
+    if (strcmp(key, "trust-network") == 0) {
+        int answer = nbdkit_parse_bool(value);
+        trusts_network = answer > 0;
+        return answer < 0 ? -1 : 0;
+    }
     return report(hr_set_error(
-        -EINVAL, "unknown parameter '%s'; there are store, cache, threads and timeout-ms", key));
+        -EINVAL,
+        "unknown parameter '%s'; there are store, cache, threads, timeout-ms and trust-network",
+        key));
 }
 
 static int complete_configuration(void) {
@@ -103,7 +113,34 @@ static void unload(void) {
         close(folder);
 }
 
+static bool client_is_local(void) {
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+        struct sockaddr_storage room;
+    } peer = {0};
+    socklen_t length = sizeof peer;
+    /* With nbdkit -s, the client is at the other end of a pipe. */
+    if (nbdkit_peer_name(&peer.any, &length) != 0)
+        return errno == ENOTSOCK;
+    if (peer.any.sa_family == AF_INET)
+        return ntohl(peer.v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    if (peer.any.sa_family != AF_INET6)
+        return peer.any.sa_family == AF_UNIX;
+    const struct in6_addr *host = &peer.v6.sin6_addr;
+    return IN6_IS_ADDR_LOOPBACK(host) ||
+           (IN6_IS_ADDR_V4MAPPED(host) &&
+            host->s6_addr[sizeof *host - sizeof peer.v4.sin_addr] == IN_LOOPBACKNET);
+}
+
 static void *admit_client(int read_only) {
+    /* Unless it is told otherwise, nbdkit listens on every address and asks for no credentials. */
+    if (!trusts_network && nbdkit_is_tls() != 1 && !client_is_local()) {
+        report(hr_set_error(-EACCES, "a client on another host must use TLS, unless "
+                                     "trust-network=true is given"));
+        return NULL;
+    }
     pthread_mutex_lock(&opening);
     int result = served.store ? 0 : open_store(!read_only);
     pthread_mutex_unlock(&opening);
@@ -166,7 +203,9 @@ static struct nbdkit_plugin plugin = {
     .config_help = "store=NAME     (required) vol:POOL#NAME, or any other store.\n"
                    "cache=SIZE     The cache for small requests. Default: 64MiB.\n"
                    "threads=N      The most threads that drive the store.\n"
-                   "timeout-ms=N   How long the store may take to answer. Default: 30000.",
+                   "timeout-ms=N   How long the store may take to answer. Default: 30000.\n"
+                   "trust-network=true\n"
+                   "               Admit clients on other hosts without TLS.",
     .config = configure,
     .config_complete = complete_configuration,
     .get_ready = get_ready,

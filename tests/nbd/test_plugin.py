@@ -187,3 +187,46 @@ def test_works_on_qemus_server(rig):
                 server.stop()
         finally:
             qemu.kill()
+
+
+# It runs in a network of its own, whose only interface is the loopback with one more address.
+VISIT = """
+ip link set lo up && ip address add 192.0.2.1/32 dev lo || exit
+exec nbdkit --ipaddr "$ADDRESS" --port 10809 --run 'nbdinfo --size "$URI"' "$@"
+"""
+KEYED = ["--tls=on", "--tls-psk=keys.psk"]
+
+
+@pytest.mark.parametrize(
+    ("address", "scheme", "options", "admitted"),
+    [
+        ("192.0.2.1", "nbd", [], False),
+        ("192.0.2.1", "nbd", ["trust-network=false"], False),
+        ("192.0.2.1", "nbd", KEYED, False),
+        ("192.0.2.1", "nbds", KEYED, True),
+        ("192.0.2.1", "nbd", ["trust-network=true"], True),
+        ("127.0.0.1", "nbd", [], True),
+    ],
+)
+def test_another_host_needs_tls_or_trust(rig, monkeypatch, address, scheme, options, admitted):
+    rig.need("unshare", "ip", "nbdinfo")
+    alone = ["unshare", "--map-root-user", "--net"]
+    if subprocess.run([*alone, "true"], check=False).returncode:
+        pytest.skip("cannot make a network namespace")
+    rig.blank("disk", MIB)
+    Path("keys.psk").write_text(f"me:{'5a' * 32}\n")
+    uri = f"nbds://me@{address}/?tls-psk-file=keys.psk" if scheme == "nbds" else f"nbd://{address}"
+    monkeypatch.setenv("ADDRESS", address)
+    monkeypatch.setenv("URI", uri)
+    said = rig.run(*alone, "sh", "-c", VISIT, "sh", rig.plugin, "disk", *options, status=None)
+    assert (str(MIB) in said.split()) == admitted, said
+    assert ("must use TLS" in said) != admitted, said
+
+
+def test_a_client_behind_a_pipe_is_local(rig):
+    rig.blank("disk", MIB)
+    # The client's flags, and then its choice of the export with no name.
+    request = b"\0\0\0\3IHAVEOPT\0\0\0\1\0\0\0\0"
+    command = ["nbdkit", "--single", rig.plugin, "disk"]
+    reply = subprocess.run(command, input=request, capture_output=True, timeout=60, check=False)
+    assert reply.stdout[18:26] == MIB.to_bytes(8, "big"), reply.stderr

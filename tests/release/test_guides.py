@@ -102,6 +102,20 @@ def test_a_pages_first_commands_run(name):
     assert set(Path().iterdir()) > before
 
 
+@pytest.mark.host_only
+def test_no_command_serves_strangers_or_writes_to_a_drive_that_the_reader_may_have():
+    lines = [line for _, _, code in blocks("sh") for line in code.splitlines()]
+    servers = [shlex.split(line, comments=True) for line in lines if line.startswith("nbdkit ")]
+    assert servers
+    for words in servers:
+        keyed = "--tls=require" in words and any(word.startswith("--tls-psk=") for word in words)
+        assert keyed or "--unix" in words, words
+    for line in lines:
+        # A drive may only be the source of a copy.
+        rest = re.sub(r"^headrace cp \S+", "", line)
+        assert not re.search(r"/dev/(nvme|sd|vd|nbd)|\w{4}:\w\w:\w\w\.\d|mkfs|/tmp/", rest), line
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", FENCED.sub("", page.read_text()), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}

@@ -220,9 +220,9 @@ def test_a_file_that_breaks_off_is_not_a_row_with_empty_cells(headrace, repeats)
     text = text_of(ROWS * repeats, leading="0") + short
     message = headrace.fails("dlrm", "-", *WEIGHTS, "-o", "out", input=text.rstrip().encode())
     assert f"input:{len(ROWS) * repeats + 1}: the file seems truncated" in message
-    for meant in text, text + short.rstrip():
+    for meant, count in (text, 1), (text + short.rstrip(), 2):
         scores = score(headrace, "-", *WEIGHTS, input=meant.encode())
-        assert_scores(scores[-1:], reference(TENSORS, [last]))
+        assert_scores(scores, reference(TENSORS, ROWS * repeats + [last] * count))
 
 
 @host_only

@@ -74,15 +74,8 @@ static int upload_index(device_graph *graph, const csr_graph *csr) {
 
 static int make_sums(device_graph *graph) {
     graph_layout *layout = &graph->layout;
-    uint64_t *zeros = allocate(layout->strip_count, sizeof *zeros, "the checksums");
-    size_t bytes = layout->strip_count * sizeof *zeros;
-    int status =
-        zeros ? hr_alloc(graph->context, HR_MEMORY_DEVICE, bytes, (void **)&layout->strip_sums)
-              : -ENOMEM;
-    if (!status)
-        status = hr_memcpy(graph->context, layout->strip_sums, zeros, bytes, NULL);
-    free(zeros);
-    return status;
+    return hr_alloc(graph->context, HR_MEMORY_DEVICE,
+                    layout->strip_count * sizeof *layout->strip_sums, (void **)&layout->strip_sums);
 }
 
 static int open_edges(device_graph *graph, const csr_graph *csr, const graph_options *options) {

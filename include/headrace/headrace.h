@@ -201,11 +201,17 @@ HR_API const char *hr_store_explain(const hr_store *store);
 
 /* After the stream's earlier kernels and the store's earlier transfers, makes every completed write
  * durable, and waits for that. Lines that could not be written stay dirty, so the call can be
- * repeated. */
+ * repeated. -ESTALE if another program has replaced or deleted a file that the store wrote. */
 HR_API int hr_store_flush(hr_store *store, void *stream);
+
+/* Flushes every writable store of the process, and returns the first failure. It waits up to
+ * `timeout_ms` for the default stream, and for no other. exit() does this too, and ends with status
+ * 1 and a message if it fails. Call it before _exit() or exec(), but not in a signal handler. */
+HR_API int hr_flush_all(void);
 
 /* After the stream's earlier kernels, drops the store's cached lines, so that later reads see what
  * others have written to the file. A writable store is flushed first. -EBUSY if a line is in use.
+ * -ESTALE if the file has been replaced or deleted: the store keeps the old one, so open it again.
  * A resident store is mapped afresh, which waits for the device as dividing the cache does. */
 HR_API int hr_store_invalidate(hr_store *store, void *stream);
 

@@ -7,6 +7,9 @@
  * A read that crosses the store's end, or starts past it, moves the bytes that exist and leaves the
  * rest of its buffer alone. A write that would cross it gives -ERANGE and moves nothing.
  *
+ * Where a kernel writes the same bytes as a running transfer, either may win, and no other byte is
+ * affected. exit() finishes the writes that have been started, so their buffers must last.
+ *
  * Other errors: -EINVAL, -EROFS, -ETIMEDOUT, -ECANCELED after hr_abort(), -ENODATA if the file has
  * been truncated, and the store's own. The bytes that a failed transfer was to replace are then
  * unspecified, but nothing touches the buffer once the failure has been reported. */

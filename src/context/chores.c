@@ -55,10 +55,11 @@ int hr_chore_run(hr_context *context, const hr_store *store, hr_chore chore, voi
     return hr_set_error(-error, "%s: a running kernel is using one of its lines", store->name);
 }
 
-int hr_chore_flush(const hr_store *store, void *stream) {
+int hr_chore_flush(hr_store *store, void *stream) {
     hr_context *context = store->context;
     if (!store->state.writable)
         return 0;
+    hr_file_set_check_header(&store->files, store->space.backend);
     hr_atomic_bump32(&context->signals->mailbox.pardons, 1, HR_RELAXED);
     /* Asynchronous writes that nobody waited for count too. */
     int status = hr_chore_run(context, NULL, HR_CHORE_DRAIN, stream);
@@ -92,7 +93,9 @@ int hr_store_flush(hr_store *store, void *stream) {
     pthread_rwlock_rdlock(&store->context->layout);
     status = hr_chore_flush(store, stream);
     pthread_rwlock_unlock(&store->context->layout);
-    return status ? status : hr_transfers_check_writes(store);
+    if (!status)
+        status = hr_transfers_check_writes(store);
+    return status ? status : hr_file_set_check_kept(&store->files);
 }
 
 int hr_store_invalidate(hr_store *store, void *stream) {
@@ -101,6 +104,9 @@ int hr_store_invalidate(hr_store *store, void *stream) {
         return status;
     hr_context *context = store->context;
     hr_transfers_settle(store, HR_SETTLE_WRITES);
+    if ((status = hr_file_set_revalidate(&store->files, store->space.backend, store->name,
+                                         context->options.timeout_ms)))
+        return status;
     if (store->asked_resident) {
         pthread_mutex_lock(&context->changing);
         status = hr_resident_refresh(store);

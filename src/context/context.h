@@ -13,6 +13,7 @@
 #include "engine/engine.h"
 #include "headrace/impl/state.h"
 #include "kernels/kernels.h"
+#include "store/file_set.h"
 #include "transfer/transfers.h"
 
 enum {
@@ -41,6 +42,8 @@ struct hr_store {
     char *name;
     hr_store_state state; /* the host's copy */
     hr_namespace space;
+    hr_file_set files;
+    LIST_ENTRY(hr_store) among_writers; /* of the process */
     bool ends_with_file;
     /* Closed, but the controller still holds commands of it that timed out. It keeps its index,
      * its keys and its back end until they come back. */
@@ -52,6 +55,7 @@ struct hr_store {
     void *mapping;
     size_t mapping_bytes;
     struct stat mapped;
+    bool truncated; /* since then */
     hr_store_transfers transfers;
 };
 
@@ -136,9 +140,13 @@ int hr_store_publish(hr_store *store);
 
 /* chores.c. The caller holds `layout` or `changing`. Each waits for its kernels. */
 int hr_chore_run(hr_context *context, const hr_store *store, hr_chore chore, void *stream);
-int hr_chore_flush(const hr_store *store, void *stream);
+int hr_chore_flush(hr_store *store, void *stream);
 /* Waits for every kernel on the device, then for all requests. */
 int hr_chore_settle(hr_context *context);
+
+/* exit.c: from the one call to the other, exit() flushes a writable store. */
+void hr_exit_add(hr_store *store);
+void hr_exit_remove(hr_store *store);
 
 /* failure.c: puts the mailbox's failure into words while its store is still known. Needs `lock`. */
 void hr_failure_collect(hr_context *context);
@@ -150,7 +158,8 @@ void hr_failure_add_detail(const hr_store *store, int status, char *text, size_t
 /* resident.c */
 int hr_resident_map(hr_store *store);
 void hr_resident_unmap(hr_store *store);
-/* -ESTALE, once for each change, if the file is no longer what was mapped. */
+/* -ESTALE if the file is no longer what was mapped: once for each change, and after a truncation,
+ * which can leave zeros in the pages, until it is mapped afresh. */
 int hr_resident_check(hr_store *store);
 /* Maps the file afresh. Needs `changing`. */
 int hr_resident_refresh(hr_store *store);

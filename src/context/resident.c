@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "context/context.h"
+#include "store/identity.h"
 
 static uint64_t mapping_start(const hr_store *store) {
     uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
@@ -56,6 +57,7 @@ int hr_resident_map(hr_store *store) {
     pthread_mutex_lock(&context->lock);
     store->mapping = mapping;
     store->mapped = file;
+    store->truncated = false;
     context->resident_bytes += bytes;
     pthread_mutex_unlock(&context->lock);
     return 0;
@@ -72,21 +74,18 @@ void hr_resident_unmap(hr_store *store) {
     pthread_mutex_unlock(&context->lock);
 }
 
-static bool changed(const hr_store *store, struct stat *now) {
-    const struct stat *then = &store->mapped;
-    return fstat(store->space.backend->descriptor, now) == 0 &&
-           (now->st_size != then->st_size || now->st_mtim.tv_sec != then->st_mtim.tv_sec ||
-            now->st_mtim.tv_nsec != then->st_mtim.tv_nsec);
-}
-
 int hr_resident_check(hr_store *store) {
     struct stat now;
-    if (!changed(store, &now))
+    bool changed =
+        fstat(store->space.backend->descriptor, &now) == 0 && hr_was_written(&store->mapped, &now);
+    if (changed) {
+        store->truncated |= now.st_size < store->mapped.st_size;
+        store->mapped = now;
+    }
+    if (!changed && !store->truncated)
         return 0;
-    bool truncated = now.st_size < store->mapped.st_size;
-    store->mapped = now;
-    return hr_set_error(-ESTALE, "%s: the file was %s while resident, so reads may give old bytes",
-                        store->name, truncated ? "truncated" : "changed");
+    return hr_set_error(-ESTALE, "%s: the file was %s while resident; invalidate it, or reopen it",
+                        store->name, store->truncated ? "truncated" : "changed");
 }
 
 /* The old pages go before the new are pinned, so that the budget holds. If the file can no longer
@@ -97,6 +96,7 @@ int hr_resident_refresh(hr_store *store) {
     int status = hr_chore_settle(context);
     if (!status) {
         hr_resident_unmap(store);
+        hr_file_set_drop_pages(&store->files);
         store->state.resident = NULL;
         store->path = store->space.backend->path;
         status = hr_resident_map(store);

@@ -7,6 +7,7 @@
 #include "base/store_kind.h"
 #include "context/context.h"
 #include "nvme/store.h"
+#include "store/handle.h"
 
 enum {
     DEFAULT_LINE = 4096,
@@ -47,17 +48,22 @@ static int check_request(const hr_context *context, const char *name, unsigned f
     return 0;
 }
 
-static int open_backend(hr_store *store, unsigned flags, const hr_store_options *options) {
+static int open_backend(hr_store *store, const hr_handle *handle, unsigned flags,
+                        const hr_store_options *options) {
     uint64_t end = options->offset + options->length;
     hr_backend_request request = {.flags = flags,
                                   .create_bytes = end,
                                   .write_origin = options->offset,
                                   .write_end = options->length ? end : 0,
                                   .write_unit = options->line_bytes,
-                                  .system = hr_engine_io_system(store->context->engine)};
+                                  .system = hr_engine_io_system(store->context->engine),
+                                  .handle = handle,
+                                  .files = &store->files};
     int status = hr_store_kind_of(store->name, NULL) == HR_KIND_NVME
                      ? hr_nvme_store_open(store, flags)
                      : hr_backend_open(store->name, &request, &store->space.backend);
+    if (!status && handle)
+        status = hr_file_set_adopt_header(&store->files, store->space.backend, handle);
     if (status)
         return status;
     const hr_backend *backend = store->space.backend;
@@ -150,16 +156,18 @@ static int enter_store(hr_store *store) {
     return status;
 }
 
-static int open_store(hr_store *store, unsigned flags, const hr_store_options *options) {
+static int open_store(hr_store *store, const hr_handle *handle, unsigned flags,
+                      const hr_store_options *options) {
     hr_context *context = store->context;
     /* A closed store may hold the very lock that this one needs. */
     for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
         if (context->stores[i] && context->stores[i]->closed)
             bury(context->stores[i]);
-    int status = open_backend(store, flags, options);
+    int status = open_backend(store, handle, flags, options);
     if (status)
         return status;
     describe_to_device(store, flags, options->line_bytes);
+    hr_transfers_watch_writes(store);
     store->asked_resident = flags & HR_RESIDENT;
     if (store->asked_resident && (status = hr_resident_map(store)))
         return status;
@@ -167,10 +175,10 @@ static int open_store(hr_store *store, unsigned flags, const hr_store_options *o
     return status ? hr_set_error(status, "%s: %s", store->name, hr_last_error()) : 0;
 }
 
-int hr_open(hr_context *context, const char *name, unsigned flags, const hr_store_options *options,
-            hr_store **store) {
+static int open_named(hr_context *context, const char *name, const hr_handle *handle,
+                      unsigned flags, const hr_store_options *options, hr_store **store) {
     hr_store_options resolved = HR_STORE_OPTIONS_INIT;
-    int status = hr_context_usable(context, __func__);
+    int status = hr_context_usable(context, "hr_open");
     if (status)
         return status;
     if (!name || !store)
@@ -188,13 +196,31 @@ int hr_open(hr_context *context, const char *name, unsigned flags, const hr_stor
         return hr_set_error(-ENOMEM, "%s: out of memory", name);
     }
     pthread_mutex_lock(&context->changing);
-    status = open_store(made, flags, &resolved);
+    status = open_store(made, handle, flags, &resolved);
     if (status)
         hr_store_free(made);
     else
-        *store = made;
+        hr_exit_add(*store = made);
     pthread_mutex_unlock(&context->changing);
     return status;
+}
+
+int hr_open(hr_context *context, const char *name, unsigned flags, const hr_store_options *options,
+            hr_store **store) {
+    return open_named(context, name, NULL, flags, options, store);
+}
+
+int hr_handle_open(hr_context *context, const hr_handle *handle, unsigned flags,
+                   const hr_store_options *options, hr_store **store) {
+    if (!handle || flags & HR_CREATE)
+        return hr_set_error(-EINVAL, "hr_handle_open: the handle is NULL, or HR_CREATE is set");
+    return open_named(context, handle->name, handle, flags, options, store);
+}
+
+int hr_handle_of_store(const hr_store *store, hr_handle **handle) {
+    if (!store || !handle)
+        return hr_set_error(-EINVAL, "hr_handle_of_store: an argument is NULL");
+    return hr_handle_of_set(&store->files, store->name, handle);
 }
 
 /* Gives the flush's status, since that is what the caller must know. */
@@ -209,6 +235,7 @@ static int close_store(hr_store *store) {
         status = hr_chore_flush(store, stream);
     if (!status)
         status = hr_transfers_check_writes(store);
+    hr_exit_remove(store);
     char message[HR_MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s", hr_last_error());
     hr_chore_run(context, store, HR_CHORE_DISCARD, stream);

@@ -3,11 +3,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "store/file_set.h"
 #include "store/page_cache.h"
+
+enum {
+    HEADER_INTERVAL = HR_MILLISECOND /* between the looks that writes take at the header */
+};
 
 /* Ends an operation that a copy has completed. Otherwise the executor goes on from where the copy
  * stopped, and meets the error or the end of the file, if that is what stopped it. */
@@ -18,11 +25,6 @@ static void finish_copy(hr_io *io, ssize_t copied, hr_executor *executor) {
     }
     io->moved = copied > 0 ? (uint32_t)copied : 0;
     hr_executor_start(executor, io);
-}
-
-static void start_direct(const hr_file *file, hr_io *io, hr_executor *executor) {
-    io->descriptor = file->direct;
-    hr_executor_start_direct(executor, io, file->alignment);
 }
 
 static int reader_for(hr_file *file, const hr_executor *executor) {
@@ -51,12 +53,14 @@ static bool copy_from_file(hr_backend *backend, const hr_io *io, const hr_execut
 }
 
 static void start_read(hr_file *file, hr_io *io, hr_executor *executor) {
-    if (copies_reads(file))
+    if (copies_reads(file)) {
         finish_copy(io, copy_cached(file, io, executor), executor);
-    else if (file->reads == HR_READS_DIRECT)
-        start_direct(file, io, executor);
-    else
+    } else if (file->reads == HR_READS_DIRECT) {
+        io->descriptor = file->direct;
+        hr_executor_start_direct(executor, io, file->alignment);
+    } else {
         hr_executor_start(executor, io);
+    }
 }
 
 /* A write beyond the end of a file that someone has truncated would lengthen it again, and the
@@ -76,17 +80,64 @@ static bool passes_limit(const hr_file *file, const hr_io *io) {
     return S_ISREG(file->status.st_mode) && end > file->size_limit && end > hr_file_size_limit();
 }
 
-static void start_write(const hr_file *file, hr_io *io, hr_executor *executor) {
-    if (cut_short(file, io))
+/* A program that rewrites the file in place, as numpy.save() does, leaves its header in the page
+ * cache. So a look that does not wait is enough to keep old rows out of the new array. */
+static void look_at_header(hr_file *file, const hr_executor *executor) {
+    uint64_t now = hr_now();
+    if (now - atomic_load_explicit(&file->header_seen, memory_order_acquire) < HEADER_INTERVAL)
+        return;
+    char found[HR_FILE_HEADER_START];
+    hr_io start = {.bytes = (uint32_t)file->header_start_bytes, .buffer = found};
+    ssize_t bytes = copy_cached(file, &start, executor);
+    if (bytes > 0 && memcmp(found, file->header_start, (size_t)bytes) != 0)
+        atomic_store_explicit(&file->loss, HR_LOSS_REWRITTEN, memory_order_relaxed);
+    /* Pairs with the acquire above: a write that skips the look must see what it found. */
+    atomic_store_explicit(&file->header_seen, now, memory_order_release);
+}
+
+static bool is_rewritten(hr_file *file, const hr_executor *executor) {
+    if (file->header_start_bytes)
+        look_at_header(file, executor);
+    return atomic_load_explicit(&file->loss, memory_order_relaxed) == HR_LOSS_REWRITTEN;
+}
+
+static void start_write(hr_file *file, hr_io *io, hr_executor *executor) {
+    if (!atomic_load_explicit(&file->written, memory_order_relaxed))
+        atomic_store_explicit(&file->written, true, memory_order_relaxed);
+    if (is_rewritten(file, executor)) {
+        io->done(io, -ESTALE);
+    } else if (cut_short(file, io)) {
         io->done(io, -ENODATA);
-    else if (passes_limit(file, io))
+    } else if (passes_limit(file, io)) {
         io->done(io, -EFBIG);
-    else if (file->direct >= 0 && (io->offset | io->bytes) % file->write_alignment == 0)
-        start_direct(file, io, executor);
-    else if (file->in_memory)
+    } else if (file->direct >= 0) {
+        bool aligned = (io->offset | io->bytes) % file->write_alignment == 0;
+        io->descriptor = aligned ? file->direct : io->descriptor;
+        hr_write_gate_start(&file->gate, io, aligned ? file->alignment : 0, executor);
+    } else if (file->in_memory) {
         finish_copy(io, pwrite(io->descriptor, io->buffer, io->bytes, (off_t)io->offset), executor);
-    else
+    } else {
         hr_executor_start(executor, io);
+    }
+}
+
+/* Writes that are durable in a file which has lost its name to another are not where the caller
+ * will look for them. */
+static int confirm_flush(void *owner) {
+    hr_file *file = owner;
+    if (!atomic_load_explicit(&file->written, memory_order_relaxed))
+        return 0;
+    if (hr_name_change(file->backend.descriptor, file->path) == HR_CHANGE_REPLACED)
+        atomic_store_explicit(&file->loss, HR_LOSS_REPLACED, memory_order_relaxed);
+    return atomic_load_explicit(&file->loss, memory_order_relaxed) ? -ESTALE : 0;
+}
+
+static void diagnose_file(hr_backend *backend, char *text, size_t size) {
+    int loss = atomic_load_explicit(&((hr_file *)backend)->loss, memory_order_relaxed);
+    if (loss)
+        snprintf(text, size, "another program has %s, so it lacks these writes",
+                 loss == HR_LOSS_REPLACED ? "replaced the file"
+                                          : "rewritten the file with another header");
 }
 
 static void start_file(hr_backend *backend, hr_io *io, hr_executor *executor) {
@@ -117,14 +168,20 @@ static int resize_file(hr_backend *backend, uint64_t bytes) {
 }
 
 static void close_file(hr_backend *backend) {
-    hr_file_release((hr_file *)backend);
-    free(backend);
+    hr_file *file = (hr_file *)backend;
+    if (file->in_set.le_prev)
+        LIST_REMOVE(file, in_set);
+    hr_file_release(file);
+    free(file);
 }
 
 int hr_open_file(hr_opening *opening, const char *name, const hr_backend_request *request,
                  hr_backend **backend) {
-    static const hr_backend_operations operations = {
-        .start = start_file, .copy = copy_from_file, .resize = resize_file, .close = close_file};
+    static const hr_backend_operations operations = {.start = start_file,
+                                                     .copy = copy_from_file,
+                                                     .resize = resize_file,
+                                                     .close = close_file,
+                                                     .diagnose = diagnose_file};
     size_t name_bytes = strlen(name) + 1;
     hr_file *file = calloc(1, sizeof *file + name_bytes);
     if (!file)
@@ -135,17 +192,19 @@ int hr_open_file(hr_opening *opening, const char *name, const hr_backend_request
     file->direct = -1;
     file->writable = request->flags & HR_WRITE;
     file->size_limit = hr_file_size_limit();
-    hr_flusher_init(&file->flusher);
+    hr_flusher_init(&file->flusher, confirm_flush, file);
 
-    int status = hr_file_acquire(file, opening, request);
-    int locked = !status && file->writable ? hr_file_lock(file) : 0;
-    if (status || locked == -EBUSY) {
+    bool locked = false;
+    int status = hr_file_acquire(file, opening, request, &locked);
+    if (status) {
         close_file(&file->backend);
-        return status ? status : locked;
+        return status;
     }
     hr_file_choose_path(file, request);
-    if (locked == -ENOLCK)
+    if (file->writable && !locked)
         hr_explain(&file->backend, "; the file system has no locks to keep a second writer out");
+    if (request->files)
+        LIST_INSERT_HEAD(&request->files->files, file, in_set);
     *backend = &file->backend;
     return 0;
 }

@@ -3,9 +3,12 @@
 #define HEADRACE_STORE_FILE_H
 
 #include <stdatomic.h>
+#include <sys/queue.h>
 
 #include "store/flush.h"
+#include "store/identity.h"
 #include "store/opening.h"
+#include "store/write_gate.h"
 
 typedef enum hr_file_reads {
     HR_READS_DIRECT,  /* O_DIRECT, through the executor */
@@ -14,8 +17,16 @@ typedef enum hr_file_reads {
     HR_READS_QUEUED   /* buffered, through the executor */
 } hr_file_reads;
 
+/* What another program has done to a file, so that its writes can no longer count. */
+typedef enum hr_file_loss {
+    HR_LOSS_NONE,
+    HR_LOSS_REPLACED,
+    HR_LOSS_REWRITTEN /* in place, with another header */
+} hr_file_loss;
+
 enum {
-    HR_FILE_READERS = 32
+    HR_FILE_READERS = 32,
+    HR_FILE_HEADER_START = 256
 };
 
 typedef struct hr_file {
@@ -25,27 +36,46 @@ typedef struct hr_file {
     hr_file_reads reads;
     bool writable;
     bool in_memory;
+    bool shared;              /* Other hosts can write it, unknown to the page cache. */
     int direct;               /* the descriptor with O_DIRECT, or -1 */
     uint32_t alignment;       /* what O_DIRECT needs */
     uint32_t write_alignment; /* what a write needs to share no page with its neighbours */
     atomic_int readers[HR_FILE_READERS]; /* each executor's descriptor for copying; 0 until used */
     hr_flusher flusher;
+    hr_write_gate gate; /* used only where there is a `direct` */
+
+    char *path; /* absolute, or NULL if the file is a device or is not expected to have a name */
+    LIST_ENTRY(hr_file) in_set;
+    atomic_bool written;
+    atomic_int loss;                         /* an hr_file_loss, which stays */
+    char header_start[HR_FILE_HEADER_START]; /* what a write expects the file to start with */
+    size_t header_start_bytes;
+    _Atomic uint64_t header_seen; /* when a write last looked */
     char name[];
 } hr_file;
 
 /* ---- file_descriptor.c ---- */
 
-/* Finds or creates the file, opens backend.descriptor, and sets `status` and backend.bytes. */
-int hr_file_acquire(hr_file *file, hr_opening *opening, const hr_backend_request *request);
+/* Sets "cannot ACTION 'NAME': CAUSE", and returns the negative errno. */
+int hr_file_error(int error, const char *action, const char *name);
+
+/* open(), which returns a descriptor or a negative errno. Never one of the standard three: were the
+ * program to have closed its standard output, its next printf() would land in the file. */
+int hr_open_private(const char *path, int flags, mode_t mode);
+
+/* Makes a new file and its name durable. Returns 0 or an errno. */
+int hr_sync_new_file(int descriptor, const char *name);
+
+/* Finds or creates the file, opens backend.descriptor, and sets `status`, `path` and backend.bytes.
+ * A writer takes the lock, and `*locked` says whether the file system has one. */
+int hr_file_acquire(hr_file *file, hr_opening *opening, const hr_backend_request *request,
+                    bool *locked);
 
 /* A block device's sector size, or 0 for a file. */
 uint32_t hr_file_sector_bytes(const hr_file *file);
 
-/* Takes the writer's lock. Gives -ENOLCK, and sets no error, if the file system has no locks. */
-int hr_file_lock(const hr_file *file);
-
-/* Another descriptor for the same file, by way of `path`, or a negative errno. */
-int hr_file_reopen(const hr_file *file, const char *path, int flags);
+/* Another descriptor for the same file, or a negative errno. */
+int hr_file_reopen(const hr_file *file, int flags);
 
 /* Sets and gives the descriptor for one of file->readers. */
 int hr_file_add_reader(hr_file *file, atomic_int *reader);

@@ -6,36 +6,33 @@
 #include <limits.h>
 #include <linux/fs.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/param.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "store/file.h"
+#include "store/handle.h"
+#include "store/writer_lock.h"
 
 enum {
-    NEW_FILE_MODE = 0666,
-    READER_SHARE = 8, /* Readers take at most an eighth of the process's descriptors. */
-    PROC_PATH_BYTES = 32,
-    WRITER_NAPS = 20,
-    WRITER_NAP = 5 * HR_MILLISECOND
+    READER_SHARE = 8,       /* Readers take at most an eighth of the process's descriptors. */
+    MOST_REPLACEMENTS = 100 /* that a writer follows while it opens a path */
 };
 
 /* Across all stores, since the limit is the process's. */
 static atomic_uint reader_count;
 
-static int fail(int error, const char *action, const char *name) {
+int hr_file_error(int error, const char *action, const char *name) {
     return hr_set_error(-error, "cannot %s '%s': %s", action, name, strerror(error));
 }
 
-/* Gives a descriptor or a negative errno. Never one of the standard three: were the program to have
- * closed its standard output, its next printf() would land in the store. */
-static int open_private(const char *path, int flags) {
+int hr_open_private(const char *path, int flags, mode_t mode) {
     int descriptor = -1;
     do
-        descriptor = open(path, flags | O_CLOEXEC | O_NOCTTY, NEW_FILE_MODE);
+        descriptor = open(path, flags | O_CLOEXEC | O_NOCTTY, mode);
     while (descriptor < 0 && errno == EINTR);
     if (descriptor < 0)
         return -errno;
@@ -47,24 +44,44 @@ static int open_private(const char *path, int flags) {
     return moved < 0 ? -error : moved;
 }
 
-int hr_file_reopen(const hr_file *file, const char *path, int flags) {
+/* Opens a file of the kind that `file->status` says, and fills in what was found. */
+static int open_path(const hr_file *file, const char *path, int flags, struct stat *found) {
     /* The name may have passed to a FIFO since it was looked at, and that must not block. A block
      * device goes without the flag, which would let a drive with no medium open. */
-    int descriptor = open_private(path, flags | (S_ISREG(file->status.st_mode) ? O_NONBLOCK : 0));
+    int descriptor =
+        hr_open_private(path, flags | (S_ISREG(file->status.st_mode) ? O_NONBLOCK : 0), 0);
     /* Only a file gives this: its lease, such as a file server's, has yet to be given up. */
     if (descriptor == -EWOULDBLOCK)
-        descriptor = open_private(path, flags);
+        descriptor = hr_open_private(path, flags, 0);
     if (descriptor < 0)
         return descriptor;
-    struct stat status;
-    int error = fstat(descriptor, &status) ? errno : 0;
-    if (!error && (status.st_dev != file->status.st_dev || status.st_ino != file->status.st_ino))
+    int error = fstat(descriptor, found) ? errno : 0;
+    if (!error && (found->st_mode & S_IFMT) != (file->status.st_mode & S_IFMT))
         error = ESTALE;
     if (!error && fcntl(descriptor, F_SETFL, flags) != 0)
         error = errno;
     if (error)
         close(descriptor);
     return error ? -error : descriptor;
+}
+
+/* Opens the file that `held` has open. Only without /proc does that take its `path`. */
+static int open_again(const hr_file *file, int held, const char *path, int flags,
+                      struct stat *found) {
+    int descriptor = open_path(file, hr_path_of_descriptor(held).text, flags, found);
+    if (descriptor != -ENOENT || (descriptor = open_path(file, path, flags, found)) < 0)
+        return descriptor;
+    struct stat wanted;
+    if (fstat(held, &wanted) == 0 && hr_same_file(found, &wanted))
+        return descriptor;
+    close(descriptor);
+    return -ESTALE;
+}
+
+int hr_file_reopen(const hr_file *file, int flags) {
+    struct stat found;
+    return open_again(file, file->backend.descriptor, file->path ? file->path : file->name, flags,
+                      &found);
 }
 
 uint64_t hr_file_size_limit(void) {
@@ -83,13 +100,12 @@ int hr_file_set_length(int descriptor, const char *name, uint64_t bytes) {
     return 0;
 }
 
-/* Makes a new file's length and name durable. Gives an errno. */
-static int sync_new_file(int descriptor, const char *name) {
+int hr_sync_new_file(int descriptor, const char *name) {
     if (fsync(descriptor) != 0)
         return errno;
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s", name);
-    int folder = open_private(dirname(path), O_RDONLY | O_DIRECTORY);
+    int folder = hr_open_private(dirname(path), O_RDONLY | O_DIRECTORY, 0);
     if (folder == -EACCES) /* A folder may allow writing but not reading. */
         return syncfs(descriptor) ? errno : 0;
     if (folder < 0)
@@ -100,13 +116,13 @@ static int sync_new_file(int descriptor, const char *name) {
 }
 
 static int create(hr_file *file, uint64_t bytes, bool *created) {
-    int descriptor = open_private(file->name, O_WRONLY | O_CREAT | O_EXCL);
+    int descriptor = hr_open_private(file->name, O_WRONLY | O_CREAT | O_EXCL, DEFFILEMODE);
     if (descriptor < 0)
-        return descriptor == -EEXIST ? 0 : fail(-descriptor, "create", file->name);
+        return descriptor == -EEXIST ? 0 : hr_file_error(-descriptor, "create", file->name);
     int status = hr_file_set_length(descriptor, file->name, bytes);
-    int error = status ? 0 : sync_new_file(descriptor, file->name);
+    int error = status ? 0 : hr_sync_new_file(descriptor, file->name);
     if (error)
-        status = fail(error, "create", file->name);
+        status = hr_file_error(error, "create", file->name);
     close(descriptor);
     if (status)
         unlink(file->name);
@@ -134,66 +150,74 @@ uint32_t hr_file_sector_bytes(const hr_file *file) {
     return (uint32_t)bytes;
 }
 
-/* io_uring can hold a killed writer's file, and so its lock, for some milliseconds after the
- * process has been reaped. Gives whether to try again. */
-static bool wait_for_writer(uint32_t *naps) {
-    if (++*naps > WRITER_NAPS)
-        return false;
-    hr_sleep(WRITER_NAP);
-    return true;
+/* What is opened is what counts, since the name may have passed to another file after it was looked
+ * at, and overlayfs gives a file with several links another number when it copies it up. */
+static int open_descriptor(hr_file *file, const hr_held_file *held) {
+    /* On a block device, O_EXCL keeps a writer away from a mounted file system. */
+    int exclusive = S_ISBLK(file->status.st_mode) ? O_EXCL : 0;
+    int flags = file->writable ? O_RDWR | exclusive : O_RDONLY;
+    struct stat found;
+    int descriptor = 0;
+    uint32_t naps = 0;
+    do
+        descriptor = held ? open_again(file, held->descriptor, held->path ? held->path : file->name,
+                                       flags, &found)
+                          : open_path(file, file->name, flags, &found);
+    while (descriptor == -EBUSY && hr_wait_for_writer(&naps));
+    if (descriptor == -EBUSY)
+        return hr_set_error(-EBUSY, "cannot write to '%s': it is mounted, or has another writer",
+                            file->name);
+    if (descriptor < 0)
+        return hr_file_error(-descriptor, "open", file->name);
+    file->backend.descriptor = descriptor;
+    file->status = found;
+    return 0;
 }
 
-int hr_file_acquire(hr_file *file, hr_opening *opening, const hr_backend_request *request) {
+/* The file may have been replaced before the lock was taken, and its writes would then be lost. */
+static int open_and_lock(hr_file *file, const hr_held_file *held, bool *locked) {
+    for (int tries = held ? 1 : MOST_REPLACEMENTS; tries; --tries) {
+        int status = open_descriptor(file, held);
+        if (status || !file->writable)
+            return status;
+        if ((status = hr_lock_as_writer(file->backend.descriptor)) == -EBUSY)
+            return hr_set_error(status, "cannot write to '%s': another writer has it open",
+                                file->name);
+        *locked = !status;
+        if (!hr_name_change(file->backend.descriptor, file->path))
+            return 0;
+        hr_unlock(file->backend.descriptor);
+        close(file->backend.descriptor);
+        file->backend.descriptor = -1;
+    }
+    return hr_set_error(-ESTALE, "cannot write to '%s': it has been replaced or removed",
+                        file->name);
+}
+
+int hr_file_acquire(hr_file *file, hr_opening *opening, const hr_backend_request *request,
+                    bool *locked) {
+    const hr_held_file *held = hr_handle_find(request->handle, file->name);
     bool created = false;
     int status = request->flags & HR_CREATE ? create(file, request->create_bytes, &created) : 0;
     if (status)
         return status;
     /* Look first: merely opening a character device can have effects. */
-    if (stat(file->name, &file->status) != 0)
-        return fail(errno, "open", file->name);
+    if (held ? fstat(held->descriptor, &file->status) : stat(file->name, &file->status))
+        return hr_file_error(errno, "open", file->name);
     status = check_kind(file);
     if (!status)
         status = hr_opening_add_file(opening, file->name, &file->status, created);
-    if (status)
+    const char *path = held ? held->path : file->name;
+    if (!status && path && S_ISREG(file->status.st_mode))
+        status = hr_absolute_path(path, &file->path);
+    if (status || (status = open_and_lock(file, held, locked)))
         return status;
-
-    /* On a block device, O_EXCL keeps a writer away from a mounted file system. */
-    int exclusive = S_ISBLK(file->status.st_mode) ? O_EXCL : 0;
-    int descriptor = 0;
-    uint32_t naps = 0;
-    do
-        descriptor =
-            hr_file_reopen(file, file->name, file->writable ? O_RDWR | exclusive : O_RDONLY);
-    while (descriptor == -EBUSY && wait_for_writer(&naps));
-    if (descriptor == -EBUSY)
-        return hr_set_error(-EBUSY, "cannot write to '%s': it is mounted, or has another writer",
-                            file->name);
-    if (descriptor < 0)
-        return fail(-descriptor, "open", file->name);
-    file->backend.descriptor = descriptor;
-    off_t end = lseek(descriptor, 0, SEEK_END);
+    off_t end = lseek(file->backend.descriptor, 0, SEEK_END);
     if (end < 0)
-        return fail(errno, "find the length of", file->name);
+        return hr_file_error(errno, "find the length of", file->name);
     /* A loop device can claim a part of a last sector, which it then fails to read or write. */
     file->backend.bytes = (uint64_t)end - (uint64_t)end % MAX(hr_file_sector_bytes(file), 1);
     return 0;
-}
-
-/* The lock belongs to the descriptor, so it also stops a second writer in this process. It covers
- * one byte far beyond any data, because on SMB a lock would keep readers out of its range. */
-static int set_lock(const hr_file *file, short type) {
-    struct flock range = {
-        .l_type = type, .l_whence = SEEK_SET, .l_start = INT64_MAX - 1, .l_len = 1};
-    return fcntl(file->backend.descriptor, F_OFD_SETLK, &range) ? errno : 0;
-}
-
-int hr_file_lock(const hr_file *file) {
-    int error = 0;
-    for (uint32_t naps = 0; (error = set_lock(file, F_WRLCK)) == EAGAIN || error == EACCES;)
-        if (!wait_for_writer(&naps))
-            return hr_set_error(-EBUSY, "cannot write to '%s': another writer has it open",
-                                file->name);
-    return error ? -ENOLCK : 0;
 }
 
 /* Threads that read through one descriptor fight over its reference count and read-ahead state, so
@@ -204,11 +228,8 @@ int hr_file_add_reader(hr_file *file, atomic_int *reader) {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
     if (atomic_fetch_add_explicit(&reader_count, 1, memory_order_relaxed) <
-        limit.rlim_cur / READER_SHARE) {
-        char path[PROC_PATH_BYTES];
-        snprintf(path, sizeof path, "/proc/self/fd/%d", shared);
-        own = hr_file_reopen(file, path, O_RDONLY);
-    }
+        limit.rlim_cur / READER_SHARE)
+        own = hr_file_reopen(file, O_RDONLY);
     /* With very many executors, two may share a reader. This pairs with the acquire in file.c. */
     int chosen = 0;
     if (atomic_compare_exchange_strong_explicit(reader, &chosen, own < 0 ? shared : own,
@@ -230,11 +251,12 @@ void hr_file_release(hr_file *file) {
             atomic_fetch_sub_explicit(&reader_count, 1, memory_order_relaxed);
         }
     }
+    free(file->path);
     if (file->direct >= 0)
         close(file->direct);
     if (file->backend.descriptor < 0)
         return;
-    if (file->writable) /* A forked child's copy of the descriptor would keep the lock alive. */
-        set_lock(file, F_UNLCK);
+    if (file->writable)
+        hr_unlock(file->backend.descriptor);
     close(file->backend.descriptor);
 }

@@ -105,8 +105,7 @@ static int probe_direct(hr_file *file) {
 }
 
 static bool open_direct(hr_file *file, const hr_backend_request *request, path_choice *choice) {
-    file->direct =
-        hr_file_reopen(file, file->name, O_DIRECT | (file->writable ? O_RDWR : O_RDONLY));
+    file->direct = hr_file_reopen(file, O_DIRECT | (file->writable ? O_RDWR : O_RDONLY));
     int error = file->direct < 0 ? -file->direct : probe_direct(file);
     /* A direct write must not share a page with a buffered one, or either may undo the other. */
     uint32_t page_bytes = (uint32_t)sysconf(_SC_PAGESIZE);
@@ -145,6 +144,7 @@ void hr_file_choose_path(hr_file *file, const hr_backend_request *request) {
     const char *executor = hr_io_system_name(request->system);
     path_choice choice = {.medium = medium_of(file)};
     file->in_memory = choice.medium == MEDIUM_MEMORY;
+    file->shared = choice.medium == MEDIUM_SERVER || S_ISBLK(file->status.st_mode);
     if (!file->in_memory)
         choice.cached = hr_page_cache_percent(backend->descriptor, backend->bytes);
 

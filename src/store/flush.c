@@ -12,8 +12,8 @@ typedef struct hr_flush {
     uint64_t overlapped; /* the newest flush that had started when this one ended; 0 until then */
 } hr_flush;
 
-void hr_flusher_init(hr_flusher *flusher) {
-    *flusher = (hr_flusher){.lock = PTHREAD_MUTEX_INITIALIZER};
+void hr_flusher_init(hr_flusher *flusher, int (*confirm)(void *owner), void *owner) {
+    *flusher = (hr_flusher){.lock = PTHREAD_MUTEX_INITIALIZER, .confirm = confirm, .owner = owner};
 }
 
 /* Removes the flushes whose outcome is known, and gives their requests. */
@@ -41,6 +41,8 @@ static void finish_sync(hr_io *sync, int status) {
     hr_flush *flush = (hr_flush *)sync;
     hr_flusher *flusher = flush->flusher;
     hr_io *unserved = sync->unmade ? flush->request : NULL;
+    if (!status && flusher->confirm)
+        status = flusher->confirm(flusher->owner);
     pthread_mutex_lock(&flusher->lock);
     if (unserved)
         flush->request = NULL;

@@ -16,9 +16,12 @@ typedef struct hr_flusher {
     struct hr_flush *flushes; /* those not yet reported, newest first */
     uint64_t started;
     int failure;
+    /* Called after each fdatasync() that succeeds. Returns 0, or why the writes are lost anyway. */
+    int (*confirm)(void *owner);
+    void *owner;
 } hr_flusher;
 
-void hr_flusher_init(hr_flusher *flusher);
+void hr_flusher_init(hr_flusher *flusher, int (*confirm)(void *owner), void *owner);
 void hr_flusher_start(hr_flusher *flusher, int descriptor, hr_io *io, hr_executor *executor);
 
 #endif

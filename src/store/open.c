@@ -7,6 +7,7 @@
 
 #include "base/store_kind.h"
 #include "nbd/nbd.h"
+#include "store/file_set.h"
 #include "store/opening.h"
 
 typedef struct hr_opened_file {
@@ -92,7 +93,10 @@ int hr_open_layer(hr_opening *opening, const char *name, const hr_backend_reques
     if (!*name)
         return hr_set_error(-ENOENT, "the store's name is empty");
     const char *rest = NULL;
-    switch (hr_store_kind_of(name, &rest)) {
+    hr_store_kind kind = hr_store_kind_of(name, &rest);
+    if (request->files && (kind == HR_KIND_VOLUME || kind == HR_KIND_NBD))
+        request->files->has_others = true;
+    switch (kind) {
     case HR_KIND_PATH:
         return hr_open_file(opening, name, request, backend);
     case HR_KIND_SIMULATED:

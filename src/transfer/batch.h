@@ -51,6 +51,12 @@ typedef struct hr_batch {
     hr_way redo_way; /* this way. */
     int status;
     char *message;
+    bool watched;       /* by bypass.c */
+    bool cleaned_again; /* because the cache wrote to its lines the first time */
+
+    /* Under the transfers' `watching`. */
+    LIST_ENTRY(hr_batch) in_watch;
+    bool crossed; /* The cache has written to a line that it bypasses. */
 
     /* Under the transfers' lock. */
     TAILQ_ENTRY(hr_batch) in_ledger;
@@ -81,6 +87,11 @@ struct hr_transfers {
     hr_transfer_ticket forgotten; /* the newest to have dropped out of `failed` */
     uint32_t held;                /* the sum of the stores' */
 
+    pthread_mutex_t watching; /* for the next two, and last of all locks */
+    LIST_HEAD(, hr_batch) watched;
+    LIST_HEAD(, hr_chunk) held_writes;
+    atomic_uint watch_count; /* of both */
+
     _Atomic uint64_t bytes_read; /* past the device's counters, as are the next two */
     _Atomic uint64_t bytes_written;
     _Atomic uint64_t timeouts;
@@ -104,6 +115,8 @@ uint64_t hr_extent_bytes(const hr_extent *extent);
 /* Makes a batch of checked extents. */
 int hr_batch_plan(const hr_transfer_options *settings, const hr_extent *extents, size_t count,
                   bool writes, hr_batch **batch);
+
+bool hr_parts_overlap(const hr_part *left, const hr_part *right);
 
 /* Whether a batch of writes has bytes in common with another, or with a part. */
 bool hr_batch_overlaps(const hr_batch *batch, const hr_part *sorted, size_t count);

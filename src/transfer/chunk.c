@@ -249,6 +249,7 @@ static void end_crew(hr_chunk *chunk, int status) {
 void hr_chunk_resume(hr_chunk *chunk, int status) {
     if (chunk->stage == HR_STAGE_HELD) {
         chunk->pipeline->held_count -= chunk->buffers;
+        hr_bypass_hold(chunk, false);
         hr_chunk_free(chunk);
         hr_ledger_hold(chunk->part.store, chunk->writes, -(int)chunk->buffers);
     } else if (chunk->stage == HR_STAGE_CREW) {
@@ -275,6 +276,7 @@ void hr_chunk_give_up(hr_chunk *chunk, int status) {
     if (status == -ETIMEDOUT)
         atomic_fetch_add_explicit(&pipeline->context->transfers->timeouts, 1, memory_order_relaxed);
     hr_ledger_hold(chunk->part.store, chunk->writes, (int)chunk->buffers);
+    hr_bypass_hold(chunk, true);
     --chunk->batch->chunks;
     chunk->batch = NULL;
     chunk->stage = HR_STAGE_HELD;

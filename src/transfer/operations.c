@@ -55,7 +55,7 @@ void hr_chunk_end_one(hr_chunk *chunk, int status) {
     hr_conductor_return(chunk);
 }
 
-static void end_operation(hr_io *io, int status) {
+void hr_chunk_end_operation(hr_io *io, int status) {
     hr_chunk_end_one(((hr_chunk_io *)io)->chunk, status);
 }
 
@@ -78,7 +78,7 @@ static void start_operation(hr_chunk *chunk, uint32_t number, hr_executor *execu
                                 .bytes = (uint32_t)hr_smaller(most, part->bytes - done),
                                 .offset = part->store->space.offset + part->offset + done,
                                 .buffer = chunk->staging + done,
-                                .done = end_operation},
+                                .done = hr_chunk_end_operation},
                                chunk};
     backend->operations->start(backend, &operation->io, executor);
 }

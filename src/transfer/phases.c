@@ -54,29 +54,52 @@ static bool take_turn(const hr_pipeline *pipeline, hr_batch *batch) {
         if (meets_running_write(pipeline, batch))
             return false;
     }
+    if (!batch->status && batch->writes)
+        hr_bypass_begin(pipeline->context->transfers, batch);
     enter_phase(batch, batch->status ? HR_PHASE_ENDED : HR_PHASE_CLEAN);
     return true;
 }
 
-static void start_over(hr_batch *batch) {
+static void start_over(hr_transfers *transfers, hr_batch *batch) {
+    if (batch->redo_way == HR_WAY_CALLS)
+        hr_bypass_end(transfers, batch);
+    pthread_mutex_lock(&transfers->watching);
     for (size_t i = 0; i < batch->count; ++i)
         if (batch->parts[i].way != HR_WAY_CALLS)
             batch->parts[i].way = batch->redo_way;
+    pthread_mutex_unlock(&transfers->watching);
     batch->redo = false;
     enter_phase(batch, HR_PHASE_MOVE);
 }
 
+/* Cleaning has the cache write the very lines that are watched. So a batch that found dirty ones
+ * cleans again, and only then is any write a kernel's. */
+static bool cleans_again(hr_transfers *transfers, hr_batch *batch) {
+    if (batch->phase != HR_PHASE_CLEAN || batch->cleaned_again || !hr_bypass_take(transfers, batch))
+        return false;
+    batch->cleaned_again = true;
+    return true;
+}
+
 /* A write that has failed may still have changed the store, so its lines are dropped all the same.
  */
-static void end_phase(hr_batch *batch) {
-    if (batch->redo && !batch->status)
-        start_over(batch);
-    else if (batch->phase == HR_PHASE_CLEAN && !batch->status)
+static void end_phase(hr_transfers *transfers, hr_batch *batch) {
+    if (batch->phase == HR_PHASE_DROP && hr_bypass_end(transfers, batch)) {
+        batch->redo = true;
+        batch->redo_way = HR_WAY_CALLS;
+    }
+    if (batch->redo && !batch->status) {
+        start_over(transfers, batch);
+    } else if (!batch->status && cleans_again(transfers, batch)) {
+        enter_phase(batch, HR_PHASE_CLEAN);
+    } else if (batch->phase == HR_PHASE_CLEAN && !batch->status) {
         enter_phase(batch, HR_PHASE_MOVE);
-    else if (batch->phase == HR_PHASE_MOVE && batch->writes)
+    } else if (batch->phase == HR_PHASE_MOVE && batch->writes) {
         enter_phase(batch, HR_PHASE_DROP);
-    else
+    } else {
+        hr_bypass_end(transfers, batch);
         enter_phase(batch, HR_PHASE_ENDED);
+    }
 }
 
 /* Gives the part that the phase deals with next, or NULL. */
@@ -97,7 +120,7 @@ bool hr_batch_advance(hr_pipeline *pipeline, hr_batch *batch) {
     if (!part) {
         if (batch->chunks)
             return false;
-        end_phase(batch);
+        end_phase(pipeline->context->transfers, batch);
         return true;
     }
     bool for_crew = batch->phase == HR_PHASE_MOVE && part->way != HR_WAY_CALLS;

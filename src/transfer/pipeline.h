@@ -52,6 +52,7 @@ typedef struct hr_chunk {
     hr_pipeline *pipeline;
     char *staging;
     STAILQ_ENTRY(hr_chunk) link;
+    LIST_ENTRY(hr_chunk) in_watch; /* while it is a held write */
 
     /* The conductor's. */
     hr_batch *batch;
@@ -177,6 +178,21 @@ static inline bool hr_overdue(const hr_pipeline *pipeline, uint32_t since) {
     return (int32_t)(pipeline->tick - since) > HR_TICKS_PER_TIMEOUT;
 }
 
+/* ---- bypass.c, for the conductor ---- */
+
+/* Starts to watch the lines that a batch of writes bypasses, if there are any. Its parts then
+ * change only under `watching`. */
+void hr_bypass_begin(hr_transfers *transfers, hr_batch *batch);
+
+/* Returns whether the cache wrote to one of those lines meanwhile. False if there was no watch. */
+bool hr_bypass_end(hr_transfers *transfers, hr_batch *batch);
+
+/* Returns the same without ending the watch, and starts counting afresh. */
+bool hr_bypass_take(hr_transfers *transfers, hr_batch *batch);
+
+/* While a back end holds a write that was given up on, the cache's writes to its range fail. */
+void hr_bypass_hold(hr_chunk *chunk, bool held);
+
 /* ---- crew.c ---- */
 
 int hr_crew_create(uint32_t threads, uint32_t io_uring, hr_crew **crew);
@@ -193,6 +209,9 @@ bool hr_crew_destroy(hr_crew *crew);
 void hr_chunk_divide(hr_chunk *chunk);
 void hr_chunk_run(hr_chunk *chunk, uint32_t share, hr_executor *executor);
 void hr_chunk_end_one(hr_chunk *chunk, int status);
+
+/* The `done` of a chunk's operations. */
+void hr_chunk_end_operation(hr_io *io, int status);
 
 static inline bool hr_part_on_host(const hr_part *part) {
     return part->location == HR_IN_PAGEABLE || part->location == HR_IN_PINNED;

@@ -133,6 +133,10 @@ static bool reaches(const hr_part *part, const hr_part *later) {
     return part->store == later->store && later->offset - part->offset < part->bytes;
 }
 
+bool hr_parts_overlap(const hr_part *left, const hr_part *right) {
+    return left->offset <= right->offset ? reaches(left, right) : reaches(right, left);
+}
+
 bool hr_batch_overlaps(const hr_batch *batch, const hr_part *sorted, size_t count) {
     const hr_part *own = batch->parts;
     const hr_part *other = sorted;

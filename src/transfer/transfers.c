@@ -22,6 +22,7 @@ int hr_transfers_create(hr_context *context) {
     pthread_rwlock_init(&made->configuring, NULL);
     pthread_mutex_init(&made->registering, NULL);
     pthread_mutex_init(&made->lock, NULL);
+    pthread_mutex_init(&made->watching, NULL);
     hr_condition_init(&made->changed);
     TAILQ_INIT(&made->running);
     TAILQ_INIT(&made->failed);
@@ -46,6 +47,7 @@ void hr_transfers_free(hr_context *context, bool stopped) {
         hr_batch_free(batch);
     }
     pthread_cond_destroy(&transfers->changed);
+    pthread_mutex_destroy(&transfers->watching);
     pthread_mutex_destroy(&transfers->lock);
     pthread_mutex_destroy(&transfers->registering);
     pthread_rwlock_destroy(&transfers->configuring);

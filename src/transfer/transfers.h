@@ -2,7 +2,7 @@
 #ifndef HEADRACE_TRANSFER_TRANSFERS_H
 #define HEADRACE_TRANSFER_TRANSFERS_H
 
-#include "headrace/headrace.h"
+#include "store/backend.h"
 
 typedef struct hr_transfers hr_transfers;
 
@@ -14,6 +14,9 @@ typedef struct hr_store_transfers {
     uint32_t held;
     uint32_t held_writes;
     int lost_write; /* under that lock: a failure that the ledger forgot before any flush gave it */
+    /* A writable store's back end runs on `watched`, which passes each call on to `operations`. */
+    hr_backend_operations watched;
+    const hr_backend_operations *operations;
 } hr_store_transfers;
 
 /* Loads the kernel. Threads and buffers wait for the first transfer. */
@@ -24,6 +27,9 @@ bool hr_transfers_stop(hr_context *context);
 
 /* After the back ends are closed. Unless `stopped`, it leaves what they could still touch. */
 void hr_transfers_free(hr_context *context, bool stopped);
+
+/* For a store whose back end has just been opened: has the transfers see the cache's writes. */
+void hr_transfers_watch_writes(hr_store *store);
 
 /* Waits for the batches that have been started. */
 void hr_transfers_wait(hr_context *context);

@@ -94,9 +94,11 @@ static void a_truncated_resident_file_says_so(void **state) {
     assert_outcomes(work, 0, test_on_gpu() ? WRONG_BYTES : 0);
     batch *kept = batch_like(work);
     batch_add(kept, READ, 0, 16 * LINE + 100);
-    assert_runs(kept);
+    assert_fails(batch_run(kept), -ESTALE, "truncated"); /* The error stays while zeros may. */
+    assert_outcomes(kept, 0, 0);
 
     assert_ok(hr_store_invalidate(work->store, NULL));
+    assert_ok(hr_check(work->context));
     assert_fails(batch_run(work), -ENODATA, "truncated");
     assert_outcomes(work, -ENODATA, -ENODATA);
 }

@@ -107,7 +107,7 @@ static void a_flush_shares_the_failure_of_one_beside_it(void **state) {
     hr_executor *slow = NULL;
     assert_int_equal(hr_executor_create(rig_system, &slow), 0);
     hr_flusher flusher;
-    hr_flusher_init(&flusher);
+    hr_flusher_init(&flusher, NULL, NULL);
     job good;
     job bad;
     job_init(&good, HR_IO_FLUSH, 0, 0, NULL);

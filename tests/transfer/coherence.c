@@ -196,6 +196,48 @@ static void writes_that_overlap_lose_nothing_else(void **state) {
     }
 }
 
+/* The batch's first line is in the store early, and the rest take their time. The kernel then
+ * writes a byte of that line as the cache had it before, and the line is written back. */
+static void a_kernels_write_inside_a_running_batch_costs_no_other_byte(void **state) {
+    (void)state;
+    enum {
+        BYTE = 100
+    };
+    rig_start(NULL, NULL);
+    const char *path = rig_file();
+    hr_store *store = test_open(rig, test_simulated("rate=1MiB", path), HR_WRITE, LINE);
+    uint8_t *source = patterned(IN_PINNED, WRITTEN, MIB);
+    assert_kernel_sees(store, 0, LINE, 0);
+    hr_transfer_ticket ticket = rig_begin((hr_extent){store, 0, MIB, source}, HR_TRANSFER_WRITE);
+    assert_soon(test_stats(rig).bytes_written >= 2 * (uint64_t)CHUNK);
+    assert_ok(rig_call(store, CALL_WRITE, BYTE, 1, source + BYTE));
+    assert_ok(hr_chore_run(rig, store, HR_CHORE_WRITE_BACK, OWN_STREAM));
+    assert_ok(hr_transfer_wait(rig, ticket));
+    assert_ok(hr_close(store));
+    assert_file_has(path, 0, MIB, WRITTEN);
+}
+
+/* The store runs the write that was given up on long after a kernel has written newer bytes. */
+static void a_write_that_timed_out_cannot_undo_a_later_one(void **state) {
+    (void)state;
+    enum {
+        NEWER = 2 * WRITTEN
+    };
+    hr_options options = test_options();
+    options.timeout_ms = 200;
+    rig_start(&options, NULL);
+    const char *path = rig_file();
+    const char *name = test_simulated("hang=1,hang_for=1500ms,only=write", path);
+    hr_store *store = test_open(rig, name, HR_WRITE, LINE);
+    uint8_t *newer = patterned(IN_GPU, NEWER, LINE);
+    assert_int_equal(hr_store_write(store, 0, CHUNK, patterned(IN_GPU, WRITTEN, CHUNK), NULL),
+                     -ETIMEDOUT);
+    assert_ok(rig_call(store, CALL_WRITE, 0, LINE, newer));
+    assert_soon(hr_store_flush(store, NULL) == 0);
+    hr_check(rig);
+    assert_file_has(path, 0, LINE, NEWER);
+}
+
 static void neighbouring_writes_share_their_lines(void **state) {
     (void)state;
     enum {
@@ -224,6 +266,8 @@ int run_coherence_tests(void) {
         RIG_TEST(a_write_outdates_fills_that_are_under_way),
         RIG_TEST(a_write_reaches_a_line_that_a_kernel_holds),
         RIG_TEST(writes_that_overlap_lose_nothing_else),
+        RIG_TEST(a_kernels_write_inside_a_running_batch_costs_no_other_byte),
+        RIG_TEST(a_write_that_timed_out_cannot_undo_a_later_one),
         RIG_TEST(neighbouring_writes_share_their_lines),
     };
     return cmocka_run_group_tests_name("coherence", tests, NULL, NULL);

@@ -75,18 +75,12 @@ static int name_target(copy *run) {
     return 0;
 }
 
-/* A new copy is no more readable than its source. */
-static int open_output(copy *run, bool is_new) {
+static int open_output(copy *run) {
     output *out = &run->work.output;
-    struct stat source;
-    struct stat made;
     int status = output_open(out, run->to);
     if (!status && isatty(fileno(out->stream)))
         return hr_set_error(-EINVAL, "the output is a terminal, and a store is not text");
-    if (!status && is_new && *out->target && stat(run->from, &source) == 0 &&
-        fstat(fileno(out->stream), &made) == 0)
-        fchmod(fileno(out->stream), made.st_mode & (source.st_mode | S_IRWXU) & ACCESSPERMS);
-    return status;
+    return status ? status : output_limit(out, run->from);
 }
 
 static int open_both(copy *run) {
@@ -100,10 +94,9 @@ static int open_both(copy *run) {
         return status;
     run->bytes = hr_store_size(run->source);
     struct stat file;
-    bool exists = stat(run->to, &file) == 0;
-    if (!store_name_is_path(run->to) || (exists && S_ISBLK(file.st_mode)))
-        return cp_target_open(&run->target, work->context, run->to, run->bytes);
-    return open_output(run, !exists);
+    if (!store_name_is_path(run->to) || (stat(run->to, &file) == 0 && S_ISBLK(file.st_mode)))
+        return cp_target_open(&run->target, work->context, run->to, run->from, run->bytes);
+    return open_output(run);
 }
 
 static hr_extent piece_of(const copy *run, hr_store *store, uint64_t index) {

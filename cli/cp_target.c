@@ -80,13 +80,44 @@ static bool is_of_fixed_size(int resize_status) {
     return resize_status == -EINVAL || resize_status == -ENOTSUP;
 }
 
-int cp_target_open(cp_target *target, hr_context *context, const char *name, uint64_t bytes) {
+/* The copy's files may be of another group, so theirs gets only what the source gives everybody. */
+static int add_to_mask(const char *path, void *mask) {
+    static const int class_bits = 3;
+    struct stat file;
+    if (stat(path, &file) == 0 && !S_ISDIR(file.st_mode)) {
+        mode_t denied = ~(file.st_mode & file.st_mode >> class_bits) & S_IRWXO;
+        *(mode_t *)mask |= denied | denied << class_bits;
+    }
+    return 0;
+}
+
+/* Another user's file, or one on a file system with no modes, stays as it is. */
+static int apply_mask(const char *path, void *mask) {
+    struct stat file;
+    if (stat(path, &file) == 0 && S_ISREG(file.st_mode) && file.st_mode & *(mode_t *)mask)
+        chmod(path, file.st_mode & ~*(mode_t *)mask & ALLPERMS);
+    return 0;
+}
+
+static int open_privately(cp_target *target, hr_context *context, const char *source,
+                          uint64_t bytes) {
+    mode_t mask = 0;
+    int status = store_name_each_file(source, add_to_mask, &mask);
+    mode_t usual = umask(ACCESSPERMS);
+    umask(usual | mask);
+    if (!status &&
+        (status = hr_open(context, target->name, HR_WRITE, NULL, &target->store)) == -ENOENT)
+        status = create(target, context, bytes);
+    umask(usual);
+    return status ? status : store_name_each_path(target->name, apply_mask, &mask);
+}
+
+int cp_target_open(cp_target *target, hr_context *context, const char *name, const char *source,
+                   uint64_t bytes) {
     target->name = name;
     atomic_store(&copying, context);
     signals_handle(ending_signals, abort_on_signal);
-    int status = hr_open(context, name, HR_WRITE, NULL, &target->store);
-    if (status == -ENOENT)
-        status = create(target, context, bytes);
+    int status = open_privately(target, context, source, bytes);
     uint64_t size = hr_store_size(target->store);
     if (status || size >= bytes ||
         !is_of_fixed_size(status = hr_store_resize(target->store, bytes)))

@@ -10,9 +10,11 @@ typedef struct cp_target {
     struct new_file *new_files; /* those that opening it may have made */
 } cp_target;
 
-/* Opens the store with room for `bytes`, and makes it if it is missing. Until the target is ended,
- * signals that would end the process abort the context instead. */
-int cp_target_open(cp_target *target, hr_context *context, const char *name, uint64_t bytes);
+/* Opens the store with room for `bytes`, and makes it if it is missing. Its files are left no more
+ * open than those of the store `source`. Until the target is ended, signals that would end the
+ * process abort the context instead. */
+int cp_target_open(cp_target *target, hr_context *context, const char *name, const char *source,
+                   uint64_t bytes);
 
 /* Cuts the store to `bytes` unless its size is fixed, and makes it durable. */
 int cp_target_finish(cp_target *target, uint64_t bytes);

@@ -10,6 +10,7 @@
 #include "commands.h"
 #include "formats/files.h"
 #include "formats/id_list.h"
+#include "formats/known_formats.h"
 #include "job.h"
 #include "progress.h"
 #include "table_input.h"
@@ -19,9 +20,9 @@ static const char about[] =
     "the table and the result may both be larger than memory.\n"
     "\n"
     "TABLE is an .npy file, a safetensors file or a headerless array, under any store\n"
-    "name; or the path of a model.safetensors.index.json. IDS is an .npy file of\n"
-    "integers, text with one id a line, or - for standard input. Negative ids count\n"
-    "from the end.";
+    "name; or the path of a model.safetensors.index.json, or of a model's folder. IDS\n"
+    "is an .npy file of integers, text with one id a line, or - for standard input.\n"
+    "Negative ids count from the end.";
 
 /* Options that are read once all of them are known. */
 typedef struct typed_options {
@@ -50,7 +51,8 @@ static int gather(gather_job *run) {
     if (isatty(fileno(work->output.stream)))
         return hr_set_error(-EINVAL, "the output is a terminal, and an array is not text");
     int status = table_input_open(&run->input, work);
-    if (status || (status = array_header_check(run->format, table)))
+    if (status || (status = output_limit(&work->output, table->name)) ||
+        (status = array_header_check(run->format, table)))
         return status;
 
     /* Every id is checked before the first byte is written, which a pipe could not take back. */
@@ -77,7 +79,9 @@ static int read_format(const typed_options *typed, array_format *format) {
         return hr_set_error(-EINVAL, "--format contradicts the name %s", typed->output);
     if (format->bits && format->safetensors)
         return hr_set_error(-EINVAL, "--bits is for .npy output; safetensors keeps the type");
-    return 0;
+    return typed->format ? 0
+                         : known_format_check_name(
+                               typed->output, format->safetensors ? SAFETENSORS_SUFFIX : ".npy");
 }
 
 int gather_main(int argc, char **argv) {

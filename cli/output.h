@@ -1,8 +1,8 @@
 /* A command's output, which appears whole or not at all.
  *
- * A regular file is written under a temporary name beside it, and renamed when it is complete. A
- * symbolic link is followed and kept. Standard output ("-"), FIFOs and devices cannot be replaced,
- * so they are written as they are. One output may be open at a time. */
+ * A regular file, or a link to one, is replaced as headrace/files.h does it. Standard output ("-"),
+ * FIFOs and devices cannot be replaced, so they are written as they are. One output may be open at
+ * a time. */
 #ifndef CLI_OUTPUT_H
 #define CLI_OUTPUT_H
 
@@ -10,10 +10,12 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "headrace/files.h"
+
 typedef struct output {
     FILE *stream;
     const char *name;
-    char target[PATH_MAX]; /* the file to replace, or "" */
+    hr_replacement *replacement; /* NULL if it is written as it is */
 } output;
 
 /* Fails if writing the output called `name` would change the file that `input` describes. */
@@ -21,6 +23,9 @@ int output_refuse_input(const char *name, const struct stat *input, const char *
 
 /* Discard the output even if this fails. */
 int output_open(output *out, const char *name);
+
+/* For an output that copies from a store: makes it no more open than that store's files. */
+int output_limit(output *out, const char *store_name);
 
 int output_write(output *out, const void *data, size_t bytes);
 int output_print(output *out, const char *format, ...) __attribute__((format(printf, 2, 3)));

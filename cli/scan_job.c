@@ -6,6 +6,7 @@
 
 #include "array_header.h"
 #include "formats/files.h"
+#include "formats/known_formats.h"
 #include "progress.h"
 
 enum {
@@ -28,6 +29,8 @@ int scan_job_parse(scan_job *run, command_spec command, int argc, char **argv) {
         return options_usage_error(command.name, "%s", hr_last_error());
     if (has_suffix(run->output_name, SAFETENSORS_SUFFIX))
         return options_usage_error(command.name, "the output is .npy, whatever its name");
+    if (known_format_check_name(run->output_name, ".npy"))
+        return options_usage_error(command.name, "%s", hr_last_error());
     return OPTIONS_PARSED;
 }
 

@@ -23,17 +23,18 @@ unsigned table_input_flags(const table_input *input) {
     return HR_READ | (input->resident ? HR_RESIDENT : 0);
 }
 
-/* Fails if the output is any shard of the table's index. */
+/* Fails if the output is the model that a folder gave, or any shard of the table's index. */
 static int protect_shards(const table_input *input, const job *work) {
-    const tensor_list *index = &input->table.index;
-    int status = 0;
-    for (size_t i = 0; i < index->count && !status; ++i) {
+    const tensor_list *index = input->table.index ? &input->table.index->list : NULL;
+    struct stat file;
+    const char *model = input->table.model;
+    int status = stat(model, &file) ? 0 : output_refuse_input(work->output.name, &file, model);
+    for (size_t i = 0; index && i < index->count && !status; ++i) {
         const char *shard = index->entries[i].shard;
         char path[PATH_MAX];
-        struct stat file;
         if (i && strcmp(shard, index->entries[i - 1].shard) == 0)
             continue;
-        if (!(status = table_shard_path(input->source.name, shard, path)) && stat(path, &file) == 0)
+        if (!(status = table_shard_path(model, shard, path)) && stat(path, &file) == 0)
             status = output_refuse_input(work->output.name, &file, path);
     }
     return status;

@@ -2,7 +2,8 @@
 # wheel serves every version.
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.c)
-add_library(headrace_python MODULE ${sources} ../workloads/stores.c ../workloads/table_header.c)
+add_library(headrace_python MODULE ${sources}
+  ../workloads/header_cache.c ../workloads/stores.c ../workloads/table_header.c)
 target_include_directories(headrace_python PRIVATE ..)
 target_link_libraries(headrace_python PRIVATE headrace_formats headrace Threads::Threads)
 # Both let a static library that was compiled for programs link in here: see jansson_stdin.c.

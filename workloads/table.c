@@ -9,20 +9,28 @@ enum {
     USUAL_HEADER_BYTES = 128
 };
 
-int table_open(hr_context *context, const table_source *source, unsigned flags,
-               uint64_t cache_bytes, row_table *table) {
-    char shard_path[PATH_MAX];
-    const char *name = NULL;
-    int status = table_describe(context, source, store_line_for(USUAL_HEADER_BYTES, cache_bytes),
-                                table, shard_path, &name);
-    if (status || !table->header.data_bytes)
-        return status;
-
+static int open_rows(hr_context *context, unsigned flags, uint64_t cache_bytes, row_table *table) {
     hr_store_options options = HR_STORE_OPTIONS_INIT;
     options.line_bytes = store_line_for(table->row_bytes, cache_bytes);
     options.offset = table->header.data_offset;
     options.length = table->header.data_bytes;
-    return hr_open(context, name, flags, &options, &table->store);
+    int status = hr_handle_open(context, table->handle, flags, &options, &table->store);
+    hr_handle_free(table->handle);
+    table->handle = NULL;
+    return status;
+}
+
+int table_open(hr_context *context, const table_source *source, unsigned flags,
+               uint64_t cache_bytes, row_table *table) {
+    for (int tries = 1;; ++tries, table_close(table)) {
+        int status =
+            table_describe(context, source, store_line_for(USUAL_HEADER_BYTES, cache_bytes), table);
+        if (status || !table->header.data_bytes)
+            return status;
+        status = open_rows(context, flags, cache_bytes, table);
+        if (status != -ESTALE || tries == TABLE_MOST_TRIES)
+            return status;
+    }
 }
 
 int table_gathered_shape(const row_table *table, const npy_shape *ids, npy_shape *result) {

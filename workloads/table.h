@@ -5,13 +5,13 @@
 #include <limits.h>
 
 #include "formats/headerless.h"
-#include "formats/safetensors.h"
-#include "headrace/headrace.h"
+#include "headrace/files.h"
+#include "workloads/header_cache.h"
 
 /* Where a table is. A file's own first bytes tell .npy, safetensors and an index of shards apart.
  */
 typedef struct table_source {
-    const char *name;            /* any store name, or the path of an index */
+    const char *name;            /* any store name, or the path of an index or a model's folder */
     const char *tensor;          /* may be NULL if there is only one */
     headerless_array headerless; /* used if it has a type */
     bool offset_given;           /* otherwise a file that has a header is not taken as headerless */
@@ -24,10 +24,13 @@ typedef struct row_table {
     const element_type *element; /* NULL for a type that only .npy has */
     /* Other formats fill in only the shape, the byte order, and the data's offset and bytes. */
     npy_header header;
-    char *header_text; /* what `header` points into */
-    tensor_list tensors;
-    tensor_list index;
-    const char *tensor; /* its name, if it has one */
+    char *header_text;      /* what `header` points into */
+    parsed_header *tensors; /* of a safetensors file, or NULL */
+    parsed_header *index;   /* that named that file, or NULL */
+    const char *tensor;     /* its name, if it has one */
+    char *model;            /* the source's name, or that of the file or index in its folder */
+    char *name;             /* of the store that has the data: that, or a shard */
+    hr_handle *handle;      /* of the files whose header was read, until `store` is opened */
 } row_table;
 
 /* Opens a table with hr_open()'s `flags`, and a line size that suits its rows and the cache. Close

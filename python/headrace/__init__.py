@@ -5,7 +5,8 @@ with headrace.open("embeddings.npy", cache="8GiB", device="cuda:0") as table:
 """
 
 from ._cache import Cache
-from ._checkpoints import load, save
+from ._checkpoints import save
+from ._loading import load
 from ._native import __version__, get_include, get_library_dir
 from ._opening import create, open
 from ._table import Table

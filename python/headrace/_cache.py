@@ -1,18 +1,17 @@
 """A context of the C library: one device's cache, and the stores that share it."""
 
-import atexit
 import contextlib
 import ctypes
 import errno
 import itertools
 import os
 import threading
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from . import _frameworks, _native
+from . import _exit, _frameworks, _native
+from ._exit import closer as closer
 from ._native import CPU, Range, Size, check, library, parse_size, whole_number
 from ._tickets import Job, OnThread, Transfer
 
@@ -28,19 +27,6 @@ _Self = TypeVar("_Self", bound="Cache")
 
 def _zeroed(size: int) -> ctypes.Array[ctypes.c_uint64]:
     return (ctypes.c_uint64 * (size // 8 + 1))()
-
-
-def closer(owner: object, device: int, close: Callable[[], None]) -> Callable[[], object]:
-    """Has `close` called once: by the result, when `owner` is collected, or at exit."""
-
-    def close_outside_capture() -> None:
-        # Closing waits for the device, which would ruin a CUDA graph that is being captured.
-        if _frameworks.is_capturing(device):
-            atexit.register(close)
-        else:
-            close()
-
-    return weakref.finalize(owner, close_outside_capture)
 
 
 class Cache:
@@ -195,7 +181,10 @@ class Cache:
 
 
 class Store:
-    """An open range of a file, drive or volume. A `length` of 0 runs to its end."""
+    """An open range of a file, drive or volume. A `length` of 0 runs to its end.
+
+    With a `handle`, its files are opened in place of the name. `owner` is kept while it is open.
+    """
 
     def __init__(
         self,
@@ -207,15 +196,19 @@ class Store:
         length: int = 0,
         row_bytes: int = 0,
         line_bytes: int = 0,
+        handle: int | None = None,
+        owner: object = None,
     ) -> None:
         self.cache = cache
+        self._owner = owner
+        self._writable = bool(flags & _native.WRITE)
         self.handle = _zeroed(library.native_store_bytes())
         # A store that is only for transfers takes a line size in use, to leave the cache alone.
         self.line_bytes: int = line_bytes or min(
             (store.line_bytes for store in list(cache._stores)), default=0
         )
         place = (offset, length, self.line_bytes, row_bytes)
-        status = library.native_store_open(self.handle, cache._handle, name, flags, *place)
+        status = library.native_store_open(self.handle, cache._handle, name, handle, flags, *place)
         if status == -errno.ERANGE:
             raise ValueError(_native.last_error())
         check(status)
@@ -229,7 +222,10 @@ class Store:
 
     def close(self) -> None:
         self.cache._stores.discard(self)
-        check(library.native_store_close(self.handle))
+        status = library.native_store_close(self.handle)
+        if status and self._writable:
+            _exit.note_lost_writes()
+        check(status)
 
 
 @contextlib.contextmanager

@@ -2,18 +2,24 @@
 
 import ast
 import ctypes
-import errno
 import os
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from numpy.lib.format import descr_to_dtype
 
 from . import _elements, _native
 from ._elements import Element, Shape
-from ._native import Name, check, encode, library
+from ._native import check, encode, library
 
-INDEX_SUFFIX = b".index.json"
+# At files that keep changing while they are opened.
+MOST_TRIES = 100
+# How the C library spells a null character in a tensor's name.
+NULL_CHARACTER = b"\xc0\x80"
+
+_Self = TypeVar("_Self", bound="Catalog")
 
 
 @dataclass(frozen=True)
@@ -51,44 +57,59 @@ def _element_of(entry: _native.Entry) -> Element:
     return element
 
 
-def _convert(entry: _native.Entry) -> Stored | Reference:
-    if entry.in_index:
-        return Reference(entry.name.decode(), entry.store)
-    element = _element_of(entry)
-    shape = element.shape_of_stored(tuple(entry.sizes[: entry.dimensions]))
-    name = None if entry.name is None else entry.name.decode()
-    return Stored(name, entry.store, element, shape, entry.offset, entry.bytes)
+def _decode(name: bytes) -> str:
+    return name.replace(NULL_CHARACTER, b"\0").decode()
 
 
-def _read(function: Callable[..., int], *arguments: object) -> list[Stored | Reference]:
-    catalog, entry = ctypes.c_void_p(), _native.Entry()
-    try:
-        check(function(*arguments, ctypes.byref(catalog)))
-        entries = []
-        for index in range(library.native_catalog_count(catalog)):
-            check(library.native_catalog_entry(catalog, index, ctypes.byref(entry)))
-            entries.append(_convert(entry))
-        return entries
-    finally:
-        library.native_catalog_free(catalog)
+def _encode(name: str) -> bytes:
+    return name.encode(errors="surrogatepass").replace(b"\0", NULL_CHARACTER)
 
 
-def find_model(name: Name) -> bytes:
-    """For a folder, the safetensors file or index in it. Any other name is left as it is."""
-    path = encode(name)
-    if not os.path.isdir(path):
-        return path
-    files = sorted(os.listdir(path))
-    usual = [file for file in files if file.removesuffix(INDEX_SUFFIX) == b"model.safetensors"]
-    indexes = [file for file in files if file.endswith(b".safetensors" + INDEX_SUFFIX)]
-    found = usual or indexes or [file for file in files if file.endswith(b".safetensors")]
-    if not found:
-        raise FileNotFoundError(errno.ENOENT, "the folder has no safetensors file", os.fspath(name))
-    if len(found) > 1:
-        choices = ", ".join(map(os.fsdecode, found))
-        raise ValueError(f"{os.fsdecode(path)} holds several models; name one of {choices}")
-    # The dot keeps a folder such as "sim:1" from being read as a store's name.
-    return os.path.join(b".", path, found[0])
+class Catalog:
+    """What one file's header lists. Until its block ends, it holds that file open."""
+
+    def __init__(self, read: Callable[..., int], *arguments: object) -> None:
+        self.pointer = ctypes.c_void_p()
+        free = weakref.finalize(self, library.native_catalog_free, self.pointer)
+        free.atexit = False  # Stores look at their headers when they are flushed at exit.
+        check(read(*arguments, ctypes.byref(self.pointer)))
+        self.name: bytes = library.native_catalog_name(self.pointer)
+        self._entry = _native.Entry()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        library.native_catalog_release(self.pointer)
+
+    @property
+    def handle(self) -> int:
+        return int(library.native_catalog_handle(self.pointer))
+
+    def changes(self) -> int:
+        """What has happened to the file since its header was read, as in headrace/files.h."""
+        return int(library.hr_handle_changes(self.handle))
+
+    def names(self) -> list[str]:
+        count = library.native_catalog_count(self.pointer)
+        return [_decode(library.native_catalog_tensor(self.pointer, i)) for i in range(count)]
+
+    def __contains__(self, tensor: str) -> bool:
+        return bool(library.native_catalog_find(self.pointer, _encode(tensor)) >= 0)
+
+    def find(self, tensor: str) -> Stored | Reference | None:
+        index = library.native_catalog_find(self.pointer, _encode(tensor))
+        return None if index < 0 else self.entry(index)
+
+    def entry(self, index: int) -> Stored | Reference:
+        entry = self._entry
+        check(library.native_catalog_entry(self.pointer, index, ctypes.byref(entry)))
+        if entry.in_index:
+            return Reference(_decode(entry.name), entry.store)
+        element = _element_of(entry)
+        shape = element.shape_of_stored(tuple(entry.sizes[: entry.dimensions]))
+        name = None if entry.name is None else _decode(entry.name)
+        return Stored(name, entry.store, element, shape, entry.offset, entry.bytes)
 
 
 def choose(
@@ -97,20 +118,18 @@ def choose(
     element: Element | None,
     shape: Sequence[int],
     offset: int | None,
-) -> Stored:
-    """The one array of a file, a named tensor, or with an `element` a headerless array."""
-    (found,) = _read(
+) -> Catalog:
+    """Has one entry: a file's only array, a named tensor, or with `element` a headerless array."""
+    return Catalog(
         library.native_catalog_choose,
         name,
-        None if tensor is None else encode(tensor.encode()),
+        None if tensor is None else _encode(tensor),
         None if element is None else encode(element.spelling()),
         ",".join(map(str, shape)).encode(),
         -1 if offset is None else _native.whole_number(offset, "offset"),
     )
-    assert isinstance(found, Stored)
-    return found
 
 
-def listing(name: bytes) -> list[Stored | Reference]:
-    """All that a safetensors file or an index lists."""
-    return _read(library.native_catalog_list, name)
+def listing(name: bytes) -> Catalog:
+    """All that a safetensors file, an index, or the model in a folder lists."""
+    return Catalog(library.native_catalog_list, name)

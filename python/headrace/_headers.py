@@ -1,6 +1,7 @@
 """The headers of files that Headrace writes."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,6 +10,9 @@ from numpy.lib.format import dtype_to_descr, magic
 from ._elements import Element, Shape
 
 METADATA = "__metadata__"
+# What can be read back, as in src/formats.
+MOST_JSON_BYTES = 100_000_000
+MOST_DIMENSIONS = 64
 
 
 class Described(NamedTuple):
@@ -37,13 +41,25 @@ def npy(element: Element, shape: Shape, alignment: int) -> bytes:
     return start + len(text).to_bytes(length_bytes, "little") + text
 
 
-def check_tensor(name: object, element: Element) -> None:
+def check_tensor(name: object, element: Element, shape: Shape) -> None:
     if not isinstance(name, str):
         raise TypeError(f"a tensor's name must be a string, not {name!r}")
     if name == METADATA or "\0" in name:
         raise ValueError(f"a tensor cannot be named {name!r}")
     if element.code is None:
         raise TypeError(f"safetensors has no type for {name!r}, which is {element.name}")
+    if len(shape) > MOST_DIMENSIONS:
+        raise ValueError(f"{name!r} has more than {MOST_DIMENSIONS} dimensions")
+    if 0 in shape and math.prod(filter(None, shape)) * element.bytes >= 1 << 63:
+        raise ValueError(f"the shape of {name!r} is too large for a 64-bit offset")
+
+
+def check_length(text: bytes, what: str) -> None:
+    if len(text) > MOST_JSON_BYTES:
+        raise ValueError(
+            f"the {what} would have {len(text)} bytes, and no more than {MOST_JSON_BYTES} can be "
+            "loaded; save less metadata, or fewer tensors in it"
+        )
 
 
 def safetensors(
@@ -57,13 +73,16 @@ def safetensors(
         fields[METADATA] = dict(metadata)
     end = 0
     for name, element, shape, size in tensors:
-        check_tensor(name, element)
+        check_tensor(name, element, shape)
         fields[name] = {
             "dtype": element.code,
             "shape": element.stored_shape(shape),
             "data_offsets": (end, end + size),
         }
         end += size
-    text = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
+    text = json.dumps(
+        fields, ensure_ascii=False, check_circular=False, separators=(",", ":")
+    ).encode()
     text += _padding(8 + len(text), alignment)
+    check_length(text, "header")
     return len(text).to_bytes(8, "little") + text

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import math
 import operator
 import os
@@ -10,10 +11,24 @@ from typing import Literal
 
 import numpy
 
-from . import _catalog, _elements, _frameworks, _headers, _native
+from . import _catalog, _elements, _exit, _frameworks, _headers, _native
 from ._cache import Cache, Store, check_device, for_transfers
+from ._catalog import Stored
 from ._elements import DType, Shape
-from ._native import CREATE, READ, WRITE, Name, Range, Size, encode, parse_size, whole_number
+from ._native import (
+    CREATE,
+    READ,
+    WRITE,
+    Name,
+    Range,
+    Size,
+    check,
+    encode,
+    library,
+    parse_size,
+    whole_number,
+)
+from ._replacing import Replacement
 from ._table import Table
 
 # Data that starts on a page can be written with O_DIRECT.
@@ -67,30 +82,41 @@ def open(
     if element and element.only_numpy is not None:
         _elements.named(element.spelling())
     sizes = element.stored_shape(_shape_of(shape)) if element and shape is not None else ()
-    name = encode(path) if element else _catalog.find_model(path)
-    stored = _catalog.choose(name, tensor, element, sizes, offset)
-
     flags = WRITE if mode == "r+" else READ
-    flags |= _native.RESIDENT if resident and stored.bytes else 0
     flags |= 0 if direct is None else _native.DIRECT if direct else _native.BUFFERED
     line_bytes = whole_number(parse_size(line_size, "line_size"), "line_size", 32)
-    row_bytes = math.prod(stored.shape[1:]) * stored.element.bytes
+    own_cache = not isinstance(cache, Cache)
     with contextlib.ExitStack() as undo:
-        if own_cache := not isinstance(cache, Cache):
-            cache = undo.enter_context(Cache(cache, device=device))
-        assert isinstance(cache, Cache)
-        check_device(cache, cache.device if own_cache else device)
-        chosen = _frameworks.choose(framework, cache._device, {stored.element})
-        store = Store(
-            cache,
-            stored.store,
-            flags,
-            offset=stored.offset,
-            length=stored.bytes,
-            row_bytes=row_bytes,
-            line_bytes=line_bytes or cache._line_bytes_for(row_bytes),
-        )
+        for tries in itertools.count(1):
+            with _catalog.choose(encode(path), tensor, element, sizes, offset) as catalog:
+                stored = catalog.entry(0)
+                assert isinstance(stored, Stored)
+                if not isinstance(cache, Cache):
+                    cache = undo.enter_context(Cache(cache, device=device))
+                check_device(cache, cache.device if own_cache else device)
+                chosen = _frameworks.choose(framework, cache._device, {stored.element})
+                row_bytes = math.prod(stored.shape[1:]) * stored.element.bytes
+                try:
+                    store = Store(
+                        cache,
+                        stored.store,
+                        flags | (_native.RESIDENT if resident and stored.bytes else 0),
+                        offset=stored.offset,
+                        length=stored.bytes,
+                        row_bytes=row_bytes,
+                        line_bytes=line_bytes or cache._line_bytes_for(row_bytes),
+                        handle=catalog.handle,
+                        owner=catalog,
+                    )
+                    break
+                except OSError as error:  # The file may have changed since its header was read.
+                    if error.errno != errno.ESTALE or tries == _catalog.MOST_TRIES:
+                        raise
         undo.pop_all()
+    assert isinstance(stored, Stored)
+    library.native_catalog_attach(catalog.pointer, store.handle)
+    if mode == "r+":
+        _exit.watch_worker()
     return Table(stored, store, chosen, writable=mode == "r+", own_cache=own_cache)
 
 
@@ -100,6 +126,23 @@ def _exists(cache: Cache, name: bytes) -> bool:
     except FileNotFoundError:
         return False
     return True
+
+
+def _create_file(name: bytes, header: bytes, size: int) -> None:
+    with Replacement(name, only_new=True) as new:
+        new.resize(len(header) + size)
+        new.write(header)
+        new.commit()
+
+
+def _create_store(name: bytes, header: bytes, size: int) -> None:
+    with for_transfers(None, "cpu") as writer:
+        if _exists(writer, name):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fsdecode(name))
+        store = Store(writer, name, WRITE | CREATE, length=len(header) + size)
+        text = numpy.frombuffer(header, numpy.uint8)
+        place = Range(0, len(header), text.ctypes.data)
+        store.start([place], text, write=True, stream=0).finish()
 
 
 def create(
@@ -116,8 +159,9 @@ def create(
 ) -> Table:
     """Makes a new table of zeros, and opens it for writing. It never replaces a file.
 
-    A name that ends in .safetensors gives that format, with one `tensor`. Any other gives .npy.
-    The file is sparse: it takes room as rows are written. The other arguments are open()'s.
+    A name that ends in .safetensors gives that format, with one `tensor`. Any other gives .npy,
+    unless it promises another format. The file is sparse: it takes room as rows are written. The
+    other arguments are open()'s.
     """
     name, element, sizes = encode(path), _elements.of(dtype), _shape_of(shape)
     if not sizes or min(sizes) < 0:
@@ -127,18 +171,15 @@ def create(
         described = _headers.Described(tensor, element, sizes, size)
         header = _headers.safetensors([described], None, PAGE_BYTES)
     else:
+        check(library.native_check_file_name(name, b".npy"))
         header = _headers.npy(element, sizes, PAGE_BYTES)
 
     with contextlib.ExitStack() as undo:
-        with for_transfers(None, "cpu") as writer:
-            if _exists(writer, name):
-                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fspath(path))
-            store = Store(writer, name, WRITE | CREATE, length=len(header) + size)
-            if os.path.isfile(name):
-                undo.callback(os.unlink, name)
-            text = numpy.frombuffer(header, numpy.uint8)
-            place = Range(0, len(header), text.ctypes.data)
-            store.start([place], text, write=True, stream=0).finish()
+        if library.native_is_path(name):
+            _create_file(name, header, size)
+            undo.callback(os.unlink, name)
+        else:
+            _create_store(name, header, size)
         table = open(
             name,
             "r+",

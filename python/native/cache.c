@@ -198,8 +198,9 @@ int native_stats(native_cache *cache, uint64_t *values) {
 
 /* ---- Stores --------------------------------------------------------------------------------- */
 
-int native_store_open(native_store *store, native_cache *cache, const char *name, unsigned flags,
-                      uint64_t offset, uint64_t length, uint32_t line_bytes, uint64_t row_bytes) {
+int native_store_open(native_store *store, native_cache *cache, const char *name,
+                      const hr_handle *handle, unsigned flags, uint64_t offset, uint64_t length,
+                      uint32_t line_bytes, uint64_t row_bytes) {
     int status = enter(cache, NULL, pthread_rwlock_wrlock);
     if (status)
         return status;
@@ -208,7 +209,9 @@ int native_store_open(native_store *store, native_cache *cache, const char *name
     options.offset = offset;
     options.length = length;
     *store = (native_store){.cache = cache, .row_bytes = row_bytes};
-    return native_leave(cache, hr_open(cache->context, name, flags, &options, &store->store));
+    return native_leave(
+        cache, handle ? hr_handle_open(cache->context, handle, flags, &options, &store->store)
+                      : hr_open(cache->context, name, flags, &options, &store->store));
 }
 
 /* For a call that has waited for the device: gives its status, or else what kernels have met. A
@@ -237,7 +240,10 @@ int native_flush(native_store *store) {
 
 int native_invalidate(native_store *store) {
     int status = native_enter(store->cache, store);
-    return status ? status : native_leave(store->cache, hr_store_invalidate(store->store, NULL));
+    if (status)
+        return status;
+    status = hr_store_invalidate(store->store, NULL);
+    return native_leave(store->cache, status ? status : native_catalog_check(store->catalog));
 }
 
 int native_explain(native_store *store, char *text, size_t size) {

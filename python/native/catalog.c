@@ -2,8 +2,13 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
+#include "base/store_kind.h"
 #include "formats/files.h"
+#include "formats/known_formats.h"
 #include "native.h"
 #include "workloads/table_header.h"
 
@@ -13,10 +18,24 @@ enum {
 
 struct native_catalog {
     row_table table;
-    const char *store;
     bool listed;
-    char shard_path[PATH_MAX];
+    /* For an array that a folder or an index led to: the absolute paths of that, and of its file.
+     */
+    char *origin;
+    char *file;
+    char *shard_path; /* the last entry's, for an index that is listed */
 };
+
+static int make_absolute(const char *path, char **absolute) {
+    char folder[PATH_MAX] = "";
+    if (*path != '/' && (!getcwd(folder, sizeof folder) || access(folder, F_OK) != 0))
+        return 0; /* No absolute path would reach it. */
+    size_t bytes = strlen(folder) + strlen(path) + sizeof "/";
+    if (!(*absolute = allocate(bytes, 1, "a path")))
+        return -ENOMEM;
+    snprintf(*absolute, bytes, "%s/%s", folder, path + (*path == '/'));
+    return 0;
+}
 
 /* Headers go through a context of their own. In the table's, a second line size would wait for the
  * GPU and empty the cache. */
@@ -24,7 +43,6 @@ static int read_catalog(const table_source *source, bool listed, native_catalog 
     native_catalog *made = allocate(1, sizeof *made, "a header");
     if (!made)
         return -ENOMEM;
-    made->store = source->name;
     made->listed = listed;
     hr_options options = HR_OPTIONS_INIT;
     options.device = HR_DEVICE_CPU;
@@ -34,12 +52,16 @@ static int read_catalog(const table_source *source, bool listed, native_catalog 
     int status = hr_create(&options, &context);
     if (!status)
         status = listed ? table_list(context, source->name, &made->table)
-                        : table_describe(context, source, 0, &made->table, made->shard_path,
-                                         &made->store);
+                        : table_describe(context, source, 0, &made->table);
     hr_destroy(context);
     const row_table *table = &made->table;
-    if (status == -ENOENT && (table->tensors.entries || (table->index.entries && !table->tensor)))
+    if (status == -ENOENT && (table->tensors || (table->index && !table->tensor)))
         status = -ENOKEY;
+    if (!status && !listed && strcmp(source->name, table->name) != 0 &&
+        !(status = make_absolute(source->name, &made->origin)))
+        status = make_absolute(table->name, &made->file);
+    if (!status && listed && table->index && !(made->shard_path = allocate(PATH_MAX, 1, "a path")))
+        status = -ENOMEM;
     if (status)
         native_catalog_free(made);
     else
@@ -62,15 +84,65 @@ int native_catalog_list(const char *name, native_catalog **catalog) {
     return read_catalog(&(table_source){.name = name}, true, catalog);
 }
 
+static const tensor_list *list_of(const native_catalog *catalog) {
+    const row_table *table = &catalog->table;
+    return table->tensors ? &table->tensors->list : &table->index->list;
+}
+
 size_t native_catalog_count(const native_catalog *catalog) {
-    return catalog->listed ? catalog->table.tensors.count + catalog->table.index.count : 1;
+    return catalog->listed ? list_of(catalog)->count : 1;
+}
+
+int64_t native_catalog_find(const native_catalog *catalog, const char *tensor) {
+    const tensor_entry *entry = tensor_list_look_up(list_of(catalog), tensor);
+    return entry ? entry - list_of(catalog)->entries : -1;
+}
+
+const char *native_catalog_tensor(const native_catalog *catalog, size_t index) {
+    return list_of(catalog)->entries[index].name;
+}
+
+const char *native_catalog_name(const native_catalog *catalog) {
+    return catalog->table.name;
+}
+
+const hr_handle *native_catalog_handle(const native_catalog *catalog) {
+    return catalog->table.handle;
+}
+
+void native_catalog_release(native_catalog *catalog) {
+    hr_handle_free(catalog->table.handle);
+    catalog->table.handle = NULL;
+}
+
+void native_catalog_attach(const native_catalog *catalog, native_store *store) {
+    store->catalog = catalog;
+}
+
+/* The library has checked that no other file has taken the path of the store's own. */
+int native_catalog_check(const native_catalog *catalog) {
+    if (!catalog || !catalog->origin)
+        return 0;
+    native_catalog *now = NULL;
+    table_source source = {.name = catalog->origin, .tensor = catalog->table.tensor};
+    struct stat found;
+    struct stat held;
+    int status = read_catalog(&source, false, &now);
+    if (now && (stat(now->table.name, &found) || stat(catalog->file, &held) ||
+                found.st_dev != held.st_dev || found.st_ino != held.st_ino))
+        status = hr_set_error(-ESTALE, "the tensor is now in %s", now->table.name);
+    native_catalog_free(now);
+    if (status != -ESTALE && status != -ENOENT && status != -ENOKEY && status != -EINVAL)
+        return status;
+    return hr_set_error(-ESTALE, "%s: the model has been replaced; open it again (%s)",
+                        catalog->origin, hr_last_error());
 }
 
 int native_catalog_entry(native_catalog *catalog, size_t index, native_entry *entry) {
     const row_table *table = &catalog->table;
     if (!catalog->listed) {
         *entry = (native_entry){.name = table->tensor,
-                                .store = catalog->store,
+                                .store = table->name,
                                 .element = table->element ? table->element->name : NULL,
                                 .npy_type = table->header.type_text,
                                 .npy_type_bytes = table->header.type_text_bytes,
@@ -82,15 +154,16 @@ int native_catalog_entry(native_catalog *catalog, size_t index, native_entry *en
                                 .npy_type_is_utf8 = table->header.utf8};
         return 0;
     }
-    if (table->index.count) {
-        const tensor_entry *listed = &table->index.entries[index];
+    const tensor_entry *tensor = &list_of(catalog)->entries[index];
+    if (table->index) {
         *entry =
-            (native_entry){.name = listed->name, .store = catalog->shard_path, .in_index = true};
-        return table_shard_path(catalog->store, listed->shard, catalog->shard_path);
+            (native_entry){.name = tensor->name, .store = catalog->shard_path, .in_index = true};
+        return table_shard_path(table->name, tensor->shard, catalog->shard_path);
     }
-    const tensor_entry *tensor = &table->tensors.entries[index];
+    if (tensor_check_readable(tensor))
+        return hr_set_error(-EINVAL, "%s: %s", table->name, hr_last_error());
     *entry = (native_entry){.name = tensor->name,
-                            .store = catalog->store,
+                            .store = table->name,
                             .element = tensor->type->name,
                             .sizes = tensor->sizes,
                             .offset = tensor->offset,
@@ -100,9 +173,21 @@ int native_catalog_entry(native_catalog *catalog, size_t index, native_entry *en
 }
 
 void native_catalog_free(native_catalog *catalog) {
-    if (catalog)
-        table_close(&catalog->table);
+    if (!catalog)
+        return;
+    table_close(&catalog->table);
+    free(catalog->origin);
+    free(catalog->file);
+    free(catalog->shard_path);
     free(catalog);
+}
+
+int native_check_file_name(const char *name, const char *suffix) {
+    return known_format_check_name(name, suffix);
+}
+
+bool native_is_path(const char *name) {
+    return hr_store_kind_of(name, NULL) == HR_KIND_PATH;
 }
 
 int native_element(const char *text, const char **name, const char **code, int *bits,

@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <sys/types.h>
 
-#include "headrace/headrace.h"
+#include "headrace/files.h"
 
 /* What the process may use of the machine, within its container's limits. */
 HR_API uint32_t native_core_count(void);
@@ -38,6 +38,7 @@ typedef struct native_store {
     native_cache *cache;
     hr_store *store;
     uint64_t row_bytes;
+    const struct native_catalog *catalog; /* that described it, or NULL */
 } native_store;
 
 HR_API size_t native_cache_bytes(void);
@@ -74,10 +75,10 @@ HR_API int native_memcpy(native_cache *cache, void *to, const void *from, size_t
 HR_API const char *native_stat_name(size_t index);
 HR_API int native_stats(native_cache *cache, uint64_t *values);
 
-/* A `length` of 0 runs to the end of the file. */
+/* Opens the handle, or if that is NULL the name. A `length` of 0 runs to the end of the file. */
 HR_API int native_store_open(native_store *store, native_cache *cache, const char *name,
-                             unsigned flags, uint64_t offset, uint64_t length, uint32_t line_bytes,
-                             uint64_t row_bytes);
+                             const hr_handle *handle, unsigned flags, uint64_t offset,
+                             uint64_t length, uint32_t line_bytes, uint64_t row_bytes);
 HR_API int native_store_close(native_store *store);
 HR_API int native_flush(native_store *store);
 HR_API int native_invalidate(native_store *store);
@@ -139,12 +140,29 @@ typedef struct native_entry {
 } native_entry;
 
 /* A catalog of the one array that is chosen, or of all that a safetensors file or an index lists.
- * `type` and `shape` are NULL unless the array is headerless, and `offset` is -1 unless given. The
- * names must outlive the catalog. -ENOKEY, not -ENOENT, if the file lacks the tensor. */
+ * `type` and `shape` are NULL unless the array is headerless, and `offset` is -1 unless given. A
+ * name may be a model's folder. -ENOKEY, not -ENOENT, if the file lacks the tensor. */
 HR_API int native_catalog_choose(const char *name, const char *tensor, const char *type,
                                  const char *shape, int64_t offset, native_catalog **catalog);
 HR_API int native_catalog_list(const char *name, native_catalog **catalog);
 HR_API size_t native_catalog_count(const native_catalog *catalog);
+
+/* Returns where the catalog lists the tensor, or -1. */
+HR_API int64_t native_catalog_find(const native_catalog *catalog, const char *tensor);
+
+/* A tensor's name, even if it cannot be read, or that of the file whose header the catalog has. */
+HR_API const char *native_catalog_tensor(const native_catalog *catalog, size_t index);
+HR_API const char *native_catalog_name(const native_catalog *catalog);
+
+/* The handle of that file, until it is released. The catalog must outlive the stores that it opens.
+ */
+HR_API const hr_handle *native_catalog_handle(const native_catalog *catalog);
+HR_API void native_catalog_release(native_catalog *catalog);
+
+/* Has native_invalidate() make the second call: -ESTALE if the folder or index that gave the
+ * catalog's array now gives another file. */
+HR_API void native_catalog_attach(const native_catalog *catalog, native_store *store);
+int native_catalog_check(const native_catalog *catalog);
 
 /* The entry is valid until the next call on the catalog. */
 HR_API int native_catalog_entry(native_catalog *catalog, size_t index, native_entry *entry);
@@ -153,5 +171,17 @@ HR_API void native_catalog_free(native_catalog *catalog);
 /* Looks a type up by any of its spellings. `*code` is its name in safetensors, or NULL. */
 HR_API int native_element(const char *text, const char **name, const char **code, int *bits,
                           bool *big_endian);
+
+/* known_format_check_name(), and whether a name is a path and not another kind of store. */
+HR_API int native_check_file_name(const char *name, const char *suffix);
+HR_API bool native_is_path(const char *name);
+
+/* ---- The end of the process ----------------------------------------------------------------- */
+
+/* Has exit() end with status 1, once Python has finished. */
+HR_API void native_fail_at_exit(void);
+
+/* If SIGTERM would end the process, has it flush the writable stores first. */
+HR_API void native_flush_at_termination(void);
 
 #endif

@@ -36,7 +36,7 @@ int safetensors_header_bytes(const void *start, uint64_t file_bytes, size_t *hea
 
 #ifdef FORMATS_WITH_JANSSON
 
-#include <jansson.h>
+#include "formats/json_walk.h"
 
 enum {
     DATA_ALIGNMENT = 8,
@@ -44,6 +44,7 @@ enum {
 };
 
 static const char metadata_key[] = "__metadata__";
+static const char weights_key[] = "transformers_weights";
 
 /* Text from a file, made safe to print. */
 typedef struct shown {
@@ -57,48 +58,6 @@ static shown show(const char *text) {
 }
 
 /* ---- JSON ----------------------------------------------------------------------------------- */
-
-/* Every value but the outermost follows a comma or a bracket of its own. */
-static int check_limits(const char *text, size_t bytes, const char *what) {
-    size_t values = 0;
-    long depth = 0;
-    bool quoted = false;
-    for (size_t i = 0; i < bytes && values <= SAFETENSORS_MOST_JSON_VALUES; ++i) {
-        if (text[i] == '"') {
-            quoted = !quoted;
-        } else if (quoted) {
-            i += text[i] == '\\';
-        } else {
-            bool opens = text[i] == '[' || text[i] == '{';
-            values += opens || text[i] == ',';
-            depth += opens - (text[i] == ']' || text[i] == '}');
-        }
-        if (depth > SAFETENSORS_MOST_JSON_NESTING)
-            return hr_set_error(-EINVAL, "the %s is nested more than %d deep", what,
-                                SAFETENSORS_MOST_JSON_NESTING);
-    }
-    if (bytes > SAFETENSORS_MOST_JSON_BYTES || values > SAFETENSORS_MOST_JSON_VALUES)
-        return hr_set_error(-EINVAL, "the %s is over the limit of %d bytes or %d JSON values", what,
-                            SAFETENSORS_MOST_JSON_BYTES, SAFETENSORS_MOST_JSON_VALUES);
-    return 0;
-}
-
-static int load_object(const char *text, size_t bytes, const char *what, json_t **root) {
-    int status = check_limits(text, bytes, what);
-    if (status)
-        return status;
-    json_error_t error;
-    if (!(*root = json_loadb(text, bytes, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error)))
-        return hr_set_error(-EINVAL, "the %s is malformed at byte %d of its JSON: %s", what,
-                            error.position, show(error.text).text);
-    return json_is_object(*root) ? 0 : hr_set_error(-EINVAL, "the %s is not a JSON object", what);
-}
-
-/* NULL unless the value is a string that C can hold whole. */
-static const char *string_of(const json_t *value) {
-    const char *text = json_string_value(value);
-    return text && strlen(text) == json_string_length(value) ? text : NULL;
-}
 
 static int copy_string(const char *text, char **copy) {
     *copy = strdup(text);
@@ -118,54 +77,87 @@ static int read_numbers(const json_t *array, size_t room, uint64_t *numbers) {
     return (int)json_array_size(array);
 }
 
-/* Makes an entry of each member of an object. */
-static int read_entries(json_t *object, int (*read_entry)(const json_t *, tensor_entry *),
-                        tensor_list *list) {
-    list->entries = allocate(json_object_size(object), sizeof *list->entries, "a list of tensors");
-    if (!list->entries)
-        return -ENOMEM;
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
-        const char *name = json_object_iter_key(at);
-        tensor_entry *entry = &list->entries[list->count++];
-        int status = copy_string(name, &entry->name);
-        if (status || (status = read_entry(json_object_iter_value(at), entry)))
-            return hr_set_error(status, "tensor '%s': %s", show(name).text, hr_last_error());
-    }
-    return 0;
+static int copy_name(const json_t *name, char **copy) {
+    static const char null_character[] = "\xC0\x80";
+    const char *text = json_string_value(name);
+    size_t length = json_string_length(name);
+    char *to = *copy = allocate(json_whole_string(name) ? length + 1 : 2 * length + 1, 1, "a name");
+    for (size_t i = 0; to && i < length; ++i)
+        to = text[i] ? mempcpy(to, text + i, 1) : stpcpy(to, null_character);
+    return to ? 0 : -ENOMEM;
+}
+
+/* Makes an entry of the member that the walk has come to. */
+static int add_entry(json_walk *walk, const json_t *name,
+                     int (*read_entry)(const json_t *, tensor_entry *), tensor_list *list) {
+    tensor_entry *entry = NULL;
+    json_t *value = NULL;
+    int status = json_walk_parse(walk, &value);
+    if (!status && !(status = tensor_list_add(list, &entry)) &&
+        !(status = copy_name(name, &entry->name)) && (status = read_entry(value, entry)))
+        hr_set_error(status, "tensor '%s': %s", show(entry->name).text, hr_last_error());
+    json_decref(value);
+    return status;
 }
 
 /* ---- Headers -------------------------------------------------------------------------------- */
 
+/* A type from a later version of the format, or a shape that no array can have, leaves the file's
+ * other tensors readable. */
+static int note_obstacle(const char *code, tensor_entry *entry) {
+    if (entry->type)
+        hr_set_error(0, "its shape is not a list of at most %d whole numbers", NPY_MOST_DIMENSIONS);
+    else
+        hr_set_error(0, "the dtype '%s' is not known", show(code).text);
+    entry->type = NULL;
+    return copy_string(hr_last_error(), &entry->obstacle);
+}
+
 static int read_tensor(const json_t *value, tensor_entry *entry) {
-    const char *code = string_of(json_object_get(value, "dtype"));
+    const char *code = json_whole_string(json_object_get(value, "dtype"));
     if (!code)
         return hr_set_error(-EINVAL, "it has no dtype");
-    if (!(entry->type = element_of_code(code)))
-        return hr_set_error(-EINVAL, "the dtype '%s' is not known", show(code).text);
-
-    npy_shape shape;
-    shape.dimensions =
-        read_numbers(json_object_get(value, "shape"), NPY_MOST_DIMENSIONS, shape.sizes);
-    if (shape.dimensions < 0)
-        return hr_set_error(-EINVAL, "its shape is not a list of at most %d whole numbers",
-                            NPY_MOST_DIMENSIONS);
-    int status = element_bytes(entry->type, &shape, 0, &entry->bytes);
-    if (status)
-        return status;
-
     uint64_t range[2] = {0};
     if (read_numbers(json_object_get(value, "data_offsets"), 2, range) != 2 || range[0] > range[1])
         return hr_set_error(-EINVAL, "its data_offsets are not a start and an end");
-    if (range[1] - range[0] != entry->bytes)
+    entry->offset = range[0];
+    entry->bytes = range[1] - range[0];
+    const json_t *sizes = json_object_get(value, "shape");
+    if (!(entry->type = element_of_code(code)) || json_array_size(sizes) > NPY_MOST_DIMENSIONS)
+        return note_obstacle(code, entry);
+
+    npy_shape shape;
+    if ((shape.dimensions = read_numbers(sizes, NPY_MOST_DIMENSIONS, shape.sizes)) < 0)
+        return hr_set_error(-EINVAL, "its shape is not a list of whole numbers");
+    uint64_t needed = 0;
+    int status = element_bytes(entry->type, &shape, 0, &needed);
+    if (status)
+        return status;
+    if (needed != entry->bytes)
         return hr_set_error(-EINVAL,
                             "its shape needs %" PRIu64 " bytes, but its data_offsets span %" PRIu64,
-                            entry->bytes, range[1] - range[0]);
-    entry->offset = range[0];
+                            needed, entry->bytes);
     entry->dimensions = shape.dimensions;
     if (!(entry->sizes = allocate((uint64_t)shape.dimensions, sizeof *entry->sizes, "a shape")))
         return -ENOMEM;
     memcpy(entry->sizes, shape.sizes, (size_t)shape.dimensions * sizeof *entry->sizes);
     return 0;
+}
+
+/* Checks that the value is JSON, and keeps nothing of it. */
+static int pass_value(json_walk *walk, const json_t *name, void *state) {
+    (void)name, (void)state;
+    json_t *value = NULL;
+    int status = json_walk_parse(walk, &value);
+    json_decref(value);
+    return status;
+}
+
+static int read_header_member(json_walk *walk, const json_t *name, void *list) {
+    if (!json_string_is(name, metadata_key))
+        return add_entry(walk, name, read_tensor, list);
+    return json_walk_at_object(walk) ? json_walk_members(walk, pass_value, NULL)
+                                     : pass_value(walk, name, NULL);
 }
 
 /* An empty tensor comes before one that starts at the same byte. */
@@ -181,7 +173,11 @@ static int compare_places(const void *left_entry, const void *right_entry) {
 
 /* Bytes after the last tensor are allowed, as stripes and block devices round a file's size up. */
 static int place_tensors(tensor_list *list, uint64_t data_offset, uint64_t data_bytes) {
-    qsort(list->entries, list->count, sizeof *list->entries, compare_places);
+    if (list->count)
+        qsort(list->entries, list->count, sizeof *list->entries, compare_places);
+    int status = tensor_list_finish(list);
+    if (status)
+        return status;
     uint64_t end = 0;
     for (size_t i = 0; i < list->count; ++i) {
         tensor_entry *entry = &list->entries[i];
@@ -208,14 +204,10 @@ int safetensors_parse(const void *start, size_t bytes, uint64_t file_bytes, tens
     int status = safetensors_header_bytes(start, bytes < file_bytes ? bytes : file_bytes, &length);
     if (status)
         return status;
-    json_t *root = NULL;
-    status = load_object((const char *)start + SAFETENSORS_PREFIX_BYTES,
-                         length - SAFETENSORS_PREFIX_BYTES, "safetensors header", &root);
-    if (!status) {
-        json_object_del(root, metadata_key);
-        status = read_entries(root, read_tensor, list);
-    }
-    json_decref(root);
+    json_walk walk = {.what = "safetensors header",
+                      .text = (const char *)start + SAFETENSORS_PREFIX_BYTES,
+                      .bytes = length - SAFETENSORS_PREFIX_BYTES};
+    status = json_walk_document(&walk, read_header_member, list);
     return status ? status : place_tensors(list, length, file_bytes - length);
 }
 
@@ -228,31 +220,61 @@ static bool leaves_folder(const char *path) {
     return *path == '/';
 }
 
-static int read_shard(const json_t *value, tensor_entry *entry) {
-    const char *path = string_of(value);
+/* `role` is what the file is to the `document` that names it. */
+static int read_path(const json_t *value, const char *role, const char *document, char **copy) {
+    const char *path = json_whole_string(value);
     bool valid = path && *path;
     /* The path will appear in messages as it is. */
     for (const char *at = path; valid && *at; ++at)
         valid = (unsigned char)*at >= ' ' && *at != '\x7F';
     if (!valid)
-        return hr_set_error(-EINVAL, "its shard is not a file name");
+        return hr_set_error(-EINVAL, "its %s is not a file name", role);
     if (leaves_folder(path))
-        return hr_set_error(-EINVAL, "its shard '%s' must stay inside the index's folder",
-                            show(path).text);
-    return copy_string(path, &entry->shard);
+        return hr_set_error(-EINVAL, "its %s '%s' must stay inside the %s's folder", role,
+                            show(path).text, document);
+    return copy_string(path, copy);
+}
+
+static int read_shard(const json_t *value, tensor_entry *entry) {
+    return read_path(value, "shard", "index", &entry->shard);
+}
+
+static int read_map_member(json_walk *walk, const json_t *name, void *list) {
+    return add_entry(walk, name, read_shard, list);
+}
+
+static int read_index_member(json_walk *walk, const json_t *name, void *state) {
+    tensor_list *list = state;
+    if (!json_string_is(name, "weight_map") || !json_walk_at_object(walk))
+        return json_walk_skip(walk);
+    if (list->by_name)
+        return hr_set_error(-EINVAL, "the index has a duplicate weight_map");
+    int status = json_walk_members(walk, read_map_member, list);
+    return status ? status : tensor_list_finish(list);
 }
 
 int safetensors_parse_index(const void *text, size_t bytes, tensor_list *list) {
     *list = (tensor_list){0};
-    json_t *root = NULL;
-    int status = load_object(text, bytes, "index", &root);
-    json_t *map = json_object_get(root, "weight_map");
-    if (!status && !json_is_object(map))
-        status =
-            hr_set_error(-EINVAL, "this JSON is not a safetensors index: it has no weight_map");
-    if (!status)
-        status = read_entries(map, read_shard, list);
-    json_decref(root);
+    json_walk walk = {.what = "index", .text = text, .bytes = bytes};
+    int status = json_walk_document(&walk, read_index_member, list);
+    if (!status && !list->by_name)
+        return hr_set_error(-EINVAL, "this JSON is not a safetensors index: it has no weight_map");
+    return status;
+}
+
+static int read_config_member(json_walk *walk, const json_t *name, void *state) {
+    json_t **weights = state;
+    return json_string_is(name, weights_key) && !*weights ? json_walk_parse(walk, weights)
+                                                          : json_walk_skip(walk);
+}
+
+int safetensors_parse_config(const void *text, size_t bytes, char **weights) {
+    json_t *value = NULL;
+    json_walk walk = {.what = "configuration", .text = text, .bytes = bytes};
+    bool named = !json_walk_document(&walk, read_config_member, (void *)&value) && value &&
+                 !json_is_null(value);
+    int status = named ? read_path(value, weights_key, "model", weights) : 0;
+    json_decref(value);
     return status;
 }
 
@@ -316,6 +338,12 @@ int safetensors_parse(const void *start, size_t bytes, uint64_t file_bytes, tens
 
 int safetensors_parse_index(const void *text, size_t bytes, tensor_list *list) {
     return safetensors_parse(text, bytes, bytes, list);
+}
+
+int safetensors_parse_config(const void *text, size_t bytes, char **weights) {
+    (void)text, (void)bytes;
+    *weights = NULL;
+    return left_out();
 }
 
 int safetensors_format(const char *name, const element_type *type, const npy_shape *shape,

@@ -30,9 +30,13 @@ int hr_absolute_path(const char *name, char **path) {
     char folder[PATH_MAX] = "";
     *path = NULL;
     if (starts_with(name, "/proc/") || starts_with(name, "/dev/fd/") ||
-        starts_with(name, "/dev/std") || (*name != '/' && !getcwd(folder, sizeof folder)))
+        starts_with(name, "/dev/std"))
+        return 0;
+    if (*name != '/' && (!getcwd(folder, sizeof folder) || access(folder, F_OK) != 0))
         return 0;
     size_t bytes = strlen(folder) + strlen(name) + sizeof "/";
+    if (bytes > PATH_MAX)
+        return 0;
     if (!(*path = malloc(bytes)))
         return hr_set_error(-ENOMEM, "no memory to open '%s'", name);
     snprintf(*path, bytes, "%s%s%s", folder, *folder ? "/" : "", name);

@@ -18,7 +18,7 @@ static inline bool hr_same_file(const struct stat *left, const struct stat *righ
 }
 
 /* Sets `*path`, which the caller frees, to a form of `name` that chdir() does not affect. It is
- * NULL for a name that stands for a descriptor. */
+ * NULL for a name that stands for a descriptor, and where no such form would reach the file. */
 int hr_absolute_path(const char *name, char **path);
 
 /* Returns HR_CHANGE_REPLACED or HR_CHANGE_REMOVED if `path` no longer leads to the descriptor's

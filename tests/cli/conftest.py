@@ -1,8 +1,11 @@
 """Runs the program that HEADRACE_PROGRAM names, on the device that HEADRACE_TEST_DEVICE names."""
 
+import contextlib
 import os
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 from places import PROGRAM
@@ -45,6 +48,18 @@ class Program:
         # A sanitizer's report has the same exit status.
         assert message.startswith("headrace") and message.count("\n") == status, message
         return message
+
+    @staticmethod
+    def wait_for_output(process, old_names):
+        """Until it has made a file in this folder, which need not have a name, or has ended."""
+        inputs = set(map(os.path.abspath, old_names))
+        while process.poll() is None:
+            with contextlib.suppress(OSError):
+                links = Path(f"/proc/{process.pid}/fd").iterdir()
+                files = {os.readlink(link) for link in links if int(link.name) > 2} - inputs
+                if any(os.path.dirname(file) == os.getcwd() for file in files):
+                    return
+            time.sleep(0.01)
 
     def peak_kib(self, *arguments, status=0):
         """The most memory that a run held."""

@@ -6,7 +6,6 @@ import shutil
 import signal
 import stat
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -168,8 +167,7 @@ def test_an_interrupted_copy_leaves_no_file(headrace, target):
     make("source", MIB)
     command = headrace.command("cp", "sim:lose=1,lose_count=0:source", target)
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        while len(os.listdir()) == 1 and process.poll() is None:
-            time.sleep(0.01)
+        headrace.wait_for_output(process, ["source"])
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == -signal.SIGTERM
     assert os.listdir() == ["source"]

@@ -42,7 +42,7 @@ CASES = [
     (IDS, "f", array((2**59,)), 0, "its header promises"),
     (IDS, "f", b"1" * (MIB + 1), HUGE, "f:1: the line is longer than 1048576 bytes"),
     (TABLE, "f", tensors(b"{", 60 * MIB), MIB, "only 1048568 follow"),
-    (TABLE, "f", tensors(b"{", 2048 * MIB), HUGE, "the limit is 67108864"),
+    (TABLE, "f", tensors(b"{", 2048 * MIB), HUGE, "the limit is 100000000"),
     (TABLE, "f", tensors(b'{"a":[' + b"0," * MIB), 0, "1048576 JSON values"),
     (TABLE, "f", b'{"weight_map": {'.ljust(99), HUGE, "the limit for an index"),
     (TABLE, "f", b'{"weight_map":' * 10_000, 0, "nested more than 128 deep"),

@@ -94,16 +94,19 @@ def test_modes(headrace):
 
 @host_only
 @pytest.mark.parametrize("exists", [False, True])
-def test_links_are_followed_and_kept(headrace, exists):
+def test_a_link_is_replaced_and_its_target_left_alone(headrace, exists):
     os.mkdir("folder")
     os.symlink("folder/link", "out")
     os.symlink("real", "folder/link")
     if exists:
-        Path("folder/real").write_text("old and longer than the answer")
+        Path("folder/real").write_text("old")
+        os.chmod("folder/real", 0o600)
     headrace.run(*BFS, "out")
-    assert os.readlink("out") == "folder/link"
-    assert Path("folder/real").read_text() == ANSWER
-    assert sorted(os.listdir("folder")) == ["link", "real"]
+    assert not Path("out").is_symlink() and Path("out").read_text() == ANSWER
+    assert sorted(os.listdir("folder")) == ["link", "real"][: 1 + exists]
+    if exists:
+        assert Path("folder/real").read_text() == "old"
+        assert stat.S_IMODE(os.stat("out").st_mode) == 0o600
 
 
 @host_only
@@ -186,8 +189,7 @@ def test_a_signal_during_a_slow_read_leaves_nothing(headrace, number):
     before = sorted(os.listdir())
     command = headrace.command("gather", "sim:latency=20s:t.npy", "ids", "-o", "out")
     with subprocess.Popen(command, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)) as run:
-        while sorted(os.listdir()) == before and run.poll() is None:
-            time.sleep(0.01)
+        headrace.wait_for_output(run, before)
         time.sleep(0.2 if headrace.device == "cpu" else 3)  # Lets the kernel start.
         run.send_signal(number)
         assert run.wait(15) == -number

@@ -72,7 +72,8 @@ static void cut_and_ambiguous_headers_are_refused(void **state) {
     (void)state;
     for (size_t length = 0; length < strlen(three_tensors); ++length)
         assert_refused(three_tensors, length, -EINVAL, "malformed");
-    static const char twice[] = "{\"a\":{},\"a\":{}}";
+    static const char twice[] = "{\"a\":{\"dtype\":\"U8\",\"shape\":[1],\"data_offsets\":[0,1]},"
+                                "\"a\":{\"dtype\":\"U8\",\"shape\":[1],\"data_offsets\":[1,2]}}";
     assert_refused(twice, strlen(twice), -EINVAL, "duplicate");
 }
 
@@ -101,10 +102,12 @@ static void a_damaged_header_is_refused_or_inside_the_file(void **state) {
 static void values_are_limited_but_commas_in_strings_are_not(void **state) {
     (void)state;
     static const char opening[] = "{\"__metadata__\":\"\\\"";
+    static const char list_opening[] = "{\"a\":[";
     size_t length = (size_t)2 * SAFETENSORS_MOST_JSON_VALUES;
     char *json = malloc(length);
     assert_non_null(json);
     memset(json, ',', length);
+    memcpy(json, list_opening, sizeof list_opening - 1);
     assert_refused(json, length, -EINVAL, "over the limit");
     memcpy(json, opening, sizeof opening - 1);
     json[length - 2] = '"';

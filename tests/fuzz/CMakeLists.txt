@@ -7,7 +7,8 @@ endif()
 # As an archive, it gives a target only the objects that the target needs. So a target can define
 # the function that would reach a file or a server, and the real one is then not in the program.
 add_library(fuzz_support STATIC EXCLUDE_FROM_ALL
-  ids.c input.c table.c ${PROJECT_SOURCE_DIR}/workloads/table_header.c)
+  ids.c input.c table.c
+  ${PROJECT_SOURCE_DIR}/workloads/header_cache.c ${PROJECT_SOURCE_DIR}/workloads/table_header.c)
 target_include_directories(fuzz_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(fuzz_support PUBLIC headrace_formats headrace_storage test_support m)
 

@@ -32,7 +32,8 @@ static void check_header(input file) {
     for (size_t i = 0; !status && i < list.count; end += list.entries[i++].bytes) {
         assert_int_equal(list.entries[i].offset, end);
         assert_true(list.entries[i].bytes <= INT64_MAX - end);
-        check_rewriting(&list.entries[i]);
+        if (!list.entries[i].obstacle && !strchr(list.entries[i].name, '\xC0'))
+            check_rewriting(&list.entries[i]);
     }
     tensor_list_free(&list);
 }

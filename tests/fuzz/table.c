@@ -5,8 +5,9 @@
 
 static const char *file_name;
 static input stores[2]; /* the file and its shard */
+static int opened;
 
-/* These four take the place of the library's, so no name is ever opened. */
+/* These take the place of the library's, so no name is ever opened. */
 
 int hr_open(hr_context *context, const char *name, unsigned flags, const hr_store_options *options,
             hr_store **store) {
@@ -15,7 +16,13 @@ int hr_open(hr_context *context, const char *name, unsigned flags, const hr_stor
     /* A shard lies under the index's folder. */
     assert_memory_equal(name, file_name, (size_t)(strrchr(file_name, '/') + 1 - file_name));
     assert_null(strstr(name + (strrchr(file_name, '/') - file_name), "/../"));
-    *store = (hr_store *)&stores[name != file_name];
+    *store = (hr_store *)&stores[opened++ != 0];
+    return 0;
+}
+
+int hr_handle_of_store(const hr_store *store, hr_handle **handle) {
+    (void)store;
+    *handle = NULL;
     return 0;
 }
 
@@ -42,12 +49,11 @@ void check_table(table_source source, input file, input shard) {
     stores[0] = file;
     stores[1] = shard;
     row_table table;
-    char shard_path[PATH_MAX];
-    const char *name = NULL;
-    int status = table_describe(NULL, &source, 0, &table, shard_path, &name);
+    opened = 0;
+    int status = table_describe(NULL, &source, 0, &table);
     assert_explained(status);
     if (!status) {
-        uint64_t size = stores[name != file_name].size;
+        uint64_t size = stores[table.index != NULL].size;
         uint64_t bytes = 0;
         assert_false(__builtin_mul_overflow(table.row_count, table.row_bytes, &bytes));
         assert_int_equal(bytes, table.header.data_bytes);

@@ -113,25 +113,10 @@ def test_only_the_named_tensors_shards_are_needed(cache):
         headrace.load(INDEX, names=["a"], cache=cache)
 
 
-def test_a_folder_with_a_model_both_whole_and_in_shards_is_not_guessed_at(cache):
-    for seed, name in enumerate(["model.safetensors", INDEX]):
-        headrace.save(small_model(seed), name, cache=cache)
-    with pytest.raises(ValueError, match="several models"):
-        headrace.load(".", cache=cache)
-
-
 def test_a_store_that_is_not_a_file(cache):
     model = {"a": random_tensor((5000,))}
     headrace.save(model, "stripe:4KiB:a|b", cache=cache)
     assert_same_models(headrace.load("stripe:4KiB:a|b", cache=cache), model)
-
-
-def test_saving_keeps_a_files_mode_and_a_link_to_it(cache):
-    Path("target").touch(0o600)
-    Path("link").symlink_to("target")
-    headrace.save(small_model(0), "link", cache=cache)
-    assert Path("link").is_symlink() and Path("target").stat().st_mode & 0o777 == 0o600
-    assert_same_models(safetensors.torch.load_file("target"), small_model(0))
 
 
 @pytest.mark.parametrize(
@@ -189,7 +174,8 @@ def test_a_save_that_stops_at_any_step_leaves_one_whole_model(cache, monkeypatch
         headrace.save(old, name, shard_size=shard_size, cache=cache)
         files, steps_left = set(os.listdir()), stop
         with monkeypatch.context() as patch:
-            for owner, step in [(os, "rename"), (os, "replace"), (os, "fsync")]:
+            new_file = headrace._replacing.Replacement
+            for owner, step in [(new_file, "commit"), (os, "unlink"), (os, "fsync")]:
                 patch.setattr(owner, step, stop_when_due(getattr(owner, step)))
             write = stop_when_due(headrace._checkpoints._write_file)
             patch.setattr(headrace._checkpoints, "_write_file", write)

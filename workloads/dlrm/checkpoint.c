@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "formats/text.h"
+#include "headrace/files.h"
 #include "workloads/stores.h"
 
 enum {
@@ -65,6 +66,8 @@ static int read_header(dlrm_checkpoint *checkpoint, uint64_t file_bytes) {
     char *header = read_bytes(checkpoint, 0, bytes);
     status = header ? safetensors_parse(header, bytes, file_bytes, &checkpoint->tensors) : -EIO;
     free(header);
+    for (size_t i = 0; !status && i < checkpoint->tensors.count; ++i)
+        status = tensor_check_readable(&checkpoint->tensors.entries[i]);
     return status;
 }
 
@@ -208,12 +211,11 @@ int dlrm_checkpoint_tables(const dlrm_checkpoint *checkpoint, hr_context *contex
     tables->embedding_pieces = (uint32_t)(row_bytes / piece_bytes);
     tables->pieces.row_bytes = piece_bytes;
 
-    /* The path must not be taken for a stripe: or sim: name. */
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s%s",
-             strchr(checkpoint->path, ':') && *checkpoint->path != '/' ? "./" : "",
-             checkpoint->path);
     hr_store_options options = {sizeof options, store_line_for(row_bytes, cache_bytes), start,
                                 end - start};
-    return hr_open(context, path, flags, &options, &tables->pieces.store);
+    hr_handle *file = NULL; /* the one whose header was read, whatever has its name by now */
+    if (!(status = hr_handle_of_descriptor(fileno(checkpoint->file), checkpoint->path, &file)))
+        status = hr_handle_open(context, file, flags, &options, &tables->pieces.store);
+    hr_handle_free(file);
+    return status;
 }

@@ -59,7 +59,11 @@ static void end_remote_read(hr_io *io, int status) {
 
 /* An export needs no executor, and has a deadline of its own. */
 static int read_export(hr_backend *export, uint64_t offset, record *stored) {
-    remote_read reading = {.io = {HR_IO_READ, sizeof *stored, offset, stored, end_remote_read}};
+    remote_read reading = {.io = {.kind = HR_IO_READ,
+                                  .bytes = sizeof *stored,
+                                  .offset = offset,
+                                  .buffer = stored,
+                                  .done = end_remote_read}};
     sem_init(&reading.ended, 0, 0);
     export->operations->start(export, &reading.io, NULL);
     while (sem_wait(&reading.ended) != 0)

@@ -195,9 +195,7 @@ static int find_weight(const header *head, bool weighs) {
 int edge_columns_from_header(edge_columns *columns, const text_reader *text, const fields *names,
                              bool weighs, const char *weight_name) {
     const header head = {text, names, columns};
-    columns->type = find_name(names, "direction");
-    if (columns->type == NO_COLUMN)
-        columns->type = find_name(names, "type");
+    columns->type = find_name(names, "type");
     columns->directed = find_name(names, "directed");
     int status = 0;
     if (!columns->named && !(status = find_vertices(&head)) && !weight_name)

@@ -23,15 +23,15 @@ typedef struct words {
 
 static void split_words(const char *line, words *found) {
     static const char between[] = " \t#%,;:=\"'().";
-    static const char undirected[] = "undirected";
+    static const char *const both_ways[] = {"undirected", "symmetric", NULL};
     *found = (words){0};
     for (size_t length; (length = strcspn(line += strspn(line, between), between));
          line += length) {
-        if (found->count < KEPT_WORDS)
-            snprintf(found->at[found->count], WORD_BYTES, "%.*s", (int)length, line);
+        char later[WORD_BYTES];
+        char *word = found->count < KEPT_WORDS ? found->at[found->count] : later;
+        snprintf(word, WORD_BYTES, "%.*s", (int)length, line);
         ++found->count;
-        found->mentions_undirected |=
-            length == strlen(undirected) && strncasecmp(line, undirected, length) == 0;
+        found->mentions_undirected |= field_is_one_of(word, both_ways);
     }
 }
 

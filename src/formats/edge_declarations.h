@@ -8,7 +8,7 @@
 typedef struct edge_declarations {
     uint64_t directed_line;
     uint64_t undirected_line;
-    uint64_t mention_line; /* It has the word "undirected", but in no form that is known. */
+    uint64_t mention_line; /* It says "undirected" or "symmetric", but in no known form. */
 
     uint64_t konect_line;
     bool bipartite;          /* Sources and targets are numbered apart, each from 1. */

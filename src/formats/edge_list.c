@@ -164,7 +164,8 @@ static uint64_t hash_edge(uint64_t from, uint64_t to, double weight) {
 /* Some files that call themselves undirected list both directions. KONECT's never do, but may
  * have two edges between one pair. */
 static bool may_list_reverses(const edge_reader *reader) {
-    return reader->set.symmetric && !reader->declared.konect_line;
+    return (reader->set.symmetric || reader->declared.mention_line) &&
+           !reader->declared.konect_line;
 }
 
 static bool is_unnamed(const edge_reader *reader) {
@@ -203,6 +204,12 @@ static int check_end(edge_reader *reader) {
     if (!rows && !reader->set.declares_vertices)
         return hr_set_error(-EINVAL, "%s has no edges", reader->text.name);
     bool both_ways = may_list_reverses(reader) && !reader->asymmetry;
+    if (declared->mention_line && !both_ways && !reader->options.undirected) {
+        text_reader line = reader->text;
+        line.line_number = declared->mention_line;
+        return text_error(&line, "this may say that the graph is undirected; give --undirected, or "
+                                 "start the file with '# Directed graph'");
+    }
     reader->set.has_reverses = both_ways || (rows && reader->undirected_rows == rows);
     if (!declared->counts_line || rows == declared->rows ||
         (both_ways && (rows + reader->loops) / 2 == declared->rows))
@@ -214,19 +221,22 @@ static int check_end(edge_reader *reader) {
                       declared->counts_line, declared->rows);
 }
 
-static int settle_direction(edge_reader *reader) {
-    const edge_declarations *declared = &reader->declared;
-    text_reader line = reader->text;
-    line.line_number = declared->mention_line;
+static void settle_direction(edge_reader *reader) {
+    static const char *const types[] = {"directed", "undirected", NULL};
+    edge_declarations *declared = &reader->declared;
+    edge_columns *columns = &reader->columns;
+    /* Such a value shows the column, whatever its name. */
+    for (int i = 0; reader->row_waits && i < reader->row.filled; ++i)
+        if (field_is_one_of(reader->row.at[i], types))
+            columns->type = i;
     reader->set.symmetric = declared->undirected_line;
     if (reader->set.symmetric)
         edge_note(reader, "line %" PRIu64 " says that edges go both ways",
                   declared->undirected_line);
-    else if (declared->mention_line && !declared->directed_line && !reader->options.undirected &&
-             reader->columns.type == NO_COLUMN && reader->columns.directed == NO_COLUMN)
-        return text_error(&line, "this may say that the graph is undirected; give --undirected, or "
-                                 "start the file with '# Directed graph'");
-    return 0;
+    if (reader->set.symmetric || declared->directed_line ||
+        field_is_one_of(field_at(&reader->row, columns->type), types) ||
+        columns->directed != NO_COLUMN)
+        declared->mention_line = 0;
 }
 
 static int settle_vertices(edge_reader *reader) {
@@ -280,9 +290,10 @@ static int settle_weights(edge_reader *reader) {
 int edge_list_start(edge_reader *reader) {
     reader->take_row = take_row;
     reader->check_end = check_end;
+    settle_direction(reader);
     int status = 0;
-    if ((status = settle_direction(reader)) || (status = settle_vertices(reader)) ||
-        (status = settle_weights(reader)) || !reader->row_waits)
+    if ((status = settle_vertices(reader)) || (status = settle_weights(reader)) ||
+        !reader->row_waits)
         return status;
     return refuse_doubtful_columns(reader, MAY_BE_VERTEX);
 }

@@ -86,10 +86,14 @@ static naming judge_comment(const fields *names) {
                                         "are", "over", "list", "graph", "network", "edges", NULL};
     if (edge_columns_show_vertices(names))
         return NAMES_VERTICES;
-    for (int i = 0; i < names->filled; ++i)
+    bool are_symbols = true; /* as "h r t" and "drug_id gene_id" are */
+    for (int i = 0; i < names->filled; ++i) {
         if (field_is_one_of(names->at[i], prose))
             return NAMES_NOTHING;
-    return names->separator != ' ' || has_known_name(names) ? NAMES_IF_AS_MANY : NAMES_NOTHING;
+        are_symbols &= strlen(names->at[i]) <= 2 || strchr(names->at[i], '_');
+    }
+    return are_symbols || names->separator != ' ' || has_known_name(names) ? NAMES_IF_AS_MANY
+                                                                           : NAMES_NOTHING;
 }
 
 static int keep_comment(preamble *above) {

@@ -37,6 +37,8 @@ UNDIRECTED = {
     "Gephi": "Source,Target,Type,Id,Label\n1,2,Undirected,0,\n3,2,undirected,1,\n",
     "Gephi in a comment": "# Source;Target;Type\n1;2;Undirected\n3;2;Undirected\n",
     "a direction": "fromNode\ttoNode\tdirection\n1\t2\tundirected\n3\t2\tundirected\n",
+    "no header": "1,2,1,Undirected\n3,2,1,Undirected\n",
+    "a remark, and both directions": "# a symmetric list\n1 2\n3 2\n2 1\n2 3\n",
     "a flag": "u,v,directed\n1,2,FALSE\n3,2,FALSE\n",
 }
 
@@ -218,6 +220,7 @@ UNCLEAR_COLUMNS = [
     ("g:1: the header does not show", "# head relation tail\n1 0 2\n3 1 2\n", "source,_,target"),
     ("g:2: column 3 may or may not hold vertices", "h,r,t\n1,0,2\n3,1,2\n", "source,_,target"),
     ("g:2: column 3 may or may not", "# day,cites,paper\n9,2,1\n8,2,3\n", "_,target,source"),
+    ("g:2: column 3 may or may not", "# t i j\n9 1 2\n8 3 2\n", "_,source,target"),
     ("g:2: column 3 may or may not", "V1,V2,V3\n9,1,2\n8,3,2\n", "_,source,target"),
     ("g:2: column 1 may or may not", "u,v,from,to\n1,2,8,9\n3,2,8,9\n", "source,target"),
     ("g:2: column 1 may or may not", "by,for,start,end\n1,2,8,9\n3,2,8,9\n", "source,target"),

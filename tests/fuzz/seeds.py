@@ -17,6 +17,7 @@ WORDS = [
     *(str(2**bits + step) for bits in (16, 31, 32, 53, 63, 64) for step in (-1, 0)),
     *("1e308", "1e+05", "-0", "1.000", "1,000", "nan", "inf", "#N/A", "\r\n", '""', MARK),
     *("\\u0000", "\\u001b", "../", "://", "%00", "%2F", "sim:", "stripe:4K:", "vol:"),
+    *("% sym", "% bip ", "positive", "# Nodes: ", " Edges: ", "Undirected", "source", "target"),
 ]
 
 

@@ -77,7 +77,7 @@ def fuzz_steps(plain: Build, seconds: int) -> dict[str, Step]:
 def check_steps(plain: Build) -> dict[str, Step]:
     plain.environment["HEADRACE_TEST_DEVICE"] = "cpu"
     build = cpu_variant(plain, "check")
-    suites = {
+    suites: dict[str, Step] = {
         "core": partial(build.ctest, "--tests-regex", "^core"),
         "rows": partial(build.ctest, "--tests-regex", "^rows"),
         "python": pytest_suites(build, ["python"], "-m", "not slow"),

@@ -1,6 +1,8 @@
 #include <errno.h>
+#include <linux/futex.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "device/cuda_parts.h"
@@ -9,11 +11,26 @@ enum {
     REGISTER_BYTES = 1 << 30 /* one large registration can fail where several small ones work */
 };
 
+/* Whether the address is reserved in the process, and the host cannot read it. Neither question
+ * raises a signal: msync() fails where nothing is mapped, and a futex call that wakes and moves no
+ * waiter only reads its word. */
+static bool is_only_reserved(const void *byte) {
+    size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+    char *page = (char *)byte - (uintptr_t)byte % page_bytes;
+    uint32_t unused = 0;
+    return syscall(SYS_futex, page, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, &unused, 0) < 0 &&
+           errno == EFAULT && msync(page, page_bytes, MS_ASYNC) == 0;
+}
+
 static hr_location location_of(const struct cudaPointerAttributes *attributes, const void *byte) {
     if (attributes->type == cudaMemoryTypeDevice)
         return HR_IN_GPU;
     if (attributes->type == cudaMemoryTypeManaged)
         return HR_IN_MANAGED;
+    /* What a graph allocates has an address from its capture on, but no memory until its launch.
+     * Until then CUDA calls it unregistered, as it does pageable memory. */
+    if (attributes->type == cudaMemoryTypeUnregistered && is_only_reserved(byte))
+        return HR_IN_GPU;
     bool mapped = attributes->type == cudaMemoryTypeHost && attributes->devicePointer == byte;
     return mapped ? HR_IN_PINNED : HR_IN_PAGEABLE;
 }
@@ -31,7 +48,7 @@ int hr_cuda_locate(hr_device *device, const void *memory, size_t bytes, hr_locat
         return status;
     hr_location start = location_of(&first, memory);
     hr_location end = location_of(&last, last_byte);
-    if (start == HR_IN_GPU && first.device != device->number)
+    if (first.type == cudaMemoryTypeDevice && first.device != device->number)
         return hr_set_error(-EINVAL, "the buffer is on cuda:%d, and the context on cuda:%d",
                             first.device, device->number);
     if (start != end && (start > HR_IN_PINNED || end > HR_IN_PINNED))

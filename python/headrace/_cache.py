@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import functools
 import itertools
 import os
 import threading
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from . import _exit, _frameworks, _native
+from . import _exit, _frameworks, _graphs, _native, _reclaim
 from ._exit import closer as closer
 from ._native import CPU, Range, Size, check, library, parse_size, whole_number
 from ._tickets import Job, OnThread, Transfer
@@ -56,7 +57,8 @@ class Cache:
         if size is not None and not self._bytes:
             raise ValueError("the cache's size is 0")
         self._handle = handle = _zeroed(library.native_cache_bytes())
-        status = library.native_cache_open(
+        open_cache = functools.partial(
+            library.native_cache_open,
             handle,
             _native.parse_device(device),
             self._bytes,
@@ -66,6 +68,7 @@ class Cache:
             0 if timeout is None else max(round(min(timeout * 1000, 2**32 - 1)), 1),
             whole_number(engine_threads or 0, "engine_threads", 32),
         )
+        status = _reclaim.retrying(open_cache)
         if status == -errno.ENODEV:
             raise RuntimeError(_native.last_error())
         check(status)
@@ -121,7 +124,7 @@ class Cache:
         self._settle()
         self._closed = True
         with contextlib.ExitStack() as stack:
-            stack.callback(self._destroy)
+            stack.callback(_graphs.destroy_unless_held, self)
             for store in list(self._stores):
                 stack.callback(store.close)
 
@@ -175,7 +178,8 @@ class Cache:
         with self._scratch_lock:
             if self._scratch_bytes < least_bytes:
                 size, self._scratch_bytes = max(least_bytes, SCRATCH_BYTES), 0
-                check(library.native_scratch(self._handle, size, ctypes.byref(self._scratch)))
+                place = (self._handle, size, ctypes.byref(self._scratch))
+                check(_reclaim.retrying(lambda: library.native_scratch(*place)))
                 self._scratch_bytes = size
             yield self._scratch.value or 0, self._scratch_bytes
 
@@ -208,7 +212,8 @@ class Store:
             (store.line_bytes for store in list(cache._stores)), default=0
         )
         place = (offset, length, self.line_bytes, row_bytes)
-        status = library.native_store_open(self.handle, cache._handle, name, handle, flags, *place)
+        opening = (self.handle, cache._handle, name, handle, flags, *place)
+        status = _reclaim.retrying(lambda: library.native_store_open(*opening))
         if status == -errno.ERANGE:
             raise ValueError(_native.last_error())
         check(status)
@@ -222,7 +227,10 @@ class Store:
 
     def close(self) -> None:
         self.cache._stores.discard(self)
-        status = library.native_store_close(self.handle)
+        _graphs.close_unless_held(self, self._close_natively)
+
+    def _close_natively(self, handle: object) -> None:
+        status = library.native_store_close(handle)
         if status and self._writable:
             _exit.note_lost_writes()
         check(status)

@@ -16,6 +16,7 @@ from . import _elements, _frameworks, _headers, _layouts
 from ._cache import Cache, Store, for_transfers
 from ._elements import Array
 from ._frameworks import Framework
+from ._graphs import beside_captures
 from ._headers import Described
 from ._layouts import Layout
 from ._loading import closing
@@ -236,6 +237,7 @@ def _save_shards(
                 layout.remove(paths)
 
 
+@beside_captures
 def save(
     tensors: Mapping[str, Array],
     path: Name,

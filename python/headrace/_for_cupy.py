@@ -1,5 +1,6 @@
 """CuPy's arrays and streams."""
 
+import contextlib
 from collections.abc import Callable
 
 import numpy
@@ -63,6 +64,19 @@ class CuPy(Framework):
     def copy(self, array: Array) -> Array:
         with array.device:
             return array.copy()
+
+    def release_memory(self) -> None:
+        cuda = self.module.cuda
+        # Without a GPU, even asking for the current one fails.
+        with contextlib.suppress(cuda.runtime.CUDARuntimeError):
+            self.module.get_default_memory_pool().free_all_blocks()
+
+    def has_streams(self) -> bool:
+        return True
+
+    def synchronize(self, device: int) -> None:
+        with self.module.cuda.Device(device):
+            self.module.cuda.get_current_stream().synchronize()
 
     def is_capturing(self, device: int) -> bool:
         stream = self.stream(device)

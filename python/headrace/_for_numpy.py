@@ -3,8 +3,11 @@
 import numpy
 
 from ._elements import Array, DType, Element, Shape
-from ._frameworks import Framework, current_streams, host_array
+from ._frameworks import Framework, current_streams, host_array, with_streams
 from ._native import CPU
+
+# cudaStreamPerThread. It and the lower handles are default streams, which wait for each other.
+PER_THREAD_STREAM = 2
 
 
 class NumPy(Framework):
@@ -36,5 +39,10 @@ class NumPy(Framework):
         return array
 
     def stream(self, device: int) -> int:
-        """It has none, so its calls follow the program's other work."""
-        return current_streams(device)[0]
+        """It has none, so its calls follow the program's other work: they take one framework's
+        stream, after waiting for another's if CUDA does not order the two."""
+        first = current_streams(device)[0]
+        for framework in with_streams(device) if first > PER_THREAD_STREAM else ():
+            if framework.stream(device) != first:
+                framework.synchronize(device)
+        return first

@@ -1,7 +1,9 @@
 """PyTorch's tensors and streams."""
 
+import functools
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy
 
@@ -9,6 +11,25 @@ from . import _elements
 from ._elements import Array, DType, Element, Shape
 from ._frameworks import Framework, host_array, is_on_gpu
 from ._native import CPU
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def untraced(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Has torch.compile end its graph at a function, and run it as it is. The compiler does not
+    know that the library writes through the addresses that it is given."""
+
+    @functools.wraps(function)
+    def run(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        compiler: Any = getattr(sys.modules.get("torch"), "compiler", None)
+        is_tracing = hasattr(compiler, "is_compiling") and compiler.is_compiling()
+        plain: Callable[_Arguments, _Result] = (
+            compiler.disable(function) if is_tracing else function
+        )
+        return plain(*arguments, **options)
+
+    return run
 
 
 class Torch(Framework):
@@ -104,7 +125,7 @@ class Torch(Framework):
         return flat.view(self.module.uint8).numpy().view(dtype).reshape(tensor.shape)
 
     def stream(self, device: int) -> int:
-        if device == CPU or not self.module.cuda.is_initialized():
+        if device == CPU or not self.has_streams():
             return 0
         return self._raw_stream(device)
 
@@ -116,6 +137,24 @@ class Torch(Framework):
 
     def copy(self, array: Array) -> Array:
         return array.clone()
+
+    def prepare_overwrite(self, array: Array) -> None:
+        """As PyTorch's own `out=`, so that backward() refuses to use what the tensor held."""
+        torch = self.module
+        base = array if array._base is None else array._base
+        if base.grad_fn is not None and torch.is_grad_enabled():
+            raise ValueError("out was computed by autograd, which cannot differentiate a read")
+        if not array.is_inference():
+            torch.autograd.graph.increment_version(array)
+
+    def release_memory(self) -> None:
+        self.module.cuda.empty_cache()
+
+    def has_streams(self) -> bool:
+        return bool(self.module.cuda.is_initialized())
+
+    def synchronize(self, device: int) -> None:
+        self.module.cuda.current_stream(device).synchronize()
 
     def is_capturing(self, device: int) -> bool:
         return bool(self.stream(device) and self.module.cuda.is_current_stream_capturing())

@@ -77,6 +77,20 @@ class Framework(ABC):
     def copy(self, array: Array) -> Array:
         return array.copy()
 
+    def prepare_overwrite(self, array: Array) -> None:  # noqa: B027
+        """Called before the library writes to one of the caller's arrays."""
+
+    def release_memory(self) -> None:  # noqa: B027
+        """Returns the GPU memory of freed arrays to the driver."""
+
+    def has_streams(self) -> bool:
+        """Whether it may have work under way on a GPU."""
+        return False
+
+    def synchronize(self, device: int) -> None:
+        """Waits for the current stream."""
+        raise NotImplementedError(f"{self.name} has no streams")
+
     def is_capturing(self, device: int) -> bool:
         return False
 
@@ -142,9 +156,13 @@ def choose(name: str | None, device: int, elements: set[Element]) -> Framework:
     return framework
 
 
+def with_streams(device: int) -> list[Framework]:
+    return [] if device == CPU else [f for f in imported() if f.has_streams()]
+
+
 def current_streams(device: int) -> list[int]:
     """The calling thread's current stream in each framework, the default stream last."""
-    streams = {f.stream(device) for f in imported() if not f.host_only}
+    streams = {f.stream(device) for f in with_streams(device)}
     return sorted(streams or {0}, reverse=True)
 
 

@@ -22,6 +22,12 @@ class Ids(NamedTuple):
     source: Array = None  # the ids in their own framework, whose memory `array` may share
 
 
+class Scan(NamedTuple):
+    """A slice that is one step of a pass over a whole table."""
+
+    rows: slice
+
+
 def out_of_range(row: int, row_count: int) -> IndexError:
     return IndexError(f"id {row} is out of range for a table of {row_count} rows")
 
@@ -30,6 +36,8 @@ def as_range(key: object, row_count: int) -> tuple[range, Shape] | None:
     """The rows that an integer or a slice names, and the shape that they take."""
     if key is Ellipsis:
         key = slice(None)
+    elif isinstance(key, Scan):
+        key = key.rows
     if isinstance(key, slice):
         rows = range(row_count)[key]
         # A step may be beyond 64 bits, or negative, where it does not matter.
@@ -67,7 +75,7 @@ def _from_mask(framework: Framework, mask: Array, row_count: int) -> Array:
     return framework.module.where(mask)[0]
 
 
-def _check_range(array: Array, row_count: int, from_end: bool, unsigned: bool) -> None:
+def check_range(array: Array, row_count: int, *, from_end: bool, unsigned: bool = False) -> None:
     least, most = int(array.min()), int(array.max())
     if least < (-row_count if from_end else 0):
         raise out_of_range(least % 2**64 if unsigned else least, row_count)
@@ -106,7 +114,7 @@ def of_array(
     shape = tuple(array.shape)
     number = math.prod(shape)
     if number and (source.device_of(array) == CPU if checked is None else checked):
-        _check_range(array, row_count, from_end, kind == "u")
+        check_range(array, row_count, from_end=from_end, unsigned=kind == "u")
     packed = framework.packed(array if source is framework else framework.adopt(array), device)
     flags = (IDS_WIDE if packed.itemsize == 8 else 0) | (IDS_FROM_END if from_end else 0)
     return Ids(packed, shape, number, flags, array)

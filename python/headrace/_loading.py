@@ -13,6 +13,7 @@ from ._cache import Cache, Store, for_transfers
 from ._catalog import Catalog, Reference, Stored
 from ._elements import Array
 from ._frameworks import Framework
+from ._graphs import beside_captures
 from ._native import READ, Name, Range, encode
 
 # From headrace/files.h.
@@ -147,6 +148,7 @@ def _load(
     return {name: arrays[name] for name in names}
 
 
+@beside_captures
 def load(
     path: Name,
     *,

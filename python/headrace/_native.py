@@ -70,6 +70,7 @@ class Entry(ctypes.Structure):
 
 
 def _declare() -> None:
+    """The calls of _short_path.py go undeclared, since ctypes is then quicker."""
     at = c_void_p
     ids = (at, at, c_uint64, c_uint)
     signatures: dict[str, tuple[type | None, tuple[type, ...]]] = {
@@ -107,6 +108,11 @@ def _declare() -> None:
         "native_prefetch": (c_int, (*ids, at)),
         "native_add": (c_int, (*ids, c_uint32, c_double, at, at)),
         "native_bag": (c_int, (*ids, c_uint32, c_uint32, c_int64, c_uint64, at, at, at, at)),
+        "native_exchange_capture_mode": (c_int, (c_int,)),
+        "native_graphs_add": (c_int, (at, at)),
+        "native_graphs_free_if_gone": (c_bool, (at,)),
+        "native_wait_for_replays": (c_int, (at,)),
+        "native_make_closed": (None, (at, at)),
         "native_transfer_start": (c_int, (at, at, c_size_t, c_bool, at, at)),
         "native_transfer_test": (c_int, (at, c_uint64, c_uint32)),
         "native_catalog_choose": (c_int, (*[c_char_p] * 4, c_int64, at)),

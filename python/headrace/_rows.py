@@ -30,18 +30,34 @@ class Rows:
     def prefetch(self, framework: Framework, ids: Ids, stream: int) -> None:
         self._call(library.native_prefetch, framework, ids, None, stream)
 
-    def start_gather(self, framework: Framework, ids: Ids, to: Array, stream: int) -> Job:
+    def start_gather(self, framework: Framework, ids: Ids, to: Array) -> Job:
         failures = self.cache._take_failure()
-        if self.device == CPU or framework.host_only:
-            return self.cache._run_on_thread(lambda: self.gather(framework, ids, to, stream))
         if _frameworks.is_capturing(self.device):
             raise RuntimeError("a read with a ticket cannot be captured in a graph; use table[ids]")
+        if self.device == CPU or framework.host_only:
+            return self._start_on_thread(framework, ids, to)
         has_ended = framework.run_beside(
             self.device, lambda beside: self.gather(framework, ids, to, beside)
         )
         job = OnStream(self.cache._handle, failures, has_ended, (ids, to))
         self.cache._track(job)
         return job
+
+    def _start_on_thread(self, framework: Framework, ids: Ids, to: Array) -> Job:
+        """The caller's streams are no use to another thread: one may be the caller's own default
+        stream, or be destroyed meanwhile. So it waits for events, and takes a second stream."""
+        streams = [0]
+        earlier = [
+            Keeping(each.run_beside(self.device, streams.append), None)
+            for each in _frameworks.with_streams(self.device)
+        ]
+
+        def gather() -> None:
+            for work in earlier:
+                work.finish()
+            self.gather(framework, ids, to, streams[-1])
+
+        return self.cache._run_on_thread(gather)
 
     def start_transfer(
         self, framework: Framework, rows: range, array: Array, *, write: bool, stream: int

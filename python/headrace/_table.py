@@ -8,25 +8,28 @@ from typing import TypeVar
 
 import numpy
 
-from . import _arrays, _batches, _frameworks, _keys, _native
-from ._cache import Cache, Store, closer
+from . import _arrays, _batches, _frameworks, _graphs, _keys, _native, _registry
+from ._cache import SMALLEST_DEFAULT_BYTES, Cache, Store, closer
 from ._catalog import Stored
 from ._elements import Array, DType, Shape
+from ._for_torch import Torch, untraced
 from ._frameworks import Framework
-from ._keys import Ids
+from ._graphs import beside_captures
+from ._keys import Ids, Scan
 from ._native import CPU, check, library
 from ._rows import Rows
+from ._short_path import ShortPath
 from ._tickets import Ticket
 
-# A slice this large goes past the cache, at the speed of the link.
+# A slice goes past the cache, at the speed of the link, if it has this many bytes and would take
+# this share of the cache.
 TRANSFER_BYTES = 1 << 20
+TRANSFER_SHARE = 0.25
+ID_BYTES = 8
 # How much of a value is converted at once, so that `table[:] = 0` needs little memory.
 PIECE_BYTES = 64 << 20
 
 _Self = TypeVar("_Self", bound="Table")
-
-# A CUDA graph holds addresses and no references. So its tables stay until they are closed.
-_captured: set["Table"] = set()
 
 
 class Table:
@@ -52,6 +55,8 @@ class Table:
         self._dtypes: dict[Framework, DType] = {}
         # With no bytes to read, no kernel runs that could check the ids.
         self._check_ids = None if stored.bytes else True
+        self._short_path: ShortPath | None = None  # once PyTorch is in use
+        self._key = _registry.register(self, stored)
 
         def close() -> None:
             try:
@@ -59,7 +64,7 @@ class Table:
             finally:
                 if own_cache:
                     cache._closed = True
-                    cache._destroy()
+                    _graphs.destroy_unless_held(cache)
 
         self._close = closer(self, self._device, close)
 
@@ -132,17 +137,21 @@ class Table:
     def view(self) -> numpy.uint64:
         """The `hr_view` to pass to a kernel. Its offset 0 is the first row.
 
-        It does not keep the table open.
+        It does not keep the table open, unless it is taken while a graph is being captured.
         """
         if not self.nbytes:
             raise ValueError("the table has no bytes for a kernel to see")
         view = ctypes.c_uint64()
         check(library.native_view(self._store.handle, ctypes.byref(view)))
+        for framework in _frameworks.with_streams(self._device):
+            self._stream(framework)
         return numpy.uint64(view.value)
 
     # ---- Reading ---------------------------------------------------------------------------------
 
     def __getitem__(self, key: object) -> Array:
+        if (short := self._short_path) and (rows := short.gather(self, key)) is not None:
+            return rows
         if type(key) is not tuple:
             return self.read(key)
         first, *others = key or (...,)
@@ -153,6 +162,8 @@ class Table:
             return rows[key]
         return rows[(slice(None),) * (rows.ndim - len(self._row_shape)) + tuple(others)]
 
+    @untraced
+    @beside_captures
     def read(self, key: object, *, out: Array = None) -> Array:
         """`table[key]`, into `out` if that is given."""
         framework = self._framework_for(out, key)
@@ -169,24 +180,28 @@ class Table:
             self._rows.start_transfer(framework, where, out, write=False, stream=stream).finish()
         return out
 
+    @untraced
+    @beside_captures
     def read_async(self, key: object, *, out: Array = None) -> Ticket:
         """Starts `table[key]` after the current stream's earlier work, and beside its later."""
         self._check_open()
         framework = self._framework_for(out, key)
         where, shape = self._resolve(framework, key)
         out = self._result(framework, shape, out)
-        stream = self._stream(framework)
         if not self._stored.bytes:
             job = None
         elif isinstance(where, Ids):
             # The caller is free to change the ids once this returns.
             where = where._replace(array=framework.copy(where.array))
             self._rows.keep_foreign(framework, key, where.source)
-            job = self._rows.start_gather(framework, where, out, stream)
+            job = self._rows.start_gather(framework, where, out)
         else:
+            stream = self._stream(framework)
             job = self._rows.start_transfer(framework, where, out, write=False, stream=stream)
         return Ticket(job, out, self)
 
+    @untraced
+    @beside_captures
     def prefetch(self, key: object) -> None:
         """Starts loading rows into the cache. It is a hint, and ignores bad ids in an array."""
         framework = self._framework_for(key)
@@ -208,7 +223,7 @@ class Table:
             size = int(keys)
             if size < 1:
                 raise ValueError(f"a batch has at least one row, not {size}")
-            keys = (slice(first, first + size) for first in range(0, self._row_count, size))
+            keys = (Scan(slice(first, first + size)) for first in range(0, self._row_count, size))
         return (_batches.prefetching if self._writable else _batches.reading_ahead)(self, keys)
 
     def __iter__(self) -> Iterator[Array]:
@@ -227,6 +242,12 @@ class Table:
         """Converts and broadcasts the value. Of several rows for one id, the last is kept."""
         if not self._writable:
             raise ValueError('the table is read-only; open it with mode="r+"')
+        if not (self._short_path and self._short_path.scatter(self, key, value)):
+            self._write(key, value)
+
+    @untraced
+    @beside_captures
+    def _write(self, key: object, value: object) -> None:
         if type(key) is tuple:
             raise TypeError("only whole rows can be assigned")
         framework = self._framework_for(value, key, writing=True)
@@ -273,9 +294,11 @@ class Table:
         check(library.native_invalidate(self._store.handle))
 
     def close(self) -> None:
-        """Waits for reads and kernels, flushes, and closes the table even if that fails."""
+        """Waits for reads and kernels, flushes, and closes the table even if that fails.
+
+        Its file and memory stay for as long as a CUDA graph that has captured it exists.
+        """
         self._cache._settle()
-        _captured.discard(self)
         self._close()
 
     def __enter__(self: _Self) -> _Self:
@@ -320,25 +343,36 @@ class Table:
     def _stream(self, framework: Framework) -> int:
         stream = framework.stream(self._device)
         if stream and framework.is_capturing(self._device):
-            _captured.add(self)
+            _graphs.hold(self, stream)
         return stream
 
     def _resolve(self, framework: Framework, key: object) -> tuple[Ids | range, Shape]:
         """Ids to gather or a range to transfer, and the shape of their rows."""
+        if not self._short_path and isinstance(framework, Torch) and self._stored.bytes:
+            self._short_path = ShortPath(self, framework)
         if _frameworks.owner_of(key) or not (found := _keys.as_range(key, self._row_count)):
             ids = _keys.of_array(
                 framework, key, self._device, self._row_count, checked=self._check_ids
             )
             return ids, ids.shape + self._row_shape
         rows, shape = found
-        large = rows.step == 1 and len(rows) * self._row_bytes >= TRANSFER_BYTES
-        if large and not _frameworks.is_capturing(self._device):
+        if self._passes_cache(key, rows) and not _frameworks.is_capturing(self._device):
             return rows, shape + self._row_shape
         return _keys.of_range(framework, rows, shape, self._device), shape + self._row_shape
+
+    def _passes_cache(self, key: object, rows: range) -> bool:
+        if rows.step != 1 or len(rows) * self._row_bytes < TRANSFER_BYTES:
+            return False
+        count = self._row_count if isinstance(key, Scan) else len(rows)
+        share = (
+            count * (self._row_bytes + ID_BYTES) / (self._cache._bytes or SMALLEST_DEFAULT_BYTES)
+        )
+        return share >= (TRANSFER_SHARE if count > 1 else 1)
 
     def _result(self, framework: Framework, shape: Shape, out: Array) -> Array:
         dtype = self._dtype_in(framework)
         if out is None:
             return framework.empty(shape, dtype, self._device)
         _arrays.check_out(framework, out, shape, dtype, self._device)
+        framework.prepare_overwrite(out)
         return out

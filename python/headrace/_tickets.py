@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent import futures
 
 from ._elements import Array
+from ._graphs import beside_captures
 from ._native import Range, check, library
 
 # A wait returns to Python this often, so that signal handlers run.
@@ -94,6 +95,7 @@ class Keeping(Job):
         super().__init__(buffers)
         self._has_ended = has_ended
 
+    @beside_captures
     def _advance(self, seconds: float) -> None:
         start = time.monotonic()
         while not self._has_ended():

@@ -119,6 +119,29 @@ HR_API int native_transfer_start(native_store *store, const native_range *ranges
                                  bool write, void *stream, uint64_t *ticket);
 HR_API int native_transfer_test(native_cache *cache, uint64_t ticket, uint32_t milliseconds);
 
+/* native_gather() and native_scatter(), with the other arguments as short_path.c lays them out. */
+HR_API int native_gather_packed(native_store *store, const char *packed);
+HR_API int native_scatter_packed(native_store *store, const char *packed);
+
+/* ---- CUDA graphs ---------------------------------------------------------------------------- */
+
+/* Sets the calling thread's CUstreamCaptureMode, and returns the one before. Returns -1 where
+ * CUDA is not in use, and ignores that as a mode. */
+HR_API int native_exchange_capture_mode(int mode);
+
+/* A count of the graphs that still exist, of those that were added. It starts as NULL. */
+typedef struct native_graphs native_graphs;
+
+/* Adds the graph that the stream is capturing, if there is one. */
+HR_API int native_graphs_add(native_graphs **graphs, void *stream);
+HR_API bool native_graphs_free_if_gone(native_graphs *graphs);
+
+/* Waits for the graphs that have been launched on the store's device. */
+HR_API int native_wait_for_replays(native_store *store);
+
+/* Turns zeroed structures into those of a closed cache and a closed store. */
+HR_API void native_make_closed(native_cache *cache, native_store *store);
+
 /* ---- Files' headers ------------------------------------------------------------------------- */
 
 typedef struct native_catalog native_catalog;

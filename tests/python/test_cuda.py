@@ -7,7 +7,7 @@ import weakref
 import numpy
 import pytest
 import torch
-from arrays import DEVICE, assert_same, needs_gpu, on_device, random_array, table_of
+from arrays import DEVICE, assert_same, needs_gpu, on_device, random_array, run_script, table_of
 
 import headrace
 from headrace.torch import Embedding, EmbeddingBag
@@ -189,7 +189,7 @@ def test_the_compilers_own_graphs(cache):
         for _ in range(4):
             ids = torch.randint(500, (32, 4), device=DEVICE)
             torch.testing.assert_close(compiled(ids), weight[ids].sum(1) * 2)
-        assert table in headrace._table._captured
+        assert table._store in headrace._graphs._holds
         torch.compiler.reset()
 
 
@@ -232,3 +232,47 @@ def test_a_raw_kernel_reads_through_the_view(cache, cupy):
         kernel((8,), (128,), (table.view(), ids, sums, numpy.int32(1000)))
         table.check()
     assert_same(sums, ARRAY[random_ids(0)].sum(1, dtype="int64"))
+
+
+def test_numpy_follows_cupys_per_thread_default_stream(cupy):
+    script = """
+        import cupy
+        body = "for (long long start = clock64(); clock64() - start < 400000000;) {}"
+        spin = cupy.RawKernel('extern "C" __global__ void spin() {' + body + "}", "spin")
+        with headrace.create("a.npy", (4, 2), "int32", cache="1MiB", device=DEVICE) as table:
+            ids, values = cupy.asarray([1]), [cupy.full((1, 2), n, "int32") for n in (1, 2, 3)]
+            for rows in values:
+                spin((1,), (1,), ())
+                table[ids] = rows
+                print(table.read_async(numpy.array([1])).wait()[0, 0])
+    """
+    environment = {**os.environ, "CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": "1"}
+    assert run_script(script, env=environment).split() == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize("writer", ["torch", "cupy"])
+def test_numpy_follows_the_current_streams_of_both_frameworks(cache, cupy, writer):
+    stream, ids = cupy.cuda.Stream(non_blocking=True), numpy.array([1])
+    busy = torch.cuda.Stream() if writer == "torch" else torch.cuda.ExternalStream(stream.ptr)
+    convert = on_device if writer == "torch" else cupy.asarray
+    own = busy if writer == "torch" else torch.cuda.Stream()
+    with table_of(ARRAY, cache, "r+") as table, stream, torch.cuda.stream(own):
+        for row, read in enumerate([table.read, lambda key: table.read_async(key).wait()] * 2, 2):
+            key, rows = convert(ids), convert(ARRAY[[row]])
+            with torch.cuda.stream(busy):
+                torch.cuda._sleep(BUSY_CYCLES)
+            table[key] = rows
+            assert_same(read(ids), ARRAY[[row]])
+
+
+@pytest.mark.parametrize("holder", ["torch", "cupy"])
+def test_opening_takes_memory_that_a_framework_keeps_free(cupy, holder):
+    """It counts on nobody else freeing gigabytes of the GPU meanwhile."""
+    size = torch.cuda.mem_get_info()[0] // 5 * 3
+    if holder == "torch":
+        torch.empty(size, dtype=torch.uint8, device=DEVICE)
+    else:
+        cupy.empty(size, "u1")
+    assert torch.cuda.mem_get_info()[0] < size
+    with table_of(ARRAY, size, device=DEVICE) as table:
+        assert_same(table[[5]], ARRAY[[5]])

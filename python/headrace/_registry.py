@@ -1,0 +1,50 @@
+"""Names for tables, which operators take in their place.
+
+A compiled or exported program keeps such a key, and may run in another process. So a key says what
+the table is: its store, offset, shape and type. A number after that tells apart the tables that
+one process has opened on the same array.
+"""
+
+import os
+import weakref
+from typing import TYPE_CHECKING
+
+from ._catalog import Stored
+
+if TYPE_CHECKING:
+    from ._table import Table
+
+_tables: "weakref.WeakValueDictionary[str, Table]" = weakref.WeakValueDictionary()
+
+
+def _place_of(store: bytes) -> str:
+    name = os.fsdecode(store)
+    if not os.path.exists(name):  # a store name, in which there may be relative paths
+        return name if "://" in name else f"{name} from {os.path.realpath('.')}"
+    if os.path.exists(path := os.path.realpath(name)):
+        return path
+    return f"{path}, inode {os.stat(name).st_ino}"  # a descriptor of a file with no name
+
+
+def register(table: "Table", stored: Stored) -> str:
+    """Returns the table's key."""
+    what = f"{stored.shape} of {stored.element.name} at byte {stored.offset}"
+    what = ascii(f"{what} of {_place_of(stored.store)}")[1:-1]
+    number = 0
+    while _tables.setdefault(key := f"{what} #{number}", table) is not table:
+        number += 1
+    return key
+
+
+def find(key: str) -> "Table":
+    """The very table if it is open, or else the one that is open on the same array."""
+    if (table := _tables.get(key)) is not None and not table.closed:
+        return table
+    what = key.rpartition(" #")[0]
+    tables = _tables.copy().items()
+    alike = [each for name, each in tables if name.startswith(f"{what} #") and not each.closed]
+    if not alike:
+        raise ValueError(f"the table is closed, or has not been opened: {what}")
+    if len(alike) > 1:
+        raise ValueError(f"{len(alike)} tables are open as {what}; leave one of them open")
+    return alike[0]

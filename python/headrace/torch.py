@@ -20,16 +20,20 @@ class _Lookup(torch.nn.Module):
             raise TypeError(f"expected a table from headrace.open(), not {type(table).__name__}")
         if table.ndim != 2 or not table.nbytes:
             raise ValueError(f"the table must have two dimensions, and no empty one: {table.shape}")
-        self.table = table
+        self._table = table
         self.num_embeddings, self.embedding_dim = table.shape
         if padding_idx is not None and not -len(table) <= padding_idx < len(table):
             raise ValueError(f"padding_idx is {padding_idx}, but the table has {len(table)} rows")
         self.padding_idx = None if padding_idx is None else padding_idx % len(table)
-        self._key = ops.register(table)
+        self._key = table._key
         # Neither is a parameter or a buffer, so optimizers, .to() and state_dict() pass them by.
         self._row = ops.row_like(table, trained=False)
         self._trained_row = ops.row_like(table, trained=True)
         self.lr = lr
+
+    @property
+    def table(self) -> Table:
+        return self._table
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "lr" and value is not None:
@@ -52,11 +56,12 @@ class _Lookup(torch.nn.Module):
         if not isinstance(indices, Tensor) or indices.dtype not in (torch.int32, torch.int64):
             found = indices.dtype if isinstance(indices, Tensor) else type(indices).__name__
             raise TypeError(f"{name} must be a tensor of int32 or int64, not {found}")
-        return indices.to(self._row.device)
+        device = self._row.device
+        return indices if indices.device == device else indices.to(device)
 
     def _gather(self, ids: Tensor) -> Tensor:
         row, lr = self._training_state()
-        return ops.call(ops.gather, row, ids, self._key, self._padding(), lr)
+        return ops.call(self._table, ops.gather, row, ids, self._key, self._padding(), lr)
 
     def extra_repr(self) -> str:
         settings = {"mode": getattr(self, "mode", None), "padding_idx": self.padding_idx}
@@ -126,6 +131,8 @@ class EmbeddingBag(_Lookup):
             return None
         if self.mode != "sum":
             raise ValueError(f"per_sample_weights needs the mode 'sum', not {self.mode!r}")
+        if not isinstance(weights, Tensor):
+            raise TypeError(f"per_sample_weights must be a tensor, not {type(weights).__name__}")
         if weights.shape != ids.shape:
             raise ValueError(
                 f"per_sample_weights has the shape {tuple(weights.shape)}, but the ids have "
@@ -141,10 +148,12 @@ class EmbeddingBag(_Lookup):
             return self._pool_gathered(ids, starts, weights)
         row, lr = self._training_state()
         mean = self.mode == "mean"
-        return ops.call(ops.bag, row, ids, starts, weights, self._key, mean, self._padding(), lr)
+        settings = (self._key, mean, self._padding(), lr)
+        return ops.call(self._table, ops.bag, row, ids, starts, weights, *settings)
 
     def _pool_gathered(self, ids: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
         """A maximum, and the weights' gradient, need the rows themselves."""
+        starts = ops.call(self._table, ops.checked_offsets, self._row, ids, starts, self._key)
         rows = self._gather(ids)
         bags, counted = ops.members(ids, starts, self._padding())
         # What belongs to no bag goes to a spare one.

@@ -199,6 +199,22 @@ def test_a_compiled_function_can_index_a_table(cache):
             assert_same(double(on_device(ids)), weight[torch.tensor(ids) + 1] * 2)
 
 
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_a_compiled_function_can_write_and_read_into_its_own_tensors(cache):
+    def swap(ids):
+        rows = table.read(ids, out=torch.zeros(2, 8, device=DEVICE))
+        table[ids.flip(0)] = rows + 1
+        return table[ids] * 2
+
+    torch.compiler.reset()
+    weight = normal(ROWS, 8)
+    with table_of(weight, cache, "r+") as table:
+        compiled = torch.compile(swap, backend="aot_eager")
+        for first in (0, 2):
+            expected = (weight[[first + 1, first]] + 1) * 2
+            assert_same(compiled(on_device([first, first + 1])), expected)
+
+
 def test_the_operators_pass_pytorchs_own_checks(cache):
     ids, starts = on_device([1, 4, 4]), on_device([0, 1])
     with table_of(normal(ROWS, 8), cache, "r+") as table:
@@ -218,11 +234,50 @@ def test_a_bad_id(cache, kind, bad):
         assert kind(table)(on_device([[0, 0]])).abs().sum() > 0
 
 
-@pytest.mark.parametrize("offsets", [[0, 3], [2, 1], [-1, 0]])
-def test_bad_offsets(cache, offsets):
+@pytest.mark.parametrize(
+    "offsets", [[0, 3], [2, 1], [-1, 0], [0, 2, 1], [0, -1, 1], [1, 2]], ids=str
+)
+@pytest.mark.parametrize("mode", ["sum", "mean", "max", "learned weights"])
+@pytest.mark.parametrize("closed", [False, True])
+def test_bad_offsets(cache, offsets, mode, closed):
+    weights = torch.ones(2, device=DEVICE, requires_grad=True) if " " in mode else None
+    options = {"mode": mode if weights is None else "sum", "include_last_offset": closed}
     with table_of(normal(ROWS, 8), cache) as table, pytest.raises(ValueError, match="offset"):
-        EmbeddingBag(table)(on_device([0, 1]), on_device(offsets))
+        EmbeddingBag(table, **options)(on_device([0, 1]), on_device(offsets), weights)
         table.check()
+
+
+def test_compiling_keeps_the_check_of_the_offsets(cache):
+    torch.compiler.reset()
+    with table_of(normal(ROWS, 8), cache) as table, pytest.raises(ValueError, match="offset"):
+        bag = torch.compile(EmbeddingBag(table, mode="max"), fullgraph=True, backend="aot_eager")
+        bag(on_device([0, 1]), on_device([0, 2, 1]))
+        table.check()
+
+
+@pytest.mark.parametrize("key", [[3], slice(3, 4), slice(None)], ids=str)
+@pytest.mark.parametrize("call", ["read", "read_async"])
+def test_autograd_sees_a_read_into_a_tensor_that_it_saved(cache, key, call):
+    weight = normal(ROWS, 10_000)
+    scale = torch.ones(1, device=DEVICE, requires_grad=True)
+    with table_of(weight, cache) as table:
+        rows = table[key]
+        loss = (rows * scale).sum()
+        getattr(table, call)(key, out=rows[:])
+        with pytest.raises(RuntimeError, match="inplace"):
+            loss.backward()
+        with pytest.raises(ValueError, match="autograd"):
+            getattr(table, call)(key, out=scale.expand_as(rows) * 2)
+
+
+def test_parameters_and_inference_tensors_can_be_read_into(cache):
+    weight = normal(ROWS, 8)
+    with torch.inference_mode():
+        inference = torch.zeros(ROWS, 8, device=DEVICE)
+    with table_of(weight, cache) as table:
+        for out in (torch.nn.Parameter(torch.zeros(ROWS, 8, device=DEVICE)), inference):
+            table.read(slice(2), out=out[:2])
+            assert_same(out[:2], weight[:2])
 
 
 def test_bad_arguments(cache):
@@ -247,6 +302,7 @@ def test_bad_arguments(cache):
             (lambda: bag(ids[0]), ValueError, "offsets"),
             (lambda: bag(ids, ids[0]), ValueError, "offsets"),
             (lambda: bag(ids, None, ones[0]), ValueError, "shape"),
+            (lambda: bag(ids, None, [[1.0, 1.0]]), TypeError, "list"),
             (lambda: bag(ids, None, ones.double()), TypeError, "float64"),
         ]:
             with pytest.raises(kind, match=words):

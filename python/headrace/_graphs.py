@@ -90,7 +90,7 @@ def _take_if_free(store: "Store") -> _Hold | None:
 
 
 def release() -> None:
-    """Lets go of the tables whose graphs are gone. Dropping a closed one's hold closes its store."""
+    """Lets go of the tables whose graphs are gone. A closed one's store closes with its hold."""
     for store in list(_holds):
         if _take_if_free(store) and store.cache.closed:
             destroy_unless_held(store.cache)

@@ -143,7 +143,7 @@ def _load(
         warnings.warn(
             f"{os.fsdecode(model.name)} does not list these tensors of its shards, so they were "
             f"not loaded: {', '.join(map(repr, unlisted))}",
-            stacklevel=3,
+            stacklevel=4,
         )
     return {name: arrays[name] for name in names}
 

@@ -46,7 +46,7 @@ def run(tmp_path_factory):
 def test_a_closed_table_serves_its_graphs_until_the_last_is_gone(run, closed, cache):
     run(f"""
         table = open_table({cache})
-        handle = table._store.handle
+        handle, context = table._store.handle, table.cache._handle
         for graph in (1, 1, 2):
             _graphs.hold(table, graph)
         table[1] = 7
@@ -65,7 +65,7 @@ def test_a_closed_table_serves_its_graphs_until_the_last_is_gone(run, closed, ca
         driver.destroy_graph(2)
         assert open_table()[:].tolist() == [0, 7, 9, 0]
         assert not replay(handle)
-        assert table.cache.closed != table.cache._destroy.alive
+        assert table.cache.closed == bool(_graphs.library.native_drain(context, 0))
     """)
 
 

@@ -28,6 +28,7 @@ DEFAULT_SHARD_BYTES = 5 * 10**9
 COPIED_BYTES = 64 << 20
 # Smaller tensors are copied side by side, since a transfer pays for each partial line at its ends.
 SMALL_BYTES = 256 << 10
+JOINED_BYTES = 4 << 20
 # Shards that are written but have no name yet, and so leave nothing if the process is killed.
 MOST_UNNAMED_SHARDS = 64
 
@@ -48,6 +49,8 @@ class _File(NamedTuple):
 
 
 def _source_of(name: str, value: object) -> _Source:
+    if not isinstance(name, str):
+        raise TypeError(f"a tensor's name must be a string, not {name!r}")
     framework = _frameworks.owner_of(value)
     if not (framework or hasattr(value, "__dlpack__") or isinstance(value, numpy.generic)):
         raise TypeError(f"{name!r} is a {type(value).__name__}, not an array")
@@ -55,9 +58,7 @@ def _source_of(name: str, value: object) -> _Source:
     array = framework.adopt(value)
     if isinstance(array, numpy.ndarray) and not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    element, shape = _element_of(array.dtype), tuple(array.shape)
-    _headers.check_tensor(name, element, shape)
-    described = Described(name, element, shape, array.nbytes)
+    described = Described(name, _element_of(array.dtype), tuple(array.shape), array.nbytes)
     return _Source(described, framework, array, framework.device_of(array))
 
 
@@ -71,59 +72,76 @@ def _plan(sources: list[_Source], metadata: Mapping[str, str] | None) -> _File:
 
 # ---- One file's bytes ----------------------------------------------------------------------------
 
-# Bytes in C order: their address, their number, and the device that has them.
-_Piece = tuple[int, int, int]
+
+class _Writer:
+    """Writes a store from its start, in transfers that each hold a bounded amount of copies."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._offset = 0
+        self._ranges: list[Range] = []
+        self._buffers: list[object] = []
+        self._small = bytearray()  # what follows the ranges
+        self._copied = 0
+
+    def add_small(self, data: bytes) -> None:
+        self._small += data
+        if len(self._small) >= JOINED_BYTES:
+            self._end_small()
+
+    def add(self, pointer: int, size: int, buffer: object, *, is_copy: bool) -> None:
+        self._end_small()
+        self._ranges.append(Range(self._offset, size, pointer))
+        self._buffers.append(buffer)
+        self._offset += size
+        self._copied += size * is_copy
+        if self._copied >= COPIED_BYTES:
+            self.finish()
+
+    def _end_small(self) -> None:
+        if self._small:
+            joined, self._small = numpy.frombuffer(self._small, numpy.uint8), bytearray()
+            self.add(joined.ctypes.data, joined.size, joined, is_copy=True)
+
+    def finish(self) -> None:
+        self._end_small()
+        self._store.cache._drain()
+        self._store.start(self._ranges, self._buffers, write=True, stream=0).finish()
+        self._ranges, self._buffers, self._copied = [], [], 0
 
 
-def _join(cache: Cache, pieces: list[_Piece]) -> Array:
-    joined = numpy.empty(sum(size for _, size, _ in pieces), numpy.uint8)
-    to = joined.ctypes.data
-    for pointer, size, device in pieces:
-        if device == CPU:
-            ctypes.memmove(to, pointer, size)
-        else:
-            check(library.native_memcpy(cache._handle, to, pointer, size, 0))
-        to += size
-    return joined
+def _bytes_on_gpu(cache: Cache, pointer: int, size: int, stream: int) -> bytes:
+    copy = ctypes.create_string_buffer(size)
+    check(library.native_memcpy(cache._handle, copy, pointer, size, stream))
+    return copy.raw
 
 
-def _write_pieces(store: Store, offset: int, pieces: list[_Piece], buffers: list[Array]) -> int:
-    """Returns the offset at which they end."""
-    store.cache._drain()
-    ranges = []
-    for small, group in itertools.groupby(pieces, lambda piece: piece[1] < SMALL_BYTES):
-        run = list(group)
-        if small:
-            buffers.append(joined := _join(store.cache, run))
-            run = [(joined.ctypes.data, joined.size, CPU)]
-        for pointer, size, _ in run:
-            ranges.append(Range(offset, size, pointer))
-            offset += size
-    store.start(ranges, buffers, write=True, stream=0).finish()
-    return offset
+def _write_tensor(writer: _Writer, cache: Cache, source: _Source) -> None:
+    (_, _, _, size), framework, array, device = source
+    if device not in (CPU, cache._device):
+        framework, array, device = _frameworks.named("numpy"), framework.to_numpy(array), CPU
+    if size < SMALL_BYTES and framework.host_only:
+        writer.add_small(array.tobytes())
+        return
+    array = framework.packed(array, device)
+    pointer = framework.pointer(array)
+    if size >= SMALL_BYTES:
+        writer.add(pointer, size, array, is_copy=array is not source.array)
+    elif device == CPU:
+        writer.add_small(ctypes.string_at(pointer, size))
+    else:
+        writer.add_small(_bytes_on_gpu(cache, pointer, size, framework.stream(device)))
 
 
 def _write_file(store: Store, file: _File) -> None:
     with closing(store):
-        text = numpy.frombuffer(file.header, numpy.uint8)
-        pieces, buffers = [(text.ctypes.data, text.size, CPU)], [text]
-        offset, copied = 0, 0
-        for (_, _, _, size), framework, original, device in file.sources:
-            if not size:
-                continue
-            array = original
-            if device not in (CPU, store.cache._device):
-                array = framework.to_numpy(array)
-                framework, device = _frameworks.named("numpy"), CPU
-            if not framework.is_packed(array):
-                array = framework.packed(array, device)
-            buffers.append(array)
-            pieces.append((framework.pointer(array), size, device))
-            copied += size * ((array is not original) + (size < SMALL_BYTES))
-            if copied >= COPIED_BYTES:
-                offset = _write_pieces(store, offset, pieces, buffers)
-                pieces, buffers, copied = [], [], 0
-        _write_pieces(store, offset, pieces, buffers)
+        store.cache._drain()  # A copy from the GPU may still be filling a tensor on the host.
+        writer = _Writer(store)
+        writer.add_small(file.header)
+        for source in file.sources:
+            if source.described.bytes:
+                _write_tensor(writer, store.cache, source)
+        writer.finish()
 
 
 def _may_use_cufile(cache: Cache) -> bool:

@@ -14,6 +14,8 @@ METADATA = "__metadata__"
 MOST_JSON_BYTES = 100_000_000
 MOST_DIMENSIONS = 64
 
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
 
 class Described(NamedTuple):
     name: str
@@ -41,17 +43,19 @@ def npy(element: Element, shape: Shape, alignment: int) -> bytes:
     return start + len(text).to_bytes(length_bytes, "little") + text
 
 
-def check_tensor(name: object, element: Element, shape: Shape) -> None:
-    if not isinstance(name, str):
-        raise TypeError(f"a tensor's name must be a string, not {name!r}")
+def _check_name(name: str) -> None:
     if name == METADATA or "\0" in name:
         raise ValueError(f"a tensor cannot be named {name!r}")
+
+
+def _type_and_shape(name: str, element: Element, shape: Shape) -> str:
     if element.code is None:
         raise TypeError(f"safetensors has no type for {name!r}, which is {element.name}")
     if len(shape) > MOST_DIMENSIONS:
         raise ValueError(f"{name!r} has more than {MOST_DIMENSIONS} dimensions")
-    if 0 in shape and math.prod(filter(None, shape)) * element.bytes >= 1 << 63:
+    if math.prod(filter(None, shape)) * element.bytes >= 1 << 63:
         raise ValueError(f"the shape of {name!r} is too large for a 64-bit offset")
+    return f'"dtype":"{element.code}","shape":{_compact(element.stored_shape(shape))}'
 
 
 def check_length(text: bytes, what: str) -> None:
@@ -66,23 +70,21 @@ def safetensors(
     tensors: list[Described], metadata: Mapping[str, str] | None, alignment: int
 ) -> bytes:
     """For tensors whose data follows in this order."""
-    fields: dict[str, object] = {}
+    members = []
     if metadata is not None:
         if not all(isinstance(text, str) for pair in metadata.items() for text in pair):
             raise TypeError("the metadata's keys and values must be strings")
-        fields[METADATA] = dict(metadata)
+        members.append(f'"{METADATA}":{_compact(dict(metadata))}')
+    # Put together as text: a dict for each tensor would take most of the time of a small one.
+    kinds: dict[tuple[str, Shape], str] = {}
     end = 0
     for name, element, shape, size in tensors:
-        check_tensor(name, element, shape)
-        fields[name] = {
-            "dtype": element.code,
-            "shape": element.stored_shape(shape),
-            "data_offsets": (end, end + size),
-        }
+        _check_name(name)
+        if (kind := kinds.get((element.name, shape))) is None:
+            kind = kinds[element.name, shape] = _type_and_shape(name, element, shape)
+        members.append(f'{_compact(name)}:{{{kind},"data_offsets":[{end},{end + size}]}}')
         end += size
-    text = json.dumps(
-        fields, ensure_ascii=False, check_circular=False, separators=(",", ":")
-    ).encode()
+    text = f"{{{','.join(members)}}}".encode()
     text += _padding(8 + len(text), alignment)
     check_length(text, "header")
     return len(text).to_bytes(8, "little") + text

@@ -168,6 +168,8 @@ def create(
         raise ValueError(f"a table needs at least one dimension, and none negative: {sizes}")
     size = whole_number(math.prod(sizes) * element.bytes, "the table's size in bytes", 62)
     if name.lower().endswith(b".safetensors"):
+        if not isinstance(tensor, str):
+            raise TypeError(f"a tensor's name must be a string, not {tensor!r}")
         described = _headers.Described(tensor, element, sizes, size)
         header = _headers.safetensors([described], None, PAGE_BYTES)
     else:

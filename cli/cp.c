@@ -32,6 +32,7 @@ typedef struct copy {
     const char *to;
     char path_in_folder[PATH_MAX];
     hr_store *source;
+    hr_handle *source_files;
     cp_target target; /* or else work.output */
     uint64_t bytes;
     char *buffers;
@@ -90,7 +91,8 @@ static int open_both(copy *run) {
         return hr_set_error(-EINVAL, "the source and the destination are the same, %s", run->to);
     if (status || (status = store_name_each_file(run->from, protect_source, run)) ||
         (status = hr_create(&work->settings, &work->context)) ||
-        (status = hr_open(work->context, run->from, HR_READ, NULL, &run->source)))
+        (status = hr_open(work->context, run->from, HR_READ, NULL, &run->source)) ||
+        (status = hr_handle_of_store(run->source, &run->source_files)))
         return status;
     run->bytes = hr_store_size(run->source);
     struct stat file;
@@ -137,7 +139,7 @@ static int copy_pieces(copy *run) {
     }
     for (int i = 0; !status && i < PIECES; ++i)
         status = hr_transfer_wait(run->work.context, run->tickets[i]);
-    if (status)
+    if (status || (status = job_check_input(run->source_files, run->from)))
         return status;
     return run->target.store ? cp_target_finish(&run->target, run->bytes)
                              : output_commit(&run->work.output);
@@ -184,6 +186,7 @@ int cp_main(int argc, char **argv) {
         hr_abort(work->context);
     cp_target_end(&run.target, status != 0);
     hr_close(run.source);
+    hr_handle_free(run.source_files);
     hr_free(work->context, run.buffers);
     return job_end(work, status);
 }

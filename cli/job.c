@@ -1,5 +1,6 @@
 #include "job.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -65,6 +66,12 @@ int job_start(job *work, const char *input_name, const char *store_name, const c
         (status = output_open(&work->output, output_name)))
         return status;
     return hr_create(&work->settings, &work->context);
+}
+
+int job_check_input(const hr_handle *input, const char *name) {
+    if (hr_handle_changes(input) & HR_CHANGE_WRITTEN)
+        return hr_set_error(-ESTALE, "%s was written to while it was being read", name);
+    return 0;
 }
 
 double job_seconds(const job *work) {

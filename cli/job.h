@@ -38,6 +38,10 @@ void job_start_clock(job *work);
  */
 int job_start(job *work, const char *input_name, const char *store_name, const char *output_name);
 
+/* Fails if another program has written to the files of the input called `name` since the handle was
+ * made, so that what was read may be a mix of old and new. */
+int job_check_input(const hr_handle *input, const char *name);
+
 /* The time since `start`. */
 double job_seconds(const job *work);
 

@@ -14,10 +14,7 @@ static int open_rows(hr_context *context, unsigned flags, uint64_t cache_bytes, 
     options.line_bytes = store_line_for(table->row_bytes, cache_bytes);
     options.offset = table->header.data_offset;
     options.length = table->header.data_bytes;
-    int status = hr_handle_open(context, table->handle, flags, &options, &table->store);
-    hr_handle_free(table->handle);
-    table->handle = NULL;
-    return status;
+    return hr_handle_open(context, table->handle, flags, &options, &table->store);
 }
 
 int table_open(hr_context *context, const table_source *source, unsigned flags,

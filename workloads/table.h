@@ -30,7 +30,7 @@ typedef struct row_table {
     const char *tensor;     /* its name, if it has one */
     char *model;            /* the source's name, or that of the file or index in its folder */
     char *name;             /* of the store that has the data: that, or a shard */
-    hr_handle *handle;      /* of the files whose header was read, until `store` is opened */
+    hr_handle *handle;      /* of the files whose header was read */
 } row_table;
 
 /* Opens a table with hr_open()'s `flags`, and a line size that suits its rows and the cache. Close

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy
 
-from . import _elements, _frameworks, _headers, _layouts
+from . import _arrays, _elements, _frameworks, _headers, _layouts
 from ._cache import Cache, Store, for_transfers
 from ._elements import Array
 from ._frameworks import Framework
@@ -55,6 +55,7 @@ def _source_of(name: str, value: object) -> _Source:
     if not (framework or hasattr(value, "__dlpack__") or isinstance(value, numpy.generic)):
         raise TypeError(f"{name!r} is a {type(value).__name__}, not an array")
     framework = framework or _frameworks.imported()[0]
+    _arrays.check_storage(value)
     array = framework.adopt(value)
     if isinstance(array, numpy.ndarray) and not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))

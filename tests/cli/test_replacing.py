@@ -6,6 +6,7 @@ import signal
 import stat
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,7 @@ def test_a_file_that_a_store_is_writing_is_not_replaced(headrace, writer):
     slow_copy = headrace.command("cp", "t.npy", "sim:latency=20s:out")
     with subprocess.Popen(slow_copy) as process:
         while os.path.getsize("out") == len("old") and process.poll() is None:
-            pass
+            time.sleep(0.01)
         try:
             assert "open for writing" in headrace.fails(*writer, "out")
         finally:
@@ -113,6 +114,21 @@ def test_header_and_rows_come_from_one_file(headrace):
     finally:
         done.set()
         thread.join()
+
+
+@pytest.mark.parametrize("command", [["cp", "{}"], ["gather", "{}", "ids", "-o"]])
+def test_an_input_that_is_written_meanwhile_gives_no_output(headrace, command):
+    words = [word.format("sim:latency=300ms:t.npy") for word in command]
+    rows = np.load("t.npy", mmap_mode="r").offset
+    with (
+        open("t.npy", "r+b", buffering=0) as file,
+        subprocess.Popen(headrace.command(*words, "out"), stderr=subprocess.PIPE) as process,
+    ):
+        while process.poll() is None:
+            os.pwrite(file.fileno(), os.urandom(4), rows)
+            time.sleep(0.02)
+        assert b"was written to while" in process.stderr.read()
+    assert process.returncode == 1 and not os.path.exists("out")
 
 
 def test_a_models_folder_is_a_table(headrace):

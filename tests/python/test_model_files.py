@@ -357,6 +357,34 @@ def test_a_raw_array_may_have_any_such_name(host_cache, name):
         assert table[1].tolist() == [3, 4]
 
 
+def test_a_tensor_without_storage_is_refused():
+    """In a process of its own, since taking its address for data would crash."""
+    script = """
+        import pytest, torch
+
+        class Wrapper(torch.Tensor):
+            @classmethod
+            def __torch_dispatch__(cls, function, types, arguments=(), options=None):
+                raise NotImplementedError
+
+        wrapper = torch.Tensor._make_wrapper_subclass(Wrapper, (64, 64), (64, 1), 4096)
+        freed, shrunk = torch.ones(128, 64)[64:], torch.ones(64, 64).T
+        freed.untyped_storage().resize_(0)
+        shrunk.untyped_storage().resize_(64)
+        with headrace.create("t.npy", (64, 64), "float32", cache="1MiB", device="cpu") as table:
+            for tensor in (wrapper, freed, shrunk):
+                with pytest.raises(TypeError, match="no storage"):
+                    headrace.save({"w": tensor}, "m.safetensors")
+                with pytest.raises(TypeError, match="no storage"):
+                    table[:] = tensor
+                with pytest.raises(TypeError, match="no storage"):
+                    table.read(slice(None), out=tensor)
+            table[:] = torch.nn.Parameter(torch.ones(1).expand(64, 64))
+    """
+    run_script(script)
+    assert os.listdir() == ["t.npy"] and numpy.load("t.npy").all()
+
+
 # ---- Scale ----
 
 

@@ -1,10 +1,12 @@
 /* What the manual's fragments of C leave to the reader. */
 #include <headrace/device.h>
+#include <headrace/files.h>
 #include <headrace/pool.h>
 #include <headrace/rows.h>
 #include <headrace/share.h>
 #include <headrace/transfer.h>
 #include <math.h>
+#include <stdio.h>
 
 enum {
     ROW_BYTES = 512

@@ -231,7 +231,6 @@ static int measure_rows(const char *name, row_table *table) {
 }
 
 static int copy_name(const char *name, char **copy) {
-    free(*copy);
     *copy = strdup(name);
     return *copy ? 0 : hr_set_error(-ENOMEM, "out of memory for the name %s", name);
 }
@@ -263,6 +262,8 @@ static int read_shard(hr_context *context, const char *shard, uint32_t line_byte
     char path[PATH_MAX];
     hr_handle *index = table->handle;
     table->handle = NULL;
+    free(table->name);
+    table->name = NULL;
     table_source part = {.name = path, .tensor = table->tensor};
     int status = table_shard_path(table->model, shard, path);
     if (!status && !(status = copy_name(path, &table->name)) &&

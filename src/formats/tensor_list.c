@@ -88,8 +88,9 @@ static size_t list_names(const tensor_list *list, const char *part, char *text) 
 }
 
 int tensor_list_find(const tensor_list *list, const char *name, const tensor_entry **entry) {
-    *entry = name ? tensor_list_look_up(list, name) : list->count == 1 ? list->entries : NULL;
-    if (*entry)
+    if (!name && list->count == 1)
+        return tensor_check_readable(*entry = &list->entries[0]);
+    if (name && (*entry = tensor_list_look_up(list, name)))
         return tensor_check_readable(*entry);
     if (!list->count)
         return hr_set_error(-ENOENT, "it holds no tensors");

@@ -5,6 +5,7 @@ import os
 import resource
 import stat
 import struct
+import tempfile
 import time
 from pathlib import Path
 
@@ -118,6 +119,14 @@ def test_owner_and_group_are_kept(save, name):
     }
 
 
+@pytest.fixture
+def public_folder(monkeypatch):
+    """pytest's own lies in one that other users cannot enter."""
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.chdir(folder)
+        yield
+
+
 def save_as_an_ordinary_user(name):
     """Returns the error's name, if there is one."""
     script = f"""
@@ -138,7 +147,7 @@ def save_as_an_ordinary_user(name):
 
 @both_layouts
 @pytest.mark.parametrize("protected", [FILE, INDEX, "model-00002-of-00002.safetensors"])
-def test_a_read_only_file_is_not_replaced(save, load, name, protected):
+def test_a_read_only_file_is_not_replaced(public_folder, save, load, name, protected):
     save(7, FILE if protected == FILE else INDEX)
     files = sorted(os.listdir())
     for file in files:
@@ -200,6 +209,7 @@ def lay_out(names):
         if "index" in name:
             shard = f"{len(name)}-00001-of-00002.safetensors"
             Path(name).write_text(json.dumps({"weight_map": {name: shard}}))
+            safetensors.numpy.save_file({}, shard.replace("00001", "00002"))
         safetensors.numpy.save_file({name: numpy.ones(1)}, shard if "index" in name else name)
 
 

@@ -1,6 +1,6 @@
 """Closes what a program leaves open, and fails the process if that loses writes."""
 
-import atexit
+import contextlib
 import contextvars
 import os
 import sys
@@ -19,13 +19,28 @@ _failed_process = 0
 _watched_process = 0
 
 
+class _Keeper:
+    """Stands in for an owner whose closing has been put off."""
+
+
+_postponed: list[_Keeper] = []
+
+
+def close_postponed() -> None:
+    """Closes what was dropped or closed during a graph's capture, unless that still goes on."""
+    with contextlib.suppress(IndexError):  # Closing comes here too.
+        for _ in range(len(_postponed)):
+            del _postponed[0]
+
+
 def closer(owner: object, device: int, close: Callable[[], None]) -> Callable[[], object]:
     """Has `close` called once: by the result, when `owner` is collected, or at exit."""
 
     def close_outside_capture(how: Callable[[], None]) -> None:
         # Closing waits for the device, which would ruin a CUDA graph that is being captured.
         if _frameworks.is_capturing(device):
-            atexit.register(close_unattended)
+            _postponed.append(keeper := _Keeper())
+            closer(keeper, device, close)
         else:
             how()
 

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
-from ._exit import closer
+from ._exit import close_postponed, closer
 from ._native import check, library
 
 if TYPE_CHECKING:
@@ -91,6 +91,7 @@ def _take_if_free(store: "Store") -> _Hold | None:
 
 def release() -> None:
     """Lets go of the tables whose graphs are gone. A closed one's store closes with its hold."""
+    close_postponed()
     for store in list(_holds):
         if _take_if_free(store) and store.cache.closed:
             destroy_unless_held(store.cache)

@@ -126,6 +126,19 @@ def test_calls_beside_other_threads_relax_their_capture_mode(run):
     """)
 
 
+def test_a_table_dropped_during_a_capture_closes_at_the_next_opening(monkeypatch):
+    table = headrace.create("a.npy", 2, "int32", cache="1MiB", device="cpu")
+    table[1] = 7
+    cache = table.cache
+    with monkeypatch.context() as patch:
+        patch.setattr(headrace._frameworks, "is_capturing", lambda device: True)
+        del table
+        headrace._graphs.release()
+        assert not cache.closed
+    with headrace.open("a.npy", "r+", cache="1MiB", device="cpu") as table:
+        assert cache.closed and table[:].tolist() == [0, 7]
+
+
 @pytest.mark.parametrize("call", ["native_cache_open", "native_store_open"])
 def test_opening_asks_pytorch_for_memory_and_tries_again(monkeypatch, call):
     numpy.save("a.npy", numpy.arange(4))

@@ -5,6 +5,7 @@ the table is: its store, offset, shape and type. A number after that tells apart
 one process has opened on the same array.
 """
 
+import contextlib
 import os
 import weakref
 from typing import TYPE_CHECKING
@@ -19,11 +20,12 @@ _tables: "weakref.WeakValueDictionary[str, Table]" = weakref.WeakValueDictionary
 
 def _place_of(store: bytes) -> str:
     name = os.fsdecode(store)
-    if not os.path.exists(name):  # a store name, in which there may be relative paths
-        return name if "://" in name else f"{name} from {os.path.realpath('.')}"
-    if os.path.exists(path := os.path.realpath(name)):
-        return path
-    return f"{path}, inode {os.stat(name).st_ino}"  # a descriptor of a file with no name
+    with contextlib.suppress(OSError):  # It is no path, or its file has gone since the opening.
+        status, path = os.stat(name), os.path.realpath(name)
+        return path if status.st_nlink else f"{path}, inode {status.st_ino}"
+    with contextlib.suppress(OSError):  # A store name may have relative paths in it.
+        return name if "://" in name else f"{name} from {os.getcwd()}"
+    return name
 
 
 def register(table: "Table", stored: Stored) -> str:

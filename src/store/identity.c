@@ -39,7 +39,7 @@ int hr_absolute_path(const char *name, char **path) {
         return 0;
     if (!(*path = malloc(bytes)))
         return hr_set_error(-ENOMEM, "no memory to open '%s'", name);
-    snprintf(*path, bytes, "%s%s%s", folder, *folder ? "/" : "", name);
+    memcpy(stpcpy(stpcpy(*path, folder), *folder ? "/" : ""), name, strlen(name) + 1);
     return 0;
 }
 

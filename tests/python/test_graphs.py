@@ -114,7 +114,7 @@ def test_calls_beside_other_threads_relax_their_capture_mode(run):
             lambda: table[[1]],
             lambda: table.prefetch([1]),
             lambda: table.__setitem__([1], 1),
-            lambda: headrace.save({"a": numpy.ones(3)}, "a.safetensors", cache=table.cache),
+            lambda: headrace.save({"a": numpy.ones(1 << 20)}, "a.safetensors", cache=table.cache),
             lambda: headrace.load("a.safetensors", device="cpu"),
         ]:
             modes.clear()

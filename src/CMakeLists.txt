@@ -12,7 +12,7 @@ set_target_properties(headrace_storage PROPERTIES C_VISIBILITY_PRESET hidden)
 headrace_use_library(headrace_storage HR_WITH_LIBURING liburing.h uring
   "the engine will use its thread pool")
 
-file(GLOB core_sources CONFIGURE_DEPENDS context/*.c engine/*.c rows/*.c)
+file(GLOB core_sources CONFIGURE_DEPENDS context/*.c engine/*.c ram/*.c rows/*.c)
 add_library(headrace_core OBJECT ${core_sources} device/cpu.c device/device.c)
 headrace_add_kernels(headrace_core kernels/kernels.cu rows/row_kernels.cu)
 target_link_libraries(headrace_core PUBLIC headrace_storage)
@@ -22,6 +22,9 @@ if(HEADRACE_HAS_CUDA)
   # The static runtime looks for the driver only when it is first called.
   target_sources(headrace_core PRIVATE
     device/cuda.c device/cuda_drive.c device/cuda_memory.c device/cuda_visit.c)
+  set_source_files_properties(base/trace.c PROPERTIES COMPILE_DEFINITIONS HR_WITH_NVTX
+    INCLUDE_DIRECTORIES "${CUDAToolkit_INCLUDE_DIRS}")
+  target_link_libraries(headrace_storage PUBLIC ${CMAKE_DL_LIBS})
   set_source_files_properties(device/device.c PROPERTIES COMPILE_DEFINITIONS HR_WITH_CUDA)
   target_link_libraries(headrace_core PUBLIC CUDA::cudart_static stdc++)
 endif()
@@ -41,7 +44,7 @@ add_library(headrace::static ALIAS headrace_static)
 # docs/guarantees.md says when SOVERSION rises.
 set(symbols ${CMAKE_CURRENT_SOURCE_DIR}/headrace.map)
 set_target_properties(headrace PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${symbols})
+  VERSION ${PROJECT_VERSION} SOVERSION 1 LINK_DEPENDS ${symbols})
 target_link_options(headrace PRIVATE "LINKER:--version-script=${symbols}")
 
 # The other parts add themselves to headrace_storage or headrace_core, or make libraries of their own.

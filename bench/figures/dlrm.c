@@ -1,4 +1,4 @@
-/* overlap.dlrm and dlrm.worst: DLRM inference with the next batch fetched beside this one. */
+/* overlap.dlrm, dlrm.staged and dlrm.worst: DLRM inference, fetching the next batch meanwhile. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -155,6 +155,40 @@ int measure_overlap_dlrm(struct trial *trial) {
     return dlrm_with_data(trial, measure_models);
 }
 
+/* ---- dlrm.staged ---------------------------------------------------------------------------- */
+
+static int compare_ways(struct dlrm_rig *rig, const char *setting, enum dlrm_way other,
+                        const char *name) {
+    struct trial *trial = rig->data->trial;
+    struct side sides[] = {dlrm_side(rig, DLRM_ASYNCHRONOUS, true), dlrm_side(rig, other, true)};
+    TRY(measure_sides(trial, setting, sides, COUNT_OF(sides)));
+    result_keep_worst(trial->result,
+                      result_ratio(trial->result, setting, name, sides[0].series, sides[1].series));
+    return 0;
+}
+
+static int compare_with_staged(struct dlrm_rig *rig, void *state) {
+    (void)state;
+    return compare_ways(rig, rig->data->model_name, DLRM_HOST_STAGED, "asynchronous / host-staged");
+}
+
+static int measure_beside_staged(struct dlrm_data *data) {
+    struct dlrm_point point;
+    TRY(start(data, &point));
+    point.form = forms[0].form;
+    result_note(data->trial->result, "fetching", "%s", forms[0].name);
+    for (uint32_t model = 0; model < DLRM_MODELS; model++) {
+        if (model)
+            TRY(dlrm_use_model(data, model));
+        TRY(dlrm_with_rig(data, point, compare_with_staged, NULL));
+    }
+    return 0;
+}
+
+int measure_dlrm_staged(struct trial *trial) {
+    return dlrm_with_data(trial, measure_beside_staged);
+}
+
 /* ---- dlrm.worst ----------------------------------------------------------------------------- */
 
 struct sweeps {
@@ -199,13 +233,7 @@ static int sweep(struct sweeps *all, struct dlrm_point base) {
 }
 
 static int confirm(struct dlrm_rig *rig, void *name) {
-    struct trial *trial = rig->data->trial;
-    struct side sides[] = {dlrm_side(rig, DLRM_ASYNCHRONOUS, true),
-                           dlrm_side(rig, DLRM_SYNCHRONOUS, true)};
-    TRY(measure_sides(trial, name, sides, COUNT_OF(sides)));
-    result_keep_worst(trial->result, result_ratio(trial->result, name, "asynchronous / synchronous",
-                                                  sides[0].series, sides[1].series));
-    return 0;
+    return compare_ways(rig, name, DLRM_SYNCHRONOUS, "asynchronous / synchronous");
 }
 
 static int compare_speed_ups(const void *left, const void *right) {

@@ -69,6 +69,8 @@ const struct figure figures[] = {
      AT_MOST(1.1), .aim = 1.02, .measure = measure_overlap_kmeans},
     {"overlap.dlrm", "Asynchronous time over the longer of compute and I/O, the worst of 3 DLRMs",
      AT_MOST(1.1), .aim = 1.02, .measure = measure_overlap_dlrm},
+    {"dlrm.staged", "Asynchronous speed over a host-staged gather, the worst of 3 DLRMs",
+     AT_LEAST(1.2), .aim = 3, .measure = measure_dlrm_staged},
     {"dlrm.worst", "Asynchronous speed over synchronous, at the worst batch, queues or cache",
      AT_LEAST(0.98), .aim = 1.0, .measure = measure_dlrm_worst},
 };

@@ -38,6 +38,7 @@ int measure_regs_element(struct trial *trial);
 int measure_regs_max(struct trial *trial);
 int measure_overlap_dlrm(struct trial *trial);
 int measure_overlap_kmeans(struct trial *trial);
+int measure_dlrm_staged(struct trial *trial);
 int measure_dlrm_worst(struct trial *trial);
 
 #endif

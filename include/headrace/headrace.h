@@ -136,6 +136,10 @@ typedef struct hr_stats {
     uint64_t cache_metadata_bytes; /* and what keeps track of it */
     uint64_t gpu_bytes;            /* all device memory held */
     uint64_t pinned_bytes;         /* all pinned memory held */
+    uint64_t ram_hits;   /* misses and prefetches that the RAM tier or a resident file served */
+    uint64_t disk_bytes; /* what kernels have read from the stores themselves */
+    uint64_t wait_nanoseconds; /* during which calls on rows were waiting for misses */
+    uint64_t ram_bytes;        /* the rows kept in ordinary memory now, beside the page cache */
 } hr_stats;
 
 /* Fills the first `size` bytes of `stats`; pass sizeof(hr_stats). Does not wait for kernels. */
@@ -196,8 +200,17 @@ typedef enum hr_path {
 
 HR_API hr_path hr_store_path(const hr_store *store);
 
-/* One line that says which path the store uses, and why. Valid until the store is closed. */
+/* One line that says which path the store was opened with, and why. Valid until it is closed. */
 HR_API const char *hr_store_explain(const hr_store *store);
+
+/* Writes one line that says where the store's misses are served from now, and what would make them
+ * fewer or faster. */
+HR_API int hr_store_explain_misses(hr_store *store, char *text, size_t size);
+
+/* As hr_get_stats(), but counts only the store's own accesses since it was opened, without its
+ * transfers. `cache_line_bytes` is the share of its line size. `commands`, `doorbells`,
+ * `service_completions` and the other sizes are the whole context's. */
+HR_API int hr_store_get_stats(hr_store *store, hr_stats *stats, size_t size);
 
 /* After the stream's earlier kernels and the store's earlier transfers, makes every completed write
  * durable, and waits for that. Lines that could not be written stay dirty, so the call can be

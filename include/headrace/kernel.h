@@ -17,11 +17,11 @@
  * on a multiprocessor, as __launch_bounds__ does. */
 #ifdef __CUDACC__
 
-#define HR_KERNEL(name, type) HR_KERNEL_WITH(name, type, )
+#define HR_KERNEL(name, type) HR_KERNEL_WITH(name, type, , cudaLaunchKernel)
 #define HR_KERNEL_BOUNDED(name, type, threads, blocks)                                             \
-    HR_KERNEL_WITH(name, type, __launch_bounds__(threads, blocks))
+    HR_KERNEL_WITH(name, type, __launch_bounds__(threads, blocks), cudaLaunchKernel)
 
-#define HR_KERNEL_WITH(name, type, bounds)                                                         \
+#define HR_KERNEL_WITH(name, type, bounds, launch)                                                 \
     HR_INLINE void name##_body(const type &arguments, hr_thread thread);                           \
     extern "C" __global__ void bounds name##_entry(const __grid_constant__ type arguments) {       \
         hr_thread thread = {(uint64_t)blockIdx.x * blockDim.x + threadIdx.x,                       \
@@ -30,8 +30,8 @@
     }                                                                                              \
     extern "C" int name##_cuda(const void *arguments, hr_grid grid) {                              \
         void *list[] = {(void *)arguments};                                                        \
-        return cudaLaunchKernel((const void *)name##_entry, grid.blocks, grid.block_threads, list, \
-                                0, (cudaStream_t)grid.stream);                                     \
+        return launch((const void *)name##_entry, grid.blocks, grid.block_threads, list, 0,        \
+                      (cudaStream_t)grid.stream);                                                  \
     }                                                                                              \
     HR_INLINE void name##_body(const type &arguments, hr_thread thread)
 

@@ -44,6 +44,11 @@ HR_API uint32_t hr_rows_line_bytes(uint64_t row_bytes, uint64_t cache_bytes);
 /* to[i] = table[ids[i]] */
 HR_API int hr_rows_gather(hr_rows table, hr_ids ids, void *to, void *stream);
 
+/* The same on only so many multiprocessors, which it has to itself. A gather's warps keep their
+ * places while they wait, so this leaves more of the GPU to kernels on other streams. */
+HR_API int hr_rows_gather_on(hr_rows table, hr_ids ids, void *to, uint32_t processors,
+                             void *stream);
+
 /* table[ids[i]] = from[i]. Of several rows for one id, the last is kept. */
 HR_API int hr_rows_scatter(hr_rows table, hr_ids ids, const void *from, void *stream);
 

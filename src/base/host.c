@@ -12,7 +12,8 @@
 
 enum {
     GROUP_LIST_BYTES = 16 << 10,
-    SETTING_BYTES = 64
+    SETTING_BYTES = 64,
+    STATISTICS_BYTES = 8 << 10
 };
 
 #define UNLIMITED UINT64_MAX
@@ -52,6 +53,29 @@ static uint64_t memory_limit(const char *group) {
     uint64_t first = read_limit(group, "memory.limit_in_bytes");
     uint64_t second = read_limit(group, "memory.max");
     return MIN(first, second);
+}
+
+/* The number after `key`, which starts a line of the text, or 0. */
+static uint64_t number_after(const char *text, const char *key) {
+    const char *line = strstr(text, key);
+    return line ? strtoull(line + strlen(key), NULL, 10) : 0;
+}
+
+/* A group's use includes its share of the page cache, which Linux takes back as it needs to. */
+static uint64_t memory_room(const char *group) {
+    uint64_t limit = memory_limit(group);
+    if (limit >= (uint64_t)INT64_MAX / 2)
+        return UNLIMITED;
+    char text[STATISTICS_BYTES];
+    uint64_t used = number_after(read_text(group, "memory.current", text, sizeof text), "");
+    used += number_after(read_text(group, "memory.usage_in_bytes", text, sizeof text), "");
+    read_text(group, "memory.stat", text, sizeof text);
+    bool first_version = strstr(text, "\ntotal_active_file ");
+    uint64_t cached =
+        number_after(text, first_version ? "\ntotal_active_file " : "\nactive_file ") +
+        number_after(text, first_version ? "\ntotal_inactive_file " : "\ninactive_file ");
+    used -= MIN(cached, used);
+    return limit - MIN(used, limit);
 }
 
 static uint64_t core_limit(const char *group) {
@@ -119,4 +143,14 @@ uint64_t hr_memory_bytes(void) {
     uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     uint64_t limit = least_limit("memory", memory_limit);
     return MIN(installed, limit);
+}
+
+uint64_t hr_memory_available(void) {
+    char text[STATISTICS_BYTES];
+    const char *key = "\nMemAvailable:";
+    uint64_t machine = strstr(read_text(hr_system_root(), "proc/meminfo", text, sizeof text), key)
+                           ? number_after(text, key) << 10
+                           : (uint64_t)sysconf(_SC_AVPHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t group = least_limit("memory", memory_room);
+    return MIN(machine, group);
 }

@@ -14,4 +14,7 @@ uint32_t hr_core_count(void);
 /* The machine's RAM in bytes, or the process's limit if that is less. Swap is not counted. */
 uint64_t hr_memory_bytes(void);
 
+/* How much more the process could use now without swapping. The page cache counts as free. */
+uint64_t hr_memory_available(void);
+
 #endif

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "context/context.h"
+#include "rows/rows.h"
 
 static uint32_t take_word(hr_context *context) {
     for (;; sched_yield()) {
@@ -26,6 +27,13 @@ static hr_grid grid_of(const hr_context *context, const hr_store *store, hr_chor
     return (hr_grid){(uint32_t)blocks, HR_CHORE_BLOCK, NULL};
 }
 
+static int store_failed(const hr_store *store, int status, const char *action) {
+    char cause[2 * HR_EXPLANATION_BYTES];
+    snprintf(cause, sizeof cause, "%s", hr_failure_cause(status));
+    hr_failure_add_detail(store, status, cause, sizeof cause);
+    return hr_set_error(status, "%s: cannot %s: %s", store->name, action, cause);
+}
+
 int hr_chore_run(hr_context *context, const hr_store *store, hr_chore chore, void *stream) {
     hr_device *device = &context->device;
     uint32_t word = take_word(context);
@@ -45,13 +53,10 @@ int hr_chore_run(hr_context *context, const hr_store *store, hr_chore chore, voi
         return status;
     if (chore == HR_CHORE_FIND_HELD || !store)
         return hr_set_error(-error, "a store still holds commands that timed out");
-    char cause[2 * HR_EXPLANATION_BYTES];
-    snprintf(cause, sizeof cause, "%s", hr_failure_cause(-error));
-    hr_failure_add_detail(store, -error, cause, sizeof cause);
     if (chore == HR_CHORE_WRITE_BACK || chore == HR_CHORE_SYNC)
-        return hr_set_error(
-            -error, "%s: cannot %s: %s", store->name,
-            chore == HR_CHORE_SYNC ? "make writes durable" : "write dirty lines back", cause);
+        return store_failed(store, -error,
+                            chore == HR_CHORE_SYNC ? "make writes durable"
+                                                   : "write dirty lines back");
     return hr_set_error(-error, "%s: a running kernel is using one of its lines", store->name);
 }
 
@@ -63,9 +68,13 @@ int hr_chore_flush(hr_store *store, void *stream) {
     hr_atomic_bump32(&context->signals->mailbox.pardons, 1, HR_RELAXED);
     /* Asynchronous writes that nobody waited for count too. */
     int status = hr_chore_run(context, NULL, HR_CHORE_DRAIN, stream);
-    if (!status)
-        status = hr_chore_run(context, store, HR_CHORE_WRITE_BACK, stream);
-    return status ? status : hr_chore_run(context, store, HR_CHORE_SYNC, stream);
+    /* The RAM tier puts the lines in order. Commands take those that it has no room for. */
+    if (status || (status = hr_rows_offload(store, stream)) ||
+        (status = hr_chore_run(context, store, HR_CHORE_WRITE_BACK, stream)))
+        return status;
+    status = hr_ram_write_back(store->space.ram, context->options.timeout_ms);
+    return status ? store_failed(store, status, "write dirty lines back")
+                  : hr_chore_run(context, store, HR_CHORE_SYNC, stream);
 }
 
 int hr_chore_settle(hr_context *context) {
@@ -107,7 +116,7 @@ int hr_store_invalidate(hr_store *store, void *stream) {
     if ((status = hr_file_set_revalidate(&store->files, store->space.backend, store->name,
                                          context->options.timeout_ms)))
         return status;
-    if (store->asked_resident) {
+    if (store->flags & HR_RESIDENT) {
         pthread_mutex_lock(&context->changing);
         status = hr_resident_refresh(store);
         pthread_mutex_unlock(&context->changing);
@@ -117,7 +126,9 @@ int hr_store_invalidate(hr_store *store, void *stream) {
     pthread_rwlock_rdlock(&context->layout);
     status = store->state.writable ? hr_chore_flush(store, stream)
                                    : hr_chore_run(context, NULL, HR_CHORE_DRAIN, stream);
-    /* The host tier goes first, so that it cannot refill the other. */
+    /* The outer tiers go first, so that they cannot refill the others. */
+    if (!status)
+        hr_ram_forget(store->space.ram, 0, store->state.bytes);
     if (!status && store->state.host_cache.set_count)
         status = hr_chore_run(context, store, HR_CHORE_INVALIDATE_HOST, stream);
     if (!status)

@@ -1,4 +1,4 @@
-/* Creating and destroying contexts, and their statistics. */
+/* Creating and destroying contexts. */
 #include "context/context.h"
 
 #include <stdio.h>
@@ -22,8 +22,13 @@ static void free_context(hr_context *context) {
     bool transfers_stopped = hr_transfers_stop(context);
     hr_watchdog_stop(context);
     hr_service_pause(context->service);
-    /* An operation that is stuck in the kernel keeps what it could still touch. */
-    bool stopped = (!context->engine || hr_engine_stop(context->engine)) && transfers_stopped;
+    /* An operation that is stuck in the kernel keeps what it could still touch. A RAM tier's thread
+     * may be using the engine's pool. */
+    bool tiers_stopped = true;
+    for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
+        tiers_stopped &= !context->stores[i] || hr_ram_stop(context->stores[i]->space.ram);
+    bool stopped =
+        (!context->engine || hr_engine_stop(context->engine, tiers_stopped)) && transfers_stopped;
     for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
         if (context->stores[i] && (stopped || context->stores[i]->state.on_drive))
             hr_store_free(context->stores[i]);
@@ -35,12 +40,14 @@ static void free_context(hr_context *context) {
     if (device->operations) {
         device->operations->release(device, context->host_arena);
         device->operations->release(device, context->arena);
+        device->operations->release(device, context->workspace.header);
         device->operations->release(device, context->control);
         device->operations->release(device, stopped ? context->shared : NULL);
         device->operations->close(device);
     }
     pthread_mutex_destroy(&context->lock);
     pthread_rwlock_destroy(&context->layout);
+    pthread_mutex_destroy(&context->updating);
     pthread_mutex_destroy(&context->changing);
     free(context);
 }
@@ -54,7 +61,8 @@ static int start_threads(hr_context *context) {
                                             &context->signals->service_dismissed, &context->service)
                         : 0;
     hr_engine_options engine = {options->engine_threads, options->io_uring,
-                                served ? hr_service_request : NULL, context->service};
+                                served ? hr_service_request : NULL, context->service,
+                                context->device.has_own_memory};
     if (!status)
         status = hr_engine_create(&context->rings, &engine, &context->engine);
     return status ? status : hr_watchdog_start(context);
@@ -69,6 +77,7 @@ int hr_create(const hr_options *options, hr_context **context) {
     memset(made, 0, sizeof *made);
     made->process = getpid();
     pthread_mutex_init(&made->changing, NULL);
+    pthread_mutex_init(&made->updating, NULL);
     pthread_rwlock_init(&made->layout, NULL);
     pthread_mutex_init(&made->lock, NULL);
     int status = hr_options_resolve(options, &made->options);
@@ -112,47 +121,4 @@ int hr_device_of(const hr_context *context) {
 
 const char *hr_device_name(const hr_context *context) {
     return context ? context->device.name : "no context";
-}
-
-int hr_get_stats(hr_context *context, hr_stats *stats, size_t size) {
-    int status = hr_context_usable(context, __func__);
-    if (status)
-        return status;
-    if (!stats)
-        return hr_set_error(-EINVAL, "hr_get_stats: the place for the statistics is NULL");
-    hr_counters shards[HR_COUNTER_SHARDS];
-    status = context->device.operations->copy(&context->device, shards, context->state.counters,
-                                              sizeof shards, context->device.side_stream);
-    if (status)
-        return status;
-    uint64_t sums[HR_COUNTERS] = {0};
-    for (uint32_t shard = 0; shard < HR_COUNTER_SHARDS; ++shard)
-        for (uint32_t counter = 0; counter < HR_COUNTERS; ++counter)
-            sums[counter] += shards[shard].value[counter];
-    pthread_mutex_lock(&context->lock);
-    hr_stats all = {.size = (uint32_t)hr_smaller(size, sizeof all),
-                    .engine_threads = context->options.engine_threads,
-                    .hits = sums[HR_COUNT_HITS],
-                    .misses = sums[HR_COUNT_MISSES],
-                    .merged = sums[HR_COUNT_MERGED],
-                    .host_hits = sums[HR_COUNT_HOST_HITS],
-                    .evictions = sums[HR_COUNT_EVICTIONS],
-                    .prefetches = sums[HR_COUNT_PREFETCHES],
-                    .prefetches_dropped = sums[HR_COUNT_PREFETCHES_DROPPED],
-                    .write_backs = sums[HR_COUNT_WRITE_BACKS],
-                    .commands = sums[HR_COUNT_COMMANDS],
-                    .doorbells = sums[HR_COUNT_DOORBELLS],
-                    .bytes_read = sums[HR_COUNT_BYTES_READ],
-                    .bytes_written = sums[HR_COUNT_BYTES_WRITTEN],
-                    .errors = sums[HR_COUNT_ERRORS],
-                    .timeouts = sums[HR_COUNT_TIMEOUTS],
-                    .service_completions = sums[HR_COUNT_SERVICE],
-                    .cache_line_bytes = context->line_bytes,
-                    .cache_metadata_bytes = context->metadata_bytes,
-                    .gpu_bytes = context->control_bytes + context->options.cache_bytes,
-                    .pinned_bytes = hr_pinned_bytes(context)};
-    pthread_mutex_unlock(&context->lock);
-    hr_transfers_count(context, &all);
-    memcpy(stats, &all, all.size);
-    return 0;
 }

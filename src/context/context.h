@@ -13,6 +13,7 @@
 #include "engine/engine.h"
 #include "headrace/impl/state.h"
 #include "kernels/kernels.h"
+#include "rows/workspace.h"
 #include "store/file_set.h"
 #include "transfer/transfers.h"
 
@@ -35,12 +36,18 @@ typedef struct hr_line_pool {
     uint32_t line_bytes;
     hr_table cache;
     hr_table host_cache;
+    uint32_t *ghosts;
+    uint32_t ghost_count;
+    uint64_t store_lines; /* that its stores had when the cache was divided */
 } hr_line_pool;
 
 struct hr_store {
     hr_context *context;
     char *name;
-    hr_store_state state; /* the host's copy */
+    unsigned flags;                       /* as for hr_open() */
+    hr_store_state state;                 /* the host's copy */
+    uint64_t earlier_counts[HR_COUNTERS]; /* of the stores that had its index before */
+    hr_ram_counts retired;                /* of its earlier RAM tiers */
     hr_namespace space;
     hr_file_set files;
     LIST_ENTRY(hr_store) among_writers; /* of the process */
@@ -51,7 +58,6 @@ struct hr_store {
     hr_path path;
     char explanation[2 * HR_EXPLANATION_BYTES];
     /* A resident store's pages, and its file as it was when they were mapped. */
-    bool asked_resident;
     void *mapping;
     size_t mapping_bytes;
     struct stat mapped;
@@ -87,6 +93,10 @@ struct hr_context {
     uint32_t pool_count;
     uint64_t line_bytes;
     uint64_t metadata_bytes;
+    hr_workspace workspace; /* Its memory comes with the first writable store. */
+    size_t workspace_bytes;
+    uint32_t used_indexes; /* how many have ever had a store; atomic */
+    hr_ram_counts retired; /* of the RAM tiers that have gone */
     uint64_t resident_bytes;
     uint64_t transfer_bytes; /* the transfers' pinned buffers */
 
@@ -98,6 +108,7 @@ struct hr_context {
 
     /* Locks, in the order that they are taken. */
     pthread_mutex_t changing; /* for the whole of an open, close or resize */
+    pthread_mutex_t updating; /* on the CPU, for the whole of an update of rows */
     pthread_rwlock_t layout;  /* read to start kernels, written to divide the cache anew */
     pthread_mutex_t lock;     /* briefly, for `stores`, the byte counts and the failure below */
     hr_store *stores[HR_MOST_STORES];
@@ -125,14 +136,19 @@ int hr_options_resolve(const hr_options *given, hr_options *options);
 int hr_alloc_headed(hr_context *context, const void *header, size_t header_bytes, size_t rest_bytes,
                     void **memory);
 
+/* hr_launch(), for a caller that holds `layout` or `changing`. */
+int hr_launch_locked(hr_context *context, const hr_kernel *kernel, hr_grid grid,
+                     const void *arguments);
+
 /* layout.c: allocates and lays out the control block and the shared memory. */
 int hr_layout_create(hr_context *context);
 
 /* pools.c. All but the first need `changing`. */
 int hr_pools_create(hr_context *context);
-/* Makes a pool for each open store's line size and for `extra`, if that is not 0. Does nothing if
- * those are the pools already, and nothing is lost if it fails. */
-int hr_pools_divide(hr_context *context, uint32_t extra);
+int hr_pools_add_workspace(hr_context *context);
+/* Makes a pool for the line size of each open store and of `extra`, if that is not NULL. Does
+ * nothing if the pools will do as they are, and nothing is lost if it fails. */
+int hr_pools_divide(hr_context *context, const hr_store *extra);
 /* Gives the store keys for `bytes`, which no other store of its pool has. */
 int hr_pools_find_keys(const hr_store *store, uint64_t bytes, uint64_t *first_key);
 /* Copies the store's state, with its pool's tables, to the device. */
@@ -154,6 +170,12 @@ void hr_failure_collect(hr_context *context);
 const char *hr_failure_cause(int status);
 /* Adds what the store itself last said of such a failure, if anything, to `text`. */
 void hr_failure_add_detail(const hr_store *store, int status, char *text, size_t size);
+
+/* ram.c. Each needs `changing`, with no kernel or transfer using the store. */
+int hr_store_add_ram(hr_store *store);
+void hr_store_serve_lists(const hr_store *store); /* once it has its index */
+/* Returns false if a thread is stuck in the tier. It can be tried again. */
+bool hr_store_remove_ram(hr_store *store);
 
 /* resident.c */
 int hr_resident_map(hr_store *store);

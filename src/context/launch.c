@@ -61,6 +61,13 @@ int hr_group_create(hr_context *context, uint32_t capacity, hr_group **group) {
     return status;
 }
 
+int hr_launch_locked(hr_context *context, const hr_kernel *kernel, hr_grid grid,
+                     const void *arguments) {
+    if (context->engine) /* The library's own kernels are loaded before there is one. */
+        hr_engine_rouse(context->engine);
+    return context->device.operations->launch(&context->device, kernel, grid, arguments);
+}
+
 int hr_launch(hr_context *context, const hr_kernel *kernel, hr_grid grid, const void *arguments) {
     int status = hr_context_usable(context, __func__);
     if (status)
@@ -68,10 +75,8 @@ int hr_launch(hr_context *context, const hr_kernel *kernel, hr_grid grid, const 
     if (!kernel || !arguments || !grid.blocks || !grid.block_threads)
         return hr_set_error(-EINVAL, "hr_launch: %s",
                             kernel && arguments ? "the grid is empty" : "an argument is NULL");
-    if (context->engine) /* The library's own kernels are loaded before there is one. */
-        hr_engine_rouse(context->engine);
     pthread_rwlock_rdlock(&context->layout);
-    status = context->device.operations->launch(&context->device, kernel, grid, arguments);
+    status = hr_launch_locked(context, kernel, grid, arguments);
     pthread_rwlock_unlock(&context->layout);
     return status;
 }

@@ -4,12 +4,15 @@
 
 #include "context/carve.h"
 #include "context/context.h"
+#include "context/stats.h"
 #include "headrace/impl/bitmap.h"
 
 enum {
     GPU_QUEUES = 32, /* A warp looks at them all in one step. */
     CPU_QUEUES = 4,
     MOST_STAGING = 80 << 20,
+    CPU_CHANNELS = 2 * HR_HEADERS_PER_LINE,
+    CHANNEL_DIVISOR = 8,  /* Lists get at most this fraction of the pinned budget. */
     RECORDS_PER_SLOT = 2, /* Merged reads need requests and pieces, but no slot. */
     FEWEST_RECORDS = 256,
     ALIGNMENT = 128
@@ -49,6 +52,13 @@ static void count_slots(hr_state *state, uint64_t budget) {
         words_for(FEWEST_RECORDS + RECORDS_PER_SLOT * state->slot_count) * HR_BITMAP_WORD_BITS;
 }
 
+static uint32_t count_channels(const hr_context *context, uint64_t budget) {
+    uint32_t count = context->device.number == HR_DEVICE_CPU ? CPU_CHANNELS : HR_MOST_CHANNELS;
+    while (count * (HR_LIST_BYTES + sizeof(hr_channel) + sizeof(uint32_t)) > budget)
+        count /= 2;
+    return count >= HR_HEADERS_PER_LINE ? count : 0;
+}
+
 /* Gives the page list, and the size of it all. */
 static size_t carve_shared(hr_context *context, char *base, uint64_t **page_list) {
     const hr_state *state = &context->state;
@@ -57,7 +67,8 @@ static size_t carve_shared(hr_context *context, char *base, uint64_t **page_list
     *rings = (hr_rings){.queue_count = state->queue_count,
                         .queue_depth = context->options.queue_depth,
                         .id_count = state->slot_count,
-                        .namespace_count = HR_MOST_STORES};
+                        .namespace_count = HR_MOST_STORES,
+                        .channels.count = rings->channels.count};
     for (uint32_t size = 0; size < HR_STAGING_SIZES; ++size)
         rings->staging_bytes += (size_t)state->staging_count[size] * state->staging_bytes[size];
     hr_carver carver = {base, 0};
@@ -70,6 +81,10 @@ static size_t carve_shared(hr_context *context, char *base, uint64_t **page_list
     *page_list = hr_carve(&carver, rings->staging_bytes / HR_NVME_PAGE_BYTES * sizeof(uint64_t),
                           HR_NVME_PAGE_BYTES);
     rings->staging = hr_carve(&carver, rings->staging_bytes, HR_NVME_PAGE_BYTES);
+    hr_channels *lists = &rings->channels;
+    lists->staging = hr_carve(&carver, (size_t)lists->count * HR_LIST_BYTES, ALIGNMENT);
+    lists->channels = hr_carve(&carver, lists->count * sizeof(hr_channel), ALIGNMENT);
+    lists->headers = hr_carve(&carver, lists->count * sizeof(uint32_t), ALIGNMENT);
     return carver.used;
 }
 
@@ -79,8 +94,12 @@ static int create_shared(hr_context *context) {
     uint64_t *page_list = NULL;
     uint64_t fixed = carve_shared(context, NULL, &page_list) + options->host_cache_bytes;
     /* Half of what is left stays for resident files, and covers the page list. */
-    if (options->host_cache_bytes < options->pinned_bytes && fixed < options->pinned_bytes)
-        count_slots(state, hr_smaller((options->pinned_bytes - fixed) / 2, MOST_STAGING));
+    if (options->host_cache_bytes < options->pinned_bytes && fixed < options->pinned_bytes) {
+        uint64_t left = options->pinned_bytes - fixed;
+        context->rings.channels.count = count_channels(context, left / CHANNEL_DIVISOR);
+        left -= carve_shared(context, NULL, &page_list) + options->host_cache_bytes - fixed;
+        count_slots(state, hr_smaller(left - (options->pinned_bytes - fixed) / 2, MOST_STAGING));
+    }
     if (!state->staging_count[0])
         return hr_set_error(-ENOMEM,
                             "the pinned budget of %" PRIu64
@@ -112,7 +131,7 @@ static hr_bitmap carve_bitmap(hr_carver *carver, uint32_t first, uint32_t count)
 }
 
 /* Gives the size of it all. The part that does not start as zeros ends at `*preset`. */
-static size_t carve_control(hr_state *state, char *base, size_t *preset) {
+static size_t carve_control(hr_state *state, hr_channels *lists, char *base, size_t *preset) {
     hr_carver carver = {base, sizeof(hr_state)};
     state->queues = hr_carve(&carver, HR_MOST_QUEUES * sizeof(hr_queue), ALIGNMENT);
     state->slots = hr_carve(&carver, state->slot_count * sizeof(hr_slot), ALIGNMENT);
@@ -125,7 +144,9 @@ static size_t carve_control(hr_state *state, char *base, size_t *preset) {
     state->pieces = hr_carve(&carver, state->request_count * sizeof(hr_piece), ALIGNMENT);
     state->requests = hr_carve(&carver, state->request_count * sizeof(hr_request), ALIGNMENT);
     state->stores = hr_carve(&carver, HR_MOST_STORES * sizeof(hr_store_state), ALIGNMENT);
-    state->counters = hr_carve(&carver, HR_COUNTER_SHARDS * sizeof(hr_counters), ALIGNMENT);
+    state->counters =
+        hr_carve(&carver, hr_first_shard(HR_MOST_STORES) * sizeof(hr_counters), ALIGNMENT);
+    lists->turns = hr_carve(&carver, sizeof *lists->turns, ALIGNMENT);
     return carver.used;
 }
 
@@ -160,7 +181,8 @@ static void preset_control(const hr_state *image, const hr_rings *rings) {
 static int create_control(hr_context *context) {
     hr_device *device = &context->device;
     size_t preset = 0;
-    size_t bytes = carve_control(&context->state, NULL, &preset);
+    hr_channels *lists = &context->rings.channels;
+    size_t bytes = carve_control(&context->state, lists, NULL, &preset);
     if (context->options.gpu_bytes && bytes >= context->options.gpu_bytes)
         return hr_set_error(-ENOMEM,
                             "the GPU budget of %" PRIu64 " bytes is too small: the queues need %zu",
@@ -172,9 +194,9 @@ static int create_control(hr_context *context) {
     if (!status) {
         char *base = block + ALIGNMENT - (uintptr_t)block % ALIGNMENT;
         hr_state image = context->state;
-        carve_control(&image, base, &preset);
+        carve_control(&image, lists, base, &preset);
         preset_control(&image, &context->rings);
-        context->control_bytes = carve_control(&context->state, context->control, &preset);
+        context->control_bytes = carve_control(&context->state, lists, context->control, &preset);
         *(hr_state *)base = context->state;
         status =
             device->operations->copy(device, context->control, base, preset, device->side_stream);

@@ -6,6 +6,7 @@
 
 #include "base/store_kind.h"
 #include "context/context.h"
+#include "context/stats.h"
 #include "nvme/store.h"
 #include "store/handle.h"
 
@@ -92,7 +93,6 @@ static void describe_to_device(hr_store *store, unsigned flags, uint32_t line_by
     state->line_shift = line_bytes & (line_bytes - 1) ? 0 : hr_first(line_bytes);
     state->settled = settled[context->options.policy];
     state->peeks = context->device.may_peek && context->options.policy != HR_POLICY_LRU;
-    state->counters = context->state.counters;
     state->context = context->control;
     state->writable = (flags & HR_WRITE) != 0;
     if (state->on_drive) {
@@ -117,6 +117,7 @@ static void set_entry(hr_context *context, uint32_t index, hr_store *store) {
 void hr_store_free(hr_store *store) {
     hr_resident_unmap(store);
     hr_transfers_forget(store);
+    hr_ram_free(store->space.ram);
     if (store->space.backend)
         store->space.backend->operations->close(store->space.backend);
     free(store->name);
@@ -129,7 +130,8 @@ static void bury(hr_store *store) {
     char message[HR_MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s", hr_last_error());
     if (!hr_transfers_hold(store) &&
-        hr_chore_run(context, store, HR_CHORE_FIND_HELD, context->device.side_stream) == 0) {
+        hr_chore_run(context, store, HR_CHORE_FIND_HELD, context->device.side_stream) == 0 &&
+        hr_store_remove_ram(store)) {
         set_entry(context, store->state.index, NULL);
         hr_store_free(store);
     }
@@ -147,13 +149,14 @@ static int enter_store(hr_store *store) {
     if (!store->state.on_drive)
         store->state.namespace_id = index + 1;
     int status = hr_pools_find_keys(store, store->state.bytes, &store->state.first_key);
-    if (!status)
-        status = hr_pools_divide(context, store->state.line_bytes);
-    if (!status)
-        status = hr_store_publish(store);
-    if (!status)
-        set_entry(context, index, store);
-    return status;
+    if (!status && store->state.writable)
+        status = hr_pools_add_workspace(context);
+    if (status || (status = hr_stats_start(store)) || (status = hr_store_add_ram(store)) ||
+        (status = hr_pools_divide(context, store)) || (status = hr_store_publish(store)))
+        return status;
+    set_entry(context, index, store);
+    hr_store_serve_lists(store);
+    return 0;
 }
 
 static int open_store(hr_store *store, const hr_handle *handle, unsigned flags,
@@ -168,8 +171,7 @@ static int open_store(hr_store *store, const hr_handle *handle, unsigned flags,
         return status;
     describe_to_device(store, flags, options->line_bytes);
     hr_transfers_watch_writes(store);
-    store->asked_resident = flags & HR_RESIDENT;
-    if (store->asked_resident && (status = hr_resident_map(store)))
+    if (flags & HR_RESIDENT && (status = hr_resident_map(store)))
         return status;
     status = enter_store(store);
     return status ? hr_set_error(status, "%s: %s", store->name, hr_last_error()) : 0;
@@ -190,7 +192,7 @@ static int open_named(hr_context *context, const char *name, const hr_handle *ha
 
     hr_store *made = aligned_alloc(_Alignof(hr_store), sizeof *made);
     if (made)
-        *made = (hr_store){.context = context, .name = strdup(name)};
+        *made = (hr_store){.context = context, .name = strdup(name), .flags = flags};
     if (!made || !made->name) {
         free(made);
         return hr_set_error(-ENOMEM, "%s: out of memory", name);
@@ -248,7 +250,7 @@ static int close_store(hr_store *store) {
     hr_watchdog_abort_commands(context, store);
     bury(store);
     if (!context->ending)
-        hr_pools_divide(context, 0); /* If it fails, the pools stay as they are. */
+        hr_pools_divide(context, NULL); /* If it fails, the pools stay as they are. */
     return hr_set_error(status, "%s", message);
 }
 
@@ -276,15 +278,25 @@ static int resize_store(hr_store *store, uint64_t bytes) {
     int status = hr_pools_find_keys(store, bytes, &first_key);
     if (status || (status = hr_chore_settle(context)) || (status = hr_chore_flush(store, stream)) ||
         (status = hr_chore_run(context, store, HR_CHORE_FIND_HELD, stream)) ||
-        (status = hr_chore_run(context, store, HR_CHORE_DISCARD, stream)) ||
-        (status = backend->operations->resize(backend, store->space.offset + bytes)))
+        (status = hr_chore_run(context, store, HR_CHORE_DISCARD, stream)))
         return status;
+    if (!hr_store_remove_ram(store))
+        return hr_set_error(-EBUSY, "%s: a read of it is stuck in the kernel", store->name);
+    status = backend->operations->resize(backend, store->space.offset + bytes);
     pthread_mutex_lock(&context->lock);
     hr_failure_collect(context);
-    store->state.bytes = store->space.bytes = bytes;
-    store->state.first_key = first_key;
+    if (!status) {
+        store->state.bytes = store->space.bytes = bytes;
+        store->state.first_key = first_key;
+    }
     pthread_mutex_unlock(&context->lock);
-    return hr_store_publish(store);
+    int added = hr_store_add_ram(store);
+    hr_store_serve_lists(store);
+    int published = hr_store_publish(store);
+    if (status || added || published)
+        return status ? status : added ? added : published;
+    hr_pools_divide(context, NULL); /* If it fails, the pools stay as they are. */
+    return 0;
 }
 
 int hr_store_resize(hr_store *store, uint64_t bytes) {

@@ -1,10 +1,12 @@
 /* The watchdog: the clock by which device threads time commands (see impl/sweep.h). It ticks only
- * as it runs, so a process that has been stopped does not wake to find everything overdue. */
+ * as it runs, so a process that has been stopped does not wake to find everything overdue. It
+ * also has the row tiers give memory back when others need it. */
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/thread.h"
 #include "context/context.h"
+#include "ram/allowance.h"
 
 enum {
     LONGEST_SLEEP = 50 * HR_MILLISECOND
@@ -28,6 +30,14 @@ void hr_watchdog_abort_commands(hr_context *context, const hr_store *only) {
     pthread_mutex_unlock(&context->lock);
 }
 
+static void shrink_tiers(hr_context *context) {
+    pthread_mutex_lock(&context->lock);
+    for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
+        if (context->stores[i])
+            hr_ram_shrink(context->stores[i]->space.ram);
+    pthread_mutex_unlock(&context->lock);
+}
+
 static void *watch(void *argument) {
     hr_watchdog *watchdog = argument;
     hr_context *context = watchdog->context;
@@ -46,6 +56,8 @@ static void *watch(void *argument) {
             hr_watchdog_abort_commands(context, NULL);
             hr_engine_nudge(context->engine);
         }
+        if (hr_allowance_exceeded())
+            shrink_tiers(context);
         if (sleeps % sleeps_per_tick == 0)
             hr_atomic_bump32(&mailbox->tick, 1, HR_RELAXED);
     }

@@ -163,7 +163,7 @@ static void execute(hr_controller *controller, uint32_t index, const hr_nvme_com
     if (status)
         post(controller, index, id, status);
     else
-        space->backend->operations->start(space->backend, &started->io, executor);
+        hr_namespace_start(space, &started->io, executor, true);
 }
 
 /* Whether copying it could keep earlier completions waiting for long. */

@@ -34,6 +34,7 @@ typedef struct worker {
     hr_engine *engine;
     pthread_t thread;
     hr_executor *executor;
+    hr_list_reader reader;
     uint32_t number;
     uint32_t next_queue;
     uint64_t last_own_work;
@@ -48,6 +49,7 @@ struct hr_engine {
     hr_engine_options options;
     uint32_t queue_count;
     hr_controller *controller;
+    hr_lists *lists;
     hr_io_system *system;
     worker *workers;
     atomic_bool stopping;
@@ -74,6 +76,8 @@ static int start_worker(hr_engine *engine) {
     worker *self = &engine->workers[engine->started];
     *self = (worker){.engine = engine, .number = engine->started};
     self->next_queue = self->number * engine->queue_count / engine->options.threads;
+    self->reader = (hr_list_reader){self->number, engine->options.threads,
+                                    .copier.for_gpu = engine->options.for_gpu};
     int status = hr_thread_start(&self->thread, "hr-engine", run_worker, self);
     engine->started += !status;
     return status;
@@ -132,7 +136,7 @@ static uint32_t serve_all(worker *self, uint64_t start) {
     return served;
 }
 
-static uint32_t serve(worker *self, uint64_t start) {
+static uint32_t serve_queues(worker *self, uint64_t start) {
     bool all_awake = !atomic_load_explicit(&self->engine->spare, memory_order_relaxed);
     if (all_awake && start - self->last_sharing < SHARING_TIME) {
         uint32_t served = serve_own(self);
@@ -143,6 +147,16 @@ static uint32_t serve(worker *self, uint64_t start) {
     }
     self->last_sharing = start;
     return serve_all(self, start);
+}
+
+static void call_for_help(void *engine) {
+    hr_engine_nudge(engine);
+}
+
+static uint32_t serve(worker *self, uint64_t start) {
+    hr_engine *engine = self->engine;
+    return hr_lists_serve(engine->lists, &self->reader, self->executor, call_for_help, engine) +
+           serve_queues(self, start);
 }
 
 void hr_engine_rouse(hr_engine *engine) {
@@ -237,6 +251,7 @@ static void *run_worker(void *argument) {
         work(self);
         wait_for_call(engine);
     }
+    hr_copier_close(&self->reader.copier);
     hr_executor_destroy(self->executor);
     return NULL;
 }
@@ -259,14 +274,17 @@ static int start_first_worker(hr_engine *engine) {
 int hr_engine_create(const hr_rings *rings, const hr_engine_options *options, hr_engine **engine) {
     hr_engine *made = calloc(1, sizeof *made);
     worker *workers = calloc(options->threads, sizeof *workers);
-    if (!made || !workers) {
+    hr_lists *lists = hr_lists_create(&rings->channels, rings->namespace_count);
+    if (!made || !workers || !lists) {
         free(made);
         free(workers);
+        hr_lists_free(lists);
         return hr_set_error(-ENOMEM, "out of memory for the engine");
     }
     made->options = *options;
     made->queue_count = rings->queue_count;
     made->workers = workers;
+    made->lists = lists;
     pthread_mutex_init(&made->lock, NULL);
     hr_condition_init(&made->wake);
     hr_condition_init(&made->rouse);
@@ -277,12 +295,12 @@ int hr_engine_create(const hr_rings *rings, const hr_engine_options *options, hr
         status = start_first_worker(made);
     if (!status)
         *engine = made;
-    else if (hr_engine_stop(made))
+    else if (hr_engine_stop(made, true))
         hr_engine_free(made);
     return status;
 }
 
-bool hr_engine_stop(hr_engine *engine) {
+bool hr_engine_stop(hr_engine *engine, bool others_stopped) {
     pthread_mutex_lock(&engine->lock);
     atomic_store_explicit(&engine->stopping, true, memory_order_relaxed);
     pthread_cond_broadcast(&engine->wake);
@@ -291,7 +309,7 @@ bool hr_engine_stop(hr_engine *engine) {
     pthread_mutex_unlock(&engine->lock);
 
     uint64_t deadline = hr_now() + (uint64_t)STOP_WAIT_MS * HR_MILLISECOND;
-    bool stopped = true;
+    bool stopped = others_stopped;
     for (uint32_t i = 0; i < started; ++i)
         stopped &= hr_thread_join_by(engine->workers[i].thread, deadline);
     return stopped && (!engine->system || hr_io_system_destroy(engine->system, STOP_WAIT_MS));
@@ -299,6 +317,7 @@ bool hr_engine_stop(hr_engine *engine) {
 
 void hr_engine_free(hr_engine *engine) {
     hr_controller_free(engine->controller);
+    hr_lists_free(engine->lists);
     pthread_cond_destroy(&engine->rouse);
     pthread_cond_destroy(&engine->wake);
     pthread_mutex_destroy(&engine->lock);
@@ -306,8 +325,12 @@ void hr_engine_free(hr_engine *engine) {
     free(engine);
 }
 
-const hr_io_system *hr_engine_io_system(const hr_engine *engine) {
+hr_io_system *hr_engine_io_system(const hr_engine *engine) {
     return engine->system;
+}
+
+hr_lists *hr_engine_lists(const hr_engine *engine) {
+    return engine->lists;
 }
 
 void hr_engine_attach(hr_engine *engine, uint32_t namespace_id, const hr_namespace *space) {

@@ -3,8 +3,7 @@
 #ifndef HEADRACE_ENGINE_ENGINE_H
 #define HEADRACE_ENGINE_ENGINE_H
 
-#include "headrace/impl/nvme.h"
-#include "store/backend.h"
+#include "engine/lists.h"
 
 enum {
     /* Blocks this small, or smaller ones that divide the line size, let lines start anywhere. Back
@@ -29,15 +28,8 @@ typedef struct hr_rings {
     uint32_t queue_depth;
     uint32_t id_count;
     uint32_t namespace_count;
+    hr_channels channels;
 } hr_rings;
-
-/* Part of a back end. The last block may be short. */
-typedef struct hr_namespace {
-    hr_backend *backend;
-    uint64_t offset;
-    uint64_t bytes;
-    uint32_t block_shift;
-} hr_namespace;
 
 typedef struct hr_engine_options {
     uint32_t threads;
@@ -46,18 +38,21 @@ typedef struct hr_engine_options {
      */
     void (*neglected)(void *argument);
     void *argument;
+    bool for_gpu;
 } hr_engine_options;
 
 int hr_engine_create(const hr_rings *rings, const hr_engine_options *options, hr_engine **engine);
 
 /* Gives false if an operation is stuck in the kernel. Then the staging buffers and the back ends
- * may still be used, so the caller must leave them be. */
-bool hr_engine_stop(hr_engine *engine);
+ * may still be used, so the caller must leave them be. It also does so, and leaves the I/O system
+ * running, unless the system's `others_stopped` too. */
+bool hr_engine_stop(hr_engine *engine, bool others_stopped);
 
 /* After hr_engine_stop() has succeeded and the back ends are closed. */
 void hr_engine_free(hr_engine *engine);
 
-const hr_io_system *hr_engine_io_system(const hr_engine *engine);
+hr_io_system *hr_engine_io_system(const hr_engine *engine);
+hr_lists *hr_engine_lists(const hr_engine *engine);
 
 /* `space` must last until it is replaced and its commands have completed. NULL detaches. */
 void hr_engine_attach(hr_engine *engine, uint32_t namespace_id, const hr_namespace *space);

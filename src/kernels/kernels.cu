@@ -144,7 +144,7 @@ HR_KERNEL_BOUNDED(hr_service_kernel, hr_service_arguments, 1024, 1) {
     for (uint32_t round = 1;; ++round) {
         uint32_t reaped = hr_reap(lanes, arguments.context, false);
         if (reaped && hr_leads(lanes))
-            hr_tally(arguments.context->counters, HR_COUNT_SERVICE, reaped);
+            hr_tally_context(arguments.context, HR_COUNT_SERVICE, reaped);
         if (reaped)
             last = hr_clock();
         else

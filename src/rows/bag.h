@@ -1,59 +1,24 @@
-/* Embedding bags. A warp sums some columns of one bag, straight from the cache's lines and in the
- * order of the ids, so the result does not depend on what happened to be cached. */
+/* Embedding bags. A team of a tile's slots sums some columns of one bag. Each slot pins the row of
+ * one id, and then adds its own columns of all the team's rows, straight from the lines. They are
+ * added in the order of the ids, so the result does not depend on what happened to be cached. */
 #ifndef HEADRACE_ROWS_BAG_H
 #define HEADRACE_ROWS_BAG_H
 
-#include "rows/pieces.h"
+#include "rows/pin.h"
 
 enum {
-    LANE_COLUMNS = HR_BAG_COLUMNS / HR_WARP_SIZE
+    ROWS_AT_ONCE = 4 /* whose loads are in flight together */
 };
 
-/* Adds the columns from `first` to `end`, which start at `data`. */
-HR_INLINE void add_columns(uint32_t type, double *sums, const char *data, uint32_t first,
-                           uint32_t end, double weight) {
-    for (uint32_t i = 0; i < LANE_COLUMNS; ++i) {
-        uint32_t column = i * HR_WARP_SIZE + hr_lane();
-        if (column >= first && column < end)
-            sums[i] += weight * number_load(type, data, column - first);
-    }
-}
-
-/* Adds the piece of each lane that has one: that of the id at `position` plus the lane's number.
- * The lanes pin their lines together, and are added as far as they have been served in a row. */
-HR_INLINE void add_pieces(uint32_t lanes, const hr_rows_arguments *call, double *sums,
-                          uint64_t position, hr_range piece) {
-    hr_store_state *store = call->table.store;
-    uint32_t shift = HR_TYPE_SHIFT(call->type);
-    uint32_t done = 0;
-    bool stuck = false; /* The first lane was not served, so now it asks alone. */
-    for (uint32_t left = 0; (left = hr_ballot(lanes, done < piece.bytes));) {
-        hr_place place = hr_place_of(store, piece.offset + done);
-        bool asks = done < piece.bytes && (!stuck || hr_leads(left));
-        int line = hr_span_pin(lanes, store, piece.offset + done,
-                               piece.offset + (asks ? piece.bytes : done));
-        if (line < 0 && line != -EAGAIN)
-            piece.bytes = 0;
-        uint32_t end = (uint32_t)hr_smaller(piece.bytes, done + store->line_bytes - place.skip);
-        char *data = line >= 0 ? hr_line_data(store, &store->cache, line) + place.skip : NULL;
-        uint32_t held = hr_ballot(lanes, line >= 0);
-        uint32_t unfinished = hr_ballot(lanes, (line >= 0 ? end : done) < piece.bytes);
-        uint32_t turn = held & (unfinished ^ (unfinished - 1)); /* up to the first of those */
-        hr_converge(lanes);
-        for (uint32_t rest = turn; rest; rest &= rest - 1) {
-            uint32_t lane = hr_first(rest);
-            const void *weights = call->bags.weights;
-            add_columns(call->type, sums,
-                        (const char *)(uintptr_t)hr_shuffle64(lanes, (uintptr_t)data, lane),
-                        hr_shuffle(lanes, done, lane) >> shift,
-                        hr_shuffle(lanes, end, lane) >> shift,
-                        weights ? number_load(call->type, weights, position + lane) : 1);
-        }
-        hr_cache_release(lanes, store, line, false);
-        done = turn >> hr_lane() & 1 ? end : done;
-        stuck = !turn;
-    }
-}
+/* One slot's view of its team's bag. */
+typedef struct bag_sum {
+    uint64_t bag;
+    uint64_t start;    /* the first byte of a row that the team sums */
+    uint64_t position; /* of the id that the team's first slot has */
+    uint64_t end;
+    uint64_t members;
+    number sums[HR_SLOT_COLUMNS];
+} bag_sum;
 
 HR_INLINE uint64_t bag_start(const hr_rows_arguments *call, uint64_t bag) {
     if (bag == call->bags.count)
@@ -62,46 +27,141 @@ HR_INLINE uint64_t bag_start(const hr_rows_arguments *call, uint64_t bag) {
                               : bag * (call->ids.count / call->bags.count);
 }
 
-/* Gives the number of rows in the bag. */
-HR_INLINE uint64_t sum_bag(uint32_t lanes, const hr_rows_arguments *call, double *sums,
-                           uint64_t bag, uint64_t piece_number) {
-    uint64_t position = bag_start(call, bag);
-    uint64_t end = bag_start(call, bag + 1);
-    if (position > end || end > call->ids.count) {
-        if (hr_leads(lanes))
-            hr_report(call->table.store, -EINVAL, HR_CAUSE_BAG, bag, call->ids.count);
-        return 0;
+HR_INLINE bag_sum bag_open(const hr_rows_arguments *call, uint64_t item, bool leads) {
+    bag_sum sum = {item, 0, 0, 0, 0, {{0, 0}}};
+    sum.start = split_item(&sum.bag, call->row_pieces) * call->piece_bytes;
+    if (sum.bag >= call->bags.count)
+        return sum;
+    sum.position = bag_start(call, sum.bag);
+    sum.end = bag_start(call, sum.bag + 1);
+    if (sum.position > sum.end || sum.end > call->ids.count) {
+        if (leads)
+            hr_report(call->table.store, -EINVAL, HR_CAUSE_BAG, sum.bag, call->ids.count);
+        sum.position = sum.end = 0;
     }
-    uint64_t members = 0;
-    for (; position < end; position += HR_WARP_SIZE) {
-        hr_range piece = {0, 0, NULL};
-        bool member = position + hr_lane() < end;
-        uint64_t row = member ? row_at(call, position + hr_lane()) : 0;
-        member = member && !(call->bags.padded && (int64_t)row == call->bags.padding_id);
-        if (member && row < call->row_count)
-            piece = piece_of(call, bag, row, piece_number);
-        else if (member)
-            report_bad_id(call, position + hr_lane());
-        members += hr_count(hr_ballot(lanes, member));
-        add_pieces(lanes, call, sums, position, piece);
-    }
-    return members;
+    return sum;
 }
 
-HR_INLINE void pool_bags(const hr_rows_arguments *call, hr_thread thread) {
-    for (uint64_t item = thread.index / HR_WARP_SIZE; item < call->bags.count * call->row_pieces;
-         item += thread.count / HR_WARP_SIZE) {
-        uint64_t bag = item / call->row_pieces;
-        uint64_t piece_number = item % call->row_pieces;
-        double sums[LANE_COLUMNS] = {0};
-        uint64_t members = sum_bag(hr_warp_lanes(), call, sums, bag, piece_number);
-        bool averages = call->bags.pooling == HR_POOLING_MEAN && members;
-        hr_range result = piece_of(call, bag, 0, piece_number);
-        for (uint32_t i = 0; i < LANE_COLUMNS; ++i) {
-            uint32_t column = i * HR_WARP_SIZE + hr_lane();
-            if (column < result.bytes >> HR_TYPE_SHIFT(call->type))
-                number_store(call->type, result.buffer, column,
-                             averages ? sums[i] / (double)members : sums[i]);
+/* Gives the slot the piece of its next id, and returns whether that counts in the bag. The range's
+ * buffer is the result's row, which tells how far the range has come. */
+HR_INLINE bool load_member(const hr_rows_arguments *call, tile *work, const bag_sum *sum,
+                           uint32_t slot) {
+    uint64_t position = sum->position + (slot & (call->team_slots - 1));
+    uint64_t row = position < sum->end ? row_at(call, position) : 0;
+    bool member =
+        position < sum->end && !(call->bags.padded && (int64_t)row == call->bags.padding_id);
+    hr_range range = {0, 0, NULL};
+    if (member && row < call->row_count)
+        range = bytes_of_row(call, sum->bag, row, sum->start, sum->start + call->piece_bytes);
+    else if (member)
+        report_bad_id(call, position);
+    work->ranges[slot] = range;
+    return member;
+}
+
+/* The pinned slots whose turn it is: each team's as far as the first that has more to come. */
+HR_INLINE uint32_t slots_in_order(const hr_rows_arguments *call, const tile *work) {
+    uint32_t unfinished = 0;
+    uint32_t ready = 0;
+    EACH_SLOT (i) {
+        int line = work->lines[i];
+        unfinished |= vote(i, line >= 0 ? work->parts[i].bytes < work->ranges[i].bytes
+                                        : line == -EAGAIN && work->ranges[i].bytes);
+    }
+    EACH_SLOT (i)
+        ready |= vote(i, work->lines[i] >= 0 && !(unfinished & team_of(call, i) & ((1U << i) - 1)));
+    return ready;
+}
+
+/* Adds the slot's own columns of the parts of `members`, which are of its team. */
+HR_INLINE void add_members(const hr_rows_arguments *call, uint32_t type, const tile *work,
+                           bag_sum *sum, uint32_t slot, uint32_t members) {
+    uint32_t team = call->team_slots;
+    uint32_t result = (uint32_t)((uintptr_t)call->rows + sum->bag * call->row_bytes + sum->start);
+    while (members) {
+        number terms[ROWS_AT_ONCE][HR_SLOT_COLUMNS];
+        number weights[ROWS_AT_ONCE];
+        uint32_t present = 0;
+        HR_UNROLLED for (uint32_t i = 0; i < ROWS_AT_ONCE; ++i) {
+            uint32_t member = members ? hr_first(members) : slot;
+            uint32_t count =
+                members ? (uint32_t)work->parts[member].bytes >> HR_TYPE_SHIFT(type) : 0;
+            uint32_t first =
+                ((uint32_t)(uintptr_t)work->ranges[member].buffer - result) >> HR_TYPE_SHIFT(type);
+            weights[i] =
+                members && call->bags.weights
+                    ? number_load(type, call->bags.weights, sum->position + (member & (team - 1)))
+                    : number_of(1);
+            HR_UNROLLED for (uint32_t k = 0; k < HR_SLOT_COLUMNS; ++k) {
+                uint32_t column = k * team + (slot & (team - 1)) - first;
+                terms[i][k] = column < count ? number_load(type, work->parts[member].buffer, column)
+                                             : number_of(0);
+                present |= (uint32_t)(column < count) << (i * HR_SLOT_COLUMNS + k);
+            }
+            members &= members - 1;
+        }
+        HR_UNROLLED for (uint32_t i = 0; i < ROWS_AT_ONCE * HR_SLOT_COLUMNS; ++i) {
+            number *total = &sum->sums[i % HR_SLOT_COLUMNS];
+            if (present >> i & 1)
+                *total = number_add(type, *total, weights[i / HR_SLOT_COLUMNS],
+                                    terms[i / HR_SLOT_COLUMNS][i % HR_SLOT_COLUMNS]);
+        }
+    }
+}
+
+HR_INLINE void add_tile(const hr_rows_arguments *call, uint32_t type, tile *work, bag_sum *sums) {
+    bool progressed = true;
+    for (uint32_t left = 0; (left = tile_unfinished(work));) {
+        /* If the first slot got no line, it asks alone. */
+        tile_pin(call, work, progressed ? left : left & (0 - left), TO_SUM, !progressed);
+        uint32_t ready = slots_in_order(call, work);
+        EACH_SLOT (i)
+            add_members(call, type, work, &sums[i_turn], i, ready & team_of(call, i));
+        progressed = tile_release(call, work, ready, false);
+    }
+}
+
+HR_INLINE void bag_close(const hr_rows_arguments *call, uint32_t type, const bag_sum *sum,
+                         uint32_t slot) {
+    hr_range result = bytes_of_row(call, sum->bag, 0, sum->start, sum->start + call->piece_bytes);
+    bool averages = call->bags.pooling == HR_POOLING_MEAN && sum->members;
+    HR_UNROLLED for (uint32_t k = 0; k < HR_SLOT_COLUMNS; ++k) {
+        uint32_t column = k * call->team_slots + (slot & (call->team_slots - 1));
+        if (column < result.bytes >> HR_TYPE_SHIFT(type))
+            number_store(type, result.buffer, column,
+                         averages ? number_divide(type, sum->sums[k], sum->members) : sum->sums[k]);
+    }
+}
+
+HR_INLINE void pool_bags(const hr_rows_arguments *call, uint32_t type, tile *work,
+                         hr_thread thread) {
+    uint32_t team_shift = hr_first(call->team_slots);
+    uint32_t teams = HR_TILE_SLOTS >> team_shift;
+    for (uint64_t first = thread.index / HR_WARP_SIZE * teams;
+         first < call->bags.count * call->row_pieces;
+         first += thread.count / HR_WARP_SIZE * teams) {
+        bag_sum sums[LANE_SLOTS];
+        uint32_t open = 0;
+        EACH_SLOT (i) {
+            sums[i_turn] = bag_open(call, first + (i >> team_shift), !(i & (call->team_slots - 1)));
+            open |= vote(i, sums[i_turn].position < sums[i_turn].end);
+        }
+        while (open) {
+            uint32_t members = 0;
+            EACH_SLOT (i)
+                members |= vote(i, load_member(call, work, &sums[i_turn], i));
+            hr_converge(ALL_LANES);
+            add_tile(call, type, work, sums);
+            open = 0;
+            EACH_SLOT (i) {
+                sums[i_turn].members += hr_count(members & team_of(call, i));
+                sums[i_turn].position += call->team_slots;
+                open |= vote(i, sums[i_turn].position < sums[i_turn].end);
+            }
+        }
+        EACH_SLOT (i) {
+            if (sums[i_turn].bag < call->bags.count)
+                bag_close(call, type, &sums[i_turn], i);
         }
     }
 }

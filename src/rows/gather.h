@@ -1,80 +1,104 @@
-/* Gathering and prefetching rows. Each lane takes a piece of one. */
+/* Gathering and prefetching rows. Each slot takes a piece of one. */
 #ifndef HEADRACE_ROWS_GATHER_H
 #define HEADRACE_ROWS_GATHER_H
 
-#include "rows/regions.h"
+#include "rows/copy.h"
+#include "rows/pin.h"
 
-/* Reads that one thread has in flight. A GPU keeps a drive busy with the number of its threads. */
-enum {
-    READS_IN_FLIGHT = HR_WARP_SIZE > 1 ? 1 : 32
-};
-
-/* Gives the item's piece. One of a bad id is cleared, and like an item past the end is empty. */
-HR_INLINE hr_range find_piece(const hr_rows_arguments *call, uint64_t item) {
-    hr_range none = {0, 0, NULL};
-    if (item >= call->ids.count * call->row_pieces || hr_lane() >= call->warp_pieces)
-        return none;
-    uint64_t position = call->row_pieces == 1 ? item : item / call->row_pieces;
-    uint64_t row = row_at(call, position);
-    hr_range piece = piece_of(call, position, row, item - position * call->row_pieces);
-    if (row < call->row_count)
-        return piece;
-    report_bad_id(call, position);
-    clear_piece(piece);
-    return none;
+HR_INLINE void clear_bytes(void *buffer, uint64_t bytes) {
+    HR_ROLLED for (uint64_t i = 0; i < bytes; ++i)((char *)buffer)[i] = 0;
 }
 
-/* Copies the pieces that lie in one cached line, without the cost of a request. Starts the rest. */
-HR_INLINE hr_ticket start_piece(uint32_t lanes, const hr_rows_arguments *call, hr_range piece) {
-    hr_store_state *store = call->table.store;
-    hr_place place = hr_place_of(store, piece.offset);
-    bool simple = piece.bytes && piece.bytes <= store->line_bytes - place.skip;
-    int line = hr_cache_hit(lanes, store, simple ? place.key : HR_NO_KEY);
-    if (hr_any(lanes, line >= 0)) {
-        char *from = line >= 0 ? hr_line_data(store, &store->cache, line) + place.skip : NULL;
-        hr_copy_lanes(lanes, piece.buffer, from, from ? (uint32_t)piece.bytes : 0);
-        hr_cache_release(lanes, store, line, false);
-    }
-    bool left = call->region_shift && leave_piece(lanes, call, piece, simple && line < 0);
-    hr_range missed = {piece.offset, line < 0 && !left ? piece.bytes : 0, piece.buffer};
-    hr_ticket ticket = {0};
-    if (hr_any(lanes, missed.bytes != 0))
-        ticket = hr_start(lanes, store, HR_OP_READ, true, &missed, 1, NULL, 0);
-    return ticket;
-}
-
-HR_INLINE void gather_rows(const hr_rows_arguments *call, hr_thread thread) {
-    uint32_t lanes = hr_warp_lanes();
-    uint64_t batch = (uint64_t)call->warp_pieces * READS_IN_FLIGHT;
-    for (uint64_t first = thread.index / HR_WARP_SIZE * batch;
-         first < call->ids.count * call->row_pieces; first += thread.count / HR_WARP_SIZE * batch) {
-        hr_range pieces[READS_IN_FLIGHT];
-        hr_ticket tickets[READS_IN_FLIGHT];
-        for (uint64_t i = 0; i < READS_IN_FLIGHT; ++i) {
-            pieces[i] = find_piece(call, first + i * call->warp_pieces + hr_lane());
-            hr_converge(lanes);
-            tickets[i] = start_piece(lanes, call, pieces[i]);
+/* Gives the slots the items from `first` on, of `count`. A gather clears a bad id's piece. */
+HR_INLINE void load_pieces(const hr_rows_arguments *call, tile *work, uint64_t first,
+                           uint64_t count) {
+    EACH_SLOT (i) {
+        hr_range range = {0, 0, NULL};
+        uint64_t position = first + i;
+        if (i < call->tile_slots && position < count) {
+            uint64_t piece = split_item(&position, call->row_pieces);
+            uint64_t row = row_at(call, position);
+            range = piece_of(call, position, row < call->row_count ? row : 0, piece);
+            if (row >= call->row_count && call->rows) {
+                report_bad_id(call, position);
+                clear_bytes(range.buffer, range.bytes);
+            }
+            range.bytes = row < call->row_count ? range.bytes : 0;
         }
-        for (uint64_t i = 0; i < READS_IN_FLIGHT; ++i)
-            if (hr_any(lanes, tickets[i].value != 0) &&
-                hr_await(lanes, call->table.store, tickets[i], true))
-                clear_piece(pieces[i]);
+        work->ranges[i] = range;
+    }
+    hr_converge(ALL_LANES);
+}
+
+/* Reads the parts of `slots`, whose ranges have moved past them, from the store to their buffers.
+ */
+HR_OUTLINE void read_refused(const hr_rows_arguments *call, tile *work, uint32_t slots) {
+    HR_TAKE_ADDRESS(read_refused);
+    hr_store_state *store = call->table.store;
+    hr_ticket tickets[LANE_SLOTS];
+    uint64_t began = hr_clock();
+    EACH_SLOT (i) {
+        hr_range *part = &work->parts[i];
+        part->bytes = has_slot(slots, i) ? part->bytes : 0;
+        part->buffer = part->bytes ? (char *)work->ranges[i].buffer - part->bytes : NULL;
+        tickets[i_turn] = hr_start(ALL_LANES, store, HR_OP_READ_UNCACHED, true, part, 1, NULL, 0);
+    }
+    EACH_SLOT (i) {
+        if (hr_await(ALL_LANES, store, tickets[i_turn], true))
+            clear_bytes(work->parts[i].buffer, work->parts[i].bytes);
+    }
+    if (hr_leads(ALL_LANES))
+        count_wait(store, began);
+}
+
+HR_INLINE void gather_tile(const hr_rows_arguments *call, tile *work) {
+    bool progressed = true;
+    for (uint32_t left = 0; (left = tile_unfinished(work));) {
+        uint32_t refused = 0;
+        tile_pin(call, work, left, TO_COPY, !progressed);
+        EACH_SLOT (i) {
+            const hr_range *range = &work->ranges[i];
+            int line = work->lines[i];
+            if (line < 0 && line != -EAGAIN && line > LINE_REFUSED)
+                clear_bytes(range->buffer, range->bytes);
+            refused |= vote(i, line == LINE_REFUSED);
+        }
+        tile_copy(call, work, false);
+        progressed = tile_release(call, work, left, false);
+        if (refused)
+            read_refused(call, work, refused);
     }
 }
 
-/* More rows than fill the table's share of the cache would be evicted unread, and read twice. */
-HR_INLINE void prefetch_rows(const hr_rows_arguments *call, hr_thread thread) {
+HR_INLINE void gather_rows(const hr_rows_arguments *call, tile *work, hr_thread thread) {
+    uint64_t count = call->ids.count * call->row_pieces;
+    for (uint64_t first = thread.index / HR_WARP_SIZE * call->tile_slots; first < count;
+         first += thread.count / HR_WARP_SIZE * call->tile_slots) {
+        load_pieces(call, work, first, count);
+        gather_tile(call, work);
+    }
+}
+
+/* Rows in RAM are loaded by the time that the kernel ends. Commands for the others are only sent.
+ * More rows than fill the table's share of the cache would be evicted unread, and read twice. */
+HR_INLINE void prefetch_rows(const hr_rows_arguments *call, tile *work, hr_thread thread) {
     if (!call->ids.count) /* The launch that loads the kernel has no table. */
         return;
     const hr_store_state *store = call->table.store;
     uint64_t room = (uint64_t)store->cache.set_count * store->cache.ways * store->line_bytes;
-    uint64_t count = hr_smaller(call->ids.count, (room - 1) / call->row_bytes + 1);
-    uint32_t lanes = hr_warp_lanes();
-    for (uint64_t i = thread.index; hr_any(lanes, i < count); i += thread.count) {
-        uint64_t row = i < count ? row_at(call, i) : call->row_count;
-        hr_converge(lanes);
-        hr_prefetch(call->table, row * call->row_bytes,
-                    row < call->row_count ? call->row_bytes : 0);
+    uint64_t count =
+        hr_smaller(call->ids.count, (room - 1) / call->row_bytes + 1) * call->row_pieces;
+    for (uint64_t first = thread.index / HR_WARP_SIZE * call->tile_slots; first < count;
+         first += thread.count / HR_WARP_SIZE * call->tile_slots) {
+        load_pieces(call, work, first, count);
+        for (uint32_t left = 0; (left = tile_unfinished(work));) {
+            tile_miss(call, work, left, TO_PREFETCH, false);
+            EACH_SLOT (i) {
+                uint32_t bytes = bytes_in_line(store, &work->ranges[i]);
+                work->ranges[i].offset += bytes;
+                work->ranges[i].bytes -= bytes;
+            }
+        }
     }
 }
 

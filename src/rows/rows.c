@@ -3,28 +3,23 @@
 
 #include <inttypes.h>
 
+#include <sys/param.h>
+
+#include "base/trace.h"
 #include "context/context.h"
 #include "rows/numbers.h"
 
 enum {
     WARP_THREADS = 32,
-    PIECE_BYTES = 16 << 10,
-    /* Every warp of an update reads all the ids, so more would only add to that work. */
-    UPDATE_WARPS_PER_PROCESSOR = 8,
+    PROCESSOR_WARPS = 32, /* that run at once, given the kernels' registers */
+    TILE_BYTES = 4 << 10, /* A smaller tile would be all latency. */
+    VECTOR_BYTES = 16,
+    MOST_BLOCKS = 1 << 20,
     FEWEST_CACHED_LINES = 16,
+    /* One warp fills a line, so a wide row comes faster in several. */
+    LONGEST_ROW_LINE = 64 << 10,
     /* A row of this many lines loses at most a fifth to the two that it shares. */
     LINES_PER_WIDE_ROW = 10
-};
-
-/* When and how a gather reads its misses by region. docs/performance.md has the measurements. */
-enum {
-    REGION_SHIFT = 25,
-    FEWEST_REGIONS = 128,
-    FEWEST_SORTED_IDS = 128 << 10,
-    WIDEST_SORTED_ROW = 512,
-    /* With more reads under way than these allow, too many regions are in use at once. */
-    MARKED_BLOCKS = 4 * HR_REGION_CLASSES,
-    MARKED_WARP_ROWS = 8
 };
 
 static uint64_t divide_up(uint64_t amount, uint64_t unit) {
@@ -32,14 +27,15 @@ static uint64_t divide_up(uint64_t amount, uint64_t unit) {
 }
 
 uint32_t hr_rows_line_bytes(uint64_t row_bytes, uint64_t cache_bytes) {
-    uint64_t most = hr_smaller(cache_bytes / FEWEST_CACHED_LINES, HR_LARGEST_LINE);
+    uint64_t most = hr_smaller(cache_bytes / FEWEST_CACHED_LINES, LONGEST_ROW_LINE);
     if (row_bytes <= HR_SMALLEST_LINE)
         return row_bytes ? (uint32_t)(divide_up(HR_SMALLEST_LINE, row_bytes) * row_bytes)
                          : HR_SMALLEST_LINE;
-    if (row_bytes <= most && hr_line_size_is_valid((uint32_t)row_bytes))
+    if (row_bytes <= most)
         return (uint32_t)row_bytes;
     uint32_t line_bytes = HR_SMALLEST_LINE;
-    while (line_bytes * 2ULL <= hr_smaller(most, row_bytes / LINES_PER_WIDE_ROW))
+    while (line_bytes * 2ULL <= most && (row_bytes % (line_bytes * 2ULL) == 0 ||
+                                         line_bytes * 2ULL <= row_bytes / LINES_PER_WIDE_ROW))
         line_bytes *= 2;
     return line_bytes;
 }
@@ -48,17 +44,41 @@ static bool on_gpu(const hr_context *context) {
     return context->device.number != HR_DEVICE_CPU;
 }
 
-/* A grid of at most `most` warps, or as many as run at once. */
-static hr_grid grid_of_warps(const hr_context *context, uint64_t most, void *stream) {
-    hr_grid grid = {(uint32_t)hr_smaller(most, context->device.processors), 1, NULL};
-    if (on_gpu(context))
-        grid = hr_grid_for(context, hr_smaller(most, UINT32_MAX) * WARP_THREADS);
-    grid.stream = stream;
-    return grid;
+/* A warp for each tile, in blocks of `block_warps`, but no more than `most_blocks` on a GPU. */
+static hr_grid grid_for_tiles(const hr_context *context, uint64_t tiles, uint32_t block_warps,
+                              uint32_t most_blocks, void *stream) {
+    if (!on_gpu(context))
+        return (hr_grid){(uint32_t)hr_smaller(tiles, context->device.processors), 1, NULL};
+    return (hr_grid){(uint32_t)hr_smaller(divide_up(tiles, block_warps), most_blocks),
+                     block_warps * WARP_THREADS, stream};
 }
 
-static uint64_t warps_in(hr_grid grid) {
-    return (uint64_t)grid.blocks * grid.block_threads / WARP_THREADS;
+/* Sets how many of the pieces go in a tile, and returns the number of tiles. */
+static uint64_t fill_tiles(const hr_context *context, hr_rows_arguments *call, uint64_t pieces,
+                           uint64_t warps) {
+    uint64_t slots =
+        MAX(divide_up(pieces, warps), TILE_BYTES / MIN(call->piece_bytes, call->row_bytes));
+    call->tile_slots = on_gpu(context) ? (uint32_t)MIN(slots, HR_TILE_SLOTS) : HR_TILE_SLOTS;
+    return divide_up(pieces, call->tile_slots);
+}
+
+static int launch(const char *name, hr_context *context, const hr_kernel *kernel, hr_grid grid,
+                  const hr_rows_arguments *call) {
+    hr_trace_begin(name);
+    int status = hr_launch(context, kernel, grid, call);
+    hr_trace_end();
+    return status;
+}
+
+static int launch_reads(const char *name, hr_context *context, const hr_kernel *kernel,
+                        uint64_t tiles, const hr_rows_arguments *call, void *stream) {
+    return launch(name, context, kernel,
+                  grid_for_tiles(context, tiles, HR_READ_BLOCK_WARPS, MOST_BLOCKS, stream), call);
+}
+
+static hr_rows_arguments arguments_for(const hr_store *store) {
+    return (hr_rows_arguments){.table = hr_view_of(store),
+                               .channels = store->context->rings.channels};
 }
 
 static bool is_aligned(const void *array, uint32_t type) {
@@ -87,10 +107,10 @@ static int describe(const char *name, hr_rows table, hr_ids ids, hr_rows_argumen
         fault = "that many rows pass the largest size";
     if (fault)
         return hr_set_error(-EINVAL, "%s: %s", name, fault);
-    *call = (hr_rows_arguments){.table = hr_view_of(table.store),
-                                .row_bytes = table.row_bytes,
-                                .row_count = hr_store_size(table.store) / table.row_bytes,
-                                .ids = ids};
+    *call = arguments_for(table.store);
+    call->row_bytes = table.row_bytes;
+    call->row_count = hr_store_size(table.store) / table.row_bytes;
+    call->ids = ids;
     return check_reach(name, table.store, "ids", ids.data, ids.count << HR_TYPE_SHIFT(ids.type));
 }
 
@@ -118,89 +138,97 @@ static int set_type(const char *name, const hr_store *store, hr_rows_arguments *
     return 0;
 }
 
-static void cut_rows(hr_rows_arguments *call, uint64_t piece_bytes) {
-    call->piece_bytes = piece_bytes;
-    call->row_pieces = divide_up(call->row_bytes, piece_bytes);
+/* As piece_of() cuts them. A row that starts inside a line may touch one more. */
+static void cut_rows(const hr_store *store, hr_rows_arguments *call, uint32_t longest) {
+    uint32_t line_bytes = store->state.line_bytes;
+    call->piece_bytes = MIN(line_bytes, longest);
+    call->row_pieces = divide_up(call->row_bytes, call->piece_bytes);
+    call->row_pieces +=
+        call->row_pieces > 1 && call->piece_bytes == line_bytes && call->row_bytes % line_bytes;
 }
 
-static bool gains_by_regions(const hr_store *store, const hr_rows_arguments *call) {
-    hr_device *device = &store->context->device;
-    uint64_t bytes = hr_store_size(store);
-    hr_location buffer = HR_IN_PINNED; /* Marks in host memory would cost more than they save. */
-    return on_gpu(store->context) && store->asked_resident &&
-           call->ids.count >= FEWEST_SORTED_IDS && call->row_bytes <= WIDEST_SORTED_ROW &&
-           bytes >> REGION_SHIFT >= FEWEST_REGIONS && bytes > store->context->options.cache_bytes &&
-           !device->operations->locate(device, call->rows, 1, &buffer) && buffer == HR_IN_GPU;
+static void choose_units(const hr_store *store, hr_rows_arguments *call) {
+    uint64_t edges =
+        (uintptr_t)call->rows | call->row_bytes | store->state.line_bytes | VECTOR_BYTES;
+    uint32_t alignment = 1U << hr_first64(edges);
+    call->unit_bytes = alignment == VECTOR_BYTES ? alignment : MIN(alignment, sizeof(uint32_t));
+    call->part_units = (uint32_t)MIN(call->piece_bytes, call->row_bytes) / call->unit_bytes;
+    call->part_inverse = divide_up(1ULL << HR_PART_INVERSE_BITS, call->part_units);
 }
 
-/* A mark is an aligned word of a row in one piece. It must not replace an id, which is read again.
- */
-static bool can_mark(const hr_rows_arguments *call) {
-    uintptr_t rows = (uintptr_t)call->rows;
-    uintptr_t ids = (uintptr_t)call->ids.data;
-    return call->row_pieces == 1 && (rows | call->row_bytes) % sizeof(uint64_t) == 0 &&
-           (rows >= ids + (call->ids.count << HR_TYPE_SHIFT(call->ids.type)) ||
-            ids >= rows + call->ids.count * call->row_bytes);
+/* A team has enough slots for a row's columns, or else the whole tile. */
+static void form_teams(hr_rows_arguments *call) {
+    uint64_t slots = divide_up(call->row_bytes >> HR_TYPE_SHIFT(call->type), HR_SLOT_COLUMNS);
+    for (call->team_slots = 1; call->team_slots < MIN(slots, HR_TILE_SLOTS);)
+        call->team_slots *= 2;
 }
 
-static int gather_marked(hr_context *context, hr_rows_arguments *call, void *stream) {
-    call->warp_pieces = on_gpu(context) ? MARKED_WARP_ROWS : 1;
-    hr_grid grid = {MARKED_BLOCKS, HR_MARKED_BLOCK_THREADS, stream};
-    return hr_launch(context, &hr_gather_marked_kernel, grid, call);
+/* Returns the number of tiles for that many warps. */
+static uint64_t plan_reads(const hr_store *store, hr_rows_arguments *call, uint64_t warps) {
+    cut_rows(store, call, HR_LIST_PAYLOAD);
+    choose_units(store, call);
+    return fill_tiles(store->context, call, call->ids.count * call->row_pieces, warps);
 }
 
-int hr_rows_gather_by_region(hr_rows table, hr_ids ids, void *to, void *stream,
-                             uint32_t region_shift) {
-    static const char name[] = "hr_rows_gather";
-    hr_rows_arguments call = {0};
-    int status = describe(name, table, ids, &call);
-    if (status || (status = set_buffer(name, table.store, &call, to, ids.count)) || !ids.count)
-        return status;
-    hr_context *context = table.store->context;
-    cut_rows(&call, PIECE_BYTES);
-    if (!region_shift && gains_by_regions(table.store, &call))
-        region_shift = REGION_SHIFT;
-    call.region_shift = can_mark(&call) ? region_shift : 0;
-    uint64_t pieces = ids.count * call.row_pieces;
-    /* At most half of a full grid runs at once, given the kernel's registers. */
-    uint64_t running = warps_in(grid_of_warps(context, UINT32_MAX, NULL)) / 2;
-    call.warp_pieces =
-        on_gpu(context) ? (uint32_t)hr_smaller(pieces / running + 1, WARP_THREADS) : 1;
-    uint64_t batches = divide_up(pieces, on_gpu(context) ? call.warp_pieces : WARP_THREADS);
-    status = hr_launch(context, &hr_gather_kernel, grid_of_warps(context, batches, stream), &call);
-    return status || !call.region_shift ? status : gather_marked(context, &call, stream);
+static int read_rows(const char *name, const hr_store *store, const hr_kernel *kernel,
+                     hr_rows_arguments *call, void *stream) {
+    hr_context *context = store->context;
+    uint64_t warps = (uint64_t)context->device.processors * PROCESSOR_WARPS;
+    return call->ids.count
+               ? launch_reads(name, context, kernel, plan_reads(store, call, warps), call, stream)
+               : 0;
 }
 
 int hr_rows_gather(hr_rows table, hr_ids ids, void *to, void *stream) {
-    return hr_rows_gather_by_region(table, ids, to, stream, 0);
+    hr_rows_arguments call = {0};
+    int status = describe(__func__, table, ids, &call);
+    if (status || (status = set_buffer(__func__, table.store, &call, to, ids.count)))
+        return status;
+    return read_rows(__func__, table.store, &hr_gather_kernel, &call, stream);
+}
+
+int hr_rows_gather_on(hr_rows table, hr_ids ids, void *to, uint32_t processors, void *stream) {
+    hr_rows_arguments call = {0};
+    int status = processors ? describe(__func__, table, ids, &call)
+                            : hr_set_error(-EINVAL, "hr_rows_gather_on: processors is 0");
+    if (status || (status = set_buffer(__func__, table.store, &call, to, ids.count)) || !ids.count)
+        return status;
+    hr_context *context = table.store->context;
+    uint64_t tiles = plan_reads(table.store, &call, (uint64_t)processors * HR_WHOLE_BLOCK_WARPS);
+    return launch(__func__, context, &hr_gather_on_kernel,
+                  grid_for_tiles(context, tiles, HR_WHOLE_BLOCK_WARPS, processors, stream), &call);
 }
 
 int hr_rows_prefetch(hr_rows table, hr_ids ids, void *stream) {
     hr_rows_arguments call = {0};
     int status = describe(__func__, table, ids, &call);
-    if (status || !ids.count)
-        return status;
-    hr_context *context = table.store->context;
-    /* It spends its time waiting for the queues, and should leave room for other kernels. */
-    uint64_t warps = hr_smaller(divide_up(ids.count, WARP_THREADS),
-                                (uint64_t)context->device.processors * UPDATE_WARPS_PER_PROCESSOR);
-    return hr_launch(context, &hr_prefetch_kernel, grid_of_warps(context, warps, stream), &call);
+    return status ? status : read_rows(__func__, table.store, &hr_prefetch_kernel, &call, stream);
 }
 
-static int update(const char *name, const hr_store *store, hr_rows_arguments *call, void *stream) {
+/* All of an update's blocks run at once. They take half of the GPU, so that they can start beside
+ * other kernels. */
+static int update(const char *name, const hr_store *store, const hr_kernel *kernel,
+                  hr_rows_arguments *call, void *stream) {
     if (!store->state.writable)
         return hr_set_error(-EROFS, "%s: %s was opened without HR_WRITE", name, store->name);
+    if (call->row_count > UINT64_MAX >> HR_POSITION_BITS)
+        return hr_set_error(-EFBIG, "%s: %s has 2^44 rows or more", name, store->name);
     if (!call->ids.count)
         return 0;
     hr_context *context = store->context;
-    /* Pieces of whole lines, so that a line that is replaced need not be read first. */
-    uint64_t unit = divide_up(PIECE_BYTES, store->state.line_bytes) * store->state.line_bytes;
-    uint64_t units = divide_up(call->row_bytes, unit);
-    uint64_t most = (uint64_t)context->device.processors * UPDATE_WARPS_PER_PROCESSOR;
-    hr_grid grid = grid_of_warps(context, hr_smaller(call->ids.count * units, most), stream);
-    /* A CPU launch may get fewer threads than it asks for. */
-    cut_rows(call, divide_up(units, on_gpu(context) ? warps_in(grid) : 1) * unit);
-    return hr_launch(context, &hr_update_kernel, grid, call);
+    call->workspace = context->workspace;
+    uint64_t pieces = hr_smaller(call->ids.count, call->workspace.capacity) * call->row_pieces;
+    hr_grid grid =
+        grid_for_tiles(context,
+                       fill_tiles(context, call, pieces,
+                                  (uint64_t)context->device.processors * HR_UPDATE_BLOCK_WARPS),
+                       HR_UPDATE_BLOCK_WARPS, context->device.processors, stream);
+    if (on_gpu(context))
+        return launch(name, context, kernel, grid, call);
+    pthread_mutex_lock(&context->updating); /* for grid_barrier() */
+    int status = launch(name, context, kernel, grid, call);
+    pthread_mutex_unlock(&context->updating);
+    return status;
 }
 
 int hr_rows_scatter(hr_rows table, hr_ids ids, const void *from, void *stream) {
@@ -208,7 +236,9 @@ int hr_rows_scatter(hr_rows table, hr_ids ids, const void *from, void *stream) {
     int status = describe(__func__, table, ids, &call);
     if (status || (status = set_buffer(__func__, table.store, &call, from, ids.count)))
         return status;
-    return update(__func__, table.store, &call, stream);
+    cut_rows(table.store, &call, HR_LARGEST_LINE);
+    choose_units(table.store, &call);
+    return update(__func__, table.store, &hr_scatter_kernel, &call, stream);
 }
 
 int hr_rows_add(hr_rows table, hr_ids ids, hr_type type, double scale, const void *from,
@@ -218,9 +248,12 @@ int hr_rows_add(hr_rows table, hr_ids ids, hr_type type, double scale, const voi
     if (status || (status = set_buffer(__func__, table.store, &call, from, ids.count)) ||
         (status = set_type(__func__, table.store, &call, type)))
         return status;
-    call.adds = true;
     call.scale = scale;
-    return update(__func__, table.store, &call, stream);
+    call.single_scale = (float)scale;
+    cut_rows(table.store, &call, TILE_BYTES);
+    form_teams(&call);
+    return update(__func__, table.store, type == HR_TYPE_F64 ? &hr_add_f64_kernel : &hr_add_kernel,
+                  &call, stream);
 }
 
 static const char *fault_in_bags(const hr_rows_arguments *call) {
@@ -252,18 +285,35 @@ int hr_rows_bag(hr_rows table, hr_ids ids, const hr_bags *bags, void *to, void *
         return status;
     if (ids.from_end && call.bags.padding_id < 0)
         call.bags.padding_id += (int64_t)call.row_count;
-    cut_rows(&call, (uint64_t)HR_BAG_COLUMNS << HR_TYPE_SHIFT(call.type));
-    hr_context *context = table.store->context;
-    return hr_launch(context, &hr_bag_kernel,
-                     grid_of_warps(context, call.bags.count * call.row_pieces, stream), &call);
+    form_teams(&call);
+    call.piece_bytes = call.team_slots * HR_SLOT_COLUMNS << HR_TYPE_SHIFT(call.type);
+    call.row_pieces = divide_up(call.row_bytes, call.piece_bytes);
+    return launch_reads(
+        __func__, table.store->context,
+        call.type == HR_TYPE_F64 ? &hr_bag_f64_kernel : &hr_bag_kernel,
+        divide_up(call.bags.count * call.row_pieces, HR_TILE_SLOTS / call.team_slots), &call,
+        stream);
+}
+
+int hr_rows_offload(const hr_store *store, void *stream) {
+    if (!(store->state.lists & HR_LISTS_WRITE))
+        return 0;
+    hr_device *device = &store->context->device;
+    hr_rows_arguments call = arguments_for(store);
+    uint64_t lines = (uint64_t)store->state.cache.set_count * store->state.cache.ways;
+    hr_grid grid =
+        grid_for_tiles(store->context, divide_up(lines, HR_TILE_SLOTS), HR_READ_BLOCK_WARPS,
+                       device->processors * PROCESSOR_WARPS / HR_READ_BLOCK_WARPS, stream);
+    return hr_launch_locked(store->context, &hr_offload_kernel, grid, &call);
 }
 
 int hr_rows_load_kernels(hr_context *context) {
-    static const hr_kernel *const kernels[] = {&hr_gather_kernel, &hr_gather_marked_kernel,
-                                               &hr_prefetch_kernel, &hr_update_kernel,
-                                               &hr_bag_kernel};
+    static const hr_kernel *const kernels[] = {
+        &hr_gather_kernel, &hr_gather_on_kernel, &hr_prefetch_kernel,
+        &hr_bag_kernel,    &hr_bag_f64_kernel,   &hr_scatter_kernel,
+        &hr_add_kernel,    &hr_add_f64_kernel,   &hr_offload_kernel};
     hr_rows_arguments nothing = {0};
-    hr_grid grid = grid_of_warps(context, 1, context->device.side_stream);
+    hr_grid grid = grid_for_tiles(context, 1, 1, 1, context->device.side_stream);
     int status = 0;
     for (size_t i = 0; !status && i < sizeof kernels / sizeof(hr_kernel *); ++i)
         status = hr_launch(context, kernels[i], grid, &nothing);

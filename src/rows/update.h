@@ -1,80 +1,172 @@
-/* Replacing rows, and adding to them. Each piece of the table has one warp that may change it, and
- * every warp reads all the ids to find its own. So repeated ids are applied in order, with neither
- * atomics nor memory to sort them in. */
+/* Replacing rows, and adding to them. With the ids sorted, one slot of one tile owns each piece of
+ * a row that changes, and changes it once. */
 #ifndef HEADRACE_ROWS_UPDATE_H
 #define HEADRACE_ROWS_UPDATE_H
 
-#include "rows/pieces.h"
+#include "rows/copy.h"
+#include "rows/pin.h"
+#include "rows/sums.h"
 
-/* Which of a row's pieces is this warp's, if that is below row_pieces. No row has more pieces than
- * there are warps. */
-HR_INLINE uint32_t own_piece(uint64_t row, hr_thread thread) {
-    uint32_t warps = (uint32_t)(thread.count / HR_WARP_SIZE);
-    uint32_t first = (uint32_t)((row * 0x9E3779B97F4A7C15ULL >> 32) * warps >> 32);
-    uint32_t piece = (uint32_t)(thread.index / HR_WARP_SIZE) + first;
-    return piece < warps ? piece : piece - warps;
+/* What the threads of a block share. */
+typedef struct update_block {
+    sorter counts;
+    tile tiles[HR_UPDATE_BLOCK_WARPS];
+    uint32_t runs[HR_UPDATE_BLOCK_WARPS][HR_TILE_SLOTS][2]; /* each slot's start and end */
+} update_block;
+
+/* Whether the entry is of a row in the table, and `neighbour` is not of the same. */
+HR_INLINE bool ends_run(const hr_rows_arguments *call, const sorted_ids *ids, uint64_t index,
+                        uint64_t neighbour) {
+    if (index >= ids->count)
+        return false;
+    uint64_t row = sorted_row(ids, (uint32_t)index);
+    return row < call->row_count &&
+           (neighbour >= ids->count || sorted_row(ids, (uint32_t)neighbour) != row);
 }
 
-/* All lanes name one piece. An element always falls to the same lane, which orders its sums. */
-HR_INLINE void add_piece(const hr_rows_arguments *call, hr_range piece) {
-    uint32_t shift = HR_TYPE_SHIFT(call->type);
-    hr_span span = hr_span_writable(call->table, piece.offset, piece.bytes);
-    HR_EACH_SPAN (span) {
-        uint64_t before = (span.offset - piece.offset) >> shift;
-        for (uint32_t i = (hr_lane() - (uint32_t)before) % HR_WARP_SIZE; i < span.bytes >> shift;
-             i += HR_WARP_SIZE)
-            number_store(call->type, span.data, i,
-                         number_load(call->type, span.data, i) +
-                             call->scale * number_load(call->type, piece.buffer, before + i));
+HR_INLINE void replace_tile(const hr_rows_arguments *call, tile *work) {
+    bool progressed = true;
+    for (uint32_t left = 0; (left = tile_unfinished(work));) {
+        tile_pin(call, work, left, TO_REPLACE, !progressed);
+        tile_copy(call, work, true);
+        progressed = tile_release(call, work, left, true);
     }
 }
 
-/* The first `count` lanes each have the position of an id, in ascending order. */
-HR_INLINE void apply_pieces(uint32_t lanes, const hr_rows_arguments *call, hr_thread thread,
-                            uint64_t position, uint32_t count) {
-    hr_range piece = {0, 0, NULL};
-    uint64_t row = hr_lane() < count ? row_at(call, position) : call->row_count;
-    if (row < call->row_count)
-        piece = piece_of(call, position, row, own_piece(row, thread));
-    bool last = hr_match(lanes, row) >> hr_lane() == 1;
-    hr_converge(lanes);
-    if (!call->adds)
-        hr_write(call->table, piece.offset, last ? piece.bytes : 0, piece.buffer);
-    else if (count > 1)
-        hr_prefetch(call->table, piece.offset, last ? piece.bytes : 0);
-    for (uint32_t lane = 0; call->adds && lane < count; ++lane) {
-        hr_range theirs = {hr_shuffle64(lanes, piece.offset, lane),
-                           hr_shuffle64(lanes, piece.bytes, lane),
-                           (void *)(uintptr_t)hr_shuffle64(lanes, (uintptr_t)piece.buffer, lane)};
-        add_piece(call, theirs);
-    }
-    hr_converge(lanes);
-}
-
-HR_INLINE void update_rows(const hr_rows_arguments *call, hr_thread thread) {
-    uint32_t lanes = hr_warp_lanes();
-    uint64_t position = 0;
-    uint32_t count = 0;
-    uint64_t next = 0;
-    uint32_t found = 0; /* among the ids just before `next`, and not yet given to a lane */
-    while (found || next < call->ids.count) {
-        if (found) {
-            position = hr_lane() == count++ ? next - HR_WARP_SIZE + hr_first(found) : position;
-            found &= found - 1;
-        } else {
-            bool inside = next + hr_lane() < call->ids.count;
-            uint64_t row = inside ? row_at(call, next + hr_lane()) : call->row_count;
-            if (inside && row >= call->row_count && thread.index < HR_WARP_SIZE)
-                report_bad_id(call, next + hr_lane());
-            found = hr_ballot(lanes,
-                              row < call->row_count && own_piece(row, thread) < call->row_pieces);
-            next += HR_WARP_SIZE;
+/* The last entry of each run gives the row its bytes. */
+HR_INLINE void replace_rows(const hr_rows_arguments *call, tile *work, const sorted_ids *ids,
+                            hr_thread thread) {
+    for (uint64_t first = thread.index / HR_WARP_SIZE * call->tile_slots;
+         first < ids->count * call->row_pieces;
+         first += thread.count / HR_WARP_SIZE * call->tile_slots) {
+        EACH_SLOT (i) {
+            uint64_t index = first + i;
+            uint64_t piece = split_item(&index, call->row_pieces);
+            hr_range range = {0, 0, NULL};
+            if (i < call->tile_slots && ends_run(call, ids, index, index + 1))
+                range = piece_of(call, sorted_position(ids, (uint32_t)index),
+                                 sorted_row(ids, (uint32_t)index), piece);
+            work->ranges[i] = range;
         }
-        if (count == HR_WARP_SIZE || (count && !found && next >= call->ids.count)) {
-            apply_pieces(lanes, call, thread, position, count);
-            count = 0;
+        hr_converge(ALL_LANES);
+        replace_tile(call, work);
+    }
+}
+
+HR_INLINE void scatter_rows(const hr_rows_arguments *call, update_block *block, hr_thread thread) {
+    hr_workspace_header *header = call->workspace.header;
+    workspace_enter(header, thread);
+    for (uint64_t first = 0; first < call->ids.count; first += call->workspace.capacity) {
+        sorted_ids ids = sort_ids(call, &block->counts, first, thread);
+        replace_rows(call, &block->tiles[warp_in_block()], &ids, thread);
+        grid_barrier(header, thread);
+    }
+    workspace_leave(header, thread);
+}
+
+/* Adds a run's sum to the columns of its pinned part that fall to `slot`. The range's buffer is in
+ * the caller's first row, which tells the part's place in the row. */
+HR_INLINE void add_to_part(const hr_rows_arguments *call, uint32_t type, const slab *part,
+                           const tile *work, uint32_t owner, const uint32_t *run, uint32_t slot) {
+    uint32_t team = call->team_slots;
+    uint64_t in_row = (uint64_t)((char *)work->ranges[owner].buffer - call->rows);
+    uint32_t first = (uint32_t)((in_row >> HR_TYPE_SHIFT(type)) - part->first);
+    void *cached = work->parts[owner].buffer;
+    number scale = {call->single_scale, call->scale};
+    column_set columns = {first + (slot & (team - 1)), team,
+                          first + ((uint32_t)work->parts[owner].bytes >> HR_TYPE_SHIFT(type))};
+    for (; columns.first < columns.end; columns.first += team * HR_SLOT_COLUMNS) {
+        number olds[HR_SLOT_COLUMNS];
+        number sums[HR_SLOT_COLUMNS] = {{0, 0}};
+        HR_UNROLLED for (uint32_t k = 0; k < HR_SLOT_COLUMNS; ++k) {
+            uint32_t column = columns.first + k * team;
+            olds[k] =
+                column < columns.end ? number_load(type, cached, column - first) : number_of(0);
+        }
+        sum_run(call, type, part, columns, run[0], run[1], sums);
+        HR_UNROLLED for (uint32_t k = 0; k < HR_SLOT_COLUMNS; ++k) {
+            uint32_t column = columns.first + k * team;
+            if (column < columns.end)
+                number_store(type, cached, column - first,
+                             number_add(type, olds[k], scale, sums[k]));
         }
     }
+}
+
+HR_INLINE void add_tile_runs(const hr_rows_arguments *call, uint32_t type, const slab *part,
+                             update_block *block) {
+    tile *work = &block->tiles[warp_in_block()];
+    bool progressed = true;
+    for (uint32_t left = 0; (left = tile_unfinished(work));) {
+        uint32_t pinned = 0;
+        tile_pin(call, work, left, TO_CHANGE, !progressed);
+        EACH_SLOT (i)
+            pinned |= vote(i, work->lines[i] >= 0);
+        EACH_SLOT (i) {
+            for (uint32_t owners = pinned & team_of(call, i); owners; owners &= owners - 1)
+                add_to_part(call, type, part, work, hr_first(owners),
+                            block->runs[warp_in_block()][hr_first(owners)], i);
+        }
+        progressed = tile_release(call, work, left, true);
+    }
+}
+
+/* The first entry of each run adds the run's sum to the row. */
+HR_INLINE void add_slab(const hr_rows_arguments *call, uint32_t type, const slab *part,
+                        update_block *block, hr_thread thread) {
+    uint64_t start = part->first << HR_TYPE_SHIFT(type);
+    uint64_t bytes = (uint64_t)part->columns << HR_TYPE_SHIFT(type);
+    uint64_t pieces = (bytes + call->piece_bytes - 1) / call->piece_bytes;
+    for (uint64_t first = thread.index / HR_WARP_SIZE * call->tile_slots;
+         first < part->ids.count * pieces;
+         first += thread.count / HR_WARP_SIZE * call->tile_slots) {
+        EACH_SLOT (i) {
+            uint64_t index = first + i;
+            uint64_t at = split_item(&index, pieces) * call->piece_bytes;
+            uint32_t *run = block->runs[warp_in_block()][i];
+            hr_range range = {0, 0, NULL};
+            if (i < call->tile_slots && ends_run(call, &part->ids, index, index - 1)) {
+                run[0] = (uint32_t)index;
+                run[1] = run_end(&part->ids, run[0]);
+                range = bytes_of_row(call, 0, sorted_row(&part->ids, run[0]), start + at,
+                                     start + hr_smaller(at + call->piece_bytes, bytes));
+            }
+            block->tiles[warp_in_block()].ranges[i] = range;
+        }
+        hr_converge(ALL_LANES);
+        add_tile_runs(call, type, part, block);
+    }
+}
+
+HR_INLINE void add_sorted(const hr_rows_arguments *call, uint32_t type, sorted_ids ids,
+                          update_block *block, hr_thread thread) {
+    for (slab part = slab_from(call, type, ids, 0); part.columns;
+         part = slab_from(call, type, ids, part.first + part.columns)) {
+        for (uint32_t level = 1; level <= HR_PARTIAL_LEVELS && terms_at(&ids, level); ++level) {
+            sum_level(call, type, &part, level, thread);
+            grid_barrier(call->workspace.header, thread);
+        }
+        add_slab(call, type, &part, block, thread);
+        grid_barrier(call->workspace.header, thread);
+    }
+}
+
+/* `wide` is a constant, so that the kernel for narrower types has no arithmetic on doubles. */
+HR_INLINE void add_rows(const hr_rows_arguments *call, bool wide, update_block *block,
+                        hr_thread thread) {
+    workspace_enter(call->workspace.header, thread);
+    for (uint64_t first = 0; first < call->ids.count; first += call->workspace.capacity) {
+        sorted_ids ids = sort_ids(call, &block->counts, first, thread);
+        if (wide)
+            add_sorted(call, HR_TYPE_F64, ids, block, thread);
+        else if (call->type == HR_TYPE_F32)
+            add_sorted(call, HR_TYPE_F32, ids, block, thread);
+        else if (call->type == HR_TYPE_F16)
+            add_sorted(call, HR_TYPE_F16, ids, block, thread);
+        else
+            add_sorted(call, HR_TYPE_BF16, ids, block, thread);
+    }
+    workspace_leave(call->workspace.header, thread);
 }
 
 #endif

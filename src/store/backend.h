@@ -16,6 +16,9 @@ typedef struct hr_backend_operations {
     /* Gives true if it could do the whole read at once, from the page cache. Otherwise it leaves
      * none of the bytes in the buffer. Never waits for a device, and never calls io->done. */
     bool (*copy)(hr_backend *backend, const hr_io *io, const hr_executor *executor);
+    /* For a file or a block device, which alone get a RAM tier: reads and writes go through the
+     * page cache from now on. Called only if the back end is `mappable`. */
+    void (*use_page_cache)(hr_backend *backend, bool holds_all);
     /* Commands have timed out: end, with -ETIMEDOUT, those that will not end by themselves. */
     void (*abort)(hr_backend *backend);
     /* Sets the length, with nothing in flight. Sets hr_last_error() on failure. */
@@ -35,6 +38,9 @@ struct hr_backend {
     uint64_t bytes;
     hr_path path;
     int descriptor; /* for mapping a plain file, without O_DIRECT; otherwise -1 */
+    /* It is a local file. Mapped pages of another could not be dropped after others' writes, and a
+     * fault on one could wait for a server. */
+    bool mappable;
     char explanation[HR_EXPLANATION_BYTES]; /* the path, and why it was chosen */
     hr_backend *inner; /* for a layer that has the same bytes as the one beneath it: that one */
 };

@@ -111,7 +111,8 @@ static void start_write(hr_file *file, hr_io *io, hr_executor *executor) {
     } else if (passes_limit(file, io)) {
         io->done(io, -EFBIG);
     } else if (file->direct >= 0) {
-        bool aligned = (io->offset | io->bytes) % file->write_alignment == 0;
+        bool aligned =
+            file->reads == HR_READS_DIRECT && (io->offset | io->bytes) % file->write_alignment == 0;
         io->descriptor = aligned ? file->direct : io->descriptor;
         hr_write_gate_start(&file->gate, io, aligned ? file->alignment : 0, executor);
     } else if (file->in_memory) {
@@ -179,6 +180,7 @@ int hr_open_file(hr_opening *opening, const char *name, const hr_backend_request
                  hr_backend **backend) {
     static const hr_backend_operations operations = {.start = start_file,
                                                      .copy = copy_from_file,
+                                                     .use_page_cache = hr_file_use_page_cache,
                                                      .resize = resize_file,
                                                      .close = close_file,
                                                      .diagnose = diagnose_file};

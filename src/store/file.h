@@ -33,7 +33,7 @@ typedef struct hr_file {
     hr_backend backend;  /* Its descriptor is the buffered one, and holds the writer's lock. */
     struct stat status;  /* as it was opened */
     uint64_t size_limit; /* hr_file_size_limit() at that time */
-    hr_file_reads reads;
+    _Atomic hr_file_reads reads;
     bool writable;
     bool in_memory;
     bool shared;              /* Other hosts can write it, unknown to the page cache. */
@@ -94,5 +94,8 @@ int hr_file_set_length(int descriptor, const char *name, uint64_t bytes);
 
 /* Chooses between O_DIRECT and the page cache, and explains the choice. */
 void hr_file_choose_path(hr_file *file, const hr_backend_request *request);
+
+/* The back end's use_page_cache(). */
+void hr_file_use_page_cache(hr_backend *backend, bool holds_all);
 
 #endif

@@ -145,8 +145,10 @@ void hr_file_choose_path(hr_file *file, const hr_backend_request *request) {
     path_choice choice = {.medium = medium_of(file)};
     file->in_memory = choice.medium == MEDIUM_MEMORY;
     file->shared = choice.medium == MEDIUM_SERVER || S_ISBLK(file->status.st_mode);
+    backend->mappable = !file->shared;
     if (!file->in_memory)
-        choice.cached = hr_page_cache_percent(backend->descriptor, backend->bytes);
+        choice.cached =
+            hr_page_cache_percent(backend->descriptor, backend->bytes, 0, backend->bytes);
 
     if (prefers_direct(file, request->flags, &choice) && open_direct(file, request, &choice)) {
         file->reads = HR_READS_DIRECT;
@@ -163,4 +165,11 @@ void hr_file_choose_path(hr_file *file, const hr_backend_request *request) {
     else
         hr_explain(backend, "buffered, through %s", executor);
     hr_explain(backend, ": %s", choice.reason);
+}
+
+void hr_file_use_page_cache(hr_backend *backend, bool holds_all) {
+    hr_file *file = (hr_file *)backend;
+    path_choice choice = {.medium = file->in_memory ? MEDIUM_MEMORY : MEDIUM_DRIVE,
+                          .cached = holds_all ? HR_WHOLLY_CACHED : 0};
+    file->reads = buffered_reads(file, &choice);
 }

@@ -46,18 +46,20 @@ static bool reads_without_drive(int descriptor, uint64_t offset) {
            sectors_read_by_thread() == before;
 }
 
-uint32_t hr_page_cache_percent(int descriptor, uint64_t bytes) {
+uint32_t hr_page_cache_percent(int descriptor, uint64_t file_bytes, uint64_t start,
+                               uint64_t bytes) {
     uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t pages = howmany(bytes, page_bytes);
+    uint64_t pages = howmany(start % page_bytes + bytes, page_bytes);
     uint64_t samples = MIN(pages, MOST_SAMPLES);
     if (!samples)
         return 0;
     /* To a user who may not write the file, mincore() calls every page cached, even one that does
      * not exist. Reads that do not wait tell the truth. They also fetch the pages that they miss,
      * so they go without read-ahead, and to different pages each time. */
-    bool truthful = ask_mincore(descriptor, (pages + BEYOND_ANY_FOLIO) * page_bytes) == 0;
+    bool truthful =
+        ask_mincore(descriptor, (file_bytes / page_bytes + BEYOND_ANY_FOLIO) * page_bytes) == 0;
     uint64_t stride = pages / samples;
-    uint64_t first = truthful ? stride / 2 : hr_now() % stride;
+    uint64_t first = start / page_bytes + (truthful ? stride / 2 : hr_now() % stride);
     posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);
     uint64_t cached = 0;
     for (uint64_t i = 0; i < samples; ++i) {

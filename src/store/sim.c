@@ -178,8 +178,11 @@ int hr_open_simulated(hr_opening *opening, const char *name, const hr_backend_re
     }
     sim->has_faults =
         settings->fail.first || settings->lose.first || settings->hang.first || settings->fail_rate;
-    sim->backend =
-        (hr_backend){&operations, sim->inner->bytes, HR_PATH_SIMULATED, -1, "", sim->inner};
+    sim->backend = (hr_backend){.operations = &operations,
+                                .bytes = sim->inner->bytes,
+                                .path = HR_PATH_SIMULATED,
+                                .descriptor = -1,
+                                .inner = sim->inner};
     hr_explain(&sim->backend, "simulated drive (%.*s%s)%s over %s", length, name,
                length ? "" : "no effects", settings->no_data ? " that moves no data," : "",
                sim->inner->explanation);

@@ -2,10 +2,9 @@
  *
  * A kernel that writes one byte makes its whole line dirty, with the store's bytes of that moment.
  * If a batch writes the line past the cache meanwhile, the write-back can land last and undo it,
- * and the line is clean or gone by the time that the batch looks. So each write that reaches the
- * back end marks the batches that it crosses, and those are done again through the cache. */
+ * and the line is clean or gone by the time that the batch looks. So each write that leaves the
+ * cache marks the batches that it crosses, and those are done again through the cache. */
 #include <limits.h>
-#include <stddef.h>
 
 #include "transfer/pipeline.h"
 
@@ -43,28 +42,16 @@ static bool note_write(hr_transfers *transfers, const hr_part *write) {
 
 /* A write that reads a count of 0 began before the watch did, so its line is still dirty or being
  * written when the batch cleans, which waits for it. */
-static void start_watched(hr_backend *backend, hr_io *io, hr_executor *executor) {
-    hr_store *store = (hr_store *)((char *)backend->operations - offsetof(hr_store, transfers) -
-                                   offsetof(hr_store_transfers, watched));
-    hr_transfers *transfers = store->context->transfers;
-    hr_part write = {
-        .store = store, .offset = io->offset - store->space.offset, .bytes = io->bytes};
-    if (io->kind == HR_IO_WRITE && io->done != hr_chunk_end_operation &&
-        atomic_load_explicit(&transfers->watch_count, memory_order_seq_cst) &&
-        !note_write(transfers, &write))
-        io->done(io, -ETIMEDOUT);
-    else
-        store->transfers.operations->start(backend, io, executor);
+static bool watch_write(void *watcher, uint64_t offset, uint32_t bytes) {
+    hr_part write = {.store = watcher, .offset = offset, .bytes = bytes};
+    hr_transfers *transfers = write.store->context->transfers;
+    return !atomic_load_explicit(&transfers->watch_count, memory_order_seq_cst) ||
+           note_write(transfers, &write);
 }
 
 void hr_transfers_watch_writes(hr_store *store) {
-    hr_backend *backend = store->space.backend;
-    if (!store->state.writable || store->state.on_drive)
-        return;
-    store->transfers.operations = backend->operations;
-    store->transfers.watched = *backend->operations;
-    store->transfers.watched.start = start_watched;
-    backend->operations = &store->transfers.watched;
+    store->space.note_write = watch_write;
+    store->space.watcher = store;
 }
 
 void hr_bypass_begin(hr_transfers *transfers, hr_batch *batch) {

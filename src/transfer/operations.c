@@ -37,7 +37,15 @@ static int call_cufile(hr_chunk *chunk) {
     hr_device *device = &chunk->pipeline->context->device;
     if (device->operations->adopt_thread)
         device->operations->adopt_thread(device);
-    return hr_cufile_move(&chunk->part, chunk->writes);
+    /* cuFile goes past the RAM tier. */
+    const hr_part *part = &chunk->part;
+    hr_ram *ram = part->store->space.ram;
+    int status = hr_ram_write_back(ram, chunk->pipeline->context->options.timeout_ms);
+    if (!status)
+        status = hr_cufile_move(part, chunk->writes);
+    if (chunk->writes)
+        hr_ram_forget(ram, part->offset, part->bytes);
+    return status;
 }
 
 void hr_chunk_end_one(hr_chunk *chunk, int status) {
@@ -55,7 +63,7 @@ void hr_chunk_end_one(hr_chunk *chunk, int status) {
     hr_conductor_return(chunk);
 }
 
-void hr_chunk_end_operation(hr_io *io, int status) {
+static void end_operation(hr_io *io, int status) {
     hr_chunk_end_one(((hr_chunk_io *)io)->chunk, status);
 }
 
@@ -70,7 +78,6 @@ static uint32_t operation_count(const hr_chunk *chunk) {
 
 static void start_operation(hr_chunk *chunk, uint32_t number, hr_executor *executor) {
     const hr_part *part = &chunk->part;
-    hr_backend *backend = part->store->space.backend;
     uint64_t most = operation_bytes(chunk);
     uint64_t done = number * most;
     hr_chunk_io *operation = &chunk->operations[number];
@@ -78,9 +85,9 @@ static void start_operation(hr_chunk *chunk, uint32_t number, hr_executor *execu
                                 .bytes = (uint32_t)hr_smaller(most, part->bytes - done),
                                 .offset = part->store->space.offset + part->offset + done,
                                 .buffer = chunk->staging + done,
-                                .done = hr_chunk_end_operation},
+                                .done = end_operation},
                                chunk};
-    backend->operations->start(backend, &operation->io, executor);
+    hr_namespace_start(&part->store->space, &operation->io, executor, false);
 }
 
 /* Several threads read into one chunk, so that a few large ones keep them all busy. */

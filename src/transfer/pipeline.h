@@ -210,9 +210,6 @@ void hr_chunk_divide(hr_chunk *chunk);
 void hr_chunk_run(hr_chunk *chunk, uint32_t share, hr_executor *executor);
 void hr_chunk_end_one(hr_chunk *chunk, int status);
 
-/* The `done` of a chunk's operations. */
-void hr_chunk_end_operation(hr_io *io, int status);
-
 static inline bool hr_part_on_host(const hr_part *part) {
     return part->location == HR_IN_PAGEABLE || part->location == HR_IN_PINNED;
 }

@@ -14,9 +14,6 @@ typedef struct hr_store_transfers {
     uint32_t held;
     uint32_t held_writes;
     int lost_write; /* under that lock: a failure that the ledger forgot before any flush gave it */
-    /* A writable store's back end runs on `watched`, which passes each call on to `operations`. */
-    hr_backend_operations watched;
-    const hr_backend_operations *operations;
 } hr_store_transfers;
 
 /* Loads the kernel. Threads and buffers wait for the first transfer. */

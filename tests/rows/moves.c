@@ -14,28 +14,19 @@ static const table_shape shapes[] = {
     {70001, 12, 256 * KIB, 0, NULL},  {MIB + 48, 3, 2 * MIB, 0, NULL},
 };
 
-static void assert_gathers(rig *test, hr_ids ids) {
-    uint8_t *rows = rig_buffer(test, ids.count * test->table.row_bytes + 1);
-    assert_ok(hr_rows_gather(test->table, ids, rows, NULL));
-    assert_ok(hr_sync(test->context, NULL));
-    rig_assert_rows(test, ids, rows);
-}
-
 static void rows_of_any_size_are_gathered_and_scattered(void **state) {
     (void)state;
     for (size_t n = 0; n < sizeof shapes / sizeof *shapes; ++n) {
         rig test = rig_open(shapes[n], HR_WRITE, NULL);
-        size_t row_bytes = shapes[n].row_bytes;
         hr_ids ids =
             rig_ids(&test, rig_id_count(shapes[n]), n % 2 ? HR_TYPE_I32 : HR_TYPE_I64, n % 3);
-        assert_gathers(&test, ids);
-        uint8_t *rows = rig_buffer(&test, ids.count * row_bytes);
-        pattern_fill(rows, 1ULL << 40, ids.count * row_bytes);
-        for (size_t i = 0; i < ids.count; ++i)
-            memcpy(test.expected + rig_row(&test, ids, i) * row_bytes, rows + i * row_bytes,
-                   row_bytes);
-        assert_ok(hr_rows_scatter(test.table, ids, rows, NULL));
-        assert_gathers(&test, rig_ids(&test, ids.count, HR_TYPE_I64, false));
+        rig_gather(&test, ids);
+        rig_scatter(&test, ids, 1);
+        ids = rig_ids(&test, ids.count, HR_TYPE_I64, false);
+        uint8_t *rows = rig_buffer(&test, ids.count * shapes[n].row_bytes + 1);
+        assert_ok(hr_rows_gather_on(test.table, ids, rows, 1 + n % 3, NULL));
+        assert_ok(hr_sync(test.context, NULL));
+        rig_assert_rows(&test, ids, rows);
         rig_close(&test);
     }
 }
@@ -49,7 +40,7 @@ static void prefetched_rows_are_not_read_again(void **state) {
     assert_ok(hr_rows_prefetch(test.table, ids, NULL));
     assert_ok(hr_drain(test.context, NULL));
     ((int64_t *)ids.data)[0] = kept;
-    assert_gathers(&test, ids);
+    rig_gather(&test, ids);
     assert_int_equal(test_stats(test.context).misses, 1);
     rig_close(&test);
 }

@@ -4,7 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "values.h"
+
 rig rig_open(table_shape shape, unsigned flags, void *content) {
+    return rig_open_within(shape, 0, flags, content);
+}
+
+rig rig_open_within(table_shape shape, uint64_t spare, unsigned flags, void *content) {
     size_t bytes = shape.row_bytes * shape.row_count;
     rig test = {.row_count = shape.row_count, .expected = content ? content : malloc(bytes)};
     for (size_t i = 0; !content && i < bytes; ++i)
@@ -13,6 +19,11 @@ rig rig_open(table_shape shape, unsigned flags, void *content) {
     hr_options options = test_options();
     options.cache_bytes = shape.cache_bytes;
     test.context = test_create(&options);
+    if (spare) {
+        test.gpu_budget = options.gpu_bytes = test_stats(test.context).gpu_bytes + spare;
+        assert_ok(hr_destroy(test.context));
+        test.context = test_create(&options);
+    }
     if (!shape.line_bytes)
         shape.line_bytes = hr_rows_line_bytes(shape.row_bytes, shape.cache_bytes);
     const char *name = shape.simulated ? test_simulated(shape.simulated, test.path) : test.path;
@@ -23,8 +34,7 @@ rig rig_open(table_shape shape, unsigned flags, void *content) {
 
 void rig_close(rig *test) {
     assert_ok(hr_sync(test->context, NULL));
-    while (test->buffer_count)
-        hr_free(test->context, test->buffers[--test->buffer_count]);
+    rig_free_buffers(test, 0);
     assert_ok(hr_destroy(test->context));
     size_t bytes = test->table.row_bytes * test->row_count;
     uint8_t *found = malloc(bytes + 1);
@@ -41,6 +51,17 @@ void *rig_buffer(rig *test, size_t bytes) {
     void *buffer = test_alloc(test->context, HR_MEMORY_PINNED, bytes);
     test->buffers[test->buffer_count++] = buffer;
     return memset(buffer, 0x55, bytes);
+}
+
+void rig_free_buffers(rig *test, size_t kept) {
+    while (test->buffer_count > kept)
+        hr_free(test->context, test->buffers[--test->buffer_count]);
+}
+
+hr_stats rig_stats(const rig *test) {
+    hr_stats stats;
+    assert_ok(hr_store_get_stats(test->table.store, &stats, sizeof stats));
+    return stats;
 }
 
 hr_ids rig_ids(rig *test, uint64_t count, hr_type type, bool from_end) {
@@ -83,4 +104,31 @@ void rig_assert_rows(const rig *test, hr_ids ids, const uint8_t *rows) {
                    row_bytes) != 0)
             fail_msg("rows of %zu bytes: number %zu differs", row_bytes, (size_t)i);
     assert_int_equal(rows[ids.count * row_bytes], 0x55);
+}
+
+void rig_gather(rig *test, hr_ids ids) {
+    uint8_t *rows = rig_buffer(test, ids.count * test->table.row_bytes + 1);
+    assert_ok(hr_rows_gather(test->table, ids, rows, NULL));
+    assert_ok(hr_sync(test->context, NULL));
+    rig_assert_rows(test, ids, rows);
+}
+
+void rig_scatter(rig *test, hr_ids ids, uint64_t seed) {
+    size_t row_bytes = test->table.row_bytes;
+    uint8_t *rows = rig_buffer(test, ids.count * row_bytes);
+    pattern_fill(rows, seed << 40, ids.count * row_bytes);
+    for (size_t i = 0; i < ids.count; ++i)
+        memcpy(test->expected + rig_row(test, ids, i) * row_bytes, rows + i * row_bytes, row_bytes);
+    assert_ok(hr_rows_scatter(test->table, ids, rows, NULL));
+    assert_ok(hr_sync(test->context, NULL));
+}
+
+void rig_expect_added(rig *test, hr_ids ids, hr_type type, double scale, const void *from) {
+    uint64_t columns = test->table.row_bytes >> HR_TYPE_SHIFT(type);
+    double *sums = calloc(test->row_count * columns, sizeof *sums);
+    for (uint64_t i = 0; i < ids.count * columns; ++i)
+        sums[rig_row(test, ids, i / columns) * columns + i % columns] += value_load(type, from, i);
+    for (uint64_t i = 0; i < test->row_count * columns; ++i)
+        value_store(type, test->expected, i, value_load(type, test->expected, i) + scale * sums[i]);
+    free(sums);
 }

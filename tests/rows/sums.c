@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "rig.h"
-#include "rows/numbers.h"
+#include "values.h"
 
 enum {
     ROWS = 200
@@ -27,7 +27,7 @@ static const sum_case cases[] = {
 
 static void *fill_numbers(hr_type type, void *array, uint64_t count, uint64_t seed) {
     for (uint64_t i = 0; i < count; ++i)
-        number_store(type, array, i, (double)(pattern_word(seed + i) % 9) - 4);
+        value_store(type, array, i, (double)(pattern_word(seed + i) % 9) - 4);
     return array;
 }
 
@@ -52,15 +52,14 @@ static void assert_bag(const rig *test, sum_case shape, hr_ids ids, const hr_bag
             uint64_t row = rig_row(test, ids, i);
             if (bags->padded && (int64_t)row == bags->padding_id)
                 continue;
-            sum += (bags->weights ? number_load(shape.type, bags->weights, i) : 1) *
-                   number_load(shape.type, test->expected, row * shape.columns + column);
+            sum += (bags->weights ? value_load(shape.type, bags->weights, i) : 1) *
+                   value_load(shape.type, test->expected, row * shape.columns + column);
             ++members;
         }
         double rounded = 0;
-        number_store(shape.type, &rounded, 0,
-                     bags->pooling == HR_POOLING_MEAN && members ? sum / members : sum);
-        assert_true(number_load(shape.type, result, column) ==
-                    number_load(shape.type, &rounded, 0));
+        value_store(shape.type, &rounded, 0,
+                    bags->pooling == HR_POOLING_MEAN && members ? sum / members : sum);
+        assert_true(value_load(shape.type, result, column) == value_load(shape.type, &rounded, 0));
     }
 }
 
@@ -129,23 +128,16 @@ static void bad_offsets_and_ids_are_errors(void **state) {
     rig_close(&test);
 }
 
-static void additions_are_applied_in_order(void **state) {
+static void additions_are_summed_and_rounded_once(void **state) {
     (void)state;
     for (size_t n = 0; n < sizeof cases / sizeof *cases; ++n) {
         rig test = open_numbers(cases[n], HR_WRITE);
         hr_type type = cases[n].type;
-        uint64_t columns = cases[n].columns;
         hr_ids ids = rig_ids(&test, id_count(cases[n]), HR_TYPE_I64, n % 2);
         void *steps = fill_numbers(type, rig_buffer(&test, ids.count * test.table.row_bytes),
-                                   ids.count * columns, 7);
-        double scale = -0.375; /* 16-bit sums round, and so show their order. */
-        for (uint64_t i = 0; i < ids.count * columns; ++i) {
-            uint64_t at = rig_row(&test, ids, i / columns) * columns + i % columns;
-            number_store(type, test.expected, at,
-                         number_load(type, test.expected, at) +
-                             scale * number_load(type, steps, i));
-        }
-        assert_ok(hr_rows_add(test.table, ids, type, scale, steps, NULL));
+                                   ids.count * cases[n].columns, 7);
+        rig_expect_added(&test, ids, type, -0.375, steps);
+        assert_ok(hr_rows_add(test.table, ids, type, -0.375, steps, NULL));
         rig_close(&test);
     }
 }
@@ -157,21 +149,21 @@ static void assert_short_floats(hr_type type, int fraction_bits, int bias) {
         int exponent = bits >> fraction_bits;
         double step = ldexp(1, (exponent ? exponent : 1) - bias - fraction_bits);
         double value = step * (bits % (1 << fraction_bits) + (exponent ? 1 << fraction_bits : 0));
-        assert_true(number_load(type, &bits, 0) == value);
+        assert_true(value_load(type, &bits, 0) == value);
         float middle = (float)(value + step / 2);
         float inputs[] = {(float)-value, nextafterf(middle, 0), middle,
                           nextafterf(middle, INFINITY)};
         int expected[] = {bits | 0x8000, bits, bits + bits % 2, bits + 1};
         for (size_t i = 0; i < sizeof inputs / sizeof *inputs; ++i) {
             uint16_t stored = 0;
-            number_store(type, &stored, 0, inputs[i]);
+            value_store(type, &stored, 0, inputs[i]);
             assert_int_equal(stored, expected[i]);
         }
     }
     uint16_t stored[2];
-    number_store(type, stored, 0, -1e300);
-    number_store(type, stored, 1, NAN);
-    assert_true(number_load(type, stored, 0) == -INFINITY && isnan(number_load(type, stored, 1)));
+    value_store(type, stored, 0, -1e300);
+    value_store(type, stored, 1, NAN);
+    assert_true(value_load(type, stored, 0) == -INFINITY && isnan(value_load(type, stored, 1)));
 }
 
 static void short_floats_round_to_the_nearest(void **state) {
@@ -185,7 +177,7 @@ int run_sum_tests(void) {
         cmocka_unit_test(short_floats_round_to_the_nearest),
         cmocka_unit_test(bags_equal_plain_sums),
         cmocka_unit_test(bad_offsets_and_ids_are_errors),
-        cmocka_unit_test(additions_are_applied_in_order),
+        cmocka_unit_test(additions_are_summed_and_rounded_once),
     };
     return cmocka_run_group_tests_name("sums", tests, NULL, NULL);
 }

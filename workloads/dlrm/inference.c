@@ -4,11 +4,9 @@
 #include <math.h>
 #include <sys/param.h>
 
-#include "workloads/stream/fetch_kernels.h"
 #include "workloads/stream/streams.h"
 
 enum {
-    BLOCK_WARPS = WHOLE_SM_THREADS / 32,
     INPUT_ALIGNMENT = 256
 };
 
@@ -38,8 +36,6 @@ static int open_slot(const dlrm_inference *engine, dlrm_slot *slot) {
     status = alloc_unless(status, context, HR_MEMORY_DEVICE, inputs, &slot->device.ids);
     status = alloc_unless(status, context, HR_MEMORY_DEVICE, ids * engine->tables.pieces.row_bytes,
                           &slot->embeddings);
-    status =
-        alloc_unless(status, context, HR_MEMORY_DEVICE, ids * sizeof(hr_ticket), &slot->tickets);
     status = alloc_unless(status, context, HR_MEMORY_PINNED, engine->batch * sizeof(float),
                           &slot->probabilities);
     if (!status) {
@@ -74,16 +70,6 @@ static int record_pass(const dlrm_inference *engine, dlrm_slot *slot) {
     return recording_end(engine->context, stream, status, &slot->pass);
 }
 
-/* A kernel's first launch waits for all that are running, so none may come beside a fetch. */
-static int load_kernels(const dlrm_inference *engine, const dlrm_form *form) {
-    void *stream = engine->line.compute_stream;
-    fetch_arguments nothing = {0};
-    int status = form->processors ? hr_launch(engine->context, &fetch_pieces,
-                                              whole_sm_grid(engine->context, 1, stream), &nothing)
-                                  : 0;
-    return status ? status : forward(engine, engine->slots, engine->batch);
-}
-
 int dlrm_open(dlrm_inference *engine, hr_context *context, const dlrm_model *model,
               const dlrm_tables *tables, uint32_t batch) {
     *engine = (dlrm_inference){.context = context, .tables = *tables, .batch = batch};
@@ -106,7 +92,6 @@ void dlrm_close(dlrm_inference *engine) {
         hr_free(engine->context, slot->host.ids);
         hr_free(engine->context, slot->device.ids);
         hr_free(engine->context, slot->embeddings);
-        hr_free(engine->context, slot->tickets);
         hr_free(engine->context, slot->probabilities);
     }
     dlrm_network_close(&engine->network);
@@ -135,19 +120,6 @@ static int upload(const dlrm_inference *engine, const dlrm_slot *slot, void *str
                        input_bytes(engine, slot->samples), stream);
 }
 
-static int gather_on_few(const dlrm_inference *engine, const dlrm_slot *slot, uint32_t processors,
-                         void *stream) {
-    hr_rows table = engine->tables.pieces;
-    uint64_t count = id_count(engine, slot->samples);
-    fetch_job job = {slot->device.ids,        0,
-                     count * table.row_bytes, table.row_bytes,
-                     slot->embeddings,        slot->tickets};
-    fetch_arguments reads = {hr_view_of(table.store), job, job};
-    processors = (uint32_t)MIN(processors, howmany(count, BLOCK_WARPS));
-    return hr_launch(engine->context, &fetch_pieces,
-                     whole_sm_grid(engine->context, processors, stream), &reads);
-}
-
 static int fetch(void *state, uint64_t step, bool ahead, void *stream) {
     (void)ahead;
     const run_state *run = state;
@@ -160,7 +132,8 @@ static int fetch(void *state, uint64_t step, bool ahead, void *stream) {
     if (run->feed->fetch)
         return run->feed->fetch(run->feed->state, step, slot, stream);
     if (run->form.processors)
-        return gather_on_few(engine, slot, run->form.processors, stream);
+        return hr_rows_gather_on(engine->tables.pieces, ids_of(engine, slot), slot->embeddings,
+                                 run->form.processors, stream);
     return hr_rows_gather(engine->tables.pieces, ids_of(engine, slot), slot->embeddings, stream);
 }
 
@@ -197,8 +170,9 @@ int dlrm_prepare(dlrm_inference *engine, dlrm_form form) {
         forget_pass(engine, &engine->slots[i]);
     int status =
         multiplier_plan_for(&engine->network.products, processors_beside(engine->context, taken));
+    /* A kernel's first launch waits for all that are running, so none may come beside a fetch. */
     if (!status)
-        status = load_kernels(engine, &form);
+        status = forward(engine, engine->slots, engine->batch);
     for (int i = 0; i < RELAY_SLOTS && !status; ++i)
         status = record_pass(engine, &engine->slots[i]);
     return status ? status : hr_sync(engine->context, engine->line.compute_stream);

@@ -21,7 +21,6 @@ typedef struct dlrm_slot {
     dlrm_inputs host; /* one pinned block, which starts at `ids` */
     dlrm_inputs device;
     void *embeddings;
-    hr_ticket *tickets;
     float *probabilities; /* pinned */
     void *pass;           /* a recording of the forward pass over a full batch, or NULL */
 } dlrm_slot;
@@ -30,8 +29,8 @@ typedef struct dlrm_slot {
 typedef struct dlrm_form {
     bool asynchronous; /* beside the computing of earlier batches, and not after it */
     bool prefetches;   /* hr_rows_prefetch() of the next batch follows each gather */
-    /* 0 for hr_rows_gather(), whose grid may fill the GPU while it waits. Otherwise the reads are
-     * started and waited for on only this many SMs. */
+    /* 0 for hr_rows_gather(), whose grid may fill the GPU while it waits. Otherwise the SMs
+     * for hr_rows_gather_on(). */
     uint32_t processors;
 } dlrm_form;
 

@@ -27,7 +27,7 @@ HR_OUTLINE void hr_cache_fill(uint32_t lanes, hr_store_state *store, uint32_t li
         command.bytes = hr_key_bytes(store, key);
         if (store->resident) {
             source = store->resident + command.offset;
-            hr_tally(store->counters, HR_COUNT_BYTES_READ, command.bytes);
+            hr_tally_resident(store, command.bytes);
         } else if (!source && store->host_cache.set_count &&
                    (kept = hr_tier_pin(store, key)) != HR_NONE) {
             source = hr_line_data(store, &store->host_cache, kept);
@@ -45,21 +45,20 @@ HR_OUTLINE void hr_cache_fill(uint32_t lanes, hr_store_state *store, uint32_t li
         hr_submit_commands(lanes, &command);
 }
 
-HR_INLINE void hr_cache_count(hr_counters *counters, hr_claim claim, uint32_t askers,
+HR_INLINE void hr_cache_count(const hr_store_state *store, hr_claim claim, uint32_t askers,
                               uint32_t mode) {
     bool failed = claim.outcome == HR_CLAIM_FAILED || claim.outcome == HR_CLAIM_UNCLEAN;
     if (mode & HR_CLAIM_PREFETCH) {
         if (claim.outcome == HR_CLAIM_NEW || failed)
-            hr_tally(counters, failed ? HR_COUNT_PREFETCHES_DROPPED : HR_COUNT_PREFETCHES, 1);
+            hr_tally(store, failed ? HR_COUNT_PREFETCHES_DROPPED : HR_COUNT_PREFETCHES, 1);
         return;
     }
     if (claim.outcome == HR_CLAIM_NEW) {
-        hr_tally(counters, HR_COUNT_MISSES, 1);
+        hr_tally(store, HR_COUNT_MISSES, 1);
         --askers;
     }
     if (!failed && askers)
-        hr_tally(counters, claim.outcome == HR_CLAIM_READY ? HR_COUNT_HITS : HR_COUNT_MERGED,
-                 askers);
+        hr_tally(store, claim.outcome == HR_CLAIM_READY ? HR_COUNT_HITS : HR_COUNT_MERGED, askers);
 }
 
 /* One attempt for each lane's key. Gives its line, which is valid or on its way and, unless this is
@@ -72,7 +71,7 @@ HR_OUTLINE int hr_cache_request(uint32_t lanes, hr_store_state *store, uint64_t 
     if (key != HR_NO_KEY && hr_leads(askers)) {
         uint32_t pins = mode & HR_CLAIM_PREFETCH ? 0 : hr_count(askers);
         claim = hr_table_claim(store, &store->cache, key, pins, mode);
-        hr_cache_count(store->counters, claim, hr_count(askers), mode);
+        hr_cache_count(store, claim, hr_count(askers), mode);
     }
     hr_converge(lanes);
     if (hr_any(lanes, claim.outcome == HR_CLAIM_NEW))
@@ -194,20 +193,23 @@ HR_INLINE hr_guess hr_cache_guess(uint32_t lanes, const hr_table *cache, uint64_
 }
 
 /* Gives those of `askers` that have hit. */
-HR_INLINE uint32_t hr_cache_count_hits(uint32_t lanes, hr_counters *counters, uint32_t askers,
+HR_INLINE uint32_t hr_cache_count_hits(uint32_t lanes, const hr_store_state *store, uint32_t askers,
                                        bool hit) {
     uint32_t hitters = hr_ballot(lanes, hit) & askers;
     if (hit && hr_leads(hitters))
-        hr_tally(counters, HR_COUNT_HITS, hr_count(hitters));
+        hr_tally(store, HR_COUNT_HITS, hr_count(hitters));
     return hitters;
 }
 
-/* The hit path: gives each lane's line, valid and pinned, or -EAGAIN. */
-HR_INLINE int hr_cache_hit(uint32_t lanes, hr_store_state *store, uint64_t key) {
-    hr_guess guess = hr_cache_guess(lanes, &store->cache, key, HR_ACQUIRE);
-    bool hit = (guess.word & (HR_LINE_KEY | HR_LINE_VALID)) == (key | HR_LINE_VALID) &&
-               guess.word < HR_LINE_CROWDED;
-    uint32_t hitters = hr_cache_count_hits(lanes, store->counters, guess.askers, hit);
+HR_INLINE bool hr_guess_is_hit(hr_guess guess, uint64_t key) {
+    return (guess.word & (HR_LINE_KEY | HR_LINE_VALID)) == (key | HR_LINE_VALID) &&
+           guess.word < HR_LINE_CROWDED;
+}
+
+/* Takes back the pins of a guess's askers but its `hitters`, and gives the lane's line or -EAGAIN.
+ */
+HR_INLINE int hr_guess_resolve(const hr_store_state *store, hr_guess guess, uint32_t hitters,
+                               bool hit) {
     if (guess.line && guess.askers != hitters && hr_leads(guess.askers))
         hr_atomic_bump64(&guess.line->word, 0 - hr_count(guess.askers & ~hitters) * HR_LINE_PIN,
                          HR_RELAXED);
@@ -216,6 +218,14 @@ HR_INLINE int hr_cache_hit(uint32_t lanes, hr_store_state *store, uint64_t key) 
         ((guess.word & HR_LINE_HISTORY) != store->settled || hr_policy_is_custom(&store->cache)))
         hr_policy_touch(&store->cache, (uint32_t)line, guess.word);
     return line;
+}
+
+/* The hit path: gives each lane's line, valid and pinned, or -EAGAIN. */
+HR_INLINE int hr_cache_hit(uint32_t lanes, hr_store_state *store, uint64_t key) {
+    hr_guess guess = hr_cache_guess(lanes, &store->cache, key, HR_ACQUIRE);
+    bool hit = hr_guess_is_hit(guess, key);
+    return hr_guess_resolve(store, guess, hr_cache_count_hits(lanes, store, guess.askers, hit),
+                            hit);
 }
 
 /* A whole hit for one element of `size` bytes, with no call and, on a GPU, no fence. Gives false
@@ -227,7 +237,7 @@ HR_INLINE bool hr_cache_peek(uint32_t lanes, const hr_store_state *store, hr_pla
                (place.key | HR_LINE_VALID | store->settled);
     *bits = hit ? hr_load_shared(hr_line_data(store, &store->cache, guess.index) + place.skip, size)
                 : 0;
-    hr_cache_count_hits(lanes, store->counters, guess.askers, hit);
+    hr_cache_count_hits(lanes, store, guess.askers, hit);
     /* This is every lane, but no compiler can tell, so the unpinning waits for all their loads. */
     uint32_t loaded = hr_ballot(lanes, (uint32_t)*bits | store->line_bytes);
     hr_converge(lanes);

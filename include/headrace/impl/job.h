@@ -148,7 +148,7 @@ HR_OUTLINE bool hr_job_step_uncached(uint32_t lanes, hr_job *job, bool active) {
     hr_command command = {
         store, (char *)job->range.buffer, job->range.offset, bytes, job->request, HR_COMMAND_NONE};
     if (copies) {
-        hr_tally(store->counters, HR_COUNT_BYTES_READ, bytes);
+        hr_tally_resident(store, bytes);
     } else if (bytes) {
         command.kind = HR_COMMAND_READ;
         hr_request_add_part(store->context, job->request);

@@ -121,7 +121,7 @@ HR_OUTLINE void hr_land(uint32_t lanes, hr_state *context, const hr_slot *slot, 
     uint32_t kind = slot ? slot->command.kind : (uint32_t)HR_COMMAND_NONE;
     bool reads = !status && (kind == HR_COMMAND_FILL || kind == HR_COMMAND_READ);
     if (slot && !status)
-        hr_tally(context->counters, reads ? HR_COUNT_BYTES_READ : HR_COUNT_BYTES_WRITTEN,
+        hr_tally(slot->command.store, reads ? HR_COUNT_BYTES_READ : HR_COUNT_BYTES_WRITTEN,
                  slot->command.bytes);
     hr_copy_lanes(lanes, reads ? slot->command.to : NULL,
                   reads ? hr_slot_data(context, slot) : NULL, reads ? slot->command.bytes : 0);

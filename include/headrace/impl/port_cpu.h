@@ -12,6 +12,7 @@
 #define HR_KEEP_ON_STACK(variable) ((void)0)
 #define HR_ROLLED
 #define HR_UNROLLED
+#define HR_UNROLLED_BY(count)
 
 enum {
     HR_RELAXED = __ATOMIC_RELAXED,
@@ -59,6 +60,7 @@ enum {
 HR_CPU_ATOMICS(32) /* NOLINT(readability-non-const-parameter): the builtins write */
 HR_CPU_ATOMICS(64) /* NOLINT(readability-non-const-parameter) */
 #define hr_host_load32 hr_atomic_load32
+#define hr_host_load64 hr_atomic_load64
 #define hr_host_store32 hr_atomic_store32
 #define hr_host_store64 hr_atomic_store64
 

@@ -15,6 +15,8 @@
 #define HR_KEEP_ON_STACK(variable) asm volatile("" ::"l"(&(variable)) : "memory")
 #define HR_ROLLED _Pragma("unroll 1")
 #define HR_UNROLLED _Pragma("unroll")
+#define HR_PRAGMA(text) _Pragma(#text)
+#define HR_UNROLLED_BY(count) HR_PRAGMA(unroll count)
 #define HR_WARP_SIZE 32
 
 enum {
@@ -93,6 +95,7 @@ enum {
 HR_PTX_ATOMICS(32, "r")
 HR_PTX_ATOMICS(64, "l")
 HR_PTX_LOAD(hr_host_load, "sys", 32, "r")
+HR_PTX_LOAD(hr_host_load, "sys", 64, "l")
 HR_PTX_WRITE(hr_host_store, "st", "sys.global.b", 32, "r")
 HR_PTX_WRITE(hr_host_store, "st", "sys.global.b", 64, "l")
 

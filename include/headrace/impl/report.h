@@ -4,8 +4,19 @@
 
 #include "state.h"
 
-HR_INLINE void hr_tally(hr_counters *counters, hr_counter counter, uint64_t amount) {
-    hr_atomic_bump64(&counters[hr_processor() % HR_COUNTER_SHARDS].value[counter], amount,
+HR_INLINE void hr_tally(const hr_store_state *store, hr_counter counter, uint64_t amount) {
+    hr_atomic_bump64(&store->counters[hr_processor() & store->shard_mask].value[counter], amount,
+                     HR_RELAXED);
+}
+
+HR_INLINE void hr_tally_resident(const hr_store_state *store, uint32_t bytes) {
+    hr_tally(store, HR_COUNT_RESIDENT_READS, 1);
+    hr_tally(store, HR_COUNT_RESIDENT_BYTES, bytes);
+}
+
+/* For what is no one store's. */
+HR_INLINE void hr_tally_context(const hr_state *context, hr_counter counter, uint64_t amount) {
+    hr_atomic_bump64(&context->counters[hr_processor() % HR_COUNTER_SHARDS].value[counter], amount,
                      HR_RELAXED);
 }
 
@@ -19,7 +30,7 @@ HR_OUTLINE int hr_report(const hr_store_state *store, int status, hr_cause cause
     HR_TAKE_ADDRESS(hr_report);
     hr_state *context = store->context;
     hr_mailbox *mailbox = context->mailbox;
-    hr_tally(store->counters, HR_COUNT_ERRORS, 1);
+    hr_tally(store, HR_COUNT_ERRORS, 1);
     /* Pairs with hr_check(), which has finished reading the last failure. */
     uint32_t checked = hr_host_load32(&mailbox->checked, HR_ACQUIRE);
     if (hr_atomic_cas32(&context->reporting, checked, checked + 1, HR_RELAXED) == checked) {

@@ -63,7 +63,7 @@ HR_OUTLINE void hr_queue_publish(const hr_state *context, hr_queue *queue, uint3
             hr_drive_ring(queue, HR_SUBMISSION_DOORBELL, end);
         else /* Pairs with the engine's read of the doorbell. */
             hr_host_store32(queue->submission_doorbell, end & (queue->depth - 1), HR_RELEASE);
-        hr_tally(context->counters, HR_COUNT_DOORBELLS, 1);
+        hr_tally_context(context, HR_COUNT_DOORBELLS, 1);
     }
     hr_atomic_store32(&queue->published, end, HR_RELEASE); /* for the next batch */
 }
@@ -123,7 +123,7 @@ HR_OUTLINE bool hr_queue_send(uint32_t lanes, const hr_state *context, uint32_t 
     hr_converge(lanes);
     if (count && hr_leads(lanes)) {
         hr_queue_publish(context, queue, start, start + count);
-        hr_tally(context->counters, HR_COUNT_COMMANDS, count);
+        hr_tally_context(context, HR_COUNT_COMMANDS, count);
     }
     hr_converge(lanes);
     return sent;

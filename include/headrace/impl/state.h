@@ -289,21 +289,30 @@ typedef enum hr_counter {
     HR_COUNT_ERRORS,
     HR_COUNT_TIMEOUTS,
     HR_COUNT_SERVICE,
+    HR_COUNT_RESIDENT_READS,
+    HR_COUNT_RESIDENT_BYTES, /* which HR_COUNT_BYTES_READ leaves out */
+    HR_COUNT_WAIT,           /* nanoseconds in which a call on rows was waiting for a miss */
     HR_COUNTERS
 } hr_counter;
 
-/* Each multiprocessor counts in a cache line of its own. */
+/* Multiprocessors count in different shards. The context has this many, and a store up to. */
 enum {
-    HR_COUNTER_SHARDS = 256
+    HR_COUNTER_SHARDS = 128
 };
 
-typedef struct HR_ALIGNED(128) hr_counters {
+typedef struct HR_ALIGNED(32) hr_counters {
     uint64_t value[HR_COUNTERS];
 } hr_counters;
 
 /* ---- Stores and contexts -------------------------------------------------------------------- */
 
-/* Constant while kernels use the store, but for `alarm` and `dead`. */
+/* What the engine does for a store by list, and not by commands: see src/engine/channels.h. */
+enum {
+    HR_LISTS_READ = 1 << 0,
+    HR_LISTS_WRITE = 1 << 1
+};
+
+/* Constant while kernels use the store, but for `alarm`, `dead` and `waited_until`. */
 typedef struct HR_ALIGNED(128) hr_store_state {
     hr_table cache;
     uint64_t bytes;
@@ -316,8 +325,9 @@ typedef struct HR_ALIGNED(128) hr_store_state {
     struct hr_state *context;
     const char *resident;
     uint32_t writable;
-    uint32_t index; /* in the context */
-    uint32_t peeks; /* whether hr_cache_peek() may be tried */
+    uint32_t index;      /* in the context */
+    uint32_t peeks;      /* whether hr_cache_peek() may be tried */
+    uint32_t shard_mask; /* one less than the number of `counters` */
 
     hr_table host_cache;
     uint64_t origin; /* the byte of the namespace at which the store starts */
@@ -329,6 +339,11 @@ typedef struct HR_ALIGNED(128) hr_store_state {
     uint32_t queues;       /* an hr_queue_range() */
     uint32_t peer_queues;  /* for fills that land straight in their lines, or 0 */
     uint32_t on_drive;
+    /* For the calls on rows. */
+    uint32_t lists;
+    uint32_t ghost_count;
+    uint32_t *ghosts; /* fingerprints of recent misses in the store's table */
+    uint64_t waited_until;
 } hr_store_state;
 
 enum {

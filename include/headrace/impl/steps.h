@@ -67,7 +67,7 @@ HR_OUTLINE bool hr_steps_continue(uint32_t lanes, hr_state *context, uint32_t qu
     bool goes_on = slot && (status ? status == HR_NVME_HOST_ABORT : slot->merging || advances);
     if (advances || in_line) {
         hr_command *command = &slot->command;
-        hr_tally(context->counters,
+        hr_tally(command->store,
                  command->kind == HR_COMMAND_WRITE_BACK ? HR_COUNT_BYTES_WRITTEN
                                                         : HR_COUNT_BYTES_READ,
                  command->bytes);

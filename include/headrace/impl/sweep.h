@@ -75,7 +75,7 @@ HR_OUTLINE bool hr_slot_sweep(hr_state *context, hr_slot *slot, uint64_t state, 
 /* A store that has answered nothing for two time-outs in a row is taken for dead. Otherwise a large
  * grid would wait out one time-out for every few threads. */
 HR_INLINE void hr_store_timed_out(hr_store_state *store, uint32_t tick) {
-    hr_tally(store->counters, HR_COUNT_TIMEOUTS, 1);
+    hr_tally(store, HR_COUNT_TIMEOUTS, 1);
     uint32_t alarm = hr_atomic_cas32(&store->alarm, 0, tick + 1, HR_RELAXED);
     if (alarm && (int32_t)(tick + 1 - alarm) >= HR_TICKS_PER_TIMEOUT)
         hr_verdict_pass(store->context, &store->dead);

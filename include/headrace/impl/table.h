@@ -88,7 +88,8 @@ HR_INLINE uint32_t hr_table_find(const hr_table *table, uint64_t key, bool sure)
 
 enum {
     HR_CLAIM_PREFETCH = 1 << 0,
-    HR_CLAIM_AGAIN = 1 << 1 /* The caller has tried before, and may have started a write-back. */
+    HR_CLAIM_AGAIN = 1 << 1, /* The caller has tried before, and may have started a write-back. */
+    HR_CLAIM_UNUSED = 1 << 2 /* Takes only a line that has not been hit, or else gives -ENOSPC. */
 };
 
 /* What a set has to offer. */
@@ -134,6 +135,10 @@ HR_OUTLINE hr_survey hr_set_survey(const hr_line *lines, uint32_t ways, uint32_t
         unread |= word & HR_LINE_PREFETCHED ? bit : 0;
         unclean |= unwritten ? bit : 0;
         writing |= word & HR_LINE_WRITING ? bit : 0;
+    }
+    if (mode & HR_CLAIM_UNUSED) {
+        survey.candidates &= ~(survey.used | unread | writing);
+        survey.status = -ENOSPC;
     }
     /* Each miss starts at most one write-back, and then waits for the policy's own choice. */
     if (!(mode & HR_CLAIM_AGAIN))
@@ -213,7 +218,7 @@ HR_OUTLINE hr_claim hr_set_replace(hr_store_state *store, const hr_table *table,
     if (table->owners) {
         table->owners[claim.line] = (uint16_t)store->index;
         if (word & HR_LINE_VALID)
-            hr_tally(store->counters, HR_COUNT_EVICTIONS, 1);
+            hr_tally(store, HR_COUNT_EVICTIONS, 1);
         if (word & HR_LINE_VALID && !(fresh & HR_LINE_PREFETCHED))
             hr_set_age_prefetches(set, ways.lines, ways.ways);
     }

@@ -15,7 +15,7 @@ HR_OUTLINE uint32_t hr_tier_pin(const hr_store_state *store, uint64_t key) {
     uint32_t line = hr_table_find(tier, key, true);
     if (line == HR_NONE || hr_table_join(tier, line, key, 1, 0).outcome == HR_CLAIM_FAILED)
         return HR_NONE;
-    hr_tally(store->counters, HR_COUNT_HOST_HITS, 1);
+    hr_tally(store, HR_COUNT_HOST_HITS, 1);
     return line;
 }
 

@@ -45,28 +45,42 @@ HR_INLINE bool hr_line_begin_write_back(hr_line *line) {
     return (word & (HR_LINE_DIRTY | HR_LINE_WRITING)) == HR_LINE_DIRTY;
 }
 
-/* Starts writing back each lane's pinned line, if it has one: a line of any store in this store's
- * table. Gives false where it is clean or another write-back is under way. Otherwise `piece`, if
- * there is one, ends with this one. */
+/* The command that writes back a pinned line of any store in this store's table. */
+HR_INLINE hr_command hr_write_back_command(hr_store_state *store, uint32_t line) {
+    hr_store_state *owner = &store->context->stores[store->cache.owners[line]];
+    uint64_t key = hr_line_key(&store->cache.lines[line]);
+    hr_command command = {owner,
+                          hr_line_data(store, &store->cache, line),
+                          hr_key_offset(owner, key),
+                          hr_key_bytes(owner, key),
+                          line,
+                          HR_COMMAND_WRITE_BACK};
+    return command;
+}
+
+/* For the caller that has made the line WRITING: makes it clean, and returns its command. `piece`,
+ * if there is one, ends with this write-back. */
+HR_INLINE hr_command hr_write_back_open(hr_store_state *store, uint32_t line, uint32_t piece) {
+    hr_line *dirty = &store->cache.lines[line];
+    if (piece != HR_NONE)
+        store->context->pieces[piece].next = 0;
+    hr_atomic_store32(&dirty->waiters, HR_WAITERS_OPEN | (piece + 1), HR_RELEASE);
+    /* Pairs with hr_line_mark_dirty(). A write that the copy misses marks the line again. */
+    uint64_t key = hr_atomic_and64(&dirty->word, ~HR_LINE_DIRTY, HR_ACQ_REL) & HR_LINE_KEY;
+    hr_command command = hr_write_back_command(store, line);
+    hr_tier_drop(command.store, key);
+    hr_tally(command.store, HR_COUNT_WRITE_BACKS, 1);
+    return command;
+}
+
+/* Starts writing back each lane's pinned line, if it has one. Gives false where it is clean or
+ * another write-back is under way. */
 HR_OUTLINE bool hr_write_back(uint32_t lanes, hr_store_state *store, uint32_t line,
                               uint32_t piece) {
     HR_TAKE_ADDRESS(hr_write_back);
     hr_command command = {store, NULL, 0, 0, line, HR_COMMAND_NONE};
-    hr_line *dirty = line != HR_NONE ? &store->cache.lines[line] : NULL;
-    if (dirty && hr_line_begin_write_back(dirty)) {
-        if (piece != HR_NONE)
-            store->context->pieces[piece].next = 0;
-        hr_atomic_store32(&dirty->waiters, HR_WAITERS_OPEN | (piece + 1), HR_RELEASE);
-        /* Pairs with hr_line_mark_dirty(). A write that the copy misses marks the line again. */
-        uint64_t key = hr_atomic_and64(&dirty->word, ~HR_LINE_DIRTY, HR_ACQ_REL) & HR_LINE_KEY;
-        command.store = &store->context->stores[store->cache.owners[line]];
-        command.to = hr_line_data(store, &store->cache, line);
-        command.offset = hr_key_offset(command.store, key);
-        command.bytes = hr_key_bytes(command.store, key);
-        command.kind = HR_COMMAND_WRITE_BACK;
-        hr_tier_drop(command.store, key);
-        hr_tally(store->counters, HR_COUNT_WRITE_BACKS, 1);
-    }
+    if (line != HR_NONE && hr_line_begin_write_back(&store->cache.lines[line]))
+        command = hr_write_back_open(store, line, piece);
     hr_submit_commands(lanes, &command);
     return command.kind != HR_COMMAND_NONE;
 }

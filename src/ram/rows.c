@@ -1,0 +1,129 @@
+/* Serving the rows of lists. */
+#include "ram/parts.h"
+
+enum {
+    PACKED_ROWS = 128, /* for one system call */
+    CACHE_LINE = 64,
+    PREFETCH_BYTES = 4096 /* of each row. The processor follows a longer one by itself. */
+};
+
+/* Rows to copy from the mapping, and then one byte of a page that lies after them all. If the file
+ * has been cut inside a page, the rest of that page reads as zeros, but every later one fails. */
+typedef struct packing {
+    struct iovec ranges[PACKED_ROWS + 1];
+    hr_ram_row *rows[PACKED_ROWS];
+    char *places[PACKED_ROWS];
+    int count;
+    size_t bytes;
+    uint64_t guard; /* that byte's offset in the store, or 0 if nothing is mapped */
+} packing;
+
+bool hr_ram_read_line(hr_ram *ram, uint64_t offset, uint32_t bytes, void *to) {
+    uint32_t line_bytes = ram->store.line_bytes;
+    return hr_tier_bytes(ram->tier) && offset % line_bytes + bytes <= line_bytes &&
+           hr_tier_read(ram->tier, offset / line_bytes, (uint32_t)(offset % line_bytes), bytes, to);
+}
+
+void hr_ram_count_hits(hr_ram *ram, const hr_executor *executor, uint64_t hits, uint64_t bytes) {
+    hr_ram_counter *counter = &ram->counters[hr_executor_number(executor) % HR_RAM_COUNTERS];
+    atomic_fetch_add_explicit(&counter->hits, hits, memory_order_relaxed);
+    atomic_fetch_add_explicit(&counter->hit_bytes, bytes, memory_order_relaxed);
+}
+
+/* The start of the last page that is taken to be in RAM. */
+static uint64_t find_guard(const hr_mapping *mapping, hr_copier *copier) {
+    /* Pairs with the release of whoever made the mapping. */
+    uint64_t cached = atomic_load_explicit(&mapping->cached_bytes, memory_order_acquire);
+    if (!cached || !hr_copier_open(copier))
+        return 0;
+    uint64_t in_page = (mapping->skip + cached - 1) % mapping->page_bytes;
+    return cached - 1 - MIN(in_page, cached - 1);
+}
+
+static void copy_packed(hr_ram *ram, packing *pack, hr_copier *copier) {
+    if (!pack->count)
+        return;
+    pack->ranges[pack->count] = (struct iovec){ram->mapping.start + pack->guard, 1};
+    hr_copy_outcome outcome =
+        hr_copier_pack(copier, pack->ranges, pack->count + 1, pack->bytes + 1);
+    if (outcome != HR_COPY_FAILED)
+        hr_copier_unpack(copier, pack->ranges, pack->places, pack->count);
+    for (int i = 0; i < pack->count; ++i)
+        pack->rows[i]->served = outcome != HR_COPY_FAILED;
+    if (outcome != HR_COPY_DONE) {
+        hr_mapping_distrust(ram);
+        pack->guard = 0;
+    }
+    pack->count = 0;
+    pack->bytes = 0;
+}
+
+/* A prefetch never faults, and lets the rows' cache and TLB misses overlap. */
+static void pack_row(const hr_ram *ram, packing *pack, hr_ram_row *row) {
+    char *from = ram->mapping.start + row->offset;
+    const char *end = from + MIN(row->bytes, PREFETCH_BYTES);
+    for (const char *line = from - (uintptr_t)from % CACHE_LINE; line < end; line += CACHE_LINE)
+        __builtin_prefetch(line, 0, 2);
+    pack->ranges[pack->count] = (struct iovec){from, row->bytes};
+    pack->places[pack->count] = row->buffer;
+    pack->rows[pack->count++] = row;
+    pack->bytes += row->bytes;
+}
+
+static bool copy_cached(const hr_ram *ram, const hr_ram_row *row, const hr_executor *executor) {
+    hr_backend *backend = ram->store.backend;
+    hr_io io = {
+        .bytes = row->bytes, .offset = ram->store.offset + row->offset, .buffer = row->buffer};
+    return backend->operations->copy(backend, &io, executor);
+}
+
+/* A list that was abandoned may be meant for a store that has since been closed. */
+static bool is_inside(const hr_ram *ram, const hr_ram_row *row) {
+    return row->offset + row->bytes <= ram->store.bytes;
+}
+
+void hr_ram_read_rows(hr_ram *ram, hr_ram_row *rows, uint32_t count, hr_copier *copier,
+                      hr_executor *executor) {
+    hr_mapping_review(ram);
+    packing pack; /* Clearing it all would take as long as copying a row. */
+    pack.count = 0;
+    pack.bytes = 0;
+    pack.guard = find_guard(&ram->mapping, copier);
+    for (hr_ram_row *row = rows; row < rows + count; ++row) {
+        if (pack.count == PACKED_ROWS || pack.bytes + row->bytes >= HR_COPIER_BYTES)
+            copy_packed(ram, &pack, copier);
+        if (!is_inside(ram, row))
+            continue;
+        if (hr_ram_read_line(ram, row->offset, row->bytes, row->buffer))
+            row->served = true;
+        else if (row->offset + row->bytes <= pack.guard)
+            pack_row(ram, &pack, row);
+        else
+            row->served = copy_cached(ram, row, executor);
+    }
+    copy_packed(ram, &pack, copier);
+    uint64_t hits = 0;
+    uint64_t bytes = 0;
+    for (const hr_ram_row *row = rows; row < rows + count; ++row) {
+        /* A long line takes several entries, and counts with its first. */
+        hits += row->served && (row->offset % ram->store.line_bytes == 0 ||
+                                ram->store.line_bytes <= HR_RAM_LONGEST_ROW);
+        bytes += row->served ? row->bytes : 0;
+    }
+    hr_ram_count_hits(ram, executor, hits, bytes);
+}
+
+void hr_ram_write_rows(hr_ram *ram, hr_ram_row *rows, uint32_t count) {
+    uint32_t line_bytes = ram->store.line_bytes;
+    bool crowded = false;
+    if (!hr_drain_prepare(ram))
+        return;
+    for (hr_ram_row *row = rows; row < rows + count; ++row) {
+        uint64_t line = row->offset / line_bytes;
+        row->served = is_inside(ram, row) && row->offset == line * line_bytes &&
+                      row->bytes == hr_ram_line_bytes(ram, line) &&
+                      hr_tier_write(ram->tier, line, row->buffer, row->bytes, &crowded);
+    }
+    if (crowded)
+        hr_drain_suggest(ram);
+}

@@ -1,0 +1,401 @@
+/* Each shard is a chained hash table under a lock of its own. Entries are numbered from 1. */
+#include "ram/tier.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+
+#include "base/clock.h"
+#include "ram/allowance.h"
+
+enum {
+    CACHE_LINE = 64,
+    SMALLEST_STEP = 16 << 10,
+    LARGEST_STEP = 1 << 20, /* so that all who grow at once cannot overshoot by much */
+    RETRY_TIME = 100 * HR_MILLISECOND,
+    VICTIM_TRIES = 128,
+    SHRINK_SHARDS = HR_TIER_SHARDS / 8
+};
+
+typedef enum line_state {
+    LINE_FREE,
+    LINE_LOADING, /* Its data starts with the token. */
+    LINE_CLEAN,
+    LINE_DIRTY
+} line_state;
+
+typedef struct entry {
+    uint64_t line;
+    uint32_t next; /* in its chain, or in the free list */
+    uint8_t state;
+    bool writing;
+    bool used;
+} entry;
+
+typedef struct shard {
+    _Alignas(CACHE_LINE) pthread_mutex_t lock;
+    entry *entries;
+    uint32_t *buckets; /* as many as `bucket_mask` + 1 */
+    char *data;
+    uint32_t capacity;
+    uint32_t bucket_mask;
+    uint32_t first_free;
+    uint32_t hand;
+    atomic_uint unwritten; /* lines that are dirty or being written back */
+    atomic_uint count;     /* These two are read without the lock, to skip a shard. */
+    uint64_t tokens;
+    uint64_t full_until; /* It was refused memory, and does not ask again before this time. */
+} shard;
+
+struct hr_tier {
+    uint32_t line_bytes;
+    uint32_t next_to_shrink;
+    uint64_t max_bytes;
+    _Atomic uint64_t bytes;
+    shard shards[HR_TIER_SHARDS];
+};
+
+hr_tier *hr_tier_create(uint32_t line_bytes, uint64_t max_bytes) {
+    hr_tier *tier = aligned_alloc(CACHE_LINE, sizeof *tier);
+    if (!tier)
+        return NULL;
+    *tier = (hr_tier){.line_bytes = line_bytes, .max_bytes = max_bytes};
+    for (uint32_t i = 0; i < HR_TIER_SHARDS; ++i)
+        pthread_mutex_init(&tier->shards[i].lock, NULL);
+    return tier;
+}
+
+/* An entry has at most two buckets. */
+static uint64_t cost_of(const hr_tier *tier, uint32_t lines) {
+    return lines * (tier->line_bytes + sizeof(entry) + 2 * sizeof(uint32_t));
+}
+
+static void empty_shard(hr_tier *tier, shard *part) {
+    if (part->data)
+        munmap(part->data, (size_t)part->capacity * tier->line_bytes);
+    free(part->entries);
+    free(part->buckets);
+    hr_allowance_return(cost_of(tier, part->capacity));
+    atomic_fetch_sub_explicit(&tier->bytes, cost_of(tier, part->capacity), memory_order_relaxed);
+    atomic_store_explicit(&part->count, 0, memory_order_relaxed);
+    part->entries = NULL;
+    part->buckets = NULL;
+    part->data = NULL;
+    part->capacity = part->bucket_mask = part->first_free = part->hand = 0;
+}
+
+void hr_tier_free(hr_tier *tier) {
+    for (uint32_t i = 0; tier && i < HR_TIER_SHARDS; ++i) {
+        empty_shard(tier, &tier->shards[i]);
+        pthread_mutex_destroy(&tier->shards[i].lock);
+    }
+    free(tier);
+}
+
+uint64_t hr_tier_bytes(const hr_tier *tier) {
+    return atomic_load_explicit(&tier->bytes, memory_order_relaxed);
+}
+
+/* Pairs with count_line(): a caller that finds none goes on to read what was written back. */
+static uint32_t unwritten_in(const shard *part) {
+    return atomic_load_explicit(&part->unwritten, memory_order_acquire);
+}
+
+bool hr_tier_is_dirty(const hr_tier *tier) {
+    for (uint32_t i = 0; i < HR_TIER_SHARDS; ++i)
+        if (unwritten_in(&tier->shards[i]))
+            return true;
+    return false;
+}
+
+static uint64_t hash_of(uint64_t line) {
+    return line * 0x9E3779B97F4A7C15ULL;
+}
+
+static shard *shard_of(hr_tier *tier, uint64_t line) {
+    return &tier->shards[hash_of(line) / (UINT64_MAX / HR_TIER_SHARDS + 1)];
+}
+
+static uint32_t *bucket_of(const shard *part, uint64_t line) {
+    return &part->buckets[(hash_of(line) * HR_TIER_SHARDS >> 32) * (part->bucket_mask + 1ULL) >>
+                          32];
+}
+
+static char *data_of(const hr_tier *tier, const shard *part, const entry *found) {
+    return part->data + (size_t)(found - part->entries - 1) * tier->line_bytes;
+}
+
+static bool is_unwritten(const entry *found) {
+    return found->state == LINE_DIRTY || found->writing;
+}
+
+/* Under the shard's lock. */
+static void count_line(atomic_uint *count, int change) {
+    atomic_store_explicit(count, atomic_load_explicit(count, memory_order_relaxed) + change,
+                          memory_order_release);
+}
+
+/* Returns the line's entry, or NULL, with its shard locked either way. */
+static entry *lock_line(shard *part, uint64_t line) {
+    pthread_mutex_lock(&part->lock);
+    uint32_t number = part->capacity ? *bucket_of(part, line) : 0;
+    while (number && part->entries[number].line != line)
+        number = part->entries[number].next;
+    return number ? &part->entries[number] : NULL;
+}
+
+static void link_entry(shard *part, uint32_t number) {
+    entry *linked = &part->entries[number];
+    uint32_t *head = linked->state == LINE_FREE ? &part->first_free : bucket_of(part, linked->line);
+    linked->next = *head;
+    *head = number;
+}
+
+static void remove_entry(shard *part, entry *found) {
+    uint32_t number = (uint32_t)(found - part->entries);
+    uint32_t *link = bucket_of(part, found->line);
+    while (*link != number)
+        link = &part->entries[*link].next;
+    *link = found->next;
+    count_line(&part->unwritten, -is_unwritten(found));
+    count_line(&part->count, -1);
+    *found = (entry){.state = LINE_FREE};
+    link_entry(part, number);
+}
+
+/* The shard has no free entry. */
+static bool rehash(shard *part, uint32_t capacity) {
+    if (part->buckets && capacity <= part->bucket_mask + 1)
+        return true;
+    uint32_t count = 1;
+    while (count < capacity)
+        count *= 2;
+    uint32_t *buckets = calloc(count, sizeof *buckets);
+    if (!buckets)
+        return false;
+    free(part->buckets);
+    part->buckets = buckets;
+    part->bucket_mask = count - 1;
+    for (uint32_t number = 1; number <= part->capacity; ++number)
+        link_entry(part, number);
+    return true;
+}
+
+static bool extend(const hr_tier *tier, shard *part, uint32_t capacity) {
+    size_t old_bytes = (size_t)part->capacity * tier->line_bytes;
+    size_t bytes = (size_t)capacity * tier->line_bytes;
+    entry *entries = realloc(part->entries, (capacity + 1ULL) * sizeof *entries);
+    part->entries = entries ? entries : part->entries;
+    if (!entries || !rehash(part, capacity))
+        return false;
+    char *data =
+        old_bytes ? mremap(part->data, old_bytes, bytes, MREMAP_MAYMOVE)
+                  : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED)
+        return false;
+    if (!old_bytes) /* Otherwise each fork() would make every later write copy a page. */
+        madvise(data, bytes, MADV_DONTFORK);
+    memset(data + old_bytes, 0, bytes - old_bytes);
+    part->data = data;
+    for (uint32_t number = capacity; number > part->capacity; --number) {
+        part->entries[number] = (entry){.state = LINE_FREE};
+        link_entry(part, number);
+    }
+    part->capacity = capacity;
+    return true;
+}
+
+static void grow(hr_tier *tier, shard *part) {
+    uint64_t step = MIN(MAX(cost_of(tier, part->capacity) / 4, SMALLEST_STEP), LARGEST_STEP);
+    uint32_t lines = (uint32_t)howmany(step, tier->line_bytes);
+    uint64_t cost = cost_of(tier, lines);
+    if (hr_now() < part->full_until)
+        return;
+    bool allowed = part->capacity < INT32_MAX - lines &&
+                   cost_of(tier, part->capacity + lines) <= tier->max_bytes / HR_TIER_SHARDS &&
+                   hr_allowance_take(cost);
+    if (allowed && extend(tier, part, part->capacity + lines)) {
+        atomic_fetch_add_explicit(&tier->bytes, cost, memory_order_relaxed);
+        part->full_until = 0;
+        return;
+    }
+    if (allowed)
+        hr_allowance_return(cost);
+    part->full_until = hr_now() + RETRY_TIME;
+}
+
+static void evict(shard *part) {
+    for (uint32_t tries = 0; part->capacity && tries < VICTIM_TRIES; ++tries) {
+        part->hand = part->hand % part->capacity + 1;
+        entry *victim = &part->entries[part->hand];
+        if (!is_unwritten(victim) && !victim->used) {
+            remove_entry(part, victim);
+            return;
+        }
+        victim->used = false;
+    }
+}
+
+/* Returns a LOADING entry for a line that has none, or NULL. */
+static entry *add_entry(hr_tier *tier, shard *part, uint64_t line) {
+    if (!part->first_free)
+        grow(tier, part);
+    if (!part->first_free)
+        evict(part);
+    uint32_t number = part->first_free;
+    if (!number)
+        return NULL;
+    part->first_free = part->entries[number].next;
+    part->entries[number] = (entry){.line = line, .state = LINE_LOADING};
+    link_entry(part, number);
+    count_line(&part->count, 1);
+    return &part->entries[number];
+}
+
+/* Pairs with count_line(), as unwritten_in() does. */
+static bool is_empty(const shard *part) {
+    return !atomic_load_explicit(&part->count, memory_order_acquire);
+}
+
+bool hr_tier_read(hr_tier *tier, uint64_t line, uint32_t skip, uint32_t bytes, void *to) {
+    shard *part = shard_of(tier, line);
+    if (is_empty(part))
+        return false;
+    entry *found = lock_line(part, line);
+    bool present = found && found->state != LINE_LOADING;
+    if (present) {
+        found->used = true;
+        memcpy(to, data_of(tier, part, found) + skip, bytes);
+    }
+    pthread_mutex_unlock(&part->lock);
+    return present;
+}
+
+uint64_t hr_tier_reserve(hr_tier *tier, uint64_t line) {
+    shard *part = shard_of(tier, line);
+    entry *found = lock_line(part, line);
+    found = found ? found : add_entry(tier, part, line);
+    uint64_t token = found && found->state == LINE_LOADING ? ++part->tokens : 0;
+    if (token)
+        memcpy(data_of(tier, part, found), &token, sizeof token);
+    pthread_mutex_unlock(&part->lock);
+    return token;
+}
+
+void hr_tier_fill(hr_tier *tier, uint64_t line, uint64_t token, const void *from, uint32_t bytes) {
+    shard *part = shard_of(tier, line);
+    entry *found = lock_line(part, line);
+    if (found && found->state == LINE_LOADING &&
+        memcmp(data_of(tier, part, found), &token, sizeof token) == 0) {
+        memcpy(data_of(tier, part, found), from, bytes);
+        found->state = LINE_CLEAN;
+    }
+    pthread_mutex_unlock(&part->lock);
+}
+
+bool hr_tier_write(hr_tier *tier, uint64_t line, const void *from, uint32_t bytes, bool *crowded) {
+    shard *part = shard_of(tier, line);
+    entry *found = lock_line(part, line);
+    found = found ? found : add_entry(tier, part, line);
+    if (found) {
+        memcpy(data_of(tier, part, found), from, bytes);
+        count_line(&part->unwritten, !is_unwritten(found));
+        found->state = LINE_DIRTY;
+    }
+    *crowded |= part->full_until && unwritten_in(part) > part->capacity / 2;
+    pthread_mutex_unlock(&part->lock);
+    return found != NULL;
+}
+
+/* Returns whether the entry stays, unwritten. */
+static bool drop_entry(shard *part, entry *found, hr_tier_drop which) {
+    bool unwritten = is_unwritten(found);
+    if (unwritten ? which != HR_DROP_DIRTY || found->writing : which == HR_DROP_NONE)
+        return unwritten;
+    remove_entry(part, found);
+    return false;
+}
+
+static bool drop_in_shard(shard *part, uint64_t first, uint64_t end, hr_tier_drop which) {
+    bool unwritten = false;
+    pthread_mutex_lock(&part->lock);
+    for (uint32_t number = 1; number <= part->capacity; ++number) {
+        entry *found = &part->entries[number];
+        if (found->state != LINE_FREE && found->line >= first && found->line < end)
+            unwritten |= drop_entry(part, found, which);
+    }
+    pthread_mutex_unlock(&part->lock);
+    return unwritten;
+}
+
+bool hr_tier_drop_lines(hr_tier *tier, uint64_t first, uint64_t end, hr_tier_drop which) {
+    bool unwritten = false;
+    /* It takes the lock of even an empty shard, so that a line is either reserved first and dropped
+     * here, or reserved later and read after the caller's write. */
+    if (end - first > hr_tier_bytes(tier) / cost_of(tier, 1) + HR_TIER_SHARDS) {
+        for (uint32_t i = 0; i < HR_TIER_SHARDS; ++i)
+            unwritten |= drop_in_shard(&tier->shards[i], first, end, which);
+        return unwritten;
+    }
+    for (uint64_t line = first; line < end; ++line) {
+        shard *part = shard_of(tier, line);
+        entry *found = lock_line(part, line);
+        unwritten |= found && drop_entry(part, found, which);
+        pthread_mutex_unlock(&part->lock);
+    }
+    return unwritten;
+}
+
+void hr_tier_shrink(hr_tier *tier) {
+    for (uint32_t tries = 0, freed = 0; tries < HR_TIER_SHARDS && freed < SHRINK_SHARDS; ++tries) {
+        shard *part = &tier->shards[tier->next_to_shrink++ % HR_TIER_SHARDS];
+        pthread_mutex_lock(&part->lock);
+        if (part->capacity && !unwritten_in(part)) {
+            empty_shard(tier, part);
+            ++freed;
+        }
+        pthread_mutex_unlock(&part->lock);
+    }
+}
+
+uint32_t hr_tier_list_dirty(hr_tier *tier, uint32_t shard_number, uint32_t *cursor, uint64_t *lines,
+                            uint32_t room) {
+    shard *part = &tier->shards[shard_number];
+    uint32_t count = 0;
+    pthread_mutex_lock(&part->lock);
+    while (unwritten_in(part) && count < room && *cursor < part->capacity) {
+        const entry *found = &part->entries[++*cursor];
+        if (found->state == LINE_DIRTY)
+            lines[count++] = found->line;
+    }
+    pthread_mutex_unlock(&part->lock);
+    return count;
+}
+
+bool hr_tier_begin_write_back(hr_tier *tier, uint64_t line, void *to) {
+    shard *part = shard_of(tier, line);
+    entry *found = lock_line(part, line);
+    bool dirty = found && found->state == LINE_DIRTY && !found->writing;
+    if (dirty) {
+        memcpy(to, data_of(tier, part, found), tier->line_bytes);
+        found->state = LINE_CLEAN;
+        found->writing = true;
+    }
+    pthread_mutex_unlock(&part->lock);
+    return dirty;
+}
+
+void hr_tier_end_write_back(hr_tier *tier, uint64_t line, bool failed, bool keeps) {
+    shard *part = shard_of(tier, line);
+    entry *found = lock_line(part, line);
+    if (found) { /* It always is: nothing drops a line that is being written. */
+        found->writing = false;
+        found->state = failed ? LINE_DIRTY : found->state;
+        count_line(&part->unwritten, -!is_unwritten(found));
+        drop_entry(part, found, keeps ? HR_DROP_NONE : HR_DROP_CLEAN);
+    }
+    pthread_mutex_unlock(&part->lock);
+}

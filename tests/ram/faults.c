@@ -1,0 +1,205 @@
+/* A file that is cut short, a disk that is full, and an engine that is stuck. */
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "context/context.h"
+#include "suites.h"
+
+enum {
+    ROW_BYTES = 512,
+    ROWS = 4096
+};
+
+static const table_shape shape = {ROW_BYTES, ROWS, 32 * KIB, 0, NULL};
+
+static void restore_file(const rig *test) {
+    int descriptor = open(test->path, O_WRONLY | O_CLOEXEC);
+    assert_int_equal(write(descriptor, test->expected, (size_t)ROWS * ROW_BYTES), ROWS * ROW_BYTES);
+    close(descriptor);
+}
+
+/* A mapping gives zeros, and no fault, for the rest of the page in which a file ends. */
+static void rows_past_a_cut_are_errors_even_in_its_page(void **state) {
+    (void)state;
+    static const uint64_t cut_rows[] = {1001, ROWS - 2};
+    pretend_available(0);
+    for (size_t n = 0; n < sizeof cut_rows / sizeof *cut_rows; ++n) {
+        rig test = rig_open(shape, HR_READ, NULL);
+        hr_ids ids = rig_strided_ids(&test, ROWS, 1);
+        rig_gather(&test, (hr_ids){ids.data, 500, HR_TYPE_I64, false});
+        assert_int_equal(truncate(test.path, (off_t)(cut_rows[n] * ROW_BYTES + 100)), 0);
+        ids.data = (const int64_t *)ids.data + cut_rows[n];
+        ids.count = 1;
+        assert_ok(hr_rows_gather(test.table, ids, rig_buffer(&test, ROW_BYTES), NULL));
+        assert_int_equal(hr_sync(test.context, NULL), -ENODATA);
+        assert_contains(hr_last_error(), "truncated");
+        rig_gather(&test, rig_strided_ids(&test, cut_rows[n], 1));
+        restore_file(&test);
+        rig_close(&test);
+    }
+}
+
+static void *cut_soon(void *path) {
+    sleep_ms(3);
+    return truncate(path, (off_t)(ROWS / 3 * ROW_BYTES + 7)) ? path : NULL;
+}
+
+static void a_cut_during_a_gather_gives_right_rows_or_an_error(void **state) {
+    (void)state;
+    static const uint8_t zeros[ROW_BYTES];
+    pretend_available(0);
+    for (int round = 0; round < 5; ++round) {
+        rig test = rig_open(shape, HR_READ, NULL);
+        hr_ids ids = rig_ids(&test, 3000, HR_TYPE_I64, false);
+        uint8_t *rows = rig_buffer(&test, ids.count * ROW_BYTES + 1);
+        pthread_t cutter;
+        assert_int_equal(pthread_create(&cutter, NULL, cut_soon, (void *)test.path), 0);
+        int status = 0;
+        while (!(status = hr_rows_gather(test.table, ids, rows, NULL)) &&
+               !(status = hr_sync(test.context, NULL)))
+            rig_assert_rows(&test, ids, rows);
+        pthread_join(cutter, NULL);
+        assert_int_equal(status, -ENODATA);
+        for (uint64_t i = 0; i < ids.count; ++i) {
+            uint64_t row = rig_row(&test, ids, i);
+            if (row < ROWS / 3 || memcmp(rows + i * ROW_BYTES, zeros, ROW_BYTES) != 0)
+                assert_memory_equal(rows + i * ROW_BYTES, test.expected + row * ROW_BYTES,
+                                    ROW_BYTES);
+        }
+        restore_file(&test);
+        rig_close(&test);
+    }
+}
+
+/* Stands between the RAM tier and a real file. */
+static struct {
+    const hr_backend_operations *real;
+    hr_backend_operations operations;
+    atomic_bool full;
+    atomic_bool stuck;
+    atomic_bool entered;
+} drive;
+
+static void start_unless_full(hr_backend *backend, hr_io *io, hr_executor *executor) {
+    if (io->kind == HR_IO_WRITE && drive.full)
+        io->done(io, -ENOSPC);
+    else
+        drive.real->start(backend, io, executor);
+}
+
+static bool copy_once_free(hr_backend *backend, const hr_io *io, const hr_executor *executor) {
+    for (; drive.stuck; sleep_ms(1))
+        drive.entered = true;
+    return drive.real->copy(backend, io, executor);
+}
+
+static void intercept(const rig *test) {
+    hr_backend *backend = test->table.store->space.backend;
+    drive.real = backend->operations;
+    drive.operations = *drive.real;
+    drive.operations.start = start_unless_full;
+    drive.operations.copy = copy_once_free;
+    drive.entered = false;
+    backend->operations = &drive.operations;
+}
+
+static void a_full_disk_fails_the_flush_and_loses_nothing(void **state) {
+    (void)state;
+    pretend_available(0);
+    rig test = rig_open(shape, HR_WRITE, NULL);
+    intercept(&test);
+    hr_ids ids = rig_strided_ids(&test, 700, 5);
+    rig_scatter(&test, ids, 1);
+    assert_ok(hr_drain(test.context, NULL));
+    drive.full = true;
+    for (int attempt = 0; attempt < 2; ++attempt) {
+        assert_int_equal(hr_store_flush(test.table.store, NULL), -ENOSPC);
+        assert_contains(hr_last_error(), "No space left");
+        hr_check(test.context);
+    }
+    drive.full = false;
+    assert_ok(hr_store_flush(test.table.store, NULL));
+    rig_gather(&test, ids);
+    rig_close(&test);
+}
+
+static rig open_impatient(void) {
+    rig test = rig_open(shape, HR_READ, NULL);
+    assert_ok(hr_destroy(test.context));
+    hr_options options = test_options();
+    options.cache_bytes = shape.cache_bytes;
+    options.engine_threads = 1;
+    options.timeout_ms = 200;
+    test.context = test_create(&options);
+    test.table.store = test_open(test.context, test.path, HR_WRITE, ROW_BYTES);
+    intercept(&test);
+    return test;
+}
+
+/* The file's last page is never copied from the mapping, so a read of it meets the stuck copy. */
+static int gather_last_row(rig *test) {
+    int64_t *last = rig_buffer(test, sizeof *last);
+    *last = ROWS - 1;
+    assert_ok(hr_rows_gather(test->table, (hr_ids){last, 1, HR_TYPE_I64, false},
+                             rig_buffer(test, ROW_BYTES), NULL));
+    return hr_sync(test->context, NULL);
+}
+
+static void lists_that_nobody_answers_end_and_write_nothing_late(void **state) {
+    (void)state;
+    pretend_available(0);
+    rig test = open_impatient();
+    hr_ids ids = rig_strided_ids(&test, 20, 3);
+    rig_scatter(&test, ids, 1);
+    drive.stuck = true;
+    assert_int_equal(gather_last_row(&test), -ETIMEDOUT);
+    assert_int_equal(hr_store_flush(test.table.store, NULL), -ETIMEDOUT);
+    hr_check(test.context);
+    rig_scatter(&test, ids, 2);
+    drive.stuck = false;
+    assert_soon(hr_store_flush(test.table.store, NULL) == 0);
+    hr_check(test.context);
+    /* Enough to use every channel again, and all by list. */
+    uint64_t commands = test_stats(test.context).commands;
+    rig_gather(&test, rig_strided_ids(&test, test_scale(ROWS, 16ULL * ROWS), 1));
+    assert_in_range(test_stats(test.context).commands - commands, 0,
+                    test_scale(ROWS / 8, 16ULL * ROWS));
+    rig_close(&test);
+}
+
+static void *abort_when_stuck(void *context) {
+    while (!drive.entered)
+        sleep_ms(1);
+    hr_abort(context);
+    return NULL;
+}
+
+static void an_abort_ends_the_wait_for_a_list(void **state) {
+    (void)state;
+    pretend_available(0);
+    rig test = rig_open(shape, HR_READ, NULL);
+    intercept(&test);
+    drive.stuck = true;
+    pthread_t aborter;
+    assert_int_equal(pthread_create(&aborter, NULL, abort_when_stuck, test.context), 0);
+    int status = gather_last_row(&test);
+    pthread_join(aborter, NULL);
+    drive.stuck = false;
+    assert_int_equal(status, -ECANCELED);
+    rig_close(&test);
+}
+
+int run_fault_tests(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rows_past_a_cut_are_errors_even_in_its_page),
+        cmocka_unit_test(a_cut_during_a_gather_gives_right_rows_or_an_error),
+        cmocka_unit_test(a_full_disk_fails_the_flush_and_loses_nothing),
+        cmocka_unit_test(lists_that_nobody_answers_end_and_write_nothing_late),
+        cmocka_unit_test(an_abort_ends_the_wait_for_a_list),
+    };
+    return cmocka_run_group_tests_name("faults", tests, NULL, NULL);
+}

@@ -1,0 +1,72 @@
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "suites.h"
+
+static const char *meminfo;
+static const char *next_meminfo;
+
+void pretend_available(uint64_t bytes) {
+    unlink(next_meminfo);
+    FILE *file = bytes ? fopen(next_meminfo, "w") : NULL;
+    if (file) {
+        fprintf(file, "MemTotal: 99999999 kB\nMemAvailable: %" PRIu64 " kB\n", bytes >> 10);
+        fclose(file);
+    } else {
+        assert_int_equal(symlink("/proc/meminfo", next_meminfo), 0);
+    }
+    assert_int_equal(rename(next_meminfo, meminfo), 0);
+    sleep_ms(6); /* The library looks every 5 ms. */
+}
+
+uint32_t cached_percent(const char *path) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    size_t bytes = (size_t)lseek(descriptor, 0, SEEK_END);
+    size_t pages = (bytes - 1) / (size_t)sysconf(_SC_PAGESIZE) + 1;
+    void *mapping = mmap(NULL, bytes, PROT_READ, MAP_SHARED, descriptor, 0);
+    unsigned char *states = calloc(pages, 1);
+    assert_int_equal(mincore(mapping, bytes, states), 0);
+    size_t cached = 0;
+    for (size_t i = 0; i < pages; ++i)
+        cached += states[i] & 1;
+    free(states);
+    munmap(mapping, bytes);
+    close(descriptor);
+    return (uint32_t)(cached * 100 / pages);
+}
+
+void evict_or_skip(const char *path) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    fdatasync(descriptor);
+    posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    close(descriptor);
+    if (cached_percent(path)) {
+        print_message("the scratch folder's files cannot leave RAM\n");
+        skip();
+    }
+}
+
+rig open_cold(table_shape shape, unsigned flags) {
+    rig test = rig_open(shape, HR_READ, NULL);
+    assert_ok(hr_close(test.table.store));
+    evict_or_skip(test.path);
+    test.table.store = test_open(test.context, test.path, flags,
+                                 hr_rows_line_bytes(shape.row_bytes, shape.cache_bytes));
+    return test;
+}
+
+int main(void) {
+    const char *root = scratch_path("root");
+    mkdir(root, S_IRWXU);
+    mkdir(scratch_path("root/proc"), S_IRWXU);
+    meminfo = scratch_path("root/proc/meminfo");
+    next_meminfo = scratch_path("root/proc/next");
+    setenv("HEADRACE_SYSTEM_ROOT", root, 1);
+    int failed = run_row_tier_tests() + run_page_cache_tests();
+    return failed + run_fault_tests() != 0;
+}

@@ -45,6 +45,8 @@ static void free_context(hr_context *context) {
         device->operations->release(device, stopped ? context->shared : NULL);
         device->operations->close(device);
     }
+    hr_share_forget(context, NULL);
+    pthread_mutex_destroy(&context->sharing);
     pthread_mutex_destroy(&context->lock);
     pthread_rwlock_destroy(&context->layout);
     pthread_mutex_destroy(&context->updating);
@@ -79,6 +81,7 @@ int hr_create(const hr_options *options, hr_context **context) {
     pthread_mutex_init(&made->changing, NULL);
     pthread_mutex_init(&made->updating, NULL);
     pthread_rwlock_init(&made->layout, NULL);
+    pthread_mutex_init(&made->sharing, NULL);
     pthread_mutex_init(&made->lock, NULL);
     int status = hr_options_resolve(options, &made->options);
     if (!status &&

@@ -105,12 +105,15 @@ struct hr_context {
     hr_service *service;
     struct hr_watchdog *watchdog;
     hr_transfers *transfers;
+    struct hr_share_record *share_tables;
 
     /* Locks, in the order that they are taken. */
     pthread_mutex_t changing; /* for the whole of an open, close or resize */
     pthread_mutex_t updating; /* on the CPU, for the whole of an update of rows */
-    pthread_rwlock_t layout;  /* read to start kernels, written to divide the cache anew */
-    pthread_mutex_t lock;     /* briefly, for `stores`, the byte counts and the failure below */
+
+    pthread_mutex_t sharing; /* for `share_tables`, and while one of them is searched */
+    pthread_rwlock_t layout; /* read to start kernels, written to divide the cache anew */
+    pthread_mutex_t lock;    /* briefly, for `stores`, the byte counts and the failure below */
     hr_store *stores[HR_MOST_STORES];
     int failure; /* taken from the mailbox, and not yet by hr_check() */
     char failure_message[HR_MESSAGE_BYTES];
@@ -139,6 +142,12 @@ int hr_alloc_headed(hr_context *context, const void *header, size_t header_bytes
 /* hr_launch(), for a caller that holds `layout` or `changing`. */
 int hr_launch_locked(hr_context *context, const hr_kernel *kernel, hr_grid grid,
                      const void *arguments);
+
+/* share.c. Forgets a share table that is being freed, or all of them if `memory` is NULL. */
+void hr_share_forget(hr_context *context, const void *memory);
+/* With the device idle, frees the entries of a store that is closing. Returns -EBUSY if any of them
+ * had changes. */
+int hr_share_evict(hr_store *store);
 
 /* layout.c: allocates and lays out the control block and the shared memory. */
 int hr_layout_create(hr_context *context);

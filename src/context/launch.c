@@ -17,8 +17,10 @@ int hr_alloc(hr_context *context, hr_memory kind, size_t bytes, void **memory) {
 }
 
 void hr_free(hr_context *context, void *memory) {
-    if (memory && hr_context_usable(context, __func__) == 0)
-        context->device.operations->release(&context->device, memory);
+    if (!memory || hr_context_usable(context, __func__) != 0)
+        return;
+    hr_share_forget(context, memory);
+    context->device.operations->release(&context->device, memory);
 }
 
 int hr_memcpy(hr_context *context, void *to, const void *from, size_t bytes, void *stream) {

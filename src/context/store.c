@@ -231,6 +231,7 @@ static int close_store(hr_store *store) {
     void *stream = context->device.side_stream;
     hr_transfers_settle(store, HR_SETTLE_ALL);
     int status = hr_chore_settle(context);
+    bool is_idle = !status;
     /* An abort has done its work by now, and must not cost the dirty lines. */
     uint32_t aborted = hr_atomic_swap32(&context->signals->mailbox.aborted, 0, HR_RELAXED);
     if (!status)
@@ -240,6 +241,9 @@ static int close_store(hr_store *store) {
     hr_exit_remove(store);
     char message[HR_MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s", hr_last_error());
+    int evicted = is_idle ? hr_share_evict(store) : 0;
+    if (!status && (status = evicted))
+        snprintf(message, sizeof message, "%s", hr_last_error());
     hr_chore_run(context, store, HR_CHORE_DISCARD, stream);
     /* Another thread's miss may still be landing a write-back of one of its lines. */
     hr_chore_run(context, NULL, HR_CHORE_DRAIN, stream);

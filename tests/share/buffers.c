@@ -242,6 +242,20 @@ static void a_crowd_loses_no_write_under_a_policy(void **state) {
     assert_true(rig_crowd(&policy_crowd, test_scale(7, ROWS)).roles[HR_SHARE_COPY] > 0);
 }
 
+static void closing_reports_held_changes_and_leaves_no_range_behind(void **state) {
+    (void)state;
+    rig bench = rig_open((rig_options){0});
+    for (int writes = 1; writes >= 0; --writes) {
+        take(&bench, &bench.users[0], row, writes ? HR_SHARE_WRITE : HR_SHARE_READ, HR_SHARE_OWNER);
+        assert_pattern(bench.users[0].buffer, row, ROW_BYTES);
+        change(&bench.users[0]);
+        assert_int_equal(hr_close(bench.store), writes ? -EBUSY : 0);
+        bench.store = test_open(bench.context, bench.path, HR_BUFFERED | HR_WRITE, LINE_BYTES);
+    }
+    take(&bench, &bench.users[1], row, HR_SHARE_READ, HR_SHARE_OWNER);
+    rig_close(&bench);
+}
+
 int run_share_tests(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(guests_get_the_owners_buffer),
@@ -253,6 +267,7 @@ int run_share_tests(void) {
         cmocka_unit_test(a_failed_fill_fails_its_guests),
         cmocka_unit_test(a_failed_write_keeps_the_changes),
         cmocka_unit_test(reclaiming_ends_by_deadline_or_abort),
+        cmocka_unit_test(closing_reports_held_changes_and_leaves_no_range_behind),
         cmocka_unit_test(bad_arguments_are_refused),
         cmocka_unit_test(a_policy_can_copy_only_what_is_unmodified),
         cmocka_unit_test(a_crowd_loses_no_write),

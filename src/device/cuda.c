@@ -7,6 +7,8 @@
 
 enum {
     DEFAULT_CACHE_BYTES = 1 << 30,
+    /* Smaller allocations share a mapping. */
+    UNSHARED_BLOCK_BYTES = 2 << 20,
     OLDEST_MAJOR = 7,      /* before it, lanes cannot wait for each other */
     NEWEST_READ_MAJOR = 12 /* whose machine code for an acquire has been read */
 };
@@ -72,16 +74,24 @@ static int wait_stream(hr_device *device, void *stream) {
 }
 
 static bool stream_is_busy(hr_device *device, void *stream) {
-    hr_visit stay = hr_visit_begin(device);
+    hr_visit stay = hr_visit_begin_relaxed(device);
     TRY(stay, cudaStreamQuery(stream));
     bool busy = stay.error == cudaErrorNotReady;
     hr_visit_end_quietly(stay);
     return busy;
 }
 
+/* cudaDeviceSynchronize() fails during any thread's graph capture, in every mode, and ruins it.
+ * Unmapping memory waits for the same kernels, and passes over the streams that are captured. */
 static int wait_all(hr_device *device) {
-    hr_visit stay = hr_visit_begin(device);
-    TRY(stay, cudaDeviceSynchronize());
+    void *block = NULL;
+    hr_visit stay = hr_visit_begin_relaxed(device);
+    TRY(stay, cudaMalloc(&block, UNSHARED_BLOCK_BYTES));
+    TRY(stay, cudaFree(block));
+    if (stay.error == cudaErrorMemoryAllocation) {
+        cudaGetLastError();
+        stay.error = cudaDeviceSynchronize();
+    }
     return hr_visit_end(stay, "finish the GPU's kernels");
 }
 
@@ -120,7 +130,7 @@ static int mark(hr_device *device, void *stream, void **event) {
 }
 
 static int reached(hr_device *device, void *event) {
-    hr_visit stay = hr_visit_begin(device);
+    hr_visit stay = hr_visit_begin_relaxed(device);
     TRY(stay, cudaEventQuery(event));
     if (stay.error != cudaErrorNotReady)
         return hr_visit_end(stay, "finish the stream's work");

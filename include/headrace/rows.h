@@ -78,10 +78,11 @@ typedef struct hr_bags {
      * end. NULL divides the ids equally. */
     const void *offsets;
     const void *weights; /* NULL, or a factor for each id */
+    uint64_t from_zero;  /* if not 0, the first offset must be 0, so that no id is left out */
 } hr_bags;
 
 #define HR_BAGS_INIT                                                                               \
-    { sizeof(hr_bags), HR_TYPE_F32, HR_POOLING_SUM, 0, 0, 0, NULL, NULL }
+    { sizeof(hr_bags), HR_TYPE_F32, HR_POOLING_SUM, 0, 0, 0, NULL, NULL, 0 }
 
 /* to[b] = the sum or mean of bag b's rows, as in PyTorch's EmbeddingBag; zeros for an empty bag.
  * Sums are kept in doubles. Offsets that fall or pass the end give -EINVAL in hr_check().

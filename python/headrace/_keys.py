@@ -6,7 +6,7 @@ from typing import NamedTuple, SupportsIndex
 
 import numpy
 
-from . import _frameworks
+from . import _arrays, _frameworks
 from ._elements import Array, Shape
 from ._frameworks import Framework
 from ._native import CPU, IDS_FROM_END, IDS_WIDE
@@ -101,6 +101,7 @@ def of_array(
         if not hasattr(key, "__dlpack__") and not hasattr(key, "__array__"):
             raise TypeError(f"a table is indexed with {KINDS}, not {type(key).__name__}")
         source = framework
+    _arrays.check_storage(key)
     array = source.adopt(key)
     kind = source.kind(array)
     if kind == "b":

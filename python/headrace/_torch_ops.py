@@ -113,8 +113,6 @@ def bag(
     packed, stream = _ids_for(table, ids), table._stream(_TORCH)
     if starts.dim() != 1 or starts.dtype not in ID_FLAGS:
         raise ValueError("the offsets must be int32 or int64, in one dimension")
-    if starts.is_cpu and starts.shape[0] and starts[0]:
-        raise ValueError(f"the first offset is {int(starts[0])}, not 0")
     if starts.dtype is not ids.dtype:
         packed, starts = _ids_for(table, ids.long()), starts.long()
     starts = _TORCH.packed(starts, table._device)

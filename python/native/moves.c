@@ -75,6 +75,7 @@ int native_bag(native_store *store, const void *ids, uint64_t count, unsigned id
     bags.count = bag_count;
     bags.offsets = offsets;
     bags.weights = weights;
+    bags.from_zero = true;
     call run = {0};
     int status = begin(&run, store, ids, count, id_flags);
     return status ? status : end(&run, hr_rows_bag(run.table, run.ids, &bags, to, stream));

@@ -34,7 +34,8 @@ HR_INLINE bag_sum bag_open(const hr_rows_arguments *call, uint64_t item, bool le
         return sum;
     sum.position = bag_start(call, sum.bag);
     sum.end = bag_start(call, sum.bag + 1);
-    if (sum.position > sum.end || sum.end > call->ids.count) {
+    if (sum.position > sum.end || sum.end > call->ids.count ||
+        (call->bags.from_zero && !sum.bag && sum.position)) {
         if (leads)
             hr_report(call->table.store, -EINVAL, HR_CAUSE_BAG, sum.bag, call->ids.count);
         sum.position = sum.end = 0;

@@ -106,7 +106,7 @@ static void bags_equal_plain_sums(void **state) {
 
 static void bad_offsets_and_ids_are_errors(void **state) {
     (void)state;
-    static const int32_t bad[][2] = {{5, 4}, {0, 11}, {-1, 3}};
+    static const int32_t bad[][2] = {{5, 4}, {0, 11}, {-1, 3}, {1, 3}};
     rig test = open_numbers(cases[1], HR_READ);
     hr_ids ids = rig_ids(&test, 10, HR_TYPE_I32, false);
     float *results = rig_buffer(&test, 2 * test.table.row_bytes);
@@ -114,6 +114,7 @@ static void bad_offsets_and_ids_are_errors(void **state) {
     bags.count = 2;
     for (size_t n = 0; n < sizeof bad / sizeof *bad; ++n) {
         bags.offsets = memcpy(rig_buffer(&test, sizeof bad[n]), bad[n], sizeof bad[n]);
+        bags.from_zero = n == 3;
         results[0] = 1;
         assert_ok(hr_rows_bag(test.table, ids, &bags, results, NULL));
         assert_int_equal(hr_sync(test.context, NULL), -EINVAL);

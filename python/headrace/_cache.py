@@ -5,6 +5,7 @@ import ctypes
 import errno
 import functools
 import itertools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -107,12 +108,9 @@ class Cache:
     def closed(self) -> bool:
         return self._closed
 
-    def stats(self) -> dict[str, int]:
+    def stats(self) -> dict[str, float]:
         """Waits for the current stream, and gives the counters of all tables together."""
-        self._drain()
-        values = (ctypes.c_uint64 * len(_STAT_NAMES))()
-        check(library.native_stats(self._handle, values))
-        return dict(zip(_STAT_NAMES, values, strict=True))
+        return self._stats(None)
 
     def check(self) -> None:
         """Waits for the current stream, and raises the first error that a kernel has met."""
@@ -139,6 +137,22 @@ class Cache:
 
     def __repr__(self) -> str:
         return f"<headrace.Cache on {self._description}{', closed' if self._closed else ''}>"
+
+    def _stats(self, store: "Store | None") -> dict[str, float]:
+        """The library's counters, and the share of look-ups that each tier has served. A row that
+        was prefetched is a hit, though RAM or the disk served the prefetch."""
+        self._drain()
+        values = (ctypes.c_uint64 * len(_STAT_NAMES))()
+        check(library.native_stats(self._handle, store and store.handle, values))
+        stats: dict[str, float] = dict(zip(_STAT_NAMES, values, strict=True))
+        missed = stats["misses"] / max(stats["hits"] + stats["merged"] + stats["misses"], 1)
+        fetched = max(stats["misses"] + stats["prefetches"], 1)
+        from_ram = min((stats["ram_hits"] + stats["host_hits"]) / fetched, 1)
+        return stats | {
+            "cache_rate": 1 - missed if stats["hits"] or stats["misses"] else 0.0,
+            "ram_rate": missed * from_ram,
+            "disk_rate": missed * (1 - from_ram),
+        }
 
     def _take_failure(self) -> int:
         """Raises what a kernel has met, without waiting. Gives the count of failures so far."""
@@ -207,10 +221,10 @@ class Store:
         self._owner = owner
         self._writable = bool(flags & _native.WRITE)
         self.handle = _zeroed(library.native_store_bytes())
-        # A store that is only for transfers takes a line size in use, to leave the cache alone.
-        self.line_bytes: int = line_bytes or min(
-            (store.line_bytes for store in list(cache._stores)), default=0
-        )
+        self._length = length or math.inf
+        # A store that is only for transfers joins the largest, so that no share of the cache moves.
+        largest = max(list(cache._stores), key=lambda store: store._length, default=None)
+        self.line_bytes: int = line_bytes or (largest.line_bytes if largest else 0)
         place = (offset, length, self.line_bytes, row_bytes)
         opening = (self.handle, cache._handle, name, handle, flags, *place)
         status = _reclaim.retrying(lambda: library.native_store_open(*opening))

@@ -93,7 +93,7 @@ def _declare() -> None:
         "native_scratch": (c_int, (at, c_size_t, at)),
         "native_memcpy": (c_int, (at, at, at, c_size_t, at)),
         "native_stat_name": (c_char_p, (c_size_t,)),
-        "native_stats": (c_int, (at, at)),
+        "native_stats": (c_int, (at, at, at)),
         "native_store_open": (
             c_int,
             (at, at, c_char_p, at, c_uint, c_uint64, c_uint64, c_uint32, c_uint64),

@@ -120,7 +120,7 @@ class Table:
         return f"<headrace.Table {name}: {stored.shape} of {stored.element.name}, {state}>"
 
     def explain(self) -> str:
-        """Which way the table's bytes reach the device, and why."""
+        """Where the table's rows are coming from now, and what would make that faster."""
         text = ctypes.create_string_buffer(_native.TEXT_BYTES)
         check(library.native_explain(self._store.handle, text, len(text)))
         return (
@@ -129,10 +129,9 @@ class Table:
             f"{self._store.line_bytes} B\n{text.value.decode(errors='backslashreplace')}"
         )
 
-    def stats(self) -> dict[str, int]:
-        """Waits for the current stream, and gives the counters of the table's whole cache."""
-        self._check_open()
-        return self._cache.stats()
+    def stats(self) -> dict[str, float]:
+        """Waits for the current stream, and gives the table's own counters and rates."""
+        return self._cache._stats(self._store)
 
     def view(self) -> numpy.uint64:
         """The `hr_view` to pass to a kernel. Its offset 0 is the first row.

@@ -173,7 +173,11 @@ static const struct {
                 COUNTER(cache_line_bytes),
                 COUNTER(cache_metadata_bytes),
                 COUNTER(gpu_bytes),
-                COUNTER(pinned_bytes)};
+                COUNTER(pinned_bytes),
+                COUNTER(ram_hits),
+                COUNTER(disk_bytes),
+                COUNTER(wait_nanoseconds),
+                COUNTER(ram_bytes)};
 
 enum {
     COUNTERS = sizeof counters / sizeof *counters
@@ -184,12 +188,13 @@ const char *native_stat_name(size_t index) {
     return index < COUNTERS ? counters[index].name : index == COUNTERS ? "engine_threads" : NULL;
 }
 
-int native_stats(native_cache *cache, uint64_t *values) {
-    int status = native_enter(cache, NULL);
+int native_stats(native_cache *cache, native_store *store, uint64_t *values) {
+    int status = native_enter(cache, store);
     if (status)
         return status;
     hr_stats stats = {0};
-    status = hr_get_stats(cache->context, &stats, sizeof stats);
+    status = store ? hr_store_get_stats(store->store, &stats, sizeof stats)
+                   : hr_get_stats(cache->context, &stats, sizeof stats);
     for (size_t i = 0; i < COUNTERS; ++i)
         memcpy(&values[i], (const char *)&stats + counters[i].offset, sizeof *values);
     values[COUNTERS] = stats.engine_threads;
@@ -251,8 +256,11 @@ int native_explain(native_store *store, char *text, size_t size) {
     if (status)
         return status;
     char route[NATIVE_MESSAGE_BYTES];
-    if (!(status = hr_transfer_explain(store->store, NULL, route, sizeof route)))
-        snprintf(text, size, "path: %s\ntransfers: %s", hr_store_explain(store->store), route);
+    char misses[NATIVE_MESSAGE_BYTES];
+    if (!(status = hr_transfer_explain(store->store, NULL, route, sizeof route)) &&
+        !(status = hr_store_explain_misses(store->store, misses, sizeof misses)))
+        snprintf(text, size, "misses: %s\npath: %s\ntransfers: %s", misses,
+                 hr_store_explain(store->store), route);
     return native_leave(store->cache, status);
 }
 

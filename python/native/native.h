@@ -71,9 +71,10 @@ HR_API int native_scratch(native_cache *cache, size_t bytes, void **memory);
 HR_API int native_memcpy(native_cache *cache, void *to, const void *from, size_t bytes,
                          void *stream);
 
-/* The name of a counter, or NULL past the last. native_stats() fills in as many values. */
+/* The name of a counter, or NULL past the last. native_stats() fills in as many values: the
+ * store's, or the whole cache's if that is NULL. */
 HR_API const char *native_stat_name(size_t index);
-HR_API int native_stats(native_cache *cache, uint64_t *values);
+HR_API int native_stats(native_cache *cache, native_store *store, uint64_t *values);
 
 /* Opens the handle, or if that is NULL the name. A `length` of 0 runs to the end of the file. */
 HR_API int native_store_open(native_store *store, native_cache *cache, const char *name,

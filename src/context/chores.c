@@ -73,7 +73,7 @@ int hr_chore_flush(hr_store *store, void *stream) {
         (status = hr_chore_run(context, store, HR_CHORE_WRITE_BACK, stream)))
         return status;
     status = hr_ram_write_back(store->space.ram, context->options.timeout_ms);
-    return status ? store_failed(store, status, "write dirty lines back")
+    return status ? hr_failure_keep(store, store_failed(store, status, "write dirty lines back"))
                   : hr_chore_run(context, store, HR_CHORE_SYNC, stream);
 }
 

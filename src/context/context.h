@@ -110,10 +110,9 @@ struct hr_context {
     /* Locks, in the order that they are taken. */
     pthread_mutex_t changing; /* for the whole of an open, close or resize */
     pthread_mutex_t updating; /* on the CPU, for the whole of an update of rows */
-
-    pthread_mutex_t sharing; /* for `share_tables`, and while one of them is searched */
-    pthread_rwlock_t layout; /* read to start kernels, written to divide the cache anew */
-    pthread_mutex_t lock;    /* briefly, for `stores`, the byte counts and the failure below */
+    pthread_mutex_t sharing;  /* for `share_tables`, and while one of them is searched */
+    pthread_rwlock_t layout;  /* read to start kernels, written to divide the cache anew */
+    pthread_mutex_t lock;     /* briefly, for `stores`, the byte counts and the failure below */
     hr_store *stores[HR_MOST_STORES];
     int failure; /* taken from the mailbox, and not yet by hr_check() */
     char failure_message[HR_MESSAGE_BYTES];
@@ -175,6 +174,9 @@ void hr_exit_remove(hr_store *store);
 
 /* failure.c: puts the mailbox's failure into words while its store is still known. Needs `lock`. */
 void hr_failure_collect(hr_context *context);
+/* Keeps `status` and hr_last_error() for hr_check(), as if a kernel had met them. Returns `status`.
+ */
+int hr_failure_keep(const hr_store *store, int status);
 /* The cause of an errno from a store, in words. */
 const char *hr_failure_cause(int status);
 /* Adds what the store itself last said of such a failure, if anything, to `text`. */

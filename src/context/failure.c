@@ -99,8 +99,9 @@ static void describe(const hr_failure *failure, const hr_store *store, char *tex
         break;
     case HR_CAUSE_BAG:
         snprintf(text, size,
-                 "%s: the offsets of bag %" PRIu64 " fall, or lie outside the %" PRIu64 " ids",
-                 name, failure->offset, failure->bytes);
+                 "%s: the offsets of bag %" PRIu64 " fall, or lie outside the %" PRIu64 " ids%s",
+                 name, failure->offset, failure->bytes,
+                 failure->offset ? "" : ", or do not start at 0");
         break;
     default:
         snprintf(text, size,
@@ -123,6 +124,18 @@ void hr_failure_collect(hr_context *context) {
                  context->failure_message, sizeof context->failure_message);
     }
     hr_host_store32(&mailbox->checked, reported, HR_RELEASE); /* for hr_report() */
+}
+
+int hr_failure_keep(const hr_store *store, int status) {
+    hr_context *context = store->context;
+    pthread_mutex_lock(&context->lock);
+    hr_failure_collect(context);
+    if (!context->failure) {
+        context->failure = status;
+        snprintf(context->failure_message, sizeof context->failure_message, "%s", hr_last_error());
+    }
+    pthread_mutex_unlock(&context->lock);
+    return status;
 }
 
 int hr_check(hr_context *context) {

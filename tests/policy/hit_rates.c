@@ -9,7 +9,7 @@
 enum {
     LINE_BYTES = 128,
     CACHE_LINES = 1024,
-    CACHE_BYTES = CACHE_LINES * (LINE_BYTES + 20) + 256, /* with their metadata */
+    CACHE_BYTES = CACHE_LINES * (LINE_BYTES + 24) + 256, /* with their metadata */
     STORE_LINES = 32 * CACHE_LINES,
     POPULAR_LINES = STORE_LINES / 2, /* Scans use the rest. */
     LOOP_LINES = CACHE_LINES * 5 / 4,

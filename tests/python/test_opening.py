@@ -97,10 +97,14 @@ def test_tables_share_a_cache_and_opening_one_does_not_empty_it():
         with table_of(second, cache) as other:
             assert_same(other[ids], second)
             headrace.save({"a": first}, "a.safetensors", cache=cache)
-        before = cache.stats()
+        before = one.stats()
         assert_same(one[ids], first)
         after = one.stats()
         assert (after["hits"] - before["hits"], after["misses"] - before["misses"]) == (64, 0)
+        assert (after["cache_rate"], after["ram_rate"], after["disk_rate"]) == (0.5, 0.5, 0)
+        assert (after["misses"], after["disk_bytes"]) == (64, 0)
+        assert cache.stats()["misses"] >= 128
+        assert "misses: RAM: the file is in the page cache" in one.explain()
         assert after["cache_line_bytes"] + after["cache_metadata_bytes"] <= 1 << 20
     assert cache.closed
 

@@ -8,14 +8,18 @@ HR_INLINE hr_store_state *line_owner(const hr_store_state *store, int line) {
     return &store->context->stores[store->cache.owners[line]];
 }
 
-/* Returns true if it has made a dirty line WRITING, and that line has no pin but the caller's. The
+/* Returns true if it has made a dirty line clean and WRITING, with no pin but the caller's. The
  * holder of another might be writing through, and would take this write-back for its own, though
- * it ends in RAM. */
+ * it ends in RAM. It is one step, so that whoever pins the line later leaves it dirty. */
 HR_INLINE bool begin_offload(hr_line *line) {
     uint64_t word = hr_atomic_load64(&line->word, HR_RELAXED);
-    /* Pairs with the end of the last write-back. */
-    return word / HR_LINE_PIN == 1 && (word & (HR_LINE_DIRTY | HR_LINE_WRITING)) == HR_LINE_DIRTY &&
-           hr_atomic_cas64(&line->word, word, word | HR_LINE_WRITING, HR_ACQUIRE) == word;
+    uint64_t flags = HR_LINE_DIRTY | HR_LINE_WRITING;
+    /* Pairs with the end of the last write-back, and with hr_line_mark_dirty(). */
+    bool begun = word / HR_LINE_PIN == 1 && (word & flags) == HR_LINE_DIRTY &&
+                 hr_atomic_cas64(&line->word, word, word ^ flags, HR_ACQ_REL) == word;
+    if (begun)
+        hr_atomic_store32(&line->waiters, HR_WAITERS_OPEN, HR_RELEASE); /* for hr_line_attach() */
+    return begun;
 }
 
 /* Sends the lines of `slots`, whose write-backs have begun and which are all the same store's. */
@@ -50,7 +54,8 @@ HR_OUTLINE uint32_t tile_write_back(const hr_rows_arguments *call, tile *work, u
         bool lists = has_slot(slots, i) && line_owner(store, line)->lists & HR_LISTS_WRITE &&
                      begin_offload(&store->cache.lines[line]);
         if (lists) {
-            hr_command command = hr_write_back_open(store, (uint32_t)line, HR_NONE);
+            hr_command command =
+                hr_write_back_begun(store, (uint32_t)line, hr_line_key(&store->cache.lines[line]));
             hr_range part = {command.offset, command.bytes, command.to};
             work->parts[i] = part;
         }

@@ -58,6 +58,14 @@ HR_INLINE hr_command hr_write_back_command(hr_store_state *store, uint32_t line)
     return command;
 }
 
+/* The same for a line that has just been made clean, whose older copy leaves the host tier. */
+HR_INLINE hr_command hr_write_back_begun(hr_store_state *store, uint32_t line, uint64_t key) {
+    hr_command command = hr_write_back_command(store, line);
+    hr_tier_drop(command.store, key);
+    hr_tally(command.store, HR_COUNT_WRITE_BACKS, 1);
+    return command;
+}
+
 /* For the caller that has made the line WRITING: makes it clean, and returns its command. `piece`,
  * if there is one, ends with this write-back. */
 HR_INLINE hr_command hr_write_back_open(hr_store_state *store, uint32_t line, uint32_t piece) {
@@ -67,10 +75,7 @@ HR_INLINE hr_command hr_write_back_open(hr_store_state *store, uint32_t line, ui
     hr_atomic_store32(&dirty->waiters, HR_WAITERS_OPEN | (piece + 1), HR_RELEASE);
     /* Pairs with hr_line_mark_dirty(). A write that the copy misses marks the line again. */
     uint64_t key = hr_atomic_and64(&dirty->word, ~HR_LINE_DIRTY, HR_ACQ_REL) & HR_LINE_KEY;
-    hr_command command = hr_write_back_command(store, line);
-    hr_tier_drop(command.store, key);
-    hr_tally(command.store, HR_COUNT_WRITE_BACKS, 1);
-    return command;
+    return hr_write_back_begun(store, line, key);
 }
 
 /* Starts writing back each lane's pinned line, if it has one. Gives false where it is clean or

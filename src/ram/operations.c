@@ -19,7 +19,7 @@ typedef struct relay {
     uint64_t end;
     uint64_t pass;  /* of the drain, that it waits for */
     uint64_t token; /* of the line that it loads */
-    hr_tier_drop replaces;
+    bool replaces;  /* It is a kernel's write of one whole line, newer than any in the tier. */
     char line[];
 } relay;
 
@@ -33,7 +33,8 @@ static void end_relay(hr_io *io, int status) {
     hr_tier *tier = relayed->ram->tier;
     /* A read that began during the write may have met the old bytes. */
     if (io->kind == HR_IO_WRITE)
-        hr_tier_drop_lines(tier, relayed->first, relayed->end, HR_DROP_CLEAN);
+        hr_tier_drop_lines(tier, relayed->first, relayed->end,
+                           relayed->replaces && !status ? HR_DROP_DIRTY : HR_DROP_CLEAN);
     if (relayed->token && !status)
         hr_tier_fill(tier, relayed->first, relayed->token, io->buffer, io->bytes);
     if (io->buffer != caller->buffer && !status)
@@ -73,9 +74,13 @@ static void await_pass(relay *relayed, hr_executor *executor) {
     poll_later(relayed, executor);
 }
 
-/* A write waits until no older bytes of its lines are still on their way to the file. */
+/* A write waits until no older bytes of its lines are still on their way to the file. A dirty line
+ * that it replaces stays until it has ended, for flushes and for reads that go past the cache. */
 static void start_write(relay *relayed, hr_executor *executor) {
-    if (hr_tier_drop_lines(relayed->ram->tier, relayed->first, relayed->end, relayed->replaces))
+    hr_tier *tier = relayed->ram->tier;
+    if (relayed->replaces
+            ? !hr_tier_supersede(tier, relayed->first, relayed->io.buffer, relayed->io.bytes)
+            : hr_tier_drop_lines(tier, relayed->first, relayed->end, HR_DROP_CLEAN))
         await_pass(relayed, executor);
     else
         start_in_backend(relayed->ram, &relayed->io, executor);
@@ -159,8 +164,8 @@ void hr_ram_start(hr_ram *ram, hr_io *io, hr_executor *executor, bool for_kernel
     if (!relayed) {
         io->done(io, -ENOMEM);
     } else if (io->kind == HR_IO_WRITE) {
-        /* A kernel writes a whole line, and keeps it dirty if that fails. */
-        relayed->replaces = for_kernel ? HR_DROP_DIRTY : HR_DROP_CLEAN;
+        relayed->replaces = for_kernel && relayed->end == relayed->first + 1 &&
+                            io->bytes == hr_ram_line_bytes(ram, relayed->first);
         start_write(relayed, executor);
     } else {
         await_pass(relayed, executor);

@@ -310,6 +310,18 @@ bool hr_tier_write(hr_tier *tier, uint64_t line, const void *from, uint32_t byte
     return found != NULL;
 }
 
+bool hr_tier_supersede(hr_tier *tier, uint64_t line, const void *from, uint32_t bytes) {
+    shard *part = shard_of(tier, line);
+    entry *found = lock_line(part, line);
+    bool writing = found && found->writing;
+    if (found && !is_unwritten(found))
+        remove_entry(part, found);
+    else if (found && !writing)
+        memcpy(data_of(tier, part, found), from, bytes);
+    pthread_mutex_unlock(&part->lock);
+    return !writing;
+}
+
 /* Returns whether the entry stays, unwritten. */
 static bool drop_entry(shard *part, entry *found, hr_tier_drop which) {
     bool unwritten = is_unwritten(found);

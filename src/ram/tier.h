@@ -38,6 +38,10 @@ void hr_tier_fill(hr_tier *tier, uint64_t line, uint64_t token, const void *from
 /* Returns false if there is no room. Sets `*crowded` if the dirty lines should be written back. */
 bool hr_tier_write(hr_tier *tier, uint64_t line, const void *from, uint32_t bytes, bool *crowded);
 
+/* Before writing a whole line to the store: drops a clean copy, and gives a dirty one these bytes.
+ * Returns false, and does neither, while the line is being written back. */
+bool hr_tier_supersede(hr_tier *tier, uint64_t line, const void *from, uint32_t bytes);
+
 typedef enum hr_tier_drop {
     HR_DROP_NONE,
     HR_DROP_CLEAN,

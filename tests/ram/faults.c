@@ -127,6 +127,39 @@ static void a_full_disk_fails_the_flush_and_loses_nothing(void **state) {
     rig_close(&test);
 }
 
+static int write_status;
+
+static void note_status(hr_io *io, int status) {
+    (void)io;
+    write_status = status;
+}
+
+/* While a kernel's write-back has not reached the file, flushes and reads that go past the cache
+ * still need the dirty line that it replaces. One that fails stays in that state. */
+static void a_dirty_line_stays_until_its_replacement_is_in_the_file(void **state) {
+    (void)state;
+    pretend_available(0);
+    rig test = rig_open(shape, HR_WRITE, NULL);
+    intercept(&test);
+    hr_ram *ram = test.table.store->space.ram;
+    char older[ROW_BYTES] = "older";
+    hr_ram_row row = {0, older, ROW_BYTES, false};
+    hr_ram_write_rows(ram, &row, 1);
+    assert_true(row.served);
+    drive.full = true;
+    pattern_fill(test.expected, 1ULL << 40, ROW_BYTES);
+    hr_io newer = {
+        .kind = HR_IO_WRITE, .bytes = ROW_BYTES, .buffer = test.expected, .done = note_status};
+    hr_ram_start(ram, &newer, NULL, true);
+    int flushed = hr_store_flush(test.table.store, NULL);
+    drive.full = false;
+    assert_int_equal(write_status, -ENOSPC);
+    assert_int_equal(flushed, -ENOSPC);
+    hr_check(test.context);
+    rig_gather(&test, rig_strided_ids(&test, 1, 1));
+    rig_close(&test);
+}
+
 static rig open_impatient(void) {
     rig test = rig_open(shape, HR_READ, NULL);
     assert_ok(hr_destroy(test.context));
@@ -198,6 +231,7 @@ int run_fault_tests(void) {
         cmocka_unit_test(rows_past_a_cut_are_errors_even_in_its_page),
         cmocka_unit_test(a_cut_during_a_gather_gives_right_rows_or_an_error),
         cmocka_unit_test(a_full_disk_fails_the_flush_and_loses_nothing),
+        cmocka_unit_test(a_dirty_line_stays_until_its_replacement_is_in_the_file),
         cmocka_unit_test(lists_that_nobody_answers_end_and_write_nothing_late),
         cmocka_unit_test(an_abort_ends_the_wait_for_a_list),
     };

@@ -18,6 +18,9 @@ nothing) verdict='errors: 0$' ;;
 no-cycle) verdict='errors: 0$' mode=-DNP search=-l ;;
 deadlock) verdict='^pan:1: invalid end state' ;;
 stale-read) verdict='^pan:1: assertion violated .*data==newest' ;;
+lost-write) verdict='^pan:1: assertion violated (data>=oldest)' ;;
+late-write) verdict='^pan:1: assertion violated (data>newest)' ;;
+wrong-row) verdict='^pan:1: assertion violated (data==((100+' ;;
 full-ring) verdict='^pan:1: assertion violated (credits>0)' ;;
 lost-doorbell) verdict='^pan:1: assertion violated (doorbell==' ;;
 *)

@@ -37,6 +37,13 @@ void a_read_across_the_end_gives_the_true_count(void **state) {
     assert_ok(user_end(&reader));
 }
 
+void cut_subject(uint32_t bytes) {
+    for (uint32_t i = 0; i < subject.file_count; ++i)
+        assert_int_equal(truncate(subject.files[i], bytes), 0);
+    if (subject.kind == STORE_IN_MEMORY)
+        assert_int_equal(ftruncate(subject.memory, bytes), 0);
+}
+
 void truncation_gives_errors_and_never_wrong_bytes(void **state) {
     (void)state;
     for (route way = 0; way < ROUTES; ++way) {
@@ -47,10 +54,7 @@ void truncation_gives_errors_and_never_wrong_bytes(void **state) {
         }
         user reader = user_of_subject(HR_READ, NULL);
         assert_user_reads(&reader, way, 1);
-        for (uint32_t i = 0; i < subject.file_count; ++i)
-            assert_int_equal(truncate(subject.files[i], TAIL), 0);
-        if (kind == STORE_IN_MEMORY)
-            assert_int_equal(ftruncate(subject.memory, TAIL), 0);
+        cut_subject(TAIL);
         assert_true(user_read(&reader, way, FEW_ROWS) < 0);
         assert_contains(hr_last_error(), kind == STORE_IN_MEMORY ? subject.name : scratch_path(""));
         assert_ok(user_end(&reader));

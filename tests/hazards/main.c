@@ -13,6 +13,7 @@
 enum {
     ALL = ON(STORE_KINDS) - 1,
     BUT_DRIVES = ALL & ~ON(STORE_NVME), /* tests/nvme injects a drive's faults */
+    WRITABLE = ALL & ~ON(STORE_RESIDENT),
     /* The others open and close as a direct store does. */
     LAYERS = ON(STORE_DIRECT) | ON(STORE_STRIPED) | ON(STORE_VOLUME) | ON(STORE_NBD),
     NAME_BYTES = 96
@@ -27,6 +28,11 @@ static const struct {
     HAZARD(truncation_gives_errors_and_never_wrong_bytes, BUT_DRIVES),
     HAZARD(a_silent_server_times_out_and_comes_back, ON(STORE_NBD)),
     HAZARD(a_full_disk_fails_the_flush_and_keeps_what_was_flushed, LAYERS),
+    HAZARD(a_batch_reports_a_failed_read_and_changes_nothing, WRITABLE),
+    HAZARD(a_batch_reports_a_lost_read_and_changes_nothing, WRITABLE),
+    HAZARD(a_batch_keeps_rows_whose_write_failed, WRITABLE),
+    HAZARD(a_batch_keeps_rows_whose_write_was_lost, WRITABLE),
+    HAZARD(every_batch_reports_rows_that_were_cut_off, WRITABLE &BUT_DRIVES),
     HAZARD(a_forked_child_is_refused_and_the_parent_goes_on, LAYERS | ON(STORE_NVME)),
     HAZARD(another_process_reads_from_many_threads_and_exits_mid_way, LAYERS),
     HAZARD(a_sandbox_without_io_uring_or_o_direct_works, LAYERS),

@@ -53,7 +53,15 @@ int user_write(const user *self, route way, uint32_t count);
 bool user_has_pattern(const user *self, uint32_t first, uint32_t count);
 void assert_user_reads(const user *self, route way, uint32_t count);
 
+/* batches.c */
+void a_batch_reports_a_failed_read_and_changes_nothing(void **state);
+void a_batch_reports_a_lost_read_and_changes_nothing(void **state);
+void a_batch_keeps_rows_whose_write_failed(void **state);
+void a_batch_keeps_rows_whose_write_was_lost(void **state);
+void every_batch_reports_rows_that_were_cut_off(void **state);
+
 /* damage.c */
+void cut_subject(uint32_t bytes); /* Truncates each of its files. */
 void a_read_across_the_end_gives_the_true_count(void **state);
 void truncation_gives_errors_and_never_wrong_bytes(void **state);
 void a_silent_server_times_out_and_comes_back(void **state);

@@ -13,5 +13,5 @@ target_compile_options(test_warp PRIVATE -fno-sanitize=thread)
 target_compile_options(test_warp INTERFACE
   -fno-strict-aliasing -fsanitize=alignment -fsanitize-undefined-trap-on-error)
 
-headrace_add_test(lanes SOURCES main.c kernels.c steps.c
+headrace_add_test(lanes SOURCES main.c kernels.c steps.c ../rows/warps.c
   LIBRARIES test_mix_host test_rig test_warp)

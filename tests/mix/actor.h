@@ -98,11 +98,20 @@ HR_INLINE uint64_t pick_length(uint64_t *dice, uint64_t most) {
     return hr_smaller(roll(dice, 4ULL << roll(dice, bits)), most);
 }
 
+/* Where the actor's region starts, or else one of its rows in the zone, if it has any. */
+HR_INLINE uint64_t pick_home(actor *self) {
+    const mix_arguments *mix = self->mix;
+    if (self->size > 1 || self->thread >= mix->zone_turns || one_in(&self->dice, 2))
+        return mix->regions_offset + (uint64_t)(self->thread - self->rank) * mix->region_bytes;
+    uint32_t rows = (mix->zone_turns - 1 - self->thread) / mix->thread_count + 1;
+    uint64_t turn = self->thread + roll(&self->dice, rows) * mix->thread_count;
+    return mix->zone_offset + (turn * MIX_ZONE_OWNERS + MIX_CALLERS) * mix->zone_row_bytes;
+}
+
 /* Picks up to `most` bytes that the actor may write, or read. It has no buffer yet. */
 HR_OUTLINE part pick_part(actor *self, bool writes, uint64_t most) {
     const mix_arguments *mix = self->mix;
-    uint64_t first =
-        mix->regions_offset + (uint64_t)(self->thread - self->rank) * mix->region_bytes;
+    uint64_t first = pick_home(self);
     uint64_t room = (uint64_t)mix->region_bytes * self->size;
     uint64_t bytes = pick_length(&self->dice, hr_smaller(most, room));
     part chosen = {mix->work, mix->work_array, {0, bytes, NULL}, 0, writes};

@@ -2,16 +2,35 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "nvme/media.h"
+#include "store/page_cache.h"
 
 enum {
     MARGIN = 17,
-    UNIT = 8192
+    UNIT = 8192,
+    LOOK_MILLISECONDS = 6 /* The library has looked at the memory again by then. */
 };
+
+static _Atomic uint64_t pretended;
+
+/* The linker sends the library's calls here. Another HEADRACE_SYSTEM_ROOT would hide real drives,
+ * and could not be set while the soak's other contexts run. */
+uint64_t __real_hr_memory_available(void);
+uint64_t __wrap_hr_memory_available(void);
+uint64_t __wrap_hr_memory_available(void) {
+    uint64_t bytes = atomic_load_explicit(&pretended, memory_order_relaxed);
+    return bytes ? bytes : __real_hr_memory_available();
+}
+
+void mix_pretend_available(uint64_t bytes) {
+    if (atomic_exchange_explicit(&pretended, bytes, memory_order_relaxed) != bytes)
+        sleep_ms(LOOK_MILLISECONDS);
+}
 
 static uint64_t margin_of(const mix_files *files) {
     return files->kind == MIX_OFFSET || files->kind >= MIX_DRIVE_OFFSET ? MARGIN : 0;
@@ -34,6 +53,16 @@ static void write_member(const mix_files *files, uint64_t member) {
     assert_int_equal(fclose(file), 0);
 }
 
+/* Returns false if the file system keeps it in RAM. */
+static bool evict(const char *path, uint64_t bytes) {
+    int file = open(path, O_RDONLY);
+    assert_int_equal(fdatasync(file), 0);
+    posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
+    bool cold = hr_page_cache_percent(file, bytes, 0, bytes) == 0;
+    close(file);
+    return cold;
+}
+
 void mix_files_create(mix_files *files, const char *label, mix_store kind, uint64_t base,
                       uint64_t bytes, uint64_t seed) {
     uint32_t count = kind == MIX_STRIPED ? MIX_MOST_MEMBERS : kind < MIX_DRIVE;
@@ -47,6 +76,7 @@ void mix_files_create(mix_files *files, const char *label, mix_store kind, uint6
         files->paths[member] = scratch_path(files->name);
         write_member(files, member);
     }
+    files->cold = kind == MIX_TOO_LARGE && evict(files->paths[0], bytes);
     if (!count) {
         snprintf(files->name, sizeof files->name, "%s",
                  media_name(kind == MIX_DRIVE_LARGE_BLOCKS, kind == MIX_DRIVE_PEER));
@@ -67,7 +97,10 @@ hr_store *mix_files_open(mix_files *files, hr_context *context, unsigned flags,
     options.line_bytes = line_bytes;
     options.offset = files->base + margin_of(files);
     options.length = files->bytes;
-    if (!(flags & HR_RESIDENT))
+    /* A second store must see the file itself, and not rows that it has kept. */
+    if (files->kind == MIX_TOO_LARGE && files->store_count)
+        flags |= HR_DIRECT;
+    else if (files->kind >= MIX_BUFFERED && !(flags & HR_RESIDENT))
         flags |= files->kind == MIX_DIRECT ? HR_DIRECT : HR_BUFFERED;
     hr_store *store = media_open(context, files->name, flags, &options);
     files->stores[files->store_count++] = store;

@@ -7,6 +7,8 @@
 #include "support/device.h"
 
 typedef enum mix_store {
+    MIX_PLAIN,     /* opened with no flag for its path */
+    MIX_TOO_LARGE, /* the same, but not in the page cache, and taken not to fit there */
     MIX_BUFFERED,
     MIX_DIRECT,
     MIX_OFFSET, /* starts at byte 17 of its file, and ends before the file does */
@@ -27,6 +29,7 @@ typedef struct mix_files {
     mix_store kind;
     const char *paths[MIX_MOST_MEMBERS];
     uint32_t count;
+    bool cold; /* They have left the page cache. */
     char name[PATH_MAX];
     uint8_t *image; /* what the files hold, margins included */
     uint8_t *array; /* the store's part of that */
@@ -50,5 +53,8 @@ void mix_files_close(mix_files *files);
 void mix_files_compare(const mix_files *files);
 
 void mix_files_remove(mix_files *files);
+
+/* Has the library find that much memory available, or what the machine really has if 0. */
+void mix_pretend_available(uint64_t bytes);
 
 #endif

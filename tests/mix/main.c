@@ -1,4 +1,5 @@
-/* A seeded random mix of every device call agrees with a plain byte array. See run.h. */
+/* A seeded random mix of every device call and every call on rows agrees with a plain byte array.
+ * See run.h. */
 #include "mix/run.h"
 
 int main(void) {

@@ -2,7 +2,10 @@
  *
  * The work store holds counters that all threads add to, bytes that all read, rows that they use
  * through shared buffers, and a region for each thread. Regions have an odd size, so neighbours
- * share lines. Every change is also made to a plain array, and every read is compared with that. */
+ * share lines. Every change is also made to a plain array, and every read is compared with that.
+ *
+ * Before the regions lies a zone of rows. They belong in turn to each of the host's callers
+ * (callers.h) and to a kernel's thread, so that calls on rows and single calls share lines too. */
 #ifndef TESTS_MIX_MIX_H
 #define TESTS_MIX_MIX_H
 
@@ -43,6 +46,9 @@ enum {
     MIX_COMMON_OFFSET = MIX_COUNTERS * sizeof(uint32_t),
     MIX_BUFFER_SLACK = 48, /* room to misalign a buffer, and for a guard byte at each end */
     MIX_AHEAD_BYTES = 56,
+    MIX_TABLE_LINES = 61,
+    MIX_CALLERS = 2,
+    MIX_ZONE_OWNERS = MIX_CALLERS + 1,
     MIX_ROW_WORDS = 10,
     MIX_ROW_BYTES = MIX_ROW_WORDS * sizeof(uint32_t)
 };
@@ -98,7 +104,10 @@ typedef struct mix_arguments {
     mix_results *results;
     uint64_t seed;
     uint64_t rows_offset;
+    uint64_t zone_offset;
     uint64_t regions_offset;
+    uint32_t zone_row_bytes; /* no fewer than a region has */
+    uint32_t zone_turns;     /* rows for each owner */
     uint32_t row_count;
     uint32_t region_bytes;
     uint32_t thread_count; /* of all kernels */

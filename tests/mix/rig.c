@@ -1,6 +1,7 @@
 #include "mix/rig.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "headrace/share.h"
 
@@ -8,11 +9,13 @@ enum {
     LINE_METADATA = 20,
     POOL_METADATA = 256,
     ROOMY_BYTES = 96 << 20,
-    TABLE_LINES = 61,
     TABLE_TAIL = 13,
     DRIVE_TABLE_BYTES = 5 << 20, /* On a drive, the work store follows the table. */
     THREADS_PER_ROW = 8,
     FEWEST_ROWS = 2,
+    ZONE_OWNER_BYTES = 256 << 10,
+    FEWEST_ZONE_TURNS = 2,
+    MOST_ZONE_TURNS = 64,
     MOST_GROUPS = 128,
     LONGEST_GROUP_RUN = 24, /* so that some warps span two groups */
     STEPS_PER_FLUSH = 48,   /* over all warps */
@@ -48,6 +51,15 @@ static void *upload(hr_context *context, const void *data, size_t bytes) {
     return memory;
 }
 
+static void place_zone(mix_arguments *mix, uint64_t start) {
+    uint64_t row_bytes = roundup(mix->region_bytes, sizeof(double));
+    mix->zone_row_bytes = (uint32_t)row_bytes;
+    mix->zone_turns =
+        (uint32_t)MIN(MAX(ZONE_OWNER_BYTES / row_bytes, FEWEST_ZONE_TURNS), MOST_ZONE_TURNS);
+    mix->zone_offset = roundup(start, row_bytes);
+    mix->regions_offset = mix->zone_offset + row_bytes * mix->zone_turns * MIX_ZONE_OWNERS;
+}
+
 static void create_stores(mix_rig *rig, const mix_configuration *configuration) {
     mix_arguments *mix = &rig->arguments;
     uint32_t line_bytes = configuration->line_bytes;
@@ -56,14 +68,16 @@ static void create_stores(mix_rig *rig, const mix_configuration *configuration) 
     uint64_t common_end = MIX_COMMON_OFFSET + 2ULL * (line_bytes + mix->region_bytes);
     mix->rows_offset = divide_up(common_end, MIX_ROW_BYTES) * MIX_ROW_BYTES;
     mix->row_count = FEWEST_ROWS + mix->thread_count / THREADS_PER_ROW;
-    mix->regions_offset = mix->rows_offset + (uint64_t)mix->row_count * MIX_ROW_BYTES;
+    place_zone(mix, mix->rows_offset + (uint64_t)mix->row_count * MIX_ROW_BYTES);
     mix_files_create(&rig->work_files, "work", configuration->store, DRIVE_TABLE_BYTES,
                      mix->regions_offset + (uint64_t)mix->thread_count * mix->region_bytes,
                      pattern_word(mix->seed));
     mix_files_create(
         &rig->table_files, "table",
         configuration->store == MIX_DRIVE_LARGE_BLOCKS ? MIX_BUFFERED : configuration->store, 0,
-        (uint64_t)TABLE_LINES * table_line_bytes + TABLE_TAIL, pattern_word(~mix->seed));
+        (uint64_t)MIX_TABLE_LINES * table_line_bytes + TABLE_TAIL, pattern_word(~mix->seed));
+    if (configuration->store == MIX_TOO_LARGE)
+        mix_pretend_available(rig->work_files.bytes);
     rig->work = mix_files_open(&rig->work_files, rig->context, HR_WRITE, line_bytes);
     mix->work = hr_view_of(rig->work);
     mix->behind = hr_view_of(mix_files_open(&rig->work_files, rig->context, HR_READ, line_bytes));
@@ -115,6 +129,8 @@ void mix_rig_create(mix_rig *rig, const mix_target *target, const mix_configurat
                               (size_t)threads * (mix->region_bytes + MIX_BUFFER_SLACK));
     mix->threads = test_alloc(rig->context, HR_MEMORY_DEVICE, threads * sizeof(mix_thread));
     mix->results = test_alloc(rig->context, HR_MEMORY_DEVICE, sizeof(mix_results));
+    for (uint32_t i = 0; i < MIX_CALLERS; ++i)
+        mix_caller_create(&rig->callers[i], rig, i);
 }
 
 void mix_rig_compare(mix_rig *rig) {
@@ -136,7 +152,10 @@ int mix_rig_destroy(mix_rig *rig) {
     for (uint32_t i = 0; i < mix->group_count; ++i)
         hr_free(rig->context, rig->groups[i]);
     free(rig->groups);
+    for (uint32_t i = 0; i < MIX_CALLERS; ++i)
+        mix_caller_destroy(&rig->callers[i]);
     int destroyed = hr_destroy(rig->context);
+    mix_pretend_available(0);
     mix_files_remove(&rig->work_files);
     mix_files_remove(&rig->table_files);
     *rig = (mix_rig){0};

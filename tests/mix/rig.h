@@ -2,6 +2,7 @@
 #ifndef TESTS_MIX_RIG_H
 #define TESTS_MIX_RIG_H
 
+#include "mix/callers.h"
 #include "mix/run.h"
 
 typedef struct mix_rig {
@@ -14,6 +15,7 @@ typedef struct mix_rig {
     mix_files table_files;
     hr_store *work;
     hr_group **groups;
+    mix_caller callers[MIX_CALLERS];
 } mix_rig;
 
 void mix_rig_create(mix_rig *rig, const mix_target *target, const mix_configuration *configuration,

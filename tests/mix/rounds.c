@@ -14,8 +14,7 @@ enum {
     MOST_STEPS = 512,
     STUCK_SECONDS = 100,
     GPU_STUCK_SECONDS = 12,
-    SECONDS_TO_ABORT = 5,
-    MESSAGE_BYTES = 512
+    SECONDS_TO_ABORT = 5
 };
 
 static hr_context *watched;
@@ -38,7 +37,7 @@ typedef struct launch {
     const mix_rig *rig;
     mix_arguments arguments;
     int status;
-    char message[MESSAGE_BYTES];
+    char message[MIX_MESSAGE_BYTES];
 } launch;
 
 static void *launch_and_wait(void *argument) {
@@ -67,8 +66,9 @@ static void print_mismatch(uint64_t seed, const mix_mismatch *first) {
                 first->offset, first->got, first->expected);
 }
 
-/* Runs the rig's steps in one kernel, or in two at once, and gives the results so far. */
-static mix_results run_round(const mix_rig *rig) {
+/* Runs the rig's steps in one kernel, or in two at once, beside the callers, and gives the results
+ * so far. */
+static mix_results run_round(mix_rig *rig) {
     bool two_kernels = rig->configuration->two_kernels;
     const mix_arguments *mix = &rig->arguments;
     launch launches[2] = {{.rig = rig, .arguments = *mix}, {.rig = rig, .arguments = *mix}};
@@ -76,12 +76,16 @@ static mix_results run_round(const mix_rig *rig) {
     watched = rig->context;
     signal(SIGALRM, abort_calls);
     alarm(hr_device_of(rig->context) == HR_DEVICE_CPU ? STUCK_SECONDS : GPU_STUCK_SECONDS);
+    for (uint32_t i = 0; i < MIX_CALLERS; ++i)
+        mix_caller_start(&rig->callers[i]);
     pthread_t second;
     if (two_kernels)
         assert_int_equal(pthread_create(&second, NULL, launch_and_wait, &launches[1]), 0);
     launch_and_wait(&launches[0]);
     if (two_kernels)
         pthread_join(second, NULL);
+    for (uint32_t i = 0; i < MIX_CALLERS; ++i)
+        mix_caller_stop(&rig->callers[i]);
     alarm(0);
 
     mix_results results;
@@ -91,11 +95,15 @@ static mix_results run_round(const mix_rig *rig) {
     for (int i = 0; i < 2; ++i)
         if (launches[i].status && !(launches[i].status == -ERANGE && results.refusals))
             fail_msg("seed %" PRIu64 ": %s", rig->seed, launches[i].message);
+    for (const mix_caller *caller = rig->callers; caller < rig->callers + MIX_CALLERS; ++caller)
+        if (caller->failure[0])
+            fail_msg("seed %" PRIu64 ", caller %u, call %" PRIu64 ": %s", rig->seed, caller->number,
+                     caller->calls, caller->failure);
     assert_int_equal(results.first.fault, MIX_NO_FAULT);
     return results;
 }
 
-mix_results mix_run_rounds(mix_rig *rig, mix_quota quota) {
+static mix_results run_quota(mix_rig *rig, mix_quota quota) {
     mix_arguments *mix = &rig->arguments;
     uint64_t all_steps = (quota.operations - (quota.operations > 0)) / mix->thread_count + 1;
     uint64_t start = mix_milliseconds();
@@ -113,4 +121,11 @@ mix_results mix_run_rounds(mix_rig *rig, mix_quota quota) {
         if (mix->steps > all_steps - mix->first_step)
             mix->steps = (uint32_t)(all_steps - mix->first_step);
     }
+}
+
+mix_results mix_run_rounds(mix_rig *rig, mix_quota quota) {
+    mix_results results = run_quota(rig, quota);
+    for (uint32_t i = 0; i < MIX_CALLERS; ++i)
+        mix_caller_publish(&rig->callers[i]);
+    return results;
 }

@@ -34,6 +34,26 @@ static mix_quota quota_of(const mix_configuration *configuration) {
                        factor * run.target->milliseconds, unlimited};
 }
 
+static hr_stats work_stats(const mix_rig *rig) {
+    hr_stats stats;
+    assert_ok(hr_store_get_stats(rig->work, &stats, sizeof stats));
+    return stats;
+}
+
+/* Of a file that fits, the row tier holds only what lists have written. Of one that does not, it
+ * must have served what the drive otherwise would. A miss without a command has gone by list. */
+static void assert_ram_was_used(mix_rig *rig) {
+    hr_stats before = work_stats(rig);
+    assert_true(before.ram_bytes && before.ram_hits);
+    assert_true(before.disk_bytes || !rig->work_files.cold);
+    assert_ok(hr_store_flush(rig->work, NULL));
+    before = work_stats(rig);
+    for (uint32_t i = 0; i < 2 * MIX_CALLERS; ++i)
+        mix_caller_gather_all(&rig->callers[i / 2]);
+    hr_stats after = work_stats(rig);
+    assert_true(after.commands - before.commands < after.misses - before.misses);
+}
+
 static void agrees_with_the_array(void **state) {
     const mix_configuration *configuration = *state;
     mix_rig *rig = &run.rig;
@@ -49,7 +69,13 @@ static void agrees_with_the_array(void **state) {
                   results.operations, rig->arguments.thread_count, mix_milliseconds() - start,
                   stats.hits, stats.misses, stats.merged, stats.host_hits, stats.evictions,
                   stats.write_backs, stats.commands, stats.service_completions, results.overlaps);
+    print_message("%" PRIu64 " calls on rows; %" PRIu64 " hits in RAM, where %" PRIu64
+                  " KiB of rows are kept\n",
+                  rig->callers[0].calls + rig->callers[1].calls, stats.ram_hits,
+                  stats.ram_bytes >> 10);
     fflush(stdout);
+    if (configuration->store == MIX_PLAIN || configuration->store == MIX_TOO_LARGE)
+        assert_ram_was_used(rig);
     mix_rig_compare(rig);
     assert_int_equal(stats.errors, results.refusals);
     assert_int_equal(stats.timeouts, 0);

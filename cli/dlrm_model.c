@@ -13,7 +13,9 @@ static int open_weights(dlrm_job *run) {
     int status = stat(run->weights, &file)
                      ? 0
                      : output_refuse_input(run->work.output.name, &file, run->weights);
-    return status ? status : dlrm_checkpoint_open(&run->checkpoint, run->weights, &run->model);
+    if (status || (status = job_watch_path(&run->work, run->weights)))
+        return status;
+    return dlrm_checkpoint_open(&run->checkpoint, run->weights, &run->model);
 }
 
 static int open_table(dlrm_job *run) {

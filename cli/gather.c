@@ -64,8 +64,7 @@ static int gather(gather_job *run) {
              id_list_read(work->input, work->input_name, table->row_count, &run->rows, &ids)) ||
         (status = table_gathered_shape(table, &ids, &shape)) ||
         (status = array_header_write(run->format, table, &shape, &work->output)) ||
-        (status = gather_run(work->context, table, &run->rows, (gather_sink){write_rows, run})) ||
-        (status = job_check_input(table->handle, table->name)))
+        (status = gather_run(work->context, table, &run->rows, (gather_sink){write_rows, run})))
         return status;
     return job_finish(work, table->store, "%" PRIu64 " rows of %" PRIu64 " bytes", run->rows.count,
                       table->row_bytes);

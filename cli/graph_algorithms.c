@@ -153,7 +153,8 @@ static int prepare(request *asked) {
             allocate(csr->vertex_count, sizeof(double), "the vector");
         if (!asked->vector)
             return -ENOMEM;
-        if ((status = vertex_values_read(asked->vector_name, csr, asked->vector)))
+        if ((status = job_watch_path(&input->work, asked->vector_name)) ||
+            (status = vertex_values_read(asked->vector_name, csr, asked->vector)))
             return status;
     }
     graph_options options = {.line_bytes = search ? 0 : SWEEP_LINE_BYTES,

@@ -1,11 +1,13 @@
 #include "job.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "formats/files.h"
 #include "progress.h"
@@ -35,6 +37,34 @@ void job_init(job *work) {
         }};
 }
 
+int job_watch(job *work, const hr_handle *files, const char *name) {
+    if (work->watched_count == JOB_MOST_INPUTS)
+        return hr_set_error(-E2BIG, "a command has at most %d inputs", JOB_MOST_INPUTS);
+    work->watched[work->watched_count++] = (job_input){files, NULL, name};
+    return 0;
+}
+
+static int watch_descriptor(job *work, int descriptor, const char *name) {
+    hr_handle *files = NULL;
+    int status = hr_handle_of_descriptor(descriptor, name, &files);
+    if (status || (status = job_watch(work, files, name)))
+        hr_handle_free(files);
+    else
+        work->watched[work->watched_count - 1].owned = files;
+    return status;
+}
+
+int job_watch_path(job *work, const char *path) {
+    struct stat file;
+    bool is_regular = stat(path, &file) == 0 && S_ISREG(file.st_mode);
+    int descriptor = is_regular ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+    if (descriptor < 0)
+        return 0;
+    int status = watch_descriptor(work, descriptor, path);
+    close(descriptor);
+    return status;
+}
+
 static int open_input(job *work, const char *name, const char *output_name) {
     bool standard = strcmp(name, "-") == 0;
     work->input = standard ? stdin : fopen(name, "rbe");
@@ -43,7 +73,9 @@ static int open_input(job *work, const char *name, const char *output_name) {
     if (!work->input || fstat(fileno(work->input), &file))
         return file_error("open", work->input_name);
     work->input_bytes = S_ISREG(file.st_mode) ? (uint64_t)file.st_size : 0;
-    return output_refuse_input(output_name, &file, work->input_name);
+    int status =
+        S_ISREG(file.st_mode) ? watch_descriptor(work, fileno(work->input), work->input_name) : 0;
+    return status ? status : output_refuse_input(output_name, &file, work->input_name);
 }
 
 static int protect_path(const char *path, void *output_name) {
@@ -85,6 +117,8 @@ int job_finish(job *work, const hr_store *store, const char *format, ...) {
     hr_stats stats;
     int status = hr_get_stats(work->context, &stats, sizeof stats);
     progress_clear();
+    for (size_t i = 0; !status && i < work->watched_count; ++i)
+        status = job_check_input(work->watched[i].files, work->watched[i].name);
     if (status || (status = output_commit(&work->output)) || work->quiet)
         return status;
 
@@ -117,6 +151,8 @@ int job_end(job *work, int status) {
     output_discard(&work->output);
     if (work->input && work->input != stdin)
         fclose(work->input);
+    for (size_t i = 0; i < work->watched_count; ++i)
+        hr_handle_free(work->watched[i].owned);
     hr_destroy(work->context);
     return status ? EXIT_FAILURE : EXIT_SUCCESS;
 }

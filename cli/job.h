@@ -10,8 +10,16 @@
 #include "output.h"
 
 enum {
-    JOB_OPTION_COUNT = 5
+    JOB_OPTION_COUNT = 5,
+    JOB_MOST_INPUTS = 3
 };
+
+/* Files that must stay as they are until the job has finished. */
+typedef struct job_input {
+    const hr_handle *files;
+    hr_handle *owned; /* the same, if the job frees it */
+    const char *name;
+} job_input;
 
 typedef struct job {
     option_spec options[JOB_OPTION_COUNT + 1]; /* for command_spec.shared_options */
@@ -22,6 +30,8 @@ typedef struct job {
     FILE *input;
     const char *input_name;
     uint64_t input_bytes; /* 0 for a pipe */
+    job_input watched[JOB_MOST_INPUTS];
+    size_t watched_count;
     output output;
     hr_context *context;
     struct timespec start;
@@ -42,11 +52,17 @@ int job_start(job *work, const char *input_name, const char *store_name, const c
  * made, so that what was read may be a mix of old and new. */
 int job_check_input(const hr_handle *input, const char *name);
 
+/* Has job_finish() check another input in that way, as it does the one that job_start() opened.
+ * `files` must last until then. A path is left to its reader to refuse, and ignored unless regular.
+ */
+int job_watch(job *work, const hr_handle *files, const char *name);
+int job_watch_path(job *work, const char *path);
+
 /* The time since `start`. */
 double job_seconds(const job *work);
 
-/* Puts the output in place, and prints the summary: the device, the path that `store` took (it may
- * be NULL), and what was done. */
+/* Checks the inputs, puts the output in place, and prints the summary: the device, the path that
+ * `store` took (it may be NULL), and what was done. */
 int job_finish(job *work, const hr_store *store, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 

@@ -40,8 +40,10 @@ static int protect_shards(const table_input *input, const job *work) {
     return status;
 }
 
-int table_input_open(table_input *input, const job *work) {
+int table_input_open(table_input *input, job *work) {
     int status = table_open(work->context, &input->source, table_input_flags(input),
                             work->settings.cache_bytes, &input->table);
-    return status ? status : protect_shards(input, work);
+    if (status || (status = protect_shards(input, work)))
+        return status;
+    return job_watch(work, input->table.handle, input->table.name);
 }

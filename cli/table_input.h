@@ -32,7 +32,8 @@ int table_input_parse(table_input *input);
 /* hr_open()'s flags. */
 unsigned table_input_flags(const table_input *input);
 
-/* Opens the table, and fails if the job's output is one of its shards. Close the table even so. */
-int table_input_open(table_input *input, const job *work);
+/* Opens the table for the job to watch, and fails if the job's output is one of its shards. Close
+ * the table even so. */
+int table_input_open(table_input *input, job *work);
 
 #endif

@@ -116,17 +116,34 @@ def test_header_and_rows_come_from_one_file(headrace):
         thread.join()
 
 
-@pytest.mark.parametrize("command", [["cp", "{}"], ["gather", "{}", "ids", "-o"]])
-def test_an_input_that_is_written_meanwhile_gives_no_output(headrace, command):
-    words = [word.format("sim:latency=300ms:t.npy") for word in command]
-    rows = np.load("t.npy", mmap_mode="r").offset
+@pytest.mark.parametrize(
+    "written, command",
+    [
+        ("t.npy", "cp {}t.npy"),
+        ("t.npy", "gather {}t.npy ids -o"),
+        ("ids", "gather {}t.npy ids -o"),
+        ("ones.npy", "kmeans {}ones.npy -k 1 -o"),
+        ("ones.npy", "matvec {}ones.npy -o"),
+        ("row.npy", "matvec {}ones.npy --vector row.npy -o"),
+        ("ones.npy", "dlrm clicks --table {}ones.npy -o"),
+        ("clicks", "dlrm clicks --table {}ones.npy -o"),
+        ("edges", "graph pagerank edges --iterations 3000 -o"),
+    ],
+)
+def test_an_input_that_is_written_meanwhile_gives_no_output(headrace, written, command):
+    np.save("ones.npy", np.ones((52, 16), "f4"))
+    np.save("row.npy", np.ones(16, "f4"))
+    Path("clicks").write_text("\t".join(["0", *"1" * 13, *["0a1b2c3d"] * 26]) + "\n")
+    Path("edges").write_text("".join(f"{i} {i + 1}\n" for i in range(2000)))
+    words = command.format("sim:latency=300ms:").split()
+    contents = Path(written).read_bytes()
     with (
-        open("t.npy", "r+b", buffering=0) as file,
+        open(written, "r+b", buffering=0) as file,
         subprocess.Popen(headrace.command(*words, "out"), stderr=subprocess.PIPE) as process,
     ):
         while process.poll() is None:
-            os.pwrite(file.fileno(), os.urandom(4), rows)
-            time.sleep(0.02)
+            os.pwrite(file.fileno(), contents[-1:], len(contents) - 1)
+            time.sleep(0.005)
         assert b"was written to while" in process.stderr.read()
     assert process.returncode == 1 and not os.path.exists("out")
 

@@ -181,3 +181,12 @@ def test_the_manual_has_every_option(headrace, command):
     options = set(re.findall(r"--[a-z-]+", headrace.run(command, "-h").stdout.decode()))
     assert "--sync" in options
     assert [option for option in options if option not in MANUAL.read_text()] == []
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e-25, 1e-40])
+def test_kmeans_tells_tiny_distances_apart(headrace, scale: float) -> None:
+    np.save("points.npy", (np.array([[1, 0], [9, 9], [0, 1], [8, 9], [5, 6]]) * scale).astype("f4"))
+    np.save("centres.npy", (np.array([[0, 0], [9, 9]]) * scale).astype("f4"))
+    words = ("points.npy", "--init", "centres.npy", "--iterations", "0", "--labels")
+    headrace.run("kmeans", *words, "-o", "labels.npy")
+    assert np.load("labels.npy").tolist() == [0, 1, 0, 1, 1]

@@ -116,19 +116,53 @@ HR_INLINE void compare_tile(const kmeans_arguments *call, const uint32_t *starts
     }
 }
 
+HR_INLINE uint64_t warp_least(uint64_t key) {
+    for (uint32_t distance = HR_WARP_SIZE / 2; distance; distance /= 2)
+        key = hr_smaller(key, hr_shuffle64(hr_warp_lanes(), key, hr_lane() ^ distance));
+    return key;
+}
+
+/* Below TINY_DISTANCE, squares may have underflowed. Times MAGNIFICATION, no difference between
+ * floats is too small to square, and none within such a distance is too large. */
+#define TINY_DISTANCE 0x1p-100F
+#define MAGNIFICATION 0x1p100F
+
+HR_INLINE float magnified_distance(const kmeans_arguments *call, uint32_t row, uint32_t cluster) {
+    float sum = 0;
+    HR_ROLLED for (uint32_t i = 0; i < call->columns; ++i) {
+        float difference = call->points[row * call->columns + i] -
+                           call->centres[(uint64_t)i * call->stride + cluster];
+        sum += (difference * MAGNIFICATION) * (difference * MAGNIFICATION);
+    }
+    return sum;
+}
+
+/* The key of the row's nearest centre by that measure. Most often the row is `guess` itself. */
+HR_INLINE uint64_t magnified_key(const kmeans_arguments *call, uint32_t row, uint32_t guess) {
+    uint64_t key = key_of(magnified_distance(call, row, guess), guess);
+    if (key == key_of(0, guess))
+        return key;
+    for (uint32_t cluster = hr_lane(); cluster < call->clusters; cluster += HR_WARP_SIZE)
+        key = hr_smaller(key, key_of(magnified_distance(call, row, cluster), cluster));
+    return warp_least(key);
+}
+
 /* All lanes bring their best key for the row. */
 HR_INLINE void join_cluster(const kmeans_arguments *call, uint32_t copy, uint32_t row,
                             uint64_t key) {
-    for (uint32_t distance = HR_WARP_SIZE / 2; distance; distance /= 2)
-        key = hr_smaller(key, hr_shuffle64(hr_warp_lanes(), key, hr_lane() ^ distance));
+    key = warp_least(key);
+    bool tiny = key < key_of(TINY_DISTANCE, 0);
+    if (tiny)
+        key = magnified_key(call, row, (uint32_t)key);
+    double distance = float_from_bits((uint32_t)(key >> 32));
+    distance *= tiny ? 1 / ((double)MAGNIFICATION * MAGNIFICATION) : 1;
     uint32_t cluster = (uint32_t)key;
     uint32_t width = call->columns + KMEANS_EXTRAS;
     double *totals = call->totals + ((uint64_t)copy * call->clusters + cluster) * width;
     for (uint32_t i = hr_lane(); i < width; i += HR_WARP_SIZE)
         add_to_total(&totals[i], i < call->columns ? call->points[row * call->columns + i]
-                                 : i == call->columns + KMEANS_MEMBERS
-                                     ? 1
-                                     : float_from_bits((uint32_t)(key >> 32)));
+                                 : i == call->columns + KMEANS_MEMBERS ? 1
+                                                                       : distance);
     if (hr_lane() == 0 && key >> 32 >= FLOAT_INFINITY)
         hr_atomic_min64(call->bad_row, call->first_row + row, HR_RELAXED);
     if (hr_lane() == 0 && call->labels)

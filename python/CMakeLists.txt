@@ -16,7 +16,19 @@ set(CMAKE_INSTALL_MESSAGE NEVER)
 set(part COMPONENT python EXCLUDE_FROM_ALL)
 install(DIRECTORY headrace DESTINATION . ${part}
   FILES_MATCHING PATTERN *.py PATTERN py.typed PATTERN __pycache__ EXCLUDE)
-install(DIRECTORY ../include DESTINATION headrace ${part})
+# The headers' folder is named after their contents: see get_include().
+install(CODE "set(headers \"${PROJECT_SOURCE_DIR}/include/headrace\")" ${part})
+install(CODE [[
+  file(GLOB_RECURSE files "${headers}/*.h")
+  set(digest "")
+  foreach(file IN LISTS files)
+    file(SHA256 "${file}" own)
+    string(SHA256 digest "${digest}${own}")
+  endforeach()
+  string(SUBSTRING ${digest} 0 12 digest)
+  file(INSTALL "${headers}" DESTINATION "${CMAKE_INSTALL_PREFIX}/headrace/include/${digest}"
+    MESSAGE_NEVER)
+]] ${part})
 install(TARGETS headrace_python LIBRARY DESTINATION headrace/lib ${part})
 
 # A wheel cannot hold symbolic links, so a linker script stands in for the one that -lheadrace needs.

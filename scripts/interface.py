@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from testing import ROOT
 
 HEADERS = ROOT / "include/headrace"
 LISTS = ROOT / "tests/release/interface"
+LAYOUT_HEADER = HEADERS / "impl/layout.h"
+LAYOUT_BITS = 30
 BITS_PER_BYTE = 8
 # Users get these from calls, so their constructors are private.
 ONLY_RETURNED = ("headrace.Table", "headrace.Ticket")
@@ -82,6 +85,12 @@ def device_state(_: Path) -> Iterator[str]:
             yield from layout(cursor)
 
 
+def layout_header(program: Path) -> str:
+    """impl/layout.h, with the checksum of the device's state as it is now."""
+    checksum = zlib.crc32("\n".join(device_state(program)).encode()) % (1 << LAYOUT_BITS)
+    return re.sub(r"(?<=HR_LAYOUT )\w+", f"0x{checksum:08X}", LAYOUT_HEADER.read_text())
+
+
 def symbols(program: Path) -> Iterator[str]:
     listing = output_of("nm", "--dynamic", "--defined-only", program.with_name("libheadrace.so"))
     yield from (line.split()[-1] for line in listing.splitlines() if line.split()[-2] != "A")
@@ -147,6 +156,8 @@ def main() -> None:
     program = parser.parse_args().program.resolve()
     for part in PARTS:
         (LISTS / f"{part}.txt").write_text("".join(f"{line}\n" for line in listing(part, program)))
+    if (header := layout_header(program)) != LAYOUT_HEADER.read_text():
+        LAYOUT_HEADER.write_text(header)
 
 
 if __name__ == "__main__":

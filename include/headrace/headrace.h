@@ -96,9 +96,13 @@ HR_API int hr_device_of(const hr_context *context);
 HR_API const char *hr_device_name(const hr_context *context);
 
 /* Returns the first error that a device call has met since the last hr_check(), or else that of a
- * transfer which nobody waited for, and forgets it. hr_last_error() gives its store, offset and
- * cause. Does not wait for running kernels. After hr_abort(), waits for the transfers to end. */
+ * transfer which nobody waited for, and forgets it and every store's later ones. hr_last_error()
+ * gives its store, offset and cause. Does not wait for running kernels. After hr_abort(), waits for
+ * the transfers to end. */
 HR_API int hr_check(hr_context *context);
+
+/* The same for one store, whose errors it alone returns and forgets. It does not lift an abort. */
+HR_API int hr_store_check(hr_store *store);
 
 /* Waits for the stream's kernels, then returns hr_check(). */
 HR_API int hr_sync(hr_context *context, void *stream);
@@ -182,6 +186,10 @@ HR_API int hr_open(hr_context *context, const char *name, unsigned flags,
 /* Waits for the device and for outstanding requests and transfers, flushes, and frees the store
  * even if the flush fails. To be able to retry, call hr_store_flush() first. NULL is ignored. */
 HR_API int hr_close(hr_store *store);
+
+/* The same, but it also takes the store's unchecked error, which hr_close() leaves for hr_check(),
+ * and returns that unless closing has failed too. */
+HR_API int hr_close_checked(hr_store *store);
 
 HR_API hr_view hr_view_of(const hr_store *store);
 HR_API uint64_t hr_store_size(const hr_store *store);

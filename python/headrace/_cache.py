@@ -113,9 +113,15 @@ class Cache:
         return self._stats(None)
 
     def check(self) -> None:
-        """Waits for the current stream, and raises the first error that a kernel has met."""
+        """Waits for the current stream, and raises an error that any of its tables has met.
+
+        The other tables keep theirs, for their own calls or the next check().
+        """
         self._drain()
-        self._take_failure()
+        for store in [*self._stores, *_graphs.closed_stores(self)]:
+            status = library.native_check(store.open_handle, ctypes.byref(ctypes.c_uint64()))
+            if status != -errno.EBADF or store in self._stores:  # Another thread may close it.
+                check(status)
 
     def close(self) -> None:
         """Closes its tables, and frees its memory."""
@@ -153,12 +159,6 @@ class Cache:
             "ram_rate": missed * from_ram,
             "disk_rate": missed * (1 - from_ram),
         }
-
-    def _take_failure(self) -> int:
-        """Raises what a kernel has met, without waiting. Gives the count of failures so far."""
-        failures = ctypes.c_uint64()
-        check(library.native_check(self._handle, ctypes.byref(failures)))
-        return failures.value
 
     def _drain(self) -> None:
         # CUDA cannot be asked for a stream in a forked child, which the library refuses anyway.
@@ -220,7 +220,8 @@ class Store:
         self.cache = cache
         self._owner = owner
         self._writable = bool(flags & _native.WRITE)
-        self.handle = _zeroed(library.native_store_bytes())
+        # Closing replaces the first, while a graph keeps the store open behind the second.
+        self.handle = self.open_handle = _zeroed(library.native_store_bytes())
         self._length = length or math.inf
         # A store that is only for transfers joins the largest, so that no share of the cache moves.
         largest = max(list(cache._stores), key=lambda store: store._length, default=None)
@@ -232,6 +233,12 @@ class Store:
             raise ValueError(_native.last_error())
         check(status)
         cache._stores.add(self)
+
+    def take_failure(self) -> int:
+        """Raises what its kernels have met, without waiting. Gives its count of failures so far."""
+        failures = ctypes.c_uint64()
+        check(library.native_check(self.handle, ctypes.byref(failures)))
+        return failures.value
 
     def start(self, ranges: Sequence[Range], buffers: object, *, write: bool, stream: int) -> Job:
         job = Transfer(self.cache._handle, buffers)

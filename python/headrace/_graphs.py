@@ -101,6 +101,13 @@ def holds_closed_tables() -> bool:
     return any(held.is_closed for held in list(_holds.values()))
 
 
+def closed_stores(cache: "Cache") -> list["Store"]:
+    """Those that only graphs still use."""
+    return [
+        store for store, held in _holds.copy().items() if held.is_closed and store.cache is cache
+    ]
+
+
 def await_release() -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while holds_closed_tables() and time.monotonic() < deadline:

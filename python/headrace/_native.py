@@ -30,8 +30,12 @@ TEXT_BYTES = 16384
 
 
 def get_include() -> str:
-    """The folder to give a compiler with -I, for `#include <headrace/device.h>`."""
-    return str(Path(__file__).parent / "include")
+    """The folder to give a compiler with -I, for `#include <headrace/device.h>`.
+
+    Its name changes with the headers, so a cache of kernels that looks only at their source and
+    options, as CuPy's does, compiles them again after an upgrade.
+    """
+    return str(next(Path(__file__).parent.glob("include/*/headrace/device.h")).parent.parent)
 
 
 def get_library_dir() -> str:

@@ -31,7 +31,7 @@ class Rows:
         self._call(library.native_prefetch, framework, ids, None, stream)
 
     def start_gather(self, framework: Framework, ids: Ids, to: Array) -> Job:
-        failures = self.cache._take_failure()
+        failures = self.store.take_failure()
         if _frameworks.is_capturing(self.device):
             raise RuntimeError("a read with a ticket cannot be captured in a graph; use table[ids]")
         if self.device == CPU or framework.host_only:
@@ -39,7 +39,7 @@ class Rows:
         has_ended = framework.run_beside(
             self.device, lambda beside: self.gather(framework, ids, to, beside)
         )
-        job = OnStream(self.cache._handle, failures, has_ended, (ids, to))
+        job = OnStream(self.store.handle, failures, has_ended, (ids, to))
         self.cache._track(job)
         return job
 
@@ -95,7 +95,7 @@ class Rows:
         """A kernel cannot address NumPy's memory, so it goes through the GPU's, part by part."""
         cache, handle = self.cache, self.cache._handle
         id_bytes, row_bytes = ids.array.itemsize, 0 if rows is None else self.row_bytes
-        failures = cache._take_failure()
+        failures = self.store.take_failure()
 
         def copy(to: int, source: int, size: int) -> None:
             check(library.native_memcpy(handle, to, source, size, stream))
@@ -115,4 +115,4 @@ class Rows:
                     copy(host_rows, staged_rows, count * row_bytes)
                 else:
                     copy(scratch, staged_rows - 1, 1)  # only to wait for the kernel
-        check(library.native_check_since(handle, failures))
+        check(library.native_check_since(self.store.handle, failures))

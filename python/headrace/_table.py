@@ -278,9 +278,10 @@ class Table:
     # ---- Waiting and closing ---------------------------------------------------------------------
 
     def check(self) -> None:
-        """Waits for the current stream, and raises the first error that a kernel has met."""
+        """Waits for the current stream, and raises the first error that this table has met."""
         self._check_open()
-        self._cache.check()
+        self._cache._drain()
+        self._store.take_failure()
 
     def flush(self) -> None:
         """Waits for the current stream, and makes its writes durable. It can be tried again."""

@@ -110,17 +110,17 @@ class Keeping(Job):
 
 
 class OnStream(Keeping):
-    """Kernels on a second stream. They have failed if their cache has had a failure meanwhile."""
+    """Kernels on a second stream. They have failed if their table has had a failure meanwhile."""
 
     def __init__(
-        self, cache: object, failures: int, has_ended: Callable[[], bool], buffers: object
+        self, store: object, failures: int, has_ended: Callable[[], bool], buffers: object
     ) -> None:
         super().__init__(has_ended, buffers)
-        self._cache = cache
+        self._store = store
         self._failures = failures
 
     def _status(self) -> int:
-        return int(library.native_check_since(self._cache, self._failures))
+        return int(library.native_check_since(self._store, self._failures))
 
 
 class OnThread(Job):

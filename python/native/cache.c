@@ -40,37 +40,37 @@ int native_leave(native_cache *cache, int status) {
 
 /* ---- Failures ------------------------------------------------------------------------------- */
 
-static int check(native_cache *cache, uint64_t *seen, bool repeat_others) {
-    pthread_mutex_lock(&cache->checking);
-    int status = hr_check(cache->context);
+static int check(native_store *store, uint64_t *seen, bool repeat_others) {
+    pthread_mutex_lock(&store->cache->checking);
+    int status = hr_store_check(store->store);
     if (status) {
-        ++cache->failures;
-        cache->failure = status;
-        snprintf(cache->failure_message, sizeof cache->failure_message, "%s", hr_last_error());
-    } else if (repeat_others && cache->failures != *seen) {
-        status = hr_set_error(cache->failure, "%s", cache->failure_message);
+        ++store->failures;
+        store->failure = status;
+        snprintf(store->failure_message, sizeof store->failure_message, "%s", hr_last_error());
+    } else if (repeat_others && store->failures != *seen) {
+        status = hr_set_error(store->failure, "%s", store->failure_message);
     }
-    *seen = cache->failures;
-    pthread_mutex_unlock(&cache->checking);
+    *seen = store->failures;
+    pthread_mutex_unlock(&store->cache->checking);
     return status;
 }
 
-int native_take_failure(native_cache *cache, uint64_t *seen) {
-    return check(cache, seen, false);
+int native_take_failure(native_store *store, uint64_t *seen) {
+    return check(store, seen, false);
 }
 
-int native_failure_since(native_cache *cache, uint64_t seen) {
-    return check(cache, &seen, true);
+int native_failure_since(native_store *store, uint64_t seen) {
+    return check(store, &seen, true);
 }
 
-int native_check(native_cache *cache, uint64_t *seen) {
-    int status = native_enter(cache, NULL);
-    return status ? status : native_leave(cache, native_take_failure(cache, seen));
+int native_check(native_store *store, uint64_t *seen) {
+    int status = native_enter(store->cache, store);
+    return status ? status : native_leave(store->cache, native_take_failure(store, seen));
 }
 
-int native_check_since(native_cache *cache, uint64_t seen) {
-    int status = native_enter(cache, NULL);
-    return status ? status : native_leave(cache, native_failure_since(cache, seen));
+int native_check_since(native_store *store, uint64_t seen) {
+    int status = native_enter(store->cache, store);
+    return status ? status : native_leave(store->cache, native_failure_since(store, seen));
 }
 
 /* ---- Caches --------------------------------------------------------------------------------- */
@@ -219,28 +219,31 @@ int native_store_open(native_store *store, native_cache *cache, const char *name
                       : hr_open(cache->context, name, flags, &options, &store->store));
 }
 
-/* For a call that has waited for the device: gives its status, or else what kernels have met. A
- * failed write-back is both, and must not be given again by the call that retries it. */
-static int leave_with_failures(native_cache *cache, int status) {
-    char message[NATIVE_MESSAGE_BYTES];
-    snprintf(message, sizeof message, "%s", hr_last_error());
-    uint64_t seen = 0;
-    int met = native_take_failure(cache, &seen);
-    return native_leave(cache, status ? hr_set_error(status, "%s", message) : met);
-}
-
 int native_store_close(native_store *store) {
     native_cache *cache = store->cache;
     if (enter(cache, store, pthread_rwlock_wrlock))
         return 0;
-    int status = hr_close(store->store);
+    int status = hr_close_checked(store->store);
     store->store = NULL;
-    return leave_with_failures(cache, status);
+    return native_leave(cache, status);
 }
 
+/* Gives the flush's status, or else what kernels have met. A failed write-back is both, and must
+ * not be given again by the call that retries it. */
 int native_flush(native_store *store) {
     int status = native_enter(store->cache, store);
-    return status ? status : leave_with_failures(store->cache, hr_store_flush(store->store, NULL));
+    if (status)
+        return status;
+    status = hr_store_flush(store->store, NULL);
+    char message[NATIVE_MESSAGE_BYTES];
+    snprintf(message, sizeof message, "%s", hr_last_error());
+    uint64_t seen = 0;
+    int met = native_take_failure(store, &seen);
+    if (status && met && met != status) /* Neither may hide the other. */
+        hr_set_error(status, "%s; and before that, %s", message, hr_last_error());
+    else if (status)
+        hr_set_error(status, "%s", message);
+    return native_leave(store->cache, status ? status : met);
 }
 
 int native_invalidate(native_store *store) {

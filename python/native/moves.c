@@ -10,6 +10,7 @@
 
 typedef struct call {
     native_cache *cache;
+    native_store *store;
     uint64_t failures;
     hr_rows table;
     hr_ids ids;
@@ -20,18 +21,19 @@ static int begin(call *run, native_store *store, const void *ids, uint64_t count
     if (status)
         return status;
     *run = (call){.cache = store->cache,
+                  .store = store,
                   .table = {.store = store->store, .row_bytes = store->row_bytes},
                   .ids = {.data = ids,
                           .count = count,
                           .type = flags & NATIVE_IDS_WIDE ? HR_TYPE_I64 : HR_TYPE_I32,
                           .from_end = (flags & NATIVE_IDS_FROM_END) != 0}};
-    status = native_take_failure(run->cache, &run->failures);
+    status = native_take_failure(store, &run->failures);
     return status ? native_leave(run->cache, status) : 0;
 }
 
 static int end(const call *run, int status) {
     if (!status && hr_device_of(run->cache->context) == HR_DEVICE_CPU)
-        status = native_failure_since(run->cache, run->failures);
+        status = native_failure_since(run->store, run->failures);
     return native_leave(run->cache, status);
 }
 

@@ -27,11 +27,8 @@ typedef struct native_cache {
     hr_context *context;
     void *scratch;
     pid_t process;
-    pthread_rwlock_t use; /* calls read-lock it; opening and closing write-lock it */
-    pthread_mutex_t checking;
-    uint64_t failures; /* that hr_check() has given. The last one follows. */
-    int failure;
-    char failure_message[NATIVE_MESSAGE_BYTES];
+    pthread_rwlock_t use;     /* calls read-lock it; opening and closing write-lock it */
+    pthread_mutex_t checking; /* for its stores' failures */
 } native_cache;
 
 typedef struct native_store {
@@ -39,6 +36,9 @@ typedef struct native_store {
     hr_store *store;
     uint64_t row_bytes;
     const struct native_catalog *catalog; /* that described it, or NULL */
+    uint64_t failures; /* that hr_store_check() has given. The last one follows. */
+    int failure;
+    char failure_message[NATIVE_MESSAGE_BYTES];
 } native_store;
 
 HR_API size_t native_cache_bytes(void);
@@ -48,12 +48,12 @@ HR_API size_t native_store_bytes(void);
 int native_enter(native_cache *cache, const native_store *store);
 int native_leave(native_cache *cache, int status);
 
-/* hr_check(), for a caller that has entered. `*seen` becomes the count of failures so far. */
-int native_take_failure(native_cache *cache, uint64_t *seen);
+/* hr_store_check(), for a caller that has entered. `*seen` becomes its count of failures. */
+int native_take_failure(native_store *store, uint64_t *seen);
 
 /* The same, but also fails if another thread has taken a failure since the count was `seen`. That
  * one may have been the caller's, whose zeroed rows must not pass for data. */
-int native_failure_since(native_cache *cache, uint64_t seen);
+int native_failure_since(native_store *store, uint64_t seen);
 
 HR_API int native_cache_open(native_cache *cache, int device, uint64_t bytes, uint64_t host_bytes,
                              uint64_t pinned_bytes, uint32_t policy, uint32_t timeout_ms,
@@ -61,8 +61,6 @@ HR_API int native_cache_open(native_cache *cache, int device, uint64_t bytes, ui
 HR_API int native_cache_close(native_cache *cache);
 HR_API int native_cache_describe(native_cache *cache, int *device, uint32_t *processors, char *name,
                                  size_t size);
-HR_API int native_check(native_cache *cache, uint64_t *seen);
-HR_API int native_check_since(native_cache *cache, uint64_t seen);
 HR_API int native_drain(native_cache *cache, void *stream);
 HR_API int native_abort(native_cache *cache);
 
@@ -81,6 +79,8 @@ HR_API int native_store_open(native_store *store, native_cache *cache, const cha
                              const hr_handle *handle, unsigned flags, uint64_t offset,
                              uint64_t length, uint32_t line_bytes, uint64_t row_bytes);
 HR_API int native_store_close(native_store *store);
+HR_API int native_check(native_store *store, uint64_t *seen);
+HR_API int native_check_since(native_store *store, uint64_t seen);
 HR_API int native_flush(native_store *store);
 HR_API int native_invalidate(native_store *store);
 HR_API int native_explain(native_store *store, char *text, size_t size);
@@ -88,8 +88,8 @@ HR_API int native_view(native_store *store, uint64_t *view);
 
 /* ---- Moving data ---------------------------------------------------------------------------- */
 
-/* Each call on rows first gives a failure that an earlier one met. On the CPU it gives its own too.
- */
+/* Each call on rows first gives a failure that an earlier one on its store met. On the CPU it gives
+ * its own too. */
 enum {
     NATIVE_IDS_WIDE = 1 << 0, /* 64-bit, not 32-bit */
     NATIVE_IDS_FROM_END = 1 << 1

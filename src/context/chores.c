@@ -60,7 +60,7 @@ int hr_chore_run(hr_context *context, const hr_store *store, hr_chore chore, voi
     return hr_set_error(-error, "%s: a running kernel is using one of its lines", store->name);
 }
 
-int hr_chore_flush(hr_store *store, void *stream) {
+int hr_chore_clean(hr_store *store, void *stream) {
     hr_context *context = store->context;
     if (!store->state.writable)
         return 0;
@@ -69,8 +69,15 @@ int hr_chore_flush(hr_store *store, void *stream) {
     /* Asynchronous writes that nobody waited for count too. */
     int status = hr_chore_run(context, NULL, HR_CHORE_DRAIN, stream);
     /* The RAM tier puts the lines in order. Commands take those that it has no room for. */
-    if (status || (status = hr_rows_offload(store, stream)) ||
-        (status = hr_chore_run(context, store, HR_CHORE_WRITE_BACK, stream)))
+    if (status || (status = hr_rows_offload(store, stream)))
+        return status;
+    return hr_chore_run(context, store, HR_CHORE_WRITE_BACK, stream);
+}
+
+int hr_chore_flush(hr_store *store, void *stream) {
+    hr_context *context = store->context;
+    int status = hr_chore_clean(store, stream);
+    if (status || !store->state.writable)
         return status;
     status = hr_ram_write_back(store->space.ram, context->options.timeout_ms);
     return status ? hr_failure_keep(store, store_failed(store, status, "write dirty lines back"))
@@ -113,6 +120,10 @@ int hr_store_invalidate(hr_store *store, void *stream) {
         return status;
     hr_context *context = store->context;
     hr_transfers_settle(store, HR_SETTLE_WRITES);
+    /* This call deals with a change to a resident file, or else reports it itself. */
+    pthread_mutex_lock(&context->lock);
+    (void)hr_resident_check(store);
+    pthread_mutex_unlock(&context->lock);
     if ((status = hr_file_set_revalidate(&store->files, store->space.backend, store->name,
                                          context->options.timeout_ms)))
         return status;

@@ -18,7 +18,6 @@
 #include "transfer/transfers.h"
 
 enum {
-    HR_MOST_STORES = 2048,
     HR_MOST_LINE_SIZES = 64,
     HR_SMALLEST_LINE = 128,
     HR_LARGEST_LINE = 1 << 20,
@@ -40,6 +39,13 @@ typedef struct hr_line_pool {
     uint32_t ghost_count;
     uint64_t store_lines; /* that its stores had when the cache was divided */
 } hr_line_pool;
+
+/* A failure that has been put into words, and awaits a check. */
+typedef struct hr_kept_failure {
+    int status;    /* 0 if there is none */
+    uint64_t rank; /* lower for one that came earlier */
+    char message[HR_MESSAGE_BYTES];
+} hr_kept_failure;
 
 struct hr_store {
     hr_context *context;
@@ -63,6 +69,7 @@ struct hr_store {
     struct stat mapped;
     bool truncated; /* since then */
     hr_store_transfers transfers;
+    hr_kept_failure failure; /* under the context's `lock` */
 };
 
 /* Pinned words through which the host and the library's kernels talk. */
@@ -112,10 +119,11 @@ struct hr_context {
     pthread_mutex_t updating; /* on the CPU, for the whole of an update of rows */
     pthread_mutex_t sharing;  /* for `share_tables`, and while one of them is searched */
     pthread_rwlock_t layout;  /* read to start kernels, written to divide the cache anew */
-    pthread_mutex_t lock;     /* briefly, for `stores`, the byte counts and the failure below */
+    pthread_mutex_t lock;     /* briefly, for `stores`, the byte counts and the failures */
     hr_store *stores[HR_MOST_STORES];
-    int failure; /* taken from the mailbox, and not yet by hr_check() */
-    char failure_message[HR_MESSAGE_BYTES];
+    hr_kept_failure failure; /* the first of the stores that have gone, and of the groups */
+    bool has_failures;       /* Some failure may have been kept since the last hr_check(). */
+    uint32_t collections;    /* of failures, for their ranks */
 };
 
 /* -EINVAL for NULL, and -ECHILD after fork(). `call` names the caller. */
@@ -164,6 +172,8 @@ int hr_store_publish(hr_store *store);
 
 /* chores.c. The caller holds `layout` or `changing`. Each waits for its kernels. */
 int hr_chore_run(hr_context *context, const hr_store *store, hr_chore chore, void *stream);
+/* Leaves none of the store's lines dirty. They may have got no further than its RAM tier. */
+int hr_chore_clean(hr_store *store, void *stream);
 int hr_chore_flush(hr_store *store, void *stream);
 /* Waits for every kernel on the device, then for all requests. */
 int hr_chore_settle(hr_context *context);
@@ -172,11 +182,17 @@ int hr_chore_settle(hr_context *context);
 void hr_exit_add(hr_store *store);
 void hr_exit_remove(hr_store *store);
 
-/* failure.c: puts the mailbox's failure into words while its store is still known. Needs `lock`. */
+/* check.c: puts the mailbox's failures into words while their stores are known. Needs `lock`. */
 void hr_failure_collect(hr_context *context);
-/* Keeps `status` and hr_last_error() for hr_check(), as if a kernel had met them. Returns `status`.
- */
-int hr_failure_keep(const hr_store *store, int status);
+/* Leaves the failure of a store that is about to go for hr_check(). Needs `lock`. */
+void hr_failure_bequeath(const hr_store *store);
+/* Keeps `status` and hr_last_error() for a check, as if a kernel had met them. Returns `status`. */
+int hr_failure_keep(hr_store *store, int status);
+/* Returns the store's first failure that nobody has been given, and forgets it. */
+int hr_failure_take(hr_store *store);
+
+/* failure.c: a kernel's report, in words. `store` is NULL if it has gone. */
+void hr_failure_describe(const hr_failure *failure, const hr_store *store, char *text, size_t size);
 /* The cause of an errno from a store, in words. */
 const char *hr_failure_cause(int status);
 /* Adds what the store itself last said of such a failure, if anything, to `text`. */
@@ -191,9 +207,11 @@ bool hr_store_remove_ram(hr_store *store);
 /* resident.c */
 int hr_resident_map(hr_store *store);
 void hr_resident_unmap(hr_store *store);
-/* -ESTALE if the file is no longer what was mapped: once for each change, and after a truncation,
- * which can leave zeros in the pages, until it is mapped afresh. */
+/* -ESTALE, once for each change, if the file is no longer what was mapped. Needs `lock`. */
 int hr_resident_check(hr_store *store);
+/* -ESTALE from when that has found a truncation, which can leave zeros in the pages, until the file
+ * is mapped afresh. Needs `lock`. */
+int hr_resident_check_whole(const hr_store *store);
 /* Maps the file afresh. Needs `changing`. */
 int hr_resident_refresh(hr_store *store);
 

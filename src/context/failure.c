@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "context/context.h"
 #include "nvme/store.h"
@@ -51,7 +50,8 @@ static const char *share_cause(int status) {
     }
 }
 
-static void describe(const hr_failure *failure, const hr_store *store, char *text, size_t size) {
+void hr_failure_describe(const hr_failure *failure, const hr_store *store, char *text,
+                         size_t size) {
     const char *name = store ? store->name : "a closed store";
     char range[80];
     snprintf(range, sizeof range, "%" PRIu64 " bytes at offset %" PRIu64, failure->bytes,
@@ -111,60 +111,4 @@ static void describe(const hr_failure *failure, const hr_store *store, char *tex
     }
     if (failure->cause <= HR_CAUSE_FLUSH)
         hr_failure_add_detail(store, failure->status, text, size);
-}
-
-void hr_failure_collect(hr_context *context) {
-    hr_mailbox *mailbox = &context->signals->mailbox;
-    uint32_t reported = hr_host_load32(&mailbox->reported, HR_ACQUIRE); /* from hr_report() */
-    if (reported == hr_host_load32(&mailbox->checked, HR_RELAXED))
-        return;
-    if (!context->failure) {
-        context->failure = mailbox->failure.status;
-        describe(&mailbox->failure, context->stores[mailbox->failure.store % HR_MOST_STORES],
-                 context->failure_message, sizeof context->failure_message);
-    }
-    hr_host_store32(&mailbox->checked, reported, HR_RELEASE); /* for hr_report() */
-}
-
-int hr_failure_keep(const hr_store *store, int status) {
-    hr_context *context = store->context;
-    pthread_mutex_lock(&context->lock);
-    hr_failure_collect(context);
-    if (!context->failure) {
-        context->failure = status;
-        snprintf(context->failure_message, sizeof context->failure_message, "%s", hr_last_error());
-    }
-    pthread_mutex_unlock(&context->lock);
-    return status;
-}
-
-int hr_check(hr_context *context) {
-    int status = hr_context_usable(context, __func__);
-    if (status)
-        return status;
-    hr_mailbox *mailbox = &context->signals->mailbox;
-    /* Transfers poll the flag, so it stays up until those under way have ended. */
-    bool aborted = hr_host_load32(&mailbox->aborted, HR_RELAXED);
-    if (aborted)
-        hr_transfers_wait_aborted(context);
-    pthread_mutex_lock(&context->lock);
-    hr_failure_collect(context);
-    if (context->failure)
-        status = hr_set_error(context->failure, "%s", context->failure_message);
-    context->failure = 0;
-    for (uint32_t i = 0; !status && context->resident_bytes && i < HR_MOST_STORES; ++i)
-        if (context->stores[i] && context->stores[i]->mapping)
-            status = hr_resident_check(context->stores[i]);
-    pthread_mutex_unlock(&context->lock);
-    if (!status)
-        status = hr_transfers_check(context);
-    if (aborted)
-        hr_host_store32(&mailbox->aborted, 0, HR_RELAXED);
-    hr_atomic_bump32(&mailbox->pardons, 1, HR_RELAXED);
-    return status;
-}
-
-void hr_abort(hr_context *context) {
-    if (context && context->process == getpid())
-        hr_host_store32(&context->signals->mailbox.aborted, 1, HR_RELAXED);
 }

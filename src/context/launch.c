@@ -53,8 +53,12 @@ int hr_group_create(hr_context *context, uint32_t capacity, hr_group **group) {
     uint32_t entries = 1;
     while (entries < capacity)
         entries *= 2;
-    hr_group header = {
-        .context = context->control, .capacity = capacity, .entry_mask = entries - 1};
+    hr_mailbox *mailbox = &context->signals->mailbox;
+    hr_group header = {.foreign_flags = {&mailbox->foreign, &mailbox->news},
+                       .stamp = HR_STAMP,
+                       .context = context->control,
+                       .capacity = capacity,
+                       .entry_mask = entries - 1};
     void *memory = NULL;
     status =
         hr_alloc_headed(context, &header, sizeof header, entries * sizeof(hr_group_entry), &memory);

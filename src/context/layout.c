@@ -13,6 +13,7 @@ enum {
     MOST_STAGING = 80 << 20,
     CPU_CHANNELS = 2 * HR_HEADERS_PER_LINE,
     CHANNEL_DIVISOR = 8,  /* Lists get at most this fraction of the pinned budget. */
+    FAILURE_DIVISOR = 32, /* The stores' failures get at most this fraction. */
     RECORDS_PER_SLOT = 2, /* Merged reads need requests and pieces, but no slot. */
     FEWEST_RECORDS = 256,
     ALIGNMENT = 128
@@ -61,7 +62,7 @@ static uint32_t count_channels(const hr_context *context, uint64_t budget) {
 
 /* Gives the page list, and the size of it all. */
 static size_t carve_shared(hr_context *context, char *base, uint64_t **page_list) {
-    const hr_state *state = &context->state;
+    hr_state *state = &context->state;
     hr_rings *rings = &context->rings;
     size_t entries = (size_t)state->queue_count * context->options.queue_depth;
     *rings = (hr_rings){.queue_count = state->queue_count,
@@ -73,6 +74,7 @@ static size_t carve_shared(hr_context *context, char *base, uint64_t **page_list
         rings->staging_bytes += (size_t)state->staging_count[size] * state->staging_bytes[size];
     hr_carver carver = {base, 0};
     context->signals = hr_carve(&carver, sizeof(hr_signals), ALIGNMENT);
+    state->failures = hr_carve(&carver, state->failure_count * sizeof(hr_failure), ALIGNMENT);
     rings->doorbells = hr_carve(
         &carver, 2ULL * state->queue_count * HR_DOORBELL_STRIDE * sizeof(uint32_t), ALIGNMENT);
     rings->commands = hr_carve(&carver, entries * sizeof(hr_nvme_command), HR_NVME_PAGE_BYTES);
@@ -92,6 +94,8 @@ static int create_shared(hr_context *context) {
     const hr_options *options = &context->options;
     hr_state *state = &context->state;
     uint64_t *page_list = NULL;
+    state->failure_count = (uint32_t)hr_smaller(
+        options->pinned_bytes / FAILURE_DIVISOR / sizeof(hr_failure), HR_MOST_STORES);
     uint64_t fixed = carve_shared(context, NULL, &page_list) + options->host_cache_bytes;
     /* Half of what is left stays for resident files, and covers the page list. */
     if (options->host_cache_bytes < options->pinned_bytes && fixed < options->pinned_bytes) {

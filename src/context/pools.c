@@ -213,12 +213,13 @@ static int plan(const hr_context *context, const hr_store *extra, division *next
     return 0;
 }
 
-/* Leaves the cache with nothing that would be missed, and no command that refers to it. */
+/* Leaves the cache with nothing that would be missed, and no command that refers to it. Whether a
+ * store can make its writes durable is for its own flush to find. */
 static int empty_cache(hr_context *context) {
     int status = hr_chore_settle(context);
     for (uint32_t i = 0; !status && i < HR_MOST_STORES; ++i)
         if (context->stores[i] && !context->stores[i]->closed)
-            status = hr_chore_flush(context->stores[i], context->device.side_stream);
+            status = hr_chore_clean(context->stores[i], context->device.side_stream);
     if (!status)
         status = hr_chore_run(context, NULL, HR_CHORE_FIND_HELD, context->device.side_stream);
     return status ? hr_set_error(status, "cannot divide the cache anew: %s", hr_last_error()) : 0;

@@ -74,18 +74,23 @@ void hr_resident_unmap(hr_store *store) {
     pthread_mutex_unlock(&context->lock);
 }
 
-int hr_resident_check(hr_store *store) {
-    struct stat now;
-    bool changed =
-        fstat(store->space.backend->descriptor, &now) == 0 && hr_was_written(&store->mapped, &now);
-    if (changed) {
-        store->truncated |= now.st_size < store->mapped.st_size;
-        store->mapped = now;
-    }
-    if (!changed && !store->truncated)
-        return 0;
+static int stale(const hr_store *store) {
     return hr_set_error(-ESTALE, "%s: the file was %s while resident; invalidate it, or reopen it",
                         store->name, store->truncated ? "truncated" : "changed");
+}
+
+int hr_resident_check(hr_store *store) {
+    struct stat now;
+    if (!store->mapping || fstat(store->space.backend->descriptor, &now) != 0 ||
+        !hr_was_written(&store->mapped, &now))
+        return 0;
+    store->truncated |= now.st_size < store->mapped.st_size;
+    store->mapped = now;
+    return stale(store);
+}
+
+int hr_resident_check_whole(const hr_store *store) {
+    return store->mapping && store->truncated ? stale(store) : 0;
 }
 
 /* The old pages go before the new are pinned, so that the budget holds. If the file can no longer

@@ -92,7 +92,8 @@ static void describe_to_device(hr_store *store, unsigned flags, uint32_t line_by
     state->line_inverse = UINT64_MAX / line_bytes;
     state->line_shift = line_bytes & (line_bytes - 1) ? 0 : hr_first(line_bytes);
     state->settled = settled[context->options.policy];
-    state->peeks = context->device.may_peek && context->options.policy != HR_POLICY_LRU;
+    state->stamp = HR_STAMP | (context->options.policy != HR_POLICY_LRU ? HR_STAMP_PEEKS : 0) |
+                   (context->device.unfenced ? HR_STAMP_UNFENCED : 0);
     state->context = context->control;
     state->writable = (flags & HR_WRITE) != 0;
     if (state->on_drive) {
@@ -108,6 +109,8 @@ static void describe_to_device(hr_store *store, unsigned flags, uint32_t line_by
 static void set_entry(hr_context *context, uint32_t index, hr_store *store) {
     pthread_mutex_lock(&context->lock);
     hr_failure_collect(context);
+    if (context->stores[index])
+        hr_failure_bequeath(context->stores[index]);
     context->stores[index] = store;
     pthread_mutex_unlock(&context->lock);
     hr_engine_attach(context->engine, index + 1,
@@ -145,7 +148,12 @@ static int enter_store(hr_store *store) {
         ++index;
     if (index == HR_MOST_STORES)
         return hr_set_error(-EMFILE, "a context has at most %d stores", HR_MOST_STORES);
+    if (index == context->state.failure_count)
+        return hr_set_error(-ENOMEM, "the pinned budget has room for only %u stores", index);
+    hr_mailbox *mailbox = &context->signals->mailbox;
     store->state.index = index;
+    store->state.foreign_flags =
+        (hr_foreign_flags){&context->state.failures[index].foreign, &mailbox->news};
     if (!store->state.on_drive)
         store->state.namespace_id = index + 1;
     int status = hr_pools_find_keys(store, store->state.bytes, &store->state.first_key);
@@ -225,8 +233,9 @@ int hr_handle_of_store(const hr_store *store, hr_handle **handle) {
     return hr_handle_of_set(&store->files, store->name, handle);
 }
 
-/* Gives the flush's status, since that is what the caller must know. */
-static int close_store(hr_store *store) {
+/* Gives the flush's status, since that is what the caller must know. With `checks`, it takes the
+ * store's failure too. */
+static int close_store(hr_store *store, bool checks) {
     hr_context *context = store->context;
     void *stream = context->device.side_stream;
     hr_transfers_settle(store, HR_SETTLE_ALL);
@@ -248,6 +257,9 @@ static int close_store(hr_store *store) {
     /* Another thread's miss may still be landing a write-back of one of its lines. */
     hr_chore_run(context, NULL, HR_CHORE_DRAIN, stream);
     hr_atomic_or32(&context->signals->mailbox.aborted, aborted, HR_RELAXED);
+    int met = checks ? hr_failure_take(store) : 0;
+    if (!status && (status = met))
+        snprintf(message, sizeof message, "%s", hr_last_error());
 
     store->closed = true;
     hr_resident_unmap(store);
@@ -258,17 +270,25 @@ static int close_store(hr_store *store) {
     return hr_set_error(status, "%s", message);
 }
 
-int hr_close(hr_store *store) {
+static int close_as(const char *call, hr_store *store, bool checks) {
     if (!store)
         return 0;
     hr_context *context = store->context;
-    int status = hr_context_usable(context, __func__);
+    int status = hr_context_usable(context, call);
     if (status)
         return status;
     pthread_mutex_lock(&context->changing);
-    status = close_store(store);
+    status = close_store(store, checks);
     pthread_mutex_unlock(&context->changing);
     return status;
+}
+
+int hr_close(hr_store *store) {
+    return close_as(__func__, store, false);
+}
+
+int hr_close_checked(hr_store *store) {
+    return close_as(__func__, store, true);
 }
 
 static int resize_store(hr_store *store, uint64_t bytes) {

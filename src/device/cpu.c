@@ -195,7 +195,6 @@ void hr_cpu_open(uint32_t threads, hr_device *device) {
                           .number = HR_DEVICE_CPU,
                           .processors = threads ? threads : hr_core_count(),
                           .processor_threads = 1,
-                          .may_peek = true,
                           .default_cache_bytes = DEFAULT_CACHE_BYTES,
                           .side_stream = device};
     snprintf(device->name, sizeof device->name, "cpu, %u thread%s", device->processors,

@@ -1,6 +1,7 @@
 /* An NVIDIA GPU as the device, through the CUDA runtime. */
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "device/cuda_parts.h"
@@ -9,9 +10,16 @@ enum {
     DEFAULT_CACHE_BYTES = 1 << 30,
     /* Smaller allocations share a mapping. */
     UNSHARED_BLOCK_BYTES = 2 << 20,
-    OLDEST_MAJOR = 7,      /* before it, lanes cannot wait for each other */
-    NEWEST_READ_MAJOR = 12 /* whose machine code for an acquire has been read */
+    OLDEST_MAJOR = 7,  /* before it, lanes cannot wait for each other */
+    UNFENCED_MAJOR = 9 /* See HR_UNFENCED. */
 };
+
+/* Any other GPU, or one that is told to, compiles sm_90's PTX for itself. */
+static bool runs_tested_code(const struct cudaDeviceProp *properties) {
+    const char *forced = getenv("CUDA_FORCE_PTX_JIT");
+    return properties->major == UNFENCED_MAJOR && properties->minor == 0 &&
+           (!forced || strcmp(forced, "0") == 0);
+}
 
 static void release(hr_device *device, void *memory) {
     if (!memory)
@@ -216,7 +224,7 @@ int hr_cuda_open(int number, hr_device *device) {
     *device = (hr_device){.operations = &operations,
                           .number = number,
                           .has_own_memory = true,
-                          .may_peek = properties.major <= NEWEST_READ_MAJOR,
+                          .unfenced = runs_tested_code(&properties),
                           .processors = (uint32_t)properties.multiProcessorCount,
                           .processor_threads = (uint32_t)properties.maxThreadsPerMultiProcessor};
     snprintf(device->name, sizeof device->name, "cuda:%d, %s", number, properties.name);

@@ -75,7 +75,7 @@ struct hr_device {
     uint32_t processor_threads;
     uint64_t default_cache_bytes;
     bool has_own_memory; /* which the host cannot address */
-    bool may_peek;       /* HR_BY_DEPENDENCY() is known to hold on it. */
+    bool unfenced;       /* It runs the machine code that HR_UNFENCED was tested in. */
     /* Streams that wait for no other: one for the library's small copies, one for the service. */
     void *side_stream;
     void *service_stream;

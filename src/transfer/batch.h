@@ -144,8 +144,8 @@ void hr_ledger_end(hr_transfers *transfers, hr_batch *batch);
  */
 void hr_ledger_hold(hr_store *store, bool writes, int change);
 
-/* Under the lock. The batches that have failed so far no longer concern the store. */
-void hr_ledger_strike(hr_transfers *transfers, const hr_store *store);
+/* Under the lock. Those of the failed batches that `which` names no longer concern the store. */
+void hr_ledger_strike(hr_transfers *transfers, const hr_store *store, hr_settling which);
 
 /* The calls that wait, for a ticket that may be anything. UINT64_MAX is no deadline. */
 int hr_ledger_await(hr_transfers *transfers, hr_transfer_ticket ticket, uint64_t deadline);

@@ -198,13 +198,13 @@ bool hr_transfers_hold(const hr_store *store) {
 }
 
 /* A failure that a thread is waiting for is that thread's to take. */
-int hr_transfers_check(hr_context *context) {
+int hr_transfers_check(hr_context *context, const hr_store *store) {
     hr_transfers *transfers = context->transfers;
     int status = 0;
     pthread_mutex_lock(&transfers->lock);
     for (hr_batch *batch = TAILQ_FIRST(&transfers->failed); batch;
          batch = TAILQ_NEXT(batch, in_ledger)) {
-        if (batch->told || batch->holders > 1)
+        if (batch->told || batch->holders > 1 || !concerns(batch, store, HR_SETTLE_ALL))
             continue;
         status = status ? status : tell(batch);
         batch->told = true;
@@ -213,11 +213,11 @@ int hr_transfers_check(hr_context *context) {
     return status;
 }
 
-void hr_ledger_strike(hr_transfers *transfers, const hr_store *store) {
+void hr_ledger_strike(hr_transfers *transfers, const hr_store *store, hr_settling which) {
     for (hr_batch *batch = TAILQ_FIRST(&transfers->failed); batch;
          batch = TAILQ_NEXT(batch, in_ledger))
         for (size_t i = 0; i < batch->count; ++i)
-            if (batch->parts[i].store == store)
+            if (batch->parts[i].store == store && (which == HR_SETTLE_ALL || batch->writes))
                 batch->parts[i].store = NULL;
 }
 
@@ -236,7 +236,7 @@ int hr_transfers_check_writes(hr_store *store) {
         status = status ? status : tell(batch);
         batch->told = true;
     }
-    hr_ledger_strike(transfers, store);
+    hr_ledger_strike(transfers, store, HR_SETTLE_WRITES);
     if (!status && store->transfers.held_writes)
         status = hr_set_error(-ETIMEDOUT, "%s: it still holds a write that was given up on",
                               store->name);

@@ -59,7 +59,7 @@ void hr_transfers_forget(hr_store *store) {
     hr_cufile_close(store);
     /* A later store may get the same address, and must not inherit these failures. */
     pthread_mutex_lock(&transfers->lock);
-    hr_ledger_strike(transfers, store);
+    hr_ledger_strike(transfers, store, HR_SETTLE_ALL);
     pthread_mutex_unlock(&transfers->lock);
 }
 

@@ -45,8 +45,8 @@ void hr_transfers_settle(hr_store *store, hr_settling settling);
 /* Whether the back end still has an operation of a batch that has ended. */
 bool hr_transfers_hold(const hr_store *store);
 
-/* The first failure that nobody has been given. */
-int hr_transfers_check(hr_context *context);
+/* The first failure that nobody has been given: of the store's batches, or of any if it is NULL. */
+int hr_transfers_check(hr_context *context, const hr_store *store);
 
 /* The first failure since the last call, of a write to the store that nobody waited for. A write
  * that the back end still holds fails it too. */

@@ -1,5 +1,5 @@
 /* The device header compiles at run time, as for CuPy's RawKernel, with no other headers at hand.
- * It targets the oldest supported GPU, and needs none. */
+ * It targets the oldest GPU of the build and the H100, and needs none. */
 #include <nvrtc.h>
 #include <stdio.h>
 
@@ -7,6 +7,7 @@
 
 static const char SOURCE[] =
     "#include <headrace/device.h>\n"
+    "static_assert(!HR_UNFENCED, \"no test reads what NVRTC makes\");\n"
     "extern \"C\" __global__ void user_kernel(hr_view view, float *rows, int *statuses) {\n"
     "    uint64_t i = threadIdx.x;\n"
     "    hr_prefetch(view, i * 1024, 512);\n"
@@ -28,8 +29,7 @@ static void print_log(nvrtcProgram program) {
 }
 
 static void the_device_header_compiles_without_warnings(void **state) {
-    (void)state;
-    const char *options[] = {"--gpu-architecture=sm_80", "--include-path=" INCLUDE_FOLDER};
+    const char *options[] = {*state, "--include-path=" INCLUDE_FOLDER};
     nvrtcProgram program;
     assert_int_equal(nvrtcCreateProgram(&program, SOURCE, "user.cu", 0, NULL, NULL), NVRTC_SUCCESS);
     nvrtcResult result = nvrtcCompileProgram(program, sizeof options / sizeof *options, options);
@@ -46,7 +46,10 @@ static void the_device_header_compiles_without_warnings(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_device_header_compiles_without_warnings),
+        cmocka_unit_test_prestate(the_device_header_compiles_without_warnings,
+                                  "--gpu-architecture=sm_80"),
+        cmocka_unit_test_prestate(the_device_header_compiles_without_warnings,
+                                  "--gpu-architecture=sm_90"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,8 +1,11 @@
 /* A failed call gives its errno to the thread, and its store, offset and cause to the host. */
+#include <string.h>
 #include <unistd.h>
 
 #include "core/groups.h"
 #include "core/rig.h"
+#include "headrace/device.h"
+#include "headrace/transfer.h"
 
 enum {
     FILE_BYTES = 32 * LINE + 8
@@ -64,6 +67,87 @@ static void the_host_gets_the_first_error_once(void **state) {
     assert_ok(hr_close(work->store));
     assert_fails(hr_check(work->context), -ERANGE, "34 bytes at offset 80000");
     assert_contains(hr_last_error(), path);
+}
+
+static batch *batch_beside(hr_context *context, const char *name) {
+    return batch_for(context, test_open(context, small_file(name), HR_READ, LINE), 0);
+}
+
+static void fail_unchecked(const batch *like, uint64_t offset) {
+    batch *work = batch_like(like);
+    batch_add(work, READ, offset, 1);
+    batch_launch(work);
+    assert_ok(hr_drain(work->context, NULL));
+}
+
+static void each_store_keeps_its_own_first_error(void **state) {
+    (void)state;
+    hr_context *context = rig_context(NULL);
+    batch *sound = batch_beside(context, "sound");
+    batch *left = batch_beside(context, "left");
+    batch *right = batch_beside(context, "right");
+    fail_unchecked(right, 70000);
+    fail_unchecked(left, 80000);
+    fail_unchecked(left, 90000);
+    assert_ok(hr_store_check(sound->store));
+    assert_fails(hr_store_check(left->store), -ERANGE, "left: 1 bytes at offset 80000");
+    assert_ok(hr_store_check(left->store));
+    assert_fails(hr_check(context), -ERANGE, "right: 1 bytes at offset 70000");
+
+    fail_unchecked(right, 71000); /* The earlier is in the later store. */
+    fail_unchecked(left, 81000);
+    assert_fails(hr_check(context), -ERANGE, "offset 71000");
+    assert_ok(hr_check(context));
+
+    fail_unchecked(left, 82000);
+    fail_unchecked(right, 72000);
+    assert_fails(hr_close_checked(right->store), -ERANGE, "offset 72000");
+    assert_ok(hr_close(left->store));
+    assert_ok(hr_store_check(batch_beside(context, "heir")->store));
+    assert_fails(hr_check(context), -ERANGE, "offset 82000");
+    assert_fails(hr_store_check(NULL), -EINVAL, "NULL");
+}
+
+static void a_failed_transfer_belongs_to_its_store(void **state) {
+    (void)state;
+    hr_context *context = rig_context(NULL);
+    hr_store *sound = batch_beside(context, "sound")->store;
+    const char *name = test_simulated("fail=1,only=read", scratch_pattern_file("failing", MIB));
+    static char buffer[MIB];
+    hr_extent extent = {test_open(context, name, HR_WRITE, LINE), 0, MIB, buffer};
+    hr_transfer_ticket ticket = 0;
+    assert_ok(hr_transfer_start(context, &extent, 1, HR_TRANSFER_READ, NULL, &ticket, NULL));
+    assert_ok(hr_drain(context, NULL));
+    assert_ok(hr_store_check(sound));
+    assert_ok(hr_store_flush(extent.store, NULL));
+    assert_fails(hr_store_check(extent.store), -EIO, "failing");
+    assert_ok(hr_check(context));
+}
+
+/* As if a library of another layout had made the store: no pointer is where the kernel looks. */
+static void a_kernel_of_another_layout_is_refused(void **state) {
+    (void)state;
+    hr_context *context = rig_context(NULL);
+    batch *first = batch_beside(context, "foreign");
+    hr_store_state *on_device = hr_view_of(first->store).store;
+    hr_store_state own;
+    hr_store_state other;
+    assert_ok(hr_memcpy(context, &own, on_device, sizeof own, NULL));
+    memset(&other, 1, sizeof other);
+    other.stamp = own.stamp ^ 1U << HR_STAMP_LAYOUT_SHIFT;
+    other.foreign_flags = own.foreign_flags;
+    for (method how = READ; how <= ELEMENT; ++how) {
+        if (how >= READING_METHODS && how != ELEMENT)
+            continue;
+        batch *work = batch_like(first);
+        batch_add(work, how, 0, sizeof(uint32_t));
+        assert_runs(work);
+        assert_ok(hr_memcpy(context, on_device, &other, sizeof other, NULL));
+        int status = batch_run(work);
+        assert_ok(hr_memcpy(context, on_device, &own, sizeof own, NULL));
+        assert_fails(status, -ENOEXEC, "foreign: a kernel was compiled against the headers of");
+        assert_outcomes(work, -ENOEXEC, -ENOEXEC);
+    }
 }
 
 static batch *open_and_truncate(unsigned flags) {
@@ -212,6 +296,9 @@ int run_error_tests(void) {
         CORE_TEST(ranges_out_of_bounds_fail_alone),
         CORE_TEST(an_index_out_of_bounds_loads_zero),
         CORE_TEST(the_host_gets_the_first_error_once),
+        CORE_TEST(each_store_keeps_its_own_first_error),
+        CORE_TEST(a_failed_transfer_belongs_to_its_store),
+        CORE_TEST(a_kernel_of_another_layout_is_refused),
         CORE_CASE("a_truncated_direct_file_says_so", a_truncated_file_says_so,
                   &(unsigned){HR_DIRECT}),
         CORE_CASE("a_truncated_buffered_file_says_so", a_truncated_file_says_so,

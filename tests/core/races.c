@@ -46,9 +46,10 @@ static void a_failed_call_returns_only_once_the_host_can_know(void **state) {
     (void)state;
     hr_view view = open_on_cpu(test_options(), pattern_file(), HR_READ);
     hr_state *shared = view.store->context;
-    shared->reporting = 1;
-    shared->mailbox->failure = (hr_failure){0, 1, view.store->index, HR_CAUSE_READ, -EIO};
-    pthread_t first = resume_later(&shared->mailbox->reported);
+    hr_failure *failure = &shared->failures[view.store->index];
+    shared->reporting[view.store->index] = 1;
+    *failure = (hr_failure){.bytes = 1, .cause = HR_CAUSE_READ, .status = -EIO};
+    pthread_t first = resume_later(&failure->reported);
     uint8_t byte = 0;
     int status = hr_load_u8(view, PATTERN_FILE_BYTES, &byte);
     int checked = hr_check(context);

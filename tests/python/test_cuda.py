@@ -2,7 +2,9 @@
 
 import gc
 import os
+import shutil
 import weakref
+from pathlib import Path
 
 import numpy
 import pytest
@@ -232,6 +234,18 @@ def test_a_raw_kernel_reads_through_the_view(cache, cupy):
         kernel((8,), (128,), (table.view(), ids, sums, numpy.int32(1000)))
         table.check()
     assert_same(sums, ARRAY[random_ids(0)].sum(1, dtype="int64"))
+
+
+def test_a_raw_kernel_of_another_layout_is_refused(cache, cupy):
+    folder = Path(shutil.copytree(headrace.get_include(), "other")).resolve()
+    (folder / "headrace/impl/layout.h").write_text("#define HR_LAYOUT 1\n")
+    kernel = cupy.RawKernel(ROW_SUMS, "row_sums", options=(f"-I{folder}",))
+    ids, sums = cupy.asarray(random_ids(0)), cupy.zeros(1000, "int64")
+    with table_of(ARRAY, cache) as table:
+        kernel((8,), (128,), (table.view(), ids, sums, numpy.int32(1000)))
+        with pytest.raises(OSError, match="compile it again"):
+            table.check()
+        assert_same(table[:], ARRAY)
 
 
 def test_numpy_follows_cupys_per_thread_default_stream(cupy):

@@ -120,7 +120,7 @@ def test_a_failed_ticket_fails_even_if_another_call_took_its_error():
         ticket = table.read_async(on_device([9]))
         while not ticket._job._future.done() if DEVICE == "cpu" else not ticket._job._has_ended():
             try:
-                table.cache._take_failure()
+                table._store.take_failure()
             except OSError:
                 break
         for _ in range(2):

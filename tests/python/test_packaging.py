@@ -1,6 +1,7 @@
 """What users install: the wheel, and `pip install git+file://...`, used outside the checkout."""
 
 import ctypes.util
+import hashlib
 import os
 import re
 import shutil
@@ -112,3 +113,12 @@ def test_a_c_program_builds_against_the_package():
     flags = (f"-I{headrace.get_include()}", f"-L{folder}", f"-Wl,-rpath,{folder}", "-lheadrace")
     run("cc", "version.c", "-o", "version", *flags)
     assert run("./version") == f"{headrace.__version__}\n"
+
+
+@pytest.mark.host_only
+def test_the_include_folder_is_named_after_its_headers() -> None:
+    folder, digest = Path(headrace.get_include()), ""
+    for header in sorted(folder.rglob("*.h"), key=str):
+        own = hashlib.sha256(header.read_bytes()).hexdigest()
+        digest = hashlib.sha256((digest + own).encode()).hexdigest()
+    assert folder.name == digest[:12]

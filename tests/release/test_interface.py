@@ -20,6 +20,11 @@ def test_the_list_is_current(part):
     assert sorted(found - listed) == [], "these are new: run scripts/interface.py"
 
 
+def test_the_number_that_kernels_compare_follows_the_layout():
+    current = interface.layout_header(PROGRAM)
+    assert interface.LAYOUT_HEADER.read_text() == current, "run scripts/interface.py"
+
+
 def test_exactly_the_declared_functions_are_exported_and_each_has_a_version():
     headers = "".join(header.read_text() for header in interface.HEADERS.glob("*.h"))
     declared = re.findall(r"^HR_API [^(]*?(\w+)\(", headers, re.MULTILINE)

@@ -228,8 +228,8 @@ HR_INLINE int hr_cache_hit(uint32_t lanes, hr_store_state *store, uint64_t key) 
                             hit);
 }
 
-/* A whole hit for one element of `size` bytes, with no call and, on a GPU, no fence. Gives false
- * unless the line is there, and the policy has nothing to learn from the hit. */
+/* A whole hit for one element of `size` bytes, with no call and, if HR_UNFENCED, no fence. Gives
+ * false unless the line is there, and the policy has nothing to learn from the hit. */
 HR_INLINE bool hr_cache_peek(uint32_t lanes, const hr_store_state *store, hr_place place,
                              uint32_t size, uint64_t *bits) {
     hr_guess guess = hr_cache_guess(lanes, &store->cache, place.key, HR_BY_DEPENDENCY(HR_ACQUIRE));

@@ -160,13 +160,19 @@ HR_INLINE uint64_t hr_debug_print_link(hr_debug_chain *chain, uint64_t thread) {
 }
 
 /* A ticket does not say what its request was for, but the failure that awaits the host may. */
-HR_INLINE void hr_debug_print_command(const hr_mailbox *mailbox) {
-    const hr_failure *failure = &mailbox->failure;
-    uint32_t reported = hr_host_load32(&mailbox->reported, HR_ACQUIRE); /* from hr_report() */
-    if (reported != hr_host_load32(&mailbox->checked, HR_RELAXED) && failure->status == -ETIMEDOUT)
+HR_INLINE void hr_debug_print_command(const hr_state *context) {
+    const hr_failure *first = NULL;
+    HR_ROLLED for (uint32_t i = 0; i < context->failure_count; ++i) {
+        const hr_failure *failure = &context->failures[i];
+        uint32_t reported = hr_host_load32(&failure->reported, HR_ACQUIRE); /* from hr_report() */
+        if (reported != hr_host_load32(&failure->checked, HR_RELAXED) &&
+            (!first || failure->order < first->order))
+            first = failure;
+    }
+    if (first && first->status == -ETIMEDOUT)
         HR_DEBUG_PRINT("  The first to time out was for %llu bytes of store %u offset %llu.\n",
-                       (unsigned long long)failure->bytes, failure->store,
-                       (unsigned long long)failure->offset);
+                       (unsigned long long)first->bytes, (uint32_t)(first - context->failures),
+                       (unsigned long long)first->offset);
 }
 
 /* Prints the chain that starts at the calling thread, whose wait has ended with `status`. */
@@ -181,7 +187,7 @@ HR_OUTLINE void hr_debug_explain(const hr_state *context, int status) {
     }
     if (thread)
         HR_DEBUG_PRINT("  and so on\n");
-    hr_debug_print_command(context->mailbox);
+    hr_debug_print_command(context);
     int unrecorded = (int)hr_atomic_load32(&hr_debug_unrecorded, HR_RELAXED);
     if (unrecorded > 0)
         HR_DEBUG_PRINT("  The records overflowed: %d holds and waits are missing. "

@@ -51,6 +51,12 @@ HR_OUTLINE hr_element hr_element_fetch(uint32_t lanes, hr_store_state *store, ui
     return element;
 }
 
+/* One comparison also keeps a kernel of another layout off the short path. */
+HR_INLINE bool hr_store_peeks(const hr_store_state *store) {
+    return (store->stamp | (HR_UNFENCED ? 0 : HR_STAMP_UNFENCED)) ==
+           (HR_STAMP | HR_STAMP_PEEKS | HR_STAMP_UNFENCED);
+}
+
 HR_INLINE hr_element hr_element_load(hr_view view, uint64_t index, uint32_t size) {
     hr_store_state *store = view.store;
     hr_element element = {0, store ? 0 : -EINVAL};
@@ -58,7 +64,7 @@ HR_INLINE hr_element hr_element_load(hr_view view, uint64_t index, uint32_t size
         return element;
     uint32_t lanes = hr_lanes();
     hr_place place = hr_place_of(store, index * size);
-    if (index >= store->bytes / size || store->line_bytes % size || !store->peeks ||
+    if (index >= store->bytes / size || store->line_bytes % size || !hr_store_peeks(store) ||
         hr_policy_is_custom(&store->cache))
         place.key = HR_NO_KEY;
     bool hit = hr_cache_peek(lanes, store, place, size, &element.bits);

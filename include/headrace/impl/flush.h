@@ -53,11 +53,11 @@ HR_OUTLINE int hr_flush_store(uint32_t lanes, hr_store_state *store) {
 }
 
 HR_INLINE int hr_flush(hr_view view) {
-    if (!view.store)
-        return -EINVAL;
+    int status = hr_view_check(view);
+    if (status)
+        return status;
     uint32_t lanes = hr_lanes();
     uint32_t team = hr_sharing(lanes, view.store);
-    int status = 0;
     if (view.store->writable) {
         hr_converge(team); /* Each lane looks at lines that the others wrote. */
         status = hr_flush_lines(team, view.store, hr_rank(team), hr_count(team));

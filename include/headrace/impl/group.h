@@ -71,17 +71,27 @@ HR_OUTLINE int hr_group_await(uint32_t lanes, hr_group *group, hr_completion *co
     return status;
 }
 
+/* Returns 0 if calls may use the group. */
+HR_INLINE int hr_group_check(const hr_group *group) {
+    if (!group)
+        return -EINVAL;
+    return hr_stamp_is_foreign(group->stamp) ? hr_report_foreign(&group->foreign_flags) : 0;
+}
+
 HR_INLINE int hr_group_poll(hr_group *group, hr_completion *completion) {
-    return group ? hr_group_await(hr_lanes(), group, completion, false) : -EINVAL;
+    int status = hr_group_check(group);
+    return status ? status : hr_group_await(hr_lanes(), group, completion, false);
 }
 
 HR_INLINE int hr_group_wait_any(hr_group *group, hr_completion *completion) {
-    return group ? hr_group_await(hr_lanes(), group, completion, true) : -EINVAL;
+    int status = hr_group_check(group);
+    return status ? status : hr_group_await(hr_lanes(), group, completion, true);
 }
 
 HR_INLINE int hr_group_wait_all(hr_group *group) {
-    if (!group)
-        return -EINVAL;
+    int status = hr_group_check(group);
+    if (status)
+        return status;
     uint32_t lanes = hr_lanes();
     bool running = true;
     HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_GROUP, group, NULL, 0));
@@ -91,7 +101,7 @@ HR_INLINE int hr_group_wait_all(hr_group *group) {
             break;
     }
     (void)hr_atomic_load32(&group->running, HR_ACQUIRE); /* Pairs with hr_group_post(). */
-    int status = -(int)hr_atomic_load32(&group->error, HR_RELAXED);
+    status = -(int)hr_atomic_load32(&group->error, HR_RELAXED);
     HR_IF_DEBUG(hr_debug_waited(lanes, HR_DEBUG_GROUP, group, group->context, status));
     return status;
 }

@@ -26,6 +26,7 @@
 #ifdef __CUDACC_RTC__
 #define ENOENT 2
 #define EIO 5
+#define ENOEXEC 8
 #define EAGAIN 11
 #define EACCES 13
 #define EBUSY 16

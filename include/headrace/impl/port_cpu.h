@@ -64,6 +64,7 @@ HR_CPU_ATOMICS(64) /* NOLINT(readability-non-const-parameter) */
 #define hr_host_store32 hr_atomic_store32
 #define hr_host_store64 hr_atomic_store64
 
+#define HR_UNFENCED 0
 #define HR_BY_DEPENDENCY(order) (order)
 
 HR_INLINE uint64_t hr_load_shared(const void *p, uint32_t size) {

@@ -102,9 +102,17 @@ HR_PTX_WRITE(hr_host_store, "st", "sys.global.b", 64, "l")
 /* In machine code an acquire is a relaxed access that then empties the multiprocessor's L1 cache,
  * and a release is one that first waits for all earlier accesses. Neither adds anything around a
  * single hr_load_shared(), which goes past L1, if each of the three accesses needs the last one's
- * result. PTX does not promise this, so the host allows it only on GPUs whose machine code has been
- * read. */
-#define HR_BY_DEPENDENCY(order) HR_RELAXED
+ * result. PTX does not promise this, so it is used only for the compiler and the architecture whose
+ * machine code tests/build/test_machine_code.py reads. The same PTX may be compiled again for
+ * another GPU, which is why the host must agree too, with HR_STAMP_UNFENCED. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900 && defined(__NVCC__) &&                         \
+    !defined(__CUDACC_RTC__) && !defined(__CUDACC_DEBUG__) && __CUDACC_VER_MAJOR__ == 13 &&        \
+    __CUDACC_VER_MINOR__ == 0
+#define HR_UNFENCED 1
+#else
+#define HR_UNFENCED 0
+#endif
+#define HR_BY_DEPENDENCY(order) (HR_UNFENCED ? HR_RELAXED : (order))
 
 /* Loads 1, 2, 4 or 8 aligned bytes. */
 HR_INLINE uint64_t hr_load_shared(const void *p, uint32_t size) {

@@ -7,11 +7,11 @@
 #include "wait.h"
 
 HR_INLINE uint64_t hr_size(hr_view view) {
-    return view.store ? view.store->bytes : 0;
+    return hr_view_check(view) ? 0 : view.store->bytes;
 }
 
 HR_INLINE uint32_t hr_line_bytes(hr_view view) {
-    return view.store ? view.store->line_bytes : 0;
+    return hr_view_check(view) ? 0 : view.store->line_bytes;
 }
 
 /* Runs each lane's batch as one request. A write-through copies at once, so it never defers. */
@@ -49,9 +49,10 @@ HR_OUTLINE hr_ticket hr_start(uint32_t lanes, hr_store_state *store, uint32_t op
 
 HR_INLINE hr_ticket hr_submit(hr_view view, hr_operation operation, const hr_range *ranges,
                               uint32_t count, hr_group *group, uint64_t tag) {
-    hr_ticket invalid = {-EINVAL};
-    return view.store ? hr_start(hr_lanes(), view.store, operation, true, ranges, count, group, tag)
-                      : invalid;
+    hr_ticket refused = {hr_view_check(view)};
+    return refused.value
+               ? refused
+               : hr_start(hr_lanes(), view.store, operation, true, ranges, count, group, tag);
 }
 
 HR_INLINE hr_ticket hr_submit_one(hr_view view, hr_operation operation, uint64_t offset,
@@ -90,17 +91,19 @@ HR_INLINE int hr_move(uint32_t lanes, hr_store_state *store, hr_operation operat
 
 HR_INLINE int hr_read(hr_view view, uint64_t offset, uint64_t bytes, void *to) {
     hr_range range = {offset, bytes, to};
-    return view.store ? hr_move(hr_lanes(), view.store, HR_OP_READ, range) : -EINVAL;
+    int status = hr_view_check(view);
+    return status ? status : hr_move(hr_lanes(), view.store, HR_OP_READ, range);
 }
 
 HR_INLINE int hr_write(hr_view view, uint64_t offset, uint64_t bytes, const void *from) {
     hr_range range = {offset, bytes, (void *)from};
-    return view.store ? hr_move(hr_lanes(), view.store, HR_OP_WRITE, range) : -EINVAL;
+    int status = hr_view_check(view);
+    return status ? status : hr_move(hr_lanes(), view.store, HR_OP_WRITE, range);
 }
 
 HR_INLINE void hr_prefetch(hr_view view, uint64_t offset, uint64_t bytes) {
     hr_store_state *store = view.store;
-    if (!store)
+    if (hr_view_check(view))
         return;
     uint32_t lanes = hr_lanes();
     bytes = offset < store->bytes ? hr_smaller(bytes, store->bytes - offset) : 0;

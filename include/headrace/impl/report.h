@@ -1,4 +1,4 @@
-/* Telling the host: counters and the first failure. */
+/* Telling the host: counters, and each store's first failure. */
 #ifndef HEADRACE_IMPL_REPORT_H
 #define HEADRACE_IMPL_REPORT_H
 
@@ -24,34 +24,60 @@ enum {
     HR_REPORT_PAUSE = 256
 };
 
-/* Gives `status`, which is a failure. */
+HR_INLINE bool hr_stamp_is_foreign(uint32_t stamp) {
+    return stamp >> HR_STAMP_LAYOUT_SHIFT != HR_LAYOUT;
+}
+
+/* Tells the host that this kernel was compiled for another layout, and returns the error. */
+HR_INLINE int hr_report_foreign(const hr_foreign_flags *flags) {
+    hr_host_store32(flags->foreign, 1, HR_RELAXED);
+    hr_host_store32(flags->news, 1, HR_RELEASE); /* for hr_failure_collect() */
+    return -ENOEXEC;
+}
+
+/* Returns 0 if calls may use the view. */
+HR_INLINE int hr_view_check(hr_view view) {
+    if (!view.store)
+        return -EINVAL;
+    return hr_stamp_is_foreign(view.store->stamp) ? hr_report_foreign(&view.store->foreign_flags)
+                                                  : 0;
+}
+
+/* Returns `status`, which is a failure, or hr_report_foreign() for a store of another layout. */
 HR_OUTLINE int hr_report(const hr_store_state *store, int status, hr_cause cause, uint64_t offset,
                          uint64_t bytes) {
     HR_TAKE_ADDRESS(hr_report);
+    if (hr_stamp_is_foreign(store->stamp))
+        return hr_report_foreign(&store->foreign_flags);
     hr_state *context = store->context;
-    hr_mailbox *mailbox = context->mailbox;
+    hr_failure *failure = &context->failures[store->index];
     hr_tally(store, HR_COUNT_ERRORS, 1);
-    /* Pairs with hr_check(), which has finished reading the last failure. */
-    uint32_t checked = hr_host_load32(&mailbox->checked, HR_ACQUIRE);
-    if (hr_atomic_cas32(&context->reporting, checked, checked + 1, HR_RELAXED) == checked) {
-        mailbox->failure.offset = offset;
-        mailbox->failure.bytes = bytes;
-        mailbox->failure.store = store->index;
-        mailbox->failure.cause = cause;
-        mailbox->failure.status = status;
-        hr_host_store32(&mailbox->reported, checked + 1, HR_RELEASE); /* for hr_check() */
+    /* Pairs with hr_failure_collect(), which has finished reading the store's last failure. */
+    uint32_t checked = hr_host_load32(&failure->checked, HR_ACQUIRE);
+    if (hr_atomic_cas32(&context->reporting[store->index], checked, checked + 1, HR_RELAXED) ==
+        checked) {
+        failure->offset = offset;
+        failure->bytes = bytes;
+        failure->cause = cause;
+        failure->status = status;
+        failure->order = hr_atomic_add32(&context->reports, 1, HR_RELAXED);
+        hr_host_store32(&failure->reported, checked + 1, HR_RELEASE); /* for hr_failure_collect() */
     }
-    /* This kernel may end, and be checked, before the one that is writing the report. */
-    while (hr_host_load32(&mailbox->reported, HR_RELAXED) == checked)
+    /* This kernel may end, and be checked, before the one that is writing the report. So every
+     * thread waits for the report, and then raises the flag itself. */
+    while (hr_host_load32(&failure->reported, HR_RELAXED) == checked)
         hr_pause(HR_REPORT_PAUSE);
+    hr_host_store32(store->foreign_flags.news, 1, HR_RELEASE); /* for hr_failure_collect() */
     return status;
 }
 
-/* Gives 0 if the range may be read, or written; otherwise reports why not. */
+/* Gives 0 if the range may be read, or written; otherwise reports why not. The stamp shares the
+ * range's branch, so that a hit waits for no further load. */
 HR_INLINE int hr_check_range(const hr_store_state *store, uint64_t offset, uint64_t bytes,
                              bool writes) {
+    bool foreign = hr_stamp_is_foreign(store->stamp);
     bool outside = bytes && (offset > store->bytes || bytes > store->bytes - offset);
-    if (!outside && !(writes && bytes && !store->writable))
+    if (!foreign && !outside && !(writes && bytes && !store->writable))
         return 0;
     return hr_report(store, outside ? -ERANGE : -EROFS,
                      outside ? HR_CAUSE_RANGE : HR_CAUSE_READ_ONLY, offset, bytes);

@@ -178,8 +178,9 @@ HR_INLINE int hr_share_acquire(hr_share_table *table, hr_view view, uint64_t off
     hr_shared empty = {NULL, HR_SHARE_NOTHING, 0, NULL, view.store, offset, 0};
     if (shared)
         *shared = empty;
-    if (!view.store)
-        return -EINVAL;
+    int status = hr_view_check(view);
+    if (status)
+        return status;
     return shared ? hr_share_obtain(hr_lanes(), &request, shared)
                   : hr_report(view.store, -EINVAL, HR_CAUSE_SHARE, offset, bytes);
 }

@@ -3,9 +3,29 @@
 #ifndef HEADRACE_IMPL_STATE_H
 #define HEADRACE_IMPL_STATE_H
 
+#include "layout.h"
 #include "nvme.h"
 
 #define HR_NONE 0xFFFFFFFFU
+
+/* ---- Kernels of another layout -------------------------------------------------------------- */
+
+/* A kernel has these structures compiled into it. So each store and group bears the library's
+ * stamp, which device calls compare with their own before they follow any pointer. `stamp` and
+ * `foreign_flags` keep their offsets and meanings in every release. */
+enum {
+    HR_PROTOCOL = 1, /* Raise it when a field changes its meaning: that changes HR_LAYOUT too. */
+    HR_STAMP_PEEKS = 1 << 0,    /* The policy allows hr_cache_peek(). */
+    HR_STAMP_UNFENCED = 1 << 1, /* The device runs the code that HR_UNFENCED was tested in. */
+    HR_STAMP_LAYOUT_SHIFT = 2
+};
+#define HR_STAMP ((uint32_t)HR_LAYOUT << HR_STAMP_LAYOUT_SHIFT)
+
+/* Two pinned words, which a kernel of another layout sets to 1 in this order. */
+typedef struct hr_foreign_flags {
+    uint32_t *foreign;
+    uint32_t *news;
+} hr_foreign_flags;
 
 /* ---- The cache ------------------------------------------------------------------------------ */
 
@@ -163,6 +183,8 @@ typedef struct hr_group_entry {
 
 /* The entries follow the structure. */
 struct hr_group {
+    hr_foreign_flags foreign_flags;
+    uint32_t stamp;
     struct hr_state *context;
     uint64_t joined;
     uint64_t posted;
@@ -247,25 +269,32 @@ typedef enum hr_cause {
     HR_CAUSE_BAG  /* `offset` is a bag's number, and `bytes` the number of ids */
 } hr_cause;
 
+enum {
+    HR_MOST_STORES = 2048
+};
+
+/* A store's first failure since the host last looked, in pinned host memory. */
 typedef struct hr_failure {
     uint64_t offset;
     uint64_t bytes;
-    uint32_t store;
+    uint32_t order; /* among the failures of all stores */
     uint32_t cause;
     int32_t status;
+    uint32_t reported; /* one more than `checked` while the fields above hold a failure */
+    uint32_t checked;  /* from the host: how many it has taken */
+    uint32_t foreign;  /* see hr_foreign_flags */
 } hr_failure;
 
-/* Pinned host memory. Each word has one side that writes it. */
+/* Pinned host memory. */
 typedef struct hr_mailbox {
     /* From the host. */
     uint32_t tick; /* the watchdog's clock, which stops when the process does */
     uint32_t aborted;
-    uint32_t checked; /* how many failures the host has taken */
     uint32_t pardons; /* a change ends failing fast after a deadlock or a dead store */
     /* From the device. */
-    uint32_t reported; /* one more than `checked` while `failure` holds one */
-    uint32_t overdue;  /* changes while the controller holds commands that have timed out */
-    hr_failure failure;
+    uint32_t overdue; /* changes while the controller holds commands that have timed out */
+    uint32_t news;    /* set after each failure, and cleared by the host before it looks for them */
+    uint32_t foreign; /* see hr_foreign_flags; for groups, which have no store */
 } hr_mailbox;
 
 /* A command times out once more than this many ticks have passed over it. */
@@ -326,9 +355,10 @@ typedef struct HR_ALIGNED(128) hr_store_state {
     const char *resident;
     uint32_t writable;
     uint32_t index;      /* in the context */
-    uint32_t peeks;      /* whether hr_cache_peek() may be tried */
+    uint32_t stamp;      /* HR_STAMP, with its flags */
     uint32_t shard_mask; /* one less than the number of `counters` */
 
+    hr_foreign_flags foreign_flags;
     hr_table host_cache;
     uint64_t origin; /* the byte of the namespace at which the store starts */
     uint32_t block_shift;
@@ -360,6 +390,7 @@ typedef struct HR_ALIGNED(128) hr_state {
     hr_store_state *stores;
     hr_counters *counters;
     hr_mailbox *mailbox;
+    hr_failure *failures; /* one for each store that the context can have */
     char *staging;
     uint64_t staging_address; /* as the controller sees it */
     uint64_t
@@ -368,6 +399,7 @@ typedef struct HR_ALIGNED(128) hr_state {
     uint32_t engine_credits; /* of all the engine's queues */
     uint32_t slot_count;
     uint32_t request_count;
+    uint32_t failure_count;
     uint32_t uncached_bytes; /* the most that one command reads past the cache */
     uint32_t staging_bytes[HR_STAGING_SIZES];
     uint32_t staging_count[HR_STAGING_SIZES];
@@ -382,10 +414,11 @@ typedef struct HR_ALIGNED(128) hr_state {
     uint32_t jammed; /* what timed-out commands have used up: staging sizes, the engine's rings */
     uint32_t deadlocked;       /* one more than `pardons` when a deadlock was last found */
     uint32_t turn_completions; /* since every queue last had its turn; see sweep.h */
-    uint32_t reporting;
+    uint32_t reports;          /* how many failures have been written to the mailbox */
     uint32_t explained;  /* HR_DEBUG: odd while a chain is printed, then twice `pardons` plus two */
     uint32_t slow_until; /* the last tick at which a slow command may be what keeps a line pinned */
     uint32_t HR_ALIGNED(128) block_locks[HR_BLOCK_LOCK_WORDS]; /* see steps.h */
+    uint32_t reporting[HR_MOST_STORES]; /* the `reported` that a thread has taken on writing */
 } hr_state;
 
 /* The ring entry of the command whose slot has that state. */

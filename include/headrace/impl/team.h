@@ -8,9 +8,9 @@
 /* Shares are runs of whole lines, so that no two threads fetch or write the same one. */
 HR_INLINE hr_ticket hr_team_submit(hr_view view, hr_operation operation, hr_range range,
                                    uint32_t rank, uint32_t size) {
-    hr_ticket ticket = {-EINVAL};
+    hr_ticket ticket = {hr_view_check(view)};
     const hr_store_state *store = view.store;
-    if (!store)
+    if (ticket.value)
         return ticket;
     uint32_t lanes = hr_lanes();
     int status = rank < size

@@ -31,11 +31,13 @@ HR_OUTLINE int hr_await(uint32_t lanes, const hr_store_state *store, hr_ticket t
 }
 
 HR_INLINE int hr_wait(hr_view view, hr_ticket ticket) {
-    return view.store ? hr_await(hr_lanes(), view.store, ticket, true) : -EINVAL;
+    int status = hr_view_check(view);
+    return status ? status : hr_await(hr_lanes(), view.store, ticket, true);
 }
 
 HR_INLINE int hr_test(hr_view view, hr_ticket ticket) {
-    return view.store ? hr_await(hr_lanes(), view.store, ticket, false) : -EINVAL;
+    int status = hr_view_check(view);
+    return status ? status : hr_await(hr_lanes(), view.store, ticket, false);
 }
 
 #endif

@@ -45,7 +45,7 @@ static void rows_past_a_cut_are_errors_even_in_its_page(void **state) {
 
 static void *cut_soon(void *path) {
     sleep_ms(3);
-    return truncate(path, (off_t)(ROWS / 3 * ROW_BYTES + 7)) ? path : NULL;
+    return truncate(path, (off_t)ROWS / 3 * ROW_BYTES + 7) ? path : NULL;
 }
 
 static void a_cut_during_a_gather_gives_right_rows_or_an_error(void **state) {

@@ -27,7 +27,8 @@ def disk(session: Session, result: Result) -> None:
         file = stack.enter_context(files.on_disk(session, size))
         files.require_disk(session, file)
         mapped = dataset.as_rows(file.rows(), row_bytes)
-        opened = dataset.opened(session, file, like=mapped, cache_bytes=size // 8)
+        # Otherwise the file would soon be read into RAM, which is what gather.cold measures.
+        opened = dataset.opened(session, file, like=mapped, direct=True, cache_bytes=size // 8)
         table = stack.enter_context(opened)
         stack.enter_context(calls.watching(result, table))
 

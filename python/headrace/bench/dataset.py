@@ -119,6 +119,7 @@ def opened(
     like: Tensor | None = None,
     writable: bool = False,
     resident: bool = False,
+    direct: bool | None = None,
     engine_threads: int | None = None,
     cache_bytes: int | None = None,
 ) -> Iterator[Table]:
@@ -134,6 +135,7 @@ def opened(
             "r+" if writable else "r",
             cache=cache,
             resident=resident,
+            direct=direct,
             dtype=None if like is None else like.dtype,
             shape=None if like is None else like.shape,
             offset=None if like is None else file.offset,

@@ -9,8 +9,9 @@
 enum {
     /* A thread takes lists until it has this much. Fewer rows would leave too few cache misses to
      * overlap, and more would leave a small batch to one thread. */
-    ENOUGH_ROWS = 56,
-    ENOUGH_BYTES = 48 << 10,
+    ENOUGH_ROWS = 96,
+    ENOUGH_BYTES = 28 << 10,
+    CACHE_LINE = 64,
     DETACH_WAIT = 100 * HR_MILLISECOND
 };
 
@@ -77,8 +78,8 @@ bool hr_lists_detach(hr_lists *lists, uint32_t store) {
 /* Adds a channel's list to the batch, unless another thread has, or it has not all arrived. */
 static void take(const hr_channels *shared, uint32_t index, taken *batch) {
     hr_channel *channel = &shared->channels[index];
-    __builtin_prefetch(channel->entries);
-    __builtin_prefetch(&channel->reply);
+    for (size_t at = 0; at < sizeof *channel; at += CACHE_LINE)
+        __builtin_prefetch((const char *)channel + at, 1);
     /* Pairs with list_post(), and with the release below. */
     uint32_t header = hr_atomic_swap32(&shared->headers[index], 0, HR_ACQUIRE);
     uint32_t count = (uint32_t)hr_smaller(header & HR_HEADER_COUNT_MASK, HR_LIST_ENTRIES);

@@ -106,8 +106,8 @@ void hr_ram_read_rows(hr_ram *ram, hr_ram_row *rows, uint32_t count, hr_copier *
     uint64_t bytes = 0;
     for (const hr_ram_row *row = rows; row < rows + count; ++row) {
         /* A long line takes several entries, and counts with its first. */
-        hits += row->served && (row->offset % ram->store.line_bytes == 0 ||
-                                ram->store.line_bytes <= HR_RAM_LONGEST_ROW);
+        hits += row->served && (ram->store.line_bytes <= HR_RAM_LONGEST_ROW ||
+                                row->offset % ram->store.line_bytes == 0);
         bytes += row->served ? row->bytes : 0;
     }
     hr_ram_count_hits(ram, executor, hits, bytes);

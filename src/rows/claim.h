@@ -3,7 +3,10 @@
  * Under the default policy, a row that a read asks for the first time is a newcomer: it takes only
  * a line that has not been hit, and moves no clock hand past one that has. So neither a scan nor a
  * batch larger than the cache pushes the hot rows out. A table of fingerprints remembers who has
- * asked, and a row that comes back is admitted as a used one. */
+ * asked, and a row that comes back is admitted as a used one.
+ *
+ * A narrow row drags a whole line across with it. So such a newcomer takes only an empty line,
+ * unless its neighbours are wanted too, and otherwise its own bytes alone are read from RAM. */
 #ifndef HEADRACE_ROWS_CLAIM_H
 #define HEADRACE_ROWS_CLAIM_H
 
@@ -68,6 +71,13 @@ HR_INLINE hr_claim claim_line(hr_store_state *store, uint64_t key, uint32_t pins
     return claim;
 }
 
+HR_INLINE uint32_t newcomer_mode(const hr_rows_arguments *call, uint32_t askers, intent why) {
+    const hr_store_state *store = call->table.store;
+    bool narrow = why == TO_COPY && askers == 1 && 2 * call->row_bytes <= store->line_bytes &&
+                  store->lists & HR_LISTS_READ;
+    return HR_CLAIM_UNUSED | (narrow ? HR_CLAIM_EMPTY : 0);
+}
+
 HR_INLINE void count_claim(const hr_store_state *store, hr_claim claim, uint32_t askers,
                            uint32_t mode) {
     if (claim.line == -ENOSPC)
@@ -92,9 +102,9 @@ HR_INLINE claims tile_claim(const hr_rows_arguments *call, tile *work, uint32_t 
                 continue;
             uint64_t key = slot_key(store, work, missed, i);
             uint32_t askers = hr_match(ALL_LANES, key);
-            uint32_t mode = (why == TO_PREFETCH ? HR_CLAIM_PREFETCH : 0) |
-                            (round ? HR_CLAIM_AGAIN : 0) |
-                            (has_slot(newcomers, i) ? HR_CLAIM_UNUSED : 0);
+            uint32_t mode =
+                (why == TO_PREFETCH ? HR_CLAIM_PREFETCH : 0) | (round ? HR_CLAIM_AGAIN : 0) |
+                (has_slot(newcomers, i) ? newcomer_mode(call, hr_count(askers), why) : 0);
             hr_claim claim = {-EAGAIN, HR_CLAIM_FAILED};
             if (key != HR_NO_KEY && hr_leads(askers)) {
                 claim =

@@ -2,7 +2,7 @@
 #ifndef HEADRACE_ROWS_LIST_H
 #define HEADRACE_ROWS_LIST_H
 
-#include "rows/tile.h"
+#include "rows/staging.h"
 
 #define LIST_ABANDONED (HR_LIST_NUMBER_MASK + 1)
 
@@ -91,16 +91,6 @@ HR_INLINE uint32_t list_await(const hr_rows_arguments *call, list_turn *turn) {
     }
 }
 
-/* In staging, a part has the alignment of its buffer, so that most of it moves as vectors. */
-HR_INLINE uint32_t part_skew(const hr_range *part) {
-    return (uint32_t)((uintptr_t)part->buffer % HR_LIST_UNIT);
-}
-
-/* A part that is longer than staging takes several lists. */
-HR_INLINE uint32_t listed_bytes(const hr_range *part) {
-    return (uint32_t)hr_smaller(part->bytes, HR_LIST_PAYLOAD);
-}
-
 /* The units that the longest of the slots' parts takes. */
 HR_INLINE uint32_t list_stride(const tile *work, uint32_t slots) {
     uint32_t bytes = 0;
@@ -120,38 +110,27 @@ HR_INLINE uint32_t entry_of(uint32_t slots, uint32_t slot) {
     return hr_count(slots & ((1U << slot) - 1));
 }
 
-typedef struct list_shape {
-    uint32_t slots;
-    uint32_t stride;
-    uint32_t channel;
-} list_shape;
-
-HR_INLINE char *staged_part(const hr_rows_arguments *call, const tile *work, list_shape list,
-                            uint32_t slot) {
-    return call->channels.staging + (size_t)list.channel * HR_LIST_BYTES +
-           (size_t)entry_of(list.slots, slot) * list.stride * HR_LIST_UNIT +
-           part_skew(&work->parts[slot]);
-}
-
-HR_INLINE void list_post(const hr_rows_arguments *call, const tile *work, list_shape list,
-                         uint32_t store_index, bool writes) {
-    uint64_t *entries = call->channels.channels[list.channel].entries;
+HR_INLINE void list_post(const hr_rows_arguments *call, tile *work, uint32_t slots,
+                         staged_list list, uint32_t channel, uint32_t store_index, bool writes) {
     EACH_SLOT (i) {
         const hr_range *part = &work->parts[i];
-        bool listed = has_slot(list.slots, i);
-        if (writes && in_turn(list.slots, i))
-            hr_snapshot_lanes(ALL_LANES, listed ? staged_part(call, work, list, i) : NULL,
+        bool listed = has_slot(slots, i);
+        uint32_t entry = entry_of(slots, i);
+        if (writes && in_turn(slots, i))
+            hr_snapshot_lanes(ALL_LANES, listed ? staged_part(list, entry, part) : NULL,
                               (const char *)part->buffer, listed ? listed_bytes(part) : 0);
-        if (listed)
-            hr_host_store64(&entries[entry_of(list.slots, i)],
-                            part->offset << HR_ENTRY_OFFSET_SHIFT |
-                                part_skew(part) << HR_ENTRY_SKEW_SHIFT | listed_bytes(part),
-                            HR_RELAXED);
+        if (!listed)
+            continue;
+        work->listed[entry] = (uint8_t)i;
+        hr_host_store64(&call->channels.channels[channel].entries[entry],
+                        part->offset << HR_ENTRY_OFFSET_SHIFT |
+                            part_skew(part) << HR_ENTRY_SKEW_SHIFT | listed_bytes(part),
+                        HR_RELAXED);
     }
     hr_converge(ALL_LANES);
-    uint32_t *place = &call->channels.headers[list.channel];
-    uint32_t header = store_index << HR_HEADER_STORE_SHIFT | list.stride << HR_HEADER_STRIDE_SHIFT |
-                      hr_count(list.slots);
+    uint32_t *place = &call->channels.headers[channel];
+    uint32_t header =
+        store_index << HR_HEADER_STORE_SHIFT | list.stride << HR_HEADER_STRIDE_SHIFT | list.count;
     /* The host's exchange acquires. Before a read there is nothing to release but the last warp's
      * loads from staging, which had their values before it passed the turn on. */
     if (hr_leads(ALL_LANES) && writes)
@@ -161,37 +140,37 @@ HR_INLINE void list_post(const hr_rows_arguments *call, const tile *work, list_s
 }
 
 /* Sends one list, and returns the slots that were served. Their parts have advanced. */
-HR_INLINE uint32_t list_send(const hr_rows_arguments *call, tile *work, list_shape list,
-                             uint32_t store_index, bool writes) {
+HR_INLINE uint32_t list_send(const hr_rows_arguments *call, tile *work, uint32_t slots,
+                             uint32_t stride, uint32_t store_index, bool writes) {
     list_turn turn = {0, 0, 0};
     if (hr_leads(ALL_LANES))
         turn = list_take_turn(&call->channels);
-    list.channel = hr_shuffle(ALL_LANES, turn.channel, 0);
+    uint32_t channel = hr_shuffle(ALL_LANES, turn.channel, 0);
+    staged_list list = {call->channels.staging + (size_t)channel * HR_LIST_BYTES, hr_count(slots),
+                        stride};
     bool usable = !hr_any(ALL_LANES, turn.last & LIST_ABANDONED);
     hr_converge(ALL_LANES);
     uint32_t entries = 0;
     if (usable)
-        list_post(call, work, list, store_index, writes);
+        list_post(call, work, slots, list, channel, store_index, writes);
     if (usable && hr_leads(ALL_LANES)) {
         turn.last = (turn.last + 1) & HR_LIST_NUMBER_MASK;
         entries = list_await(call, &turn);
     }
     entries = hr_shuffle(ALL_LANES, entries, 0);
-    uint32_t served = 0;
-    EACH_SLOT (i) {
-        hr_range *part = &work->parts[i];
-        bool moves = has_slot(list.slots, i) && has_slot(entries, entry_of(list.slots, i));
-        uint32_t bytes = moves ? listed_bytes(part) : 0;
-        served |= vote(i, moves);
-        if (!writes && in_turn(served, i))
-            hr_copy_lanes(ALL_LANES, part->buffer, moves ? staged_part(call, work, list, i) : NULL,
-                          bytes);
-        if (moves)
-            range_advance(part, bytes);
-    }
+    hr_converge(ALL_LANES);
+    if (!writes)
+        unstage(work, list, entries);
     hr_converge(ALL_LANES);
     if (hr_leads(ALL_LANES))
         list_pass_turn(&call->channels, turn);
+    uint32_t served = 0;
+    EACH_SLOT (i) {
+        bool moved = has_slot(slots, i) && has_slot(entries, entry_of(slots, i));
+        if (moved)
+            range_advance(&work->parts[i], listed_bytes(&work->parts[i]));
+        served |= vote(i, moved);
+    }
     return served;
 }
 
@@ -202,14 +181,14 @@ HR_OUTLINE uint32_t list_move(const hr_rows_arguments *call, tile *work,
     HR_TAKE_ADDRESS(list_move);
     uint32_t moved = 0;
     while (slots && !hr_any(ALL_LANES, hr_aborted(store->context))) {
-        list_shape list = {0, list_stride(work, slots), 0};
-        list.slots = slots ^ hr_skip(slots, LIST_UNITS / list.stride);
-        uint32_t served = list_send(call, work, list, store->index, writes);
+        uint32_t stride = list_stride(work, slots);
+        uint32_t listed = slots ^ hr_skip(slots, LIST_UNITS / stride);
+        uint32_t served = list_send(call, work, listed, stride, store->index, writes);
         if (!served) /* Nor are the others likely to be in RAM. */
             break;
         EACH_SLOT (i)
             moved |= vote(i, has_slot(served, i) && !work->parts[i].bytes);
-        slots &= ~(moved | (list.slots ^ served));
+        slots &= ~(moved | (listed ^ served));
     }
     return moved;
 }

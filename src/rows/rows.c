@@ -70,12 +70,6 @@ static int launch(const char *name, hr_context *context, const hr_kernel *kernel
     return status;
 }
 
-static int launch_reads(const char *name, hr_context *context, const hr_kernel *kernel,
-                        uint64_t tiles, const hr_rows_arguments *call, void *stream) {
-    return launch(name, context, kernel,
-                  grid_for_tiles(context, tiles, HR_READ_BLOCK_WARPS, MOST_BLOCKS, stream), call);
-}
-
 static hr_rows_arguments arguments_for(const hr_store *store) {
     return (hr_rows_arguments){.table = hr_view_of(store),
                                .channels = store->context->rings.channels};
@@ -163,20 +157,19 @@ static void form_teams(hr_rows_arguments *call) {
         call->team_slots *= 2;
 }
 
-/* Returns the number of tiles for that many warps. */
-static uint64_t plan_reads(const hr_store *store, hr_rows_arguments *call, uint64_t warps) {
+/* Has at most `blocks` of `block_warps` each read the rows. */
+static int read_rows(const char *name, const hr_store *store, const hr_kernel *kernel,
+                     hr_rows_arguments *call, uint32_t blocks, uint32_t block_warps, void *stream) {
+    if (!call->ids.count)
+        return 0;
+    hr_context *context = store->context;
+    uint64_t warps =
+        MIN((uint64_t)blocks * block_warps, (uint64_t)context->device.processors * PROCESSOR_WARPS);
     cut_rows(store, call, HR_LIST_PAYLOAD);
     choose_units(store, call);
-    return fill_tiles(store->context, call, call->ids.count * call->row_pieces, warps);
-}
-
-static int read_rows(const char *name, const hr_store *store, const hr_kernel *kernel,
-                     hr_rows_arguments *call, void *stream) {
-    hr_context *context = store->context;
-    uint64_t warps = (uint64_t)context->device.processors * PROCESSOR_WARPS;
-    return call->ids.count
-               ? launch_reads(name, context, kernel, plan_reads(store, call, warps), call, stream)
-               : 0;
+    uint64_t tiles = fill_tiles(context, call, call->ids.count * call->row_pieces, warps);
+    return launch(name, context, kernel,
+                  grid_for_tiles(context, tiles, block_warps, blocks, stream), call);
 }
 
 int hr_rows_gather(hr_rows table, hr_ids ids, void *to, void *stream) {
@@ -184,25 +177,28 @@ int hr_rows_gather(hr_rows table, hr_ids ids, void *to, void *stream) {
     int status = describe(__func__, table, ids, &call);
     if (status || (status = set_buffer(__func__, table.store, &call, to, ids.count)))
         return status;
-    return read_rows(__func__, table.store, &hr_gather_kernel, &call, stream);
+    return read_rows(__func__, table.store, &hr_gather_kernel, &call, MOST_BLOCKS,
+                     HR_READ_BLOCK_WARPS, stream);
 }
 
 int hr_rows_gather_on(hr_rows table, hr_ids ids, void *to, uint32_t processors, void *stream) {
     hr_rows_arguments call = {0};
     int status = processors ? describe(__func__, table, ids, &call)
                             : hr_set_error(-EINVAL, "hr_rows_gather_on: processors is 0");
-    if (status || (status = set_buffer(__func__, table.store, &call, to, ids.count)) || !ids.count)
+    if (status || (status = set_buffer(__func__, table.store, &call, to, ids.count)))
         return status;
-    hr_context *context = table.store->context;
-    uint64_t tiles = plan_reads(table.store, &call, (uint64_t)processors * HR_WHOLE_BLOCK_WARPS);
-    return launch(__func__, context, &hr_gather_on_kernel,
-                  grid_for_tiles(context, tiles, HR_WHOLE_BLOCK_WARPS, processors, stream), &call);
+    return read_rows(__func__, table.store, &hr_gather_on_kernel, &call, processors,
+                     HR_WHOLE_BLOCK_WARPS, stream);
 }
 
+/* One small block on each multiprocessor keeps the engine busy, and fits beside other kernels. */
 int hr_rows_prefetch(hr_rows table, hr_ids ids, void *stream) {
     hr_rows_arguments call = {0};
     int status = describe(__func__, table, ids, &call);
-    return status ? status : read_rows(__func__, table.store, &hr_prefetch_kernel, &call, stream);
+    if (status || !table.store)
+        return status;
+    return read_rows(__func__, table.store, &hr_prefetch_kernel, &call,
+                     table.store->context->device.processors, HR_READ_BLOCK_WARPS, stream);
 }
 
 /* All of an update's blocks run at once. They take half of the GPU, so that they can start beside
@@ -288,11 +284,10 @@ int hr_rows_bag(hr_rows table, hr_ids ids, const hr_bags *bags, void *to, void *
     form_teams(&call);
     call.piece_bytes = call.team_slots * HR_SLOT_COLUMNS << HR_TYPE_SHIFT(call.type);
     call.row_pieces = divide_up(call.row_bytes, call.piece_bytes);
-    return launch_reads(
-        __func__, table.store->context,
-        call.type == HR_TYPE_F64 ? &hr_bag_f64_kernel : &hr_bag_kernel,
-        divide_up(call.bags.count * call.row_pieces, HR_TILE_SLOTS / call.team_slots), &call,
-        stream);
+    hr_context *context = table.store->context;
+    uint64_t tiles = divide_up(call.bags.count * call.row_pieces, HR_TILE_SLOTS / call.team_slots);
+    return launch(__func__, context, call.type == HR_TYPE_F64 ? &hr_bag_f64_kernel : &hr_bag_kernel,
+                  grid_for_tiles(context, tiles, HR_READ_BLOCK_WARPS, MOST_BLOCKS, stream), &call);
 }
 
 int hr_rows_offload(const hr_store *store, void *stream) {

@@ -25,6 +25,7 @@ typedef struct tile {
      * then, what a list is to move. */
     hr_range parts[HR_TILE_SLOTS];
     int lines[HR_TILE_SLOTS];
+    uint8_t listed[HR_TILE_SLOTS]; /* the slot of each entry of a list */
 } tile;
 
 HR_INLINE uint32_t warp_in_block(void) {

@@ -9,8 +9,10 @@
 
 /* What the threads of a block share. */
 typedef struct update_block {
-    sorter counts;
-    tile tiles[HR_UPDATE_BLOCK_WARPS];
+    union { /* A barrier lies between their uses. */
+        sorter counts;
+        tile tiles[HR_UPDATE_BLOCK_WARPS];
+    };
     uint32_t runs[HR_UPDATE_BLOCK_WARPS][HR_TILE_SLOTS][2]; /* each slot's start and end */
 } update_block;
 

@@ -44,6 +44,23 @@ static void rows_that_come_back_replace_the_old_hot_ones(void **state) {
     rig_close(&test);
 }
 
+static void narrow_rows_fill_a_line_only_when_they_come_back(void **state) {
+    (void)state;
+    rig test = rig_open((table_shape){36, 100000, 256 * KIB, 0, NULL}, HR_READ, NULL);
+    hr_ids all = rig_strided_ids(&test, 20000, 5);
+    hr_ids few = {(const int64_t *)all.data + 19900, 100, HR_TYPE_I64, false};
+    rig_gather(&test, (hr_ids){all.data, 19900, HR_TYPE_I64, false});
+    uint64_t bytes[4] = {rig_stats(&test).bytes_read};
+    for (int pass = 1; pass < 4; ++pass) {
+        rig_gather(&test, few);
+        bytes[pass] = rig_stats(&test).bytes_read;
+    }
+    assert_int_equal(bytes[1] - bytes[0], 100 * 36);
+    assert_in_range(bytes[2] - bytes[1], 90 * 144, 100 * 144);
+    assert_in_range(bytes[3] - bytes[2], 0, 10 * 144);
+    rig_close(&test);
+}
+
 static void small_tables_of_other_widths_leave_a_large_one_its_share(void **state) {
     (void)state;
     rig test = rig_open(shape, HR_READ, NULL);
@@ -119,6 +136,7 @@ int run_caching_tests(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_scan_leaves_the_hot_rows_cached),
         cmocka_unit_test(rows_that_come_back_replace_the_old_hot_ones),
+        cmocka_unit_test(narrow_rows_fill_a_line_only_when_they_come_back),
         cmocka_unit_test(small_tables_of_other_widths_leave_a_large_one_its_share),
         cmocka_unit_test(a_share_grows_with_its_stores),
         cmocka_unit_test(each_store_has_its_own_counts),

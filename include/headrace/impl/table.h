@@ -88,8 +88,9 @@ HR_INLINE uint32_t hr_table_find(const hr_table *table, uint64_t key, bool sure)
 
 enum {
     HR_CLAIM_PREFETCH = 1 << 0,
-    HR_CLAIM_AGAIN = 1 << 1, /* The caller has tried before, and may have started a write-back. */
-    HR_CLAIM_UNUSED = 1 << 2 /* Takes only a line that has not been hit, or else gives -ENOSPC. */
+    HR_CLAIM_AGAIN = 1 << 1,  /* The caller has tried before, and may have started a write-back. */
+    HR_CLAIM_UNUSED = 1 << 2, /* Takes only a line that has not been hit, or else gives -ENOSPC. */
+    HR_CLAIM_EMPTY = 1 << 3   /* With that, only a line that holds nothing. */
 };
 
 /* What a set has to offer. */
@@ -137,7 +138,7 @@ HR_OUTLINE hr_survey hr_set_survey(const hr_line *lines, uint32_t ways, uint32_t
         writing |= word & HR_LINE_WRITING ? bit : 0;
     }
     if (mode & HR_CLAIM_UNUSED) {
-        survey.candidates &= ~(survey.used | unread | writing);
+        survey.candidates &= mode & HR_CLAIM_EMPTY ? 0 : ~(survey.used | unread | writing);
         survey.status = -ENOSPC;
     }
     /* Each miss starts at most one write-back, and then waits for the policy's own choice. */

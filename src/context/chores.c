@@ -79,7 +79,8 @@ int hr_chore_flush(hr_store *store, void *stream) {
     int status = hr_chore_clean(store, stream);
     if (status || !store->state.writable)
         return status;
-    status = hr_ram_write_back(store->space.ram, context->options.timeout_ms);
+    status = hr_ram_write_back(store->space.ram, context->options.timeout_ms,
+                               &context->signals->mailbox.aborted);
     return status ? hr_failure_keep(store, store_failed(store, status, "write dirty lines back"))
                   : hr_chore_run(context, store, HR_CHORE_SYNC, stream);
 }

@@ -22,13 +22,11 @@ static void free_context(hr_context *context) {
     bool transfers_stopped = hr_transfers_stop(context);
     hr_watchdog_stop(context);
     hr_service_pause(context->service);
-    /* An operation that is stuck in the kernel keeps what it could still touch. A RAM tier's thread
-     * may be using the engine's pool. */
-    bool tiers_stopped = true;
+    /* An operation that is stuck in the kernel keeps what it could still touch. */
+    bool stopped = transfers_stopped;
     for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
-        tiers_stopped &= !context->stores[i] || hr_ram_stop(context->stores[i]->space.ram);
-    bool stopped =
-        (!context->engine || hr_engine_stop(context->engine, tiers_stopped)) && transfers_stopped;
+        stopped &= !context->stores[i] || hr_ram_stop(context->stores[i]->space.ram);
+    stopped &= !context->engine || hr_engine_stop(context->engine);
     for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
         if (context->stores[i] && (stopped || context->stores[i]->state.on_drive))
             hr_store_free(context->stores[i]);

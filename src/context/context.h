@@ -162,8 +162,8 @@ int hr_layout_create(hr_context *context);
 /* pools.c. All but the first need `changing`. */
 int hr_pools_create(hr_context *context);
 int hr_pools_add_workspace(hr_context *context);
-/* Makes a pool for the line size of each open store and of `extra`, if that is not NULL. Does
- * nothing if the pools will do as they are, and nothing is lost if it fails. */
+/* Makes a pool for the line size of each open store and of `extra`, which is NULL, new, or has
+ * grown. Does nothing if the pools will do as they are, and nothing is lost if it fails. */
 int hr_pools_divide(hr_context *context, const hr_store *extra);
 /* Gives the store keys for `bytes`, which no other store of its pool has. */
 int hr_pools_find_keys(const hr_store *store, uint64_t bytes, uint64_t *first_key);

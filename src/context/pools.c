@@ -152,7 +152,7 @@ static uint64_t key_count(const hr_store *store, uint64_t bytes) {
 static int list_pools(const hr_context *context, const hr_store *extra, division *next) {
     for (uint32_t i = 0; i <= HR_MOST_STORES; ++i) {
         const hr_store *store = i < HR_MOST_STORES ? context->stores[i] : extra;
-        if (!store)
+        if (!store || (store == extra && i < HR_MOST_STORES))
             continue;
         const hr_line_pool *pool = find_pool(next->pools, next->count, store->state.line_bytes);
         if (!pool && next->count == HR_MOST_LINE_SIZES)
@@ -169,16 +169,15 @@ static uint64_t wanted_lines(const hr_line_pool *pool) {
     return pool->store_lines + pool->store_lines / 4 + HR_MOST_WAYS;
 }
 
-/* Whether the pools that are in place will do. One whose stores have grown will not, if it has too
- * few lines for them and would now get markedly more. */
-static bool can_stay(const hr_context *context, const division *next) {
-    for (uint32_t i = 0; i < next->count; ++i) {
-        const hr_line_pool *planned = &next->pools[i];
+/* Whether the pools that are in place will do. That of a store which is new or has `grown` will
+ * not, if it has too few lines for its stores and would now get markedly more. */
+static bool can_stay(const hr_context *context, const hr_store *grown, const division *next) {
+    if (grown) {
+        const hr_line_pool *planned = find_pool(next->pools, next->count, grown->state.line_bytes);
         const hr_line_pool *pool =
             find_pool(context->pools, context->pool_count, planned->line_bytes);
         uint64_t lines = pool ? line_count(&pool->cache) : 0;
-        if (!pool ||
-            (lines < wanted_lines(planned) && lines + lines / 8 < line_count(&planned->cache)))
+        if (lines < wanted_lines(planned) && lines + lines / 8 < line_count(&planned->cache))
             return false;
     }
     /* With no store left, the old pools may as well wait for the next. */
@@ -209,7 +208,7 @@ static int plan(const hr_context *context, const hr_store *extra, division *next
                                 next->count > 1 ? ", shared among its line sizes," : "",
                                 FEWEST_LINES, next->pools[i].line_bytes);
     }
-    next->changed = !can_stay(context, next);
+    next->changed = !can_stay(context, extra, next);
     return 0;
 }
 

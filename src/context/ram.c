@@ -5,7 +5,7 @@
 int hr_store_add_ram(hr_store *store) {
     hr_context *context = store->context;
     hr_store_state *state = &store->state;
-    hr_ram_options options = {store->space.backend, hr_engine_io_system(context->engine),
+    hr_ram_options options = {store->space.backend, hr_engine_drains(context->engine),
                               store->space.offset,  store->space.bytes,
                               state->line_bytes,    store->flags};
     hr_ram *ram = NULL;

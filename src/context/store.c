@@ -296,6 +296,7 @@ static int resize_store(hr_store *store, uint64_t bytes) {
     hr_backend *backend = store->space.backend;
     void *stream = context->device.side_stream;
     uint64_t first_key = 0;
+    bool grows = bytes > store->state.bytes;
     hr_transfers_settle(store, HR_SETTLE_ALL);
     if (hr_transfers_hold(store))
         return hr_set_error(-EBUSY, "%s: it still holds transfers that timed out", store->name);
@@ -304,8 +305,11 @@ static int resize_store(hr_store *store, uint64_t bytes) {
         (status = hr_chore_run(context, store, HR_CHORE_FIND_HELD, stream)) ||
         (status = hr_chore_run(context, store, HR_CHORE_DISCARD, stream)))
         return status;
-    if (!hr_store_remove_ram(store))
+    if (!hr_store_remove_ram(store)) {
+        store->state.lists = 0; /* Nobody answers them now. */
+        hr_store_publish(store);
         return hr_set_error(-EBUSY, "%s: a read of it is stuck in the kernel", store->name);
+    }
     status = backend->operations->resize(backend, store->space.offset + bytes);
     pthread_mutex_lock(&context->lock);
     hr_failure_collect(context);
@@ -319,7 +323,8 @@ static int resize_store(hr_store *store, uint64_t bytes) {
     int published = hr_store_publish(store);
     if (status || added || published)
         return status ? status : added ? added : published;
-    hr_pools_divide(context, NULL); /* If it fails, the pools stay as they are. */
+    if (grows)
+        hr_pools_divide(context, store); /* If it fails, the pools stay as they are. */
     return 0;
 }
 

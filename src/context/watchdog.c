@@ -58,7 +58,9 @@ static void *watch(void *argument) {
         }
         if (hr_allowance_exceeded())
             shrink_tiers(context);
-        if (sleeps % sleeps_per_tick == 0)
+        /* A flush takes as long as the dirty rows in RAM do, so the clock waits for those. */
+        if (sleeps % sleeps_per_tick == 0 &&
+            !hr_drains_take_excuse(hr_engine_drains(context->engine)))
             hr_atomic_bump32(&mailbox->tick, 1, HR_RELAXED);
     }
     pthread_mutex_unlock(&watchdog->lock);

@@ -51,6 +51,7 @@ struct hr_engine {
     hr_controller *controller;
     hr_lists *lists;
     hr_io_system *system;
+    hr_drains *drains;
     worker *workers;
     atomic_bool stopping;
     atomic_bool dozing; /* The first thread is in a deep nap. Written under the lock. */
@@ -291,16 +292,18 @@ int hr_engine_create(const hr_rings *rings, const hr_engine_options *options, hr
     int status = hr_controller_create(rings, &made->controller);
     if (!status)
         status = hr_io_system_create(options->io_uring, &made->system);
+    if (!status && !(made->drains = hr_drains_create(made->system)))
+        status = hr_set_error(-ENOMEM, "out of memory for the engine");
     if (!status)
         status = start_first_worker(made);
     if (!status)
         *engine = made;
-    else if (hr_engine_stop(made, true))
+    else if (hr_engine_stop(made))
         hr_engine_free(made);
     return status;
 }
 
-bool hr_engine_stop(hr_engine *engine, bool others_stopped) {
+bool hr_engine_stop(hr_engine *engine) {
     pthread_mutex_lock(&engine->lock);
     atomic_store_explicit(&engine->stopping, true, memory_order_relaxed);
     pthread_cond_broadcast(&engine->wake);
@@ -309,15 +312,17 @@ bool hr_engine_stop(hr_engine *engine, bool others_stopped) {
     pthread_mutex_unlock(&engine->lock);
 
     uint64_t deadline = hr_now() + (uint64_t)STOP_WAIT_MS * HR_MILLISECOND;
-    bool stopped = others_stopped;
+    bool stopped = true;
     for (uint32_t i = 0; i < started; ++i)
         stopped &= hr_thread_join_by(engine->workers[i].thread, deadline);
+    stopped &= !engine->drains || hr_drains_stop(engine->drains);
     return stopped && (!engine->system || hr_io_system_destroy(engine->system, STOP_WAIT_MS));
 }
 
 void hr_engine_free(hr_engine *engine) {
     hr_controller_free(engine->controller);
     hr_lists_free(engine->lists);
+    hr_drains_free(engine->drains);
     pthread_cond_destroy(&engine->rouse);
     pthread_cond_destroy(&engine->wake);
     pthread_mutex_destroy(&engine->lock);
@@ -325,8 +330,12 @@ void hr_engine_free(hr_engine *engine) {
     free(engine);
 }
 
-hr_io_system *hr_engine_io_system(const hr_engine *engine) {
+const hr_io_system *hr_engine_io_system(const hr_engine *engine) {
     return engine->system;
+}
+
+hr_drains *hr_engine_drains(const hr_engine *engine) {
+    return engine->drains;
 }
 
 hr_lists *hr_engine_lists(const hr_engine *engine) {

@@ -44,14 +44,14 @@ typedef struct hr_engine_options {
 int hr_engine_create(const hr_rings *rings, const hr_engine_options *options, hr_engine **engine);
 
 /* Gives false if an operation is stuck in the kernel. Then the staging buffers and the back ends
- * may still be used, so the caller must leave them be. It also does so, and leaves the I/O system
- * running, unless the system's `others_stopped` too. */
-bool hr_engine_stop(hr_engine *engine, bool others_stopped);
+ * may still be used, so the caller must leave them be. */
+bool hr_engine_stop(hr_engine *engine);
 
 /* After hr_engine_stop() has succeeded and the back ends are closed. */
 void hr_engine_free(hr_engine *engine);
 
-hr_io_system *hr_engine_io_system(const hr_engine *engine);
+const hr_io_system *hr_engine_io_system(const hr_engine *engine);
+hr_drains *hr_engine_drains(const hr_engine *engine);
 hr_lists *hr_engine_lists(const hr_engine *engine);
 
 /* `space` must last until it is replaced and its commands have completed. NULL detaches. */

@@ -1,284 +1,208 @@
 #include "ram/drain.h"
 
 #include <errno.h>
-#include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "base/trace.h"
 #include "ram/parts.h"
+#include "ram/writer.h"
 
 enum {
-    WRITES = 64, /* in flight */
-    WRITE_BYTES = 128 << 10,
-    FEWEST_LINES = 4096, /* that are sorted together, when memory is short */
-    LINES_READ_AHEAD = 256,
-    PAGE_BYTES = 4096,
-    LINES_BEHIND = 128, /* between two requests to the drive */
-    LARGEST_FOLIO = 2 << 20,
-    POLL_TIME = 20 * HR_MICROSECOND,
-    STOP_WAIT = 2 * HR_SECOND,
-    RUNNING = 1 /* in place of a write's status */
+    MOST_THREADS = 4, /* so that a drive that hangs holds up no other */
+    STOP_WAIT = 2 * HR_SECOND
 };
 
-typedef struct line_write {
-    hr_io io;
-    uint64_t first;
-    uint32_t count; /* 0 while this is free */
-    atomic_int status;
-} line_write;
+struct hr_drains {
+    hr_io_system *system;
+    atomic_bool ready; /* Some thread has all that a pass needs. */
+    atomic_bool excused;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    STAILQ_HEAD(, hr_ram) queue;
+    hr_ram *running[MOST_THREADS];
+    pthread_t threads[MOST_THREADS];
+    uint32_t started;
+    uint32_t settled; /* how many have set themselves up, or failed to */
+    uint32_t idle;
+    bool stopping;
+};
 
-typedef struct writer {
-    hr_ram *ram;
-    hr_executor *executor;
-    char *buffers;
-    uint64_t *lines;
-    size_t count;
-    size_t room;
-    int status;
-    line_write writes[WRITES];
-} writer;
-
-void hr_drain_init(hr_drain_state *drain) {
-    pthread_mutex_init(&drain->lock, NULL);
-    hr_condition_init(&drain->changed);
+hr_drains *hr_drains_create(hr_io_system *system) {
+    hr_drains *drains = calloc(1, sizeof *drains);
+    if (!drains)
+        return NULL;
+    drains->system = system;
+    pthread_mutex_init(&drains->lock, NULL);
+    hr_condition_init(&drains->changed);
+    STAILQ_INIT(&drains->queue);
+    return drains;
 }
 
-void hr_drain_destroy(hr_drain_state *drain) {
-    pthread_cond_destroy(&drain->changed);
-    pthread_mutex_destroy(&drain->lock);
+bool hr_drains_stop(hr_drains *drains) {
+    pthread_mutex_lock(&drains->lock);
+    drains->stopping = true;
+    pthread_cond_broadcast(&drains->changed);
+    pthread_mutex_unlock(&drains->lock);
+    uint64_t deadline = hr_now() + STOP_WAIT;
+    bool stopped = true;
+    for (uint32_t i = 0; i < drains->started; ++i)
+        stopped &= hr_thread_join_by(drains->threads[i], deadline);
+    return stopped;
 }
 
-static void end_write(hr_io *io, int status) {
-    /* Pairs with collect_write(), after which the buffer is used again. */
-    atomic_store_explicit(&((line_write *)io)->status, status, memory_order_release);
+void hr_drains_free(hr_drains *drains) {
+    if (!drains)
+        return;
+    pthread_cond_destroy(&drains->changed);
+    pthread_mutex_destroy(&drains->lock);
+    free(drains);
 }
 
-/* Frees a write that has ended, and returns whether it is free. */
-static bool collect_write(writer *self, line_write *write) {
-    int status = atomic_load_explicit(&write->status, memory_order_acquire);
-    if (!write->count || status == RUNNING)
-        return !write->count;
-    for (uint32_t i = 0; i < write->count; ++i)
-        hr_tier_end_write_back(self->ram->tier, write->first + i, status != 0,
-                               hr_ram_keeps_lines(self->ram));
-    self->status = self->status ? self->status : status;
-    write->count = 0;
-    atomic_fetch_add_explicit(&self->ram->drain.writes_ended, 1, memory_order_relaxed);
-    return true;
+bool hr_drains_take_excuse(hr_drains *drains) {
+    return atomic_exchange_explicit(&drains->excused, false, memory_order_relaxed);
 }
 
-/* Writes the listed line `next` with those that follow it in the store. Returns the next to write.
- */
-static size_t start_write(writer *self, line_write *write, size_t next) {
-    const hr_ram_options *store = &self->ram->store;
-    char *buffer = self->buffers + (size_t)(write - self->writes) * WRITE_BYTES;
-    uint32_t bytes = 0;
-    write->first = self->lines[next];
-    while (next < self->count && self->lines[next] == write->first + write->count &&
-           bytes + store->line_bytes <= WRITE_BYTES &&
-           hr_tier_begin_write_back(self->ram->tier, self->lines[next++], buffer + bytes))
-        bytes += hr_ram_line_bytes(self->ram, write->first + write->count++);
-    if (!bytes)
-        return next;
-    write->io = (hr_io){.kind = HR_IO_WRITE,
-                        .bytes = bytes,
-                        .offset = store->offset + write->first * store->line_bytes,
-                        .buffer = buffer,
-                        .done = end_write};
-    atomic_store_explicit(&write->status, RUNNING, memory_order_relaxed);
-    store->backend->operations->start(store->backend, &write->io, self->executor);
-    return next;
+void hr_drain_excuse_flush(hr_ram *ram) {
+    atomic_store_explicit(&ram->store.drains->excused, true, memory_order_relaxed);
 }
 
-/* Linux makes a file's buffered writes in turn, and one that covers only a part of a page that is
- * not cached first reads it. Asking for those pages beforehand lets their reads overlap. */
-static size_t read_ahead(const writer *self, size_t asked, size_t next) {
-    const hr_ram *ram = self->ram;
-    uint32_t line_bytes = ram->store.line_bytes;
-    if ((ram->store.offset | line_bytes) % PAGE_BYTES == 0 ||
-        atomic_load_explicit(&ram->mapping.cached_bytes, memory_order_relaxed) == ram->store.bytes)
-        return asked;
-    for (; asked < MIN(next + LINES_READ_AHEAD, self->count); ++asked) {
-        uint64_t line = self->lines[asked];
-        bool inside_run = asked && self->lines[asked - 1] == line - 1 && asked + 1 < self->count &&
-                          self->lines[asked + 1] == line + 1;
-        if (!inside_run)
-            posix_fadvise(ram->store.backend->descriptor,
-                          (off_t)(ram->store.offset + line * line_bytes), line_bytes,
-                          POSIX_FADV_WILLNEED);
-    }
-    return asked;
+/* Called with the lock, which it lets go of meanwhile. */
+static void run_next_pass(hr_drains *drains, hr_writer *writer, hr_ram **running) {
+    hr_ram *ram = *running = STAILQ_FIRST(&drains->queue);
+    hr_drain_state *drain = &ram->drain;
+    STAILQ_REMOVE_HEAD(&drains->queue, drain.in_queue);
+    ++drain->begun;
+    pthread_mutex_unlock(&drains->lock);
+    int status = hr_writer_run_pass(writer, ram);
+    pthread_mutex_lock(&drains->lock);
+    *running = NULL;
+    drain->status = status == -EINPROGRESS ? -EIO : status;
+    if (++drain->ended < drain->wanted)
+        STAILQ_INSERT_TAIL(&drains->queue, ram, drain.in_queue);
+    pthread_cond_broadcast(&drains->changed);
 }
 
-/* Has the drive start on what has been written from `sent` on, while later lines are still going
- * to the page cache. Returns how far that is. A failure shows at the flush. */
-static uint64_t write_behind(const writer *self, uint64_t sent, size_t next) {
-    const hr_ram_options *store = &self->ram->store;
-    uint64_t line = self->lines[next - 1];
-    for (const line_write *write = self->writes; write < self->writes + WRITES; ++write)
-        line = write->count ? MIN(line, write->first) : line;
-    uint64_t end = (store->offset + line * store->line_bytes) / LARGEST_FOLIO * LARGEST_FOLIO;
-    if (end > sent)
-        sync_file_range(store->backend->descriptor, (off_t)sent, (off_t)(end - sent),
-                        SYNC_FILE_RANGE_WRITE);
-    return MAX(end, sent);
-}
-
-static int compare_lines(const void *left, const void *right) {
-    uint64_t a = *(const uint64_t *)left;
-    uint64_t b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
-}
-
-static void write_listed(writer *self) {
-    qsort(self->lines, self->count, sizeof *self->lines, compare_lines);
-    size_t asked = 0;
-    uint64_t sent = self->ram->store.offset;
-    for (size_t next = 0, running = 1; running || next < self->count;) {
-        size_t before = next;
-        asked = read_ahead(self, asked, next);
-        running = 0;
-        for (line_write *write = self->writes; write < self->writes + WRITES; ++write) {
-            if (collect_write(self, write) && next < self->count)
-                next = start_write(self, write, next);
-            running += write->count != 0;
-        }
-        bool polled = hr_executor_poll(self->executor);
-        if (next / LINES_BEHIND != before / LINES_BEHIND)
-            sent = write_behind(self, sent, next);
-        else if (!polled && next == before && running)
-            hr_sleep(POLL_TIME);
-    }
-    self->count = 0;
-}
-
-static void resize_list(writer *self, size_t room) {
-    uint64_t *lines = realloc(self->lines, room * sizeof *lines);
-    self->lines = lines ? lines : self->lines;
-    self->room = lines ? room : self->room;
-}
-
-static int run_pass(writer *self) {
-    hr_trace_begin("headrace: write dirty rows to the file");
-    self->status = 0;
-    for (uint32_t shard = 0, cursor = 0; shard < HR_TIER_SHARDS;) {
-        uint32_t room = (uint32_t)MIN(self->room - self->count, FEWEST_LINES);
-        uint32_t listed =
-            hr_tier_list_dirty(self->ram->tier, shard, &cursor, self->lines + self->count, room);
-        self->count += listed;
-        if (listed < room) {
-            ++shard;
-            cursor = 0;
-        }
-        if (self->count == self->room)
-            resize_list(self, 2 * self->room);
-        if (self->count == self->room)
-            write_listed(self);
-    }
-    write_listed(self);
-    resize_list(self, FEWEST_LINES);
-    hr_trace_end();
-    return self->status;
-}
-
-static void *run_writer(void *argument) {
-    writer self = {.ram = argument};
-    hr_drain_state *drain = &self.ram->drain;
-    self.buffers = aligned_alloc(HR_MOST_ALIGNMENT, (size_t)WRITES * WRITE_BYTES);
-    resize_list(&self, FEWEST_LINES);
-    bool ready = self.buffers && self.lines &&
-                 hr_executor_create(self.ram->store.system, &self.executor) == 0;
-    pthread_mutex_lock(&drain->lock);
-    atomic_store_explicit(&drain->ready, ready, memory_order_relaxed);
-    pthread_cond_broadcast(&drain->changed);
-    while (ready && !drain->stopping) {
-        if (drain->wanted == drain->begun) {
-            pthread_cond_wait(&drain->changed, &drain->lock);
+static void *run_thread(void *argument) {
+    hr_drains *drains = argument;
+    hr_writer *writer = hr_writer_create(drains->system);
+    pthread_mutex_lock(&drains->lock);
+    hr_ram **running = &drains->running[drains->settled++];
+    if (writer)
+        atomic_store_explicit(&drains->ready, true, memory_order_relaxed);
+    pthread_cond_broadcast(&drains->changed);
+    while (writer && !drains->stopping) {
+        if (!STAILQ_EMPTY(&drains->queue)) {
+            run_next_pass(drains, writer, running);
             continue;
         }
-        ++drain->begun;
-        pthread_mutex_unlock(&drain->lock);
-        int status = run_pass(&self);
-        pthread_mutex_lock(&drain->lock);
-        drain->status = status == -EINPROGRESS ? -EIO : status;
-        ++drain->ended;
-        pthread_cond_broadcast(&drain->changed);
+        ++drains->idle;
+        pthread_cond_wait(&drains->changed, &drains->lock);
+        --drains->idle;
     }
-    hr_executor_destroy(self.executor);
-    free(self.lines);
-    free(self.buffers);
-    drain->exited = true;
-    pthread_cond_broadcast(&drain->changed);
-    pthread_mutex_unlock(&drain->lock);
+    pthread_mutex_unlock(&drains->lock);
+    if (writer)
+        hr_writer_destroy(writer);
     return NULL;
 }
 
-static bool is_ready(const hr_drain_state *drain) {
-    return atomic_load_explicit(&drain->ready, memory_order_relaxed);
+/* Under the lock. */
+static void add_thread(hr_drains *drains) {
+    if (drains->started == drains->settled && drains->started < MOST_THREADS && !drains->stopping)
+        drains->started +=
+            hr_thread_start(&drains->threads[drains->started], "hr-drain", run_thread, drains) == 0;
+}
+
+static bool is_ready(const hr_drains *drains) {
+    return atomic_load_explicit(&drains->ready, memory_order_relaxed);
 }
 
 bool hr_drain_prepare(hr_ram *ram) {
-    hr_drain_state *drain = &ram->drain;
-    if (is_ready(drain))
+    hr_drains *drains = ram->store.drains;
+    if (is_ready(drains))
         return true;
-    pthread_mutex_lock(&drain->lock);
-    if (!drain->started && !drain->stopping)
-        drain->started = hr_thread_start(&drain->thread, "hr-drain", run_writer, ram) == 0;
-    while (drain->started && !drain->exited && !is_ready(drain))
-        pthread_cond_wait(&drain->changed, &drain->lock);
-    pthread_mutex_unlock(&drain->lock);
-    return is_ready(drain);
+    pthread_mutex_lock(&drains->lock);
+    if (!is_ready(drains))
+        add_thread(drains);
+    while (drains->settled < drains->started)
+        pthread_cond_wait(&drains->changed, &drains->lock);
+    pthread_mutex_unlock(&drains->lock);
+    return is_ready(drains);
 }
 
 /* Under the lock. */
-static uint64_t request(hr_drain_state *drain) {
-    pthread_cond_broadcast(&drain->changed);
+static uint64_t request(hr_drains *drains, hr_ram *ram) {
+    hr_drain_state *drain = &ram->drain;
+    if (atomic_load_explicit(&drain->stopping, memory_order_relaxed))
+        return UINT64_MAX;
+    if (drain->wanted == drain->ended) {
+        if (!drains->idle || !STAILQ_EMPTY(&drains->queue))
+            add_thread(drains);
+        STAILQ_INSERT_TAIL(&drains->queue, ram, drain.in_queue);
+        pthread_cond_broadcast(&drains->changed);
+    }
     return drain->wanted = drain->begun + 1;
 }
 
 uint64_t hr_drain_request(hr_ram *ram) {
-    pthread_mutex_lock(&ram->drain.lock);
-    uint64_t pass = request(&ram->drain);
-    pthread_mutex_unlock(&ram->drain.lock);
+    hr_drains *drains = ram->store.drains;
+    pthread_mutex_lock(&drains->lock);
+    uint64_t pass = request(drains, ram);
+    pthread_mutex_unlock(&drains->lock);
     return pass;
 }
 
 void hr_drain_suggest(hr_ram *ram) {
-    hr_drain_state *drain = &ram->drain;
-    pthread_mutex_lock(&drain->lock);
-    if (drain->ended == drain->wanted && !drain->status)
-        request(drain);
-    pthread_mutex_unlock(&drain->lock);
+    hr_drains *drains = ram->store.drains;
+    pthread_mutex_lock(&drains->lock);
+    if (ram->drain.ended == ram->drain.wanted && !ram->drain.status)
+        request(drains, ram);
+    pthread_mutex_unlock(&drains->lock);
 }
 
 int hr_drain_wait(hr_ram *ram, uint64_t pass, uint64_t deadline) {
-    hr_drain_state *drain = &ram->drain;
-    pthread_mutex_lock(&drain->lock);
-    while (drain->ended < pass && !drain->exited && deadline &&
-           hr_condition_wait_until(&drain->changed, &drain->lock, deadline)) {
+    hr_drains *drains = ram->store.drains;
+    const hr_drain_state *drain = &ram->drain;
+    pthread_mutex_lock(&drains->lock);
+    while (drain->ended < pass && pass <= drain->wanted && deadline &&
+           hr_condition_wait_until(&drains->changed, &drains->lock, deadline)) {
     }
-    int status = drain->ended >= pass ? drain->status : drain->exited ? -ECANCELED : -EINPROGRESS;
-    pthread_mutex_unlock(&drain->lock);
+    int status = drain->ended >= pass   ? drain->status
+                 : pass > drain->wanted ? -ECANCELED
+                                        : -EINPROGRESS;
+    pthread_mutex_unlock(&drains->lock);
     return status;
 }
 
-bool hr_drain_stop(hr_ram *ram) {
-    hr_drain_state *drain = &ram->drain;
-    uint64_t deadline = hr_now() + STOP_WAIT;
-    pthread_mutex_lock(&drain->lock);
-    bool again = drain->stopping;
-    drain->stopping = true;
-    pthread_cond_broadcast(&drain->changed);
-    while (drain->started && !drain->exited && !again &&
-           hr_condition_wait_until(&drain->changed, &drain->lock, deadline)) {
+bool hr_drain_stands_still(hr_ram *ram, uint64_t *seen) {
+    hr_drains *drains = ram->store.drains;
+    uint64_t progress = 0;
+    bool sorting = false;
+    pthread_mutex_lock(&drains->lock);
+    bool queued = ram->drain.begun == ram->drain.ended;
+    for (uint32_t i = 0; i < MOST_THREADS; ++i) {
+        const hr_ram *other = drains->running[i];
+        if (other && (queued || other == ram)) {
+            progress += atomic_load_explicit(&other->drain.progress, memory_order_relaxed);
+            sorting |= !atomic_load_explicit(&other->drain.writing, memory_order_relaxed);
+        }
     }
-    bool joins = drain->started && drain->exited;
-    bool stopped = joins || !drain->started;
-    drain->started = !stopped;
-    pthread_mutex_unlock(&drain->lock);
-    if (joins)
-        pthread_join(drain->thread, NULL);
-    return stopped;
+    bool starting = queued && (drains->idle || drains->settled < drains->started);
+    pthread_mutex_unlock(&drains->lock);
+    bool still = !sorting && !starting && progress == *seen;
+    *seen = progress;
+    return still;
+}
+
+bool hr_drain_stop(hr_ram *ram) {
+    hr_drains *drains = ram->store.drains;
+    hr_drain_state *drain = &ram->drain;
+    pthread_mutex_lock(&drains->lock);
+    bool again = atomic_exchange_explicit(&drain->stopping, true, memory_order_relaxed);
+    if (drain->wanted > drain->begun && drain->begun == drain->ended)
+        STAILQ_REMOVE(&drains->queue, ram, hr_ram, drain.in_queue);
+    drain->wanted = drain->begun;
+    pthread_mutex_unlock(&drains->lock);
+    return hr_drain_wait(ram, drain->wanted, again ? 0 : hr_now() + STOP_WAIT) != -EINPROGRESS;
 }

@@ -1,32 +1,26 @@
-/* Writing the row tier's dirty lines to the back end, in address order and with neighbours merged.
- * A thread of the store's own does it in passes, each of which covers every line that was dirty
- * when it was asked for. */
+/* Having dirty lines written back, in passes. A pass covers every line that was dirty when it was
+ * asked for. A few threads make the passes of all of a context's stores, one at a time for each. */
 #ifndef HEADRACE_RAM_DRAIN_H
 #define HEADRACE_RAM_DRAIN_H
 
-#include <pthread.h>
 #include <stdatomic.h>
+#include <sys/queue.h>
 
 #include "ram/ram.h"
 
+/* A store's. All but the atomics are under the lock of the context's hr_drains. */
 typedef struct hr_drain_state {
-    atomic_bool ready; /* The thread is running, with all that a pass needs. */
-    _Atomic uint64_t writes_ended;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    pthread_t thread;
-    bool started;
-    bool exited;
-    bool stopping;
-    uint64_t wanted; /* Passes are numbered from 1. */
+    STAILQ_ENTRY(hr_ram) in_queue; /* while a pass is wanted and none is running */
+    uint64_t wanted;               /* Passes are numbered from 1. */
     uint64_t begun;
     uint64_t ended;
     int status; /* of the last pass that has ended */
+    atomic_bool stopping;
+    atomic_bool writing; /* and so waiting for the drive, rather than sorting */
+    _Atomic uint64_t progress;
 } hr_drain_state;
 
-void hr_drain_init(hr_drain_state *drain);
-
-/* Starts the thread if need be. No line may become dirty unless this returns true. */
+/* Starts the first thread if need be. No line may become dirty unless this returns true. */
 bool hr_drain_prepare(hr_ram *ram);
 
 /* Asks for a pass, and returns its number. */
@@ -38,8 +32,14 @@ void hr_drain_suggest(hr_ram *ram);
 /* Waits until `deadline` for the pass, and returns its first error, or -EINPROGRESS. */
 int hr_drain_wait(hr_ram *ram, uint64_t pass, uint64_t deadline);
 
-/* Returns false if the thread is stuck. */
+/* Whether the store's pass is stuck or waiting its turn behind stuck ones: it has not advanced
+ * since `*seen`, which this updates. */
+bool hr_drain_stands_still(hr_ram *ram, uint64_t *seen);
+
+/* Says that a kernel's flush is waiting for a pass that is advancing. */
+void hr_drain_excuse_flush(hr_ram *ram);
+
+/* Cuts the store's passes short. Returns false if one is stuck. */
 bool hr_drain_stop(hr_ram *ram);
-void hr_drain_destroy(hr_drain_state *drain);
 
 #endif

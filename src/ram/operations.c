@@ -17,28 +17,57 @@ typedef struct relay {
     hr_ram *ram;
     uint64_t first; /* the lines that it touches */
     uint64_t end;
-    uint64_t pass;  /* of the drain, that it waits for */
-    uint64_t token; /* of the line that it loads */
-    bool replaces;  /* It is a kernel's write of one whole line, newer than any in the tier. */
-    char line[];
+    uint64_t pass;   /* of the drain, that a flush waits for */
+    uint64_t seen;   /* that pass's progress */
+    uint64_t token;  /* of the line that a read loads */
+    bool from_cache; /* A write's bytes are newer than any that the tier can get meanwhile. */
+    bool *newer;     /* for each line of a read, whether `bytes` has its part; or NULL */
+    char bytes[];
 } relay;
 
 static void start_in_backend(const hr_ram *ram, hr_io *io, hr_executor *executor) {
     ram->store.backend->operations->start(ram->store.backend, io, executor);
 }
 
+/* The part of an operation that lies in one of its lines. */
+typedef struct line_part {
+    uint32_t skip; /* in the line */
+    uint32_t at;   /* in the operation */
+    uint32_t bytes;
+} line_part;
+
+static line_part part_in(const relay *relayed, uint64_t line) {
+    const hr_ram_options *store = &relayed->ram->store;
+    uint64_t offset = relayed->io.offset - store->offset;
+    uint64_t start = MAX(line * store->line_bytes, offset);
+    uint64_t end = MIN((line + 1) * store->line_bytes, offset + relayed->io.bytes);
+    return (line_part){(uint32_t)(start - line * store->line_bytes), (uint32_t)(start - offset),
+                       (uint32_t)(end - start)};
+}
+
+static void end_read(const relay *relayed) {
+    const hr_io *io = &relayed->io;
+    const hr_io *caller = relayed->caller;
+    if (relayed->token)
+        hr_tier_fill(relayed->ram->tier, relayed->first, relayed->token, io->buffer, io->bytes);
+    if (io->buffer != caller->buffer)
+        memcpy(caller->buffer, relayed->bytes + (caller->offset - io->offset), caller->bytes);
+    for (uint64_t line = relayed->first; relayed->newer && line < relayed->end; ++line) {
+        line_part part = part_in(relayed, line);
+        if (relayed->newer[line - relayed->first])
+            memcpy((char *)caller->buffer + part.at, relayed->bytes + part.at, part.bytes);
+    }
+}
+
 static void end_relay(hr_io *io, int status) {
     relay *relayed = (relay *)io;
     hr_io *caller = relayed->caller;
-    hr_tier *tier = relayed->ram->tier;
     /* A read that began during the write may have met the old bytes. */
     if (io->kind == HR_IO_WRITE)
-        hr_tier_drop_lines(tier, relayed->first, relayed->end,
-                           relayed->replaces && !status ? HR_DROP_DIRTY : HR_DROP_CLEAN);
-    if (relayed->token && !status)
-        hr_tier_fill(tier, relayed->first, relayed->token, io->buffer, io->bytes);
-    if (io->buffer != caller->buffer && !status)
-        memcpy(caller->buffer, relayed->line + (caller->offset - io->offset), caller->bytes);
+        hr_tier_drop_lines(relayed->ram->tier, relayed->first, relayed->end,
+                           relayed->from_cache && !status ? HR_DROP_DIRTY : HR_DROP_CLEAN);
+    if (io->kind == HR_IO_READ && !status)
+        end_read(relayed);
     free(relayed);
     caller->done(caller, status);
 }
@@ -60,46 +89,56 @@ static relay *make_relay(hr_ram *ram, hr_io *io, uint32_t extra_bytes) {
     return made;
 }
 
-static void resume(void *owner, hr_io *io, hr_executor *executor);
-
-static void poll_later(relay *relayed, hr_executor *executor) {
+static void retry_later(relay *relayed, void (*resume)(void *, hr_io *, hr_executor *),
+                        hr_executor *executor) {
     relayed->io.due = hr_now() + POLL_TIME;
     relayed->io.resume = resume;
     relayed->io.owner = relayed;
     hr_executor_delay(executor, &relayed->io);
 }
 
-static void await_pass(relay *relayed, hr_executor *executor) {
-    relayed->pass = hr_drain_request(relayed->ram);
-    poll_later(relayed, executor);
-}
-
-/* A write waits until no older bytes of its lines are still on their way to the file. A dirty line
- * that it replaces stays until it has ended, for flushes and for reads that go past the cache. */
-static void start_write(relay *relayed, hr_executor *executor) {
+/* A write waits until no older bytes of its lines are on their way to the file. A dirty line takes
+ * its bytes and stays, for flushes and for reads that go past the cache. */
+static void start_write(void *owner, hr_io *io, hr_executor *executor) {
+    relay *relayed = owner;
     hr_tier *tier = relayed->ram->tier;
-    if (relayed->replaces
-            ? !hr_tier_supersede(tier, relayed->first, relayed->io.buffer, relayed->io.bytes)
-            : hr_tier_drop_lines(tier, relayed->first, relayed->end, HR_DROP_CLEAN))
-        await_pass(relayed, executor);
+    bool clear = true;
+    if (hr_tier_drop_lines(tier, relayed->first, relayed->end, HR_DROP_CLEAN)) {
+        for (uint64_t line = relayed->first; line < relayed->end; ++line) {
+            line_part part = part_in(relayed, line);
+            clear &= hr_tier_supersede(tier, line, part.skip, part.bytes,
+                                       (const char *)io->buffer + part.at);
+        }
+    }
+    if (clear)
+        start_in_backend(relayed->ram, io, executor);
     else
-        start_in_backend(relayed->ram, &relayed->io, executor);
+        retry_later(relayed, start_write, executor);
 }
 
-/* A pass may fail on lines that the operation has no need of. */
-static void resume(void *owner, hr_io *io, hr_executor *executor) {
+static void start_flush(void *owner, hr_io *io, hr_executor *executor) {
     relay *relayed = owner;
     hr_ram *ram = relayed->ram;
     int status = hr_drain_wait(ram, relayed->pass, 0);
+    if (status == -EINPROGRESS && !hr_drain_stands_still(ram, &relayed->seen))
+        hr_drain_excuse_flush(ram);
     if (status == -EINPROGRESS)
-        poll_later(relayed, executor);
-    else if (status && (io->kind == HR_IO_FLUSH ||
-                        hr_tier_drop_lines(ram->tier, relayed->first, relayed->end, HR_DROP_NONE)))
+        retry_later(relayed, start_flush, executor);
+    else if (status)
         end_relay(io, status);
-    else if (io->kind == HR_IO_WRITE)
-        start_write(relayed, executor);
     else
         start_in_backend(ram, io, executor);
+}
+
+/* The tier's lines are copied first, since one may be written back and leave during the read. */
+static void start_read_with_tier(relay *relayed, hr_executor *executor) {
+    relayed->newer = (bool *)(relayed->bytes + relayed->io.bytes);
+    for (uint64_t line = relayed->first; line < relayed->end; ++line) {
+        line_part part = part_in(relayed, line);
+        relayed->newer[line - relayed->first] =
+            hr_tier_read(relayed->ram->tier, line, part.skip, part.bytes, relayed->bytes + part.at);
+    }
+    start_in_backend(relayed->ram, &relayed->io, executor);
 }
 
 /* Reads the whole line that the operation lies in, to keep it. Returns false if it does not. */
@@ -116,7 +155,7 @@ static bool load_line(hr_ram *ram, hr_io *io, hr_executor *executor) {
     relayed->token = hr_tier_reserve(ram->tier, line);
     relayed->io.offset = start;
     relayed->io.bytes = bytes;
-    relayed->io.buffer = widens ? relayed->line : io->buffer;
+    relayed->io.buffer = widens ? relayed->bytes : io->buffer;
     start_in_backend(ram, &relayed->io, executor);
     return true;
 }
@@ -160,14 +199,19 @@ void hr_ram_start(hr_ram *ram, hr_io *io, hr_executor *executor, bool for_kernel
             start_in_backend(ram, io, executor);
         return;
     }
-    relay *relayed = make_relay(ram, io, 0);
+    /* A read takes a copy of its bytes, and a flag for each line. */
+    relay *relayed = make_relay(
+        ram, io, io->kind == HR_IO_READ ? io->bytes + io->bytes / ram->store.line_bytes + 2 : 0);
     if (!relayed) {
         io->done(io, -ENOMEM);
+    } else if (io->kind == HR_IO_READ) {
+        start_read_with_tier(relayed, executor);
     } else if (io->kind == HR_IO_WRITE) {
-        relayed->replaces = for_kernel && relayed->end == relayed->first + 1 &&
-                            io->bytes == hr_ram_line_bytes(ram, relayed->first);
-        start_write(relayed, executor);
+        relayed->from_cache = for_kernel && relayed->end == relayed->first + 1 &&
+                              io->bytes == hr_ram_line_bytes(ram, relayed->first);
+        start_write(relayed, &relayed->io, executor);
     } else {
-        await_pass(relayed, executor);
+        relayed->pass = hr_drain_request(ram);
+        start_flush(relayed, &relayed->io, executor);
     }
 }

@@ -10,6 +10,7 @@
 
 enum {
     DIRECT_TIER_BYTES = 64 << 20, /* only for sorting write-backs */
+    LOOK_TIME = 5 * HR_MILLISECOND,
     MIB_SHIFT = 20
 };
 
@@ -26,7 +27,6 @@ int hr_ram_create(const hr_ram_options *options, hr_ram **ram) {
         return hr_set_error(-ENOMEM, "out of memory for the RAM tier");
     }
     *made = (hr_ram){.store = *options, .tier = tier};
-    hr_drain_init(&made->drain);
     *ram = made;
     return 0;
 }
@@ -41,7 +41,6 @@ bool hr_ram_stop(hr_ram *ram) {
 void hr_ram_free(hr_ram *ram) {
     if (!ram)
         return;
-    hr_drain_destroy(&ram->drain);
     hr_mapping_free(ram);
     hr_tier_free(ram->tier);
     free(ram);
@@ -56,18 +55,21 @@ hr_ram_counts hr_ram_count(const hr_ram *ram) {
     return counts;
 }
 
-int hr_ram_write_back(hr_ram *ram, uint32_t timeout_ms) {
+int hr_ram_write_back(hr_ram *ram, uint32_t timeout_ms, const uint32_t *aborted) {
     if (!ram || !hr_tier_is_dirty(ram->tier))
         return 0;
     uint64_t pass = hr_drain_request(ram);
-    for (;;) {
-        uint64_t before = atomic_load_explicit(&ram->drain.writes_ended, memory_order_relaxed);
-        int status = hr_drain_wait(ram, pass, hr_now() + (uint64_t)timeout_ms * HR_MILLISECOND);
+    uint64_t seen = 0;
+    /* It counts looks, and not the time, so that a process that is stopped does not time out. */
+    for (uint64_t still = 0; still <= (uint64_t)timeout_ms * HR_MILLISECOND;) {
+        int status = hr_drain_wait(ram, pass, hr_now() + LOOK_TIME);
         if (status != -EINPROGRESS)
             return status;
-        if (atomic_load_explicit(&ram->drain.writes_ended, memory_order_relaxed) == before)
-            return -ETIMEDOUT;
+        if (__atomic_load_n(aborted, __ATOMIC_RELAXED))
+            return -ECANCELED;
+        still = hr_drain_stands_still(ram, &seen) ? still + LOOK_TIME : 0;
     }
+    return -ETIMEDOUT;
 }
 
 void hr_ram_forget(hr_ram *ram, uint64_t offset, uint64_t bytes) {

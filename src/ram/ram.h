@@ -6,7 +6,7 @@
  * A file that fits in available memory is left to the page cache: it is read in, in order, once
  * random reads have cost as much as that would, and lists then copy from a mapping of it. Of a file
  * that does not fit, the row tier keeps the lines that were read, which wastes no room on their
- * neighbours. It also takes the dirty lines that lists write, until drain.h writes them to the
+ * neighbours. It also takes the dirty lines that lists write, until writer.h writes them to the
  * file in address order.
  *
  * Every operation on the store passes through here, so all of them see the tier's lines. A write
@@ -19,9 +19,21 @@
 
 typedef struct hr_ram hr_ram;
 
+/* The threads that write back the dirty lines of a context's stores. They start on demand. */
+typedef struct hr_drains hr_drains;
+
+/* Returns NULL if there is no memory. */
+hr_drains *hr_drains_create(hr_io_system *system);
+/* Returns false if a thread is stuck in the kernel. Then nothing may be freed. */
+bool hr_drains_stop(hr_drains *drains);
+void hr_drains_free(hr_drains *drains);
+
+/* Whether, since the last call, a kernel's flush has been waiting for write-backs that advance. */
+bool hr_drains_take_excuse(hr_drains *drains);
+
 typedef struct hr_ram_options {
     hr_backend *backend;
-    hr_io_system *system;
+    hr_drains *drains;
     uint64_t offset; /* of the store in the back end */
     uint64_t bytes;
     uint32_t line_bytes;
@@ -31,7 +43,8 @@ typedef struct hr_ram_options {
 /* Sets `*ram` to NULL if the back end is neither a file nor a block device. */
 int hr_ram_create(const hr_ram_options *options, hr_ram **ram);
 
-/* Ends the tier's threads, and returns false if one is stuck in the kernel. It can be called again.
+/* Ends the tier's work in other threads, and returns false if one is stuck in the kernel. It can be
+ * called again.
  */
 bool hr_ram_stop(hr_ram *ram);
 
@@ -47,8 +60,9 @@ typedef struct hr_ram_counts {
 hr_ram_counts hr_ram_count(const hr_ram *ram);
 
 /* Writes the dirty lines to the back end, and waits. Returns a write's error, with the lines still
- * dirty, or -ETIMEDOUT if none ends for `timeout_ms`. Sets no message. */
-int hr_ram_write_back(hr_ram *ram, uint32_t timeout_ms);
+ * dirty; -ETIMEDOUT if none ends for `timeout_ms`; or -ECANCELED once `*aborted` is not 0. Sets no
+ * message. */
+int hr_ram_write_back(hr_ram *ram, uint32_t timeout_ms, const uint32_t *aborted);
 
 /* Drops the clean copies of a range of the store, after something else has written to the file. */
 void hr_ram_forget(hr_ram *ram, uint64_t offset, uint64_t bytes);

@@ -46,6 +46,7 @@ typedef struct shard {
     uint32_t hand;
     atomic_uint unwritten; /* lines that are dirty or being written back */
     atomic_uint count;     /* These two are read without the lock, to skip a shard. */
+    bool closing;
     uint64_t tokens;
     uint64_t full_until; /* It was refused memory, and does not ask again before this time. */
 } shard;
@@ -81,6 +82,7 @@ static void empty_shard(hr_tier *tier, shard *part) {
     hr_allowance_return(cost_of(tier, part->capacity));
     atomic_fetch_sub_explicit(&tier->bytes, cost_of(tier, part->capacity), memory_order_relaxed);
     atomic_store_explicit(&part->count, 0, memory_order_relaxed);
+    part->closing = false;
     part->entries = NULL;
     part->buckets = NULL;
     part->data = NULL;
@@ -255,6 +257,11 @@ static entry *add_entry(hr_tier *tier, shard *part, uint64_t line) {
     return &part->entries[number];
 }
 
+static void close_if_clean(hr_tier *tier, shard *part) {
+    if (part->closing && !unwritten_in(part))
+        empty_shard(tier, part);
+}
+
 /* Pairs with count_line(), as unwritten_in() does. */
 static bool is_empty(const shard *part) {
     return !atomic_load_explicit(&part->count, memory_order_acquire);
@@ -299,25 +306,27 @@ void hr_tier_fill(hr_tier *tier, uint64_t line, uint64_t token, const void *from
 bool hr_tier_write(hr_tier *tier, uint64_t line, const void *from, uint32_t bytes, bool *crowded) {
     shard *part = shard_of(tier, line);
     entry *found = lock_line(part, line);
-    found = found ? found : add_entry(tier, part, line);
+    found = part->closing ? NULL : found ? found : add_entry(tier, part, line);
     if (found) {
         memcpy(data_of(tier, part, found), from, bytes);
         count_line(&part->unwritten, !is_unwritten(found));
         found->state = LINE_DIRTY;
     }
+    close_if_clean(tier, part);
     *crowded |= part->full_until && unwritten_in(part) > part->capacity / 2;
     pthread_mutex_unlock(&part->lock);
     return found != NULL;
 }
 
-bool hr_tier_supersede(hr_tier *tier, uint64_t line, const void *from, uint32_t bytes) {
+bool hr_tier_supersede(hr_tier *tier, uint64_t line, uint32_t skip, uint32_t bytes,
+                       const void *from) {
     shard *part = shard_of(tier, line);
     entry *found = lock_line(part, line);
     bool writing = found && found->writing;
     if (found && !is_unwritten(found))
         remove_entry(part, found);
     else if (found && !writing)
-        memcpy(data_of(tier, part, found), from, bytes);
+        memcpy(data_of(tier, part, found) + skip, from, bytes);
     pthread_mutex_unlock(&part->lock);
     return !writing;
 }
@@ -365,10 +374,9 @@ void hr_tier_shrink(hr_tier *tier) {
     for (uint32_t tries = 0, freed = 0; tries < HR_TIER_SHARDS && freed < SHRINK_SHARDS; ++tries) {
         shard *part = &tier->shards[tier->next_to_shrink++ % HR_TIER_SHARDS];
         pthread_mutex_lock(&part->lock);
-        if (part->capacity && !unwritten_in(part)) {
-            empty_shard(tier, part);
-            ++freed;
-        }
+        part->closing = part->capacity != 0;
+        freed += part->closing;
+        close_if_clean(tier, part);
         pthread_mutex_unlock(&part->lock);
     }
 }
@@ -409,5 +417,6 @@ void hr_tier_end_write_back(hr_tier *tier, uint64_t line, bool failed, bool keep
         count_line(&part->unwritten, -!is_unwritten(found));
         drop_entry(part, found, keeps ? HR_DROP_NONE : HR_DROP_CLEAN);
     }
+    close_if_clean(tier, part);
     pthread_mutex_unlock(&part->lock);
 }

@@ -38,9 +38,10 @@ void hr_tier_fill(hr_tier *tier, uint64_t line, uint64_t token, const void *from
 /* Returns false if there is no room. Sets `*crowded` if the dirty lines should be written back. */
 bool hr_tier_write(hr_tier *tier, uint64_t line, const void *from, uint32_t bytes, bool *crowded);
 
-/* Before writing a whole line to the store: drops a clean copy, and gives a dirty one these bytes.
+/* Before writing to a line in the store: drops a clean copy, and gives a dirty one these bytes.
  * Returns false, and does neither, while the line is being written back. */
-bool hr_tier_supersede(hr_tier *tier, uint64_t line, const void *from, uint32_t bytes);
+bool hr_tier_supersede(hr_tier *tier, uint64_t line, uint32_t skip, uint32_t bytes,
+                       const void *from);
 
 typedef enum hr_tier_drop {
     HR_DROP_NONE,
@@ -52,7 +53,8 @@ typedef enum hr_tier_drop {
  * dirty or being written back. */
 bool hr_tier_drop_lines(hr_tier *tier, uint64_t first, uint64_t end, hr_tier_drop which);
 
-/* Frees a part of the memory that holds no dirty line. */
+/* Frees a part of the memory. Where that has dirty lines, it takes no more, and goes
+ * once they have been written back. */
 void hr_tier_shrink(hr_tier *tier);
 
 /* Lists up to `room` dirty lines of one shard, from `*cursor`, which starts at 0. Returns how many.

@@ -63,7 +63,8 @@ HR_INLINE hr_claim claim_line(hr_store_state *store, uint64_t key, uint32_t pins
     /* Such a claim is put off only by threads that are running. */
     while (mode & HR_CLAIM_UNUSED && claim.line == -EAGAIN)
         claim = hr_table_claim(store, &store->cache, key, pins, mode);
-    if (claim.line == -ENOSPC && why == TO_COPY)
+    /* A pinned tier is filled and read only through the lines. */
+    if (claim.line == -ENOSPC && why == TO_COPY && !store->host_cache.set_count)
         return claim;
     if (claim.outcome == HR_CLAIM_FAILED)
         claim = hr_table_claim(store, &store->cache, key, pins, mode & ~(uint32_t)HR_CLAIM_UNUSED);
@@ -71,19 +72,14 @@ HR_INLINE hr_claim claim_line(hr_store_state *store, uint64_t key, uint32_t pins
     return claim;
 }
 
-HR_INLINE uint32_t newcomer_mode(const hr_rows_arguments *call, uint32_t askers, intent why) {
-    const hr_store_state *store = call->table.store;
-    bool narrow = why == TO_COPY && askers == 1 && 2 * call->row_bytes <= store->line_bytes &&
-                  store->lists & HR_LISTS_READ;
-    return HR_CLAIM_UNUSED | (narrow ? HR_CLAIM_EMPTY : 0);
+HR_INLINE bool is_narrow(const hr_rows_arguments *call) {
+    return 2 * call->row_bytes <= call->table.store->line_bytes;
 }
 
-HR_INLINE void count_claim(const hr_store_state *store, hr_claim claim, uint32_t askers,
-                           uint32_t mode) {
-    if (claim.line == -ENOSPC)
-        hr_tally(store, HR_COUNT_MISSES, askers);
-    else if (claim.outcome != HR_CLAIM_UNCLEAN)
-        hr_cache_count(store, claim, askers, mode);
+HR_INLINE uint32_t newcomer_mode(const hr_rows_arguments *call, uint32_t askers, intent why) {
+    bool narrow = why == TO_COPY && askers == 1 && is_narrow(call) &&
+                  call->table.store->lists & HR_LISTS_READ;
+    return HR_CLAIM_UNUSED | (narrow ? HR_CLAIM_EMPTY : 0);
 }
 
 /* Sets the line of each of `missed` to one that is valid or BUSY and, unless this is a prefetch,
@@ -109,7 +105,8 @@ HR_INLINE claims tile_claim(const hr_rows_arguments *call, tile *work, uint32_t 
             if (key != HR_NO_KEY && hr_leads(askers)) {
                 claim =
                     claim_line(store, key, why == TO_PREFETCH ? 0 : hr_count(askers), mode, why);
-                count_claim(store, claim, hr_count(askers), mode);
+                if (claim.outcome != HR_CLAIM_UNCLEAN)
+                    hr_cache_count(store, claim, hr_count(askers), mode);
             }
             if (claim.outcome == HR_CLAIM_NEW && filters && !has_slot(newcomers, i))
                 hr_atomic_or64(&store->cache.lines[claim.line].word, HR_LINE_USED, HR_RELAXED);

@@ -67,6 +67,12 @@ HR_INLINE uint32_t fill_from_ram(const hr_rows_arguments *call, tile *work, clai
     return wanted && store->lists & HR_LISTS_READ ? list_move(call, work, store, wanted, false) : 0;
 }
 
+/* A drive takes as long for a narrow row as for its line, whose other rows may be wanted too. So
+ * such a row asks again, and is then no newcomer. */
+HR_INLINE int unserved_newcomer(const hr_rows_arguments *call) {
+    return is_narrow(call) ? -EAGAIN : LINE_REFUSED;
+}
+
 /* Ends or starts the fill of every new line. */
 HR_INLINE void tile_fill(const hr_rows_arguments *call, tile *work, claims claimed, intent why) {
     hr_store_state *store = call->table.store;
@@ -82,7 +88,9 @@ HR_INLINE void tile_fill(const hr_rows_arguments *call, tile *work, claims claim
         else if (has_slot(served, i))
             hr_tally(store, HR_COUNT_BYTES_READ, work->parts[i].bytes);
         if (has_slot(claimed.refused, i))
-            work->lines[i] = has_slot(served, i) ? LINE_BYPASSED : LINE_REFUSED;
+            work->lines[i] = has_slot(served, i) ? LINE_BYPASSED : unserved_newcomer(call);
+        if (has_slot(claimed.refused, i) && work->lines[i] != -EAGAIN)
+            hr_tally(store, HR_COUNT_MISSES, 1);
         if (in_turn(filled, i) && store->host_cache.set_count)
             hr_tier_keep(ALL_LANES, store, has_slot(filled, i) ? line : HR_NONE);
         if (in_turn(filled, i))

@@ -40,7 +40,9 @@ static int call_cufile(hr_chunk *chunk) {
     /* cuFile goes past the RAM tier. */
     const hr_part *part = &chunk->part;
     hr_ram *ram = part->store->space.ram;
-    int status = hr_ram_write_back(ram, chunk->pipeline->context->options.timeout_ms);
+    const hr_context *context = chunk->pipeline->context;
+    int status =
+        hr_ram_write_back(ram, context->options.timeout_ms, &context->signals->mailbox.aborted);
     if (!status)
         status = hr_cufile_move(part, chunk->writes);
     if (chunk->writes)

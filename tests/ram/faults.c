@@ -7,6 +7,9 @@
 #include <unistd.h>
 
 #include "context/context.h"
+#include "headrace/transfer.h"
+#include "kernels.h"
+#include "rows/rows.h"
 #include "suites.h"
 
 enum {
@@ -80,11 +83,16 @@ static struct {
     const hr_backend_operations *real;
     hr_backend_operations operations;
     atomic_bool full;
+    atomic_uint writes;
+    atomic_bool slow;
     atomic_bool stuck;
     atomic_bool entered;
 } drive;
 
 static void start_unless_full(hr_backend *backend, hr_io *io, hr_executor *executor) {
+    drive.writes += io->kind == HR_IO_WRITE;
+    if (io->kind == HR_IO_WRITE && drive.slow)
+        sleep_ms(1);
     if (io->kind == HR_IO_WRITE && drive.full)
         io->done(io, -ENOSPC);
     else
@@ -104,6 +112,7 @@ static void intercept(const rig *test) {
     drive.operations.start = start_unless_full;
     drive.operations.copy = copy_once_free;
     drive.entered = false;
+    drive.writes = 0;
     backend->operations = &drive.operations;
 }
 
@@ -160,11 +169,11 @@ static void a_dirty_line_stays_until_its_replacement_is_in_the_file(void **state
     rig_close(&test);
 }
 
-static rig open_impatient(void) {
+static rig open_impatient(uint64_t cache_bytes) {
     rig test = rig_open(shape, HR_READ, NULL);
     assert_ok(hr_destroy(test.context));
     hr_options options = test_options();
-    options.cache_bytes = shape.cache_bytes;
+    options.cache_bytes = cache_bytes;
     options.engine_threads = 1;
     options.timeout_ms = 200;
     test.context = test_create(&options);
@@ -185,7 +194,7 @@ static int gather_last_row(rig *test) {
 static void lists_that_nobody_answers_end_and_write_nothing_late(void **state) {
     (void)state;
     pretend_available(0);
-    rig test = open_impatient();
+    rig test = open_impatient(shape.cache_bytes);
     hr_ids ids = rig_strided_ids(&test, 20, 3);
     rig_scatter(&test, ids, 1);
     drive.stuck = true;
@@ -202,6 +211,35 @@ static void lists_that_nobody_answers_end_and_write_nothing_late(void **state) {
     assert_in_range(test_stats(test.context).commands - commands, 0,
                     test_scale(ROWS / 8, 16ULL * ROWS));
     rig_close(&test);
+}
+
+/* Leaves a thousand lines dirty in the tier, which the drive takes several time-outs to write. */
+static void dirty_the_tier(rig *test, uint64_t seed) {
+    hr_ids ids = rig_strided_ids(test, 1000, 2);
+    rig_scatter(test, ids, seed);
+    assert_ok(hr_rows_offload(test->table.store, NULL));
+    assert_ok(hr_sync(test->context, NULL));
+    drive.writes = 0;
+    drive.slow = true;
+}
+
+static void a_long_write_back_times_nothing_out_and_holds_up_only_flushes(void **state) {
+    (void)state;
+    pretend_available(0);
+    rig test = open_impatient(MIB);
+    hr_store *store = test.table.store;
+    dirty_the_tier(&test, 1);
+    ram_call call = {hr_view_of(store), {100, 8 * KIB, rig_buffer(&test, 8 * KIB)}};
+    assert_ok(test_run(test.context, &read_uncached, 1, 1, &call));
+    assert_memory_equal(call.range.buffer, test.expected + 100, 8 * KIB);
+    pattern_fill(test.expected + 4 * KIB, 5ULL << 40, 8 * KIB);
+    assert_ok(hr_store_write(store, 4 * KIB, 8 * KIB, test.expected + 4 * KIB, NULL));
+    assert_true(drive.writes < 10);
+    assert_ok(test_run(test.context, &flush_in_kernel, 1, 1, &call));
+    assert_true(drive.writes > 900);
+    dirty_the_tier(&test, 2);
+    rig_close(&test);
+    drive.slow = false;
 }
 
 static void *abort_when_stuck(void *context) {
@@ -233,6 +271,7 @@ int run_fault_tests(void) {
         cmocka_unit_test(a_full_disk_fails_the_flush_and_loses_nothing),
         cmocka_unit_test(a_dirty_line_stays_until_its_replacement_is_in_the_file),
         cmocka_unit_test(lists_that_nobody_answers_end_and_write_nothing_late),
+        cmocka_unit_test(a_long_write_back_times_nothing_out_and_holds_up_only_flushes),
         cmocka_unit_test(an_abort_ends_the_wait_for_a_list),
     };
     return cmocka_run_group_tests_name("faults", tests, NULL, NULL);

@@ -103,6 +103,48 @@ static void the_tier_keeps_to_its_allowance_and_gives_way(void **state) {
     rig_close(&test);
 }
 
+static uint64_t tier_after_writing(rig *test, hr_ids ids) {
+    rig_scatter(test, ids, 2);
+    rig_free_buffers(test, 1);
+    return rig_stats(test).ram_bytes;
+}
+
+static void the_tier_gives_way_while_writes_go_on(void **state) {
+    (void)state;
+    pretend_available(0);
+    rig test = rig_open(shape, HR_WRITE, NULL);
+    hr_ids ids = rig_strided_ids(&test, 16000, 7);
+    assert_true(tier_after_writing(&test, ids) > 4 * MIB);
+    pretend_available(64 * KIB);
+    ids.count = 2000;
+    for (int round = 0; tier_after_writing(&test, ids) > MIB; ++round)
+        assert_true(round < 3000);
+    rig_close(&test);
+}
+
+static void many_written_stores_share_a_few_threads(void **state) {
+    (void)state;
+    enum {
+        STORES = 40
+    };
+    pretend_available(0);
+    rig test = rig_open((table_shape){512, 64, MIB, 0, NULL}, HR_WRITE, NULL);
+    hr_ids ids = rig_strided_ids(&test, 4, 3);
+    const void *rows = rig_buffer(&test, 2 * KIB);
+    int threads = count_entries("/proc/self/task");
+    int descriptors = count_entries("/proc/self/fd");
+    for (int i = 0; i < STORES; ++i) {
+        char name[] = {'t', (char)('A' + i / 10), (char)('0' + i % 10), 0};
+        hr_rows table = {
+            test_open(test.context, scratch_pattern_file(name, 32 * KIB), HR_WRITE, 512), 512};
+        assert_ok(hr_rows_scatter(table, ids, rows, NULL));
+        assert_ok(hr_store_flush(table.store, NULL));
+    }
+    assert_true(count_entries("/proc/self/task") - threads < STORES);
+    assert_true(count_entries("/proc/self/fd") - descriptors < 2 * STORES);
+    rig_close(&test);
+}
+
 static void overwrite_file(rig *test, uint64_t seed) {
     size_t bytes = test->table.row_bytes * test->row_count;
     int descriptor = open(test->path, O_WRONLY | O_CLOEXEC);
@@ -188,6 +230,8 @@ int run_row_tier_tests(void) {
         cmocka_unit_test(a_containers_limit_counts_and_its_page_cache_does_not),
         cmocka_unit_test(a_file_that_does_not_fit_keeps_its_rows),
         cmocka_unit_test(the_tier_keeps_to_its_allowance_and_gives_way),
+        cmocka_unit_test(the_tier_gives_way_while_writes_go_on),
+        cmocka_unit_test(many_written_stores_share_a_few_threads),
         cmocka_unit_test(kept_rows_give_way_to_newer_ones),
         cmocka_unit_test(transfers_see_the_dirty_rows_that_have_left_the_cache),
         cmocka_unit_test(a_flush_writes_in_address_order_and_merges_neighbours),

@@ -61,6 +61,51 @@ static void narrow_rows_fill_a_line_only_when_they_come_back(void **state) {
     rig_close(&test);
 }
 
+/* Leaves every line used, so that newcomers are refused. */
+static void heat_cache(rig *test, uint64_t rows) {
+    for (int pass = 0; pass < 4; ++pass)
+        misses_of(test, 0, rows);
+}
+
+static void a_scan_of_narrow_rows_reads_a_drive_by_lines(void **state) {
+    (void)state;
+    rig test = rig_open((table_shape){16, 40000, 64 * KIB, 1024, "latency=1us"}, HR_READ, NULL);
+    heat_cache(&test, 4000);
+    uint64_t before = test_stats(test.context).commands;
+    misses_of(&test, 6400, 6400);
+    assert_in_range(test_stats(test.context).commands - before, 100, 200);
+    rig_close(&test);
+}
+
+static void newcomers_reach_a_pinned_tier(void **state) {
+    (void)state;
+    rig test = rig_open(shape, HR_READ, NULL);
+    assert_ok(hr_destroy(test.context));
+    hr_options options = test_options();
+    options.cache_bytes = shape.cache_bytes;
+    options.host_cache_bytes = MIB;
+    test.context = test_create(&options);
+    test.table.store =
+        test_open(test.context, test_simulated("latency=1us", test.path), HR_READ, ROW_BYTES);
+    heat_cache(&test, CACHED_ROWS * 2 / 3);
+    misses_of(&test, 0, 2ULL * CACHED_ROWS);
+    uint64_t before = rig_stats(&test).disk_bytes;
+    misses_of(&test, 0, 2ULL * CACHED_ROWS);
+    assert_in_range(rig_stats(&test).disk_bytes - before, 0, 20 * ROW_BYTES);
+    rig_close(&test);
+}
+
+static void closing_a_store_leaves_the_cache_if_its_line_size_stays(void **state) {
+    (void)state;
+    rig test = rig_open(shape, HR_READ, NULL);
+    test_open(test.context, scratch_pattern_file("small", KIB), HR_READ, 128);
+    hr_store *large = test_open(test.context, scratch_pattern_file("large", MIB), HR_READ, 128);
+    misses_of(&test, 0, 100);
+    assert_ok(hr_close(large));
+    assert_int_equal(misses_of(&test, 0, 100), 0);
+    rig_close(&test);
+}
+
 static void small_tables_of_other_widths_leave_a_large_one_its_share(void **state) {
     (void)state;
     rig test = rig_open(shape, HR_READ, NULL);
@@ -137,6 +182,9 @@ int run_caching_tests(void) {
         cmocka_unit_test(a_scan_leaves_the_hot_rows_cached),
         cmocka_unit_test(rows_that_come_back_replace_the_old_hot_ones),
         cmocka_unit_test(narrow_rows_fill_a_line_only_when_they_come_back),
+        cmocka_unit_test(a_scan_of_narrow_rows_reads_a_drive_by_lines),
+        cmocka_unit_test(newcomers_reach_a_pinned_tier),
+        cmocka_unit_test(closing_a_store_leaves_the_cache_if_its_line_size_stays),
         cmocka_unit_test(small_tables_of_other_widths_leave_a_large_one_its_share),
         cmocka_unit_test(a_share_grows_with_its_stores),
         cmocka_unit_test(each_store_has_its_own_counts),

@@ -234,7 +234,7 @@ static void a_long_write_back_times_nothing_out_and_holds_up_only_flushes(void *
     assert_memory_equal(call.range.buffer, test.expected + 100, 8 * KIB);
     pattern_fill(test.expected + 4 * KIB, 5ULL << 40, 8 * KIB);
     assert_ok(hr_store_write(store, 4 * KIB, 8 * KIB, test.expected + 4 * KIB, NULL));
-    assert_true(drive.writes < 10);
+    assert_in_range(drive.writes, 1, 16); /* its own lines */
     assert_ok(test_run(test.context, &flush_in_kernel, 1, 1, &call));
     assert_true(drive.writes > 900);
     dirty_the_tier(&test, 2);

@@ -20,6 +20,7 @@ HR_OUTLINE void hr_cache_fill(uint32_t lanes, hr_store_state *store, uint32_t li
     uint32_t kept = HR_NONE;
     HR_KEEP_ON_STACK(command);
     HR_KEEP_ON_STACK(store);
+    HR_KEEP_ON_STACK(source);
     if (line != HR_NONE) {
         uint64_t key = hr_line_key(&store->cache.lines[line]);
         command.to = hr_line_data(store, &store->cache, line);

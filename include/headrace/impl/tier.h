@@ -44,10 +44,9 @@ HR_OUTLINE void hr_tier_keep(uint32_t lanes, hr_store_state *store, uint32_t lin
                          HR_RELEASE);
 }
 
-/* Drops the copy of a line whose store is about to change. */
-HR_INLINE void hr_tier_drop(const hr_store_state *store, uint64_t key) {
-    const hr_table *tier = &store->host_cache;
-    uint32_t line = tier->set_count ? hr_table_find(tier, key, true) : HR_NONE;
+HR_OUTLINE void hr_tier_drop_key(const hr_table *tier, uint64_t key) {
+    HR_TAKE_ADDRESS(hr_tier_drop_key);
+    uint32_t line = hr_table_find(tier, key, true);
     if (line == HR_NONE)
         return;
     /* The pin keeps the line from going to another key under us. */
@@ -55,6 +54,12 @@ HR_INLINE void hr_tier_drop(const hr_store_state *store, uint64_t key) {
     if (hr_word_holds(hr_atomic_add64(word, HR_LINE_PIN, HR_RELAXED), key))
         hr_atomic_and64(word, ~HR_LINE_VALID, HR_RELAXED);
     hr_line_unpin(&tier->lines[line], 1);
+}
+
+/* Drops the copy of a line whose store is about to change. */
+HR_INLINE void hr_tier_drop(const hr_store_state *store, uint64_t key) {
+    if (store->host_cache.set_count)
+        hr_tier_drop_key(&store->host_cache, key);
 }
 
 #endif

@@ -60,10 +60,10 @@ HR_INLINE hr_command hr_write_back_command(hr_store_state *store, uint32_t line)
 
 /* The same for a line that has just been made clean, whose older copy leaves the host tier. */
 HR_INLINE hr_command hr_write_back_begun(hr_store_state *store, uint32_t line, uint64_t key) {
-    hr_command command = hr_write_back_command(store, line);
-    hr_tier_drop(command.store, key);
-    hr_tally(command.store, HR_COUNT_WRITE_BACKS, 1);
-    return command;
+    const hr_store_state *owner = &store->context->stores[store->cache.owners[line]];
+    hr_tally(owner, HR_COUNT_WRITE_BACKS, 1);
+    hr_tier_drop(owner, key);
+    return hr_write_back_command(store, line); /* Built last, it keeps no register meanwhile. */
 }
 
 /* For the caller that has made the line WRITING: makes it clean, and returns its command. `piece`,
@@ -84,6 +84,10 @@ HR_OUTLINE bool hr_write_back(uint32_t lanes, hr_store_state *store, uint32_t li
                               uint32_t piece) {
     HR_TAKE_ADDRESS(hr_write_back);
     hr_command command = {store, NULL, 0, 0, line, HR_COMMAND_NONE};
+    HR_KEEP_ON_STACK(command);
+    HR_KEEP_ON_STACK(store);
+    HR_KEEP_ON_STACK(line);
+    HR_KEEP_ON_STACK(lanes);
     if (line != HR_NONE && hr_line_begin_write_back(&store->cache.lines[line]))
         command = hr_write_back_open(store, line, piece);
     hr_submit_commands(lanes, &command);

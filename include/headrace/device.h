@@ -12,6 +12,7 @@
  *   -EDEADLK    every line that could hold the data stayed pinned
  *   -ECANCELED  the host called hr_abort()
  *   -ENODATA    the file has become shorter than the store
+ *   -EBADF      the store has been closed, and no other has been given its view yet
  *   -ENOEXEC    the kernel was compiled against the headers of another version of the library
  *   or the store's own error, such as -EIO or -ENOSPC. */
 #ifndef HEADRACE_DEVICE_H

@@ -104,6 +104,10 @@ HR_API int hr_check(hr_context *context);
 /* The same for one store, whose errors it alone returns and forgets. It does not lift an abort. */
 HR_API int hr_store_check(hr_store *store);
 
+/* The same for the errors of no open store: those that hr_close() has left, those of groups, and
+ * the use of a closed store's view. */
+HR_API int hr_check_unowned(hr_context *context);
+
 /* Waits for the stream's kernels, then returns hr_check(). */
 HR_API int hr_sync(hr_context *context, void *stream);
 
@@ -177,9 +181,10 @@ typedef struct hr_store_options {
  * An "nvme://" name (docs/nvme.md) also gives -ENODEV for a drive that is not bound, -EBUSY for one
  * that is open elsewhere, and -ENOTSUP for a format that cannot be used.
  *
- * Line sizes share the cache equally. So opening the first store of a line size, and closing the
- * last, waits for the device, writes back and empties the cache, and divides it anew. Meanwhile no
- * other thread may start device calls on the context, except through hr_launch(). */
+ * Line sizes share the cache. So opening the first store of a line size, or one that outgrows that
+ * size's share, and closing the last, waits for the device, writes back and empties the cache, and
+ * divides it anew. Meanwhile no other thread may start device calls on the context, except through
+ * hr_launch(). */
 HR_API int hr_open(hr_context *context, const char *name, unsigned flags,
                    const hr_store_options *options, hr_store **store);
 

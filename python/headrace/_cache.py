@@ -122,6 +122,7 @@ class Cache:
             status = library.native_check(store.open_handle, ctypes.byref(ctypes.c_uint64()))
             if status != -errno.EBADF or store in self._stores:  # Another thread may close it.
                 check(status)
+        check(library.native_check_unowned(self._handle))
 
     def close(self) -> None:
         """Closes its tables, and frees its memory."""

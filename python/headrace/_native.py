@@ -92,6 +92,7 @@ def _declare() -> None:
         "native_cache_describe": (c_int, (at, at, at, at, c_size_t)),
         "native_check": (c_int, (at, at)),
         "native_check_since": (c_int, (at, c_uint64)),
+        "native_check_unowned": (c_int, (at,)),
         "native_drain": (c_int, (at, at)),
         "native_abort": (c_int, (at,)),
         "native_scratch": (c_int, (at, c_size_t, at)),

@@ -73,6 +73,11 @@ int native_check_since(native_store *store, uint64_t seen) {
     return status ? status : native_leave(store->cache, native_failure_since(store, seen));
 }
 
+int native_check_unowned(native_cache *cache) {
+    int status = native_enter(cache, NULL);
+    return status ? status : native_leave(cache, hr_check_unowned(cache->context));
+}
+
 /* ---- Caches --------------------------------------------------------------------------------- */
 
 int native_cache_open(native_cache *cache, int device, uint64_t bytes, uint64_t host_bytes,

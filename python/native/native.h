@@ -61,6 +61,7 @@ HR_API int native_cache_open(native_cache *cache, int device, uint64_t bytes, ui
 HR_API int native_cache_close(native_cache *cache);
 HR_API int native_cache_describe(native_cache *cache, int *device, uint32_t *processors, char *name,
                                  size_t size);
+HR_API int native_check_unowned(native_cache *cache);
 HR_API int native_drain(native_cache *cache, void *stream);
 HR_API int native_abort(native_cache *cache);
 

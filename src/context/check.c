@@ -46,7 +46,10 @@ static void collect_store(hr_context *context, uint32_t index) {
     hr_failure *failure = &context->state.failures[index];
     hr_store *store = context->stores[index];
     hr_kept_failure *kept = store ? &store->failure : &context->failure;
-    collect_foreign(context, &failure->foreign, kept, store ? store->name : "a closed store");
+    if (store)
+        collect_foreign(context, &failure->foreign, kept, store->name);
+    else if (hr_atomic_swap32(&failure->foreign, 0, HR_RELAXED) && keep(context, kept, -EBADF, 0))
+        snprintf(kept->message, sizeof kept->message, "a kernel used the view of a closed store");
     uint32_t reported = hr_host_load32(&failure->reported, HR_ACQUIRE); /* from hr_report() */
     if (reported == hr_host_load32(&failure->checked, HR_RELAXED))
         return;
@@ -160,6 +163,17 @@ int hr_store_check(hr_store *store) {
         pthread_mutex_unlock(&context->lock);
     }
     hr_atomic_bump32(&context->signals->mailbox.pardons, 1, HR_RELAXED);
+    return status;
+}
+
+int hr_check_unowned(hr_context *context) {
+    int status = hr_context_usable(context, __func__);
+    if (status)
+        return status;
+    pthread_mutex_lock(&context->lock);
+    hr_failure_collect(context);
+    status = take(&context->failure);
+    pthread_mutex_unlock(&context->lock);
     return status;
 }
 

@@ -127,6 +127,14 @@ void hr_store_free(hr_store *store) {
     free(store);
 }
 
+/* Has device calls refuse its view, whose lines and keys go to other stores. */
+static void revoke_view(const hr_store *store) {
+    hr_device *device = &store->context->device;
+    uint32_t stamp = HR_STAMP_CLOSED;
+    device->operations->copy(device, &hr_store_on_device(store)->stamp, &stamp, sizeof stamp,
+                             device->side_stream);
+}
+
 /* Frees a closed store, unless the controller has yet to let go of it. */
 static void bury(hr_store *store) {
     hr_context *context = store->context;
@@ -136,6 +144,7 @@ static void bury(hr_store *store) {
         hr_chore_run(context, store, HR_CHORE_FIND_HELD, context->device.side_stream) == 0 &&
         hr_store_remove_ram(store)) {
         set_entry(context, store->state.index, NULL);
+        revoke_view(store);
         hr_store_free(store);
     }
     hr_set_error(0, "%s", message);

@@ -150,6 +150,24 @@ static void a_kernel_of_another_layout_is_refused(void **state) {
     }
 }
 
+static void the_view_of_a_closed_store_is_refused(void **state) {
+    (void)state;
+    hr_context *context = rig_context(NULL);
+    batch *work = batch_beside(context, "closed");
+    batch *sound = batch_beside(context, "sound");
+    for (method how = READ; how < READING_METHODS; ++how)
+        batch_add(work, how, 0, sizeof(uint32_t));
+    assert_runs(work);
+    assert_ok(hr_close(work->store));
+    assert_fails(batch_run(work), -EBADF, "closed store");
+    assert_outcomes(work, -EBADF, -EBADF);
+
+    batch_launch(work);
+    fail_unchecked(sound, 70000);
+    assert_fails(hr_check_unowned(context), -EBADF, "closed store");
+    assert_fails(hr_store_check(sound->store), -ERANGE, "sound");
+}
+
 static batch *open_and_truncate(unsigned flags) {
     const char *path = small_file("truncated");
     hr_context *context = rig_context(NULL);
@@ -299,6 +317,7 @@ int run_error_tests(void) {
         CORE_TEST(each_store_keeps_its_own_first_error),
         CORE_TEST(a_failed_transfer_belongs_to_its_store),
         CORE_TEST(a_kernel_of_another_layout_is_refused),
+        CORE_TEST(the_view_of_a_closed_store_is_refused),
         CORE_CASE("a_truncated_direct_file_says_so", a_truncated_file_says_so,
                   &(unsigned){HR_DIRECT}),
         CORE_CASE("a_truncated_buffered_file_says_so", a_truncated_file_says_so,

@@ -75,7 +75,9 @@ HR_OUTLINE int hr_group_await(uint32_t lanes, hr_group *group, hr_completion *co
 HR_INLINE int hr_group_check(const hr_group *group) {
     if (!group)
         return -EINVAL;
-    return hr_stamp_is_foreign(group->stamp) ? hr_report_foreign(&group->foreign_flags) : 0;
+    return hr_stamp_is_foreign(group->stamp)
+               ? hr_report_foreign(&group->foreign_flags, group->stamp)
+               : 0;
 }
 
 HR_INLINE int hr_group_poll(hr_group *group, hr_completion *completion) {

@@ -27,6 +27,7 @@
 #define ENOENT 2
 #define EIO 5
 #define ENOEXEC 8
+#define EBADF 9
 #define EAGAIN 11
 #define EACCES 13
 #define EBUSY 16

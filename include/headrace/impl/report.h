@@ -28,19 +28,20 @@ HR_INLINE bool hr_stamp_is_foreign(uint32_t stamp) {
     return stamp >> HR_STAMP_LAYOUT_SHIFT != HR_LAYOUT;
 }
 
-/* Tells the host that this kernel was compiled for another layout, and returns the error. */
-HR_INLINE int hr_report_foreign(const hr_foreign_flags *flags) {
+/* Tells the host that this kernel cannot use what bears that stamp, and returns the error. */
+HR_INLINE int hr_report_foreign(const hr_foreign_flags *flags, uint32_t stamp) {
     hr_host_store32(flags->foreign, 1, HR_RELAXED);
     hr_host_store32(flags->news, 1, HR_RELEASE); /* for hr_failure_collect() */
-    return -ENOEXEC;
+    return stamp == HR_STAMP_CLOSED ? -EBADF : -ENOEXEC;
 }
 
 /* Returns 0 if calls may use the view. */
 HR_INLINE int hr_view_check(hr_view view) {
     if (!view.store)
         return -EINVAL;
-    return hr_stamp_is_foreign(view.store->stamp) ? hr_report_foreign(&view.store->foreign_flags)
-                                                  : 0;
+    return hr_stamp_is_foreign(view.store->stamp)
+               ? hr_report_foreign(&view.store->foreign_flags, view.store->stamp)
+               : 0;
 }
 
 /* Returns `status`, which is a failure, or hr_report_foreign() for a store of another layout. */
@@ -48,7 +49,7 @@ HR_OUTLINE int hr_report(const hr_store_state *store, int status, hr_cause cause
                          uint64_t bytes) {
     HR_TAKE_ADDRESS(hr_report);
     if (hr_stamp_is_foreign(store->stamp))
-        return hr_report_foreign(&store->foreign_flags);
+        return hr_report_foreign(&store->foreign_flags, store->stamp);
     hr_state *context = store->context;
     hr_failure *failure = &context->failures[store->index];
     hr_tally(store, HR_COUNT_ERRORS, 1);

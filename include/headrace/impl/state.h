@@ -17,7 +17,8 @@ enum {
     HR_PROTOCOL = 1, /* Raise it when a field changes its meaning: that changes HR_LAYOUT too. */
     HR_STAMP_PEEKS = 1 << 0,    /* The policy allows hr_cache_peek(). */
     HR_STAMP_UNFENCED = 1 << 1, /* The device runs the code that HR_UNFENCED was tested in. */
-    HR_STAMP_LAYOUT_SHIFT = 2
+    HR_STAMP_LAYOUT_SHIFT = 2,
+    HR_STAMP_CLOSED = 0 /* the whole stamp of a store that has gone */
 };
 #define HR_STAMP ((uint32_t)HR_LAYOUT << HR_STAMP_LAYOUT_SHIFT)
 

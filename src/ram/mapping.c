@@ -28,6 +28,7 @@ enum {
     REGIONS = 16 * HR_RECENT_REGIONS,
     SMALLEST_REGION = 64 << 10,
     BYTES_PER_HIT = 1 << 20, /* A cached store gets its page tables after one hit for so many. */
+    LINES_WORTH_A_PAGE = 2,
     LOAD_STEP = 8 << 20,
     STOP_WAIT = 2 * HR_SECOND
 };
@@ -59,7 +60,8 @@ static bool load_step(hr_ram *ram, char *ahead, uint64_t at) {
                readahead(ram->store.backend->descriptor,
                          (off_t)(ram->store.offset - mapping->skip + at), bytes) == 0;
     madvise(ahead + at, bytes, MADV_DONTNEED);
-    if (madvise(mapping->start - mapping->skip + at, bytes, MADV_POPULATE_READ) != 0)
+    if (mapping->populated &&
+        madvise(mapping->start - mapping->skip + at, bytes, MADV_POPULATE_READ) != 0)
         return false;
     uint64_t cached = at + bytes - mapping->skip;
     if (cached > atomic_load_explicit(&mapping->cached_bytes, memory_order_relaxed))
@@ -92,7 +94,8 @@ static void *load(void *argument) {
 static bool adopt_page_cache(hr_ram *ram, uint32_t percent) {
     hr_mapping *mapping = &ram->mapping;
     hr_backend *backend = ram->store.backend;
-    backend->operations->use_page_cache(backend, percent == HR_WHOLLY_CACHED);
+    backend->operations->use_page_cache(backend, percent == HR_WHOLLY_CACHED ? HR_HOLDS_ALL
+                                                                             : HR_WILL_HOLD_ALL);
     if (!mapping->counted)
         atomic_fetch_add_explicit(&expected_bytes, ram->store.bytes, memory_order_relaxed);
     mapping->counted = true;
@@ -114,14 +117,19 @@ static bool fits(const hr_ram *ram) {
 
 static void look(hr_ram *ram, uint64_t now) {
     hr_mapping *mapping = &ram->mapping;
-    const hr_backend *backend = ram->store.backend;
+    hr_backend *backend = ram->store.backend;
     uint32_t percent = hr_page_cache_percent(backend->descriptor, backend->bytes, ram->store.offset,
                                              ram->store.bytes);
     bool cached = percent == HR_WHOLLY_CACHED && backend->mappable;
     mapping->usable = fits(ram);
-    mapping->loaded = false;
+    mapping->populated = false;
     atomic_store_explicit(&mapping->percent, percent, memory_order_relaxed);
     atomic_store_explicit(&mapping->unfit, !mapping->usable && !cached, memory_order_relaxed);
+    /* A drive takes as long for a line as for its page, and the rest of the page may be wanted
+     * before the kernel needs the memory. */
+    if (!mapping->usable && !cached && backend->mappable &&
+        ram->store.line_bytes <= sysconf(_SC_PAGESIZE) / LINES_WORTH_A_PAGE)
+        backend->operations->use_page_cache(backend, HR_HOLDS_SCATTERED);
     /* Pairs with the reader of `start`. */
     if (cached && adopt_page_cache(ram, percent))
         atomic_store_explicit(&mapping->cached_bytes, ram->store.bytes, memory_order_release);
@@ -133,11 +141,12 @@ static void look(hr_ram *ram, uint64_t now) {
 /* One pass over the store costs what loading it would, so it takes half as much again. */
 static bool loading_pays(const hr_ram *ram, uint32_t percent) {
     const hr_mapping *mapping = &ram->mapping;
-    if (percent == HR_WHOLLY_CACHED)
-        return !mapping->loaded && hr_ram_count(ram).hits > ram->store.bytes / BYTES_PER_HIT;
-    uint64_t missing = ram->store.bytes / HR_WHOLLY_CACHED * (HR_WHOLLY_CACHED - percent);
-    return atomic_load_explicit(&mapping->cost, memory_order_relaxed) >
-           MAX(missing, SMALLEST_REGION) / BYTES_PER_NANOSECOND * 3 / 2;
+    if (!mapping->populated && atomic_load_explicit(&mapping->listed, memory_order_relaxed) &&
+        atomic_load_explicit(&mapping->cached_bytes, memory_order_relaxed) == ram->store.bytes)
+        return hr_ram_count(ram).hits > ram->store.bytes / BYTES_PER_HIT;
+    uint64_t missing = howmany(ram->store.bytes, HR_WHOLLY_CACHED) * (HR_WHOLLY_CACHED - percent);
+    return missing && atomic_load_explicit(&mapping->cost, memory_order_relaxed) >
+                          MAX(missing, SMALLEST_REGION) / BYTES_PER_NANOSECOND * 3 / 2;
 }
 
 static void review(hr_ram *ram, uint64_t now) {
@@ -154,7 +163,7 @@ static void review(hr_ram *ram, uint64_t now) {
     if (!mapping->usable || !loading_pays(ram, percent) || !fits(ram) ||
         !adopt_page_cache(ram, percent))
         return;
-    mapping->loaded = true;
+    mapping->populated = atomic_load_explicit(&mapping->listed, memory_order_relaxed);
     atomic_store_explicit(&mapping->loading, true, memory_order_relaxed);
     mapping->joinable = hr_thread_start(&mapping->loader, "hr-loader", load, ram) == 0;
     if (!mapping->joinable)

@@ -21,6 +21,7 @@ typedef struct hr_mapping {
 
     atomic_bool unfit;   /* The store is too large for the page cache, or cannot use it. */
     atomic_uint percent; /* that the page cache held at the last look */
+    atomic_bool listed;  /* A list has come. Commands do not use the mapping. */
     atomic_bool loading;
     atomic_bool stopping;
     _Atomic uint64_t cost; /* nanoseconds that the drive has spent on reads since the last load */
@@ -29,9 +30,9 @@ typedef struct hr_mapping {
     /* The rest belongs to the thread that has set `reviewing`. */
     _Atomic uint64_t next_review;
     atomic_bool reviewing;
-    bool usable;  /* The back end may be mapped. */
-    bool counted; /* in what the process expects of the page cache */
-    bool loaded;
+    bool usable;    /* The back end may be mapped. */
+    bool counted;   /* in what the process expects of the page cache */
+    bool populated; /* The loader is to make its page tables, or has. */
     bool joinable;
     uint64_t next_look;
     uint64_t look_interval;

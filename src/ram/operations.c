@@ -141,6 +141,18 @@ static void start_read_with_tier(relay *relayed, hr_executor *executor) {
     start_in_backend(relayed->ram, &relayed->io, executor);
 }
 
+/* Reads from the page cache or the drive, for a kernel that asked for so many `bytes`. */
+static void read_file(hr_ram *ram, hr_io *io, uint32_t bytes, hr_executor *executor) {
+    hr_backend *backend = ram->store.backend;
+    if (backend->operations->copy(backend, io, executor)) {
+        hr_ram_count_hits(ram, executor, 1, bytes);
+        io->done(io, 0);
+        return;
+    }
+    hr_mapping_charge(ram, io->offset - ram->store.offset, io->bytes);
+    start_in_backend(ram, io, executor);
+}
+
 /* Reads the whole line that the operation lies in, to keep it. Returns false if it does not. */
 static bool load_line(hr_ram *ram, hr_io *io, hr_executor *executor) {
     uint64_t line = (io->offset - ram->store.offset) / ram->store.line_bytes;
@@ -156,21 +168,14 @@ static bool load_line(hr_ram *ram, hr_io *io, hr_executor *executor) {
     relayed->io.offset = start;
     relayed->io.bytes = bytes;
     relayed->io.buffer = widens ? relayed->bytes : io->buffer;
-    start_in_backend(ram, &relayed->io, executor);
+    read_file(ram, &relayed->io, io->bytes, executor);
     return true;
 }
 
 /* A kernel's read of lines that are as new in the file as anywhere. */
 static void read_for_kernel(hr_ram *ram, hr_io *io, hr_executor *executor) {
-    hr_backend *backend = ram->store.backend;
-    if (backend->operations->copy(backend, io, executor)) {
-        hr_ram_count_hits(ram, executor, 1, io->bytes);
-        io->done(io, 0);
-        return;
-    }
-    hr_mapping_charge(ram, io->offset - ram->store.offset, io->bytes);
     if (!hr_ram_keeps_lines(ram) || !load_line(ram, io, executor))
-        start_in_backend(ram, io, executor);
+        read_file(ram, io, io->bytes, executor);
 }
 
 static bool meets_dirty_lines(hr_ram *ram, const hr_io *io) {

@@ -1,5 +1,6 @@
 /* Serving the rows of lists. */
 #include "ram/parts.h"
+#include "store/page_cache.h"
 
 enum {
     PACKED_ROWS = 128, /* for one system call */
@@ -70,7 +71,11 @@ static void pack_row(const hr_ram *ram, packing *pack, hr_ram_row *row) {
     pack->bytes += row->bytes;
 }
 
+/* Where the page cache has little of the file, the row is left to a command, which keeps it. */
 static bool copy_cached(const hr_ram *ram, const hr_ram_row *row, const hr_executor *executor) {
+    if (hr_ram_keeps_lines(ram) &&
+        atomic_load_explicit(&ram->mapping.percent, memory_order_relaxed) < HR_WHOLLY_CACHED / 2)
+        return false;
     hr_backend *backend = ram->store.backend;
     hr_io io = {
         .bytes = row->bytes, .offset = ram->store.offset + row->offset, .buffer = row->buffer};
@@ -84,6 +89,8 @@ static bool is_inside(const hr_ram *ram, const hr_ram_row *row) {
 
 void hr_ram_read_rows(hr_ram *ram, hr_ram_row *rows, uint32_t count, hr_copier *copier,
                       hr_executor *executor) {
+    if (!atomic_load_explicit(&ram->mapping.listed, memory_order_relaxed))
+        atomic_store_explicit(&ram->mapping.listed, true, memory_order_relaxed);
     hr_mapping_review(ram);
     packing pack; /* Clearing it all would take as long as copying a row. */
     pack.count = 0;

@@ -111,14 +111,14 @@ HR_INLINE void add_members(const hr_rows_arguments *call, uint32_t type, const t
 }
 
 HR_INLINE void add_tile(const hr_rows_arguments *call, uint32_t type, tile *work, bag_sum *sums) {
-    bool progressed = true;
+    uint32_t nap = 0;
     for (uint32_t left = 0; (left = tile_unfinished(work));) {
         /* If the first slot got no line, it asks alone. */
-        tile_pin(call, work, progressed ? left : left & (0 - left), TO_SUM, !progressed);
+        tile_pin(call, work, nap ? left & (0 - left) : left, TO_SUM, nap);
         uint32_t ready = slots_in_order(call, work);
         EACH_SLOT (i)
             add_members(call, type, work, &sums[i_turn], i, ready & team_of(call, i));
-        progressed = tile_release(call, work, ready, false);
+        nap = tile_release(call, work, ready, false, nap);
     }
 }
 

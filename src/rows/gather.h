@@ -52,10 +52,10 @@ HR_OUTLINE void read_refused(const hr_rows_arguments *call, tile *work, uint32_t
 }
 
 HR_INLINE void gather_tile(const hr_rows_arguments *call, tile *work) {
-    bool progressed = true;
+    uint32_t nap = 0;
     for (uint32_t left = 0; (left = tile_unfinished(work));) {
         uint32_t refused = 0;
-        tile_pin(call, work, left, TO_COPY, !progressed);
+        tile_pin(call, work, left, TO_COPY, nap);
         EACH_SLOT (i) {
             const hr_range *range = &work->ranges[i];
             int line = work->lines[i];
@@ -64,7 +64,7 @@ HR_INLINE void gather_tile(const hr_rows_arguments *call, tile *work) {
             refused |= vote(i, line == LINE_REFUSED);
         }
         tile_copy(call, work, false);
-        progressed = tile_release(call, work, left, false);
+        nap = tile_release(call, work, left, false, nap);
         if (refused)
             read_refused(call, work, refused);
     }

@@ -133,8 +133,8 @@ HR_INLINE void list_post(const hr_rows_arguments *call, tile *work, uint32_t slo
         store_index << HR_HEADER_STORE_SHIFT | list.stride << HR_HEADER_STRIDE_SHIFT | list.count;
     /* The host's exchange acquires. Before a read there is nothing to release but the last warp's
      * loads from staging, which had their values before it passed the turn on. */
-    if (hr_leads(ALL_LANES) && writes)
-        hr_host_store32(place, header | HR_HEADER_WRITES, HR_RELEASE);
+    if (hr_leads(ALL_LANES) && (writes || !(call->table.store->stamp & HR_STAMP_UNFENCED)))
+        hr_host_store32(place, header | (writes ? HR_HEADER_WRITES : 0), HR_RELEASE);
     else if (hr_leads(ALL_LANES))
         hr_host_store32(place, header, HR_BY_DEPENDENCY(HR_RELEASE));
 }

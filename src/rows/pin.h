@@ -15,6 +15,13 @@ enum {
     LINE_REFUSED           /* It is for the caller to read so, once it holds no line. */
 };
 
+enum {
+    /* A tile that gets nowhere asks again with ever longer naps. Only then does it wait as a single
+     * call does, whose misses cannot use lists. Times are in nanoseconds. */
+    NAP_STEP = 128,
+    PATIENT_NAP = 16 * NAP_STEP
+};
+
 HR_INLINE uint32_t bytes_in_line(const hr_store_state *store, const hr_range *range) {
     return (uint32_t)hr_smaller(range->bytes,
                                 store->line_bytes - hr_place_of(store, range->offset).skip);
@@ -165,11 +172,12 @@ HR_INLINE uint32_t tile_probe(const hr_store_state *store, tile *work, uint32_t 
 }
 
 /* Sets every slot's line and part; those outside `slots` get -EAGAIN. A part has a buffer only if
- * its line is pinned. A call that is `patient` gives at least one of `slots` something other than
- * -EAGAIN, and is for when the last got nowhere. */
+ * its line is pinned. `nap` is 0, or what tile_release() last returned. From PATIENT_NAP on, at
+ * least one of `slots` gets something other than -EAGAIN. */
 HR_INLINE void tile_pin(const hr_rows_arguments *call, tile *work, uint32_t slots, intent why,
-                        bool patient) {
+                        uint32_t nap) {
     const hr_store_state *store = call->table.store;
+    bool patient = nap >= PATIENT_NAP;
     uint32_t missed = tile_probe(store, work, patient ? 0 : slots) | (patient ? slots : 0);
     if (missed)
         tile_miss(call, work, missed, why, patient);
@@ -183,10 +191,10 @@ HR_INLINE void tile_pin(const hr_rows_arguments *call, tile *work, uint32_t slot
     hr_converge(ALL_LANES);
 }
 
-/* Unpins the tile's lines. The ranges of `used` move on, and those that failed end. Returns whether
- * any did either. */
-HR_INLINE bool tile_release(const hr_rows_arguments *call, tile *work, uint32_t used,
-                            bool written) {
+/* Unpins the tile's lines. The ranges of `used` move on, and those that failed end. Returns 0 if
+ * any did either, and otherwise naps and returns a longer `nap`. */
+HR_INLINE uint32_t tile_release(const hr_rows_arguments *call, tile *work, uint32_t used,
+                                bool written, uint32_t nap) {
     uint32_t changed = 0;
     hr_converge(ALL_LANES);
     EACH_SLOT (i) {
@@ -199,7 +207,11 @@ HR_INLINE bool tile_release(const hr_rows_arguments *call, tile *work, uint32_t 
                                                 : work->ranges[i].bytes);
         changed |= vote(i, moves);
     }
-    return changed != 0;
+    if (changed)
+        return 0;
+    /* hr_pump() shortens the nap when it finds work, which need not be this tile's. */
+    hr_pump(ALL_LANES, call->table.store->context, nap);
+    return nap + NAP_STEP;
 }
 
 #endif

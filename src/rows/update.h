@@ -27,11 +27,11 @@ HR_INLINE bool ends_run(const hr_rows_arguments *call, const sorted_ids *ids, ui
 }
 
 HR_INLINE void replace_tile(const hr_rows_arguments *call, tile *work) {
-    bool progressed = true;
+    uint32_t nap = 0;
     for (uint32_t left = 0; (left = tile_unfinished(work));) {
-        tile_pin(call, work, left, TO_REPLACE, !progressed);
+        tile_pin(call, work, left, TO_REPLACE, nap);
         tile_copy(call, work, true);
-        progressed = tile_release(call, work, left, true);
+        nap = tile_release(call, work, left, true, nap);
     }
 }
 
@@ -98,10 +98,10 @@ HR_INLINE void add_to_part(const hr_rows_arguments *call, uint32_t type, const s
 HR_INLINE void add_tile_runs(const hr_rows_arguments *call, uint32_t type, const slab *part,
                              update_block *block) {
     tile *work = &block->tiles[warp_in_block()];
-    bool progressed = true;
+    uint32_t nap = 0;
     for (uint32_t left = 0; (left = tile_unfinished(work));) {
         uint32_t pinned = 0;
-        tile_pin(call, work, left, TO_CHANGE, !progressed);
+        tile_pin(call, work, left, TO_CHANGE, nap);
         EACH_SLOT (i)
             pinned |= vote(i, work->lines[i] >= 0);
         EACH_SLOT (i) {
@@ -109,7 +109,7 @@ HR_INLINE void add_tile_runs(const hr_rows_arguments *call, uint32_t type, const
                 add_to_part(call, type, part, work, hr_first(owners),
                             block->runs[warp_in_block()][hr_first(owners)], i);
         }
-        progressed = tile_release(call, work, left, true);
+        nap = tile_release(call, work, left, true, nap);
     }
 }
 

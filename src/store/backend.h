@@ -8,6 +8,13 @@
 typedef struct hr_backend hr_backend;
 
 /* Only start() and close() are required. */
+/* How much of a file the page cache has. */
+typedef enum hr_page_cache_share {
+    HR_HOLDS_ALL,
+    HR_WILL_HOLD_ALL,
+    HR_HOLDS_SCATTERED /* and has no room for pages that are read ahead */
+} hr_page_cache_share;
+
 typedef struct hr_backend_operations {
     /* Starts an operation that lies inside the back end, at any offset and of any length up to
      * 1 MiB, on any buffer. Several engine threads call it at once. It may copy from the page
@@ -18,7 +25,7 @@ typedef struct hr_backend_operations {
     bool (*copy)(hr_backend *backend, const hr_io *io, const hr_executor *executor);
     /* For a file or a block device, which alone get a RAM tier: reads and writes go through the
      * page cache from now on. Called only if the back end is `mappable`. */
-    void (*use_page_cache)(hr_backend *backend, bool holds_all);
+    void (*use_page_cache)(hr_backend *backend, hr_page_cache_share share);
     /* Commands have timed out: end, with -ETIMEDOUT, those that will not end by themselves. */
     void (*abort)(hr_backend *backend);
     /* Sets the length, with nothing in flight. Sets hr_last_error() on failure. */

@@ -34,6 +34,7 @@ typedef struct hr_file {
     struct stat status;  /* as it was opened */
     uint64_t size_limit; /* hr_file_size_limit() at that time */
     _Atomic hr_file_reads reads;
+    atomic_bool scattered; /* Its descriptors do not read ahead. */
     bool writable;
     bool in_memory;
     bool shared;              /* Other hosts can write it, unknown to the page cache. */
@@ -96,6 +97,6 @@ int hr_file_set_length(int descriptor, const char *name, uint64_t bytes);
 void hr_file_choose_path(hr_file *file, const hr_backend_request *request);
 
 /* The back end's use_page_cache(). */
-void hr_file_use_page_cache(hr_backend *backend, bool holds_all);
+void hr_file_use_page_cache(hr_backend *backend, hr_page_cache_share share);
 
 #endif

@@ -230,6 +230,8 @@ int hr_file_add_reader(hr_file *file, atomic_int *reader) {
     if (atomic_fetch_add_explicit(&reader_count, 1, memory_order_relaxed) <
         limit.rlim_cur / READER_SHARE)
         own = hr_file_reopen(file, O_RDONLY);
+    if (own >= 0 && file->scattered)
+        posix_fadvise(own, 0, 0, POSIX_FADV_RANDOM);
     /* With very many executors, two may share a reader. This pairs with the acquire in file.c. */
     int chosen = 0;
     if (atomic_compare_exchange_strong_explicit(reader, &chosen, own < 0 ? shared : own,

@@ -167,9 +167,16 @@ void hr_file_choose_path(hr_file *file, const hr_backend_request *request) {
     hr_explain(backend, ": %s", choice.reason);
 }
 
-void hr_file_use_page_cache(hr_backend *backend, bool holds_all) {
+void hr_file_use_page_cache(hr_backend *backend, hr_page_cache_share share) {
     hr_file *file = (hr_file *)backend;
     path_choice choice = {.medium = file->in_memory ? MEDIUM_MEMORY : MEDIUM_DRIVE,
-                          .cached = holds_all ? HR_WHOLLY_CACHED : 0};
+                          .cached = share == HR_HOLDS_ALL ? HR_WHOLLY_CACHED : 0};
+    file->scattered = share == HR_HOLDS_SCATTERED;
+    int advice = file->scattered ? POSIX_FADV_RANDOM : POSIX_FADV_NORMAL;
+    posix_fadvise(backend->descriptor, 0, 0, advice);
+    for (int i = 0; i < HR_FILE_READERS; ++i) {
+        if (file->readers[i])
+            posix_fadvise(file->readers[i], 0, 0, advice);
+    }
     file->reads = buffered_reads(file, &choice);
 }

@@ -100,5 +100,5 @@ def run_script(text, **settings):
     """Runs code that has `headrace`, `numpy` and `DEVICE`, and must print no warning or error."""
     start = f"import headrace, numpy\nDEVICE = {DEVICE!r}\n"
     result = run_python("-c", start + textwrap.dedent(text), **settings)
-    assert result.stderr == ""
+    assert result.stderr == "", result.stderr
     return result.stdout

@@ -11,6 +11,7 @@
 #include "context/context.h"
 #include "headrace/transfer.h"
 #include "ram/allowance.h"
+#include "rows/numbers.h"
 #include "suites.h"
 #include "support/child.h"
 
@@ -74,9 +75,11 @@ static void a_file_that_does_not_fit_keeps_its_rows(void **state) {
         rig test = open_cold(
             (table_shape){row_sizes[n], 16 * MIB / row_sizes[n], 16 * KIB, 0, NULL}, HR_READ);
         rig_gather(&test, rig_strided_ids(&test, 1, 1)); /* which makes it look at the file */
-        hr_ids ids = rig_strided_ids(&test, 2000, 13);
+        hr_ids ids = rig_strided_ids(&test, 2000, 4096 / row_sizes[n] + 1); /* a page each */
         rig_gather(&test, ids);
         hr_stats first = rig_stats(&test);
+        assert_in_range(cached_percent(test.path), 1, 100); /* the rows' neighbours */
+        evict_or_skip(test.path);
         rig_gather(&test, ids);
         hr_stats second = rig_stats(&test);
         assert_in_range(second.disk_bytes - first.disk_bytes, 0, 512);
@@ -103,16 +106,26 @@ static void the_tier_keeps_to_its_allowance_and_gives_way(void **state) {
     rig_close(&test);
 }
 
+/* In parts that the cache can hold. A GPU's warps would otherwise fight for its lines, and the
+ * losers evict by commands, which pass the tier by. */
 static uint64_t tier_after_writing(rig *test, hr_ids ids) {
-    rig_scatter(test, ids, 2);
-    rig_free_buffers(test, 1);
+    enum {
+        PART = 125
+    };
+    for (uint64_t first = 0; first < ids.count; first += PART) {
+        hr_ids part = ids;
+        part.data = (const char *)ids.data + (first << HR_TYPE_SHIFT(ids.type));
+        part.count = PART;
+        rig_scatter(test, part, 2);
+        rig_free_buffers(test, 1);
+    }
     return rig_stats(test).ram_bytes;
 }
 
 static void the_tier_gives_way_while_writes_go_on(void **state) {
     (void)state;
     pretend_available(0);
-    rig test = rig_open(shape, HR_WRITE, NULL);
+    rig test = rig_open((table_shape){512, 32768, 256 * KIB, 0, NULL}, HR_WRITE, NULL);
     hr_ids ids = rig_strided_ids(&test, 16000, 7);
     assert_true(tier_after_writing(&test, ids) > 4 * MIB);
     pretend_available(64 * KIB);

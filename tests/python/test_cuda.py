@@ -114,7 +114,7 @@ def test_a_graph_replays_reads_and_writes_with_new_ids(cache):
             assert_same(half, expected[:2048])
 
 
-def test_a_graph_replays_a_gather_that_is_large_enough_to_be_read_by_region():
+def test_a_graph_replays_a_large_gather_from_a_resident_table():
     shape, ids = (8 << 20, 64), torch.zeros(300_001, dtype=torch.int64, device=DEVICE)
     with open(os.memfd_create("table"), "r+b") as file:
         words = numpy.memmap(file, "i8", "w+", shape=shape)

@@ -57,11 +57,12 @@ typedef struct hr_options {
     /* The cache's lines and their metadata. Default: what gpu_bytes leaves, if that is set;
      * otherwise 1 GiB or a quarter of the free GPU memory, or 256 MiB on the CPU. */
     uint64_t cache_bytes;
-    /* All device memory: the cache, plus about 2 MiB of queue state. Default: what those need. */
+    /* All device memory: the cache, about 2 MiB of queue state, and from the first writable store
+     * a workspace of up to 25 MiB for updates of rows. Default: what those need. */
     uint64_t gpu_bytes;
     /* All pinned host memory: rings, staging, the host tier, resident files and the buffers of
      * transfers. Default: half of the machine's or container's memory, of which rings and staging
-     * take 81 MiB. */
+     * take 98 MiB. */
     uint64_t pinned_bytes;
     /* A second cache tier in pinned host memory. Default: none. */
     uint64_t host_cache_bytes;

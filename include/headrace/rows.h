@@ -1,6 +1,6 @@
 /* A store as a table of rows, looked up by ids that stay on the device.
  *
- * Each call enqueues its kernels on `stream` and returns. It never synchronises or allocates, so it
+ * Each call enqueues one kernel on `stream` and returns. It never synchronises or allocates, so it
  * can be captured in a CUDA graph. In a CPU context it runs to its end instead. Buffers are device
  * or pinned memory, and their rows are packed.
  *
@@ -52,13 +52,16 @@ HR_API int hr_rows_gather_on(hr_rows table, hr_ids ids, void *to, uint32_t proce
 /* table[ids[i]] = from[i]. Of several rows for one id, the last is kept. */
 HR_API int hr_rows_scatter(hr_rows table, hr_ids ids, const void *from, void *stream);
 
-/* table[ids[i]] += scale * from[i], in the order of i, for elements of a floating-point `type`.
- * Calls that run at the same time may lose each other's changes to a row. */
+/* table[ids[i]] += scale * from[i], for elements of a floating-point `type`. A row's contributions
+ * are summed in floats, or doubles for HR_TYPE_F64, in an order that depends on the ids alone. The
+ * sum is rounded once for each workspace full of ids: 2^20, unless `gpu_bytes` is tight. Scatters
+ * and additions of one context take turns. */
 HR_API int hr_rows_add(hr_rows table, hr_ids ids, hr_type type, double scale, const void *from,
                        void *stream);
 
-/* Starts loading the rows into the cache, and does not wait for them. Bad ids are ignored, and so
- * are those after as many as would fill the table's share of the cache, repeats included. */
+/* Brings the rows into the cache. Its kernel waits for those that are in RAM, and only starts the
+ * reads of the others. Bad ids are ignored, and so are those after as many as would fill the
+ * table's share of the cache, repeats included. */
 HR_API int hr_rows_prefetch(hr_rows table, hr_ids ids, void *stream);
 
 typedef enum hr_pooling {
@@ -85,8 +88,8 @@ typedef struct hr_bags {
     { sizeof(hr_bags), HR_TYPE_F32, HR_POOLING_SUM, 0, 0, 0, NULL, NULL, 0 }
 
 /* to[b] = the sum or mean of bag b's rows, as in PyTorch's EmbeddingBag; zeros for an empty bag.
- * Sums are kept in doubles. Offsets that fall or pass the end give -EINVAL in hr_check().
- */
+ * Rows are summed in the order of their ids, in floats, or doubles for HR_TYPE_F64. Offsets that
+ * fall or pass the end give -EINVAL in hr_check(). */
 HR_API int hr_rows_bag(hr_rows table, hr_ids ids, const hr_bags *bags, void *to, void *stream);
 
 #ifdef __cplusplus

@@ -6,8 +6,8 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/headrace)
 set(generated ${PROJECT_BINARY_DIR}/package)
 
 # What the static library leaves for its user to link.
-set(cmake_needs pthread dl)
-set(pkgconfig_needs "-pthread -ldl")
+set(cmake_needs pthread dl m)
+set(pkgconfig_needs "-pthread -ldl -lm")
 if(LIBURING_INCLUDE_DIR AND LIBURING_LIBRARY)
   list(APPEND cmake_needs ${LIBURING_LIBRARY})
   string(APPEND pkgconfig_needs " ${LIBURING_LIBRARY}")

@@ -79,7 +79,7 @@ def check_steps(plain: Build) -> dict[str, Step]:
     build = cpu_variant(plain, "check")
     suites: dict[str, Step] = {
         "core": partial(build.ctest, "--tests-regex", "^core"),
-        "rows": partial(build.ctest, "--tests-regex", "^(ram|rows)"),
+        "rows": partial(build.ctest, "--tests-regex", "^(optim|ram|rows)"),
         "python": pytest_suites(build, ["python"], "-m", "not slow"),
     }
     return {name: after_build(build, it, target=f"check_{name}") for name, it in suites.items()}

@@ -14,8 +14,8 @@ headrace_use_library(headrace_storage HR_WITH_LIBURING liburing.h uring
 
 file(GLOB core_sources CONFIGURE_DEPENDS context/*.c engine/*.c ram/*.c rows/*.c)
 add_library(headrace_core OBJECT ${core_sources} device/cpu.c device/device.c)
-headrace_add_kernels(headrace_core kernels/kernels.cu rows/row_kernels.cu)
-target_link_libraries(headrace_core PUBLIC headrace_storage)
+headrace_add_kernels(headrace_core kernels/kernels.cu rows/row_kernels.cu rows/step_kernels.cu)
+target_link_libraries(headrace_core PUBLIC headrace_storage m)
 set_target_properties(headrace_core PROPERTIES
   C_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
 if(HEADRACE_HAS_CUDA)

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "rows/rows.h"
+#include "rows/optim.h"
 
 int hr_context_usable(const hr_context *context, const char *call) {
     if (!context)
@@ -86,7 +86,7 @@ int hr_create(const hr_options *options, hr_context **context) {
         (status = hr_device_open(made->options.device, made->options.cpu_threads, &made->device)))
         made->device.operations = NULL;
     if (status || (status = hr_layout_create(made)) || (status = hr_pools_create(made)) ||
-        (status = hr_rows_load_kernels(made)) ||
+        (status = hr_rows_load_kernels(made)) || (status = hr_optim_load_kernels(made)) ||
         (status = hr_chore_run(made, NULL, HR_CHORE_NONE, made->device.side_stream)) ||
         (status = hr_transfers_create(made)) || (status = start_threads(made)))
         free_context(made);

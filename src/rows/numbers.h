@@ -64,6 +64,14 @@ HR_INLINE number number_add(uint32_t type, number sum, number factor, number ter
     return sum;
 }
 
+HR_INLINE number number_multiply(uint32_t type, number value, number factor) {
+    if (type == HR_TYPE_F64)
+        value.f64 *= factor.f64;
+    else
+        value.f32 *= factor.f32;
+    return value;
+}
+
 HR_INLINE number number_divide(uint32_t type, number sum, uint64_t count) {
     if (type == HR_TYPE_F64)
         sum.f64 /= (double)count;

@@ -80,13 +80,13 @@ static bool is_aligned(const void *array, uint32_t type) {
 }
 
 /* A kernel that touched what it cannot reach would end every CUDA call of the process. */
-static int check_reach(const char *name, const hr_store *store, const char *what, const void *array,
-                       uint64_t bytes) {
+int hr_rows_check_reach(const char *name, const hr_store *store, const char *what,
+                        const void *array, uint64_t bytes) {
     int status = array ? hr_device_reaches(&store->context->device, array, bytes) : 0;
     return status ? hr_set_error(status, "%s: the %s: %s", name, what, hr_last_error()) : 0;
 }
 
-static int describe(const char *name, hr_rows table, hr_ids ids, hr_rows_arguments *call) {
+int hr_rows_describe(const char *name, hr_rows table, hr_ids ids, hr_rows_arguments *call) {
     int status = hr_context_usable(table.store ? table.store->context : NULL, name);
     if (status || !table.store)
         return status;
@@ -105,7 +105,8 @@ static int describe(const char *name, hr_rows table, hr_ids ids, hr_rows_argumen
     call->row_bytes = table.row_bytes;
     call->row_count = hr_store_size(table.store) / table.row_bytes;
     call->ids = ids;
-    return check_reach(name, table.store, "ids", ids.data, ids.count << HR_TYPE_SHIFT(ids.type));
+    return hr_rows_check_reach(name, table.store, "ids", ids.data,
+                               ids.count << HR_TYPE_SHIFT(ids.type));
 }
 
 static int set_buffer(const char *name, const hr_store *store, hr_rows_arguments *call,
@@ -113,7 +114,7 @@ static int set_buffer(const char *name, const hr_store *store, hr_rows_arguments
     if (count && !rows)
         return hr_set_error(-EINVAL, "%s: the buffer is NULL", name);
     call->rows = (char *)rows;
-    return check_reach(name, store, "rows", rows, count * call->row_bytes);
+    return hr_rows_check_reach(name, store, "rows", rows, count * call->row_bytes);
 }
 
 static int set_type(const char *name, const hr_store *store, hr_rows_arguments *call,
@@ -151,7 +152,7 @@ static void choose_units(const hr_store *store, hr_rows_arguments *call) {
 }
 
 /* A team has enough slots for a row's columns, or else the whole tile. */
-static void form_teams(hr_rows_arguments *call) {
+void hr_rows_form_teams(hr_rows_arguments *call) {
     uint64_t slots = divide_up(call->row_bytes >> HR_TYPE_SHIFT(call->type), HR_SLOT_COLUMNS);
     for (call->team_slots = 1; call->team_slots < MIN(slots, HR_TILE_SLOTS);)
         call->team_slots *= 2;
@@ -174,7 +175,7 @@ static int read_rows(const char *name, const hr_store *store, const hr_kernel *k
 
 int hr_rows_gather(hr_rows table, hr_ids ids, void *to, void *stream) {
     hr_rows_arguments call = {0};
-    int status = describe(__func__, table, ids, &call);
+    int status = hr_rows_describe(__func__, table, ids, &call);
     if (status || (status = set_buffer(__func__, table.store, &call, to, ids.count)))
         return status;
     return read_rows(__func__, table.store, &hr_gather_kernel, &call, MOST_BLOCKS,
@@ -183,7 +184,7 @@ int hr_rows_gather(hr_rows table, hr_ids ids, void *to, void *stream) {
 
 int hr_rows_gather_on(hr_rows table, hr_ids ids, void *to, uint32_t processors, void *stream) {
     hr_rows_arguments call = {0};
-    int status = processors ? describe(__func__, table, ids, &call)
+    int status = processors ? hr_rows_describe(__func__, table, ids, &call)
                             : hr_set_error(-EINVAL, "hr_rows_gather_on: processors is 0");
     if (status || (status = set_buffer(__func__, table.store, &call, to, ids.count)))
         return status;
@@ -194,19 +195,44 @@ int hr_rows_gather_on(hr_rows table, hr_ids ids, void *to, uint32_t processors, 
 /* One small block on each multiprocessor keeps the engine busy, and fits beside other kernels. */
 int hr_rows_prefetch(hr_rows table, hr_ids ids, void *stream) {
     hr_rows_arguments call = {0};
-    int status = describe(__func__, table, ids, &call);
+    int status = hr_rows_describe(__func__, table, ids, &call);
     if (status || !table.store)
         return status;
     return read_rows(__func__, table.store, &hr_prefetch_kernel, &call,
                      table.store->context->device.processors, HR_READ_BLOCK_WARPS, stream);
 }
 
+int hr_rows_check_writable(const char *name, const hr_store *store) {
+    return store->state.writable
+               ? 0
+               : hr_set_error(-EROFS, "%s: %s was opened without HR_WRITE", name, store->name);
+}
+
 /* All of an update's blocks run at once. They take half of the GPU, so that they can start beside
  * other kernels. */
+hr_grid hr_rows_update_grid(const hr_context *context, hr_rows_arguments *call, uint64_t pieces,
+                            void *stream) {
+    uint32_t processors = context->device.processors;
+    uint64_t tiles =
+        fill_tiles(context, call, pieces, (uint64_t)processors * HR_UPDATE_BLOCK_WARPS);
+    return grid_for_tiles(context, tiles, HR_UPDATE_BLOCK_WARPS, processors, stream);
+}
+
+void hr_rows_begin_update(hr_context *context) {
+    if (!on_gpu(context))
+        pthread_mutex_lock(&context->updating);
+}
+
+void hr_rows_end_update(hr_context *context) {
+    if (!on_gpu(context))
+        pthread_mutex_unlock(&context->updating);
+}
+
 static int update(const char *name, const hr_store *store, const hr_kernel *kernel,
                   hr_rows_arguments *call, void *stream) {
-    if (!store->state.writable)
-        return hr_set_error(-EROFS, "%s: %s was opened without HR_WRITE", name, store->name);
+    int status = hr_rows_check_writable(name, store);
+    if (status)
+        return status;
     if (call->row_count > UINT64_MAX >> HR_POSITION_BITS)
         return hr_set_error(-EFBIG, "%s: %s has 2^44 rows or more", name, store->name);
     if (!call->ids.count)
@@ -214,22 +240,16 @@ static int update(const char *name, const hr_store *store, const hr_kernel *kern
     hr_context *context = store->context;
     call->workspace = context->workspace;
     uint64_t pieces = hr_smaller(call->ids.count, call->workspace.capacity) * call->row_pieces;
-    hr_grid grid =
-        grid_for_tiles(context,
-                       fill_tiles(context, call, pieces,
-                                  (uint64_t)context->device.processors * HR_UPDATE_BLOCK_WARPS),
-                       HR_UPDATE_BLOCK_WARPS, context->device.processors, stream);
-    if (on_gpu(context))
-        return launch(name, context, kernel, grid, call);
-    pthread_mutex_lock(&context->updating); /* for grid_barrier() */
-    int status = launch(name, context, kernel, grid, call);
-    pthread_mutex_unlock(&context->updating);
+    hr_grid grid = hr_rows_update_grid(context, call, pieces, stream);
+    hr_rows_begin_update(context);
+    status = launch(name, context, kernel, grid, call);
+    hr_rows_end_update(context);
     return status;
 }
 
 int hr_rows_scatter(hr_rows table, hr_ids ids, const void *from, void *stream) {
     hr_rows_arguments call = {0};
-    int status = describe(__func__, table, ids, &call);
+    int status = hr_rows_describe(__func__, table, ids, &call);
     if (status || (status = set_buffer(__func__, table.store, &call, from, ids.count)))
         return status;
     cut_rows(table.store, &call, HR_LARGEST_LINE);
@@ -240,14 +260,14 @@ int hr_rows_scatter(hr_rows table, hr_ids ids, const void *from, void *stream) {
 int hr_rows_add(hr_rows table, hr_ids ids, hr_type type, double scale, const void *from,
                 void *stream) {
     hr_rows_arguments call = {0};
-    int status = describe(__func__, table, ids, &call);
+    int status = hr_rows_describe(__func__, table, ids, &call);
     if (status || (status = set_buffer(__func__, table.store, &call, from, ids.count)) ||
         (status = set_type(__func__, table.store, &call, type)))
         return status;
     call.scale = scale;
     call.single_scale = (float)scale;
     cut_rows(table.store, &call, TILE_BYTES);
-    form_teams(&call);
+    hr_rows_form_teams(&call);
     return update(__func__, table.store, type == HR_TYPE_F64 ? &hr_add_f64_kernel : &hr_add_kernel,
                   &call, stream);
 }
@@ -264,24 +284,30 @@ static const char *fault_in_bags(const hr_rows_arguments *call) {
                                                      : NULL;
 }
 
+int hr_rows_describe_bags(const char *name, const hr_store *store, const hr_bags *bags,
+                          hr_rows_arguments *call) {
+    int status = hr_options_copy(&call->bags, sizeof call->bags, bags, "hr_bags");
+    if (status)
+        return status;
+    const char *fault = bags ? fault_in_bags(call) : "the bags are NULL";
+    if (fault)
+        return hr_set_error(-EINVAL, "%s: %s", name, fault);
+    if (call->ids.from_end && call->bags.padding_id < 0)
+        call->bags.padding_id += (int64_t)call->row_count;
+    return hr_rows_check_reach(name, store, "offsets", call->bags.count ? call->bags.offsets : NULL,
+                               call->bags.count << HR_TYPE_SHIFT(call->ids.type));
+}
+
 int hr_rows_bag(hr_rows table, hr_ids ids, const hr_bags *bags, void *to, void *stream) {
     hr_rows_arguments call = {0};
-    int status = describe(__func__, table, ids, &call);
-    if (status || (status = hr_options_copy(&call.bags, sizeof call.bags, bags, "hr_bags")))
-        return status;
-    const char *fault = bags ? fault_in_bags(&call) : "the bags are NULL";
-    if (fault)
-        return hr_set_error(-EINVAL, "hr_rows_bag: %s", fault);
-    if ((status = set_buffer(__func__, table.store, &call, to, call.bags.count)) ||
+    int status = hr_rows_describe(__func__, table, ids, &call);
+    if (status || (status = hr_rows_describe_bags(__func__, table.store, bags, &call)) ||
+        (status = set_buffer(__func__, table.store, &call, to, call.bags.count)) ||
         (status = set_type(__func__, table.store, &call, call.bags.type)) || !call.bags.count ||
-        (status = check_reach(__func__, table.store, "offsets", call.bags.offsets,
-                              call.bags.count << HR_TYPE_SHIFT(ids.type))) ||
-        (status = check_reach(__func__, table.store, "weights", call.bags.weights,
-                              ids.count << HR_TYPE_SHIFT(call.type))))
+        (status = hr_rows_check_reach(__func__, table.store, "weights", call.bags.weights,
+                                      ids.count << HR_TYPE_SHIFT(call.type))))
         return status;
-    if (ids.from_end && call.bags.padding_id < 0)
-        call.bags.padding_id += (int64_t)call.row_count;
-    form_teams(&call);
+    hr_rows_form_teams(&call);
     call.piece_bytes = call.team_slots * HR_SLOT_COLUMNS << HR_TYPE_SHIFT(call.type);
     call.row_pieces = divide_up(call.row_bytes, call.piece_bytes);
     hr_context *context = table.store->context;

@@ -70,6 +70,21 @@ int hr_rows_load_kernels(hr_context *context);
 /* Enqueues a kernel that moves the store's dirty lines to its RAM tier, if it has one. The caller
  * holds `layout` or `changing`. */
 int hr_rows_offload(const hr_store *store, void *stream);
+
+/* What optim.c shares. `name` is the public call's, for the message of a failure. */
+int hr_rows_describe(const char *name, hr_rows table, hr_ids ids, hr_rows_arguments *call);
+int hr_rows_describe_bags(const char *name, const hr_store *store, const hr_bags *bags,
+                          hr_rows_arguments *call);
+int hr_rows_check_reach(const char *name, const hr_store *store, const char *what,
+                        const void *array, uint64_t bytes);
+int hr_rows_check_writable(const char *name, const hr_store *store);
+void hr_rows_form_teams(hr_rows_arguments *call);
+hr_grid hr_rows_update_grid(const hr_context *context, hr_rows_arguments *call, uint64_t pieces,
+                            void *stream);
+
+/* These go round the launch of a kernel that calls grid_barrier(). */
+void hr_rows_begin_update(hr_context *context);
+void hr_rows_end_update(hr_context *context);
 #endif
 
 #endif

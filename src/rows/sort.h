@@ -12,14 +12,15 @@ typedef struct sorted_ids {
     const uint64_t *entries;
     uint64_t first; /* the position in the call that the entries' positions count from */
     uint32_t count;
+    uint32_t position_bits; /* An entry is a row's number above so many bits of position. */
 } sorted_ids;
 
 HR_INLINE uint64_t sorted_row(const sorted_ids *ids, uint32_t index) {
-    return ids->entries[index] >> HR_POSITION_BITS;
+    return ids->entries[index] >> ids->position_bits;
 }
 
 HR_INLINE uint64_t sorted_position(const sorted_ids *ids, uint32_t index) {
-    return ids->first + (ids->entries[index] & ((1U << HR_POSITION_BITS) - 1));
+    return ids->first + (ids->entries[index] & ((1U << ids->position_bits) - 1));
 }
 
 /* A block's counts. Each warp has a slice of the entries, and slices are in the order of warps. */
@@ -102,7 +103,8 @@ HR_INLINE void move_entries(sorter *block, const sort_pass *pass) {
     }
 }
 
-HR_INLINE sort_pass plan_sort(const hr_workspace *workspace, uint32_t count, hr_thread thread) {
+HR_INLINE sort_pass plan_sort(const hr_workspace *workspace, uint32_t count, uint32_t position_bits,
+                              hr_thread thread) {
     uint32_t worth = (count + HR_SORTER_ENTRIES - 1) / HR_SORTER_ENTRIES;
     uint32_t blocks =
         (uint32_t)hr_smaller(thread.count / hr_block_size(), hr_smaller(worth, HR_MOST_SORTERS));
@@ -112,7 +114,7 @@ HR_INLINE sort_pass plan_sort(const hr_workspace *workspace, uint32_t count, hr_
     sort_pass pass = {workspace->entries[0],
                       workspace->entries[1],
                       workspace->digit_counts,
-                      HR_POSITION_BITS,
+                      position_bits,
                       (uint32_t)(thread.index / hr_block_size()),
                       blocks,
                       (uint32_t)hr_smaller(start, count),
@@ -120,18 +122,10 @@ HR_INLINE sort_pass plan_sort(const hr_workspace *workspace, uint32_t count, hr_
     return pass;
 }
 
-/* Sorts as many of the ids from `first` on as the workspace holds, and reports the bad ones. */
-HR_INLINE sorted_ids sort_ids(const hr_rows_arguments *call, sorter *block, uint64_t first,
-                              hr_thread thread) {
+/* Each warp has written its own slice of the entries. Returns where they are once sorted. */
+HR_INLINE const uint64_t *sort_entries(const hr_rows_arguments *call, sorter *block, sort_pass pass,
+                                       hr_thread thread) {
     const hr_workspace *workspace = &call->workspace;
-    uint32_t count = (uint32_t)hr_smaller(call->ids.count - first, workspace->capacity);
-    sort_pass pass = plan_sort(workspace, count, thread);
-    for (uint32_t i = pass.start + hr_lane(); i < pass.end; i += HR_WARP_SIZE) {
-        uint64_t row = row_at(call, first + i);
-        if (row >= call->row_count)
-            report_bad_id(call, first + i);
-        workspace->entries[0][i] = hr_smaller(row, call->row_count) << HR_POSITION_BITS | i;
-    }
     uint64_t higher = call->row_count;
     do {
         if (pass.block < pass.blocks)
@@ -147,7 +141,22 @@ HR_INLINE sorted_ids sort_ids(const hr_rows_arguments *call, sorter *block, uint
         pass.to = spare;
         pass.shift += HR_DIGIT_BITS;
     } while (higher >>= HR_DIGIT_BITS);
-    sorted_ids ids = {pass.from, first, count};
+    return pass.from;
+}
+
+/* Sorts as many of the ids from `first` on as the workspace holds, and reports the bad ones. */
+HR_INLINE sorted_ids sort_ids(const hr_rows_arguments *call, sorter *block, uint64_t first,
+                              hr_thread thread) {
+    const hr_workspace *workspace = &call->workspace;
+    uint32_t count = (uint32_t)hr_smaller(call->ids.count - first, workspace->capacity);
+    sort_pass pass = plan_sort(workspace, count, HR_POSITION_BITS, thread);
+    for (uint32_t i = pass.start + hr_lane(); i < pass.end; i += HR_WARP_SIZE) {
+        uint64_t row = row_at(call, first + i);
+        if (row >= call->row_count)
+            report_bad_id(call, first + i);
+        workspace->entries[0][i] = hr_smaller(row, call->row_count) << HR_POSITION_BITS | i;
+    }
+    sorted_ids ids = {sort_entries(call, block, pass, thread), first, count, HR_POSITION_BITS};
     return ids;
 }
 

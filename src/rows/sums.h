@@ -17,6 +17,9 @@ typedef struct slab {
     sorted_ids ids;
     uint64_t first;
     uint32_t columns;
+    /* NULL, or for each position the row that it contributes, and a factor of the sum type. */
+    const uint32_t *sources;
+    const char *factors;
 } slab;
 
 HR_INLINE uint32_t terms_at(const sorted_ids *ids, uint32_t level) {
@@ -28,7 +31,8 @@ HR_INLINE slab slab_from(const hr_rows_arguments *call, uint32_t type, sorted_id
     uint32_t partials = terms_at(&ids, 1) + terms_at(&ids, 2);
     uint32_t room = call->workspace.partial_bytes >> HR_TYPE_SHIFT(HR_SUM_TYPE(type));
     uint64_t left = (call->row_bytes >> HR_TYPE_SHIFT(type)) - first;
-    slab part = {ids, first, (uint32_t)hr_smaller(left, room / (partials ? partials : 1))};
+    slab part = {ids, first, (uint32_t)hr_smaller(left, room / (partials ? partials : 1)), NULL,
+                 NULL};
     return part;
 }
 
@@ -46,18 +50,29 @@ typedef struct column_set {
     uint32_t end;
 } column_set;
 
+/* Where the slab's columns of a term of level 0 start. */
+HR_INLINE const char *contribution_at(const hr_rows_arguments *call, uint32_t type,
+                                      const slab *part, uint32_t index) {
+    uint64_t position = sorted_position(&part->ids, index);
+    return call->rows + (part->sources ? part->sources[position] : position) * call->row_bytes +
+           (part->first << HR_TYPE_SHIFT(type));
+}
+
 /* Adds the terms from `index` to `end` of one level. */
 HR_INLINE void add_terms(const hr_rows_arguments *call, uint32_t type, const slab *part,
                          column_set columns, uint32_t level, uint32_t index, uint32_t end,
                          number *sums) {
     HR_ROLLED for (; index < end; index += TERMS_AT_ONCE) {
         number terms[TERMS_AT_ONCE][HR_SLOT_COLUMNS];
+        number factors[TERMS_AT_ONCE];
         HR_UNROLLED for (uint32_t i = 0; i < TERMS_AT_ONCE; ++i) {
             uint32_t term = index + i < end ? index + i : index;
             const char *from = level ? partial_at(call, type, part, level, term)
-                                     : call->rows +
-                                           sorted_position(&part->ids, term) * call->row_bytes +
-                                           (part->first << HR_TYPE_SHIFT(type));
+                                     : contribution_at(call, type, part, term);
+            factors[i] = part->factors && !level && index + i < end
+                             ? number_load(HR_SUM_TYPE(type), part->factors,
+                                           sorted_position(&part->ids, term))
+                             : number_of(1);
             HR_UNROLLED for (uint32_t k = 0; k < HR_SLOT_COLUMNS; ++k) {
                 uint32_t column = columns.first + k * columns.step;
                 terms[i][k] = index + i >= end || column >= columns.end ? number_of(0)
@@ -66,8 +81,9 @@ HR_INLINE void add_terms(const hr_rows_arguments *call, uint32_t type, const sla
             }
         }
         HR_UNROLLED for (uint32_t i = 0; i < TERMS_AT_ONCE * HR_SLOT_COLUMNS; ++i) {
-            sums[i % HR_SLOT_COLUMNS] = number_add(type, sums[i % HR_SLOT_COLUMNS], number_of(1),
-                                                   terms[i / HR_SLOT_COLUMNS][i % HR_SLOT_COLUMNS]);
+            sums[i % HR_SLOT_COLUMNS] =
+                number_add(type, sums[i % HR_SLOT_COLUMNS], factors[i / HR_SLOT_COLUMNS],
+                           terms[i / HR_SLOT_COLUMNS][i % HR_SLOT_COLUMNS]);
         }
     }
 }
@@ -92,6 +108,14 @@ HR_INLINE void sum_level(const hr_rows_arguments *call, uint32_t type, const sla
                 number_store(HR_SUM_TYPE(type), partial_at(call, type, part, level, index),
                              columns.first + k * step, sums[k]);
         }
+    }
+}
+
+HR_INLINE void sum_levels(const hr_rows_arguments *call, uint32_t type, const slab *part,
+                          hr_thread thread) {
+    for (uint32_t level = 1; level <= HR_PARTIAL_LEVELS && terms_at(&part->ids, level); ++level) {
+        sum_level(call, type, part, level, thread);
+        grid_barrier(call->workspace.header, thread);
     }
 }
 

@@ -144,10 +144,7 @@ HR_INLINE void add_sorted(const hr_rows_arguments *call, uint32_t type, sorted_i
                           update_block *block, hr_thread thread) {
     for (slab part = slab_from(call, type, ids, 0); part.columns;
          part = slab_from(call, type, ids, part.first + part.columns)) {
-        for (uint32_t level = 1; level <= HR_PARTIAL_LEVELS && terms_at(&ids, level); ++level) {
-            sum_level(call, type, &part, level, thread);
-            grid_barrier(call->workspace.header, thread);
-        }
+        sum_levels(call, type, &part, thread);
         add_slab(call, type, &part, block, thread);
         grid_barrier(call->workspace.header, thread);
     }

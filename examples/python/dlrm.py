@@ -1,65 +1,137 @@
-"""Trains a small DLRM-style model whose embedding tables stay in files. The clicks are generated.
+"""Trains a DLRM whose 26 embedding tables stay in files, behind a cache a tenth of their size.
 
-Usage: python dlrm.py [DEVICE]
+The clicks are Criteo's if a file of them is given, and otherwise generated.
 """
 
-import sys
+import argparse
+import contextlib
+import csv
+import itertools
+import math
 import tempfile
+from pathlib import Path
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 import headrace
-from headrace.torch import EmbeddingBag
+import headrace.optim
+from headrace.torch import EmbeddingBagCollection
 
-FEATURES, ROWS, WIDTH = 3, 10_000_000, 32  # 1.2 GiB a table, of which only touched rows take room
-BATCH, IDS_PER_BAG, STEPS = 256, 4, 60
+NUMBERS, FEATURES, WIDTH, BATCH = 13, 26, 32, 64
+OPTIMIZERS = {"SGD": 2.0, "Adagrad": 0.05, "RowWiseAdagrad": 0.05, "Adam": 0.01}  # and their rates
 
 
-class Model(torch.nn.Module):
-    def __init__(self, tables: list[headrace.Table]) -> None:
+class Clicks(NamedTuple):
+    labels: Tensor
+    numbers: Tensor
+    categories: Tensor  # a column for each feature, with -1 for an empty cell
+
+
+class Batch(NamedTuple):
+    labels: Tensor
+    numbers: Tensor
+    values: Tensor  # These two are laid out as in TorchRec.
+    offsets: Tensor
+
+
+def read_criteo(path: Path) -> Clicks:
+    """Takes the published lines with tabs, or a CSV file with a header."""
+    with open(path, newline="") as file:
+        rows = list(csv.reader(file, delimiter="," if path.suffix == ".csv" else "\t"))
+    rows = [row[-1 - NUMBERS - FEATURES :] for row in rows if row[0].isdigit()]
+    numbers = [[math.log1p(max(float(cell or 0), 0)) for cell in r[1 : 1 + NUMBERS]] for r in rows]
+    categories = [[int(cell or "-1", 16) for cell in row[1 + NUMBERS :]] for row in rows]
+    labels = [float(row[0]) for row in rows]
+    return Clicks(torch.tensor(labels), torch.tensor(numbers), torch.tensor(categories))
+
+
+def generate_clicks(count: int = 2000) -> Clicks:
+    """A click follows from the first category alone, so only its table can learn it."""
+    random = torch.Generator().manual_seed(0)
+    categories = torch.randint(2**32, (count, FEATURES), generator=random)
+    categories[:, 0] %= 20
+    numbers = torch.randn(count, NUMBERS, generator=random)
+    return Clicks((categories[:, 0] % 2).float(), numbers, categories)
+
+
+def table_sizes(most: int) -> list[int]:
+    return [max(most // (1 + feature % 4), 1) for feature in range(FEATURES)]
+
+
+def batch_at(clicks: Clicks, step: int, sizes: list[int], device: str) -> Batch:
+    chosen = torch.arange(step * BATCH, (step + 1) * BATCH) % len(clicks.labels)
+    categories = clicks.categories[chosen].T
+    present = categories >= 0
+    values = (categories % torch.tensor(sizes)[:, None])[present]
+    offsets = torch.nn.functional.pad(present.flatten().cumsum(0), (1, 0))
+    tensors = (clicks.labels[chosen], clicks.numbers[chosen], values, offsets)
+    return Batch(*(tensor.to(device) for tensor in tensors))
+
+
+def layers(*widths: int) -> torch.nn.Sequential:
+    pairs = itertools.pairwise(widths)
+    stack = [part for pair in pairs for part in (torch.nn.Linear(*pair), torch.nn.SiLU())]
+    return torch.nn.Sequential(*stack[:-1])
+
+
+class Dlrm(torch.nn.Module):
+    def __init__(self, bags: torch.nn.Module) -> None:
         super().__init__()
-        # With `lr`, backward() updates the rows that were looked up.
-        self.bags = torch.nn.ModuleList(EmbeddingBag(t, mode="sum", lr=20.0) for t in tables)
-        self.bottom = torch.nn.Linear(8, WIDTH)
-        self.top = torch.nn.Linear((FEATURES + 1) * (WIDTH + FEATURES + 1), 1)
+        self.bags = bags
+        self.bottom = layers(NUMBERS, 64, WIDTH)
+        self.top = layers(WIDTH + (FEATURES + 1) ** 2, 64, 1)
 
-    def forward(self, dense: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
-        pooled = [bag(feature) for bag, feature in zip(self.bags, ids, strict=True)]
-        vectors = torch.stack([self.bottom(dense), *pooled], dim=1)
-        products = vectors @ vectors.transpose(1, 2) / WIDTH
-        scores: torch.Tensor = self.top(torch.cat([vectors, products], dim=2).flatten(1))
-        return scores[:, 0]
-
-
-def make_batch(device: str) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """A click follows from the first feature's ids, so only its table can learn it."""
-    items = torch.randint(200, (FEATURES, BATCH, IDS_PER_BAG), device=device)
-    clicks = ((items[0] % 2).sum(1) > IDS_PER_BAG // 2).float()
-    return torch.randn(BATCH, 8, device=device), items * (ROWS // 200), clicks
+    def forward(self, batch: Batch) -> Tensor:
+        """Returns the loss."""
+        dense = self.bottom(batch.numbers)
+        pooled = self.bags(batch.values, batch.offsets).view(-1, FEATURES, WIDTH)
+        vectors = torch.cat([dense[:, None], pooled], dim=1)
+        products = vectors @ vectors.transpose(1, 2)
+        scores = self.top(torch.cat([dense, products.flatten(1)], dim=1))[:, 0]
+        return torch.nn.functional.binary_cross_entropy_with_logits(scores, batch.labels)
 
 
-torch.manual_seed(0)
-with (
-    tempfile.TemporaryDirectory() as folder,
-    headrace.Cache("16MiB", device=(sys.argv[1:] or ["auto"])[0]) as cache,
-):
-    tables = [
-        headrace.create(f"{folder}/{i}.npy", (ROWS, WIDTH), torch.float32, cache=cache)
-        for i in range(FEATURES)
-    ]
-    model = Model(tables).to(cache.device)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    upcoming, losses = make_batch(cache.device), []
-    for _ in range(STEPS):
-        (dense, ids, clicks), upcoming = upcoming, make_batch(cache.device)
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(model(dense, ids), clicks)
-        for table, next_ids in zip(tables, upcoming[1], strict=True):
-            table.prefetch(next_ids)
-        optimizer.zero_grad()
-        torch.autograd.backward(loss)
-        optimizer.step()
+def train(options: argparse.Namespace, folder: Path, cache: headrace.Cache) -> list[float]:
+    clicks = read_criteo(options.data) if options.data else generate_clicks()
+    sizes = table_sizes(options.rows)
+    shapes = {f"C{number}": (size, WIDTH) for number, size in enumerate(sizes, 1)}
+    bags = EmbeddingBagCollection.create(
+        folder / "tables", shapes, cache=cache, fill="uniform", scale=0.05
+    )
+    torch.manual_seed(0)
+    model = Dlrm(bags).to(cache.device)
+    dense = torch.optim.Adam(headrace.optim.dense_parameters(model), lr=0.003)
+    sparse = getattr(headrace.optim, options.optimizer)(model, lr=OPTIMIZERS[options.optimizer])
+    losses = []
+    for step in range(options.steps):
+        loss = model(batch_at(clicks, step, sizes, cache.device))
+        loss.backward()
+        for optimizer in (dense, sparse):
+            optimizer.step()
+            optimizer.zero_grad()
         losses.append(loss.detach())
-    for table in tables:
-        table.flush()
-    print(f"loss {losses[0]:.3f} -> {losses[-1]:.3f} on {cache.device}")
-    assert losses[-1] < losses[0] / 2
+    return [loss.item() for loss in losses]
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", nargs="?", default="auto")
+    parser.add_argument("--data", type=Path, help="a Criteo file that fits in memory")
+    parser.add_argument("--folder", type=Path, help="for the tables (default: a temporary one)")
+    parser.add_argument("--rows", type=int, default=10_000, help="of the largest tables")
+    parser.add_argument("--optimizer", choices=OPTIMIZERS, default="Adagrad")
+    parser.add_argument("--steps", type=int, default=100)
+    options = parser.parse_args(arguments)
+    size = sum(table_sizes(options.rows)) * WIDTH * torch.float32.itemsize
+    with contextlib.ExitStack() as stack:
+        folder = options.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        cache = stack.enter_context(headrace.Cache(size // 10, device=options.device))
+        losses = train(options, folder, cache)
+        print(f"loss {losses[0]:.3f} -> {losses[-1]:.3f} on {cache.device}")
+    assert options.steps < 100 or losses[-1] < losses[0] / 2
+
+
+if __name__ == "__main__":
+    main()

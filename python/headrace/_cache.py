@@ -220,6 +220,7 @@ class Store:
     ) -> None:
         self.cache = cache
         self._owner = owner
+        self.after_closing: Callable[[], None] | None = None
         self._writable = bool(flags & _native.WRITE)
         # Closing replaces the first, while a graph keeps the store open behind the second.
         self.handle = self.open_handle = _zeroed(library.native_store_bytes())
@@ -255,7 +256,12 @@ class Store:
         status = library.native_store_close(handle)
         if status and self._writable:
             _exit.note_lost_writes()
-        check(status)
+        after, self.after_closing = self.after_closing, None
+        try:
+            check(status)
+        finally:
+            if after and self.cache._process == os.getpid():
+                after()
 
 
 @contextlib.contextmanager

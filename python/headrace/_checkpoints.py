@@ -18,10 +18,12 @@ from ._elements import Array
 from ._frameworks import Framework
 from ._graphs import beside_captures
 from ._headers import Described
+from ._keys import Scan
 from ._layouts import Layout
 from ._loading import closing
 from ._native import CPU, CREATE, WRITE, Name, Range, Size, check, encode, library, parse_size
 from ._replacing import Replacement
+from ._table import Table
 
 DEFAULT_SHARD_BYTES = 5 * 10**9
 # The most that save() holds in copies of tensors, unless one is larger.
@@ -38,7 +40,7 @@ _element_of = functools.lru_cache(typed=True)(_elements.of)
 class _Source(NamedTuple):
     described: Described
     framework: Framework
-    array: Array
+    array: Array  # or a Table
     device: int
 
 
@@ -51,6 +53,11 @@ class _File(NamedTuple):
 def _source_of(name: str, value: object) -> _Source:
     if not isinstance(name, str):
         raise TypeError(f"a tensor's name must be a string, not {name!r}")
+    if isinstance(value, Table):
+        value.check()
+        element = _source_of(name, value.read(slice(0))).described.element
+        described = Described(name, element, value.shape, value.nbytes)
+        return _Source(described, value._framework, value, value._device)
     framework = _frameworks.owner_of(value)
     if not (framework or hasattr(value, "__dlpack__") or isinstance(value, numpy.generic)):
         raise TypeError(f"{name!r} is a {type(value).__name__}, not an array")
@@ -134,13 +141,25 @@ def _write_tensor(writer: _Writer, cache: Cache, source: _Source) -> None:
         writer.add_small(_bytes_on_gpu(cache, pointer, size, framework.stream(device)))
 
 
+def _write_table(writer: _Writer, cache: Cache, name: str, table: Table) -> None:
+    step = max(COPIED_BYTES // table._row_bytes, 1)
+    for first in range(0, len(table), step):
+        rows = table.read(Scan(slice(first, first + step)))
+        table.check()  # A row that cannot be read must not be saved as zeros.
+        _write_tensor(writer, cache, _source_of(name, rows))
+        writer.finish()
+        del rows
+
+
 def _write_file(store: Store, file: _File) -> None:
     with closing(store):
         store.cache._drain()  # A copy from the GPU may still be filling a tensor on the host.
         writer = _Writer(store)
         writer.add_small(file.header)
         for source in file.sources:
-            if source.described.bytes:
+            if source.described.bytes and isinstance(source.array, Table):
+                _write_table(writer, store.cache, source.described.name, source.array)
+            elif source.described.bytes:
                 _write_tensor(writer, store.cache, source)
         writer.finish()
 
@@ -266,6 +285,8 @@ def save(
     cache: Cache | None = None,
 ) -> None:
     """Writes tensors, from any framework and device, as a safetensors file.
+
+    A table is written as an ordinary tensor, a piece at a time.
 
     A `path` that ends in .index.json gets an index, with shards of at most `shard_size` (5 GB by
     default) beside it. Either form replaces the other. When this returns, the files are durable. If

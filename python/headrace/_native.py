@@ -56,6 +56,45 @@ class Range(ctypes.Structure):
     _fields_ = (("offset", c_uint64), ("bytes", c_uint64), ("buffer", c_void_p))
 
 
+class PackedGradient(ctypes.Structure):
+    _fields_ = (
+        ("ids", c_void_p),
+        ("count", c_uint64),
+        ("id_flags", c_uint64),
+        ("type", c_uint64),
+        ("pooling", c_uint64),
+        ("padding_id", c_int64),
+        ("bag_count", c_uint64),
+        ("offsets", c_void_p),
+        ("weights", c_void_p),
+        ("rows", c_void_p),
+        ("columns", c_uint64),
+        ("scratch", c_void_p),
+        ("scratch_bytes", c_uint64),
+    )
+
+
+class Rule(ctypes.Structure):
+    _fields_ = (
+        ("optimizer", c_uint64),
+        ("type", c_uint64),
+        ("state", c_void_p),
+        ("count", c_void_p),
+        ("skip", c_void_p),
+        ("scale", c_double),
+        ("scale_factor", c_void_p),
+        ("rate", c_double),
+        ("rate_factor", c_void_p),
+        ("rate_type", c_uint64),
+        ("rate_decay", c_double),
+        ("epsilon", c_double),
+        ("initial_sum", c_double),
+        ("beta1", c_double),
+        ("beta2", c_double),
+        ("seed", c_uint64),
+    )
+
+
 class Entry(ctypes.Structure):
     _fields_ = (
         ("name", c_char_p),
@@ -111,8 +150,11 @@ def _declare() -> None:
         "native_gather": (c_int, (*ids, at, at)),
         "native_scatter": (c_int, (*ids, at, at)),
         "native_prefetch": (c_int, (*ids, at)),
-        "native_add": (c_int, (*ids, c_uint32, c_double, at, at)),
         "native_bag": (c_int, (*ids, c_uint32, c_uint32, c_int64, c_uint64, at, at, at, at)),
+        "native_measure_scratch": (c_int, (at, at)),
+        "native_coalesce": (c_int, (at, at, at, at, at)),
+        "native_step": (c_int, (at, at, at, at)),
+        "hr_step_state_bytes": (c_uint64, (c_int, c_int, c_uint64)),
         "native_exchange_capture_mode": (c_int, (c_int,)),
         "native_graphs_add": (c_int, (at, at)),
         "native_graphs_free_if_gone": (c_bool, (at,)),

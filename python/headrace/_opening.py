@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy
@@ -14,7 +14,8 @@ import numpy
 from . import _catalog, _elements, _exit, _frameworks, _headers, _native
 from ._cache import Cache, Store, check_device, for_transfers
 from ._catalog import Stored
-from ._elements import DType, Shape
+from ._elements import Array, DType, Shape
+from ._filling import Distribution, Filling
 from ._native import (
     CREATE,
     READ,
@@ -128,21 +129,35 @@ def _exists(cache: Cache, name: bytes) -> bool:
     return True
 
 
-def _create_file(name: bytes, header: bytes, size: int) -> None:
+def _create_file(name: bytes, header: bytes, size: int, filling: Filling | None) -> None:
     with Replacement(name, only_new=True) as new:
         new.resize(len(header) + size)
         new.write(header)
+        if filling:
+            filling.run(new.write)
         new.commit()
 
 
-def _create_store(name: bytes, header: bytes, size: int) -> None:
+def _create_store(name: bytes, header: bytes, size: int, filling: Filling | None) -> None:
     with for_transfers(None, "cpu") as writer:
         if _exists(writer, name):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fsdecode(name))
         store = Store(writer, name, WRITE | CREATE, length=len(header) + size)
-        text = numpy.frombuffer(header, numpy.uint8)
-        place = Range(0, len(header), text.ctypes.data)
-        store.start([place], text, write=True, stream=0).finish()
+        end = len(header)
+
+        def write_at(offset: int, data: Array) -> None:
+            place = Range(offset, data.nbytes, data.ctypes.data)
+            store.start([place], data, write=True, stream=0).finish()
+
+        def append(chunk: Array) -> None:
+            nonlocal end
+            write_at(end, chunk)
+            end += chunk.nbytes
+
+        if filling:  # Until the header is there, a half-filled store does not open as a table.
+            filling.run(append)
+            check(library.native_flush(store.handle))
+        write_at(0, numpy.frombuffer(header, numpy.uint8))
 
 
 def create(
@@ -156,17 +171,29 @@ def create(
     framework: str | None = None,
     direct: bool | None = None,
     line_size: Size | None = None,
+    fill: Distribution | None = None,
+    scale: float = 1.0,
+    seed: int = 0,
+    progress: Callable[[int, int], object] | None = None,
 ) -> Table:
-    """Makes a new table of zeros, and opens it for writing. It never replaces a file.
+    """Makes a new table, and opens it for writing. It never replaces a file.
 
     A name that ends in .safetensors gives that format, with one `tensor`. Any other gives .npy,
-    unless it promises another format. The file is sparse: it takes room as rows are written. The
-    other arguments are open()'s.
+    unless it promises another format. The arguments that are not listed here are open()'s.
+
+    Args:
+        fill: "normal" or "uniform" gives random values about 0. None gives zeros, in a sparse file
+            that takes room as rows are written.
+        scale: Their standard deviation, or their bound.
+        seed: With the type and the number of elements, it decides the values.
+        progress: Is called with the bytes filled so far and the total. It may raise, to give up.
     """
     name, element, sizes = encode(path), _elements.of(dtype), _shape_of(shape)
     if not sizes or min(sizes) < 0:
         raise ValueError(f"a table needs at least one dimension, and none negative: {sizes}")
     size = whole_number(math.prod(sizes) * element.bytes, "the table's size in bytes", 62)
+    count = math.prod(sizes)
+    filling = None if fill is None else Filling(element, count, fill, scale, seed, progress)
     if name.lower().endswith(b".safetensors"):
         if not isinstance(tensor, str):
             raise TypeError(f"a tensor's name must be a string, not {tensor!r}")
@@ -178,10 +205,10 @@ def create(
 
     with contextlib.ExitStack() as undo:
         if library.native_is_path(name):
-            _create_file(name, header, size)
+            _create_file(name, header, size, filling)
             undo.callback(os.unlink, name)
         else:
-            _create_store(name, header, size)
+            _create_store(name, header, size, filling)
         table = open(
             name,
             "r+",

@@ -1,8 +1,10 @@
 """An array in a store, indexed by its rows."""
 
+import contextlib
 import ctypes
 import math
 import os
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -32,6 +34,14 @@ PIECE_BYTES = 64 << 20
 _Self = TypeVar("_Self", bound="Table")
 
 
+def _real_path(store: bytes) -> str | None:
+    """None unless the store is an ordinary file with a name."""
+    if not library.native_is_path(store):
+        return None
+    path = os.path.realpath(os.fsdecode(store))
+    return path if os.path.isfile(path) else None
+
+
 class Table:
     """Rows in a file, drive or volume, behind a cache. headrace.open() makes one.
 
@@ -57,10 +67,17 @@ class Table:
         self._check_ids = None if stored.bytes else True
         self._short_path: ShortPath | None = None  # once PyTorch is in use
         self._key = _registry.register(self, stored)
+        self._path = _real_path(stored.store)
+        # Its optimizers' states, whose errors it raises, and which close with it.
+        self._states: weakref.WeakSet[Table] = weakref.WeakSet()
+        states = self._states
 
         def close() -> None:
             try:
-                store.close()
+                with contextlib.ExitStack() as stack:
+                    stack.callback(store.close)
+                    for state in list(states):
+                        stack.callback(state.close)
             finally:
                 if own_cache:
                     cache._closed = True
@@ -282,6 +299,8 @@ class Table:
         self._check_open()
         self._cache._drain()
         self._store.take_failure()
+        for state in list(self._states):
+            state._store.take_failure()
 
     def flush(self) -> None:
         """Waits for the current stream, and makes its writes durable. It can be tried again."""
@@ -314,7 +333,13 @@ class Table:
         return self
 
     def __deepcopy__(self: _Self, memo: object) -> _Self:
-        """A copy of a model shares its tables."""
+        """A copy of a model shares its tables, so they must be ones that cannot change."""
+        if self._writable:
+            raise TypeError(
+                f"{self} is writable, so a copy that shared it would change with the original. "
+                'Copy it with headrace.save({"rows": table}, path), and build the other model on '
+                "headrace.open(path)"
+            )
         return self
 
     # ---- Arguments -------------------------------------------------------------------------------

@@ -1,7 +1,8 @@
 """The operators behind headrace.torch.
 
 An operator takes only tensors, numbers and text. So a table is named by its key. `row`, a tensor
-like one of its rows, gives the compiler the result's type and autograd a reason to call backward.
+like one of its rows, gives the compiler the result's type. `proxy` is the table's parameter, if it
+is to get a gradient: see _training.py.
 An exported program can pass them anything, so each checks its tensors against the table.
 """
 
@@ -12,29 +13,24 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from . import _frameworks, _keys, _registry
+from . import _frameworks, _keys, _registry, _training
+from ._contributions import ID_FLAGS, MEAN, SUM, TYPES, Contribution, sum_type
 from ._keys import Ids
-from ._native import CPU, IDS_WIDE, check, library
+from ._native import CPU, check, library
 from ._table import Table
 
 # PyTorch makes neither type public.
 Context: TypeAlias = Any
 Operator: TypeAlias = Any
 
-# hr_type and hr_pooling, in rows.h.
-TYPES = {torch.float16: 2, torch.bfloat16: 3, torch.float32: 4, torch.float64: 5}
-SUM, MEAN = 0, 1
-ID_FLAGS = {torch.int32: 0, torch.int64: IDS_WIDE}
-
 _TORCH = _frameworks.named("torch")
 _serials = itertools.count()
 _eager: dict[object, Callable[..., Tensor]] = {}
 
 
-def row_like(table: Table, trained: bool) -> Tensor:
+def row_like(table: Table) -> Tensor:
     with torch.inference_mode(False):
-        row = torch.zeros(table.shape[1], dtype=table._dtype_in(_TORCH), device=table.device)
-        return row.requires_grad_(trained and row.dtype in TYPES)
+        return torch.zeros(table.shape[1], dtype=table._dtype_in(_TORCH), device=table.device)
 
 
 def check_type(dtype: torch.dtype, purpose: str) -> None:
@@ -42,15 +38,17 @@ def check_type(dtype: torch.dtype, purpose: str) -> None:
         raise TypeError(f"{purpose} needs a table of 16-, 32- or 64-bit floats, not {dtype}")
 
 
-def call(table: Table, operator: Callable[..., Tensor], row: Tensor, *arguments: object) -> Tensor:
+def call(
+    table: Table, operator: Operator, row: Tensor, proxy: Tensor | None, *arguments: object
+) -> Tensor:
     """The dispatcher takes longer than a lookup, so plain inference goes around it."""
-    if torch.compiler.is_compiling():
-        return operator(row, *arguments)
-    if table.closed:  # Its key might find another table.
-        raise ValueError("the table is closed")
-    if row.requires_grad or _is_traced(arguments[0]):
-        return operator(row, *arguments)
-    return _eager[operator](row, *arguments)
+    if not torch.compiler.is_compiling():
+        if table.closed:  # Its key might find another table.
+            raise ValueError("the table is closed")
+        if proxy is None and not _is_traced(arguments[0]):
+            operator = _eager[operator]
+    result: Tensor = operator(row, proxy, *arguments)
+    return result
 
 
 def _is_traced(ids: object) -> bool:
@@ -61,11 +59,17 @@ def _is_traced(ids: object) -> bool:
     )
 
 
-def _operator(function: Callable[..., Tensor]) -> Operator:
+def _operator(function: Callable[..., Tensor], **options: Operator) -> Operator:
     name = f"headrace::{function.__name__}"
-    operator = torch.library.custom_op(name, function, mutates_args=())
+    operator = torch.library.custom_op(name, function, mutates_args=(), **options)
     _eager[operator] = function
     return operator
+
+
+def _uncaptured_operator(function: Callable[..., Tensor]) -> Operator:
+    """One that the compiler leaves out of its CUDA graphs, whose replays run no Python."""
+    tag = getattr(torch.Tag, "cudagraph_unsafe", None)
+    return _operator(function) if tag is None else _operator(function, tags=(tag,))
 
 
 def _table_of(key: str, rows: Tensor, shape: tuple[int, ...] = ()) -> Table:
@@ -90,8 +94,10 @@ def _ids_for(table: Table, ids: Tensor, checked: bool | None = None) -> Ids:
 
 
 @_operator
-def gather(row: Tensor, ids: Tensor, key: str, padding: int, lr: float) -> Tensor:
+def gather(row: Tensor, proxy: Tensor | None, ids: Tensor, key: str, padding: int) -> Tensor:
     table = _table_of(key, row)
+    if padding == len(table):  # A collection's, which has no row, and whose result is not used.
+        ids = torch.where(ids == padding, 0, ids)
     packed = _ids_for(table, ids)
     rows = row.new_empty(*ids.shape, row.shape[0])
     table._rows.gather(_TORCH, packed, rows, table._stream(_TORCH))
@@ -101,20 +107,21 @@ def gather(row: Tensor, ids: Tensor, key: str, padding: int, lr: float) -> Tenso
 @_operator
 def bag(
     row: Tensor,
+    proxy: Tensor | None,
     ids: Tensor,
     starts: Tensor,
     weights: Tensor | None,
     key: str,
     mean: bool,
     padding: int,
-    lr: float,
 ) -> Tensor:
     table = _table_of(key, row)
-    packed, stream = _ids_for(table, ids), table._stream(_TORCH)
+    checked = False if padding == len(table) else None  # Only the kernel knows that as padding.
+    packed, stream = _ids_for(table, ids, checked), table._stream(_TORCH)
     if starts.dim() != 1 or starts.dtype not in ID_FLAGS:
         raise ValueError("the offsets must be int32 or int64, in one dimension")
     if starts.dtype is not ids.dtype:
-        packed, starts = _ids_for(table, ids.long()), starts.long()
+        packed, starts = _ids_for(table, ids.long(), checked), starts.long()
     starts = _TORCH.packed(starts, table._device)
     if weights is not None:
         if (weights.shape, weights.dtype) != (ids.shape, row.dtype):
@@ -131,72 +138,67 @@ def bag(
 
 
 @_operator
-def checked_offsets(row: Tensor, ids: Tensor, starts: Tensor, key: str) -> Tensor:
+def checked_offsets(
+    row: Tensor, proxy: Tensor | None, ids: Tensor, starts: Tensor, key: str
+) -> Tensor:
     """Has bag() check the offsets without waiting for the device, on bags of nothing but padding.
     The caller goes on with the copy that it returns, so that a compiler keeps the call."""
-    _eager[bag](row, torch.zeros_like(ids), starts, None, key, False, 0, 0.0)
+    _eager[bag](row, proxy, torch.zeros_like(ids), starts, None, key, False, 0)
     return starts.clone(memory_format=torch.contiguous_format)
 
 
-@_operator
-def descend(ids: Tensor, gradients: Tensor, key: str, lr: float, serial: int) -> Tensor:
-    """The compiler takes this for a pure function. Its result stands for the gradient of `row`, so
-    that it is not dropped, and `serial` differs for each call, so that two are not merged."""
-    table = _table_of(key, gradients, ids.shape)
-    packed, stream = _ids_for(table, ids, checked=False), table._stream(_TORCH)
-    rows = _TORCH.packed(gradients, table._device)
-    status = library.native_add(
-        *(table._store.handle, packed.array.data_ptr(), packed.number, packed.flags),
-        *(TYPES[gradients.dtype], -lr, rows.data_ptr(), stream),
-    )
-    check(status)
-    return gradients.new_zeros(gradients.shape[-1])
+@_uncaptured_operator
+def collect(
+    rows: Tensor,
+    ids: Tensor,
+    starts: Tensor | None,
+    weights: Tensor | None,
+    key: str,
+    mean: bool,
+    padding: int,
+    serial: int,
+) -> Tensor:
+    """Keeps a copy of a lookup's gradient for the table's proxy.
+
+    The compiler takes this for a pure function. Its result stands for the proxy's gradient, so that
+    it is not dropped, and `serial` differs for each call, so that two are not merged.
+    """
+    table = _table_of(key, rows, ids.shape if starts is None else starts.shape)
+    if weights is not None and weights.shape != ids.shape:
+        raise ValueError("the weights must have the ids' shape")
+    given = Contribution(ids, starts, weights, rows.detach(), mean, padding)
+    _training.of(table).collect(given.copy())
+    return _token(rows)
 
 
-gather.register_fake(lambda row, ids, *_: row.new_empty((*ids.shape, row.shape[0])))
-bag.register_fake(lambda row, ids, starts, *_: row.new_empty((starts.shape[0], row.shape[0])))
-checked_offsets.register_fake(lambda row, ids, starts, _: starts.new_empty(starts.shape))
-descend.register_fake(lambda ids, gradients, *_: gradients.new_zeros(gradients.shape[-1]))
+def _token(rows: Tensor, *_: object) -> Tensor:
+    return rows.new_zeros((), dtype=sum_type(rows.dtype))
 
 
-def members(ids: Tensor, starts: Tensor, padding: int) -> tuple[Tensor, Tensor]:
-    """Each id's bag, and whether it counts there."""
-    places = torch.arange(ids.shape[0], dtype=starts.dtype, device=ids.device)
-    bags = torch.searchsorted(starts.contiguous(), places, right=True) - 1
-    return bags.clamp(min=0), (bags >= 0) & (ids != padding)
+gather.register_fake(lambda row, _, ids, *rest: row.new_empty((*ids.shape, row.shape[0])))
+bag.register_fake(lambda row, _, ids, starts, *rest: row.new_empty((starts.shape[0], row.shape[0])))
+checked_offsets.register_fake(lambda row, _, ids, starts, key: starts.new_empty(starts.shape))
+collect.register_fake(_token)
 
 
 def _keep_for_gather(ctx: Context, inputs: tuple[Any, ...], output: Tensor) -> None:
-    _, ids, ctx.key, ctx.padding, ctx.lr = inputs
-    ctx.table = _registry.find(ctx.key)  # which must stay open until backward()
-    ctx.save_for_backward(ids)
-
-
-def _gather_backward(ctx: Context, gradients: Tensor) -> tuple[Tensor | None, ...]:
-    (ids,) = ctx.saved_tensors
-    if ctx.padding >= 0:
-        gradients = torch.where((ids != ctx.padding)[..., None], gradients, 0)
-    return descend(ids, gradients, ctx.key, ctx.lr, next(_serials)), None, None, None, None
+    row, proxy, ids, key, padding = inputs
+    _keep_for_bag(ctx, (row, proxy, ids, None, None, key, False, padding), output)
 
 
 def _keep_for_bag(ctx: Context, inputs: tuple[Any, ...], output: Tensor) -> None:
-    _, ids, starts, weights, ctx.key, ctx.mean, ctx.padding, ctx.lr = inputs
-    ctx.table = _registry.find(ctx.key)
+    _, _, ids, starts, weights, key, mean, padding = inputs
+    ctx.settings = (key, mean, padding)
+    ctx.table = _registry.find(key)  # which must stay open until backward()
     ctx.save_for_backward(ids, starts, weights)
 
 
-def _bag_backward(ctx: Context, pooled: Tensor) -> tuple[Tensor | None, ...]:
-    ids, starts, weights = ctx.saved_tensors
-    if starts.shape[0] == 0:
-        return (pooled.new_zeros(pooled.shape[1]), *[None] * 7)
-    bags, counted = members(ids, starts, ctx.padding)
-    if ctx.mean:
-        sizes = bags.new_zeros(starts.shape[0]).index_add(0, bags, counted.long())
-        pooled = pooled / sizes.clamp(min=1)[:, None]
-    gradients = pooled[bags] if weights is None else pooled[bags] * weights[:, None]
-    gradients = torch.where(counted[:, None], gradients, 0)
-    return (descend(ids, gradients, ctx.key, ctx.lr, next(_serials)), *[None] * 7)
+def _backward(ctx: Context, rows: Tensor) -> tuple[Tensor | None, ...]:
+    saved = ctx.saved_tensors
+    operator = collect if _is_traced(saved[0]) or _is_traced(rows) else _eager[collect]
+    token = operator(rows, *saved, *ctx.settings, next(_serials))
+    return (None, token, *[None] * (len(ctx.needs_input_grad) - 2))
 
 
-gather.register_autograd(_gather_backward, setup_context=_keep_for_gather)
-bag.register_autograd(_bag_backward, setup_context=_keep_for_bag)
+gather.register_autograd(_backward, setup_context=_keep_for_gather)
+bag.register_autograd(_backward, setup_context=_keep_for_bag)

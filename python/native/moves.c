@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "formats/files.h"
-#include "headrace/rows.h"
+#include "headrace/optim.h"
 #include "headrace/transfer.h"
 #include "native.h"
 
@@ -31,8 +31,12 @@ static int begin(call *run, native_store *store, const void *ids, uint64_t count
     return status ? native_leave(run->cache, status) : 0;
 }
 
+static bool on_cpu(const call *run) {
+    return hr_device_of(run->cache->context) == HR_DEVICE_CPU;
+}
+
 static int end(const call *run, int status) {
-    if (!status && hr_device_of(run->cache->context) == HR_DEVICE_CPU)
+    if (!status && on_cpu(run))
         status = native_failure_since(run->store, run->failures);
     return native_leave(run->cache, status);
 }
@@ -58,29 +62,94 @@ int native_prefetch(native_store *store, const void *ids, uint64_t count, unsign
     return status ? status : end(&run, hr_rows_prefetch(run.table, run.ids, stream));
 }
 
-int native_add(native_store *store, const void *ids, uint64_t count, unsigned id_flags,
-               uint32_t type, double scale, const void *from, void *stream) {
-    call run = {0};
-    int status = begin(&run, store, ids, count, id_flags);
-    return status ? status
-                  : end(&run, hr_rows_add(run.table, run.ids, (hr_type)type, scale, from, stream));
-}
-
-int native_bag(native_store *store, const void *ids, uint64_t count, unsigned id_flags,
-               uint32_t type, uint32_t pooling, int64_t padding_id, uint64_t bag_count,
-               const void *offsets, const void *weights, void *to, void *stream) {
+static hr_bags bags_of(uint32_t type, uint32_t pooling, int64_t padding_id, uint64_t count,
+                       const void *offsets, const void *weights) {
     hr_bags bags = HR_BAGS_INIT;
     bags.type = type;
     bags.pooling = pooling;
     bags.padded = padding_id >= 0;
     bags.padding_id = padding_id;
-    bags.count = bag_count;
+    bags.count = count;
     bags.offsets = offsets;
     bags.weights = weights;
     bags.from_zero = true;
+    return bags;
+}
+
+int native_bag(native_store *store, const void *ids, uint64_t count, unsigned id_flags,
+               uint32_t type, uint32_t pooling, int64_t padding_id, uint64_t bag_count,
+               const void *offsets, const void *weights, void *to, void *stream) {
+    hr_bags bags = bags_of(type, pooling, padding_id, bag_count, offsets, weights);
     call run = {0};
     int status = begin(&run, store, ids, count, id_flags);
     return status ? status : end(&run, hr_rows_bag(run.table, run.ids, &bags, to, stream));
+}
+
+typedef struct gradient_call {
+    call run;
+    hr_bags bags;
+    hr_gradient gradient;
+} gradient_call;
+
+static int begin_gradient(gradient_call *self, native_store *store, const native_gradient *given) {
+    int status = begin(&self->run, store, given->ids, given->count, (unsigned)given->id_flags);
+    self->bags = bags_of((uint32_t)given->type, (uint32_t)given->pooling, given->padding_id,
+                         given->bag_count, given->offsets, given->weights);
+    self->gradient = (hr_gradient){self->run.ids,  &self->bags,    given->rows,
+                                   given->columns, given->scratch, given->scratch_bytes};
+    return status;
+}
+
+int native_measure_scratch(native_store *store, native_gradient *gradient) {
+    gradient_call self = {0};
+    int status = begin_gradient(&self, store, gradient);
+    return status ? status
+                  : end(&self.run, hr_gradient_scratch_bytes(self.run.table, self.gradient,
+                                                             &gradient->scratch_bytes));
+}
+
+int native_coalesce(native_store *store, const native_gradient *gradient, int64_t *ids, void *sums,
+                    void *stream) {
+    gradient_call self = {0};
+    int status = begin_gradient(&self, store, gradient);
+    return status ? status
+                  : end(&self.run,
+                        hr_gradient_coalesce(self.run.table, self.gradient, ids, sums, stream));
+}
+
+static int step_with_state(const gradient_call *self, native_store *state, hr_step *step,
+                           void *stream) {
+    if (state->cache != self->run.cache || !state->store)
+        return hr_set_error(-EBADF, "the optimizer's state is closed");
+    uint64_t failures = 0;
+    step->state = state->store;
+    int status = native_take_failure(state, &failures);
+    if (status || (status = hr_rows_step(self->run.table, self->gradient, step, stream)))
+        return status;
+    return on_cpu(&self->run) ? native_failure_since(state, failures) : 0;
+}
+
+int native_step(native_store *store, const native_gradient *gradient, const native_rule *rule,
+                void *stream) {
+    hr_step step = {.size = sizeof step,
+                    .optimizer = (uint32_t)rule->optimizer,
+                    .type = rule->type,
+                    .count = rule->count,
+                    .skip = rule->skip,
+                    .scale = {rule->scale, rule->scale_factor, HR_TYPE_F32},
+                    .rate = {rule->rate, rule->rate_factor, rule->rate_type},
+                    .rate_decay = rule->rate_decay,
+                    .epsilon = rule->epsilon,
+                    .initial_sum = rule->initial_sum,
+                    .beta1 = rule->beta1,
+                    .beta2 = rule->beta2,
+                    .seed = rule->seed};
+    gradient_call self = {0};
+    int status = begin_gradient(&self, store, gradient);
+    if (status)
+        return status;
+    return end(&self.run, rule->state ? step_with_state(&self, rule->state, &step, stream)
+                                      : hr_rows_step(self.run.table, self.gradient, &step, stream));
 }
 
 /* The library would read what there is of a range, and leave the rest of the tensor unset. */

@@ -102,13 +102,58 @@ HR_API int native_scatter(native_store *store, const void *ids, uint64_t count, 
                           const void *from, void *stream);
 HR_API int native_prefetch(native_store *store, const void *ids, uint64_t count, unsigned id_flags,
                            void *stream);
-HR_API int native_add(native_store *store, const void *ids, uint64_t count, unsigned id_flags,
-                      uint32_t type, double scale, const void *from, void *stream);
 
 /* A negative `padding_id` leaves nothing out. */
 HR_API int native_bag(native_store *store, const void *ids, uint64_t count, unsigned id_flags,
                       uint32_t type, uint32_t pooling, int64_t padding_id, uint64_t bag_count,
                       const void *offsets, const void *weights, void *to, void *stream);
+
+/* The gradient of what native_bag() gave, or with no offsets of what native_gather() did. Every
+ * member has 8 bytes. */
+typedef struct native_gradient {
+    const void *ids;
+    uint64_t count;
+    uint64_t id_flags;
+    uint64_t type;
+    uint64_t pooling;
+    int64_t padding_id;
+    uint64_t bag_count;
+    const void *offsets;
+    const void *weights;
+    const void *rows;
+    uint64_t columns;
+    void *scratch;
+    uint64_t scratch_bytes;
+} native_gradient;
+
+/* As hr_step. The scale's factor is a float, and the rate's has `rate_type`. */
+typedef struct native_rule {
+    uint64_t optimizer;
+    uint64_t type;
+    native_store *state;
+    uint64_t *count;
+    const float *skip;
+    double scale;
+    const float *scale_factor;
+    double rate;
+    const void *rate_factor;
+    uint64_t rate_type;
+    double rate_decay;
+    double epsilon;
+    double initial_sum;
+    double beta1;
+    double beta2;
+    uint64_t seed;
+} native_rule;
+
+/* Sets the gradient's `scratch_bytes`. */
+HR_API int native_measure_scratch(native_store *store, native_gradient *gradient);
+HR_API int native_coalesce(native_store *store, const native_gradient *gradient, int64_t *ids,
+                           void *sums, void *stream);
+
+/* It gives the state's failures as it does the table's. */
+HR_API int native_step(native_store *store, const native_gradient *gradient,
+                       const native_rule *rule, void *stream);
 
 typedef struct native_range {
     uint64_t offset;

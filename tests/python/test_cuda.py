@@ -12,7 +12,7 @@ import torch
 from arrays import DEVICE, assert_same, needs_gpu, on_device, random_array, run_script, table_of
 
 import headrace
-from headrace.torch import Embedding, EmbeddingBag
+from headrace.torch import EmbeddingBag
 
 pytestmark = needs_gpu
 
@@ -151,34 +151,6 @@ def test_a_table_that_is_collected_during_a_capture_does_not_ruin_it(cache):
     graph, result = captured(lambda: (tables.pop(), number + 1)[1])
     graph.replay()
     assert result.item() == 2
-
-
-@pytest.mark.parametrize("kind", [Embedding, EmbeddingBag])
-def test_a_graph_replays_a_training_step(cache, kind):
-    weight, ids = torch.randn(500, 64), torch.randint(500, (32, 4), device=DEVICE)
-    theirs = getattr(torch.nn, kind.__name__).from_pretrained(weight.to(DEVICE), freeze=False)
-    optimizer = torch.optim.SGD(theirs.parameters(), lr=0.125)
-
-    def step(module):
-        rows = module(ids)
-        rows.square().sum().backward()
-        return rows.detach()
-
-    def their_step():
-        optimizer.zero_grad()
-        rows = step(theirs)
-        optimizer.step()
-        return rows
-
-    with table_of(weight, cache, "r+") as table:
-        ours = kind(table, lr=0.125)
-        graph, rows = captured(lambda: step(ours))
-        their_step()
-        for _ in range(3):
-            ids.random_(500)
-            graph.replay()
-            torch.testing.assert_close(rows, their_step())
-        torch.testing.assert_close(table[:], theirs.weight.detach())
 
 
 def test_the_compilers_own_graphs(cache):

@@ -60,7 +60,7 @@ def test_two_tables_on_one_file_stay_apart(cache):
             module(ids)
             writer[ids] = 7
             assert_same(module(ids), ARRAY[1:2])
-            assert Embedding(writer)(ids).tolist() == [[7] * 4]
+            assert Embedding(writer).eval()(ids).tolist() == [[7] * 4]
             reader.close()
             with pytest.raises(ValueError, match="closed"):
                 module(ids)
@@ -89,12 +89,12 @@ def test_operators_check_their_tensors_against_the_table(cache):
         row, key = module._row, module._key
 
         def bag(row=row, ids=ids, starts=starts, weights=None):
-            return _torch_ops.bag(row, ids, starts, weights, key, False, -1, 0.0)
+            return _torch_ops.bag(row, None, ids, starts, weights, key, False, -1)
 
         for call in [
-            lambda: _torch_ops.gather(row[:1], ids, key, -1, 0.0),
-            lambda: _torch_ops.gather(row.half(), ids, key, -1, 0.0),
-            lambda: _torch_ops.descend(ids, row.expand(2, 4), key, 1.0, 0),
+            lambda: _torch_ops.gather(row[:1], None, ids, key, -1),
+            lambda: _torch_ops.gather(row.half(), None, ids, key, -1),
+            lambda: _torch_ops.collect(row.expand(2, 4), ids, None, None, key, False, -1, 0),
             lambda: bag(row=row[:1]),
             lambda: bag(starts=starts.float()),
             lambda: bag(weights=row[:2]),

@@ -1,6 +1,5 @@
 """headrace.torch, against PyTorch's own modules."""
 
-import copy
 import itertools
 
 import numpy
@@ -10,7 +9,7 @@ from arrays import DEVICE, assert_same, on_device, random_tensor, table_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace import _torch_ops
+from headrace import _torch_ops, optim
 from headrace.torch import Embedding, EmbeddingBag
 
 ROWS = 30
@@ -85,14 +84,15 @@ def test_bags_equal_pytorchs(cache, call, width, dtype):
 
 
 def train_both(ours, theirs, our_arguments, their_arguments, steps=2):
-    optimizer = torch.optim.SGD(theirs.parameters(), lr=0.25)
+    optimizers = [torch.optim.SGD(theirs.parameters(), lr=0.25), optim.SGD(ours, lr=0.25)]
     for step in range(steps):
-        optimizer.zero_grad()
         expected, found = theirs(*their_arguments), ours(*our_arguments)
         pull = normal(*expected.shape, dtype=torch.float64, seed=step)
         (expected * pull).sum().backward()
         (found * pull.to(found)).sum().backward()
-        optimizer.step()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
 
 
 @given(id_lists, widths, paddings, st.sampled_from(FLOATS))
@@ -102,7 +102,7 @@ def test_training_an_embedding_equals_sparse_sgd(cache, ids, width, padding, dty
         weight.double().clone(), freeze=False, padding_idx=padding, sparse=True
     )
     with table_of(weight, cache, "r+") as table:
-        train_both(Embedding(table, padding_idx=padding, lr=0.25), theirs, [moved(ids)], [ids])
+        train_both(Embedding(table, padding_idx=padding), theirs, [moved(ids)], [ids])
         assert_within_rounding(table[:], theirs.weight, dtype, largest=4)
 
 
@@ -114,27 +114,11 @@ def test_training_bags_equals_sgd(cache, call, width, learn_weights):
         weights.requires_grad_(), our_weights.requires_grad_()
     theirs = torch.nn.EmbeddingBag.from_pretrained(weight.clone(), freeze=False, **options)
     with table_of(weight, cache, "r+") as table:
-        ours = EmbeddingBag(table, lr=0.25, **options)
+        ours = EmbeddingBag(table, **options)
         train_both(ours, theirs, [moved(ids), moved(offsets), our_weights], [ids, offsets, weights])
         torch.testing.assert_close(table[:].cpu(), theirs.weight.detach())
     if learn_weights:
         torch.testing.assert_close(our_weights.grad.cpu(), weights.grad)
-
-
-def test_the_table_changes_only_in_training(cache):
-    weight, ids = normal(ROWS, 4), on_device([1, 2])
-    scale = torch.ones(1, device=DEVICE, requires_grad=True)
-    with table_of(weight, cache, "r+") as table:
-        module = Embedding(table, lr=1)
-        frozen = copy.deepcopy(module)
-        frozen.lr = None
-        for idle in (module.eval(), frozen):
-            (idle(ids) * scale).sum().backward()
-        assert_same(table[:], weight)
-        assert not module.state_dict() and not list(module.half().parameters())
-        module.train().lr = 0.5
-        module(ids).sum().backward()
-        assert_same(table[ids], weight[1:3] - 0.5)
 
 
 class Model(torch.nn.Module):
@@ -157,9 +141,7 @@ def test_compiled_training_and_inference_equal_pytorchs(cache, backend, mode):
         torch.nn.EmbeddingBag.from_pretrained(second.clone(), freeze=False, mode=mode),
     )
     with table_of(first, cache, "r+") as one, table_of(second, cache, "r+") as other:
-        ours = Model(
-            Embedding(one, padding_idx=3, lr=0.25), EmbeddingBag(other, mode=mode, lr=0.25)
-        )
+        ours = Model(Embedding(one, padding_idx=3), EmbeddingBag(other, mode=mode))
         # Inductor takes seconds for each graph, so it gets one size.
         options = QUICK_INDUCTOR if backend == "inductor" else None
         compiled = torch.compile(ours, fullgraph=True, backend=backend, options=options)
@@ -172,18 +154,20 @@ def test_compiled_training_and_inference_equal_pytorchs(cache, backend, mode):
             torch.testing.assert_close(compiled(*map_moved(arguments)).cpu(), theirs(*arguments))
 
 
-def test_compiling_neither_drops_nor_merges_updates_and_follows_the_rate(cache):
+def test_compiling_neither_drops_nor_merges_gradients_and_follows_the_rate(cache):
     torch.compiler.reset()
     ids = on_device([1, 2])
     with table_of(torch.zeros(4, 8), cache, "r+") as table:
-        module = Embedding(table, lr=1.0)
+        module = Embedding(table)
+        optimizer = optim.SGD(module)
         twice = torch.compile(
             lambda: module(ids) + module(ids), fullgraph=True, backend="aot_eager"
         )
         for rate, total in [(1.0, -2), (0.5, -3), (0.25, -3.5)]:
-            module.lr = rate
-            rows = twice()
-            rows.sum().backward()
+            optimizer.param_groups[0]["lr"] = rate
+            optimizer.zero_grad()
+            twice().sum().backward()
+            optimizer.step()
             assert table[:, 0].tolist() == [0, total, total, 0]
 
 
@@ -218,10 +202,11 @@ def test_a_compiled_function_can_write_and_read_into_its_own_tensors(cache):
 def test_the_operators_pass_pytorchs_own_checks(cache):
     ids, starts = on_device([1, 4, 4]), on_device([0, 1])
     with table_of(normal(ROWS, 8), cache, "r+") as table:
-        module = Embedding(table, lr=0)
-        row, key = module._trained_row, module._key
-        torch.library.opcheck(_torch_ops.gather, (row, ids, key, -1, 0.0))
-        torch.library.opcheck(_torch_ops.bag, (row, ids, starts, None, key, True, 4, 0.0))
+        module = Embedding(table)
+        row, key = module._row, module._key
+        for proxy in (None, torch.zeros((), device=DEVICE, requires_grad=True)):
+            torch.library.opcheck(_torch_ops.gather, (row, proxy, ids, key, -1))
+            torch.library.opcheck(_torch_ops.bag, (row, proxy, ids, starts, None, key, True, 4))
 
 
 @pytest.mark.parametrize("bad", [-1, ROWS])
@@ -291,9 +276,8 @@ def test_bad_arguments(cache):
         for call, kind, words in [
             (lambda: Embedding(ones), TypeError, "Tensor"),
             (lambda: Embedding(flat), ValueError, "two dimensions"),
-            (lambda: Embedding(table, lr=0.1), ValueError, r"r\+"),
-            (lambda: Embedding(whole, lr=0.1), TypeError, "int32"),
-            (lambda: Embedding(whole, lr=-1), ValueError, "-1"),
+            (lambda: optim.SGD(table), ValueError, r"r\+"),
+            (lambda: optim.SGD(whole), TypeError, "int32"),
             (lambda: Embedding(table, padding_idx=ROWS), ValueError, "padding_idx"),
             (lambda: Embedding(table)(ones), TypeError, "float32"),
             (lambda: EmbeddingBag(whole), TypeError, "int32"),

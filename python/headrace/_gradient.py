@@ -1,0 +1,244 @@
+"""A table's gradient, as the tensor that its proxy has for `grad`.
+
+It holds what backward passes have contributed, unsummed, and takes the operations that GradScaler,
+clipping and zero_grad() apply to a gradient. Scaling changes the contributions in place. Whatever
+is not linear works on each row's sum.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from . import _frameworks
+from ._contributions import Contribution, coalesce, merge
+from ._table import Table
+
+# An operator of PyTorch's dispatcher, or one of its arguments or results.
+Dispatched: TypeAlias = Any
+
+_TORCH = _frameworks.named("torch")
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+class Terms:
+    """What a gradient and its aliases share. It does not keep its table open."""
+
+    def __init__(self, table: Table, parts: list[Contribution]) -> None:
+        self._table = weakref.ref(table)
+        self.parts = parts
+        # If so, each replay of a CUDA graph refills these very parts.
+        self.captured = _TORCH.is_capturing(table._device)
+
+    @property
+    def table(self) -> Table:
+        if (table := self._table()) is None:
+            raise ValueError("the table is closed")
+        return table
+
+    def merged(self) -> Contribution:
+        return merge(self.table, self.parts)
+
+    def coalesced(self) -> Contribution:
+        return coalesce(self.table, self.merged())
+
+    def copies(self) -> list[Contribution]:
+        return [part.copy() for part in self.parts]
+
+    def handed_over(self) -> list[Contribution]:
+        """Autograd has no more use for a gradient that it has added to another."""
+        return list(self.parts) if in_backward() else self.copies()
+
+    def replace(self, parts: list[Contribution], *, builds_on_old: bool) -> None:
+        capturing = _TORCH.is_capturing(self.table._device)
+        if self.captured != capturing and (self.captured or builds_on_old):
+            raise RuntimeError(
+                "a table's gradient cannot be accumulated, clamped or zeroed in place across the "
+                "edge of a CUDA graph; call zero_grad() before the capture, and capture those too"
+            )
+        self.parts, self.captured = parts, capturing
+
+
+class Gradient(Tensor):
+    """It has the proxy's shape, which is no dimensions. to_sparse() gives the table's."""
+
+    terms: Terms
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls: type["Gradient"], like: Tensor, terms: Terms) -> "Gradient":
+        gradient = Tensor._make_wrapper_subclass(cls, (), dtype=like.dtype, device=like.device)
+        gradient.terms = terms
+        return gradient
+
+    def __repr__(self, *, tensor_contents: object = None) -> str:
+        count = sum(len(part.ids) for part in self.terms.parts)
+        return f"<the gradient of {count} ids of a headrace.Table>"
+
+    def to_sparse(self) -> Tensor:  # type: ignore[override]
+        """As torch.nn.Embedding(sparse=True) has it, coalesced. This waits for the device."""
+        table, whole = self.terms.table, self.terms.coalesced()
+        real = whole.ids != whole.padding
+        ids, rows = whole.ids[real][None], whole.rows[real]
+        return torch.sparse_coo_tensor(
+            ids, rows, table.shape, is_coalesced=True, check_invariants=False
+        )
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls,
+        operator: Dispatched,
+        types: object,
+        arguments: Sequence[Dispatched] = (),
+        options: dict[str, Dispatched] | None = None,
+    ) -> Dispatched:
+        name = operator.overloadpacket.__name__
+        if (handler := _HANDLERS.get(name)) is None:
+            raise _refusal(operator)
+        return handler(operator, *arguments, **(options or {}))
+
+
+def _refusal(operator: Dispatched) -> RuntimeError:
+    return RuntimeError(
+        f"the gradient of a Headrace table does not take {operator}. Give the table to an "
+        "optimizer from headrace.optim, and give PyTorch's own only "
+        "headrace.optim.dense_parameters(model). To look at the gradient, call its to_sparse()"
+    )
+
+
+def _terms_of(operator: Dispatched, tensor: object, *plain: object) -> Terms:
+    """For an operator on one gradient, whose other arguments must not be gradients."""
+    if not isinstance(tensor, Gradient) or any(isinstance(each, Gradient) for each in plain):
+        raise _refusal(operator)
+    return tensor.terms
+
+
+def _alias(operator: Dispatched, gradient: Gradient) -> Gradient:
+    return Gradient(gradient, gradient.terms)
+
+
+def _clone(operator: Dispatched, gradient: Gradient, **_: object) -> Gradient:
+    return Gradient(gradient, Terms(gradient.terms.table, gradient.terms.copies()))
+
+
+def _empty(operator: Dispatched, gradient: Gradient, *sizes: object, **_: object) -> Gradient:
+    return Gradient(gradient, Terms(gradient.terms.table, []))
+
+
+def _zero(operator: Dispatched, gradient: Gradient) -> Gradient:
+    gradient.terms.replace([], builds_on_old=False)
+    return gradient
+
+
+def _pair(operator: Dispatched, gradient: object, other: object) -> tuple[Terms, Terms]:
+    own, others = _terms_of(operator, gradient), _terms_of(operator, other)
+    if own.table is not others.table:
+        raise RuntimeError("the gradients are of two different tables")
+    return own, others
+
+
+def _copy(operator: Dispatched, gradient: Tensor, other: Tensor, *_: object) -> Tensor:
+    own, others = _pair(operator, gradient, other)
+    own.replace(others.handed_over(), builds_on_old=False)
+    return gradient
+
+
+def _add_in_place(
+    operator: Dispatched, gradient: Tensor, other: Tensor, alpha: float = 1
+) -> Tensor:
+    own, others = _pair(operator, gradient, other)
+    added = others.handed_over()
+    if alpha != 1:
+        added = [part._replace(rows=part.rows * alpha) for part in added]
+    own.replace(own.parts + added, builds_on_old=True)
+    return gradient
+
+
+def _add(operator: Dispatched, left: Tensor, right: Tensor, alpha: float = 1) -> Tensor:
+    if in_backward() and type(left) is not type(right):  # The other is a token, worth nothing.
+        return left if isinstance(left, Gradient) else right
+    own = _terms_of(operator, left)
+    total = Gradient(left, Terms(own.table, own.handed_over()))
+    return _add_in_place(operator, total, right, alpha)
+
+
+def _scale_in_place(operator: Dispatched, gradient: Tensor, factor: object) -> Tensor:
+    if isinstance(factor, Tensor) and factor.dim():
+        raise _refusal(operator)
+    for part in _terms_of(operator, gradient, factor).parts:
+        operator(part.rows, factor)
+    return gradient
+
+
+def _scale(operator: Dispatched, gradient: Tensor, factor: Tensor) -> Tensor:
+    multiplies = operator.overloadpacket is torch.ops.aten.mul
+    if multiplies and isinstance(factor, Gradient):
+        gradient, factor = factor, gradient
+    _terms_of(operator, gradient, factor)
+    return gradient.clone().mul_(factor) if multiplies else gradient.clone().div_(factor)
+
+
+def _unscale(operator: Dispatched, gradients: Sequence[Tensor], *flag_and_factor: Tensor) -> None:
+    plain = [each for each in gradients if not isinstance(each, Gradient)]
+    terms = [each.terms for each in gradients if isinstance(each, Gradient)]
+    parts = [part for each in terms for part in each.parts]
+    if tensors := plain + [part.rows for part in parts]:
+        operator(tensors, *flag_and_factor)
+
+
+def _change_sums(
+    operator: Dispatched, gradient: Tensor, *rest: object, **options: object
+) -> Tensor:
+    terms = _terms_of(operator, gradient, *rest)
+    whole = terms.coalesced()
+    operator(whole.rows, *rest, **options)
+    terms.replace([whole], builds_on_old=True)
+    return gradient
+
+
+def _of_sums(
+    operator: Dispatched, gradient: Tensor, *rest: object, **options: object
+) -> Dispatched:
+    others = (each for each in rest if each is not gradient)
+    sums = _terms_of(operator, gradient, *others).coalesced().rows
+    if not len(sums):  # Some norms refuse an empty tensor.
+        sums = sums.new_zeros((1, 1))
+    return operator(sums, *(sums if each is gradient else each for each in rest), **options)
+
+
+def _for_each(call: Callable[..., Tensor], *, in_place: bool) -> Callable[..., Dispatched]:
+    def handle(
+        operator: Dispatched, tensors: Sequence[Tensor], *rest: object, **options: object
+    ) -> Dispatched:
+        if any(isinstance(argument, list | tuple) for argument in rest):
+            raise _refusal(operator)
+        results = [call(tensor, *rest, **options) for tensor in tensors]
+        return None if in_place else results
+
+    return handle
+
+
+_HANDLERS: dict[str, Callable[..., Dispatched]] = {
+    **dict.fromkeys(["alias", "detach"], _alias),
+    "clone": _clone,
+    "new_empty_strided": _empty,
+    "zero_": _zero,
+    "copy_": _copy,
+    "add": _add,
+    "add_": _add_in_place,
+    **dict.fromkeys(["mul", "div"], _scale),
+    **dict.fromkeys(["mul_", "div_"], _scale_in_place),
+    "_amp_foreach_non_finite_check_and_unscale_": _unscale,
+    **dict.fromkeys(["clamp_", "clamp_min_", "clamp_max_", "nan_to_num_"], _change_sums),
+    **dict.fromkeys(["linalg_vector_norm", "norm", "abs", "eq", "isnan", "isinf"], _of_sums),
+    "_foreach_norm": _for_each(torch.linalg.vector_norm, in_place=False),
+    **{
+        f"_foreach_{name}": _for_each(getattr(Tensor, name), in_place=True)
+        for name in ("mul_", "div_", "zero_", "clamp_min_", "clamp_max_")
+    },
+}

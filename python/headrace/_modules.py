@@ -1,0 +1,175 @@
+"""Embedding and EmbeddingBag."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from . import _torch_ops as ops
+from . import _training
+from ._contributions import TYPES, members
+from ._table import Table
+
+_Self = TypeVar("_Self", bound="_Lookup")
+
+
+class _Lookup(torch.nn.Module):
+    """`proxy` is the parameter that stands for a writable table of floats, and otherwise None. It
+    has the table's `requires_grad` and `grad`, but none of its values."""
+
+    proxy: torch.nn.Parameter | None
+
+    def __init__(self, table: Table, padding_idx: int | None) -> None:
+        super().__init__()
+        if not isinstance(table, Table):
+            raise TypeError(f"expected a table from headrace.open(), not {type(table).__name__}")
+        if table.ndim != 2 or not table.nbytes:
+            raise ValueError(f"the table must have two dimensions, and no empty one: {table.shape}")
+        self._table = table
+        self.num_embeddings, self.embedding_dim = table.shape
+        if padding_idx is not None and not -len(table) <= padding_idx < len(table):
+            raise ValueError(f"padding_idx is {padding_idx}, but the table has {len(table)} rows")
+        self.padding_idx = None if padding_idx is None else padding_idx % len(table)
+        self._key = table._key
+        self._row = ops.row_like(table)
+        trainable = table.writable and self._row.dtype in TYPES
+        self.register_parameter("proxy", _training.of(table).proxy if trainable else None)
+
+    @property
+    def table(self) -> Table:
+        return self._table
+
+    def _apply(self: _Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> _Self:
+        """.to() and .half() cannot move or convert a table, so its proxy stays as it is too."""
+        return self
+
+    def _save_to_state_dict(self, destination: object, prefix: str, keep_vars: bool) -> None:
+        """The proxy has nothing to save."""
+
+    def _load_from_state_dict(self, *arguments: object) -> None:
+        if self._table.writable:
+            raise NotImplementedError(f"a state dict cannot restore {self._table}")
+
+    def _trained_proxy(self) -> Tensor | None:
+        proxy = self.proxy
+        if proxy is None or not proxy.requires_grad or not torch.is_grad_enabled():
+            return None
+        if self.training and not torch.compiler.is_compiling():
+            _training.of(self._table).warn_unless_optimized()
+        return proxy
+
+    def _padding(self) -> int:
+        return -1 if self.padding_idx is None else self.padding_idx
+
+    def _on_device(self, indices: Tensor, name: str) -> Tensor:
+        if not isinstance(indices, Tensor) or indices.dtype not in (torch.int32, torch.int64):
+            found = indices.dtype if isinstance(indices, Tensor) else type(indices).__name__
+            raise TypeError(f"{name} must be a tensor of int32 or int64, not {found}")
+        device = self._row.device
+        return indices if indices.device == device else indices.to(device)
+
+    def _gather(self, ids: Tensor) -> Tensor:
+        proxy = self._trained_proxy()
+        return ops.call(self._table, ops.gather, self._row, proxy, ids, self._key, self._padding())
+
+    def extra_repr(self) -> str:
+        settings = {"mode": getattr(self, "mode", None), "padding_idx": self.padding_idx}
+        given = [f"{k}={v!r}" for k, v in settings.items() if v is not None]
+        return ", ".join([f"{self.num_embeddings}, {self.embedding_dim}", *given])
+
+
+class Embedding(_Lookup):
+    """torch.nn.Embedding, with the table as its weight. The row `padding_idx` gets no gradient."""
+
+    def __init__(self, table: Table, *, padding_idx: int | None = None) -> None:
+        super().__init__(table, padding_idx)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._gather(self._on_device(input, "the ids"))
+
+
+class EmbeddingBag(_Lookup):
+    """torch.nn.EmbeddingBag, with the table as its weight."""
+
+    def __init__(
+        self,
+        table: Table,
+        *,
+        mode: str = "mean",
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+    ) -> None:
+        if mode not in ("sum", "mean", "max"):
+            raise ValueError(f"the mode is {mode!r}, not sum, mean or max")
+        super().__init__(table, padding_idx)
+        ops.check_type(self._row.dtype, "a bag")
+        self.mode = mode
+        self.include_last_offset = include_last_offset
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        ids = self._on_device(input, "the ids")
+        weights = self._check_weights(per_sample_weights, ids)
+        if ids.dim() == 2 and offsets is None:
+            starts = torch.arange(ids.shape[0], dtype=ids.dtype, device=ids.device) * ids.shape[1]
+            return self._pool(ids.reshape(-1), starts, weights)
+        if ids.dim() != 1 or offsets is None:
+            raise ValueError("the ids need one dimension and offsets, or two and no offsets")
+        starts = self._on_device(offsets, "the offsets")
+        if starts.dim() != 1:
+            raise ValueError(f"the offsets must have one dimension, not {starts.dim()}")
+        if starts.dtype != ids.dtype:
+            ids, starts = ids.long(), starts.long()
+        if not self.include_last_offset:
+            return self._pool(ids, starts, weights)
+        if starts.shape[0] == 0:
+            raise ValueError("with include_last_offset, there must be at least one offset")
+        # The last offset starts one more bag, of whatever ids follow.
+        return self._pool(ids, starts, weights)[:-1]
+
+    def _check_weights(self, weights: Tensor | None, ids: Tensor) -> Tensor | None:
+        if weights is None:
+            return None
+        if self.mode != "sum":
+            raise ValueError(f"per_sample_weights needs the mode 'sum', not {self.mode!r}")
+        if not isinstance(weights, Tensor):
+            raise TypeError(f"per_sample_weights must be a tensor, not {type(weights).__name__}")
+        if weights.shape != ids.shape:
+            raise ValueError(
+                f"per_sample_weights has the shape {tuple(weights.shape)}, but the ids have "
+                f"{tuple(ids.shape)}"
+            )
+        if weights.dtype != self._row.dtype:
+            raise TypeError(f"per_sample_weights is {weights.dtype}, not {self._row.dtype}")
+        return weights.to(ids.device).reshape(-1)
+
+    def _pool(self, ids: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
+        learned = weights is not None and weights.requires_grad and torch.is_grad_enabled()
+        if self.mode == "max" or learned:
+            return self._pool_gathered(ids, starts, weights)
+        arguments = (ids, starts, weights, self._key, self.mode == "mean", self._padding())
+        return ops.call(self._table, ops.bag, self._row, self._trained_proxy(), *arguments)
+
+    def _pool_gathered(self, ids: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
+        """A maximum, and the weights' gradient, need the rows themselves."""
+        starts = ops.call(self._table, ops.checked_offsets, self._row, None, ids, starts, self._key)
+        rows = self._gather(ids)
+        bags, counted = members(ids, starts, self._padding())
+        # What belongs to no bag goes to a spare one.
+        bags = torch.where(counted, bags, starts.shape[0])
+        pooled = rows.new_zeros((starts.shape[0] + 1, rows.shape[1]))
+        if weights is not None:
+            wide = torch.promote_types(rows.dtype, torch.float32)
+            terms = rows.to(wide) * weights.to(wide)[:, None]
+            return pooled.to(wide).index_add(0, bags, terms)[:-1].to(rows.dtype)
+        # Of equal maxima the first counts, so that it alone gets the gradient, as in PyTorch.
+        count, index = ids.shape[0], bags[:, None].expand_as(rows)
+        values = rows.detach()
+        most = pooled.scatter_reduce(0, index, values, "amax", include_self=False)
+        is_most = (values == most[bags]) | values.isnan()
+        places = torch.where(is_most, torch.arange(count, device=ids.device)[:, None], count)
+        first = torch.full_like(pooled, count, dtype=torch.int64)
+        first = first.scatter_reduce(0, index, places, "amin")[:-1]
+        return torch.cat([rows, pooled[:1]]).gather(0, first)

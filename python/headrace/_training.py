@@ -1,0 +1,97 @@
+"""A writable table's place in autograd.
+
+The table has a proxy: a parameter of one element, which every module on the table shares. A
+compiled backward pass can return only plain tensors of fixed shapes. So a lookup's backward sets
+its contribution aside, under the number of the running pass, and gives the proxy a token. If
+autograd delivers that, a hook swaps it for a Gradient of what was set aside. Otherwise, as when
+torch.autograd.grad() asks for other tensors, the contributions go when the pass ends.
+"""
+
+import functools
+import warnings
+import weakref
+
+import torch
+from torch import Tensor
+
+from . import _frameworks
+from ._contributions import Contribution, sum_type
+from ._gradient import Gradient, Terms, in_backward
+from ._table import Table
+
+_TORCH = _frameworks.named("torch")
+_by_table: "weakref.WeakKeyDictionary[Table, Training]" = weakref.WeakKeyDictionary()
+
+
+class Training:
+    """It keeps no reference to its table, which closes as soon as the program drops it."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = weakref.ref(table)
+        self._set_aside: dict[int, list[Contribution]] = {}
+        self._warned = False
+        self.optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
+        dtype = sum_type(table._dtype_in(_TORCH))
+        with torch.inference_mode(False):
+            self.proxy = torch.nn.Parameter(torch.zeros((), dtype=dtype, device=table.device))
+        # The collector cannot see a cycle through a hook.
+        this = weakref.proxy(self)
+        self.proxy.register_hook(lambda token: this._deliver(token))  # type: ignore[no-untyped-call]
+        self.proxy.register_post_accumulate_grad_hook(  # type: ignore[no-untyped-call]
+            lambda _: this._drop_unless_optimized()
+        )
+
+    def collect(self, part: Contribution) -> None:
+        if not in_backward():
+            raise RuntimeError("a table's gradient can be collected only by autograd's engine")
+        number = torch._C._current_graph_task_id()
+        if number not in self._set_aside:
+            forget = functools.partial(self._set_aside.pop, number, None)
+            torch.autograd.Variable._execution_engine.queue_callback(forget)
+        self._set_aside.setdefault(number, []).append(part)
+
+    def forget_failed_passes(self) -> None:
+        if not in_backward():
+            self._set_aside.clear()
+
+    def warn_unless_optimized(self) -> None:
+        if not self.optimizers and not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"{self._table()} is writable, but has no optimizer and will not be trained. Give "
+                "the model to one from headrace.optim, call requires_grad_(False) on the module, "
+                "or open the table read-only",
+                stacklevel=2,
+            )
+
+    def _deliver(self, token: Tensor | None) -> Tensor | None:
+        table, parts = self._table(), self._set_aside.pop(torch._C._current_graph_task_id(), [])
+        if token is None or table is None:
+            return None
+        # make_graphed_callables() delivers the gradient that it captured, which it will refill.
+        if isinstance(token, Gradient):
+            parts += token.terms.copies()
+        elif not parts and self.optimizers:
+            raise RuntimeError(
+                f"the proxy of {table} got a gradient that came from no lookup. Leave it out of "
+                "any loss over the parameters, by headrace.optim.dense_parameters(model). With "
+                'torch.compile\'s CUDA graphs, use the "inductor" back end of PyTorch 2.8 or later'
+            )
+        return Gradient(self.proxy, Terms(table, parts))
+
+    def _drop_unless_optimized(self) -> None:
+        """Nothing would ever clear the gradient."""
+        if not self.optimizers:
+            self.proxy.grad = None
+            self.warn_unless_optimized()
+
+
+def of(table: Table) -> Training:
+    if table not in _by_table:
+        _by_table[table] = Training(table)
+    return _by_table[table]
+
+
+def table_of(tensor: Tensor) -> Table | None:
+    """The table whose proxy that is."""
+    return next((table for table, each in list(_by_table.items()) if each.proxy is tensor), None)

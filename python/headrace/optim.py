@@ -1,0 +1,232 @@
+"""Optimizers for tables. Each step of a table is one kernel, and never waits for the device.
+
+dense = torch.optim.Adam(headrace.optim.dense_parameters(model))
+sparse = headrace.optim.Adagrad(model, lr=0.05)
+"""
+
+import ctypes
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar, TypeAlias
+
+import torch
+from torch import Tensor
+
+from . import _contributions, _frameworks, _state_files, _training
+from ._contributions import TYPES, address, sum_type
+from ._gradient import Gradient
+from ._native import Name, Rule, library, whole_number
+from ._table import Table
+from ._torch_ops import check_type
+
+__all__ = ["SGD", "Adagrad", "Adam", "RowWiseAdagrad", "dense_parameters"]
+
+Group: TypeAlias = dict[str, Any]
+_Source: TypeAlias = torch.nn.Module | Table | Tensor
+Tables: TypeAlias = _Source | Iterable[_Source] | Iterable[Group]
+
+_TORCH = _frameworks.named("torch")
+
+
+def dense_parameters(model: torch.nn.Module) -> Iterator[torch.nn.Parameter]:
+    """The model's parameters without its tables' proxies, for an optimizer from torch.optim."""
+    return (each for each in model.parameters() if _training.table_of(each) is None)
+
+
+def _tables_in(source: object) -> list[Table]:
+    if isinstance(source, torch.nn.Module):
+        found = map(_training.table_of, source.parameters())
+        return [table for table in found if table is not None]
+    if isinstance(source, Tensor):
+        if (table := _training.table_of(source)) is None:
+            raise TypeError("this optimizer trains only tables; give it the model, or its modules")
+        return [table]
+    if isinstance(source, Table):
+        if not source.writable:
+            raise ValueError(f'training writes to {source}; open it with mode="r+"')
+        if source.ndim != 2 or not source.nbytes:
+            raise ValueError(f"a table to train has two dimensions, and no empty one: {source}")
+        check_type(source._dtype_in(_TORCH), "training")
+        return [source]
+    if isinstance(source, set | str) or not isinstance(source, Iterable):
+        raise TypeError(f"expected modules or tables, in order, not {type(source).__name__}")
+    return list(dict.fromkeys(table for each in source for table in _tables_in(each)))
+
+
+def _check_settings(group: Group) -> None:
+    rate = group["lr"]
+    if isinstance(rate, Tensor):
+        if rate.numel() != 1 or rate.dtype not in (torch.float32, torch.float64):
+            raise ValueError("a tensor for lr must be one float32 or float64")
+        group = {**group, "lr": 0}
+    for name in ("lr", "lr_decay", "eps", "initial_accumulator_value"):
+        if not 0 <= group.get(name, 0) < math.inf:
+            raise ValueError(f"{name} is {group[name]}, not a finite number of 0 or more")
+    betas = group.get("betas", (0, 0))
+    if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
+        raise ValueError(f"betas is {betas}, not two numbers of at least 0 and below 1")
+    for name in ("weight_decay", "momentum"):
+        if group.get(name):
+            raise ValueError(f"a sparse step has no {name}")
+    whole_number(group["seed"], "the seed", 64)
+
+
+class _Optimizer(torch.optim.Optimizer):
+    _kind: ClassVar[int]  # an hr_optimizer
+    # GradScaler then sets `grad_scale` and `found_inf` for the kernel, and does not wait.
+    _step_supports_amp_scaling = True
+
+    def __init__(self, tables: Tables, state_folder: Name | None, **defaults: object) -> None:
+        self._state_folder = state_folder
+        self._tables: dict[Tensor, Table] = {}
+        self._states: dict[Tensor, Table] = {}
+        given: list[Any] = [tables] if isinstance(tables, _Source | set) else list(tables)
+        grouped = given and all(isinstance(each, dict) for each in given)
+        super().__init__(given if grouped else [{"params": given}], defaults)
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Its "params" are modules or tables."""
+        tables = _tables_in(param_group["params"])
+        if not tables:
+            raise ValueError('found no table to train: one must have floats, and the mode "r+"')
+        _check_settings({**self.defaults, **param_group})
+        proxies = {_training.of(table).proxy: table for table in tables}
+        if any(proxy in self._tables for proxy in proxies):
+            raise ValueError("a table is in more than one parameter group")
+        states = {proxy: self._start_state(table) for proxy, table in proxies.items()}
+        super().add_param_group({**param_group, "params": list(proxies)})
+        for proxy, table in proxies.items():
+            self._tables[proxy] = table
+            self.state[proxy]["step"] = torch.zeros((), dtype=torch.int64, device=proxy.device)
+            if (state := states[proxy]) is not None:
+                self._states[proxy] = state
+            _training.of(table).optimizers.add(self)
+
+    def _start_state(self, table: Table) -> Table | None:
+        dtype = sum_type(table._dtype_in(_TORCH))
+        size = library.hr_step_state_bytes(self._kind, TYPES[dtype], table.shape[1])
+        columns = size // dtype.itemsize
+        return _state_files.start(table, columns, dtype, self._state_folder) if size else None
+
+    @torch.compiler.disable
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
+        """Applies each table's gradient, which stays until zero_grad()."""
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        scale, skip = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
+        factor = None if scale is None else scale.double().reciprocal().float()
+        for group in self.param_groups:
+            for proxy in group["params"]:
+                _training.of(self._tables[proxy]).forget_failed_passes()
+                if proxy.grad is not None:
+                    self._step_table(proxy, group, factor, skip)
+        return loss
+
+    def _step_table(
+        self, proxy: Tensor, group: Group, factor: Tensor | None, skip: Tensor | None
+    ) -> None:
+        table, state, rate = self._tables[proxy], self._states.get(proxy), group["lr"]
+        if not isinstance(proxy.grad, Gradient) or proxy.grad.terms.table is not table:
+            raise TypeError(f"the gradient of {table} has been replaced by another tensor")
+        factor, skip = (None if each is None else each.to(proxy.device) for each in (factor, skip))
+        rule = Rule(
+            optimizer=self._kind,
+            type=TYPES[table._dtype_in(_TORCH)],
+            count=self.state[proxy]["step"].data_ptr(),
+            skip=address(skip),
+            scale=-1 if group["maximize"] else 1,
+            scale_factor=address(factor),
+            rate_decay=group.get("lr_decay", 0),
+            epsilon=group.get("eps", 0),
+            initial_sum=group.get("initial_accumulator_value", 0),
+            seed=group["seed"],
+        )
+        rule.beta1, rule.beta2 = group.get("betas", (0, 0))
+        if isinstance(rate, Tensor) and rate.device == proxy.device:
+            rule.rate, rule.rate_factor, rule.rate_type = 1, rate.data_ptr(), TYPES[rate.dtype]
+        else:
+            rule.rate = float(rate)
+        if state is not None:
+            state._stream(_TORCH)  # A graph that is being captured keeps it open.
+            rule.state = ctypes.addressof(state._store.handle)
+        _contributions.descend(table, proxy.grad.terms.merged(), rule)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        raise NotImplementedError("a state dict cannot restore the state of a table's optimizer")
+
+    def __getstate__(self) -> dict[str, Any]:
+        raise TypeError("a table's optimizer cannot be pickled or copied; use its state_dict()")
+
+
+class SGD(_Optimizer):
+    """torch.optim.SGD, without momentum or weight decay. It has no state.
+
+    `tables` is a module, whose writable tables are found; a table; a list of those; or a list of
+    groups, each with such "params". `lr` may be a tensor on the table's device, which a CUDA graph
+    then reads at each replay. `seed` decides how a 16-bit table rounds.
+    """
+
+    _kind = 0
+
+    def __init__(
+        self, tables: Tables, lr: float | Tensor = 1e-3, *, maximize: bool = False, seed: int = 0
+    ) -> None:
+        super().__init__(tables, None, lr=lr, maximize=maximize, seed=seed)
+
+
+class Adagrad(_Optimizer):
+    """torch.optim.Adagrad, with a sum for each element. The sums are in a file beside the table,
+    or in `state_folder`. The other arguments are as for SGD."""
+
+    _kind = 1
+
+    def __init__(
+        self,
+        tables: Tables,
+        lr: float | Tensor = 1e-2,
+        *,
+        lr_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        maximize: bool = False,
+        seed: int = 0,
+        state_folder: Name | None = None,
+    ) -> None:
+        super().__init__(
+            tables,
+            state_folder,
+            lr=lr,
+            lr_decay=lr_decay,
+            initial_accumulator_value=initial_accumulator_value,
+            eps=eps,
+            maximize=maximize,
+            seed=seed,
+        )
+
+
+class RowWiseAdagrad(Adagrad):
+    """Adagrad with one sum for each row, which gains the mean of the row's squared gradient."""
+
+    _kind = 2
+
+
+class Adam(_Optimizer):
+    """torch.optim.SparseAdam: only the rows that have a gradient move, and only their means. The
+    other arguments are as for Adagrad."""
+
+    _kind = 3
+
+    def __init__(
+        self,
+        tables: Tables,
+        lr: float | Tensor = 1e-3,
+        *,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        maximize: bool = False,
+        seed: int = 0,
+        state_folder: Name | None = None,
+    ) -> None:
+        super().__init__(
+            tables, state_folder, lr=lr, betas=betas, eps=eps, maximize=maximize, seed=seed
+        )

@@ -1,0 +1,379 @@
+"""headrace.optim and a table's gradient, against torch.nn.Embedding(sparse=True)."""
+
+import copy
+import gc
+import os
+import pickle
+import warnings
+import weakref
+
+import numpy
+import pytest
+import torch
+from arrays import DEVICE, assert_same, on_device, table_of
+from hypothesis import given
+from hypothesis import strategies as st
+from test_modules import ROWS, bag_calls, moved, normal
+from torch.nn.utils import clip_grad_norm_, clip_grad_value_
+
+import headrace
+from headrace import _training, optim
+from headrace.torch import Embedding, EmbeddingBag
+
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+
+WEIGHT = normal(ROWS, 4, dtype=torch.float64)
+IDS = torch.tensor([1, 2, 2, 7])
+
+
+@pytest.fixture
+def table(cache):
+    with table_of(WEIGHT, cache, "r+") as table:
+        yield table
+
+
+@pytest.fixture
+def trained(table):
+    """A module, and an optimizer that subtracts its gradient."""
+    module = Embedding(table)
+    return module, optim.SGD(module, lr=1)
+
+
+def pull(module, ids=IDS):
+    """The gradient of each row is the row itself, once for each of its ids."""
+    (module(moved(ids)).square().sum() / 2).backward()
+
+
+def pulled(ids=IDS):
+    return torch.zeros_like(WEIGHT).index_add(0, ids, WEIGHT[ids])
+
+
+def assert_moved_by(table, gradient):
+    torch.testing.assert_close(table[:].cpu(), WEIGHT - gradient)
+
+
+@pytest.mark.parametrize("maximize", [False, True])
+@pytest.mark.parametrize(
+    "ours, theirs, settings",
+    [
+        (optim.SGD, torch.optim.SGD, {}),
+        (optim.Adagrad, torch.optim.Adagrad, {}),
+        (
+            optim.Adagrad,
+            torch.optim.Adagrad,
+            {"lr_decay": 0.3, "initial_accumulator_value": 2, "eps": 0.1},
+        ),
+        (optim.Adam, torch.optim.SparseAdam, {}),
+        (optim.Adam, torch.optim.SparseAdam, {"betas": (0.5, 0.8), "eps": 0.1}),
+    ],
+)
+def test_each_setting_means_what_it_does_in_pytorch(table, ours, theirs, settings, maximize):
+    plain = torch.nn.Embedding.from_pretrained(moved(WEIGHT).clone(), freeze=False, sparse=True)
+    settings = {**settings, "maximize": maximize}
+    for module, optimizer in [
+        (Embedding(table), ours(table, **settings)),
+        (plain, theirs(plain.parameters(), **settings)),
+    ]:
+        for step in range(6):
+            optimizer.zero_grad(set_to_none=step % 2 == 0)
+            if step != 2:
+                pull(module, IDS * step % ROWS)
+            optimizer.step()
+    torch.testing.assert_close(table[:], plain.weight.detach(), rtol=1e-12, atol=1e-12)
+
+
+@given(st.lists(bag_calls(), min_size=1, max_size=4), st.booleans())
+def test_lookups_of_every_kind_add_up_to_one_gradient(cache, calls, in_one_pass):
+    weight = WEIGHT.clone().requires_grad_()
+    with table_of(WEIGHT, cache, "r+") as table:
+        optimizer = optim.SGD(table, lr=1)
+        losses = [Embedding(table, padding_idx=2)(moved(IDS)).sin().sum()]
+        torch.nn.functional.embedding(IDS, weight, 2).sin().sum().backward()
+        for options, ids, offsets, weights in calls:
+            bag = EmbeddingBag(table, **options)
+            losses.append(bag(moved(ids), moved(offsets), moved(weights)).sin().sum())
+            torch.nn.functional.embedding_bag(
+                ids, weight, offsets, per_sample_weights=weights, **options
+            ).sin().sum().backward()
+        for loss in [sum(losses)] if in_one_pass else losses:
+            loss.backward()
+        assert_same(table[:], WEIGHT)
+        torch.testing.assert_close(bag.proxy.grad.to_sparse().to_dense().cpu(), weight.grad)
+        optimizer.step()
+        assert_moved_by(table, weight.grad)
+
+
+def test_a_gradient_keeps_nothing_that_the_caller_may_change(table, trained):
+    module, optimizer = trained
+    ids, given = moved(IDS).clone(), moved(WEIGHT[IDS])
+    module(ids).backward(given)
+    ids.zero_(), given.zero_()
+    optimizer.step()
+    assert_moved_by(table, pulled())
+
+
+@pytest.mark.parametrize("set_to_none", [True, False])
+@pytest.mark.parametrize("by", ["model", "optimizer"])
+def test_a_gradient_stays_until_it_is_zeroed(table, trained, by, set_to_none):
+    module, optimizer = trained
+    pull(module)
+    optimizer.step(), optimizer.step()
+    (torch.nn.Sequential(module) if by == "model" else optimizer).zero_grad(set_to_none)
+    optimizer.step()
+    assert_moved_by(table, 2 * pulled())
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_only_a_gradient_that_is_accumulated_counts(table, trained, backend):
+    torch.compiler.reset()
+    module, optimizer = trained
+    scale = torch.ones((), device=DEVICE, requires_grad=True)
+
+    def loss():
+        return module(moved(IDS)).square().sum() * scale / 2
+
+    def fail(_):
+        raise ZeroDivisionError
+
+    loss = torch.compile(loss, fullgraph=True, backend=backend) if backend else loss
+    torch.autograd.grad(loss(), scale)
+    loss().backward(inputs=[scale])
+    (gradient,) = torch.autograd.grad(loss(), module.proxy)
+    torch.testing.assert_close(gradient.to_sparse().to_dense().cpu(), pulled())
+    assert module.proxy.grad is None and not _training.of(table)._set_aside
+    with scale.register_hook(fail), pytest.raises(ZeroDivisionError):
+        loss().backward()
+    optimizer.zero_grad()
+    loss().backward()
+    optimizer.step()
+    assert_moved_by(table, pulled())
+    assert not _training.of(table)._set_aside
+
+
+def test_compiling_in_the_midst_of_accumulation(table, trained):
+    torch.compiler.reset()
+    module, optimizer = trained
+    pull(module)
+    pull(torch.compile(module, fullgraph=True, backend="aot_eager"))
+    torch.compile(optimizer.step, backend="aot_eager")()
+    assert_moved_by(table, 2 * pulled())
+
+
+def test_a_gradient_that_is_delivered_again_is_copied(table, trained):
+    """As make_graphed_callables() delivers the one that it captured, after each replay."""
+    module, optimizer = trained
+    (captured,) = torch.autograd.grad(module(moved(IDS)), module.proxy, moved(WEIGHT[IDS]))
+
+    class Replayed(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, proxy):
+            return proxy.clone()
+
+        @staticmethod
+        def backward(ctx, _):
+            return captured.detach()
+
+    for _ in range(2):
+        (Replayed.apply(module.proxy) + module(moved(IDS)).square().sum() / 2).backward()
+        captured.mul_(10)
+    optimizer.step()
+    assert_moved_by(table, (1 + 1 + 10 + 1) * pulled())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda p: clip_grad_norm_(p, 0.5),
+        lambda p: clip_grad_norm_(p, 0.5, foreach=True),
+        lambda p: clip_grad_norm_(p, 0.5, 1),
+        lambda p: clip_grad_norm_(p, 0.5, "inf", error_if_nonfinite=True),
+        lambda p: clip_grad_value_(p, 0.5),
+        lambda p: clip_grad_value_(p, 0.5, foreach=True),
+        lambda p: p.grad.data.div_(3).norm(),
+        lambda p: setattr(p, "grad", 2 * p.grad / 3 + p.grad),
+        lambda p: p.grad.add_(p.grad.clone(), alpha=-3).isnan().any(),
+        lambda p: p.grad.isfinite().all(),
+    ],
+)
+def test_what_programs_do_to_a_gradient_is_done_to_its_sums(table, trained, change):
+    module, optimizer = trained
+    plain = torch.nn.Parameter(WEIGHT.clone())
+    plain.grad = 2 * pulled()
+    pull(module), pull(module)
+    found, expected = change(module.proxy), change(plain)
+    torch.testing.assert_close(found, expected, check_device=False)
+    optimizer.step()
+    assert_moved_by(table, plain.grad)
+
+
+@pytest.mark.parametrize("options", [{}, {"foreach": True}])
+@pytest.mark.parametrize("kind", ["SGD", "Adam", "AdamW", "Adagrad", "RMSprop"])
+def test_pytorchs_own_optimizers_refuse_a_table(trained, kind, options):
+    model = torch.nn.Sequential(trained[0], torch.nn.Linear(4, 1).to(DEVICE, torch.float64))
+    pull(model)
+    with pytest.raises(RuntimeError, match="dense_parameters"):
+        getattr(torch.optim, kind)(model.parameters(), **options).step()
+    assert list(optim.dense_parameters(model)) == list(model[1].parameters())
+
+
+def test_a_loss_on_the_proxy_alone_is_refused(trained):
+    with pytest.raises(RuntimeError, match="no lookup"):
+        trained[0].proxy.square().backward()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("unscales", [False, True])
+@pytest.mark.parametrize("bad", [torch.inf, torch.nan])
+def test_a_scaler_skips_a_step_that_overflows(cache, dtype, unscales, bad):
+    with table_of(torch.ones(ROWS, 4, dtype=dtype), cache, "r+") as table:
+        module = Embedding(table)
+        optimizer = optim.Adagrad(module, lr=0.5, initial_accumulator_value=3)
+        scaler = torch.amp.GradScaler(torch.device(DEVICE).type, init_scale=64)
+        for factor, first, steps in [(bad, 1, 0), (1, 0.75, 1)]:
+            scaler.scale(module(on_device([0])).float().sum() * factor).backward()
+            if unscales:
+                scaler.unscale_(optimizer)
+            scaler.step(optimizer), scaler.update(), optimizer.zero_grad()
+            assert table[:2, 0].tolist() == [first, 1] and scaler.get_scale() == 32
+            assert optimizer.state[module.proxy]["step"] == steps
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_steps_below_the_rounding_add_up_and_repeat_with_their_seed(cache, dtype):
+    def train(seed):
+        with table_of(torch.full((64, 64), 2.0, dtype=dtype), cache, "r+") as table:
+            module = Embedding(table)
+            optimizer = optim.SGD(module, lr=torch.finfo(dtype).eps / 16, seed=seed)
+            module(torch.arange(64, device=DEVICE)).sum().backward()
+            for _ in range(32):
+                optimizer.step()
+            return table[:].double()
+
+    first = train(1)
+    assert (2 - first.mean().item()) / torch.finfo(dtype).eps == pytest.approx(2, abs=0.1)
+    assert torch.equal(first, train(1)) and not torch.equal(first, train(2))
+
+
+def test_a_rate_may_be_a_tensor_and_a_step_may_have_a_closure(table):
+    module, rate = Embedding(table), on_device(0.25)
+    optimizer = optim.SGD(module.parameters(), lr=rate)
+    rate.mul_(2)
+    with torch.no_grad():
+        assert optimizer.step(lambda: pull(module) or 7) == 7
+    assert_moved_by(table, pulled() / 2)
+
+
+def test_freezing_and_converting_a_model(table, trained):
+    module, optimizer = trained
+    model = torch.nn.Sequential(module).half().to("meta")
+    assert not model.requires_grad_(False)(moved(IDS)).requires_grad
+    optimizer.step()
+    assert_same(table[:], WEIGHT)
+    pull(model.requires_grad_(True).eval())
+    optimizer.step()
+    assert_moved_by(table, pulled())
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_a_table_with_no_optimizer_warns_once_and_keeps_no_gradient(table, backend):
+    torch.compiler.reset()
+    module = Embedding(table)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with torch.no_grad():
+            module(moved(IDS))
+        module.eval()(moved(IDS))
+        module.train().requires_grad_(False)(moved(IDS))
+        assert not caught
+        module.requires_grad_(True)
+        for _ in range(2):
+            pull(torch.compile(module, fullgraph=True, backend=backend) if backend else module)
+    assert sum("no optimizer" in str(each.message) for each in caught) == 1
+    assert module.proxy.grad is None
+
+
+def test_a_model_with_a_writable_table_is_not_copied(cache, table, trained):
+    for each in trained:
+        with pytest.raises(TypeError, match=r"headrace\.save|state_dict"):
+            copy.deepcopy(each)
+        with pytest.raises((TypeError, AttributeError)):
+            pickle.dumps(each)
+    with table_of(WEIGHT, cache) as fixed:
+        assert copy.deepcopy(Embedding(fixed)).table is fixed
+
+
+def test_a_model_that_is_dropped_closes_its_table(cache):
+    numpy.save("a.npy", WEIGHT.numpy())
+    module = Embedding(headrace.open("a.npy", "r+", cache=cache))
+    optimizer, gone = optim.Adam(module), weakref.ref(module.table)
+    pull(module)
+    optimizer.step()
+    del module, optimizer
+    gc.collect()
+    assert gone() is None and os.listdir() == ["a.npy"]
+    assert not numpy.array_equal(numpy.load("a.npy"), WEIGHT.numpy())
+
+
+@pytest.mark.parametrize("closed", ["table", "cache"])
+def test_each_optimizer_has_a_state_of_its_own_that_goes_when_it_closes(closed):
+    numpy.save("a.npy", WEIGHT.numpy())
+    numpy.save("a.npy.state0.npy", numpy.ones((ROWS, 4)))  # from a process that was killed
+    os.chmod("a.npy", 0o600)
+    table = headrace.open("a.npy", "r+", cache="1MiB", device=DEVICE)
+    optimizers = [optim.Adagrad(table), optim.RowWiseAdagrad(table), optim.Adam(table)]
+    for number, columns in enumerate([4, 1, 8]):
+        assert_same(numpy.load(f"a.npy.state{number}.npy"), numpy.zeros((ROWS, columns)))
+        assert os.stat(f"a.npy.state{number}.npy").st_mode & 0o777 == 0o600
+    pull(Embedding(table))
+    (table if closed == "table" else table.cache).close()
+    assert os.listdir() == ["a.npy"]
+    with pytest.raises(ValueError, match="closed"):
+        optimizers[0].step()
+
+
+def test_a_table_that_is_no_file_needs_a_folder_for_its_state(cache):
+    numpy.save("a.npy", WEIGHT.numpy())
+    os.mkdir("states")
+    with headrace.open("sim:latency=0:a.npy", "r+", cache=cache) as table:
+        with pytest.raises(ValueError, match="state_folder"):
+            optim.Adagrad(table)
+        optimizer = optim.Adagrad(table, lr=1, eps=0, state_folder="states")
+        pull(Embedding(table))
+        optimizer.step()
+        assert_moved_by(table, pulled().sign())
+        assert os.listdir("states") == ["table.state0.npy"]
+
+
+def test_a_state_that_cannot_be_read_fails_the_step(table):
+    optimizer = optim.Adam(table)
+    os.truncate(f"{table.path}.state0.npy", 0)
+    pull(Embedding(table))
+    with pytest.raises(OSError, match="state0"):
+        optimizer.step()
+        table.check()
+    assert_same(table[:], WEIGHT)
+
+
+def test_bad_arguments(table):
+    dense = torch.nn.Linear(1, 1)
+    for call, kind, words in [
+        (lambda: optim.SGD(dense), ValueError, "no table"),
+        (lambda: optim.SGD([]), ValueError, "no table"),
+        (lambda: optim.SGD(dense.parameters()), TypeError, "only tables"),
+        (lambda: optim.SGD({table}), TypeError, "in order"),
+        (lambda: optim.SGD([7]), TypeError, "int"),
+        (lambda: optim.SGD([{"params": table}] * 2), ValueError, "more than one"),
+        (lambda: optim.SGD([{"params": table, "momentum": 0.9}]), ValueError, "momentum"),
+        (lambda: optim.SGD(table, lr=-1), ValueError, "lr is -1"),
+        (lambda: optim.SGD(table, lr=torch.ones(2)), ValueError, "one float32"),
+        (lambda: optim.SGD(table, seed=-1), ValueError, "seed"),
+        (lambda: optim.Adagrad(table, eps=torch.nan), ValueError, "eps"),
+        (lambda: optim.Adam(table, betas=(0.9, 1)), ValueError, "betas"),
+        (lambda: optim.Adam(table, state_folder="absent"), FileNotFoundError, "absent"),
+    ]:
+        with pytest.raises(kind, match=words):
+            call()
+    optimizer = optim.SGD(table)
+    Embedding(table).proxy.grad = torch.ones((), dtype=torch.float64, device=DEVICE)
+    with pytest.raises(TypeError, match="replaced"):
+        optimizer.step()

@@ -4,7 +4,7 @@ add_library(headrace_headers INTERFACE)
 target_include_directories(headrace_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
 # Everything below the engine needs no CUDA, and has tests of its own.
-file(GLOB storage_sources CONFIGURE_DEPENDS base/*.c io/*.c store/*.c)
+file(GLOB storage_sources CONFIGURE_DEPENDS base/*.c io/*.c snapshot/*.c store/*.c)
 add_library(headrace_storage OBJECT ${storage_sources})
 target_include_directories(headrace_storage PUBLIC .)
 target_link_libraries(headrace_storage PUBLIC headrace_headers Threads::Threads)

@@ -1,6 +1,7 @@
 """Trains a DLRM whose 26 embedding tables stay in files, behind a cache a tenth of their size.
 
-The clicks are Criteo's if a file of them is given, and otherwise generated.
+The clicks are Criteo's if a file of them is given, and otherwise generated. With a folder, it
+resumes from its last checkpoint there, and ends with the same bits however often it was killed.
 """
 
 import argparse
@@ -8,6 +9,8 @@ import contextlib
 import csv
 import itertools
 import math
+import os
+import shutil
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +23,7 @@ import headrace.optim
 from headrace.torch import EmbeddingBagCollection
 
 NUMBERS, FEATURES, WIDTH, BATCH = 13, 26, 32, 64
+TABLES, CHECKPOINT = "dlrm-tables", "dlrm.pt"
 OPTIMIZERS = {"SGD": 2.0, "Adagrad": 0.05, "RowWiseAdagrad": 0.05, "Adam": 0.01}  # and their rates
 
 
@@ -93,25 +97,59 @@ class Dlrm(torch.nn.Module):
         return torch.nn.functional.binary_cross_entropy_with_logits(scores, batch.labels)
 
 
+def open_tables(folder: Path, sizes: list[int], cache: headrace.Cache) -> EmbeddingBagCollection:
+    if (folder / CHECKPOINT).exists():
+        return EmbeddingBagCollection.open(folder / TABLES, "r+", cache=cache)
+    if (folder / TABLES).exists():  # from a run that never reached a checkpoint
+        shutil.rmtree(folder / TABLES)
+    shapes = {f"C{number}": (size, WIDTH) for number, size in enumerate(sizes, 1)}
+    return EmbeddingBagCollection.create(
+        folder / TABLES, shapes, cache=cache, fill="uniform", scale=0.05
+    )
+
+
+def save_durably(checkpoint: object, path: Path) -> None:
+    with open(new := path.with_suffix(".new"), "wb") as file:
+        torch.save(checkpoint, file)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(new, path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
+
+
 def train(options: argparse.Namespace, folder: Path, cache: headrace.Cache) -> list[float]:
     clicks = read_criteo(options.data) if options.data else generate_clicks()
     sizes = table_sizes(options.rows)
-    shapes = {f"C{number}": (size, WIDTH) for number, size in enumerate(sizes, 1)}
-    bags = EmbeddingBagCollection.create(
-        folder / "tables", shapes, cache=cache, fill="uniform", scale=0.05
-    )
+    bags = open_tables(folder, sizes, cache)
     torch.manual_seed(0)
     model = Dlrm(bags).to(cache.device)
     dense = torch.optim.Adam(headrace.optim.dense_parameters(model), lr=0.003)
     sparse = getattr(headrace.optim, options.optimizer)(model, lr=OPTIMIZERS[options.optimizer])
+    parts = {"model": model, "dense": dense, "sparse": sparse}
     losses = []
-    for step in range(options.steps):
+    if (folder / CHECKPOINT).exists():
+        checkpoint = torch.load(folder / CHECKPOINT)
+        for name, part in parts.items():
+            part.load_state_dict(checkpoint[name])  # The tables go back to their snapshots.
+        losses = list(checkpoint["losses"])
+
+    for step in range(len(losses), options.steps):
         loss = model(batch_at(clicks, step, sizes, cache.device))
         loss.backward()
         for optimizer in (dense, sparse):
             optimizer.step()
             optimizer.zero_grad()
         losses.append(loss.detach())
+        if (step + 1) % options.every == 0 or step + 1 == options.steps:
+            older = [
+                (owner, each) for owner in (*bags.tables, sparse) for each in owner.snapshots()
+            ]
+            checkpoint = {name: part.state_dict() for name, part in parts.items()}
+            save_durably({**checkpoint, "losses": torch.stack(losses)}, folder / CHECKPOINT)
+            for owner, snapshot in older:  # No checkpoint names these now.
+                owner.delete_snapshot(snapshot.id)
     return [loss.item() for loss in losses]
 
 
@@ -119,10 +157,13 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", nargs="?", default="auto")
     parser.add_argument("--data", type=Path, help="a Criteo file that fits in memory")
-    parser.add_argument("--folder", type=Path, help="for the tables (default: a temporary one)")
-    parser.add_argument("--rows", type=int, default=10_000, help="of the largest tables")
+    parser.add_argument(
+        "--folder", type=Path, help="for tables and checkpoint (default: temporary)"
+    )
+    parser.add_argument("--rows", type=int, default=2000, help="of the largest tables")
     parser.add_argument("--optimizer", choices=OPTIMIZERS, default="Adagrad")
-    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--steps", type=int, default=60)
+    parser.add_argument("--every", type=int, default=30, help="steps between checkpoints")
     options = parser.parse_args(arguments)
     size = sum(table_sizes(options.rows)) * WIDTH * torch.float32.itemsize
     with contextlib.ExitStack() as stack:
@@ -130,7 +171,7 @@ def main(arguments: list[str] | None = None) -> None:
         cache = stack.enter_context(headrace.Cache(size // 10, device=options.device))
         losses = train(options, folder, cache)
         print(f"loss {losses[0]:.3f} -> {losses[-1]:.3f} on {cache.device}")
-    assert options.steps < 100 or losses[-1] < losses[0] / 2
+    assert options.data or options.steps < 60 or losses[-1] < losses[0] / 2
 
 
 if __name__ == "__main__":

@@ -56,8 +56,9 @@ enum {
 };
 
 /* Makes an empty file to take `path`. A symbolic link there is replaced, and its target left alone.
- * Returns -EBUSY if a store is open to write the old file, -EACCES if that may not be written, and
- * -ENOTSUP for what can only be written in place: a device, a FIFO, or a name such as /dev/fd/3. */
+ * Returns -EBUSY if the old file has snapshots or a store open to write it, -EACCES if that may not
+ * be written, and -ENOTSUP for what can only be written in place: a device, a FIFO, or a name such
+ * as /dev/fd/3. */
 HR_API int hr_replace_begin(const char *path, unsigned flags, hr_replacement **replacement);
 
 /* The ways to write it, valid until hr_replace_end(). It must be given its length before a store is

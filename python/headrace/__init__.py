@@ -9,11 +9,13 @@ from ._checkpoints import save
 from ._loading import load
 from ._native import __version__, get_include, get_library_dir
 from ._opening import create, open
+from ._snapshots import Snapshot
 from ._table import Table
 from ._tickets import Ticket
 
 __all__ = [
     "Cache",
+    "Snapshot",
     "Table",
     "Ticket",
     "__version__",

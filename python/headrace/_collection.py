@@ -227,5 +227,5 @@ class EmbeddingBagCollection(torch.nn.Module):
         if bad.any():
             name, (_, rows) = list(self._features.items())[int(features[bad][0])]
             raise IndexError(
-                f"the id {int(ids[bad][0])} is out of range for {name!r}, which has {len(rows)} rows"
+                f"the id {int(ids[bad][0])} is out of range for {name!r}, of {len(rows)} rows"
             )

@@ -76,7 +76,7 @@ class Gradient(Tensor):
         gradient.terms = terms
         return gradient
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         count = sum(len(part.ids) for part in self.terms.parts)
         return f"<the gradient of {count} ids of a headrace.Table>"
 

@@ -1,6 +1,6 @@
 """Embedding and EmbeddingBag."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 import torch
@@ -10,6 +10,8 @@ from . import _torch_ops as ops
 from . import _training
 from ._contributions import TYPES, members
 from ._table import Table
+
+SNAPSHOT = "snapshot"  # its key in a state dict
 
 _Self = TypeVar("_Self", bound="_Lookup")
 
@@ -44,17 +46,45 @@ class _Lookup(torch.nn.Module):
         """.to() and .half() cannot move or convert a table, so its proxy stays as it is too."""
         return self
 
-    def _save_to_state_dict(self, destination: object, prefix: str, keep_vars: bool) -> None:
-        """The proxy has nothing to save."""
+    def _save_to_state_dict(
+        self, destination: dict[str, Tensor], prefix: str, keep_vars: bool
+    ) -> None:
+        """Tracers ask for the variables themselves, and have no use for a snapshot."""
+        if keep_vars and self.proxy is not None:
+            destination[f"{prefix}proxy"] = self.proxy
+        elif not keep_vars and self._table.writable:
+            destination[prefix + SNAPSHOT] = torch.tensor(self._table.snapshot(), device="cpu")
 
-    def _load_from_state_dict(self, *arguments: object) -> None:
-        if self._table.writable:
-            raise NotImplementedError(f"a state dict cannot restore {self._table}")
+    def _load_from_state_dict(
+        self,
+        state_dict: Mapping[str, object],
+        prefix: str,
+        local_metadata: object,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        reports = (missing_keys, unexpected_keys, error_msgs)
+        for hook in self._load_state_dict_pre_hooks.values():
+            hook(state_dict, prefix, local_metadata, strict, *reports)
+        own = prefix + SNAPSHOT if self._table.writable else None
+        unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key != own]
+        if own is None:
+            return
+        if own not in state_dict:
+            missing_keys.append(own)
+        elif isinstance(given := state_dict[own], Tensor) and given.dtype is torch.int64:
+            self._table.restore(int(given))
+        else:
+            error_msgs.append(f"{own} must be the tensor of int64 that state_dict() gave")
 
     def _trained_proxy(self) -> Tensor | None:
         proxy = self.proxy
-        if proxy is None or not proxy.requires_grad or not torch.is_grad_enabled():
+        if proxy is None or not proxy.requires_grad:
             return None
+        if not torch.is_grad_enabled():  # torch.jit checks its trace by another without gradients.
+            return proxy if torch.jit.is_tracing() else None  # type: ignore[attr-defined,no-untyped-call]
         if self.training and not torch.compiler.is_compiling():
             _training.of(self._table).warn_unless_optimized()
         return proxy

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy
 
-from . import _arrays, _batches, _frameworks, _graphs, _keys, _native, _registry
+from . import _arrays, _batches, _frameworks, _graphs, _keys, _native, _registry, _snapshots
 from ._cache import SMALLEST_DEFAULT_BYTES, Cache, Store, closer
 from ._catalog import Stored
 from ._elements import Array, DType, Shape
@@ -21,6 +21,7 @@ from ._keys import Ids, Scan
 from ._native import CPU, check, library
 from ._rows import Rows
 from ._short_path import ShortPath
+from ._snapshots import Snapshot
 from ._tickets import Ticket
 
 # A slice goes past the cache, at the speed of the link, if it has this many bytes and would take
@@ -30,6 +31,7 @@ TRANSFER_SHARE = 0.25
 ID_BYTES = 8
 # How much of a value is converted at once, so that `table[:] = 0` needs little memory.
 PIECE_BYTES = 64 << 20
+READ_ONLY = 'the table is read-only; open it with mode="r+"'
 
 _Self = TypeVar("_Self", bound="Table")
 
@@ -257,7 +259,7 @@ class Table:
     def __setitem__(self, key: object, value: object) -> None:
         """Converts and broadcasts the value. Of several rows for one id, the last is kept."""
         if not self._writable:
-            raise ValueError('the table is read-only; open it with mode="r+"')
+            raise ValueError(READ_ONLY)
         if not (self._short_path and self._short_path.scatter(self, key, value)):
             self._write(key, value)
 
@@ -291,6 +293,28 @@ class Table:
                 framework, where[part], piece, write=True, stream=stream
             )
             job.finish()
+
+    # ---- Snapshots -------------------------------------------------------------------------------
+
+    def snapshot(self) -> int:
+        """Flushes, and returns the id of a snapshot, which stays until it is deleted."""
+        self._check_writable()
+        self.check()
+        return _snapshots.take(self._store)
+
+    def restore(self, snapshot: int) -> None:
+        """Gives the table the rows that it had then, durably. Every snapshot stays."""
+        self._check_writable()
+        self._cache._settle()
+        _snapshots.restore(self._store, snapshot)
+
+    def snapshots(self) -> list[Snapshot]:
+        """Those of the table's file, the oldest first."""
+        return _snapshots.listed(self._store)
+
+    def delete_snapshot(self, snapshot: int) -> None:
+        self._check_writable()
+        _snapshots.delete(self._store, snapshot)
 
     # ---- Waiting and closing ---------------------------------------------------------------------
 
@@ -346,6 +370,10 @@ class Table:
 
     def _check_open(self) -> None:
         check(library.native_view(self._store.handle, ctypes.byref(ctypes.c_uint64())))
+
+    def _check_writable(self) -> None:
+        if not self._writable:
+            raise ValueError(READ_ONLY)
 
     def _dtype_in(self, framework: Framework) -> DType:
         if framework not in self._dtypes:

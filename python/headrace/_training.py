@@ -46,9 +46,12 @@ class Training:
             raise RuntimeError("a table's gradient can be collected only by autograd's engine")
         number = torch._C._current_graph_task_id()
         if number not in self._set_aside:
-            forget = functools.partial(self._set_aside.pop, number, None)
+            forget = functools.partial(self._forget_pass, number)
             torch.autograd.Variable._execution_engine.queue_callback(forget)
         self._set_aside.setdefault(number, []).append(part)
+
+    def _forget_pass(self, number: int) -> None:
+        self._set_aside.pop(number, None)
 
     def forget_failed_passes(self) -> None:
         if not in_backward():

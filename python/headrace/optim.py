@@ -6,6 +6,7 @@ sparse = headrace.optim.Adagrad(model, lr=0.05)
 
 import ctypes
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, TypeAlias
 
@@ -15,7 +16,9 @@ from torch import Tensor
 from . import _contributions, _frameworks, _state_files, _training
 from ._contributions import TYPES, address, sum_type
 from ._gradient import Gradient
+from ._modules import SNAPSHOT
 from ._native import Name, Rule, library, whole_number
+from ._snapshots import Snapshot
 from ._table import Table
 from ._torch_ops import check_type
 
@@ -108,8 +111,8 @@ class _Optimizer(torch.optim.Optimizer):
         columns = size // dtype.itemsize
         return _state_files.start(table, columns, dtype, self._state_folder) if size else None
 
-    @torch.compiler.disable
-    def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:
         """Applies each table's gradient, which stays until zero_grad()."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
@@ -151,8 +154,65 @@ class _Optimizer(torch.optim.Optimizer):
             rule.state = ctypes.addressof(state._store.handle)
         _contributions.descend(table, proxy.grad.terms.merged(), rule)
 
+    def state_dict(self) -> dict[str, Any]:
+        """Names a snapshot of each table's state. The model's state dict names the table's own."""
+        live, self.state = self.state, defaultdict(dict)
+        try:
+            for proxy in self._tables:
+                self.state[proxy] = {"step": live[proxy]["step"].clone()}
+                if proxy in self._states:
+                    self.state[proxy][SNAPSHOT] = self._states[proxy].snapshot()
+            return super().state_dict()
+        finally:
+            self.state = live
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        raise NotImplementedError("a state dict cannot restore the state of a table's optimizer")
+        live, groups = self.state, self.param_groups
+        try:
+            super().load_state_dict(state_dict)
+            loaded = {proxy: self.state[proxy] for proxy in self._tables}
+            self._check_loaded(loaded.values())
+            for proxy, saved in loaded.items():
+                if (old := self._states.get(proxy)) is not None:
+                    place = (self._tables[proxy], old, self._state_folder)
+                    self._states[proxy] = _state_files.restore(*place, saved[SNAPSHOT])
+                    if self._states[proxy] is not old:
+                        old.close()
+                live[proxy]["step"].copy_(saved["step"])
+        except BaseException:
+            self.param_groups = groups
+            raise
+        finally:
+            self.state = live
+
+    def _check_loaded(self, states: Iterable[dict[str, object]]) -> None:
+        keys = {"step", SNAPSHOT} if self._states else {"step"}
+        settings = self.defaults.keys() - {"differentiable"}  # which PyTorch adds to any optimizer
+        if any(each.keys() != keys for each in states) or any(
+            not settings <= group.keys() for group in self.param_groups
+        ):
+            raise ValueError(
+                f"that is not the state dict of a headrace.optim.{type(self).__name__}"
+            )
+        for group in self.param_groups:
+            _check_settings(group)
+
+    def snapshots(self) -> list[Snapshot]:
+        """Those that any optimizer's state_dict() has named for these tables, the oldest first."""
+        return sorted(self._find_snapshots(), key=lambda snapshot: snapshot.time)
+
+    def delete_snapshot(self, snapshot: int) -> None:
+        places = {each.id: place for each, place in self._find_snapshots().items()}
+        if snapshot not in places:
+            raise KeyError(f"no state of these tables has the snapshot {snapshot}")
+        _state_files.delete_snapshot(*places[snapshot], snapshot)
+
+    def _find_snapshots(self) -> dict[Snapshot, tuple[Table, str]]:
+        return {
+            snapshot: (table, path)
+            for table in map(self._tables.__getitem__, self._states)
+            for snapshot, path in _state_files.snapshots(table, self._state_folder).items()
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         raise TypeError("a table's optimizer cannot be pickled or copied; use its state_dict()")

@@ -10,6 +10,7 @@
 #include <sys/types.h>
 
 #include "headrace/files.h"
+#include "headrace/snapshot.h"
 
 /* What the process may use of the machine, within its container's limits. */
 HR_API uint32_t native_core_count(void);
@@ -86,6 +87,14 @@ HR_API int native_flush(native_store *store);
 HR_API int native_invalidate(native_store *store);
 HR_API int native_explain(native_store *store, char *text, size_t size);
 HR_API int native_view(native_store *store, uint64_t *view);
+
+/* As in headrace/snapshot.h. Taking first gives a failure that the store has met, since a step that
+ * went wrong must not pass for a checkpoint. */
+HR_API int native_snapshot_take(native_store *store, uint64_t *id);
+HR_API int native_snapshot_restore(native_store *store, uint64_t id);
+HR_API int native_snapshot_delete(native_store *store, uint64_t id);
+HR_API int native_snapshot_list(native_store *store, hr_snapshot *snapshots, size_t room,
+                                size_t *count);
 
 /* ---- Moving data ---------------------------------------------------------------------------- */
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "snapshot/history.h"
 #include "store/file_set.h"
 #include "store/page_cache.h"
 
@@ -110,6 +111,8 @@ static void start_write(hr_file *file, hr_io *io, hr_executor *executor) {
         io->done(io, -ENODATA);
     } else if (passes_limit(file, io)) {
         io->done(io, -EFBIG);
+    } else if (hr_history_defer(file, io, executor)) {
+        return;
     } else if (file->direct >= 0) {
         bool aligned =
             file->reads == HR_READS_DIRECT && (io->offset | io->bytes) % file->write_alignment == 0;
@@ -134,7 +137,11 @@ static int confirm_flush(void *owner) {
 }
 
 static void diagnose_file(hr_backend *backend, char *text, size_t size) {
-    int loss = atomic_load_explicit(&((hr_file *)backend)->loss, memory_order_relaxed);
+    hr_file *file = (hr_file *)backend;
+    hr_history *history = atomic_load_explicit(&file->history, memory_order_acquire);
+    int loss = atomic_load_explicit(&file->loss, memory_order_relaxed);
+    if (history && atomic_load_explicit(&history->failure, memory_order_relaxed))
+        snprintf(text, size, "the old bytes could not be logged for its snapshots");
     if (loss)
         snprintf(text, size, "another program has %s, so it lacks these writes",
                  loss == HR_LOSS_REPLACED ? "replaced the file"
@@ -157,13 +164,13 @@ static void start_file(hr_backend *backend, hr_io *io, hr_executor *executor) {
 }
 
 static int resize_file(hr_backend *backend, uint64_t bytes) {
-    const hr_file *file = (hr_file *)backend;
+    hr_file *file = (hr_file *)backend;
     if (!file->writable)
         return hr_set_error(-EROFS, "cannot resize '%s': it is open read-only", file->name);
     if (S_ISBLK(file->status.st_mode))
         return hr_set_error(-ENOTSUP, "cannot resize '%s': it is a block device", file->name);
-    int status = hr_file_set_length(backend->descriptor, file->name, bytes);
-    if (!status)
+    int status = hr_history_end(file);
+    if (!status && !(status = hr_file_set_length(backend->descriptor, file->name, bytes)))
         backend->bytes = bytes;
     return status;
 }
@@ -172,6 +179,7 @@ static void close_file(hr_backend *backend) {
     hr_file *file = (hr_file *)backend;
     if (file->in_set.le_prev)
         LIST_REMOVE(file, in_set);
+    hr_history_close(atomic_load_explicit(&file->history, memory_order_acquire));
     hr_file_release(file);
     free(file);
 }
@@ -198,7 +206,7 @@ int hr_open_file(hr_opening *opening, const char *name, const hr_backend_request
 
     bool locked = false;
     int status = hr_file_acquire(file, opening, request, &locked);
-    if (status) {
+    if (status || (file->writable && (status = hr_history_open(file)))) {
         close_file(&file->backend);
         return status;
     }

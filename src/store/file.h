@@ -45,6 +45,9 @@ typedef struct hr_file {
     hr_flusher flusher;
     hr_write_gate gate; /* used only where there is a `direct` */
 
+    /* NULL unless it is writable, and has had snapshots. */
+    struct hr_history *_Atomic history;
+
     char *path; /* absolute, or NULL if the file is a device or is not expected to have a name */
     LIST_ENTRY(hr_file) in_set;
     atomic_bool written;
@@ -63,6 +66,7 @@ int hr_file_error(int error, const char *action, const char *name);
 /* open(), which returns a descriptor or a negative errno. Never one of the standard three: were the
  * program to have closed its standard output, its next printf() would land in the file. */
 int hr_open_private(const char *path, int flags, mode_t mode);
+int hr_open_private_at(int folder, const char *path, int flags, mode_t mode);
 
 /* Makes a new file and its name durable. Returns 0 or an errno. */
 int hr_sync_new_file(int descriptor, const char *name);

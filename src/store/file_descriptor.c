@@ -13,6 +13,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "snapshot/folder.h"
 #include "store/file.h"
 #include "store/handle.h"
 #include "store/writer_lock.h"
@@ -30,9 +31,14 @@ int hr_file_error(int error, const char *action, const char *name) {
 }
 
 int hr_open_private(const char *path, int flags, mode_t mode) {
+    return hr_open_private_at(AT_FDCWD, path, flags, mode);
+}
+
+int hr_open_private_at(int folder, const char *path, int flags, mode_t mode) {
     int descriptor = -1;
     do
-        descriptor = open(path, flags | O_CLOEXEC | O_NOCTTY, mode);
+        descriptor = folder == AT_FDCWD ? open(path, flags | O_CLOEXEC | O_NOCTTY, mode)
+                                        : openat(folder, path, flags | O_CLOEXEC | O_NOCTTY, mode);
     while (descriptor < 0 && errno == EINTR);
     if (descriptor < 0)
         return -errno;
@@ -207,6 +213,8 @@ int hr_file_acquire(hr_file *file, hr_opening *opening, const hr_backend_request
     status = check_kind(file);
     if (!status)
         status = hr_opening_add_file(opening, file->name, &file->status, created);
+    if (!status && created)
+        status = hr_refuse_if_snapshots(file->name, -EEXIST);
     const char *path = held ? held->path : file->name;
     if (!status && path && S_ISREG(file->status.st_mode))
         status = hr_absolute_path(path, &file->path);

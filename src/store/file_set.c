@@ -28,8 +28,7 @@ uint64_t hr_file_set_version(const hr_file_set *set) {
     return version;
 }
 
-/* The file whose bytes are the store's, each at the same offset, or NULL. */
-static hr_file *only_file(const hr_file_set *set, const hr_backend *backend) {
+hr_file *hr_file_set_only(const hr_file_set *set, const hr_backend *backend) {
     hr_file *file = LIST_FIRST(&set->files);
     bool only = file && !LIST_NEXT(file, in_set) && !set->has_others;
     return only && file->backend.bytes == backend->bytes ? file : NULL;
@@ -66,7 +65,7 @@ int hr_file_set_adopt_header(hr_file_set *set, hr_backend *backend, const hr_han
     set->header = handle->header;
     set->header_bytes = handle->header_bytes;
     atomic_store_explicit(&set->checked, handle->version, memory_order_relaxed);
-    hr_file *file = set->header_bytes ? only_file(set, backend) : NULL;
+    hr_file *file = set->header_bytes ? hr_file_set_only(set, backend) : NULL;
     if (!file)
         return 0;
     file->header_start_bytes = MIN(set->header_bytes, sizeof file->header_start);
@@ -75,7 +74,7 @@ int hr_file_set_adopt_header(hr_file_set *set, hr_backend *backend, const hr_han
 }
 
 void hr_file_set_check_header(hr_file_set *set, hr_backend *backend) {
-    hr_file *file = set->header_bytes ? only_file(set, backend) : NULL;
+    hr_file *file = set->header_bytes ? hr_file_set_only(set, backend) : NULL;
     if (file && compare_in_file(set, file) == -ESTALE)
         atomic_store_explicit(&file->loss, HR_LOSS_REWRITTEN, memory_order_relaxed);
 }
@@ -118,7 +117,7 @@ int hr_file_set_revalidate(hr_file_set *set, hr_backend *backend, const char *na
     /* Nobody else can have written an NVMe drive, which this process holds. */
     if (!set->header_bytes || backend->path == HR_PATH_NVME)
         return 0;
-    const hr_file *file = only_file(set, backend);
+    const hr_file *file = hr_file_set_only(set, backend);
     return header_error(file ? compare_in_file(set, file)
                              : hr_host_compare(backend, set->header, set->header_bytes, timeout_ms),
                         name);

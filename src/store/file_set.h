@@ -18,6 +18,9 @@ typedef struct hr_file_set {
 /* As hr_handle_version(), for the files as they are now. */
 uint64_t hr_file_set_version(const hr_file_set *set);
 
+/* The file whose bytes are the store's, each at the same offset, or NULL. */
+struct hr_file *hr_file_set_only(const hr_file_set *set, const hr_backend *backend);
+
 /* For a back end that has just been opened through `handle`: takes over the handle's header, and
  * returns -ESTALE if the file has another by now. */
 int hr_file_set_adopt_header(hr_file_set *set, hr_backend *backend, const hr_handle *handle);

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "snapshot/folder.h"
 #include "store/file.h"
 #include "store/handle.h"
 #include "store/permissions.h"
@@ -65,8 +66,12 @@ static bool leads_into_proc(const char *start) {
 static int check_old(hr_replacement *self, const char *path, const char *name, int *lock) {
     struct stat link;
     struct stat old;
-    if (lstat(path, &link) != 0)
-        return errno == ENOENT ? 0 : cannot_write(errno, name);
+    int absence = lstat(path, &link) ? errno : 0;
+    if (absence && absence != ENOENT)
+        return cannot_write(absence, name);
+    int status = hr_refuse_if_snapshots(path, self->flags & HR_REPLACE_NOTHING ? -EEXIST : -EBUSY);
+    if (status || absence)
+        return status;
     if (self->flags & HR_REPLACE_NOTHING)
         return cannot_write(EEXIST, name);
     if (S_ISLNK(link.st_mode) && leads_into_proc(path))

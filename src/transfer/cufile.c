@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/exit_gate.h"
+#include "snapshot/history.h"
 #include "transfer/cufile_library.h"
 
 /* What is known of one store. */
@@ -88,7 +89,10 @@ static const char *why_never(const hr_store *store, uint32_t setting) {
         return "the context has no GPU";
     if (setting == HR_OFF)
         return "it is switched off";
-    return store->space.backend->descriptor < 0 ? "the store is not a plain file" : NULL;
+    if (store->space.backend->descriptor < 0)
+        return "the store is not a plain file";
+    const hr_file *file = hr_file_set_only(&store->files, store->space.backend);
+    return file && hr_history_is_active(file) ? "its writes would miss the snapshots' log" : NULL;
 }
 
 static void describe_failure(int code, char *text, size_t size) {

@@ -341,7 +341,7 @@ def test_a_table_that_is_no_file_needs_a_folder_for_its_state(cache):
         pull(Embedding(table))
         optimizer.step()
         assert_moved_by(table, pulled().sign())
-        assert os.listdir("states") == ["table.state0.npy"]
+        assert [name[-11:] for name in os.listdir("states")] == [".state0.npy"]
 
 
 def test_a_state_that_cannot_be_read_fails_the_step(table):

@@ -17,7 +17,7 @@ from arrays import DEVICE, run_python
 from places import PROGRAM
 from testing import ROOT
 
-import headrace
+import headrace.optim
 from headrace.bench import __main__ as bench
 from headrace.bench import chart, figures, memory
 from headrace.bench.report import Figure, Result, Series
@@ -52,7 +52,7 @@ def test_each_figure_runs_alone(run_bench, name):
         assert "cold reads" in details["reason"] or "CuPy" in details["reason"]
         pytest.skip(details["reason"])
     assert report["figures"] == {name: details["figure"]["median"]}
-    once = name in ("gather.cold", "gather.beyond_ram", "flush.scattered")
+    once = name in ("gather.cold", "flush.scattered", "train.zipf") or "beyond_ram" in name
     assert details["figure"]["runs"] == (1 if once else 2) and details["figure"]["least"] > 0
     assert not report["comparable"] and details["notes"]["sides"].count(" cores") == 2
     assert not name.startswith("peers") or {"kvikio", "fastsafetensors"} < set(details["notes"])
@@ -107,6 +107,19 @@ def test_one_wrong_bit_fails_a_figure(run_bench, monkeypatch, name):
     monkeypatch.setattr("headrace.bench.peers.load", load)
     report = run_bench(name, status=1)
     assert report["figures"] == {} and "not the file's" in report["details"][name]["reason"]
+
+
+@pytest.mark.parametrize("name", ["train.cached", "train.tables", "train.zipf"])
+def test_steps_of_the_wrong_size_fail_a_figure(run_bench, monkeypatch, name):
+    descend = headrace._contributions.descend
+
+    def too_far(table, gradient, rule):
+        rule.rate *= 1.1
+        descend(table, gradient, rule)
+
+    monkeypatch.setattr("headrace._contributions.descend", too_far)
+    report = run_bench(name, status=1)
+    assert report["figures"] == {} and "have not moved" in report["details"][name]["reason"]
 
 
 @pytest.mark.host_only
@@ -171,7 +184,7 @@ def test_a_failure_leaves_the_other_figures_and_their_file(run_bench, monkeypatc
 def test_a_kept_table_is_made_again_only_if_it_has_changed(run_bench, monkeypatch):
     kept = Path(f"headrace-bench-{16 << 20}.npy")
     run = functools.partial(run_bench, "--keep", leaves=[kept.name])
-    run("flush", "scatter")
+    run("flush", "scatter", "train.zipf")
     made = kept.read_bytes()
     with monkeypatch.context() as patch:
         patch.delattr("headrace.bench.files.fill")

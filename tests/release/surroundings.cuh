@@ -1,9 +1,11 @@
 /* What the manual's fragments of C leave to the reader. */
 #include <headrace/device.h>
 #include <headrace/files.h>
+#include <headrace/optim.h>
 #include <headrace/pool.h>
 #include <headrace/rows.h>
 #include <headrace/share.h>
+#include <headrace/snapshot.h>
 #include <headrace/transfer.h>
 #include <math.h>
 #include <stdio.h>

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import mmap
+from collections.abc import Iterator
 
 import torch
 
@@ -79,6 +80,20 @@ def warming(session: Session, result: Result) -> None:
     result.conclude(OURS, "host gather")
 
 
+@contextlib.contextmanager
+def short_of_ram(session: Session, result: Result, host: HostGather) -> Iterator[int]:
+    """Leaves RAM for a third of the large table, and none of it there. Yields a cache's size."""
+    data = dataset.of(session)
+    # What loading kernels takes of the memory is not to come out of the spare part.
+    files.check_rows(first := data.zipf(1, data.batch_rows)[0][:16], host.gather(first))
+    data.on_disk.evict()
+    excess = memory.available(session.memory_bytes) - data.size // 3
+    # A third of a small table would leave the machine too little to run on.
+    with memory.locked(excess if session.shrink <= 4 else min(excess, data.size)):
+        result.notes["spare memory"] = f"{memory.available(session.memory_bytes) >> 20} MiB"
+        yield max(data.size // 64, 1 << 20)
+
+
 def beyond_ram(session: Session, result: Result) -> None:
     data = dataset.of(session)
     file, peer = data.on_disk, f"mmap on {CROWD_THREADS} threads"
@@ -89,15 +104,9 @@ def beyond_ram(session: Session, result: Result) -> None:
     def run(name: str, call: calls.Call) -> None:
         result.series[name] = calls.sustain(session, name, call, draw, _verify, start=30, end=40)
 
-    # What loading kernels takes of the memory is not to come out of the spare part.
-    files.check_rows(first := draw()[0][:16], host.gather(first))
-    file.evict()
-    excess = memory.available(session.memory_bytes) - data.size // 3
-    # A third of a small table would leave the machine too little to run on.
-    with memory.locked(excess if session.shrink <= 4 else min(excess, data.size)):
-        result.notes["spare memory"] = f"{memory.available(session.memory_bytes) >> 20} MiB"
+    with short_of_ram(session, result, host) as cache_bytes:
         with (
-            dataset.opened(session, file, cache_bytes=max(data.size // 64, 1 << 20)) as table,
+            dataset.opened(session, file, cache_bytes=cache_bytes) as table,
             calls.watching(result, table),
         ):
             run(OURS, table.__getitem__)

@@ -17,14 +17,21 @@ FIGURES = (
     Figure("bag.cached", "bags.cached", "Time for cached bags, over PyTorch's module", True),
     Figure("bag.zipf", "bags.zipf", "Speed for bags of Zipf ids, over the better peer"),
     Figure("scatter.cached", "writes.cached", "Time to write cached rows, over index_copy_", True),
+    Figure(
+        "train.cached", "train.cached", "Time of an SGD step on cached bags, over PyTorch", True
+    ),
+    Figure("train.skewed", "train.skewed", "The same when half of the ids are one row", True),
+    Figure("train.tables", "train.tables", "The same on a collection of 26 tables", True),
+    Figure("train.zipf", "train.after_snapshot", "Speed of steps on Zipf ids, over zero copy"),
     Figure("sweep.worst", "sweep.worst", "Speed over host gather, the worst case of a sweep"),
     Figure("flush.scattered", "writes.durable", "Speed of making rows durable, over msync"),
     Figure("gather.disk", "cold.disk", "Speed for uniform ids from the disk, over tuned PyTorch"),
     Figure("gather.cold", "cold.warming", "Speed on a file that started cold, over host gather"),
     Figure("peers.pagecache", "peers.page_cache", "Loading from RAM, over the best other loader"),
     Figure("peers.disk", "peers.disk", "Loading from the disk, over the best other loader"),
-    # Last, because it empties the page cache.
+    # Last, because they empty the page cache.
     Figure("gather.beyond_ram", "cold.beyond_ram", "Speed on a table larger than RAM, over mmap"),
+    Figure("train.beyond_ram", "train.beyond_ram", "Speed of steps on that table, over mmap"),
 )
 
 

@@ -1,0 +1,45 @@
+/* Snapshots of a file, which cost a flush and not a copy (docs/snapshots.md).
+ *
+ * The file stays ordinary and current. Before any store changes a part of it for the first time
+ * since a snapshot, the old bytes are made durable in the folder FILE.snapshots.
+ *
+ * The store must be one ordinary file that has a name, or each call gives -ENOTSUP. All but
+ * hr_snapshot_list() need HR_WRITE. A log that is damaged gives -EBADMSG. */
+#ifndef HEADRACE_SNAPSHOT_H
+#define HEADRACE_SNAPSHOT_H
+
+#include "headrace.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct hr_snapshot {
+    uint64_t id;          /* a random number from 1 to 2^63 - 1 */
+    uint64_t nanoseconds; /* when it was taken, since 1970 */
+    uint64_t log_bytes;   /* what changes since then have taken, until the next snapshot */
+} hr_snapshot;
+
+/* Does hr_store_flush(), and names the result. It is durable when this returns 0, and stays until
+ * it is deleted. Nothing else may be writing the store meanwhile. */
+HR_API int hr_snapshot_take(hr_store *store, void *stream, uint64_t *id);
+
+/* After the stream's earlier kernels, gives the store the bytes that it had then, durably. Every
+ * snapshot stays. Nothing else may be using the store meanwhile.
+ *
+ * -ENOKEY if the file has no such snapshot, and -ESTALE if another program is seen to have changed
+ * it. These and -EBADMSG leave the store as it was. After a crash or another failure it may hold
+ * parts of both versions, and the call can be repeated. */
+HR_API int hr_snapshot_restore(hr_store *store, uint64_t id, void *stream);
+
+/* What an earlier snapshot needs of its log is first copied to that one's. */
+HR_API int hr_snapshot_delete(hr_store *store, uint64_t id);
+
+/* Sets `*count` to the number of snapshots, and fills in the oldest `room` of them. */
+HR_API int hr_snapshot_list(hr_store *store, hr_snapshot *snapshots, size_t room, size_t *count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

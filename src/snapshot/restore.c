@@ -1,0 +1,145 @@
+/* Restoring a snapshot: check all that it needs, log what it will replace, and only then write. */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "snapshot/history.h"
+
+enum {
+    RUNS_READ_AHEAD = 256
+};
+
+typedef struct restoration {
+    hr_history *history;
+    uint64_t id;
+    hr_stretch wanted;
+    hr_log_numbers logs; /* the snapshot's own, and the later ones */
+    uint64_t fingerprint;
+    hr_units changed; /* since the snapshot, and not yet restored */
+    hr_samples samples;
+    bool is_sampled[HR_SAMPLES]; /* from a log */
+} restoration;
+
+static int stale(const restoration *work, const char *why) {
+    return hr_set_error(-ESTALE, "cannot restore snapshot %" PRIu64 " of %s: %s", work->id,
+                        work->history->file->name, why);
+}
+
+static const char foreign[] = "another program has changed or replaced the file";
+
+static int scan_logs(restoration *work, hr_log_visitor *visit) {
+    int status = 0;
+    uint64_t through = 0;
+    for (size_t i = 0; !status && i < work->logs.count; ++i) {
+        hr_log log;
+        status = hr_history_read_log(work->history, work->logs.each[i], &log);
+        if (!status && log.header.file_bytes != work->changed.file_bytes)
+            status = stale(work, foreign);
+        else if (!status && i && log.header.number > through + 1)
+            status = stale(work, "one of the later logs is missing");
+        else if (!status)
+            status = hr_log_scan(&log, HR_LOG_RECORDS_START, visit, work, NULL);
+        work->fingerprint = i ? work->fingerprint : log.header.fingerprint;
+        through = MAX(through, log.header.through);
+        hr_log_close(&log);
+    }
+    return status;
+}
+
+static int survey(void *owner, hr_stretch stretch, const char *data) {
+    restoration *work = owner;
+    uint64_t stride = work->samples.stride;
+    hr_units_mark(&work->changed, stretch, true);
+    for (uint64_t i = howmany(stretch.start, stride); i * stride < stretch.end; ++i) {
+        if (!work->is_sampled[i])
+            memcpy(work->samples.bytes[i], data + (i * stride - stretch.start),
+                   MIN(HR_SMALLEST_UNIT, stretch.end - i * stride));
+        work->is_sampled[i] = true;
+    }
+    return 0;
+}
+
+static int check(restoration *work) {
+    const hr_history *history = work->history;
+    struct stat now;
+    if (history->newest.descriptor < 0 ||
+        (fstat(history->reader, &now) == 0 && (uint64_t)now.st_size != work->changed.file_bytes))
+        return stale(work, foreign);
+    int status = hr_history_sample(history, &work->samples);
+    if (status || (status = scan_logs(work, survey)))
+        return status;
+    return hr_log_checksum(0, work->samples.bytes, sizeof work->samples.bytes) == work->fingerprint
+               ? 0
+               : stale(work, foreign);
+}
+
+static void read_ahead(const restoration *work, hr_stretch *rest) {
+    hr_stretch run;
+    for (int i = 0; i < RUNS_READ_AHEAD && hr_units_next_run(&work->changed, true, rest, &run); ++i)
+        posix_fadvise(work->history->reader, (off_t)run.start,
+                      (off_t)MIN(run.end - run.start, HR_LOG_RECORD_BYTES), POSIX_FADV_WILLNEED);
+}
+
+static int log_present_bytes(restoration *work) {
+    int status = 0;
+    hr_stretch ahead = work->wanted;
+    for (hr_stretch rest = work->wanted, run;
+         !status && hr_units_next_run(&work->changed, true, &rest, &run);) {
+        if (ahead.start <= run.start)
+            read_ahead(work, &ahead);
+        status = hr_history_save(work->history, run);
+    }
+    return hr_history_commit(work->history, status);
+}
+
+/* A unit's first record is the one that has the snapshot's bytes. */
+static int put_back(void *owner, hr_stretch stretch, const char *data) {
+    restoration *work = owner;
+    const hr_file *file = work->history->file;
+    int status = 0;
+    for (hr_stretch rest = stretch, run;
+         !status && hr_units_next_run(&work->changed, true, &rest, &run);) {
+        uint64_t start = MAX(run.start, work->wanted.start);
+        uint64_t end = MIN(run.end, work->wanted.end);
+        if (start < end)
+            status = hr_write_all(file->backend.descriptor, data + (start - stretch.start),
+                                  end - start, start);
+    }
+    hr_units_mark(&work->changed, stretch, false);
+    return status ? hr_file_error(-status, "write to", file->name) : 0;
+}
+
+static int restore(restoration *work) {
+    hr_file *file = work->history->file;
+    int status = hr_units_create(&work->changed, work->history->logged.file_bytes);
+    if (status || (status = check(work)) || (status = log_present_bytes(work)))
+        return status;
+    atomic_store_explicit(&file->written, true, memory_order_relaxed);
+    status = scan_logs(work, put_back);
+    if (!status && fdatasync(file->backend.descriptor) != 0)
+        status = hr_file_error(errno, "write to", file->name);
+    return status;
+}
+
+int hr_history_restore(hr_file *file, uint64_t id, hr_stretch stretch) {
+    hr_history *history = atomic_load_explicit(&file->history, memory_order_acquire);
+    hr_log_numbers numbers;
+    size_t index = 0;
+    if (!history)
+        return hr_history_find(file, NULL, id, &numbers, &index);
+    restoration work = {.history = history, .id = id, .wanted = stretch};
+    pthread_mutex_lock(&history->lock);
+    int status = hr_history_find(file, history, id, &numbers, &index);
+    if (!status) {
+        work.logs = (hr_log_numbers){numbers.each + index, numbers.count - index};
+        status = restore(&work);
+    }
+    pthread_mutex_unlock(&history->lock);
+    hr_units_free(&work.changed);
+    free(numbers.each);
+    return status;
+}

@@ -1,0 +1,208 @@
+"""Snapshots of tables, and the state dicts that name them."""
+
+import datetime
+import errno
+import os
+import shutil
+import struct
+from pathlib import Path
+
+import numpy
+import pytest
+import safetensors.torch
+import torch
+from arrays import DEVICE, assert_same, on_device, random_array, run_python, table_of
+from test_modules import ROWS, normal
+from testing import ROOT
+
+import headrace
+from headrace import optim
+from headrace.torch import Embedding, EmbeddingBag
+
+WEIGHT = normal(ROWS, 40)
+KINDS = [optim.SGD, optim.Adagrad, optim.RowWiseAdagrad, optim.Adam]
+
+
+@pytest.fixture
+def table(cache):
+    with table_of(WEIGHT, cache, "r+") as table:
+        yield table
+
+
+def train(model, optimizer, steps):
+    for step in steps:
+        optimizer.zero_grad()
+        model(on_device([[step, 2 * step, 3]])).float().sin().sum().backward()
+        optimizer.step()
+
+
+def test_a_table_goes_back_and_forth_and_stays_an_ordinary_file(table):
+    first = table.snapshot()
+    table[3] = 1
+    second, changed = table.snapshot(), table[:]
+    table[3:5] = 2
+    for snapshot, expected in [(first, WEIGHT), (second, changed), (first, WEIGHT)]:
+        table.restore(snapshot)
+        assert_same(table[:], expected)
+        assert_same(safetensors.torch.load_file(table.path)["weight"], expected)
+    listed, now = table.snapshots(), datetime.datetime.now(datetime.timezone.utc)
+    assert [each.id for each in listed] == [first, second]
+    assert all(abs((now - each.time).total_seconds()) < 600 and each.nbytes for each in listed)
+    table.delete_snapshot(second)
+    with pytest.raises(KeyError, match=str(second)):
+        table.restore(second)
+    table.delete_snapshot(first)
+    assert table.snapshots() == [] and os.listdir() == [table.path]
+
+
+def test_a_copy_of_the_file_and_its_folder_has_the_snapshots(cache, table):
+    snapshot = table.snapshot()
+    table[:] = 0
+    table.flush()
+    shutil.copy(table.path, "copy.safetensors")
+    shutil.copytree(f"{table.path}.snapshots", "copy.safetensors.snapshots")
+    with headrace.open("copy.safetensors", "r+", cache=cache) as copy:
+        copy.restore(snapshot)
+        assert_same(copy[:], WEIGHT)
+
+
+def test_nothing_replaces_a_file_that_has_snapshots(cache, table):
+    table.snapshot()
+    table.close()
+    with pytest.raises(OSError, match="has snapshots") as refusal:
+        headrace.save({"weight": WEIGHT}, table.path)
+    assert refusal.value.errno == errno.EBUSY
+    os.unlink(table.path)
+    with pytest.raises(FileExistsError, match="has snapshots"):
+        headrace.create(table.path, WEIGHT.shape, torch.float32, cache=cache)
+
+
+def checksum(seed, data):
+    for (word,) in struct.iter_unpack("<Q", data + bytes(-len(data) % 8)):
+        seed = (seed + word + 1) * 0x9E3779B97F4A7C15 % 2**64
+        seed ^= seed >> 32
+    return seed
+
+
+def test_a_log_that_is_written_as_the_manual_has_version_1_is_restored(cache):
+    array = random_array((1001, 25))
+    array[:20] = 0
+    numpy.save("a.npy", array)
+    old, snapshot = Path("a.npy").read_bytes(), 12345
+    stride = (len(old) // 32768 + 1) * 128
+    samples = b"".join(old[i * stride : i * stride + 128].ljust(128, b"\0") for i in range(256))
+    records, new = b"", bytearray(old)
+    for offset, size in [(512, 256), (4096, 1280), (len(old) // 128 * 128, len(old) % 128)]:
+        stored = old[offset : offset + size] if any(old[offset : offset + size]) else b""
+        head = struct.pack("<QII", offset, size, len(stored))
+        records += head + struct.pack("<Q", checksum(checksum(snapshot, head), stored)) + stored
+        new[offset : offset + size] = b"x" * size
+    fields = (1, snapshot, 10**18, len(old), checksum(0, samples), 7, 7, 4096 + len(records))
+    header = struct.pack("<8s8Q", b"HRSNAPS\n", *fields)
+    header += struct.pack("<Q", checksum(0, header))
+    Path("a.npy").write_bytes(new)
+    os.mkdir("a.npy.snapshots")
+    Path("a.npy.snapshots/00000007.log").write_bytes(header.ljust(4096, b"\0") + records + b"torn")
+    with headrace.open("a.npy", "r+", cache=cache) as table:
+        assert table.snapshots()[0].time.year == 2001
+        table.restore(snapshot)
+    assert Path("a.npy").read_bytes() == old
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("reopens", [False, True])
+def test_training_goes_on_from_a_state_dict_with_the_same_bits(cache, kind, reopens):
+    def build(table):
+        model = torch.nn.Sequential(EmbeddingBag(table))
+        return model, kind(model, lr=0.1, seed=5)
+
+    with table_of(WEIGHT.bfloat16(), cache, "r+") as table:
+        model, optimizer = build(table)
+        train(model, optimizer, range(3))
+        safetensors.torch.save_file(model.state_dict(), "model.safetensors")
+        torch.save(optimizer.state_dict(), "optimizer.pt")
+        train(model, optimizer, range(3, 8))
+        expected = table[:]
+        optimizer.param_groups[0]["lr"] = 9
+        train(model, optimizer, [9])
+        for _ in range(2):
+            if reopens:
+                table.close()
+                model, optimizer = build(headrace.open(table.path, "r+", cache=cache))
+            model.load_state_dict(safetensors.torch.load_file("model.safetensors"))
+            optimizer.load_state_dict(torch.load("optimizer.pt"))
+            train(model, optimizer, range(3, 8))
+            assert_same(model[0].table[:], expected)
+            model[0].table.close() if reopens else None
+
+
+def test_a_new_optimizer_starts_afresh_and_leaves_the_old_states_snapshots(table):
+    module, old = Embedding(table), optim.Adagrad(table, lr=1, eps=0)
+    train(module, old, [1])
+    saved, before = old.state_dict(), table[:]
+    new = optim.Adagrad(table, lr=1, eps=0)
+    train(module, new, [1])
+    torch.testing.assert_close((table[3] - before[3]).abs().cpu(), torch.ones(40))
+    with pytest.raises(OSError, match="another optimizer"):
+        new.load_state_dict(saved)
+    del old
+    later = new.state_dict()
+    new.load_state_dict(saved)
+    ids = [each["state"][0]["snapshot"] for each in (saved, later)]
+    assert [each.id for each in new.snapshots()] == ids
+    for snapshot in ids:
+        new.delete_snapshot(snapshot)
+    with pytest.raises(KeyError, match=str(ids[0])):
+        new.delete_snapshot(ids[0])
+    table.close()
+    assert os.listdir() == [table.path]
+
+
+def test_a_state_dict_that_cannot_be_restored_raises(cache, table):
+    module = Embedding(table)
+    with table_of(WEIGHT, cache, "r+") as other:
+        for saved, kind, words in [
+            (Embedding(other).state_dict(), KeyError, "no snapshot"),
+            ({}, RuntimeError, "Missing key"),
+            (module.state_dict(keep_vars=True), RuntimeError, "Missing key"),
+            ({"weight": WEIGHT}, RuntimeError, "Unexpected key"),
+            ({"snapshot": module.state_dict()["snapshot"].half()}, RuntimeError, "int64"),
+        ]:
+            with pytest.raises(kind, match=words):
+                module.load_state_dict(saved)
+        with pytest.raises(KeyError, match="snapshot"):
+            optim.Adam(table).load_state_dict(optim.Adam(other).state_dict())
+    with headrace.open(table.path, cache=cache) as fixed:
+        assert Embedding(fixed).state_dict() == {} and len(fixed.snapshots()) == 1
+        with pytest.raises(RuntimeError, match="Unexpected key"):
+            Embedding(fixed).load_state_dict(module.state_dict())
+        with pytest.raises(ValueError, match=r"r\+"):
+            fixed.snapshot()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_optimizer_refuses_the_state_dict_of_another_kind(table, kind):
+    optimizer = kind(table, lr=0.5)
+    for other in KINDS:
+        if other is not kind:
+            with pytest.raises(ValueError, match=r"not the state dict|another kind"):
+                optimizer.load_state_dict(other(table).state_dict())
+    assert optimizer.param_groups[0]["lr"] == 0.5
+    train(Embedding(table), optimizer, [1])
+    assert not torch.equal(table[:].cpu(), WEIGHT)
+
+
+def test_tracing_a_model_takes_no_snapshot(table):
+    module, ids = Embedding(table).eval(), on_device([1, 2])
+    for program in (torch.export.export(module, (ids,)).module(), torch.jit.trace(module, ids)):
+        assert_same(program(ids + 1), WEIGHT[2:4])
+    assert table.snapshots() == []
+
+
+@pytest.mark.slow
+def test_the_example_ends_with_the_same_bits_however_it_is_killed():
+    options = [DEVICE, "--rows=300", "--steps=24", "--every=3", "--optimizer=Adam"]
+    if folder := os.environ.get("HEADRACE_TEST_DATA"):
+        options.append(f"--data={ROOT / folder / 'criteo/train.tiny.csv'}")
+    result = run_python(Path(__file__).with_name("killing.py"), *options)
+    assert result.stdout.splitlines()[-1].startswith("100 kills")

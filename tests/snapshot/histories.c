@@ -1,0 +1,190 @@
+/* Snapshots give back what the file held, whatever has been done since. */
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "headrace/transfer.h"
+#include "rig.h"
+#include "snapshot/units.h"
+
+static void check_list(const rig *test) {
+    hr_snapshot listed[MOST_KEPT];
+    size_t count = 0;
+    assert_ok(hr_snapshot_list(test->store, listed, MOST_KEPT, &count));
+    assert_int_equal(count, test->kept_count);
+    for (size_t i = 0; i < count; ++i) {
+        assert_int_equal(listed[i].id, test->kept[i].id);
+        assert_in_range(listed[i].nanoseconds / 1000000000, time(NULL) - 600, time(NULL) + 600);
+    }
+}
+
+static void act_at_random(rig *test) {
+    uint64_t choice = rig_draw(test, 12);
+    uint64_t offset = rig_draw(test, FILE_BYTES);
+    if (choice < 3 && test->kept_count < MOST_KEPT)
+        assert_ok(rig_take(test));
+    else if (choice < 5 && test->kept_count)
+        assert_ok(rig_delete(test, rig_draw(test, test->kept_count)));
+    else if (choice < 7 && test->kept_count)
+        assert_ok(rig_restore(test, rig_draw(test, test->kept_count)));
+    else if (choice == 7)
+        rig_reopen(test);
+    else if (choice == 8)
+        assert_ok(rig_change_range(test, offset, 1 + rig_draw(test, FILE_BYTES - offset)));
+    else
+        assert_ok(rig_change_rows(test));
+}
+
+static void any_history_can_be_gone_back_to(void **state) {
+    (void)state;
+    static const unsigned flags[] = {0, HR_BUFFERED, HR_DIRECT};
+    for (size_t n = 0; n < sizeof flags / sizeof *flags; ++n) {
+        rig *test = rig_create(flags[n], n == 1 ? HR_OFF : HR_AUTO);
+        for (int turn = 0; turn < 120; ++turn) {
+            act_at_random(test);
+            check_list(test);
+            if (turn % 3 == 0)
+                rig_check(test);
+            if (turn % 40 == 39)
+                rig_check_snapshots(test);
+        }
+        rig_free(test);
+    }
+}
+
+static uint64_t newest_log_bytes(const rig *test) {
+    hr_snapshot listed[MOST_KEPT];
+    size_t count = 0;
+    assert_ok(hr_store_flush(test->store, NULL));
+    assert_ok(hr_snapshot_list(test->store, listed, MOST_KEPT, &count));
+    return listed[count - 1].log_bytes;
+}
+
+static void only_the_first_change_costs_room_and_zeros_cost_little(void **state) {
+    (void)state;
+    int descriptors = count_entries("/proc/self/fd");
+    rig *test = rig_create(0, HR_AUTO);
+    assert_ok(rig_change_range(test, 0, 100));
+    assert_int_equal(access(rig_log(test, ""), F_OK), -1);
+    assert_ok(rig_take(test));
+    assert_in_range(newest_log_bytes(test), 1, 4096);
+    assert_ok(rig_change_range(test, 160 << 10, FILE_BYTES - (160 << 10)));
+    assert_in_range(newest_log_bytes(test), 4097, 8192);
+    assert_ok(rig_change_range(test, 0, FILE_BYTES));
+    uint64_t whole = newest_log_bytes(test);
+    assert_in_range(whole, FILE_BYTES / 2, FILE_BYTES * 2 / 3);
+    rig_reopen(test);
+    assert_ok(rig_change_range(test, 0, FILE_BYTES));
+    rig_check_snapshots(test);
+    assert_int_equal(newest_log_bytes(test), whole);
+    assert_ok(rig_delete(test, 0));
+    assert_ok(rig_change_rows(test));
+    rig_check(test);
+    assert_int_equal(access(rig_log(test, ""), F_OK), -1);
+    rig_free(test);
+    assert_int_equal(count_entries("/proc/self/fd"), descriptors);
+}
+
+static void every_name_of_the_file_is_logged(void **state) {
+    (void)state;
+    rig *test = rig_create(0, HR_AUTO);
+    const char *real = test->path;
+    char by_descriptor[64];
+    int descriptor = open(real, O_RDONLY | O_CLOEXEC);
+    snprintf(by_descriptor, sizeof by_descriptor, "/proc/self/fd/%d", descriptor);
+    assert_int_equal(symlink(real, scratch_path("link")), 0);
+    const char *names[] = {scratch_path("link"), by_descriptor, test_simulated("latency=0", real)};
+    for (size_t n = 0; n < sizeof names / sizeof *names; ++n) {
+        test->path = names[n];
+        rig_reopen(test);
+        assert_ok(rig_change_rows(test));
+        assert_ok(rig_take(test));
+        assert_ok(rig_change_rows(test));
+    }
+    test->path = real;
+    rig_reopen(test);
+    rig_check_snapshots(test);
+    close(descriptor);
+    rig_free(test);
+}
+
+/* As one tensor of a file that has several. */
+static void a_store_restores_only_its_own_part_of_the_file(void **state) {
+    (void)state;
+    rig *test = rig_create(0, HR_AUTO);
+    assert_ok(rig_take(test));
+    assert_ok(rig_change_range(test, 0, FILE_BYTES));
+    assert_ok(hr_close(test->store));
+    hr_store_options part = HR_STORE_OPTIONS_INIT;
+    part.offset = 1001;
+    part.length = 5003;
+    part.line_bytes = ROW_BYTES;
+    assert_ok(hr_open(test->context, test->path, HR_WRITE, &part, &test->store));
+    assert_ok(hr_snapshot_restore(test->store, test->kept[0].id, NULL));
+    memcpy(test->now.bytes + part.offset, test->kept[0].bytes + part.offset, part.length);
+    assert_file_holds(test->path, test->now.bytes);
+    rig_free(test);
+}
+
+static void *write_on(void *argument) {
+    rig *test = argument;
+    static const char bytes[300] = "other";
+    int status = 0;
+    for (uint64_t i = 0; i < 150 && !status; ++i)
+        status = hr_store_write(test->store, pattern_word(i) % (FILE_BYTES - sizeof bytes),
+                                sizeof bytes, bytes, NULL);
+    return status ? test : NULL;
+}
+
+static void snapshots_may_be_deleted_beside_writes(void **state) {
+    (void)state;
+    rig *test = rig_create(HR_DIRECT, HR_AUTO);
+    while (test->kept_count < MOST_KEPT) {
+        assert_ok(rig_take(test));
+        assert_ok(rig_change_rows(test));
+    }
+    pthread_t writer;
+    void *failed = NULL;
+    assert_int_equal(pthread_create(&writer, NULL, write_on, test), 0);
+    while (test->kept_count > 2)
+        assert_ok(rig_delete(test, test->kept_count - 1));
+    assert_int_equal(pthread_join(writer, &failed), 0);
+    assert_null(failed);
+    rig_check_snapshots(test);
+    rig_free(test);
+}
+
+static void a_large_file_has_larger_units(void **state) {
+    (void)state;
+    assert_int_equal(hr_unit_bytes(32ULL << 30), 128);
+    assert_int_equal(hr_unit_bytes(1ULL << 40), 4096);
+    assert_int_equal(hr_unit_bytes(1ULL << 60), 256 << 10);
+    rig *test = rig_create(0, HR_AUTO);
+    uint64_t far = (100ULL << 30) + 3;
+    char found[8];
+    assert_ok(hr_store_resize(test->store, far + sizeof found));
+    assert_ok(hr_store_write(test->store, far, sizeof found, "earlier", NULL));
+    assert_ok(rig_take(test));
+    assert_ok(hr_store_write(test->store, far + 1, 3, "new", NULL));
+    assert_ok(rig_restore(test, 0));
+    assert_ok(hr_store_read(test->store, far, sizeof found, found, NULL, NULL));
+    assert_string_equal(found, "earlier");
+    rig_free(test);
+}
+
+int run_history_tests(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_history_can_be_gone_back_to),
+        cmocka_unit_test(only_the_first_change_costs_room_and_zeros_cost_little),
+        cmocka_unit_test(every_name_of_the_file_is_logged),
+        cmocka_unit_test(a_store_restores_only_its_own_part_of_the_file),
+        cmocka_unit_test(snapshots_may_be_deleted_beside_writes),
+        cmocka_unit_test(a_large_file_has_larger_units),
+    };
+    return cmocka_run_group_tests_name("histories", tests, NULL, NULL);
+}

@@ -1,0 +1,62 @@
+/* A file with snapshots, beside a plain copy of it and of each snapshot. */
+#ifndef TESTS_SNAPSHOT_RIG_H
+#define TESTS_SNAPSHOT_RIG_H
+
+#include <limits.h>
+
+#include "headrace/snapshot.h"
+#include "support/device.h"
+
+enum {
+    FILE_BYTES = 300 * 1024 + 77, /* over one record, and not whole units */
+    ROW_BYTES = 200,
+    MOST_KEPT = 6
+};
+
+typedef struct version {
+    uint64_t id;
+    char bytes[FILE_BYTES];
+} version;
+
+typedef struct rig {
+    hr_context *context;
+    hr_store *store;
+    const char *path;
+    unsigned flags;
+    uint64_t draws;
+    version now;
+    version kept[MOST_KEPT]; /* the oldest first */
+    size_t kept_count;
+} rig;
+
+/* The file is in a new folder, and its second half is zeros. The cache is a small part of it. */
+rig *rig_create(unsigned flags, hr_switch io_uring);
+void rig_reopen(rig *test);
+void rig_free(rig *test);
+
+uint64_t rig_draw(rig *test, uint64_t end);
+
+/* Each returns its call's status. The copies follow a change in any case, and the others only if
+ * they succeed. A change is of scattered rows through the cache, or of a range past it. */
+int rig_change_rows(rig *test);
+int rig_change_range(rig *test, uint64_t offset, uint64_t bytes);
+int rig_take(rig *test);
+int rig_restore(rig *test, size_t index);
+int rig_delete(rig *test, size_t index);
+
+/* Through the cache, and then in the file after a flush. */
+void rig_check(rig *test);
+
+/* Restores and checks each snapshot. */
+void rig_check_snapshots(rig *test);
+
+/* "PATH.snapshots/NAME". The string lasts until the next call. */
+const char *rig_log(const rig *test, const char *name);
+
+void assert_file_holds(const char *path, const char *bytes);
+
+int run_history_tests(void);
+int run_refusal_tests(void);
+int run_crash_tests(void);
+
+#endif

@@ -7,7 +7,7 @@ is not linear works on each row's sum.
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -19,7 +19,14 @@ from ._table import Table
 # An operator of PyTorch's dispatcher, or one of its arguments or results.
 Dispatched: TypeAlias = Any
 
+_Function = TypeVar("_Function", bound=Callable[..., object])
 _TORCH = _frameworks.named("torch")
+
+
+def uncompiled(function: _Function) -> _Function:
+    """For what PyTorch calls back inside a compiled function, which the compiler would otherwise
+    trace. Unlike torch.compiler.disable(), this does not import the compiler until it is called."""
+    return cast(_Function, torch._disable_dynamo(function))  # type: ignore[attr-defined]
 
 
 def in_backward() -> bool:
@@ -80,6 +87,7 @@ class Gradient(Tensor):
         count = sum(len(part.ids) for part in self.terms.parts)
         return f"<the gradient of {count} ids of a headrace.Table>"
 
+    @uncompiled
     def to_sparse(self) -> Tensor:  # type: ignore[override]
         """As torch.nn.Embedding(sparse=True) has it, coalesced. This waits for the device."""
         table, whole = self.terms.table, self.terms.coalesced()
@@ -90,6 +98,7 @@ class Gradient(Tensor):
         )
 
     @classmethod
+    @uncompiled
     def __torch_dispatch__(  # type: ignore[override]
         cls,
         operator: Dispatched,

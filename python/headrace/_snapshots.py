@@ -30,6 +30,7 @@ def restore(store: Store, snapshot: int) -> None:
 
 
 def delete(store: Store, snapshot: int) -> None:
+    store.cache._drain()  # A write would wait for a long merge, and might time out.
     check(library.native_snapshot_delete(store.handle, whole_number(snapshot, "the snapshot")))
 
 

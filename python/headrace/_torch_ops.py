@@ -15,6 +15,7 @@ from torch import Tensor
 
 from . import _frameworks, _keys, _registry, _training
 from ._contributions import ID_FLAGS, MEAN, SUM, TYPES, Contribution, sum_type
+from ._gradient import uncompiled
 from ._keys import Ids
 from ._native import CPU, check, library
 from ._table import Table
@@ -193,6 +194,7 @@ def _keep_for_bag(ctx: Context, inputs: tuple[Any, ...], output: Tensor) -> None
     ctx.save_for_backward(ids, starts, weights)
 
 
+@uncompiled
 def _backward(ctx: Context, rows: Tensor) -> tuple[Tensor | None, ...]:
     saved = ctx.saved_tensors
     operator = collect if _is_traced(saved[0]) or _is_traced(rows) else _eager[collect]

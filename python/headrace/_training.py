@@ -16,7 +16,7 @@ from torch import Tensor
 
 from . import _frameworks
 from ._contributions import Contribution, sum_type
-from ._gradient import Gradient, Terms, in_backward
+from ._gradient import Gradient, Terms, in_backward, uncompiled
 from ._table import Table
 
 _TORCH = _frameworks.named("torch")
@@ -50,6 +50,7 @@ class Training:
             torch.autograd.Variable._execution_engine.queue_callback(forget)
         self._set_aside.setdefault(number, []).append(part)
 
+    @uncompiled
     def _forget_pass(self, number: int) -> None:
         self._set_aside.pop(number, None)
 
@@ -67,6 +68,7 @@ class Training:
                 stacklevel=2,
             )
 
+    @uncompiled
     def _deliver(self, token: Tensor | None) -> Tensor | None:
         table, parts = self._table(), self._set_aside.pop(torch._C._current_graph_task_id(), [])
         if token is None or table is None:
@@ -82,6 +84,7 @@ class Training:
             )
         return Gradient(self.proxy, Terms(table, parts))
 
+    @uncompiled
     def _drop_unless_optimized(self) -> None:
         """Nothing would ever clear the gradient."""
         if not self.optimizers:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from . import _contributions, _frameworks, _state_files, _training
 from ._contributions import TYPES, address, sum_type
-from ._gradient import Gradient
+from ._gradient import Gradient, uncompiled
 from ._modules import SNAPSHOT
 from ._native import Name, Rule, library, whole_number
 from ._snapshots import Snapshot
@@ -111,8 +111,8 @@ class _Optimizer(torch.optim.Optimizer):
         columns = size // dtype.itemsize
         return _state_files.start(table, columns, dtype, self._state_folder) if size else None
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def step(self, closure: Callable[[], float] | None = None) -> float | None:
+    @uncompiled
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         """Applies each table's gradient, which stays until zero_grad()."""
         with torch.enable_grad():
             loss = None if closure is None else closure()

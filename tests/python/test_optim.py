@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from test_modules import ROWS, bag_calls, moved, normal
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
+from torch.utils.checkpoint import checkpoint
 
 import headrace
 from headrace import _training, optim
@@ -157,6 +158,39 @@ def test_compiling_in_the_midst_of_accumulation(table, trained):
     pull(torch.compile(module, fullgraph=True, backend="aot_eager"))
     torch.compile(optimizer.step, backend="aot_eager")()
     assert_moved_by(table, 2 * pulled())
+
+
+@pytest.mark.filterwarnings("error:Dynamo")
+@pytest.mark.parametrize("how", ["eager", "aot_eager", "compiled autograd"])
+def test_a_whole_step_may_be_in_a_compiled_function(table, trained, how):
+    torch.compiler.reset()
+    module, optimizer = trained
+    plain = torch.nn.Parameter(WEIGHT.clone())
+    plain.grad = 2 * pulled()
+    clip_grad_norm_(plain, 0.5), clip_grad_value_(plain, 0.1)
+
+    def step():
+        optimizer.zero_grad(set_to_none=False)
+        pull(module), pull(module)
+        clip_grad_norm_(module.parameters(), 0.5), clip_grad_value_(module.parameters(), 0.1)
+        optimizer.step()
+
+    with torch._dynamo.config.patch(compiled_autograd=" " in how):
+        torch.compile(step, backend="aot_eager" if " " in how else how)()
+    assert_moved_by(table, plain.grad)
+
+
+def test_reentrant_checkpoints_and_second_derivatives(table, trained):
+    module, optimizer = trained
+    scale = torch.ones((), device=DEVICE, requires_grad=True)
+
+    def loss(scale):
+        return module(moved(IDS)).square().sum() * scale / 2
+
+    (slope,) = torch.autograd.grad(loss(scale), scale, create_graph=True)
+    (slope + checkpoint(loss, scale, use_reentrant=True) + loss(scale)).backward()
+    optimizer.step()
+    assert_moved_by(table, 3 * pulled())
 
 
 def test_a_gradient_that_is_delivered_again_is_copied(table, trained):

@@ -227,7 +227,7 @@ static int describe_state(hr_rows table, hr_step_arguments *call) {
     int status = hr_rows_describe("hr_rows_step", state, (hr_ids){0}, &call->state);
     if (status || (status = hr_rows_check_writable("hr_rows_step", state.store)))
         return status;
-    uint64_t unit = hr_step_state_bytes(optimizer, (hr_type)step->type, 1);
+    uint64_t unit = sum_bytes(step->type) * (optimizer == HR_OPTIMIZER_ADAM ? 2 : 1);
     if (call->state.row_count < call->table.row_count || state.store->state.line_bytes % unit)
         return hr_set_error(-EINVAL,
                             "hr_rows_step: %s must have %" PRIu64 " rows of %" PRIu64 " bytes, in "

@@ -32,8 +32,10 @@ HR_INLINE double scalar_value(const hr_scalar *scalar) {
 
 HR_INLINE double raised(double base, uint64_t exponent) {
     double power = 1;
-    for (; exponent; exponent /= 2, base *= base)
+    for (; exponent; exponent /= 2) {
         power *= exponent % 2 ? base : 1;
+        base *= base;
+    }
     return power;
 }
 

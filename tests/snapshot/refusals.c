@@ -108,7 +108,7 @@ static void another_programs_file_is_not_mixed_with_a_snapshot(void **state) {
         assert_ok(rig_delete(test, 1));
         assert_ok(rig_restore(test, 2));
         assert_int_equal(truncate(test->path, FILE_BYTES), 0);
-        test->now.bytes[FILE_BYTES - 1] *= !shorter;
+        memset(test->now.bytes + FILE_BYTES - shorter, 0, shorter);
         assert_file_holds(test->path, test->now.bytes);
         rig_free(test);
     }

@@ -22,7 +22,7 @@ import headrace
 import headrace.optim
 from headrace.torch import EmbeddingBagCollection
 
-NUMBERS, FEATURES, WIDTH, BATCH = 13, 26, 32, 64
+NUMBERS, FEATURES, WIDTH = 13, 26, 32
 TABLES, CHECKPOINT = "dlrm-tables", "dlrm.pt"
 OPTIMIZERS = {"SGD": 2.0, "Adagrad": 0.05, "RowWiseAdagrad": 0.05, "Adam": 0.01}  # and their rates
 
@@ -64,8 +64,8 @@ def table_sizes(most: int) -> list[int]:
     return [max(most // (1 + feature % 4), 1) for feature in range(FEATURES)]
 
 
-def batch_at(clicks: Clicks, step: int, sizes: list[int], device: str) -> Batch:
-    chosen = torch.arange(step * BATCH, (step + 1) * BATCH) % len(clicks.labels)
+def batch_at(clicks: Clicks, step: int, samples: int, sizes: list[int], device: str) -> Batch:
+    chosen = torch.arange(step * samples, (step + 1) * samples) % len(clicks.labels)
     categories = clicks.categories[chosen].T
     present = categories >= 0
     values = (categories % torch.tensor(sizes)[:, None])[present]
@@ -136,7 +136,7 @@ def train(options: argparse.Namespace, folder: Path, cache: headrace.Cache) -> l
         losses = list(checkpoint["losses"])
 
     for step in range(len(losses), options.steps):
-        loss = model(batch_at(clicks, step, sizes, cache.device))
+        loss = model(batch_at(clicks, step, options.batch, sizes, cache.device))
         loss.backward()
         for optimizer in (dense, sparse):
             optimizer.step()
@@ -162,6 +162,7 @@ def main(arguments: list[str] | None = None) -> None:
     )
     parser.add_argument("--rows", type=int, default=2000, help="of the largest tables")
     parser.add_argument("--optimizer", choices=OPTIMIZERS, default="Adagrad")
+    parser.add_argument("--batch", type=int, default=64)
     parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--every", type=int, default=30, help="steps between checkpoints")
     options = parser.parse_args(arguments)

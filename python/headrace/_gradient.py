@@ -107,7 +107,7 @@ class Gradient(Tensor):
         options: dict[str, Dispatched] | None = None,
     ) -> Dispatched:
         name = operator.overloadpacket.__name__
-        if (handler := _HANDLERS.get(name)) is None:
+        if (handler := _HANDLERS.get(name)) is None or "out" in (options or {}):
             raise _refusal(operator)
         return handler(operator, *arguments, **(options or {}))
 

@@ -107,7 +107,13 @@ def main():
     durations, kills, runs = collections.defaultdict(list), collections.Counter(), 0
     assert live("whole", durations) is None
     expected = outcome("whole")
-    while kills.total() < KILLS:
+
+    def needs_more():
+        """On a loaded machine a kill may come too late for its phase, and then more are made."""
+        short = any(kills[phase] < 3 for phase in PHASES)
+        return kills.total() < (3 * KILLS if short else KILLS)
+
+    while needs_more():
         while True:
             # The phases with the fewest kills come first. Some lives get further than others.
             wanted = sorted(PHASES, key=lambda phase: (kills[phase], random.random()))[:2]
@@ -115,7 +121,7 @@ def main():
             def doom(phase, wanted=wanted):
                 return phase in wanted and random.random() < (0.15 if phase == "step" else 0.4)
 
-            if not (phase := live("killed", durations, doom if kills.total() < KILLS else None)):
+            if not (phase := live("killed", durations, doom if needs_more() else None)):
                 break
             kills[phase] += 1
         assert outcome("killed") == expected

@@ -23,7 +23,7 @@ from headrace.torch import EmbeddingBagCollection
 dlrm = types.SimpleNamespace(**runpy.run_path(str(ROOT / "examples/python/dlrm.py")))
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 
-STEPS = 200
+STEPS, SAMPLES = 200, 16
 SIZES = dlrm.table_sizes(1000)
 
 
@@ -59,7 +59,7 @@ def batches():
     clicks = dlrm.read_criteo(ROOT / folder / "criteo/train.tiny.csv")
     assert len(clicks.labels) == 1999 and (clicks.categories < 0).sum() == 6138
     clicks = clicks._replace(labels=clicks.labels.double(), numbers=clicks.numbers.double())
-    return functools.cache(lambda step: dlrm.batch_at(clicks, step, SIZES, DEVICE))
+    return functools.cache(lambda step: dlrm.batch_at(clicks, step, SAMPLES, SIZES, DEVICE))
 
 
 @pytest.fixture
@@ -88,7 +88,7 @@ def assert_same_training(ours, theirs, our_losses, their_losses):
     for name in ("bottom", "top"):
         found, expected = (getattr(model, name).state_dict() for model in (ours, theirs))
         torch.testing.assert_close(found, expected, **close)
-    assert sum(our_losses[-20:]) < sum(our_losses[:20])
+    assert sum(our_losses[-50:]) < sum(our_losses[:50])
 
 
 def train_plainly(batches, model, *optimizers):

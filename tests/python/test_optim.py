@@ -250,6 +250,25 @@ def test_pytorchs_own_optimizers_refuse_a_table(trained, kind, options):
     assert list(optim.dense_parameters(model)) == list(model[1].parameters())
 
 
+def test_data_parallel_training_refuses_a_table_unless_it_is_frozen(trained):
+    from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    model = torch.nn.Sequential(trained[0], torch.nn.Linear(4, 1).to(DEVICE, torch.float64))
+    torch.distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    try:
+        with pytest.raises(RuntimeError, match="Headrace table"):
+            pull(torch.nn.parallel.DistributedDataParallel(model))
+        model[0].requires_grad_(False)
+        model.zero_grad()
+        parallel = torch.nn.parallel.DistributedDataParallel(model)
+        parallel.register_comm_hook(None, noop_hook)  # The fake group reduces nothing.
+        pull(parallel)
+        assert model[1].weight.grad is not None and model[0].table.snapshots() == []
+    finally:
+        torch.distributed.destroy_process_group()
+
+
 def test_a_loss_on_the_proxy_alone_is_refused(trained):
     with pytest.raises(RuntimeError, match="no lookup"):
         trained[0].proxy.square().backward()

@@ -1,17 +1,19 @@
 """Batches of every size and skew, on rows and caches of every size, give what NumPy gives."""
 
 import contextlib
+import ctypes
 from dataclasses import dataclass
 
 import numpy
+import pytest
 import torch
 from arrays import DEVICE, assert_same, on_device, random_array, table_of
 from hypothesis import given
 from hypothesis import strategies as st
 
 import headrace
-from headrace import _torch_ops
-from headrace.torch import EmbeddingBag
+from headrace import _contributions, _native, optim
+from headrace.torch import Embedding, EmbeddingBag
 
 KIB, MIB = 1 << 10, 1 << 20
 TABLE_BYTES, BATCH_BYTES, MAX_IDS = 4 * MIB, 4 * MIB, 40_000
@@ -153,8 +155,36 @@ def test_bags(case_and_type, mode, bag_count):
             assert_same(bag(*arguments), found)  # now that other rows are cached
 
 
+class Rows(ctypes.Structure):
+    _fields_ = (("store", ctypes.c_void_p), ("row_bytes", ctypes.c_uint64))
+
+
+class Ids(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_void_p), ("count", ctypes.c_uint64), ("type", ctypes.c_uint64))
+
+
+def add(table, ids, gradients):
+    """Only C programs call hr_rows_add(). The store is the second word of a native_store."""
+    ids, gradients = ids.contiguous(), gradients.contiguous()
+    rows = Rows(table._store.handle[1], table._row_bytes)
+    batch = Ids(ids.data_ptr(), len(ids), ids.dtype is torch.int64)
+    kind, source = _contributions.TYPES[gradients.dtype], ctypes.c_void_p(gradients.data_ptr())
+    _native.check(
+        _native.library.hr_rows_add(rows, batch, kind, ctypes.c_double(-0.25), source, None)
+    )
+    table.check()
+
+
+def step(table, ids, gradients):
+    optimizer = optim.SGD(table, lr=0.25)
+    Embedding(table)(ids).backward(gradients)
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+@pytest.mark.parametrize("descend", [add, step])
 @given(float_cases)
-def test_additions(case_and_type):
+def test_additions(descend, case_and_type):
     case, dtype = case_and_type
     weight = case.values((case.rows, case.width), dtype, case.seed)
     with case.table(weight, "r+") as table, table_of(weight, "4MiB", "r+", device=DEVICE) as twin:
@@ -162,7 +192,7 @@ def test_additions(case_and_type):
             gradients = case.values((len(ids), case.width), dtype, seed)
             distinct, groups = numpy.unique(ids, return_inverse=True)
             for each in (table, twin):
-                _torch_ops.descend(on_device(ids), on_device(gradients), each._key, 0.25, seed)
+                descend(each, on_device(ids), on_device(gradients))
             before, after = weight[distinct].double().numpy(), table[on_device(distinct)].cpu()
             terms = -0.25 * gradients.double().numpy()
             exact, sizes, counts = sums_by(groups, terms, len(distinct))

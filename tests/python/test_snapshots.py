@@ -201,8 +201,8 @@ def test_tracing_a_model_takes_no_snapshot(table):
 
 @pytest.mark.slow
 def test_the_example_ends_with_the_same_bits_however_it_is_killed():
-    options = [DEVICE, "--rows=300", "--steps=24", "--every=3", "--optimizer=Adam"]
+    options = [DEVICE, "--rows=300", "--batch=16", "--steps=12", "--every=2", "--optimizer=Adam"]
     if folder := os.environ.get("HEADRACE_TEST_DATA"):
         options.append(f"--data={ROOT / folder / 'criteo/train.tiny.csv'}")
     result = run_python(Path(__file__).with_name("killing.py"), *options)
-    assert result.stdout.splitlines()[-1].startswith("100 kills")
+    assert int(result.stdout.splitlines()[-1].split()[0]) >= 100

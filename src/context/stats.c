@@ -110,7 +110,7 @@ static hr_stats compose(hr_context *context, const hr_store *only, const uint64_
 static int get_stats(const char *call, hr_context *context, const hr_store *only, hr_stats *stats,
                      size_t size) {
     int status = hr_context_usable(context, call);
-    if (status)
+    if (status || !context)
         return status;
     if (!stats)
         return hr_set_error(-EINVAL, "%s: the place for the statistics is NULL", call);

@@ -99,8 +99,10 @@ int hr_rows_describe(const char *name, hr_rows table, hr_ids ids, hr_rows_argume
         fault = "the ids are NULL or misaligned";
     else if (ids.count > INT64_MAX / table.row_bytes)
         fault = "that many rows pass the largest size";
-    if (fault)
-        return hr_set_error(-EINVAL, "%s: %s", name, fault);
+    if (fault) {
+        hr_set_error(-EINVAL, "%s: %s", name, fault);
+        return -EINVAL;
+    }
     *call = arguments_for(table.store);
     call->row_bytes = table.row_bytes;
     call->row_count = hr_store_size(table.store) / table.row_bytes;

@@ -15,9 +15,11 @@ enum {
 };
 
 /* Runs the body for each of the lane's slots. All lanes take the same number of turns. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `slot` is declared */
 #define EACH_SLOT(slot)                                                                            \
     for (uint32_t slot##_turn = 0, slot = hr_lane(); slot##_turn < LANE_SLOTS;                     \
-         ++slot##_turn, (slot) += HR_WARP_SIZE)
+         ++slot##_turn, slot += HR_WARP_SIZE)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 typedef struct tile {
     hr_range ranges[HR_TILE_SLOTS]; /* what is left of each slot's work */

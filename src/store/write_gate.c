@@ -42,7 +42,6 @@ static void try_start(void *owner, hr_io *io, hr_executor *executor) {
 static void finish(hr_io *io, int status) {
     gated_write *write = (gated_write *)io;
     hr_io *request = write->request;
-    request->unmade |= io->unmade;
     atomic_fetch_sub_explicit(write->alignment ? &write->gate->direct : &write->gate->buffered, 1,
                               memory_order_seq_cst);
     free(write);

@@ -100,6 +100,10 @@ HR_INLINE uint64_t hr_multiply_high(uint64_t a, uint64_t b) {
     return (uint64_t)(__extension__((unsigned __int128)a * b) >> 64);
 }
 
+HR_INLINE uint64_t hr_shift_right(uint64_t value, uint32_t bits) {
+    return value >> bits % 64;
+}
+
 /* A thread is a warp, unless HR_LANES_HEADER names a header that runs several lanes on one. */
 #ifdef HR_LANES_HEADER
 #include HR_LANES_HEADER

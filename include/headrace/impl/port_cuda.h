@@ -157,6 +157,12 @@ HR_INLINE uint64_t hr_multiply_high(uint64_t a, uint64_t b) {
     return __umul64hi(a, b);
 }
 
+/* Any `bits` is harmless, as a kernel may shift by a field of a store before it has checked the
+ * store's layout. The hardware clamps them. */
+HR_INLINE uint64_t hr_shift_right(uint64_t value, uint32_t bits) {
+    return value >> bits;
+}
+
 HR_INLINE uint32_t hr_lane(void) {
     uint32_t lane;
     asm("mov.u32 %0, %%laneid;" : "=r"(lane));

@@ -14,7 +14,7 @@ typedef struct hr_place {
 
 HR_INLINE hr_place hr_place_of(const hr_store_state *store, uint64_t offset) {
     uint32_t line_bytes = store->line_bytes;
-    uint64_t number = store->line_shift ? offset >> store->line_shift
+    uint64_t number = store->line_shift ? hr_shift_right(offset, store->line_shift)
                                         : hr_multiply_high(offset, store->line_inverse);
     uint32_t skip = (uint32_t)offset - (uint32_t)number * line_bytes;
     if (skip >= line_bytes) { /* The inverse is rounded down. */

@@ -267,7 +267,7 @@ int native_explain(native_store *store, char *text, size_t size) {
     char misses[NATIVE_MESSAGE_BYTES];
     if (!(status = hr_transfer_explain(store->store, NULL, route, sizeof route)) &&
         !(status = hr_store_explain_misses(store->store, misses, sizeof misses)))
-        snprintf(text, size, "misses: %s\npath: %s\ntransfers: %s", misses,
+        snprintf(text, size, "misses: %s\npath at opening: %s\ntransfers: %s", misses,
                  hr_store_explain(store->store), route);
     return native_leave(store->cache, status);
 }

@@ -23,13 +23,17 @@ enum {
      * matters, and it is much the same for all that are flash. */
     SEEK_COST = 10 * HR_MICROSECOND,
     BYTES_PER_NANOSECOND = 2,
-    /* A read is random unless a recent one was in its region, which is about this part of a store.
-     */
+    /* Loading holds nobody up and ends at close, so a random read counts for more than its time. */
+    SEEK_WEIGHT = 4,
+    /* A read is random unless a recent one was in its region or the one before. A region is about
+     * this part of a store. */
     REGIONS = 16 * HR_RECENT_REGIONS,
     SMALLEST_REGION = 64 << 10,
     BYTES_PER_HIT = 1 << 20, /* A cached store gets its page tables after one hit for so many. */
     LINES_WORTH_A_PAGE = 2,
     LOAD_STEP = 8 << 20,
+    /* One thread's read-ahead is too shallow to get its share of a drive that misses keep busy. */
+    READERS = 3,
     STOP_WAIT = 2 * HR_SECOND
 };
 
@@ -51,15 +55,43 @@ static char *map_store(const hr_ram *ram, int advice) {
     return pages;
 }
 
-/* Faults in the mapping that lists use read one page each. Those in `ahead` read far ahead. */
-static bool load_step(hr_ram *ram, char *ahead, uint64_t at) {
-    hr_mapping *mapping = &ram->mapping;
-    size_t bytes = MIN(mapping_bytes(ram) - at, LOAD_STEP);
-    if (madvise(ahead + at, bytes, MADV_POPULATE_READ) != 0) /* Linux has it from 5.14. */
+/* Readers take steps in turn. The loader follows them, and reads whatever they have not. */
+typedef struct loading {
+    hr_ram *ram;
+    char *ahead; /* Its faults read far ahead. Those in the mapping that lists use read one page. */
+    _Atomic uint64_t next;
+} loading;
+
+static size_t step_bytes(const hr_ram *ram, uint64_t at) {
+    return MIN(mapping_bytes(ram) - at, LOAD_STEP);
+}
+
+/* Returns false at the end of the store, when it closes, and on failure. */
+static bool read_step(const loading *work, uint64_t at) {
+    const hr_ram *ram = work->ram;
+    if (at >= mapping_bytes(ram) ||
+        atomic_load_explicit(&ram->mapping.stopping, memory_order_relaxed))
+        return false;
+    size_t bytes = step_bytes(ram, at);
+    if (madvise(work->ahead + at, bytes, MADV_POPULATE_READ) != 0) /* Linux has it from 5.14. */
         return errno == EINVAL &&
                readahead(ram->store.backend->descriptor,
-                         (off_t)(ram->store.offset - mapping->skip + at), bytes) == 0;
-    madvise(ahead + at, bytes, MADV_DONTNEED);
+                         (off_t)(ram->store.offset - ram->mapping.skip + at), bytes) == 0;
+    madvise(work->ahead + at, bytes, MADV_DONTNEED);
+    return true;
+}
+
+static void *read_ahead(void *argument) {
+    loading *work = argument;
+    while (read_step(work, atomic_fetch_add_explicit(&work->next, LOAD_STEP, memory_order_relaxed)))
+        continue;
+    return NULL;
+}
+
+/* Lets lists copy from a step that has been read. */
+static bool publish_step(hr_ram *ram, uint64_t at) {
+    hr_mapping *mapping = &ram->mapping;
+    size_t bytes = step_bytes(ram, at);
     if (mapping->populated &&
         madvise(mapping->start - mapping->skip + at, bytes, MADV_POPULATE_READ) != 0)
         return false;
@@ -69,20 +101,33 @@ static bool load_step(hr_ram *ram, char *ahead, uint64_t at) {
     return true;
 }
 
+static void load_steps(loading *work) {
+    hr_ram *ram = work->ram;
+    pthread_t readers[READERS];
+    int count = 0;
+    bool cold =
+        atomic_load_explicit(&ram->mapping.percent, memory_order_relaxed) < HR_WHOLLY_CACHED;
+    while (cold && count < READERS && (count + 1ULL) * LOAD_STEP < mapping_bytes(ram) &&
+           hr_thread_start(&readers[count], "hr-loader", read_ahead, work) == 0)
+        ++count;
+    for (uint64_t at = 0; read_step(work, at) && publish_step(ram, at);)
+        at += LOAD_STEP;
+    while (count)
+        pthread_join(readers[--count], NULL);
+}
+
 static void *load(void *argument) {
     hr_ram *ram = argument;
     hr_mapping *mapping = &ram->mapping;
     hr_trace_begin("headrace: read a file into RAM");
-    char *ahead = map_store(ram, MADV_SEQUENTIAL);
-    /* Huge pages make copies faster, and small writes slower. */
-    if (ahead && !(ram->store.flags & HR_WRITE))
-        madvise(ahead, mapping_bytes(ram), MADV_HUGEPAGE);
-    for (uint64_t at = 0; ahead && at < mapping_bytes(ram) &&
-                          !atomic_load_explicit(&mapping->stopping, memory_order_relaxed) &&
-                          load_step(ram, ahead, at);)
-        at += LOAD_STEP;
-    if (ahead)
-        munmap(ahead, mapping_bytes(ram));
+    loading work = {ram, map_store(ram, MADV_SEQUENTIAL), LOAD_STEP};
+    if (work.ahead) {
+        /* Huge pages make copies faster, and small writes slower. */
+        if (!(ram->store.flags & HR_WRITE))
+            madvise(work.ahead, mapping_bytes(ram), MADV_HUGEPAGE);
+        load_steps(&work);
+        munmap(work.ahead, mapping_bytes(ram));
+    }
     hr_trace_end();
     atomic_store_explicit(&mapping->cost, 0, memory_order_relaxed);
     atomic_store_explicit(&mapping->loading, false, memory_order_relaxed);
@@ -185,11 +230,13 @@ void hr_mapping_review(hr_ram *ram) {
 
 void hr_mapping_charge(hr_ram *ram, uint64_t offset, uint32_t bytes) {
     hr_mapping *mapping = &ram->mapping;
-    uint64_t region = offset / MAX(ram->store.bytes / REGIONS, SMALLEST_REGION) + 1;
+    uint64_t region = offset / MAX(ram->store.bytes / REGIONS, SMALLEST_REGION) + 2; /* 0 is none */
     bool random = atomic_exchange_explicit(&mapping->recent[region % HR_RECENT_REGIONS], region,
-                                           memory_order_relaxed) != region;
+                                           memory_order_relaxed) != region &&
+                  atomic_load_explicit(&mapping->recent[(region - 1) % HR_RECENT_REGIONS],
+                                       memory_order_relaxed) != region - 1;
     atomic_fetch_add_explicit(&mapping->cost,
-                              bytes / BYTES_PER_NANOSECOND + (random ? SEEK_COST : 0),
+                              bytes / BYTES_PER_NANOSECOND + (random ? SEEK_WEIGHT * SEEK_COST : 0),
                               memory_order_relaxed);
 }
 

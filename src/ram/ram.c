@@ -110,7 +110,7 @@ const char *hr_ram_explain(const hr_ram *ram, char *text, size_t size) {
         return "more free RAM, or a faster drive";
     }
     if (!atomic_load_explicit(&mapping->next_review, memory_order_relaxed)) {
-        snprintf(text, size, "RAM or the drive: there has been no miss yet");
+        snprintf(text, size, "RAM or the drive: nothing has been read yet");
         return NULL;
     }
     snprintf(text, size, "the drive, and the page cache, which had %u%% of the file",

@@ -4,8 +4,8 @@
  *                           tier.h      mapping.h
  *
  * A file that fits in available memory is left to the page cache: it is read in, in order, once
- * random reads have cost as much as that would, and lists then copy from a mapping of it. Of a file
- * that does not fit, the row tier keeps the lines that were read, which wastes no room on their
+ * random reads have shown that to pay, and lists then copy from a mapping of it. Of a file that
+ * does not fit, the row tier keeps the lines that were read, which wastes no room on their
  * neighbours, and the page cache has the neighbours for as long as there is memory to spare. The
  * tier also takes the dirty lines that lists write, until writer.h writes them to the file in
  * address order.

@@ -14,6 +14,7 @@ from .report import size_text
 def draw(cases: list[dict[str, Any]], title: str, output: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
 
     figure = Figure(figsize=(9, 3.8), layout="constrained")
     figure.suptitle(title, fontsize=10)
@@ -33,7 +34,7 @@ def draw(cases: list[dict[str, Any]], title: str, output: Path) -> None:
         panel.axhline(1, color="black", linewidth=0.8)
         panel.set(title=f"{skew} ids", xlabel="ids in a batch", xscale="log")
         panel.set_yscale("log", base=2)
-        panel.xaxis.set_major_formatter("{x:,.0f}")
+        panel.xaxis.set_major_formatter(EngFormatter())
         panel.yaxis.set_major_formatter("{x:g}")
         panel.minorticks_off()
     panels[0].set_ylabel("speed over host gather")

@@ -84,7 +84,7 @@ static int create_main(int argc, char **argv) {
         "headrace pool create",
         "POOL MEMBER... [OPTIONS]",
         "Makes a pool of the members, and lists them in the new file POOL. A member is a\n"
-        "block device, an export, or a file that has its full size: truncate -s 100G FILE.",
+        "block device, an export, or a blank file that already has its full size.",
         options,
         .least_operands = 2,
         .most_operands = POOL_MOST_OPERANDS,

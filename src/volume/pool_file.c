@@ -2,17 +2,15 @@
 
 #include <ctype.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "headrace/files.h"
 #include "volume/names.h"
 
 enum {
     MOST_FILE_BYTES = 1 << 20,
-    PUBLIC_MODE = 0666,
-    PRIVATE_MODE = 0600,
     ID_DIGITS = 2 * HR_POOL_ID_BYTES
 };
 
@@ -150,57 +148,32 @@ static bool has_secrets(const hr_drives *pool, const hr_link *extra) {
     return false;
 }
 
-/* Gives an errno. */
 static int print(const hr_drives *pool, const hr_link *extra, int descriptor) {
     char id[ID_DIGITS + 1];
     hr_pool_id_text(pool->label.pool_id, id);
-    if (dprintf(descriptor, "%s 1\nid %s\n", signature, id) < 0)
-        return errno;
+    bool printed = dprintf(descriptor, "%s 1\nid %s\n", signature, id) >= 0;
     const hr_link *link = NULL;
-    for (uint32_t i = 0; (link = listed(pool, extra, i)); ++i)
-        if (dprintf(descriptor, "member %s\n", link->name) < 0)
-            return errno;
-    return fsync(descriptor) ? errno : 0;
-}
-
-static int publish(const char *temporary, const char *path, bool is_new) {
-    if (renameat2(AT_FDCWD, temporary, AT_FDCWD, path, is_new ? RENAME_NOREPLACE : 0) != 0 &&
-        (errno != EINVAL || link(temporary, path) != 0)) /* NFS takes no flags. */
-        return errno;
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%.*s", (int)(strrchr(path, '/') + 1 - path), path);
-    int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (descriptor >= 0) {
-        fsync(descriptor); /* If the name is lost after all, the members can give it back. */
-        close(descriptor);
-    }
-    return 0;
+    for (uint32_t i = 0; printed && (link = listed(pool, extra, i)); ++i)
+        printed = dprintf(descriptor, "member %s\n", link->name) >= 0;
+    return printed ? 0 : fail(pool, "write", errno);
 }
 
 int hr_pool_file_write(hr_drives *pool, const hr_link *extra, bool is_new) {
-    uint32_t tag = 0;
-    int status = hr_draw_random(&tag, sizeof tag);
+    bool is_private = has_secrets(pool, extra);
+    unsigned flags = (is_new ? HR_REPLACE_NOTHING : 0) | (is_private ? HR_REPLACE_NAMED : 0);
+    hr_replacement *file = NULL;
+    int status = hr_replace_begin(pool->path, flags, &file);
+    /* Only its owner can read the temporary file, so that limit keeps the result private. */
+    if (!status && is_private)
+        status = hr_replace_limit(file, hr_replace_temporary(file));
+    if (!status && !(status = print(pool, extra, hr_replace_descriptor(file))))
+        status = hr_replace_commit(file);
+    hr_replace_end(file);
     if (status)
         return status;
-    char temporary[PATH_MAX];
-    snprintf(temporary, sizeof temporary, "%s.%08x", pool->path, tag);
-    mode_t mode = has_secrets(pool, extra) ? PRIVATE_MODE : PUBLIC_MODE;
-    int descriptor = open(temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (descriptor < 0)
-        return fail(pool, "write", errno);
-    struct stat old;
-    if (pool->file >= 0 && fstat(pool->file, &old) == 0)
-        fchmod(descriptor, old.st_mode & mode);
-    lock(descriptor);
-    int error = print(pool, extra, descriptor);
-    if (!error)
-        error = publish(temporary, pool->path, is_new);
-    unlink(temporary);
-    if (error) {
-        close(descriptor);
-        return fail(pool, "write", error);
-    }
+    /* A writer that gets this lock first is still kept out by those on the members. */
     hr_pool_file_unlock(pool);
-    pool->file = descriptor;
+    if ((pool->file = open(pool->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) >= 0)
+        lock(pool->file);
     return 0;
 }

@@ -90,6 +90,7 @@ need_nbd() {
     need libnbd-bin nbdfuse --version
     need fuse2fs command -v fuse2fs
     need fuse3 command -v fusermount3
+    need iproute2 command -v ip
 }
 
 # The copy of the requirements inside .venv records a finished installation.

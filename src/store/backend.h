@@ -61,8 +61,9 @@ typedef struct hr_backend_request {
     uint64_t write_end;
     uint32_t write_unit;
     const hr_io_system *system;
-    const hr_handle *handle;   /* holds the files to open in place of their paths, or is NULL */
-    struct hr_file_set *files; /* gets the files that are opened, unless it is NULL */
+    const hr_handle *handle;      /* holds the files to open in place of their paths, or is NULL */
+    struct hr_file_set *files;    /* gets the files that are opened, unless it is NULL */
+    const struct hr_fence *fence; /* limits the time for writing, unless it is NULL */
 } hr_backend_request;
 
 /* Opens whatever `name` names. Sets hr_last_error() on failure, and leaves nothing behind. */

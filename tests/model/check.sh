@@ -23,6 +23,7 @@ late-write) verdict='^pan:1: assertion violated (data>newest)' ;;
 wrong-row) verdict='^pan:1: assertion violated (data==((100+' ;;
 full-ring) verdict='^pan:1: assertion violated (credits>0)' ;;
 lost-doorbell) verdict='^pan:1: assertion violated (doorbell==' ;;
+two-holders) verdict='^pan:1: assertion violated .*since_claim' ;;
 *)
     echo "no such outcome: $expected" >&2
     exit 2

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/socket.h>
 
 #include "nbd/dial.h"
 
@@ -285,8 +286,36 @@ static void end_foregone(hr_nbd_commands *all) {
         end_all(&all->lanes[HR_IO_FLUSH].waiting, all->flush_failure);
 }
 
+static bool has_fenced_write(const hr_nbd_commands *all) {
+    const hr_nbd_lane *lane = &all->lanes[HR_IO_WRITE];
+    bool found = false;
+    for (const hr_io *io = lane->waiting.first; io; io = io->next)
+        found |= hr_fence_stops(all->fence, io->offset);
+    for (const hr_nbd_command *sent = TAILQ_FIRST(&lane->sent); sent;
+         sent = TAILQ_NEXT(sent, in_lane))
+        found |= hr_fence_stops(all->fence, sent->offset);
+    for (const hr_nbd_command *kept = all->replay; kept; kept = STAILQ_NEXT(kept, in_kept))
+        found |= hr_fence_stops(all->fence, kept->offset);
+    return found;
+}
+
+bool hr_nbd_commands_enforce_fence(hr_nbd_commands *all) {
+    if (!all->fence || !hr_fence_is_closed(all->fence) || (all->failure && !all->handle) ||
+        !has_fenced_write(all))
+        return false;
+    /* Taking leave of the server would first send what libnbd has queued. */
+    if (all->handle)
+        shutdown(hr_libnbd.aio_get_fd(all->handle), SHUT_RDWR);
+    hr_nbd_commands_disconnect(all);
+    all->failure = -ESTALE;
+    note_cause(all, "the writer's lease lapsed while writes were under way");
+    end_foregone(all);
+    return true;
+}
+
 void hr_nbd_commands_advance(hr_nbd_commands *all) {
     do {
+        hr_nbd_commands_enforce_fence(all);
         for (hr_nbd_command *command; (command = STAILQ_FIRST(&all->answered));) {
             STAILQ_REMOVE_HEAD(&all->answered, in_answered);
             /* libnbd gives ENOTCONN when the connection ends. Such a command stays in its lane. */

@@ -12,6 +12,7 @@
 #include "io/queue.h"
 #include "nbd/identity.h"
 #include "nbd/library.h"
+#include "store/fence.h"
 
 typedef struct hr_nbd_command hr_nbd_command;
 
@@ -26,6 +27,7 @@ typedef struct hr_nbd_lane {
 typedef struct hr_nbd_commands {
     struct nbd_handle *handle; /* NULL while there is no connection */
     hr_nbd_identity identity;
+    const hr_fence *fence; /* or NULL */
     hr_nbd_lane lanes[HR_IO_FLUSH + 1];
     STAILQ_HEAD(, hr_nbd_command) answered;
     STAILQ_HEAD(, hr_nbd_command) kept; /* acknowledged writes that are not yet durable, in order */
@@ -49,6 +51,10 @@ void hr_nbd_commands_add(hr_nbd_commands *all, hr_io *io);
 
 /* Completes what has been answered, and sends what there is room for. */
 void hr_nbd_commands_advance(hr_nbd_commands *all);
+
+/* If the fence stops a write that may be on its way, or has yet to be sent, cuts the connection and
+ * fails the export for good. Returns whether it did. */
+bool hr_nbd_commands_enforce_fence(hr_nbd_commands *all);
 
 /* Ends, with `status`, the operations that arrived before `time`. */
 void hr_nbd_commands_expire(hr_nbd_commands *all, uint64_t time, int status);

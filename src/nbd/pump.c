@@ -34,7 +34,8 @@ typedef struct pump {
     uint64_t dial_at; /* when the next attempt is due, or when this one began */
     uint64_t pause;
     hr_nbd_dial *dial;
-    bool impostor; /* The last attempt found another export. */
+    unsigned transit_ms; /* the fence's, as this connection has it */
+    bool impostor;       /* The last attempt found another export. */
 } pump;
 
 static uint64_t ago(const pump *self, uint64_t time) {
@@ -42,7 +43,7 @@ static uint64_t ago(const pump *self, uint64_t time) {
 }
 
 /* Without this, a host that vanishes while it holds commands would never be missed. */
-static void keep_alive(const pump *self) {
+static void keep_alive(pump *self) {
     static const int settings[][3] = {{SOL_SOCKET, SO_KEEPALIVE, 1},
                                       {IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS},
                                       {IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS},
@@ -50,6 +51,19 @@ static void keep_alive(const pump *self) {
     int socket = hr_libnbd.aio_get_fd(self->commands->handle);
     for (size_t i = 0; *self->export->address.host && i < sizeof settings / sizeof *settings; ++i)
         setsockopt(socket, settings[i][0], settings[i][1], &settings[i][2], sizeof(int));
+    self->transit_ms = 0;
+}
+
+/* The kernel would go on sending for minutes, even while this process is stopped. */
+static void limit_transit(pump *self) {
+    const hr_nbd_commands *commands = self->commands;
+    if (!commands->fence || !commands->handle || !*self->export->address.host)
+        return;
+    unsigned wanted = atomic_load_explicit(&commands->fence->transit_ms, memory_order_relaxed);
+    if (wanted != self->transit_ms)
+        setsockopt(hr_libnbd.aio_get_fd(commands->handle), IPPROTO_TCP, TCP_USER_TIMEOUT, &wanted,
+                   sizeof wanted);
+    self->transit_ms = wanted;
 }
 
 static void set_outage(const pump *self, const char *text, const char *cause) {
@@ -182,6 +196,8 @@ static void wait_and_transfer(const pump *self) {
     eventfd_t count = 0;
     if (watched[0].revents)
         eventfd_read(export->wake, &count);
+    if (hr_nbd_commands_enforce_fence(self->commands))
+        return;
     /* A failure shows in the handle's state, and in its commands' answers. */
     if (reads && watched[1].revents & ~POLLOUT)
         hr_libnbd.aio_notify_read(handle);
@@ -196,6 +212,7 @@ void *hr_nbd_pump(void *export) {
     while (read_mail(&self)) {
         if (!commands->handle && !commands->failure)
             reconnect(&self);
+        limit_transit(&self);
         hr_nbd_commands_advance(commands);
         check_connection(&self);
         check_deadlines(&self);

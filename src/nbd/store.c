@@ -154,6 +154,7 @@ int hr_open_nbd(hr_opening *opening, const char *name, const hr_backend_request 
     export->writer_lock = export->wake = -1;
     pthread_mutex_init(&export->lock, NULL);
     hr_nbd_commands_init(&export->commands);
+    export->commands.fence = request->fence;
     int status = hr_nbd_parse(name, &export->address);
     if (status) {
         free_export(export);

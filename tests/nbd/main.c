@@ -8,6 +8,7 @@ int main(int count, char **arguments) {
     failed += run_server_tests();
     failed += run_stall_tests();
     failed += run_reconnection_tests();
+    failed += run_fence_tests();
     failed += run_tls_tests();
     return failed != 0;
 }

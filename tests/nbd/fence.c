@@ -1,0 +1,57 @@
+/* Once its fence has closed, no write of a store reaches the server, however it was held up. */
+#include "store/fence.h"
+#include "fixture.h"
+
+static hr_fence fence = {.gap_start = BLOCK, .gap_end = 2 * (uint64_t)BLOCK};
+
+static void set_fence(bool is_open) {
+    atomic_store(&fence.until, is_open ? UINT64_MAX : 0);
+}
+
+/* nbdkit's cache filter holds writes until a flush, so killing it loses them. */
+static void connect_fenced(void) {
+    begin();
+    server_start(&remote, "--filter=cache", "file", disk);
+    hr_backend_request request = request_for(HR_WRITE, 0);
+    request.fence = &fence;
+    set_fence(true);
+    store = open_as(server_uri(&remote, NULL, PATIENT), request);
+}
+
+static void a_closed_fence_lets_only_reads_and_its_gap_through(void **state) {
+    (void)state;
+    connect_fenced();
+    set_fence(false);
+    assert_int_equal(try_read(QUIET_PLACE), 0);
+    assert_int_equal(fill(BLOCK, BLOCK, 1), 0);
+    assert_int_equal(flush(), 0);
+    set_fence(true);
+    assert_int_equal(fill(QUIET_PLACE, BLOCK, 2), 0);
+    assert_int_equal(flush(), 0);
+    set_fence(false);
+    assert_int_equal(fill(QUIET_PLACE, BLOCK, 3), -ESTALE);
+    assert_contains(diagnosis(), "lease lapsed");
+    set_fence(true);
+    assert_int_equal(flush(), -ESTALE);
+    assert_true(disk_holds(BLOCK, BLOCK, 1) && disk_holds(QUIET_PLACE, BLOCK, 2));
+}
+
+static void lost_writes_are_not_sent_again_through_a_closed_fence(void **state) {
+    (void)state;
+    connect_fenced();
+    assert_int_equal(fill(QUIET_PLACE, BLOCK, 1), 0);
+    set_fence(false);
+    server_kill(&remote);
+    server_start(&remote, "file", disk);
+    assert_int_equal(flush(), -ESTALE);
+    disconnect_store();
+    assert_false(disk_holds(QUIET_PLACE, BLOCK, 1));
+}
+
+int run_fence_tests(void) {
+    const struct CMUnitTest tests[] = {
+        nbd_test(a_closed_fence_lets_only_reads_and_its_gap_through),
+        nbd_test(lost_writes_are_not_sent_again_through_a_closed_fence),
+    };
+    return cmocka_run_group_tests_name("fence", tests, NULL, NULL);
+}

@@ -238,6 +238,13 @@ static int scrub_main(int argc, char **argv) {
     return pool_command_run(&command, &request, argc, argv);
 }
 
+static int vet_recovery(const pool_request *request) {
+    if (request->operands[1] && !request->force)
+        return hr_set_error(-EINVAL,
+                            "giving a member up may lose its writes, and so takes --force");
+    return 0;
+}
+
 static int recover(pool_request *request) {
     return summarize(request, "recovered");
 }
@@ -245,17 +252,47 @@ static int recover(pool_request *request) {
 static int recover_main(int argc, char **argv) {
     pool_request request = {0};
     const option_spec options[] = {
-        force_option(&request, "take over from a stopped host, or give up an unreadable commit"),
+        force_option(&request, "give up the members, or an unreadable commit"), {0}};
+    const pool_command command = {
+        "headrace pool recover",
+        "POOL [MEMBER...] [OPTIONS]",
+        "Replays the journal after a crash, and upgrades the format, as any writer would. A pool\n"
+        "that has no quorum goes on without each missing MEMBER, a name or a number. Writes that\n"
+        "only those members have are lost.",
+        options,
+        .least_operands = 1,
+        .most_operands = POOL_MOST_OPERANDS,
+        .vet = vet_recovery,
+        .flags = HR_WRITE,
+        .forces_open = true,
+        .run = recover};
+    return pool_command_run(&command, &request, argc, argv);
+}
+
+static int vet_settings(const pool_request *request) {
+    return request->lease_ms ? 0 : hr_set_error(-EINVAL, "--lease SECONDS is required");
+}
+
+static int set(pool_request *request) {
+    return summarize(request, "changed");
+}
+
+static int set_main(int argc, char **argv) {
+    pool_request request = {0};
+    const option_spec options[] = {
+        {.name = "lease",
+         .milliseconds = &request.lease_ms,
+         .help = "how long writers wait for one that has died (at first: 30)"},
         {0}};
-    const pool_command command = {"headrace pool recover",
-                                  "POOL [OPTIONS]",
-                                  "Replays the journal after a crash, as any writer would.",
+    const pool_command command = {"headrace pool set",
+                                  "POOL --lease SECONDS [OPTIONS]",
+                                  "Changes a setting of the pool, for every host.",
                                   options,
                                   .least_operands = 1,
                                   .most_operands = 1,
                                   .flags = HR_WRITE,
-                                  .forces_open = true,
-                                  .run = recover};
+                                  .vet = vet_settings,
+                                  .run = set};
     return pool_command_run(&command, &request, argc, argv);
 }
 
@@ -267,8 +304,9 @@ int pool_main(int argc, char **argv) {
         {"replace", "put a new member in the place of an old one", replace_main},
         {"rebuild", "bring members that are behind up to date", rebuild_main},
         {"scrub", "check all data, and repair it", scrub_main},
+        {"set", "change the term of its lease", set_main},
         {"import", "write a lost pool file anew", import_main},
-        {"recover", "replay the journal, or take over from another host", recover_main},
+        {"recover", "replay the journal, or go on without lost members", recover_main},
         {0}};
     return commands_dispatch("headrace pool", "Pools drives, for volumes to be carved from.",
                              commands, argc, argv);

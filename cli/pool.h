@@ -17,6 +17,7 @@ typedef struct pool_request {
     const char *layout;
     const char *size;
     uint64_t rate;
+    uint32_t lease_ms;
     bool force;
     bool json;
     bool check;
@@ -32,7 +33,7 @@ typedef struct pool_command {
     int least_operands;
     int most_operands;
     unsigned flags;   /* with which to open the pool; 0 if it does not exist yet */
-    bool forces_open; /* whether --force is for the opening */
+    bool forces_open; /* whether --force, and the members named, are for the opening */
     /* Checks the options before anything is opened. May be NULL. */
     int (*vet)(const pool_request *request);
     int (*run)(pool_request *request);

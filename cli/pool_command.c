@@ -81,8 +81,11 @@ int pool_command_run(const pool_command *command, pool_request *request, int arg
     if (!request->quiet)
         progress_enable();
     unsigned flags = request->check ? HR_READ : command->flags;
-    if (command->forces_open && request->force)
+    if (command->forces_open && request->force) {
         flags |= HR_POOL_FORCE;
+        settings.give_up = request->operands + 1;
+    }
+    settings.lease_ms = request->lease_ms;
     status = flags ? hr_pool_open(request->operands[0], flags, &settings, &request->pool) : 0;
     if (!status)
         status = command->run(request);

@@ -40,24 +40,33 @@ static json_t *members_of(hr_pool *pool) {
     hr_member_status member;
     for (uint32_t i = 0; hr_pool_get_member(pool, i, &member, sizeof member) == 0; ++i)
         json_array_append_new(
-            list, json_pack("{si so ss ss? sI sI sI so}", "number", (int)i + 1, "name",
+            list, json_pack("{si so ss ss? sI sI sI so sb sb}", "number", (int)i + 1, "name",
                             text_of(member.name), "state", states[member.state], "domain",
                             *member.domain ? member.domain : NULL, "bytes",
                             (json_int_t)member.bytes, "used_bytes", (json_int_t)member.used_bytes,
                             "behind_bytes", (json_int_t)member.behind_bytes, "reason",
-                            *member.reason ? text_of(member.reason) : json_null()));
+                            *member.reason ? text_of(member.reason) : json_null(), "end_labels",
+                            (int)member.has_end_labels, "given_up", (int)member.is_given_up));
     return list;
 }
 
+static json_t *writer_of(hr_pool_status *status) {
+    if (!*status->writer_host && !status->writer_process)
+        return json_null();
+    return json_pack("{so sI}", "host", text_of(status->writer_host), "process",
+                     (json_int_t)status->writer_process);
+}
+
 /* With no `status`, prints the volumes alone. */
-static int print_json(hr_pool *pool, const hr_pool_status *status) {
+static int print_json(hr_pool *pool, hr_pool_status *status) {
     json_t *value = volumes_of(pool);
     if (status)
-        value = json_pack("{ss si sI ss sI sI so so}", "id", status->id, "format",
+        value = json_pack("{ss si sI ss sI sI si sb so so so}", "id", status->id, "format",
                           (int)status->format, "epoch", (json_int_t)status->epoch, "health",
                           healths[status->health], "bytes", (json_int_t)status->bytes, "free_bytes",
-                          (json_int_t)status->free_bytes, "members", members_of(pool), "volumes",
-                          value);
+                          (json_int_t)status->free_bytes, "lease_ms", (int)status->lease_ms,
+                          "quorum", (int)status->has_quorum, "writer", writer_of(status), "members",
+                          members_of(pool), "volumes", value);
     if (!value)
         return hr_set_error(-ENOMEM, "out of memory");
     json_dumpf(value, stdout, JSON_INDENT(2));
@@ -68,7 +77,7 @@ static int print_json(hr_pool *pool, const hr_pool_status *status) {
 
 #else
 
-static int print_json(hr_pool *pool, const hr_pool_status *status) {
+static int print_json(hr_pool *pool, hr_pool_status *status) {
     (void)pool;
     (void)status;
     return hr_set_error(-ENOTSUP, "--json needs Jansson, which this program was built without");
@@ -87,7 +96,7 @@ static int wider(int width, const char *text) {
     return (int)strlen(text) > width ? (int)strlen(text) : width;
 }
 
-static void print_members(hr_pool *pool) {
+static void print_members(hr_pool *pool, bool is_upgraded) {
     hr_member_status member;
     char sizes[2][POOL_SIZE_BYTES];
     int width = wider(0, "DOMAIN");
@@ -104,6 +113,10 @@ static void print_members(hr_pool *pool) {
         else if (member.behind_bytes)
             printf("    %s await 'headrace pool rebuild'\n",
                    pool_size_text(member.behind_bytes, sizes[0]));
+        if (member.is_given_up)
+            puts("    it has been given up, and does not count towards the quorum");
+        if (is_upgraded && !*member.reason && !member.has_end_labels)
+            puts("    it has no labels at its end, where a volume from format 1 lies");
     }
 }
 
@@ -133,10 +146,22 @@ int pool_print_status(pool_request *request) {
     if (result || request->json)
         return result ? result : print_json(request->pool, &status);
     char sizes[2][POOL_SIZE_BYTES];
-    printf("pool %s: %s, %s free of %s, format %u, epoch %" PRIu64 "\n\n", status.id,
+    printf("pool %s: %s, %s free of %s, format %u, epoch %" PRIu64 "\n", status.id,
            healths[status.health], pool_size_text(status.free_bytes, sizes[0]),
            pool_size_text(status.bytes, sizes[1]), status.format, status.epoch);
-    print_members(request->pool);
+    bool is_upgraded = status.format > 1;
+    if (!is_upgraded)
+        puts("format 1 lacks leases, labels at the members' ends, and a history that tells copies\n"
+             "apart; the next writer, or 'headrace pool recover', upgrades it");
+    if (status.writer_process)
+        printf("writer: process %u on the host '%s'\n", status.writer_process,
+               printable(status.writer_host));
+    else if (*status.writer_host)
+        printf("writer: on the host '%s'\n", printable(status.writer_host));
+    if (!status.has_quorum)
+        puts("no quorum: bring members back, or give them up with 'headrace pool recover --force'");
+    putchar('\n');
+    print_members(request->pool, is_upgraded);
     if (!status.volume_count)
         return 0;
     putchar('\n');

@@ -38,15 +38,23 @@ typedef struct hr_pool_options {
     uint32_t timeout_ms;           /* how long a member may stay silent. Default: 10,000. */
     uint64_t checksum_cache_bytes; /* Default: 64 MiB, which covers 48 GiB of ec:8+2. */
     uint64_t write_buffer_bytes;   /* at least 4 MiB. Default: 64 MiB. */
+    /* Names or numbers of missing members that have no newer data than the others, and then NULL.
+     * They stop counting towards the quorum. A writer makes that last until they return. */
+    const char *const *give_up;
+    /* For a writer: sets the term of the pool's lease, from 300 to 3,600,000, for all later
+     * writers. That is how long they wait for one that has died. A new pool has 30,000. */
+    uint32_t lease_ms;
+    uint32_t reserved;
 } hr_pool_options;
 
 #define HR_POOL_OPTIONS_INIT                                                                       \
-    { sizeof(hr_pool_options), 0, 0, 0 }
+    { sizeof(hr_pool_options), 0, 0, 0, 0, 0, 0 }
 
 /* `flags` has HR_READ or HR_WRITE, and may have HR_DIRECT or HR_BUFFERED for the members. Opening
- * for writing recovers from a crash, and gives -EBUSY if another process is writing; HR_POOL_FORCE
- * takes the pool over from another host, and gives up a last commit whose mark no member can read.
- * -EPROTONOSUPPORT for a newer format.
+ * for writing takes the pool's lease, recovers from a crash, and upgrades an older format. It gives
+ * -EBUSY if another process is writing, and waits out the lease of one that has died. HR_POOL_FORCE
+ * gives up a last commit whose mark no member can read, and takes a pool of format 1 over from
+ * another host. -EIO for a writer without a quorum, and -EPROTONOSUPPORT for a newer format.
  *
  * While a pool is open for writing, the process's later opens of it, and of its volumes, share
  * that writer and its options. `options` may be NULL. */
@@ -61,7 +69,7 @@ HR_API int hr_pool_close(hr_pool *pool);
 typedef enum hr_health {
     HR_HEALTHY,
     HR_DEGRADED,   /* redundancy is reduced, and nothing is lost */
-    HR_UNAVAILABLE /* more is missing than the layout can make up for */
+    HR_UNAVAILABLE /* more is missing than the layout can make up for, or there is no quorum */
 } hr_health;
 
 typedef enum hr_member_state {
@@ -70,7 +78,7 @@ typedef enum hr_member_state {
     HR_MEMBER_MISSING, /* it could not be opened or read */
     HR_MEMBER_FAILED,  /* a write to it has failed since the pool was opened */
     HR_MEMBER_STALE,   /* it is an old copy of the member */
-    HR_MEMBER_FOREIGN  /* it is blank, or belongs elsewhere */
+    HR_MEMBER_FOREIGN  /* it is blank, or belongs to another pool or to a copy of this one */
 } hr_member_state;
 
 typedef struct hr_pool_status {
@@ -84,6 +92,11 @@ typedef struct hr_pool_status {
     uint64_t bytes;      /* the members' room for volumes, before redundancy */
     uint64_t free_bytes; /* of that, on the members that are present */
     char id[HR_POOL_NAME_BYTES];
+    uint32_t lease_ms;
+    uint32_t has_quorum; /* Without one, no volume is served. */
+    /* Who held the lease when the pool was opened, or 0 and "". That writer may have died. */
+    uint32_t writer_process;
+    char writer_host[HR_POOL_NAME_BYTES];
 } hr_pool_status;
 
 typedef struct hr_member_status {
@@ -98,6 +111,8 @@ typedef struct hr_member_status {
     char domain[HR_POOL_NAME_BYTES];
     char name[HR_POOL_TEXT_BYTES];   /* without a URI's credentials */
     char reason[HR_POOL_TEXT_BYTES]; /* why it is not in use, or "" */
+    uint32_t has_end_labels;         /* 0 in format 1, or if a volume from then is in the way */
+    uint32_t is_given_up;
 } hr_member_status;
 
 typedef struct hr_volume_status {

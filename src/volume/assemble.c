@@ -1,19 +1,20 @@
 /* From stores in any order to a pool: which label is in force, and who is who. */
 #include <inttypes.h>
 
+#include "volume/history.h"
 #include "volume/label.h"
 #include "volume/names.h"
 #include "volume/pool_file.h"
 
 typedef struct muster {
     hr_drives *pool;
-    hr_sighting sightings[HR_MOST_LISTED];
     uint32_t count;
     const hr_sighting *newest;
+    hr_sighting sightings[];
 } muster;
 
 void hr_drives_seat(hr_drives *pool, uint32_t slot, hr_link *link) {
-    link->bit = 1ULL << slot;
+    hr_link_uncached(link)->bit = link->bit = 1ULL << slot;
     atomic_store_explicit(&pool->links[slot], link, memory_order_release);
     atomic_fetch_and_explicit(&pool->shunned, ~link->bit, memory_order_relaxed);
     if (atomic_load_explicit(&link->failure, memory_order_relaxed))
@@ -24,6 +25,17 @@ void hr_drives_seat(hr_drives *pool, uint32_t slot, hr_link *link) {
 
 static bool is_candidate(const hr_sighting *sighting) {
     return !atomic_load_explicit(&sighting->link->failure, memory_order_relaxed);
+}
+
+static bool is_newer_than(const hr_sighting *sighting, const hr_sighting *other) {
+    return !other || hr_label_follows(&sighting->label, other->label.floor, other->label.epoch);
+}
+
+static int refuse_divergence(const muster *all, const hr_sighting *other) {
+    return hr_set_error(-EUCLEAN,
+                        "'%s' and '%s' have each been written while the other was away. "
+                        "Take the side to give up out of '%s', and then replace it",
+                        all->newest->link->shown, other->link->shown, all->pool->path);
 }
 
 static int sift(muster *all, hr_sighting *sighting, const uint8_t *id) {
@@ -40,19 +52,34 @@ static int sift(muster *all, hr_sighting *sighting, const uint8_t *id) {
         return hr_set_error(
             -EPROTONOSUPPORT,
             "the pool '%s' needs a newer Headrace: '%s' has format %u with features "
-            "%#" PRIx64 ", and this release reads format %d",
+            "%#" PRIx64 ", and this release reads up to format %d",
             pool->path, link->shown, sighting->label.version, sighting->label.features,
             HR_POOL_FORMAT);
     if (!sighting->has_label)
         return hr_link_reject(pool, link, HR_MEMBER_FOREIGN, -EBADMSG,
                               "it is cut short, or both its labels are damaged");
-    if (hr_label_follows(&sighting->newest, pool->seen_floor, pool->seen_epoch)) {
-        pool->seen_floor = sighting->newest.floor;
-        pool->seen_epoch = sighting->newest.epoch;
-    }
-    if (!all->newest ||
-        hr_label_follows(&sighting->label, all->newest->label.floor, all->newest->label.epoch))
+    if (is_newer_than(sighting, all->newest))
         all->newest = sighting;
+    return 0;
+}
+
+/* A member of a copy of the pool may have the highest floor of all. Then the side with more members
+ * is the pool, and if they are as many, nothing says which is. */
+static int choose_history(muster *all) {
+    const hr_sighting *rival = NULL;
+    uint32_t own = 0;
+    uint32_t forked = 0;
+    for (const hr_sighting *at = all->sightings; at < all->sightings + all->count; ++at) {
+        bool forks = is_candidate(at) && hr_history_forks(&all->newest->label, &at->label);
+        own += is_candidate(at) && !forks;
+        forked += forks;
+        if (forks && is_newer_than(at, rival))
+            rival = at;
+    }
+    if (rival && forked == own)
+        return refuse_divergence(all, rival);
+    if (rival && forked > own)
+        all->newest = rival;
     return 0;
 }
 
@@ -67,6 +94,9 @@ static int adopt_newest(muster *all, const uint8_t *id) {
         return hr_set_error(-EIO, "none of the %u members of the pool '%s' can be used; '%s': %s",
                             all->count, pool->path, all->sightings->link->shown,
                             all->sightings->link->reason);
+    int status = choose_history(all);
+    if (status)
+        return status;
     pool->label = all->newest->label;
     pool->piece_blocks = pool->label.piece_blocks;
     pool->first_piece_block = hr_first_piece_block(&pool->label);
@@ -97,6 +127,28 @@ static bool has_diverged(const hr_drives *pool, const hr_sighting *sighting, uin
     return true;
 }
 
+/* Whether the member has been written by a writer that this pool has never had. */
+static bool is_from_a_copy(const hr_drives *pool, const hr_label *label, uint32_t slot) {
+    uint64_t floor = pool->members[slot].floor;
+    if (label->epoch < floor)
+        return hr_history_forks(&pool->label, label);
+    return !hr_history_has(&pool->label, label->session, label->epoch) &&
+           (label->epoch == floor ||
+            !hr_history_has(&pool->label, label->floor_session, label->floor));
+}
+
+/* A commit that was cut short may have raised its floor on a member that is away. That member is
+ * known on its return because the next writer takes in what the others have of the commit. */
+static void take_in(hr_drives *pool, const hr_sighting *sighting) {
+    hr_history_note(pool, sighting->label.session, sighting->label.epoch);
+    pool->label.epoch = MAX(pool->label.epoch, sighting->label.epoch);
+    if (sighting->newest_floor > pool->seen_floor ||
+        (sighting->newest_floor == pool->seen_floor && sighting->newest_epoch > pool->seen_epoch)) {
+        pool->seen_floor = sighting->newest_floor;
+        pool->seen_epoch = sighting->newest_epoch;
+    }
+}
+
 static void vet(hr_drives *pool, const hr_sighting *sighting, uint32_t slot) {
     const hr_member_entry *member = &pool->members[slot];
     uint64_t needed =
@@ -125,20 +177,25 @@ static int seat_by_label(muster *all) {
             continue;
         }
         if (has_diverged(pool, sighting, slot))
-            return hr_set_error(-EUCLEAN,
-                                "'%s' and '%s' have each been written while the other was away. "
-                                "Take the side to give up out of '%s', and then replace it",
-                                all->newest->link->shown, sighting->link->shown, pool->path);
+            return refuse_divergence(all, sighting);
+        if (is_from_a_copy(pool, &sighting->label, slot)) {
+            hr_link_reject(pool, sighting->link, HR_MEMBER_FOREIGN, -EMEDIUMTYPE,
+                           "it has been written as part of a copy of this pool");
+            continue;
+        }
         const hr_sighting *rival = seated[slot];
-        if (!rival || hr_label_follows(&sighting->label, rival->label.floor, rival->label.epoch))
+        if (is_newer_than(sighting, rival))
             seated[slot] = sighting;
         if (rival)
             hr_link_reject(pool, (seated[slot] == rival ? sighting : rival)->link,
                            HR_MEMBER_FOREIGN, -EMEDIUMTYPE, "it is a copy of member %u", slot + 1);
     }
+    pool->seen_floor = all->newest->newest_floor;
+    pool->seen_epoch = all->newest->newest_epoch;
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
         if (seated[slot]) {
             vet(pool, seated[slot], slot);
+            take_in(pool, seated[slot]);
             hr_drives_seat(pool, slot, seated[slot]->link);
         }
     return 0;
@@ -168,13 +225,17 @@ static int seat_the_rest(muster *all) {
 }
 
 int hr_assemble(hr_hand *hand, hr_link **links, uint32_t count, const uint8_t *id) {
-    muster all = {.pool = hand->pool, .count = count};
+    muster *all = calloc(1, sizeof *all + count * sizeof *all->sightings);
+    if (!all)
+        return hr_no_memory();
+    *all = (muster){.pool = hand->pool, .count = count};
     for (uint32_t i = 0; i < count; ++i)
-        all.sightings[i].link = links[i];
-    int status = hr_label_look(hand, all.sightings, count);
-    if (!status && !(status = adopt_newest(&all, id)) && !(status = seat_by_label(&all)))
-        status = seat_the_rest(&all);
+        all->sightings[i].link = links[i];
+    int status = hr_label_look(hand, all->sightings, count);
+    if (!status && !(status = adopt_newest(all, id)) && !(status = seat_by_label(all)))
+        status = seat_the_rest(all);
     for (uint32_t i = 0; i < count; ++i)
-        free(all.sightings[i].table);
+        free(all->sightings[i].table);
+    free(all);
     return status;
 }

@@ -31,6 +31,8 @@ int hr_persist(const hr_spot *spot, bool thorough, int (*attempt)(void *state, h
 
 int hr_explain_mismatch(hr_hand *hand, hr_volume *volume) {
     int status = hand->pool->writable ? 0 : hr_label_check_unmoved(hand);
+    if (atomic_load_explicit(&hand->pool->frozen, memory_order_relaxed) == -ESTALE)
+        status = hr_drives_check_frozen(hand->pool);
     if (status == -ESTALE)
         hr_volume_fail(volume, status);
     return status;

@@ -27,8 +27,8 @@ typedef struct hr_attempt {
 int hr_persist(const hr_spot *spot, bool thorough, int (*attempt)(void *state, hr_attempt *how),
                void *state);
 
-/* For a block that does not match its checksum. Gives -ESTALE, and fails the volume, if that is
- * because a writer has overtaken this reader. */
+/* For a mismatch that redundancy does not make up for, or that a scrub would count. Gives -ESTALE,
+ * and fails the volume, if another writer may be the cause. */
 int hr_explain_mismatch(hr_hand *hand, hr_volume *volume);
 
 /* `tally` may be NULL. */

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "volume/history.h"
 #include "volume/label.h"
 #include "volume/names.h"
 #include "volume/pool_file.h"
@@ -66,7 +67,7 @@ static void choose_geometry(hr_drives *pool) {
         smallest / JOURNAL_SHARE, clamp(small, LEAST_JOURNAL, USUAL_JOURNAL), LARGEST_JOURNAL);
     pool->first_piece_block = hr_first_piece_block(label);
     pool->piece_blocks = label->piece_blocks =
-        choose_piece(smallest - pool->first_piece_block, piece);
+        choose_piece(smallest - pool->first_piece_block - hr_end_blocks(label), piece);
 }
 
 int hr_recruit_open(hr_drives *pool, const char *name, hr_link **link) {
@@ -122,17 +123,20 @@ int hr_recruit_check_blank(hr_hand *hand, hr_link *link) {
                         is_member ? "has been a member of a pool" : "holds data");
 }
 
+uint32_t hr_pieces_fitting(const hr_drives *pool, const hr_link *link, bool with_end_labels) {
+    uint64_t taken = pool->first_piece_block + (with_end_labels ? hr_end_blocks(&pool->label) : 0);
+    return (uint32_t)MIN((MAX(hr_link_blocks(link), taken) - taken) / pool->piece_blocks,
+                         HR_MOST_PIECES);
+}
+
 int hr_recruit_describe(const hr_drives *pool, const hr_link *link, const char *domain,
                         hr_member_entry *entry) {
-    uint64_t blocks = link->backend->bytes / HR_BLOCK_BYTES;
-    uint64_t least = pool->first_piece_block + pool->piece_blocks;
-    if (blocks < least)
+    uint64_t least = pool->first_piece_block + pool->piece_blocks + hr_end_blocks(&pool->label);
+    if (hr_link_blocks(link) < least)
         return hr_set_error(-ENOSPC,
                             "'%s' has %" PRIu64 " bytes, and this pool's members need %" PRIu64,
                             link->shown, link->backend->bytes, hr_bytes_of(least));
-    *entry = (hr_member_entry){
-        .piece_count =
-            (uint32_t)MIN((blocks - pool->first_piece_block) / pool->piece_blocks, HR_MOST_PIECES)};
+    *entry = (hr_member_entry){.piece_count = hr_pieces_fitting(pool, link, true)};
     int status = domain && *domain ? hr_word_check("failure domain", domain) : 0;
     if (!status && domain)
         hr_copy_text(entry->domain, sizeof entry->domain, domain);
@@ -153,7 +157,7 @@ static int open_all(hr_drives *pool, const char *const *members, uint32_t count,
 static int label_all(hr_hand *hand) {
     hr_drives *pool = hand->pool;
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
-        int status = hr_label_introduce(hand, hr_link_at(pool, slot), pool->members[slot].id);
+        int status = hr_label_introduce(hand, hr_link_at(pool, slot), &pool->members[slot]);
         if (status) {
             char cause[HR_MESSAGE_BYTES];
             hr_copy_text(cause, sizeof cause, hr_last_error());
@@ -178,6 +182,7 @@ static int create(hr_hand *hand, const char *const *members, const char *const *
         return status;
     *label = (hr_label){.version = HR_POOL_FORMAT, .epoch = 1, .member_count = count};
     memcpy(label->magic, HR_LABEL_MAGIC, HR_MAGIC_BYTES);
+    hr_history_note(pool, label->session, label->epoch);
     choose_geometry(pool);
     for (uint32_t slot = 0; slot < count && !status; ++slot)
         status = hr_recruit_describe(pool, links[slot], domains ? domains[slot] : NULL,

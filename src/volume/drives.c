@@ -8,6 +8,7 @@
 #include "base/options.h"
 #include "volume/buffer.h"
 #include "volume/crew.h"
+#include "volume/lease.h"
 #include "volume/names.h"
 #include "volume/pages.h"
 #include "volume/pool_file.h"
@@ -33,6 +34,10 @@ static int resolve_options(const hr_pool_options *given, hr_pool_options *option
         options->checksum_cache_bytes = DEFAULT_CACHE_BYTES;
     if (!options->write_buffer_bytes)
         options->write_buffer_bytes = DEFAULT_BUFFER_BYTES;
+    if (!status && options->lease_ms &&
+        (options->lease_ms < HR_MIN_LEASE_MS || options->lease_ms > HR_MAX_LEASE_MS))
+        return hr_set_error(-EINVAL, "a lease's term must be from %d to %d ms", HR_MIN_LEASE_MS,
+                            HR_MAX_LEASE_MS);
     if (!status && options->write_buffer_bytes < LEAST_BUFFER_BYTES)
         return hr_set_error(-EINVAL, "write_buffer_bytes must be at least 4 MiB");
     return status;
@@ -60,6 +65,9 @@ int hr_drives_new(const char *path, unsigned flags, const hr_pool_options *optio
     pool->file = -1;
     pool->process = getpid();
     pool->users = 1;
+    pool->fence = (hr_fence){.until = UINT64_MAX,
+                             .gap_start = hr_bytes_of(HR_BID_BLOCK),
+                             .gap_end = hr_bytes_of(HR_BID_BLOCK + HR_LEASE_BLOCKS)};
     int status = hr_coding_load();
     if (status || (status = resolve_options(options, &pool->options)) ||
         (status = hr_name_in_full(path, &pool->path)) ||
@@ -122,6 +130,7 @@ void hr_drives_free(hr_drives *pool) {
     hr_buffer_stop(pool);
     hr_watch_stop(pool);
     hr_pool_crew_stop(pool);
+    hr_lease_release(pool);
     bool ended = drain(pool) && hr_io_system_destroy(pool->system, STOP_WAIT_MS);
     hr_pool_file_unlock(pool);
     if (ended)

@@ -15,6 +15,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/thread.h"
+#include "store/fence.h"
 #include "volume/link.h"
 
 typedef struct hr_volume hr_volume;
@@ -35,6 +36,15 @@ struct hr_drives {
     struct hr_watch *watch;
     struct hr_pool_crew *crew;
     struct hr_buffer *buffer; /* NULL for a reader */
+
+    /* The lease, and the quorum that it needs */
+    hr_fence fence;
+    struct hr_lease *lease;    /* NULL for a reader */
+    hr_lease_record writer;    /* the claim that stood when the pool was opened, or zeros */
+    _Atomic uint64_t voters;   /* the members that have not been given up */
+    _Atomic uint64_t owners;   /* those of them that the label called present at the opening */
+    atomic_bool half_suffices; /* Any half of them does, as the other cannot go on without it. */
+    bool lacks_quorum;
 
     char *path; /* of the pool file, in full */
     unsigned flags;
@@ -122,6 +132,9 @@ int hr_recruit_open(hr_drives *pool, const char *name, hr_link **link);
 /* -ENOTEMPTY if it seems to hold data. */
 int hr_recruit_check_blank(hr_hand *hand, hr_link *link);
 
+/* The pieces that fit on a member beside the labels at its end, or in their place as well. */
+uint32_t hr_pieces_fitting(const hr_drives *pool, const hr_link *link, bool with_end_labels);
+
 /* Makes its entry in the table. */
 int hr_recruit_describe(const hr_drives *pool, const hr_link *link, const char *domain,
                         hr_member_entry *entry);
@@ -133,6 +146,11 @@ int hr_recruit_describe(const hr_drives *pool, const hr_link *link, const char *
 int hr_assemble(hr_hand *hand, hr_link **links, uint32_t count, const uint8_t *id);
 
 void hr_drives_seat(hr_drives *pool, uint32_t slot, hr_link *link);
+
+/* ---- members.c ---- */
+
+/* Finds a member by its name, or by its number from 1. */
+int hr_member_find(const hr_drives *pool, const char *name, uint32_t *slot);
 
 /* ---- store.c ---- */
 

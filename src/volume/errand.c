@@ -2,6 +2,8 @@
 
 #include <sched.h>
 
+#include "volume/quorum.h"
+
 enum {
     WAITING = 2, /* in place of a status */
     RUNNING = 1,
@@ -11,6 +13,8 @@ enum {
     FIRST_ROOM = 64,
     HASTY_WAIT = 400 * HR_MILLISECOND,
     FLUSH_FACTOR = 2,
+    STRAGGLER_SHARE = 4, /* of the time for which a renewal counts, that it waits for the last */
+    FENCED = -ENOLCK,    /* the status of a write that a lost lease has stopped */
     SPIN_TIME = 100 * HR_MICROSECOND,
     LONGEST_NAP = HR_MILLISECOND,
     NAP_DIVISOR = 8,
@@ -146,7 +150,7 @@ void hr_errand_add(hr_errand *errand, hr_io_kind kind, hr_link *link, uint64_t b
         uint32_t part = (uint32_t)MIN(count - done, MOST_CALL_BLOCKS);
         uint8_t *from = (uint8_t *)buffer + hr_bytes_of(done);
         append(errand, kind, link, block + done, part, from);
-        if (kind == HR_IO_WRITE && link == pool->heir_of && block >= pool->first_piece_block)
+        if (kind == HR_IO_WRITE && block >= pool->first_piece_block && link == pool->heir_of)
             append(errand, kind, pool->heir, block + done, part, from);
     }
 }
@@ -217,13 +221,23 @@ static int refusal(const hr_link *link) {
 }
 
 /* Starts what there is room for, and gives whether the line has moved. */
-static bool advance(hr_hand *hand, hr_errand *errand, line *queue, uint32_t index) {
+static bool advance(hr_hand *hand, hr_errand *errand, line *queue, uint32_t index,
+                    hr_patience patience) {
     hr_link *link = queue->link;
     bool moved = false;
     for (hr_call *call; (call = queue->waiting); moved = true) {
         int refused = refusal(link);
-        if (!refused && atomic_load_explicit(&link->in_flight, memory_order_relaxed) >= WINDOW)
+        if (!refused && patience != HR_QUORATE &&
+            atomic_load_explicit(&link->in_flight, memory_order_relaxed) >= WINDOW)
             break;
+        if (!refused && call->io.kind == HR_IO_WRITE &&
+            hr_fence_stops(&hand->pool->fence, call->io.offset)) {
+            /* The lease's keeper soon either opens the fence again or freezes the pool. */
+            queue->silence = 0;
+            if (!atomic_load_explicit(&hand->pool->frozen, memory_order_relaxed))
+                break;
+            refused = FENCED;
+        }
         queue->waiting = call->next;
         atomic_store_explicit(&call->status, refused ? refused : RUNNING, memory_order_relaxed);
         if (refused)
@@ -244,9 +258,14 @@ static bool advance(hr_hand *hand, hr_errand *errand, line *queue, uint32_t inde
     return moved;
 }
 
-static uint64_t longest_silence(const hr_errand *errand, const hr_link *link,
-                                hr_patience patience) {
+static uint64_t longest_silence(const hr_errand *errand, const hr_link *link, hr_patience patience,
+                                uint64_t answered) {
     uint64_t timeout = (uint64_t)errand->pool->options.timeout_ms * HR_MILLISECOND;
+    uint64_t transit_ms =
+        atomic_load_explicit(&errand->pool->fence.transit_ms, memory_order_relaxed);
+    if (patience == HR_QUORATE && hr_quorum_holds(errand->pool, answered))
+        return MIN(timeout,
+                   transit_ms ? transit_ms * HR_MILLISECOND / STRAGGLER_SHARE : HASTY_WAIT);
     if (patience == HR_HASTY || refusal(link))
         return MIN(timeout, HASTY_WAIT);
     return errand->calls->io.kind == HR_IO_FLUSH ? FLUSH_FACTOR * timeout : timeout;
@@ -255,17 +274,21 @@ static uint64_t longest_silence(const hr_errand *errand, const hr_link *link,
 /* A lack of memory is the host's fault, so it fails the errand and not the member. */
 static int judge(hr_errand *errand) {
     bool lacked_memory = false;
+    int lost = 0;
     for (uint32_t i = 0; i < errand->count; ++i) {
         hr_call *call = &errand->calls[i];
         int status = hr_call_status(call);
         if (status == -ENOMEM)
             lacked_memory = true;
+        else if (status == FENCED &&
+                 atomic_load_explicit(&errand->pool->frozen, memory_order_relaxed))
+            lost = hr_drives_check_frozen(errand->pool);
         else if (call->io.kind == HR_IO_READ)
             hr_link_finish_read(errand->pool, call->link, &call->io, status);
         else if (status)
             hr_link_fail(errand->pool, call->link, status);
     }
-    return lacked_memory ? hr_no_memory() : 0;
+    return lacked_memory ? hr_no_memory() : lost;
 }
 
 int hr_errand_run(hr_hand *hand, hr_errand *errand, hr_patience patience) {
@@ -275,6 +298,7 @@ int hr_errand_run(hr_hand *hand, hr_errand *errand, hr_patience patience) {
     uint32_t count = form_lines(errand, lines);
     uint64_t before = hr_now();
     uint64_t last_move = before;
+    uint64_t answered = 0;
     for (uint32_t unfinished = count; unfinished;) {
         hr_executor_poll(hand->executor);
         uint64_t now = hr_now();
@@ -283,19 +307,21 @@ int hr_errand_run(hr_hand *hand, hr_errand *errand, hr_patience patience) {
             if (queue->over)
                 continue;
             queue->silence += MIN(now - before, LONGEST_STEP);
-            if (advance(hand, errand, queue, i)) {
+            if (advance(hand, errand, queue, i, patience)) {
                 queue->silence = 0;
                 last_move = now;
-            } else if (queue->silence > longest_silence(errand, queue->link, patience)) {
+            } else if (queue->silence > longest_silence(errand, queue->link, patience, answered)) {
                 give_up(errand, queue, patience);
             }
             unfinished -= queue->over;
+            if (patience == HR_QUORATE && queue->over && !hr_errand_status(errand, queue->link))
+                answered |= queue->link->bit;
         }
         before = now;
         if (now - last_move >= SPIN_TIME)
             hr_sleep(MIN((now - last_move) / NAP_DIVISOR, LONGEST_NAP));
     }
-    return judge(errand);
+    return patience == HR_QUORATE ? 0 : judge(errand);
 }
 
 int hr_errand_status(const hr_errand *errand, const hr_link *link) {
@@ -305,14 +331,18 @@ int hr_errand_status(const hr_errand *errand, const hr_link *link) {
     return 0;
 }
 
+void hr_errand_add_flush(hr_errand *errand, hr_link *link) {
+    append(errand, HR_IO_FLUSH, link, 0, 0, NULL);
+}
+
 int hr_flush_members(hr_hand *hand, hr_link *extra) {
     hr_drives *pool = hand->pool;
     int status = hr_errand_renew(pool, &hand->side, 0);
     if (status)
         return status;
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
-        append(hand->side, HR_IO_FLUSH, hr_link_at(pool, slot), 0, 0, NULL);
+        hr_errand_add_flush(hand->side, hr_link_at(pool, slot));
     if (extra)
-        append(hand->side, HR_IO_FLUSH, extra, 0, 0, NULL);
+        hr_errand_add_flush(hand->side, extra);
     return hr_errand_run(hand, hand->side, HR_PATIENT);
 }

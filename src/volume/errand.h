@@ -38,7 +38,10 @@ struct hr_hand {
 
 typedef enum hr_patience {
     HR_HASTY, /* for reads that have another way to their data */
-    HR_PATIENT
+    HR_PATIENT,
+    /* For the lease: patient until a quorum has answered. Its calls pass a closed fence and a full
+     * window, and their failures count against no member. */
+    HR_QUORATE
 } hr_patience;
 
 int hr_hand_open(hr_drives *pool, hr_hand *hand);
@@ -55,9 +58,11 @@ void hr_errand_release(hr_errand *errand);
 /* Reads or writes `count` blocks. A call that continues the last one may be merged with it. */
 void hr_errand_add(hr_errand *errand, hr_io_kind kind, hr_link *link, uint64_t block,
                    uint64_t count, void *buffer);
+void hr_errand_add_flush(hr_errand *errand, hr_link *link);
 
-/* Fails only for lack of memory, and any of its calls may then have been made. A member whose write
- * or flush fails for another reason is out from then on. */
+/* Fails only for lack of memory or if the lease is lost, and any of its calls may then have been
+ * made. A member whose write or flush fails for another reason is out from then on. Writes wait
+ * while the lease has lapsed. */
 int hr_errand_run(hr_hand *hand, hr_errand *errand, hr_patience patience);
 
 /* The first failure among the calls to a link. */

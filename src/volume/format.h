@@ -13,15 +13,22 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the structures are st
 #define HR_LABEL_MAGIC "HRPOOL\r\n"
 #define HR_MARK_MAGIC "HRMARK\r\n"
 #define HR_RECORD_MAGIC "HRJRNL\r\n"
+#define HR_LEASE_MAGIC "HRLEAS\r\n"
 
 enum {
-    HR_POOL_FORMAT = 1,
+    HR_FIRST_POOL_FORMAT = 1,
+    HR_POOL_FORMAT = 2,
     HR_MAGIC_BYTES = 8,
     HR_POOL_ID_BYTES = 16,
     HR_ROWS = 16, /* blocks in a chunk, which is one member's share of a stripe */
     HR_CHUNK_BYTES = HR_ROWS * HR_BLOCK_BYTES,
+    HR_BID_BLOCK = 1,
+    HR_CLAIM_BLOCK = 2,
+    HR_RELEASE_BLOCK = 3,
+    HR_LEASE_BLOCKS = 3,
     HR_SECOND_LABEL_BLOCK = 16,
     HR_FIRST_TABLE_BLOCK = 17,
+    HR_HISTORY_LENGTH = 128,
     HR_PAGE_WORDS = 1016,
     HR_MOST_BANDS = HR_PAGE_WORDS * 32, /* in an extent: one for each bit of its map */
     HR_PLACE_MEMBER_SHIFT = 24,         /* A piece's place is its member, and its index there. */
@@ -39,6 +46,13 @@ enum {
 };
 
 /* Each structure that starts with `checksum` has there the CRC32C of the rest of its blocks. */
+
+/* A writer's session, and the epochs of its labels. */
+typedef struct hr_session {
+    uint64_t id;
+    uint64_t first_epoch;
+    uint64_t last_epoch;
+} hr_session;
 
 /* The fields up to pool_id keep their places in every version. */
 typedef struct hr_label {
@@ -67,7 +81,13 @@ typedef struct hr_label {
         uint32_t pieces;
         uint32_t reserved;
     } cursor;
-    char writer_host[HR_POOL_NAME_BYTES];
+    char writer_host[HR_POOL_NAME_BYTES]; /* Only format 1 has this, and only format 2 the rest. */
+    uint64_t write_features;    /* With a bit that it does not know, a release may only read. */
+    uint64_t optional_features; /* A writer clears the bits that it does not know. */
+    uint64_t floor_session;     /* the one that raised the floor */
+    uint64_t forgotten_epoch;   /* the last of any session that has left the history */
+    uint64_t lease_ms;          /* the lease's term, or 0 for 30 seconds */
+    hr_session history[HR_HISTORY_LENGTH]; /* newest first; unused entries are zeros */
 } hr_label;
 
 /* The table has these for the members, and then each volume with its extents. */
@@ -78,7 +98,7 @@ typedef struct hr_member_entry {
     uint64_t owed_journal; /* If it is absent, the record that it must replay when it returns. */
     uint64_t owed_sequence;
     uint32_t piece_count;
-    uint32_t reserved;
+    uint32_t is_given_up; /* by the user, so it has no vote until it returns */
     char domain[HR_POOL_NAME_BYTES];
 } hr_member_entry;
 
@@ -101,6 +121,21 @@ typedef struct hr_volume_entry {
     char name[HR_POOL_NAME_BYTES];
 } hr_volume_entry;
 
+/* A bid, a claim or a release. Its checksum covers this structure alone, which lies in one sector.
+ */
+typedef struct hr_lease_record {
+    uint32_t checksum;
+    uint32_t term_ms;
+    char magic[HR_MAGIC_BYTES];
+    uint64_t session;
+    uint64_t serial;  /* No two of a session's writes have the same. */
+    uint64_t slot;    /* the member's, so that no two members have the same block */
+    uint64_t settled; /* in a release: the members on which no write of the session can yet land */
+    uint32_t process;
+    uint32_t is_local; /* All the members that it uses are files of its host alone. */
+    char host[HR_POOL_NAME_BYTES];
+} hr_lease_record;
+
 /* Starts a commit mark, and a record. In a record, `count` block numbers follow. */
 typedef struct hr_journal_header {
     uint32_t checksum;
@@ -122,7 +157,8 @@ typedef struct hr_page {
     uint32_t words[HR_PAGE_WORDS];
 } hr_page;
 
-_Static_assert(sizeof(hr_label) == 200, "the label's layout");
+_Static_assert(sizeof(hr_label) == 3312, "the label's layout");
+_Static_assert(sizeof(hr_lease_record) == 120, "a lease's layout");
 _Static_assert(sizeof(hr_member_entry) == 112, "a member's layout");
 _Static_assert(sizeof(hr_volume_entry) == 104, "a volume's layout");
 _Static_assert(sizeof(hr_journal_header) == 40, "the journal's layout");
@@ -140,6 +176,20 @@ static inline uint64_t hr_blocks_for(uint64_t bytes) {
 
 static inline uint64_t hr_table_block(const hr_label *label, uint32_t slot) {
     return HR_FIRST_TABLE_BLOCK + (uint64_t)slot * label->table_blocks;
+}
+
+/* The room at a member's end for copies of both labels and tables. */
+static inline uint64_t hr_end_blocks(const hr_label *label) {
+    return hr_table_block(label, 2);
+}
+
+/* These two are for a member of `blocks`. */
+static inline uint64_t hr_end_label_block(uint64_t blocks, uint32_t slot) {
+    return blocks - 1 - (uint64_t)slot * HR_SECOND_LABEL_BLOCK;
+}
+
+static inline uint64_t hr_end_table_block(const hr_label *label, uint64_t blocks, uint32_t slot) {
+    return blocks - hr_table_block(label, slot + 1);
 }
 
 static inline uint64_t hr_index_blocks(const hr_label *label) {

@@ -151,8 +151,6 @@ static int attempt(void *state, hr_attempt *how) {
         short_rows |= fetch->wanted[role] & ~seen->good[role];
     if (!status && !how->timed_out && short_rows && volume->entry.parity)
         status = read_rows(seen, short_rows, how);
-    if (!status && !how->timed_out && seen->mismatched)
-        status = hr_explain_mismatch(seen->hand, volume);
     if (status || how->timed_out)
         return status;
     fetch->lost_rows = 0;
@@ -160,6 +158,9 @@ static int attempt(void *state, hr_attempt *how) {
         uint32_t row = hr_take_bit(&rows);
         fetch->lost_rows |= (uint32_t)!reconstruct(seen, row) << row;
     }
+    if (seen->mismatched && (fetch->lost_rows || fetch->tally) &&
+        (status = hr_explain_mismatch(seen->hand, volume)))
+        return status;
     if (!fetch->lost_rows || how->is_last)
         settle_accounts(seen, short_rows & ~fetch->lost_rows, how->silent);
     return fetch->lost_rows ? -EIO : 0;

@@ -169,8 +169,10 @@ static bool stays_in_pieces(const hr_drives *pool, const hr_link *link, uint8_t 
     return inside;
 }
 
-/* The blocks are not checked here: each has its checksum in a page, or is a page. */
-static int load_record(hr_hand *hand, hr_link *link, const hr_journal_header *wanted) {
+/* Enters a member that lacks the record in `lacking`. The blocks are not checked here: each has its
+ * checksum in a page, or is a page. */
+static int load_record(hr_hand *hand, hr_link *link, const hr_journal_header *wanted,
+                       uint64_t *lacking) {
     hr_drives *pool = hand->pool;
     uint64_t index_blocks = hr_index_blocks(&pool->label);
     uint64_t block = record_block(pool, wanted->sequence);
@@ -181,8 +183,7 @@ static int load_record(hr_hand *hand, hr_link *link, const hr_journal_header *wa
     uint8_t *record = hand->side->memory;
     if (!matches((hr_journal_header *)record, wanted, hr_bytes_of(index_blocks)) ||
         !stays_in_pieces(pool, link, record)) {
-        hr_link_reject(pool, link, HR_MEMBER_STALE, -ESTALE,
-                       "its journal lacks the last writes: it is an old copy, or damaged");
+        *lacking |= link->bit;
         return 0;
     }
     uint32_t count = ((hr_journal_header *)record)->count;
@@ -233,8 +234,31 @@ static int check_no_later_record(hr_hand *hand) {
     return status;
 }
 
+static void drop_overlay(hr_link *link) {
+    free(link->overlay_data);
+    link->overlay_data = NULL;
+    link->overlay_count = 0;
+}
+
+/* A writer may have reused the slot while its records were read. But it has then made them durable
+ * in place, so they are not needed. */
+static int judge_records(hr_hand *hand, uint64_t lacking) {
+    hr_drives *pool = hand->pool;
+    hr_movement movement = HR_UNMOVED;
+    int status =
+        pool->sequence || lacking ? hr_label_find_movement(hand, HR_PATIENT, &movement) : 0;
+    for (uint32_t slot = 0; slot < pool->label.member_count && !status; ++slot)
+        if (movement == HR_JOURNAL_MOVED && !pool->members[slot].absent_since)
+            drop_overlay(hr_link_at(pool, slot));
+        else if (lacking >> slot & 1)
+            hr_link_reject(pool, hr_link_at(pool, slot), HR_MEMBER_STALE, -ESTALE,
+                           "its journal lacks the last writes: it is an old copy, or damaged");
+    return status;
+}
+
 int hr_journal_load(hr_hand *hand) {
     hr_drives *pool = hand->pool;
+    uint64_t lacking = 0;
     int status = hr_journal_find(hand, HR_PATIENT, &pool->sequence, &pool->marked);
     if (!status && !has_witness(hand) && !(pool->flags & HR_POOL_FORCE))
         status = check_no_later_record(hand);
@@ -246,9 +270,9 @@ int hr_journal_load(hr_hand *hand) {
             wanted.sequence = member->owed_sequence;
         }
         if (wanted.sequence && !(hr_out(pool) >> slot & 1))
-            status = load_record(hand, hr_link_at(pool, slot), &wanted);
+            status = load_record(hand, hr_link_at(pool, slot), &wanted, &lacking);
     }
-    return status;
+    return status ? status : judge_records(hand, lacking);
 }
 
 static int replay(hr_hand *hand, hr_link *link) {
@@ -259,9 +283,7 @@ static int replay(hr_hand *hand, hr_link *link) {
         hr_errand_add(
             hand->side, HR_IO_WRITE, link, link->overlay[i].block, 1,
             memcpy(hand->side->memory + hr_bytes_of(i), link->overlay[i].data, HR_BLOCK_BYTES));
-    free(link->overlay_data);
-    link->overlay_data = NULL;
-    link->overlay_count = 0;
+    drop_overlay(link);
     return hr_errand_run(hand, hand->side, HR_PATIENT);
 }
 
@@ -286,7 +308,8 @@ int hr_journal_settle(hr_hand *hand) {
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
         hr_member_entry *member = &pool->members[slot];
         if (!(out >> slot & 1))
-            member->absent_since = member->owed_journal = member->owed_sequence = 0;
+            member->absent_since = member->owed_journal = member->owed_sequence =
+                member->is_given_up = 0;
     }
     pool->label.journal_id = id;
     pool->sequence = 0;

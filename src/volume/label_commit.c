@@ -1,6 +1,9 @@
 /* Committing a label takes two rounds, one for each slot. The first spreads the news. The second
  * raises the floor, so that from then on a member without the news is known for an old copy. */
+#include "volume/history.h"
 #include "volume/label.h"
+#include "volume/lease.h"
+#include "volume/quorum.h"
 
 void hr_label_note_absences(hr_drives *pool) {
     uint64_t out = hr_out(pool);
@@ -15,21 +18,8 @@ void hr_label_note_absences(hr_drives *pool) {
     }
 }
 
-int hr_label_check_quorum(const hr_drives *pool) {
-    uint64_t out = hr_out(pool);
-    uint64_t unused = 0;
-    bool all_available = pool->label.volume_count > 0;
-    if (2 * hr_bits(out) <= pool->label.member_count)
-        return 0;
-    for (uint32_t i = 0; i < pool->label.volume_count; ++i)
-        all_available &=
-            hr_volume_losses(pool->volumes[i], &unused) <= pool->volumes[i]->entry.parity;
-    if (all_available)
-        return 0;
-    char names[HR_MESSAGE_BYTES] = "";
-    hr_drives_name_members(pool, out, names, sizeof names);
-    return hr_set_error(-EIO, "cannot write to the pool '%s', which lacks most of its members: %s",
-                        pool->path, names);
+bool hr_label_fits_at_end(const hr_drives *pool, const hr_link *link, uint32_t piece_count) {
+    return link->backend && piece_count <= hr_pieces_fitting(pool, link, true);
 }
 
 /* Makes hand->side an errand whose memory has `headers` blocks, and then the table. */
@@ -48,35 +38,48 @@ static int prepare(hr_hand *hand, uint32_t headers) {
     return 0;
 }
 
-static void add_label(hr_errand *errand, hr_link *link, uint64_t member_id, uint32_t index,
-                      uint32_t headers) {
+/* Writes a header and a table to one of a member's slots, at its start and at its end. */
+static void add_copies(hr_errand *errand, hr_link *link, const hr_member_entry *member,
+                       uint32_t slot, void *header, void *table) {
+    const hr_label *label = &errand->pool->label;
+    uint64_t blocks = hr_blocks_for(label->table_bytes);
+    hr_errand_add(errand, HR_IO_WRITE, link, hr_table_block(label, slot), blocks, table);
+    hr_errand_add(errand, HR_IO_WRITE, link, (uint64_t)slot * HR_SECOND_LABEL_BLOCK, 1, header);
+    if (!hr_label_fits_at_end(errand->pool, link, member->piece_count))
+        return;
+    uint64_t end = hr_link_blocks(link);
+    hr_errand_add(errand, HR_IO_WRITE, link, hr_end_table_block(label, end, slot), blocks, table);
+    hr_errand_add(errand, HR_IO_WRITE, link, hr_end_label_block(end, slot), 1, header);
+}
+
+static void add_label(hr_errand *errand, hr_link *link, const hr_member_entry *member,
+                      uint32_t index, uint32_t headers) {
     hr_label *header = (hr_label *)(errand->memory + hr_bytes_of(index));
     *header = errand->pool->label;
-    header->member_id = member_id;
+    header->member_id = member->id;
     hr_seal(header, HR_BLOCK_BYTES);
-    hr_errand_add(errand, HR_IO_WRITE, link, hr_table_block(header, link->next_slot),
-                  hr_blocks_for(header->table_bytes), errand->memory + hr_bytes_of(headers));
-    hr_errand_add(errand, HR_IO_WRITE, link, (uint64_t)link->next_slot * HR_SECOND_LABEL_BLOCK, 1,
-                  header);
+    add_copies(errand, link, member, link->next_slot, header,
+               errand->memory + hr_bytes_of(headers));
     link->next_slot = !link->next_slot;
 }
 
 static int write_round(hr_hand *hand) {
     hr_drives *pool = hand->pool;
     uint32_t count = pool->label.member_count;
-    ++pool->label.epoch;
+    hr_history_note(pool, pool->label.session, ++pool->label.epoch);
     int status = prepare(hand, count);
     if (status)
         return status;
     for (uint32_t slot = 0; slot < count; ++slot)
         if (!pool->members[slot].absent_since)
-            add_label(hand->side, hr_link_at(pool, slot), pool->members[slot].id, slot, count);
+            add_label(hand->side, hr_link_at(pool, slot), &pool->members[slot], slot, count);
     status = hr_errand_run(hand, hand->side, HR_PATIENT);
     return status ? status : hr_flush_members(hand, NULL);
 }
 
 static void raise_floor(hr_drives *pool) {
     pool->label.floor = pool->label.epoch;
+    pool->label.floor_session = pool->label.session;
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
         if (!pool->members[slot].absent_since)
             pool->members[slot].floor = pool->label.epoch;
@@ -85,6 +88,7 @@ static void raise_floor(hr_drives *pool) {
 /* Starts again whenever a member drops out, which each can do only once. */
 static int write_rounds(hr_hand *hand) {
     hr_drives *pool = hand->pool;
+    hr_quorum_count_voters(pool);
     for (int rounds = 0;; ++rounds) {
         hr_label_note_absences(pool);
         if (pool->label_changed)
@@ -94,8 +98,9 @@ static int write_rounds(hr_hand *hand) {
             return 0;
         if (rounds == 1)
             raise_floor(pool);
-        int status = hr_label_check_quorum(pool);
-        if (status || (status = write_round(hand)))
+        int status =
+            hr_quorum_holds(pool, ~hr_out(pool)) ? write_round(hand) : hr_quorum_refuse(pool);
+        if (status)
             return status;
     }
 }
@@ -116,12 +121,15 @@ int hr_label_commit_changes(hr_hand *hand) {
     return hand->pool->label_changed ? hr_label_commit(hand) : 0;
 }
 
-int hr_label_introduce(hr_hand *hand, hr_link *link, uint64_t member_id) {
-    int status = prepare(hand, 2);
+int hr_label_introduce(hr_hand *hand, hr_link *link, const hr_member_entry *member) {
+    int status = prepare(hand, 2 + HR_LEASE_BLOCKS);
     if (status)
         return status;
-    add_label(hand->side, link, member_id, 0, 2);
-    add_label(hand->side, link, member_id, 1, 2);
+    add_label(hand->side, link, member, 0, 2 + HR_LEASE_BLOCKS);
+    add_label(hand->side, link, member, 1, 2 + HR_LEASE_BLOCKS);
+    uint8_t *lease = hand->side->memory + hr_bytes_of(2);
+    hr_lease_stamp(hand->pool, lease + hr_bytes_of(HR_CLAIM_BLOCK - HR_BID_BLOCK));
+    hr_errand_add(hand->side, HR_IO_WRITE, link, HR_BID_BLOCK, HR_LEASE_BLOCKS, lease);
     if ((status = hr_errand_run(hand, hand->side, HR_PATIENT)) ||
         (status = hr_flush_members(hand, link)))
         return status;
@@ -138,13 +146,9 @@ void hr_label_withdraw(hr_hand *hand, uint32_t count) {
     hr_errand *errand = hand->side;
     memset(errand->memory, 0, hr_bytes_of(blocks));
     for (uint32_t member = 0; member < count; ++member)
-        for (uint32_t slot = 0; slot < 2; ++slot) {
-            hr_link *link = hr_link_at(pool, member);
-            hr_errand_add(errand, HR_IO_WRITE, link, (uint64_t)slot * HR_SECOND_LABEL_BLOCK, 1,
-                          errand->memory);
-            hr_errand_add(errand, HR_IO_WRITE, link, hr_table_block(&pool->label, slot), blocks,
-                          errand->memory);
-        }
+        for (uint32_t slot = 0; slot < 2; ++slot)
+            add_copies(errand, hr_link_at(pool, member), &pool->members[member], slot,
+                       errand->memory, errand->memory);
     if (!hr_errand_run(hand, errand, HR_PATIENT))
         hr_flush_members(hand, NULL);
 }

@@ -1,12 +1,27 @@
 /* Finding the newest sound label on each member. */
+#include "volume/history.h"
 #include "volume/journal.h"
 #include "volume/label.h"
 
 enum {
     SLOTS = 2,
+    MAX_LOOKS = 32,
     LEAST_JOURNAL_BLOCKS = HR_ROWS + 2,
     MOST_PIECE_BLOCKS = 1 << 24
 };
+
+/* One pass over the labels at the members' starts, or at their ends. */
+typedef struct pass {
+    hr_hand *hand;
+    hr_sighting *sightings;
+    uint32_t count;
+    bool at_end;
+    struct finding {
+        bool is_wanted;
+        int error;               /* if no header could be read, in this pass or the one before */
+        hr_label headers[SLOTS]; /* Those whose tables are not worth reading get no table_bytes. */
+    } findings[];
+} pass;
 
 static bool has_magic(const hr_label *header) {
     return memcmp(header->magic, HR_LABEL_MAGIC, HR_MAGIC_BYTES) == 0;
@@ -17,8 +32,8 @@ static bool is_header(const hr_label *header) {
 }
 
 static bool is_known(const hr_label *header) {
-    return header->version == HR_POOL_FORMAT && !header->features &&
-           header->member_count <= HR_MOST_POOL_MEMBERS &&
+    return header->version >= HR_FIRST_POOL_FORMAT && header->version <= HR_POOL_FORMAT &&
+           !header->features && header->member_count <= HR_MOST_POOL_MEMBERS &&
            header->volume_count <= HR_MOST_VOLUMES &&
            header->table_blocks <= HR_MOST_TABLE_BLOCKS &&
            header->journal_blocks <= HR_MOST_JOURNAL_BLOCKS &&
@@ -30,14 +45,16 @@ static bool is_sound(const hr_label *header, const hr_link *link) {
            header->journal_blocks >= LEAST_JOURNAL_BLOCKS &&
            header->table_bytes >= header->member_count * sizeof(hr_member_entry) &&
            header->table_bytes <= hr_bytes_of(header->table_blocks) &&
-           hr_bytes_of(hr_first_piece_block(header)) <= link->backend->bytes &&
+           hr_first_piece_block(header) <= hr_link_blocks(link) &&
            !header->writer_host[HR_POOL_NAME_BYTES - 1];
 }
 
-static void add_headers(hr_errand *errand, hr_link *link, uint8_t *to) {
-    for (uint64_t slot = 0; slot < SLOTS; ++slot)
-        hr_errand_add(errand, HR_IO_READ, link, slot * HR_SECOND_LABEL_BLOCK, 1,
-                      to + hr_bytes_of(slot));
+static void add_headers(hr_errand *errand, hr_link *link, bool at_end, uint8_t *to) {
+    for (uint32_t slot = 0; slot < SLOTS; ++slot)
+        hr_errand_add(errand, HR_IO_READ, link,
+                      at_end ? hr_end_label_block(hr_link_blocks(link), slot)
+                             : (uint64_t)slot * HR_SECOND_LABEL_BLOCK,
+                      1, to + hr_bytes_of(slot));
 }
 
 /* What a call has read, or NULL. */
@@ -45,30 +62,33 @@ static const void *result_of(const hr_call *call) {
     return hr_call_status(call) ? NULL : call->io.buffer;
 }
 
-/* Keeps the headers whose tables are worth reading; the others get no table_bytes. */
-static void note_headers(hr_drives *pool, hr_sighting *sighting, const hr_call *calls,
-                         hr_label *kept) {
+static void note_headers(hr_sighting *sighting, struct finding *found, const hr_call *calls,
+                         bool at_end) {
     const hr_label *headers[SLOTS] = {result_of(&calls[0]), result_of(&calls[1])};
-    if (!headers[0] && !headers[1]) {
-        hr_link_reject(pool, sighting->link, HR_MEMBER_MISSING, hr_call_status(calls),
-                       "cannot read its label: %s", strerror(-hr_call_status(calls)));
-        return;
-    }
+    if (!at_end && !headers[0] && !headers[1])
+        found->error = hr_call_status(calls);
     /* One odd version number is damage, unless its checksum or its twin bears it out. */
     bool twins = headers[0] && headers[1] && has_magic(headers[0]) && has_magic(headers[1]) &&
                  headers[0]->version == headers[1]->version && headers[0]->version > HR_POOL_FORMAT;
     for (uint32_t slot = 0; slot < SLOTS; ++slot) {
         const hr_label *header = headers[slot];
-        if (!header || !(twins || is_header(header)))
+        sighting->fingerprint += header ? header->checksum : 0;
+        /* Format 1 has a volume's data there, which may look like anything. */
+        if (!header || !(twins || is_header(header)) ||
+            (at_end && header->version == HR_FIRST_POOL_FORMAT))
             continue;
         if (!sighting->is_newer &&
             (!sighting->has_header || !is_known(header) ||
-             hr_label_follows(header, sighting->newest.floor, sighting->newest.epoch)))
-            sighting->label = sighting->newest = *header;
+             hr_label_follows(header, sighting->newest_floor, sighting->newest_epoch))) {
+            sighting->label = *header;
+            sighting->newest_floor = header->floor;
+            sighting->newest_epoch = header->epoch;
+        }
+        found->error = 0;
         sighting->has_header = true;
         sighting->is_newer |= !is_known(header);
         if (is_known(header) && is_sound(header, sighting->link))
-            kept[slot] = *header;
+            found->headers[slot] = *header;
     }
 }
 
@@ -84,91 +104,175 @@ static int note_table(hr_sighting *sighting, const hr_label *header, uint32_t sl
     memcpy(sighting->table, table, header->table_bytes);
     sighting->has_label = true;
     sighting->label = *header;
+    if (header->version == HR_FIRST_POOL_FORMAT)
+        hr_history_assume(&sighting->label);
     sighting->link->next_slot = !slot;
     return 0;
 }
 
-static int read_tables(hr_hand *hand, hr_sighting *sightings, uint32_t count,
-                       hr_label (*headers)[SLOTS], uint32_t slot) {
+static int read_tables(const pass *look, uint32_t slot) {
+    hr_hand *hand = look->hand;
     uint64_t blocks = 0;
-    for (uint32_t i = 0; i < count; ++i)
-        blocks = MAX(blocks, hr_blocks_for(headers[i][slot].table_bytes));
-    int status = hr_errand_renew(hand->pool, &hand->side, hr_bytes_of(count * blocks));
+    for (uint32_t i = 0; i < look->count; ++i)
+        blocks = MAX(blocks, hr_blocks_for(look->findings[i].headers[slot].table_bytes));
+    int status = hr_errand_renew(hand->pool, &hand->side, hr_bytes_of(look->count * blocks));
     if (status)
         return status;
     hr_errand *errand = hand->side;
-    for (uint32_t i = 0; i < count; ++i)
-        hr_errand_add(
-            errand, HR_IO_READ, sightings[i].link, hr_table_block(&headers[i][slot], slot),
-            hr_blocks_for(headers[i][slot].table_bytes), errand->memory + hr_bytes_of(i * blocks));
+    for (uint32_t i = 0; i < look->count; ++i) {
+        const hr_label *header = &look->findings[i].headers[slot];
+        hr_link *link = look->sightings[i].link;
+        if (header->table_bytes)
+            hr_errand_add(errand, HR_IO_READ, link,
+                          look->at_end ? hr_end_table_block(header, hr_link_blocks(link), slot)
+                                       : hr_table_block(header, slot),
+                          hr_blocks_for(header->table_bytes),
+                          errand->memory + hr_bytes_of(i * blocks));
+    }
     status = hr_errand_run(hand, errand, HR_PATIENT);
-    for (uint32_t i = 0; i < count && !status; ++i)
-        if (headers[i][slot].table_bytes && !hr_errand_status(errand, sightings[i].link))
-            status = note_table(&sightings[i], &headers[i][slot], slot,
+    for (uint32_t i = 0; i < look->count && !status; ++i) {
+        const hr_label *header = &look->findings[i].headers[slot];
+        if (header->table_bytes && !hr_errand_status(errand, look->sightings[i].link))
+            status = note_table(&look->sightings[i], header, slot,
                                 errand->memory + hr_bytes_of(i * blocks));
+    }
     return status;
 }
 
 static bool can_hold_label(const hr_link *link) {
-    return link->backend && link->backend->bytes >= hr_bytes_of(HR_FIRST_TABLE_BLOCK);
+    return link->backend && !atomic_load_explicit(&link->failure, memory_order_relaxed) &&
+           hr_link_blocks(link) >= HR_FIRST_TABLE_BLOCK;
 }
 
-int hr_label_look(hr_hand *hand, hr_sighting *sightings, uint32_t count) {
-    int status = hr_errand_renew(hand->pool, &hand->side, hr_bytes_of((uint64_t)count * SLOTS));
+/* A member's end is read only if its start has answered, and has no label to use. */
+static int make_pass(pass *look, bool at_end) {
+    hr_hand *hand = look->hand;
+    int status =
+        hr_errand_renew(hand->pool, &hand->side, hr_bytes_of((uint64_t)look->count * SLOTS));
     if (status)
         return status;
     hr_errand *errand = hand->side;
-    for (uint64_t i = 0; i < count; ++i)
-        if (can_hold_label(sightings[i].link))
-            add_headers(errand, sightings[i].link, errand->memory + hr_bytes_of(i * SLOTS));
+    look->at_end = at_end;
+    for (uint64_t i = 0; i < look->count; ++i) {
+        const hr_sighting *sighting = &look->sightings[i];
+        struct finding *found = &look->findings[i];
+        found->headers[0].table_bytes = found->headers[1].table_bytes = 0;
+        found->is_wanted = can_hold_label(sighting->link) && !sighting->has_label &&
+                           !sighting->is_newer && found->error != -ETIMEDOUT;
+        if (found->is_wanted)
+            add_headers(errand, sighting->link, at_end, errand->memory + hr_bytes_of(i * SLOTS));
+    }
     if ((status = hr_errand_run(hand, errand, HR_PATIENT)))
         return status;
-    hr_label headers[HR_MOST_POOL_MEMBERS + 1][SLOTS] = {0};
-    for (uint32_t i = 0, call = 0; i < count; ++i) {
-        if (!can_hold_label(sightings[i].link))
+    for (uint32_t i = 0, call = 0; i < look->count; ++i) {
+        if (!look->findings[i].is_wanted)
             continue;
-        note_headers(hand->pool, &sightings[i], &errand->calls[call], headers[i]);
+        note_headers(&look->sightings[i], &look->findings[i], &errand->calls[call], at_end);
         call += SLOTS;
     }
     for (uint32_t slot = 0; slot < SLOTS && !status; ++slot)
-        status = read_tables(hand, sightings, count, headers, slot);
+        status = read_tables(look, slot);
     return status;
 }
 
-static bool shows_another_writer(const hr_drives *pool, const hr_label *header) {
-    if (!is_header(header) || memcmp(header->pool_id, pool->label.pool_id, HR_POOL_ID_BYTES) != 0)
-        return false;
-    return hr_label_follows(header, pool->seen_floor, pool->seen_epoch) ||
-           (pool->label_is_own && header->floor == pool->seen_floor &&
-            header->session != pool->label.session);
+static int look_once(pass *look) {
+    for (uint32_t i = 0; i < look->count; ++i) {
+        free(look->sightings[i].table);
+        look->sightings[i] = (hr_sighting){.link = look->sightings[i].link};
+        look->findings[i].error = 0;
+    }
+    int status = make_pass(look, false);
+    if (status || (status = make_pass(look, true)))
+        return status;
+    for (uint32_t i = 0; i < look->count; ++i) {
+        int error = look->findings[i].error;
+        if (error)
+            hr_link_reject(look->hand->pool, look->sightings[i].link, HR_MEMBER_MISSING, error,
+                           "cannot read its label: %s", strerror(-error));
+    }
+    return 0;
 }
 
-int hr_label_check_unmoved(hr_hand *hand) {
+/* Whether every member that has a header has the same sound label. */
+static bool all_agree(const hr_sighting *sightings, uint32_t count) {
+    const hr_sighting *first = NULL;
+    for (const hr_sighting *at = sightings; at < sightings + count; ++at) {
+        if (!at->has_header)
+            continue;
+        first = first ? first : at;
+        if (!at->has_label || at->label.epoch != first->label.epoch ||
+            at->label.epoch != at->newest_epoch)
+            return false;
+    }
+    return true;
+}
+
+int hr_label_look(hr_hand *hand, hr_sighting *sightings, uint32_t count) {
+    pass *look = calloc(1, sizeof *look + count * sizeof *look->findings);
+    if (!look)
+        return hr_no_memory();
+    *look = (pass){.hand = hand, .sightings = sightings, .count = count};
+    int status = 0;
+    uint64_t before = 0;
+    for (int looks = 0; looks < MAX_LOOKS && !(status = look_once(look)); ++looks) {
+        uint64_t fingerprint = 0;
+        for (uint32_t i = 0; i < count; ++i)
+            fingerprint += sightings[i].fingerprint;
+        if (all_agree(sightings, count) || fingerprint == before)
+            break;
+        before = fingerprint;
+    }
+    free(look);
+    return status;
+}
+
+static hr_movement movement_in(const hr_drives *pool, const hr_label *header) {
+    if (!header || !is_header(header) ||
+        memcmp(header->pool_id, pool->label.pool_id, HR_POOL_ID_BYTES) != 0)
+        return HR_UNMOVED;
+    if (hr_label_follows(header, pool->seen_floor, pool->seen_epoch))
+        return header->journal_id == pool->label.journal_id ? HR_LABEL_MOVED : HR_JOURNAL_MOVED;
+    return pool->label_is_own && header->floor == pool->seen_floor &&
+                   header->session != pool->label.session
+               ? HR_LABEL_MOVED
+               : HR_UNMOVED;
+}
+
+static int look_at_headers(hr_hand *hand, hr_patience patience, hr_movement *movement) {
     hr_drives *pool = hand->pool;
     uint32_t count = pool->label.member_count;
     int status = hr_errand_renew(pool, &hand->side, hr_bytes_of((uint64_t)count * SLOTS));
     if (status)
         return status;
     hr_errand *errand = hand->side;
-    uint64_t skipped = hr_out(pool) | hr_shunned(pool);
+    uint64_t skipped = hr_out(pool) | (patience == HR_HASTY ? hr_shunned(pool) : 0);
     for (uint32_t slot = 0; slot < count; ++slot)
         if (!(skipped >> slot & 1))
-            add_headers(errand, hr_link_at(pool, slot),
+            add_headers(errand, hr_link_uncached(hr_link_at(pool, slot)), false,
                         errand->memory + hr_bytes_of((uint64_t)slot * SLOTS));
-    if ((status = hr_errand_run(hand, errand, HR_HASTY)))
-        return status;
-    bool moved = false;
-    for (uint32_t i = 0; i < errand->count; ++i) {
-        const hr_label *header = result_of(&errand->calls[i]);
-        moved |= header && shows_another_writer(pool, header);
+    status = hr_errand_run(hand, errand, patience);
+    for (uint32_t i = 0; i < errand->count && !status; ++i) {
+        hr_movement seen = movement_in(pool, result_of(&errand->calls[i]));
+        *movement = MAX(*movement, seen);
     }
-    /* A reader may have opened after the writer did. */
+    return status;
+}
+
+/* The marks come first, as a new journal overwrites them only after its label. */
+int hr_label_find_movement(hr_hand *hand, hr_patience patience, hr_movement *movement) {
+    const hr_drives *pool = hand->pool;
     uint64_t sequence = 0;
     uint64_t marked = 0;
-    if (!moved && !pool->writable && (status = hr_journal_find(hand, HR_HASTY, &sequence, &marked)))
-        return status;
-    if (moved || sequence > pool->sequence)
+    int status = pool->label_is_own ? 0 : hr_journal_find(hand, patience, &sequence, &marked);
+    *movement = sequence > pool->sequence ? HR_JOURNAL_MOVED : HR_UNMOVED;
+    return status || *movement ? status : look_at_headers(hand, patience, movement);
+}
+
+int hr_label_check_unmoved(hr_hand *hand) {
+    hr_movement movement = HR_UNMOVED;
+    int status = hr_label_find_movement(hand, HR_HASTY, &movement);
+    if (!status && movement)
         return hr_set_error(-ESTALE, "another writer has changed the pool '%s': open it again",
-                            pool->path);
-    return 0;
+                            hand->pool->path);
+    return status;
 }

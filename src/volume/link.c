@@ -1,5 +1,6 @@
 #include "volume/link.h"
 
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -57,21 +58,46 @@ int hr_link_reject(hr_drives *pool, hr_link *link, hr_member_state state, int st
     return hr_set_error(status, "member '%s': %s", link->shown, link->reason);
 }
 
+/* Where there is no direct I/O, the file system must keep hosts' caches coherent. */
+static int open_uncached(hr_drives *pool, hr_link *link) {
+    hr_link *twin = hr_link_new(pool, link->name);
+    if (!twin)
+        return -ENOMEM;
+    hr_backend_request request = {.flags = HR_READ | HR_DIRECT, .system = pool->system};
+    int status = pool->open_member(twin->full, &request, &twin->backend);
+    if (status)
+        twin->backend = NULL;
+    else
+        link->uncached = twin;
+    return status == -ENOMEM || status == -EMFILE ? status : 0;
+}
+
+void hr_link_drop_cache(const hr_link *link) {
+    if (link->uncached && link->backend)
+        posix_fadvise(hr_innermost_layer(link->backend)->descriptor, 0, 0, POSIX_FADV_DONTNEED);
+}
+
 int hr_link_open(hr_drives *pool, hr_link *link) {
     if (strcmp(link->name, HR_NO_NAME) == 0)
         return hr_link_reject(pool, link, HR_MEMBER_MISSING, -ENOENT,
                               "the pool file does not say where it is");
     hr_backend_request request = {.flags = pool->flags & ~(unsigned)HR_POOL_FORCE,
                                   .write_unit = HR_BLOCK_BYTES,
-                                  .system = pool->system};
+                                  .system = pool->system,
+                                  .fence = pool->writable ? &pool->fence : NULL};
     int status = hr_name_check(link->full);
     if (!status)
         status = pool->open_member(link->full, &request, &link->backend);
-    link->is_file = hr_name_is_file(link->full);
-    if (!status)
-        return 0;
-    link->backend = NULL;
-    return hr_link_reject(pool, link, HR_MEMBER_MISSING, status, "%s", hr_last_error());
+    if (status) {
+        link->backend = NULL;
+    } else {
+        const hr_backend *innermost = hr_innermost_layer(link->backend);
+        link->is_local = innermost->mappable;
+        if (!link->is_local && innermost->descriptor >= 0)
+            status = open_uncached(pool, link);
+    }
+    return status ? hr_link_reject(pool, link, HR_MEMBER_MISSING, status, "%s", hr_last_error())
+                  : 0;
 }
 
 typedef struct opener {
@@ -168,16 +194,22 @@ void hr_link_explain(const hr_drives *pool, const hr_link *link, char *text, siz
         add_diagnosis(link, text, size);
 }
 
-void hr_link_close(hr_link *link) {
+static void close_backend(hr_link *link) {
     if (link->backend)
         link->backend->operations->close(link->backend);
     link->backend = NULL;
 }
 
+void hr_link_close(hr_link *link) {
+    close_backend(link);
+    if (link->uncached && !atomic_load_explicit(&link->uncached->in_flight, memory_order_acquire))
+        close_backend(link->uncached);
+}
+
 void hr_link_free(hr_link *link) {
     if (!link)
         return;
-    hr_link_close(link);
+    close_backend(link);
     free(link->overlay);
     free(link->overlay_data);
     free(link->name);

@@ -29,10 +29,13 @@ typedef struct hr_link {
     uint32_t overlay_count;
     uint8_t *overlay_data;
 
-    char *name;  /* as the pool file has it */
-    char *full;  /* as it is opened */
-    char *shown; /* the only name that may appear in any text */
-    bool is_file;
+    char *name;       /* as the pool file has it */
+    char *full;       /* as it is opened */
+    char *shown;      /* the only name that may appear in any text */
+    bool is_local;    /* a file that no other host has, so that its lock keeps every writer out */
+    bool is_given_up; /* as the pool file has it */
+    /* For a drive or a file that other hosts may write: the same, past this host's page cache. */
+    struct hr_link *uncached;
     hr_member_state state; /* when the pool was opened */
     char reason[HR_POOL_TEXT_BYTES];
     uint32_t next_slot; /* for its next label */
@@ -53,6 +56,18 @@ int hr_link_open(hr_drives *pool, hr_link *link);
 
 /* Opens links, the remote ones side by side. Each that fails has its status in `failure`. */
 void hr_link_open_all(hr_drives *pool, hr_link *const *links, uint32_t count);
+
+/* The way by which to see other hosts' writes to a member. */
+static inline hr_link *hr_link_uncached(hr_link *link) {
+    return link->uncached ? link->uncached : link;
+}
+
+static inline uint64_t hr_link_blocks(const hr_link *link) {
+    return link->backend->bytes / HR_BLOCK_BYTES;
+}
+
+/* Drops what this host has cached of a member that other hosts may have written. */
+void hr_link_drop_cache(const hr_link *link);
 
 /* Takes a link out of use before the pool's threads have seen it. Gives `status`, and sets
  * hr_last_error(). */

@@ -57,7 +57,7 @@ static int dismiss(const recruit *newcomer, int status) {
 /* The journal is emptied, as the newcomer has no record in it. */
 static int usher(hr_hand *hand, const recruit *newcomer) {
     int status = hr_journal_settle(hand);
-    if (status || (status = hr_label_introduce(hand, newcomer->link, newcomer->entry.id)))
+    if (status || (status = hr_label_introduce(hand, newcomer->link, &newcomer->entry)))
         return status;
     return hr_pool_file_write(hand->pool, newcomer->link, false);
 }
@@ -77,23 +77,23 @@ static int add(hr_hand *hand, recruit *newcomer) {
     return hr_label_commit(hand);
 }
 
-static int find_slot(const hr_drives *pool, const char *old, uint32_t *slot) {
+int hr_member_find(const hr_drives *pool, const char *name, uint32_t *slot) {
     char *kept = NULL;
     /* Any other failure is passed over, as its folder may be gone along with it. */
-    if (hr_name_to_keep(pool->path, old, &kept) == -ENOMEM)
+    if (hr_name_to_keep(pool->path, name, &kept) == -ENOMEM)
         return -ENOMEM;
     uint32_t count = pool->label.member_count;
     for (*slot = 0; *slot < count; ++*slot) {
         const hr_link *link = hr_link_at(pool, *slot);
-        if ((kept && strcmp(kept, link->name) == 0) || strcmp(old, link->shown) == 0)
+        if ((kept && strcmp(kept, link->name) == 0) || strcmp(name, link->shown) == 0)
             break;
     }
     free(kept);
-    if (*slot == count && *old && !old[strspn(old, "0123456789")])
-        *slot = (uint32_t)MIN(strtoull(old, NULL, 10) - 1, count);
+    if (*slot == count && *name && !name[strspn(name, "0123456789")])
+        *slot = (uint32_t)MIN(strtoull(name, NULL, 10) - 1, count);
     if (*slot < count)
         return 0;
-    char *shown = hr_name_shown(old);
+    char *shown = hr_name_shown(name);
     hr_set_error(-ENOENT, "'%s' is neither the name of a member of '%s' nor a number from 1 to %u",
                  shown ? shown : "", pool->path, count);
     free(shown);
@@ -137,7 +137,7 @@ static void set_heir(hr_drives *pool, hr_link *heir_of, hr_link *heir) {
 static int copy(hr_sweep *sweep, const recruit *newcomer) {
     hr_drives *pool = sweep->hand.pool;
     /* With a label, it will not be taken for someone's data if the copy is stopped and repeated. */
-    int status = hr_label_introduce(&sweep->hand, newcomer->link, newcomer->entry.id);
+    int status = hr_label_introduce(&sweep->hand, newcomer->link, &newcomer->entry);
     if (status)
         return status;
     set_heir(pool, hr_link_at(pool, newcomer->slot), newcomer->link);
@@ -162,9 +162,12 @@ static void mark_stale(hr_drives *pool, uint32_t slot) {
         }
 }
 
-static int check_size(const hr_drives *pool, const recruit *newcomer) {
+/* Pieces from format 1 may leave a newcomer no more room for labels at its end than the old member.
+ */
+static int check_size(const hr_drives *pool, recruit *newcomer) {
     uint64_t pieces = hr_usage_of(pool, newcomer->slot).end;
-    if (newcomer->entry.piece_count >= pieces)
+    newcomer->entry.piece_count = MAX(newcomer->entry.piece_count, (uint32_t)pieces);
+    if (hr_pieces_fitting(pool, newcomer->link, false) >= pieces)
         return 0;
     return hr_set_error(-ENOSPC, "'%s' has %" PRIu64 " bytes, and needs %" PRIu64 " to take over",
                         newcomer->link->shown, newcomer->link->backend->bytes,
@@ -175,7 +178,7 @@ static int replace(hr_sweep *sweep, const char *old, recruit *newcomer) {
     hr_hand *hand = &sweep->hand;
     hr_drives *pool = hand->pool;
     bool copies = false;
-    int status = find_slot(pool, old ? old : "", &newcomer->slot);
+    int status = hr_member_find(pool, old ? old : "", &newcomer->slot);
     if (status)
         return status;
     if (!newcomer->domain)

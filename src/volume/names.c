@@ -160,12 +160,6 @@ bool hr_name_is_remote(const char *name) {
     return hr_store_kind_of(innermost(name), NULL) == HR_KIND_NBD;
 }
 
-bool hr_name_is_file(const char *name) {
-    struct stat status;
-    return is_path(innermost(name)) && stat(innermost(name), &status) == 0 &&
-           S_ISREG(status.st_mode);
-}
-
 /* The length of "user:password@" at the start of a URI's authority, or 0. */
 static size_t user_length(const char *authority) {
     const char *at = memrchr(authority, '@', strcspn(authority, "/?"));

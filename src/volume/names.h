@@ -24,8 +24,6 @@ int hr_name_to_keep(const char *pool_path, const char *name, char **kept);
 
 char *hr_name_to_open(const char *pool_path, const char *kept);
 
-bool hr_name_is_file(const char *name);
-
 /* Whether opening it waits for a server. */
 bool hr_name_is_remote(const char *name);
 

@@ -1,17 +1,20 @@
 /* Opening and closing pools. A process has one writer for each, which later opens share. */
 #include <unistd.h>
 
-#include "volume/buffer.h"
 #include "volume/crew.h"
 #include "volume/journal.h"
 #include "volume/label.h"
+#include "volume/lease.h"
 #include "volume/names.h"
 #include "volume/pages.h"
 #include "volume/pool_file.h"
+#include "volume/quorum.h"
+#include "volume/takeover.h"
 #include "volume/watch.h"
 
 enum {
-    KNOWN_FLAGS = HR_READ | HR_WRITE | HR_DIRECT | HR_BUFFERED | HR_POOL_FORCE
+    KNOWN_FLAGS = HR_READ | HR_WRITE | HR_DIRECT | HR_BUFFERED | HR_POOL_FORCE,
+    MAX_TRIES = 4 /* of a writer that others keep overtaking */
 };
 
 /* Held while a writer opens or closes, so that two threads do not take each other for rivals. */
@@ -52,29 +55,15 @@ static int open_members(hr_drives *pool, const hr_listing *listing) {
     return 0;
 }
 
-/* A record may have been overwritten while this reader looked for it. */
-static int check_not_overtaken(hr_hand *hand) {
-    for (uint32_t slot = 0; slot < hand->pool->label.member_count; ++slot)
-        if (hr_link_at(hand->pool, slot)->state == HR_MEMBER_STALE)
-            return hr_label_check_unmoved(hand);
-    return 0;
-}
-
-/* Locks on devices and exports do not reach other hosts, so the label names the writer's. */
-static int claim(hr_drives *pool) {
-    char host[HR_POOL_NAME_BYTES] = "";
-    gethostname(host, sizeof host - 1);
-    char *holder = pool->label.writer_host;
-    if (*holder && strcmp(holder, host) != 0 && !(pool->flags & HR_POOL_FORCE))
-        return hr_set_error(-EBUSY,
-                            "cannot write to the pool '%s': the host '%s' has it open, or crashed. "
-                            "Once it has surely stopped, run 'headrace pool recover --force'",
-                            pool->path, holder);
-    memset(holder, 0, HR_POOL_NAME_BYTES);
-    for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
-        if (hr_link_at(pool, slot)->backend && !hr_link_at(pool, slot)->is_file)
-            memcpy(holder, host, sizeof host);
-    return hr_draw_random(&pool->label.session, sizeof pool->label.session);
+static int find_quorum(hr_hand *hand) {
+    uint64_t unclaimed = 0;
+    int status = hr_quorum_give_up(hand->pool);
+    hr_quorum_count_voters(hand->pool);
+    if (!status && !hand->pool->writable)
+        status = hr_lease_find_holder(hand, &unclaimed);
+    hr_quorum_decide(hand->pool, unclaimed);
+    hand->pool->options.give_up = NULL; /* which is the caller's */
+    return status;
 }
 
 static int check_volume(const hr_drives *pool, const char *name) {
@@ -83,34 +72,33 @@ static int check_volume(const hr_drives *pool, const char *name) {
 }
 
 /* Nothing is written until it is clear that the open will succeed. */
-static int load(hr_hand *hand, const char *volume) {
+static int load(hr_hand *hand, const char *volume, bool *moved) {
     hr_drives *pool = hand->pool;
     hr_listing listing = {0};
     int status = hr_pool_file_read(pool, &listing);
     if (status || (status = open_members(pool, &listing)) ||
         (status = hr_assemble(hand, listing.links, listing.count, listing.id)) ||
-        (status = hr_journal_load(hand)) || (status = check_not_overtaken(hand)) ||
+        (status = hr_journal_load(hand)) || (status = find_quorum(hand)) ||
         (volume && (status = check_volume(pool, volume))) ||
         (status = hr_page_cache_create(pool->options.checksum_cache_bytes, &pool->pages)) ||
         (status = hr_pool_crew_create(pool)))
         return status;
-    if (pool->writable && ((status = hr_label_check_quorum(pool)) || (status = claim(pool)) ||
-                           (status = hr_buffer_start(pool)) || (status = hr_journal_recover(hand))))
+    if (pool->writable && (status = hr_take_over(hand, moved)))
         return status;
     return hr_watch_start(pool);
 }
 
-static int open_anew(hr_drives *pool, const char *volume) {
+static int open_anew(hr_drives *pool, const char *volume, bool *moved) {
     hr_hand hand;
     int status = hr_hand_open(pool, &hand);
     if (!status)
-        status = load(&hand, volume);
+        status = load(&hand, volume, moved);
     hr_hand_close(&hand);
     return status;
 }
 
 /* Gives `fresh` once it is open, or the writer that the process has already. */
-static int open_or_share(hr_drives *fresh, const char *volume, hr_drives **pool) {
+static int open_or_share(hr_drives *fresh, const char *volume, hr_drives **pool, bool *moved) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare_for_forks);
     pthread_mutex_lock(&writers_lock);
@@ -120,13 +108,30 @@ static int open_or_share(hr_drives *fresh, const char *volume, hr_drives **pool)
     int status = 0;
     if (writer) {
         ++writer->users;
-    } else if (fresh->writable && !(status = open_anew(fresh, volume))) {
+    } else if (fresh->writable && !(status = open_anew(fresh, volume, moved))) {
         fresh->next = writers;
         writers = fresh;
     }
     pthread_mutex_unlock(&writers_lock);
     *pool = writer ? writer : fresh;
-    return writer || fresh->writable ? status : open_anew(fresh, volume);
+    return writer || fresh->writable ? status : open_anew(fresh, volume, moved);
+}
+
+/* A lock on this host has refused the writer. A reader can find out whose it is. */
+static void name_the_holder(const hr_drives *refused) {
+    char message[HR_MESSAGE_BYTES];
+    hr_copy_text(message, sizeof message, hr_last_error());
+    hr_pool_options options = refused->options;
+    options.give_up = NULL;
+    hr_drives *reader = NULL;
+    bool moved = false;
+    if (!hr_drives_new(refused->path, HR_READ, &options, refused->open_member, &reader) &&
+        !open_anew(reader, NULL, &moved) && reader->writer.process)
+        hr_lease_refuse(reader, &reader->writer);
+    else
+        hr_set_error(-EBUSY, "%s", message);
+    if (reader)
+        hr_drives_free(reader);
 }
 
 int hr_pool_open_with(const char *path, unsigned flags, const hr_pool_options *options,
@@ -136,14 +141,22 @@ int hr_pool_open_with(const char *path, unsigned flags, const hr_pool_options *o
         return hr_set_error(-EINVAL, "hr_pool_open: %s",
                             pool ? "the flags need HR_READ or HR_WRITE, and no unknown bit"
                                  : "an argument is NULL");
-    hr_drives *fresh = NULL;
-    int status = hr_drives_new(path, flags, options, open_member, &fresh);
-    if (status)
-        return status;
     hr_pool *handle = calloc(1, sizeof *handle);
-    status = handle ? open_or_share(fresh, volume, &handle->drives) : hr_no_memory();
-    if (status || handle->drives != fresh)
-        hr_drives_free(fresh);
+    if (!handle)
+        return hr_no_memory();
+    int status = 0;
+    bool moved = true;
+    for (int tries = 0; moved && tries < MAX_TRIES; ++tries) {
+        hr_drives *fresh = NULL;
+        moved = false;
+        if ((status = hr_drives_new(path, flags, options, open_member, &fresh)))
+            break;
+        status = open_or_share(fresh, volume, &handle->drives, &moved);
+        if (status == -EBUSY && fresh->writable && !fresh->label.member_count)
+            name_the_holder(fresh);
+        if (status || handle->drives != fresh)
+            hr_drives_free(fresh);
+    }
     if (status) {
         free(handle);
         return status;
@@ -172,7 +185,6 @@ static int sign_off(hr_drives *pool) {
     hr_hand hand;
     int status = hr_hand_open(pool, &hand);
     hr_turn_take(pool);
-    memset(pool->label.writer_host, 0, sizeof pool->label.writer_host);
     if (!status)
         status = hr_journal_settle(&hand);
     hr_turn_give(pool);

@@ -9,6 +9,7 @@ typedef struct page_search {
     uint32_t bad; /* the pieces whose copies are unreadable, damaged or old */
     uint32_t silent;
     bool mismatched;
+    bool versions_differ;
 } page_search;
 
 void hr_page_blank(const hr_spot *spot, uint32_t index, hr_page *page) {
@@ -53,7 +54,8 @@ static int read_copies(void *state, hr_attempt *how) {
         how->timed_out |= (uint32_t)(error == -ETIMEDOUT) << pieces[i];
         search->bad |= 1U << pieces[i];
         bool sound = !error && hr_page_is_sound(spot, search->index, copy);
-        search->mismatched |= !error && (!sound || (best && copy->version != best->version));
+        search->mismatched |= !error && !sound;
+        search->versions_differ |= sound && best && copy->version != best->version;
         if (!sound || (best && copy->version < best->version))
             continue;
         newest = (best && copy->version == best->version ? newest : 0) | 1U << pieces[i];
@@ -84,7 +86,8 @@ static int load_stored(hr_hand *hand, const hr_spot *spot, uint32_t index, bool 
                        hr_page *page, hr_tally *tally) {
     page_search search = {.hand = hand, .spot = spot, .index = index, .page = page};
     int status = hr_persist(spot, thorough, read_copies, &search);
-    int moved = search.mismatched ? hr_explain_mismatch(hand, spot->volume) : 0;
+    bool is_suspect = search.versions_differ || (search.mismatched && (status || tally));
+    int moved = is_suspect ? hr_explain_mismatch(hand, spot->volume) : 0;
     if (moved)
         return moved;
     bool repairs = !status && search.bad && hand->pool->writable &&

@@ -15,6 +15,7 @@ enum {
 };
 
 static const char signature[] = "headrace-pool";
+static const char given_up_key[] = "given-up";
 
 static int fail(const hr_drives *pool, const char *action, int error) {
     return hr_set_error(-error, "cannot %s the pool file '%s': %s", action, pool->path,
@@ -70,17 +71,21 @@ static int parse(hr_drives *pool, char *text, size_t bytes, hr_listing *listing)
         if (!is_signed && strcmp(value, "1") != 0)
             return hr_set_error(-EPROTONOSUPPORT, "the pool file '%s' needs a newer Headrace",
                                 pool->path);
+        bool is_given_up = strcmp(key, given_up_key) == 0;
         if (!is_signed) {
             is_signed = true;
         } else if (strcmp(key, "id") == 0 && parse_id(value, listing->id)) {
             has_id = true;
-        } else if (strcmp(key, "member") != 0 || !*value || listing->count == HR_MOST_LISTED) {
+        } else if ((strcmp(key, "member") != 0 && !is_given_up) || !*value ||
+                   listing->count == HR_MOST_LISTED) {
             return hr_set_error(-EINVAL,
                                 "%s, line %u: expected 'id' and 32 hexadecimal digits, or 'member' "
                                 "and a name, of at most %d",
                                 pool->path, number, HR_MOST_POOL_MEMBERS);
         } else if (!(listing->links[listing->count++] = hr_link_new(pool, value))) {
             return -ENOMEM;
+        } else {
+            listing->links[listing->count - 1]->is_given_up = is_given_up;
         }
     }
     if (!is_signed)
@@ -154,7 +159,8 @@ static int print(const hr_drives *pool, const hr_link *extra, int descriptor) {
     bool printed = dprintf(descriptor, "%s 1\nid %s\n", signature, id) >= 0;
     const hr_link *link = NULL;
     for (uint32_t i = 0; printed && (link = listed(pool, extra, i)); ++i)
-        printed = dprintf(descriptor, "member %s\n", link->name) >= 0;
+        printed = dprintf(descriptor, "%s %s\n", link->is_given_up ? given_up_key : "member",
+                          link->name) >= 0;
     return printed ? 0 : fail(pool, "write", errno);
 }
 

@@ -46,12 +46,14 @@ int hr_read_carefully(hr_hand *hand, hr_volume *volume, const hr_io *io) {
 
     pthread_rwlock_rdlock(&hand->pool->in_place);
     int status = hr_volume_failure(volume);
-    if (!status && mismatched)
-        status = hr_explain_mismatch(hand, volume);
+    bool was_cached = mismatched && hr_page_get(&spot, hr_page_index(&spot), &page);
+    uint64_t version = was_cached ? page.version : 0;
     /* The cached page may be what is wrong, if it came from a drive that had lost a write. */
     if (!status)
         status = hr_page_load(hand, &spot, hr_page_index(&spot),
                               mismatched ? HR_PAGE_STORED : HR_PAGE_CACHED, &page, NULL);
+    if (!status && was_cached && page.version != version)
+        status = hr_explain_mismatch(hand, volume);
     if (!status && !(status = hr_frame_fetch(hand, &fetch))) {
         hr_buffer_lay_over(volume, io->offset / HR_BLOCK_BYTES, range.count,
                            hand->frame->memory + hr_bytes_of(range.first));

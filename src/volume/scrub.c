@@ -1,6 +1,7 @@
 /* Reads every written block of every piece that is in use. Fetching does the repairs. */
 #include "volume/frame.h"
 #include "volume/label.h"
+#include "volume/quorum.h"
 #include "volume/upkeep.h"
 
 /* Lost blocks are no reason to stop, but lost members are. */
@@ -55,7 +56,7 @@ static int scrub(hr_sweep *sweep) {
     for (uint32_t v = 0; v < pool->label.volume_count; ++v)
         sweep->total +=
             (uint64_t)pool->volumes[v]->entry.extent_count * pool->volumes[v]->extent_bands;
-    int status = 0;
+    int status = pool->lacks_quorum ? hr_quorum_refuse(pool) : 0;
     for (uint32_t v = 0; v < pool->label.volume_count && !status; ++v)
         for (uint32_t e = 0; e < pool->volumes[v]->entry.extent_count && !status; ++e)
             status = scrub_extent(sweep, pool->volumes[v], e);

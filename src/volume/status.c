@@ -1,4 +1,6 @@
 /* What the public calls say about a pool. */
+#include "volume/label.h"
+#include "volume/lease.h"
 #include "volume/pool_file.h"
 #include "volume/space.h"
 
@@ -14,6 +16,9 @@ static void describe_member(const hr_drives *pool, uint32_t slot, hr_member_stat
         .bytes = piece_bytes(pool, pool->members[slot].piece_count),
         .used_bytes = piece_bytes(pool, usage.used),
         .behind_bytes = piece_bytes(pool, usage.stale),
+        .has_end_labels = pool->label.version > HR_FIRST_POOL_FORMAT &&
+                          hr_label_fits_at_end(pool, link, pool->members[slot].piece_count),
+        .is_given_up = pool->members[slot].is_given_up != 0,
         .read_errors = atomic_load_explicit(&link->read_errors, memory_order_relaxed),
         .bad_blocks = atomic_load_explicit(&link->bad_blocks, memory_order_relaxed),
         .repaired_blocks = atomic_load_explicit(&link->repaired_blocks, memory_order_relaxed)};
@@ -29,27 +34,35 @@ static void describe_member(const hr_drives *pool, uint32_t slot, hr_member_stat
 static void describe_volume(const hr_volume *volume, hr_volume_status *status) {
     uint64_t members = 0;
     uint32_t losses = hr_volume_losses(volume, &members);
-    *status = (hr_volume_status){
-        .health = losses > volume->entry.parity || hr_volume_failure(volume) ? HR_UNAVAILABLE
-                  : losses                                                   ? HR_DEGRADED
-                                                                             : HR_HEALTHY,
-        .bytes = volume->entry.bytes,
-        .used_bytes =
-            piece_bytes(volume->pool, (uint64_t)volume->entry.extent_count * volume->width),
-        .redundancy = volume->entry.parity,
-        .spare_losses = (int32_t)volume->entry.parity - (int32_t)losses};
+    bool is_refused = hr_volume_failure(volume) || volume->pool->lacks_quorum;
+    *status =
+        (hr_volume_status){.health = losses > volume->entry.parity || is_refused ? HR_UNAVAILABLE
+                                     : losses                                    ? HR_DEGRADED
+                                                                                 : HR_HEALTHY,
+                           .bytes = volume->entry.bytes,
+                           .used_bytes = piece_bytes(
+                               volume->pool, (uint64_t)volume->entry.extent_count * volume->width),
+                           .redundancy = volume->entry.parity,
+                           .spare_losses = (int32_t)volume->entry.parity - (int32_t)losses};
     hr_copy_text(status->name, sizeof status->name, volume->entry.name);
     hr_layout_text(&volume->entry, status->layout);
 }
 
 static void describe_pool(const hr_pool *handle, hr_pool_status *status) {
     const hr_drives *pool = handle->drives;
-    *status = (hr_pool_status){.health = hr_out(pool) ? HR_DEGRADED : HR_HEALTHY,
+    *status = (hr_pool_status){.health = pool->lacks_quorum ? HR_UNAVAILABLE
+                                         : hr_out(pool)     ? HR_DEGRADED
+                                                            : HR_HEALTHY,
                                .format = pool->label.version,
                                .member_count = pool->label.member_count,
                                .volume_count = pool->label.volume_count,
                                .writable = handle->writable,
-                               .epoch = pool->label.epoch};
+                               .epoch = pool->label.epoch,
+                               .lease_ms = hr_lease_term_ms(&pool->label),
+                               .has_quorum = !pool->lacks_quorum,
+                               .writer_process = pool->writer.process};
+    hr_copy_text(status->writer_host, sizeof status->writer_host,
+                 *pool->writer.host ? pool->writer.host : pool->label.writer_host);
     hr_pool_id_text(pool->label.pool_id, status->id);
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
         uint32_t pieces = pool->members[slot].piece_count;

@@ -41,8 +41,11 @@ static void diagnose_volume(hr_backend *backend, char *text, size_t size) {
         for (uint32_t stale = hr_stale_pieces(&spot); stale;)
             suspects |= 1ULL << hr_piece_member(&spot, hr_take_bit(&stale));
     }
-    if (hr_volume_failure(volume) == -ESTALE ||
-        atomic_load_explicit(&pool->frozen, memory_order_relaxed) == -ESTALE) {
+    if (atomic_load_explicit(&pool->frozen, memory_order_relaxed) == -ESTALE) {
+        pthread_mutex_lock(&pool->lock);
+        hr_copy_text(text, size, pool->frozen_message);
+        pthread_mutex_unlock(&pool->lock);
+    } else if (hr_volume_failure(volume) == -ESTALE) {
         snprintf(text, size, "another writer has changed the pool: open the volume again");
     } else if (suspects) {
         snprintf(text, size, "the volume can do without %u of its members, and has trouble with ",

@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <stdio.h>
 
+#include "volume/quorum.h"
+
 /* Reads a small number, and moves past it. Gives 0 if there is none. */
 static uint32_t take_number(const char **text) {
     uint32_t value = 0;
@@ -141,7 +143,7 @@ uint32_t hr_volume_losses(const hr_volume *volume, uint64_t *members) {
 int hr_volume_check_available(const hr_volume *volume) {
     uint64_t members = 0;
     if (hr_volume_losses(volume, &members) <= volume->entry.parity)
-        return 0;
+        return volume->pool->lacks_quorum ? hr_quorum_refuse(volume->pool) : 0;
     char layout[HR_POOL_NAME_BYTES];
     char names[HR_MESSAGE_BYTES] = "";
     hr_layout_text(&volume->entry, layout);

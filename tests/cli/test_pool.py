@@ -22,6 +22,7 @@ MIB = 1 << 20
 MANUAL = Path(__file__).resolve().parents[2] / "docs" / "volumes.md"
 DATA = random.Random(1).randbytes(3 * MIB + 77)
 POOL_COMMANDS = ["create", "status", "add", "replace", "rebuild", "scrub", "import", "recover"]
+POOL_COMMANDS += ["set"]
 COMMANDS = [f"pool {word}" for word in POOL_COMMANDS]
 COMMANDS += [f"volume {word}" for word in ["create", "list", "grow", "delete"]]
 
@@ -141,7 +142,9 @@ def test_scrub_repairs_a_flipped_bit(headrace, members):
 def test_a_rebuild_keeps_writers_out_and_resumes_after_a_kill(headrace, members):
     with start_slow_replace(headrace) as process:
         try:
-            assert "another writer" in headrace.fails("cp", "data", "vol:p#v")
+            assert "another writer" in (message := headrace.fails("cp", "data", "vol:p#v"))
+            assert f"process {process.pid} on the host" in message
+            assert status_of(headrace)["writer"]["process"] == process.pid
             shutil.copy("p", "twin")
             assert "another writer" in headrace.fails("volume", "delete", "twin", "v")
             assert_whole(headrace)
@@ -166,6 +169,46 @@ def test_a_signal_stops_a_scrub_cleanly(headrace, members):
         assert "was stopped" in process.communicate(timeout=120)[1]
     assert process.returncode == 1
     assert status_of(headrace)["epoch"] == epoch + 4  # one commit to open, and one to close
+
+
+def test_half_of_a_mirror_is_written_only_when_the_other_is_given_up_by_name(headrace):
+    Path("data").write_bytes(DATA)
+    headrace.run("pool", "create", "p", *blank("a", "b"))
+    headrace.run("volume", "create", "p", "v", "--size", "4MiB", "--layout", "mirror:2")
+    os.rename("b", "away")
+    assert "no quorum" in headrace.fails("cp", "data", "vol:p#v")
+    assert "no quorum" in headrace.fails("pool", "recover", "p", "--force")
+    assert "--force" in headrace.fails("pool", "recover", "p", "b", status=2)
+    headrace.run("pool", "recover", "p", "b", "--force")
+    assert [member["given_up"] for member in status_of(headrace)["members"]] == [False, True]
+    headrace.run("cp", "data", "vol:p#v")
+    os.rename("a", "gone")
+    os.rename("away", "b")
+    assert "no quorum" in headrace.fails("cp", "vol:p#v", "out")
+    assert "no quorum" in headrace.run("pool", "status", "p").stdout.decode()
+    os.rename("gone", "a")
+    headrace.run("pool", "replace", "p", "b", *blank("c"))
+    os.remove("a")
+    assert_whole(headrace)
+
+
+def test_the_term_of_the_lease_is_the_pools(headrace, members):
+    assert (status_of(headrace)["lease_ms"], status_of(headrace)["writer"]) == (30000, None)
+    assert "from 300" in headrace.fails("pool", "set", "p", "--lease", "0.1")
+    headrace.run("pool", "set", "p", "--lease", "90")
+    headrace.run("cp", "data", "vol:p#v")
+    assert status_of(headrace)["lease_ms"] == 90000
+
+
+def test_status_says_what_a_pool_of_format_1_lacks(headrace):
+    archive = MANUAL.parents[1] / "tests" / "volume" / "format-1-full.tar.gz"
+    subprocess.run(["tar", "-xf", archive, "--strip-components=1"], check=True)
+    before = read(headrace, "vol:fixture.pool#v")
+    assert "format 1 lacks" in headrace.run("pool", "status", "fixture.pool").stdout.decode()
+    headrace.run("pool", "recover", "fixture.pool")
+    text = headrace.run("pool", "status", "fixture.pool").stdout.decode()
+    assert "format 2" in text and text.count("no labels at its end") == 4
+    assert read(headrace, "vol:fixture.pool#v") == before
 
 
 def test_a_lost_pool_file_is_rebuilt_from_members_in_any_order(headrace, members):

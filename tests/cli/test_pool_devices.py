@@ -4,7 +4,9 @@ import ctypes.util
 import json
 import random
 import shutil
+import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -51,3 +53,33 @@ def test_block_devices_are_written_replaced_and_lost(headrace, devices):
     status = json.loads(headrace.run("pool", "status", "p", "--json").stdout)
     assert [member["state"] for member in status["members"]] == ["online", "foreign", "online"]
     assert headrace.run("cp", "vol:p#v", "-").stdout == DATA.ljust(4 * MIB, b"\0")
+
+
+def test_a_lease_is_seen_through_another_page_cache(headrace, devices):
+    """A second loop device on the same file has its own cache and lock, as another host would."""
+    attach = ["losetup", "--find", "--show", "backing0"]
+    twin = subprocess.run(attach, capture_output=True, text=True, check=True).stdout.strip()
+    try:
+        Path("data").write_bytes(DATA)
+        headrace.run("pool", "create", "p", devices[0])
+        headrace.run("volume", "create", "p", "v", "--size", "4MiB", "--layout", "stripe")
+        headrace.run("pool", "set", "p", "--lease", "4")
+        headrace.run("pool", "import", "q", twin)
+        with open(twin, "rb") as device:  # While it is open, its cache keeps what is read here.
+            device.read()
+            headrace.run("cp", "data", "vol:p#v")
+            scrub = headrace.command("pool", "scrub", "p", "--rate", "1KiB")
+            with subprocess.Popen(scrub, stderr=subprocess.DEVNULL) as holder:
+                try:
+                    while not json.loads(headrace.run("pool", "status", "p", "--json").stdout)[
+                        "writer"
+                    ]:
+                        assert holder.poll() is None
+                        time.sleep(0.05)
+                    assert f"process {holder.pid}" in headrace.fails("pool", "recover", "q")
+                finally:
+                    holder.send_signal(signal.SIGKILL)
+            headrace.run("pool", "scrub", "q")
+            assert headrace.run("cp", "vol:q#v", "-").stdout == DATA.ljust(4 * MIB, b"\0")
+    finally:
+        subprocess.run(["losetup", "--detach", twin], check=True)

@@ -25,5 +25,5 @@ target_sources(fuzz_names PRIVATE ${PROJECT_SOURCE_DIR}/src/nvme/name.c)
 if(ISAL_LIBRARY)
   target_link_libraries(fuzz_pools PRIVATE test_disks)
   target_compile_definitions(fuzz_pools PRIVATE
-    FIXTURE_FOLDER="${PROJECT_BINARY_DIR}/tests/fixtures/format-1")
+    FIXTURE_FOLDER="${PROJECT_BINARY_DIR}/tests/fixtures")
 endif()

@@ -1,10 +1,7 @@
 /* Pool files, and what members hold. The first byte has the options. The rest is a pool file, which
- * is parsed but whose members are never opened, or else changes to the pool of format-1.tar.gz,
+ * is parsed but whose members are never opened, or else changes to the fixture of either format,
  * on disks in memory. The checksums of what is changed are made to match. */
 #include "input.h"
-
-#include <fcntl.h>
-#include <unistd.h>
 
 #include "volume/pool_file.h"
 #include "volume/rig.h"
@@ -18,36 +15,27 @@ enum {
     UNPLUGGED = (1 << MEMBERS) - 1,
     POOL_FILE = 1 << 4,
     WRITER = 1 << 5,
-    UPKEEP = 1 << 6
+    UPKEEP = 1 << 6,
+    SECOND_FORMAT = 1 << 7
 };
 
-static disk_image fixture;
+static disk_image fixtures[2];
+static const char *pool_files[2];
 static size_t fixture_mark;
 
-static void load_fixture(void) {
-    make_pool(0, MEMBER_BLOCKS * BLOCK / MIB);
-    for (uint32_t member = 0; member < MEMBERS; ++member) {
-        char path[] = FIXTURE_FOLDER "/a.img";
-        path[sizeof FIXTURE_FOLDER] = (char)('a' + member);
-        int file = open(path, O_RDONLY);
-        assert_true(file >= 0);
-        for (uint64_t block = 0; block < MEMBER_BLOCKS; ++block)
-            assert_int_equal(read(file, disk_edit(member, block), BLOCK), BLOCK);
-        close(file);
-    }
-    disks_save(&fixture);
-    fixture_mark = disks_mark();
-
-    const hr_label *label = (const hr_label *)disk_block(0, 0);
-    char id[2 * HR_POOL_ID_BYTES + 1];
-    hr_pool_id_text(label->pool_id, id);
-    FILE *file = fopen(pool_path, "w");
-    assert_non_null(file);
-    fprintf(file, "headrace-pool 1\nid %s\n", id);
+/* Blocks are freed when a pool is loaded, so the first one's are copied. */
+static void load_fixtures(void) {
+    static uint8_t first[MEMBERS][MEMBER_BLOCKS][BLOCK];
+    load_pool(FIXTURE_FOLDER "/format-1");
+    pool_files[0] = pool_path;
     for (uint32_t member = 0; member < MEMBERS; ++member)
-        fprintf(file, "member %s\n", disk_names[member]);
-    assert_int_equal(fclose(file), 0);
-    assert_ok(hr_coding_load());
+        for (uint64_t block = 0; block < MEMBER_BLOCKS; ++block)
+            fixtures[0].blocks[member][block] =
+                memcpy(first[member][block], disk_block(member, block), BLOCK);
+    load_pool(FIXTURE_FOLDER "/format-2");
+    pool_files[1] = pool_path;
+    disks_save(&fixtures[1]);
+    fixture_mark = disks_mark();
 }
 
 /* ---- Pool files ----------------------------------------------------------------------------- */
@@ -89,6 +77,8 @@ static void apply_change(input *rest) {
         memcpy(content + offset, bytes.data, bytes.size);
         if (was_sealed)
             hr_seal(content, BLOCK);
+        else if (block >= HR_BID_BLOCK && block <= HR_RELEASE_BLOCK)
+            hr_seal(content, sizeof(hr_lease_record));
     }
 }
 
@@ -136,10 +126,15 @@ static void use_volume(const char *name, unsigned flags, uint64_t where) {
 static void check_members(uint64_t choice, input rest) {
     uint64_t volume = input_number(&rest, 1);
     uint64_t where = input_number(&rest, 1);
+    bool is_second = choice & SECOND_FORMAT;
+    pool_path = pool_files[is_second];
+    disks_restore(&fixtures[is_second], ~0U);
     while (rest.size)
         apply_change(&rest);
     for (uint32_t i = 0; i < 2 * MEMBERS; ++i)
         mend_label(i / 2, i % 2);
+    if (choice & WRITER) /* which would wait for any claim */
+        disks_release_leases();
     disks_unplug(choice & UNPLUGGED);
     unsigned flags = choice & WRITER ? HR_WRITE | HR_POOL_FORCE : HR_READ;
     hr_pool *pool = NULL;
@@ -158,13 +153,12 @@ static void check_members(uint64_t choice, input rest) {
         }
         hr_pool_close(pool);
     }
-    disks_restore(&fixture, ~0U);
     disks_free_since(fixture_mark);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!fixture_mark)
-        load_fixture();
+        load_fixtures();
     input rest = input_start(data, size);
     uint64_t choice = input_number(&rest, 1);
     if (choice & POOL_FILE)

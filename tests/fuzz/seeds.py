@@ -9,7 +9,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-FIXTURE = Path(__file__).resolve().parents[1] / "volume" / "format-1.tar.gz"
+FIXTURES = Path(__file__).resolve().parents[1] / "volume"
 BLOCK = 4096
 MARK = "\ufeff"
 # What a mutation would take long to hit on.
@@ -114,11 +114,15 @@ def names():
 
 
 def pools():
-    listing = f"headrace-pool 1\r\n# c\nid {'0a' * 16}\nmember a.img\n\tmember -\n"
+    listing = f"headrace-pool 1\r\n# c\nid {'0a' * 16}\nmember a.img\n\tgiven-up -\n"
     yield chosen(16, MARK, listing, "member sim::nbds+unix://u:p@/e?socket=s&tls-psk-file=k\n")
+    yield from changed_pools("format-1", 0)
+    yield from changed_pools("format-2", 128)
 
-    with tarfile.open(FIXTURE) as archive:
-        member = archive.extractfile("format-1/a.img").read()
+
+def changed_pools(name, fixture):
+    with tarfile.open(FIXTURES / f"{name}.tar.gz") as archive:
+        member = archive.extractfile(f"{name}/a.img").read()
 
     def change(members, block, start, end):
         """It changes nothing, until the fuzzer has changed it."""
@@ -129,7 +133,7 @@ def pools():
     tables, journal, _, _, _, table_bytes = struct.unpack_from(
         "<6I", member, slot * 16 * BLOCK + 80
     )
-    label = change(15, slot * 16, 48, 144)
+    label = change(15, slot * 16, 48, 312)
     table = change(15, 17 + slot * tables, 0, table_bytes)
     marks = [17 + 2 * tables + i * (2 + journal) for i in (0, 1)]
     records = [change(1, mark + i, 4, 40 + 40 * i) for mark in marks for i in (0, 1)]
@@ -138,10 +142,12 @@ def pools():
     pages = [
         b for b in pieces if member[b * BLOCK + 8 :][:8] in table and any(member[b * BLOCK :][8:16])
     ]
+    sums = [change(1, page, 4, 48) for page in pages[:6]]
+    lease = [change(7, block, 4, 120) for block in (2, 3)]
     for choice, volume in (0, 0), (1, 1), (32, 2), (96, 0):
-        for changes in [label], [table], records, [change(1, page, 4, 48) for page in pages[:6]]:
-            yield chosen(choice, bytes([volume, 30]), *changes)
-    yield chosen(0, b"\0\0", change(1, slot * 16, 4, 200), table)
+        for changes in [label], [table], records, sums, lease:
+            yield chosen(fixture | choice, bytes([volume, 30]), *changes)
+    yield chosen(fixture, b"\0\0", change(1, slot * 16, 4, 200), table)
 
 
 def main(folder):

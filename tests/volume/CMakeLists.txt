@@ -7,10 +7,13 @@ add_library(test_disks STATIC disks.c rig.c)
 target_link_libraries(test_disks PUBLIC test_support headrace_storage)
 
 headrace_add_test(volume
-  SOURCES main.c changes.c contract.c damage.c fixture.c labels.c names.c space.c trouble.c upkeep.c
+  SOURCES main.c changes.c contract.c copies.c damage.c end_labels.c fixture.c labels.c leases.c
+    names.c quorum.c readers.c space.c trouble.c upkeep.c
   LIBRARIES test_disks headrace_storage)
-file(ARCHIVE_EXTRACT INPUT ${CMAKE_CURRENT_SOURCE_DIR}/format-1.tar.gz
-  DESTINATION ${PROJECT_BINARY_DIR}/tests/fixtures)
+foreach(fixture format-1 format-1-full format-2)
+  file(ARCHIVE_EXTRACT INPUT ${CMAKE_CURRENT_SOURCE_DIR}/${fixture}.tar.gz
+    DESTINATION ${PROJECT_BINARY_DIR}/tests/fixtures)
+endforeach()
 
 headrace_add_test(volume_crash SOURCES crash.c LIBRARIES test_disks headrace_storage)
 

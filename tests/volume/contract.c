@@ -60,6 +60,8 @@ static void random_work_matches_a_model(void **state) {
         work_at_random(i << 12);
         assert_int_equal(scrub_pool(HR_READ, 0).bad_blocks, 0);
         disks_unplug(cases[i].lost);
+        if (2 * hr_bits(cases[i].lost) >= cases[i].members)
+            give_up(cases[i].lost);
         work_at_random((i << 12) + 2048);
     }
 }

@@ -2,6 +2,7 @@
 
 #include "io/queue.h"
 #include "support/scratch.h"
+#include "volume/coding.h"
 
 enum {
     SECTOR = 512,
@@ -18,6 +19,7 @@ typedef struct member {
 
 disk disks[DISKS];
 atomic_bool disks_cached;
+void (*disks_hook)(const hr_io *io);
 _Atomic uint64_t disks_copies;
 const char *const disk_names[DISKS] = {"mem://0", "mem://1", "mem://2",  "mem://3",
                                        "mem://4", "mem://5", "mem://6",  "mem://7",
@@ -67,6 +69,7 @@ void disks_reset(uint32_t blocks) {
         disks[i] = (disk){.blocks = blocks};
     disks_ignore(0, 0);
     recording = NULL;
+    disks_hook = NULL;
 }
 
 void disks_ignore(uint64_t first, uint64_t end) {
@@ -95,6 +98,17 @@ void disks_restore(const disk_image *image, uint32_t mask) {
     copy_image(&now, image, mask);
 }
 
+void disks_release_leases(void) {
+    hr_lease_record record = {.magic = HR_LEASE_MAGIC, .session = 1, .settled = UINT64_MAX};
+    hr_seal(&record, sizeof record);
+    for (uint32_t i = 0; i < DISKS; ++i) {
+        if (!memcmp(disk_block(i, HR_CLAIM_BLOCK), zeros, sizeof record))
+            continue;
+        memcpy(disk_edit(i, HR_CLAIM_BLOCK), &record, sizeof record);
+        memcpy(disk_edit(i, HR_RELEASE_BLOCK), &record, sizeof record);
+    }
+}
+
 static void record(uint32_t number, uint64_t block, const uint8_t *data) {
     if (!recording)
         return;
@@ -112,7 +126,11 @@ static int perform(uint32_t number, const hr_io *io) {
         atomic_store(&self->unplugged, true);
     if (atomic_load(&self->unplugged))
         return -EIO;
-    if (atomic_load(&self->shortage_in) > 0 && atomic_fetch_sub(&self->shortage_in, 1) == 1)
+    bool is_lease = io->kind == HR_IO_FLUSH ? self->lease_is_unflushed
+                                            : first >= HR_BID_BLOCK && first <= HR_RELEASE_BLOCK;
+    self->lease_is_unflushed = is_lease && io->kind == HR_IO_WRITE;
+    atomic_int *shortage_in = is_lease ? &self->lease_shortage_in : &self->shortage_in;
+    if (atomic_load(shortage_in) > 0 && atomic_fetch_sub(shortage_in, 1) == 1)
         return -ENOMEM;
     if (io->kind != HR_IO_READ && atomic_load(&self->write_error))
         return atomic_load(&self->write_error);
@@ -139,6 +157,8 @@ static int perform(uint32_t number, const hr_io *io) {
 static void start(hr_backend *backend, hr_io *io, hr_executor *executor) {
     (void)executor;
     uint32_t number = ((member *)backend)->number;
+    if (disks_hook)
+        disks_hook(io);
     pthread_mutex_lock(&lock);
     bool hangs = atomic_load(&disks[number].hung);
     int status = hangs ? 0 : perform(number, io);
@@ -234,7 +254,7 @@ static const uint8_t *torn(const uint8_t *old, const uint8_t *wanted, uint64_t d
     return block;
 }
 
-void disks_crash(const disk_history *history, size_t moment, uint64_t seed) {
+void disks_cut_power(const disk_history *history, size_t moment, uint64_t seed) {
     enum {
         KEEP,
         DROP,
@@ -258,4 +278,9 @@ void disks_crash(const disk_history *history, size_t moment, uint64_t seed) {
                 fate == KEEP ? event->data
                              : torn(disk_block(event->disk, event->block), event->data, dice);
     }
+}
+
+void disks_crash(const disk_history *history, size_t moment, uint64_t seed) {
+    disks_cut_power(history, moment, seed);
+    disks_release_leases();
 }

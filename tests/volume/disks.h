@@ -22,6 +22,8 @@ typedef struct disk {
     atomic_int write_error;
     atomic_int writes_left;       /* if above 0, before it unplugs itself */
     atomic_int shortage_in;       /* if above 0, operations up to one that gives -ENOMEM */
+    atomic_int lease_shortage_in; /* the same for the lease's, which that does not count */
+    bool lease_is_unflushed;
     _Atomic uint64_t bad_block;   /* unreadable until it is written; 0 for none */
     _Atomic uint64_t blocks_read; /* These two count from disks_reset(). */
     _Atomic uint64_t blocks_written;
@@ -34,6 +36,9 @@ extern const char *const disk_names[DISKS];
  */
 extern atomic_bool disks_cached;
 extern _Atomic uint64_t disks_copies;
+
+/* While set, it is called before each operation, on the thread that starts it. */
+extern void (*disks_hook)(const hr_io *io);
 
 /* Empties them, and makes them well-behaved and that large. */
 void disks_reset(uint32_t blocks);
@@ -60,6 +65,9 @@ const uint8_t *disk_block(uint32_t number, uint64_t block);
 size_t disks_mark(void);
 void disks_free_since(size_t mark);
 
+/* Marks every claim on the disks released, so that the next writer need not wait out its term. */
+void disks_release_leases(void);
+
 /* A record of every write and flush, in order. */
 typedef struct disk_history {
     disk_image start;
@@ -77,6 +85,9 @@ size_t disks_recorded(void);
 
 /* Gives the disks what they could hold if the power had failed before the event `moment`. Each
  * write that no flush of its disk had covered is kept, dropped or torn, as `seed` decides. */
+void disks_cut_power(const disk_history *history, size_t moment, uint64_t seed);
+
+/* The same, and then disks_release_leases(). */
 void disks_crash(const disk_history *history, size_t moment, uint64_t seed);
 
 #endif

@@ -1,7 +1,11 @@
-/* format-1.tar.gz holds a pool that every release must open. Never make it anew.
+/* The archives here hold pools that every release must open. Never make them anew.
  *
- * It has four members of 2 MiB, and three volumes. Member 3 was away during the first writes, and
- * is behind. The writer then crashed with its last overwrites in the journal, and not in place. */
+ * format-1 and format-2 have four members of 2 MiB, and three volumes. Member 3 was away during the
+ * first writes, and is behind. The writer then crashed with its last overwrites in the journal, and
+ * not in place. In format-2 its claim stands, with a term of 3 seconds.
+ *
+ * format-1-full has one volume, "v", which is ec:2+2, wholly written, and reaches so close to the
+ * members' ends that no label fits there. */
 #include <limits.h>
 #include <unistd.h>
 
@@ -30,11 +34,18 @@ static uint8_t byte_at(size_t volume, uint64_t offset) {
     return pattern_byte((volume * 2 + generation) * MIB + offset / BLOCK * 16 + offset % 16);
 }
 
-static const char *unpack(const char *name) {
-    static uint8_t data[MEMBER_BYTES];
-    char path[PATH_MAX] = "";
+static const char *folder_of(const char *fixture) {
+    static char path[PATH_MAX / 2];
+    memset(path, 0, sizeof path);
     assert_true(readlink("/proc/self/exe", path, sizeof path / 2) > 0);
-    snprintf(strrchr(path, '/'), sizeof path / 2, "/fixtures/format-1/%s", name);
+    snprintf(strrchr(path, '/'), sizeof path / 2, "/fixtures/%s", fixture);
+    return path;
+}
+
+static const char *unpack(const char *fixture, const char *name) {
+    static uint8_t data[MEMBER_BYTES];
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder_of(fixture), name);
     FILE *file = fopen(path, "rb");
     assert_non_null(file);
     size_t bytes = fread(data, 1, sizeof data, file);
@@ -42,31 +53,34 @@ static const char *unpack(const char *name) {
     return scratch_file(name, data, bytes);
 }
 
-static void assert_volumes(const char *path, size_t count) {
+static void assert_volume(hr_backend *store, size_t index) {
     static uint8_t data[MIB];
+    assert_int_equal(store->bytes, volumes[index].bytes);
+    assert_int_equal(run(store, HR_IO_READ, 0, store->bytes, data), 0);
+    uint64_t wrong = 0;
+    for (uint64_t at = 0; at < store->bytes; ++at)
+        wrong += data[at] != byte_at(index, at);
+    assert_int_equal(wrong, 0);
+    close_volume(store);
+}
+
+static void assert_volumes(const char *path, size_t count) {
     for (size_t i = 0; i < count; ++i) {
         char name[PATH_MAX];
         hr_backend *store = NULL;
         snprintf(name, sizeof name, "vol:%s#%s", path, volumes[i].name);
         assert_ok(
             hr_backend_open(name, &(hr_backend_request){.flags = HR_READ | HR_BUFFERED}, &store));
-        assert_int_equal(store->bytes, volumes[i].bytes);
-        assert_int_equal(run(store, HR_IO_READ, 0, store->bytes, data), 0);
-        uint64_t wrong = 0;
-        for (uint64_t at = 0; at < store->bytes; ++at)
-            wrong += data[at] != byte_at(i, at);
-        assert_int_equal(wrong, 0);
-        close_volume(store);
+        assert_volume(store, i);
     }
 }
 
-static void the_first_format_opens_recovers_and_rebuilds(void **state) {
-    (void)state;
+static void open_recover_and_rebuild(const char *fixture) {
     static const char *const names[MEMBERS] = {"a.img", "b.img", "c.img", "d.img"};
     const char *members[MEMBERS];
     for (size_t i = 0; i < MEMBERS; ++i)
-        members[i] = unpack(names[i]);
-    const char *path = unpack("fixture.pool");
+        members[i] = unpack(fixture, names[i]);
+    const char *path = unpack(fixture, "fixture.pool");
     assert_volumes(path, 3);
 
     hr_pool *pool = NULL;
@@ -85,8 +99,114 @@ static void the_first_format_opens_recovers_and_rebuilds(void **state) {
     assert_volumes(path, 1);
 }
 
+static void every_format_opens_recovers_and_rebuilds(void **state) {
+    (void)state;
+    open_recover_and_rebuild("format-1");
+    open_recover_and_rebuild("format-2");
+}
+
+static void assert_format(uint32_t format, bool has_end_labels) {
+    hr_pool *pool = open_pool(HR_READ);
+    assert_int_equal(status_of(pool).format, format);
+    for (uint32_t i = 0; i < MEMBERS; ++i) {
+        assert_in_range(member_of(pool, i).state, HR_MEMBER_ONLINE, HR_MEMBER_BEHIND);
+        assert_int_equal(member_of(pool, i).has_end_labels, has_end_labels);
+    }
+    assert_ok(hr_pool_close(pool));
+}
+
+static void assert_every_volume(void) {
+    for (size_t i = 0; i < sizeof volumes / sizeof *volumes; ++i)
+        assert_volume(open_volume(volumes[i].name, HR_READ), i);
+}
+
+/* Each of its blocks is one byte over and over. */
+static void assert_full(void) {
+    static uint8_t data[2 * MEMBER_BYTES];
+    hr_backend *store = open_volume("v", HR_READ);
+    assert_true(store->bytes <= sizeof data);
+    assert_int_equal(run(store, HR_IO_READ, 0, store->bytes, data), 0);
+    for (uint64_t at = 0; at < store->bytes; at += BLOCK)
+        assert_true(data[at] == 1 + at / BLOCK % 251 &&
+                    !memcmp(data + at, data + at + 1, BLOCK - 1));
+    close_volume(store);
+}
+
+/* The power fails at each flush of the upgrade. A member is then away while it is made again. */
+static void crash_upgrade(const char *fixture, void (*assert_data)(void), bool gets_end_labels) {
+    static disk_history history;
+    load_pool(folder_of(fixture));
+    assert_format(1, false);
+    disks_record(&history);
+    assert_ok(hr_pool_close(open_pool(HR_WRITE)));
+    disks_record(NULL);
+    for (size_t moment = 0; moment <= history.count; ++moment) {
+        if (moment < history.count && history.events[moment].data)
+            continue;
+        size_t mark = disks_mark();
+        disks_crash(&history, moment, moment);
+        assert_data();
+        disks_unplug(1U << pattern_word(moment) % (MEMBERS + 1));
+        assert_ok(hr_pool_close(open_pool(HR_WRITE)));
+        disks_unplug(0);
+        assert_int_equal(scrub_pool(HR_WRITE, 0).bad_blocks, 0);
+        assert_format(2, gets_end_labels);
+        assert_data();
+        disks_free_since(mark);
+    }
+}
+
+static void an_upgrade_survives_a_crash_at_any_flush(void **state) {
+    (void)state;
+    crash_upgrade("format-1", assert_every_volume, true);
+}
+
+static void so_does_that_of_a_full_pool(void **state) {
+    (void)state;
+    crash_upgrade("format-1-full", assert_full, false);
+}
+
+static void a_full_pool_takes_a_replacement_and_gets_end_labels_once_there_is_room(void **state) {
+    (void)state;
+    load_pool(folder_of("format-1-full"));
+    disks[MEMBERS].blocks = disks[0].blocks;
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_ok(hr_pool_replace(pool, "1", disk_names[MEMBERS], NULL, 0, NULL));
+    assert_ok(hr_pool_close(pool));
+    disks_unplug(0x7);
+    assert_full();
+    disks_unplug(0);
+    assert_format(2, false);
+    pool = open_pool(HR_WRITE);
+    assert_ok(hr_volume_delete(pool, "v"));
+    assert_ok(hr_pool_close(pool));
+    assert_ok(hr_pool_close(open_pool(HR_WRITE)));
+    assert_format(2, true);
+}
+
+static void a_pool_that_another_host_has_in_format_1_is_taken_only_by_force(void **state) {
+    (void)state;
+    hr_pool *pool = NULL;
+    load_pool(folder_of("format-1"));
+    for (uint32_t copy = 0; copy < 2 * MEMBERS; ++copy) {
+        hr_label *label = (hr_label *)disk_edit(copy / 2, copy % 2 ? HR_SECOND_LABEL_BLOCK : 0);
+        strcpy(label->writer_host, "elsewhere");
+        hr_seal(label, BLOCK);
+    }
+    assert_status(try_pool(HR_WRITE, &pool), -EBUSY, "'elsewhere'");
+    assert_format(1, false);
+    assert_ok(hr_pool_close(open_pool(HR_WRITE | HR_POOL_FORCE)));
+    assert_ok(hr_pool_close(open_pool(HR_WRITE)));
+    assert_every_volume();
+}
+
 int run_fixture_tests(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_first_format_opens_recovers_and_rebuilds)};
+        cmocka_unit_test(every_format_opens_recovers_and_rebuilds),
+        cmocka_unit_test(an_upgrade_survives_a_crash_at_any_flush),
+        cmocka_unit_test(so_does_that_of_a_full_pool),
+        cmocka_unit_test(a_full_pool_takes_a_replacement_and_gets_end_labels_once_there_is_room),
+        cmocka_unit_test(a_pool_that_another_host_has_in_format_1_is_taken_only_by_force),
+    };
     return cmocka_run_group_tests_name("fixture", tests, NULL, NULL);
 }

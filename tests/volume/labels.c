@@ -1,6 +1,4 @@
 /* Which members are trusted, and who may write. */
-#include <unistd.h>
-
 #include "rig.h"
 #include "volume/label.h"
 
@@ -14,30 +12,13 @@ static int fill_volume(void **state) {
     return 0;
 }
 
-static void assert_untouched(const disk_image *image) {
-    disks_save(&other);
-    assert_memory_equal(&other, image, sizeof other);
-}
-
-/* As if from another process: the same pool file under a name of its own. */
-static void switch_to_a_copy_of_the_pool_file(void) {
-    static uint32_t copies;
-    char text[BLOCK];
-    char name[32];
-    FILE *file = fopen(pool_path, "r");
-    assert_non_null(file);
-    size_t bytes = fread(text, 1, sizeof text, file);
-    fclose(file);
-    snprintf(name, sizeof name, "copy-%u", ++copies);
-    pool_path = scratch_file(name, text, bytes);
-}
-
 static void an_old_copy_of_a_member_is_stale(void **state) {
     (void)state;
     write_all(2);
     disks_restore(&old, 0x3);
     assert_int_equal(state_of(0), HR_MEMBER_STALE);
     assert_all(2);
+    give_up(0x3);
     write_all(3);
     assert_int_equal(state_of(1), HR_MEMBER_STALE);
     hr_pool *pool = open_pool(HR_WRITE);
@@ -75,6 +56,7 @@ static void an_unreadable_commit_mark_never_undoes_a_flush(void **state) {
             assert_int_equal(flush(store), 0);
         }
         uint64_t mark = hr_mark_block(&pool->drives->label, pool->drives->sequence % 2);
+        disks_release_leases();
         disks_save(&old);
         close_volume(store);
         assert_ok(hr_pool_close(pool));
@@ -88,7 +70,9 @@ static void an_unreadable_commit_mark_never_undoes_a_flush(void **state) {
         assert_status(try_pool(HR_READ, &pool), -EIO, "'mem://0'");
         assert_status(try_pool(HR_WRITE, &pool), -EIO, "--force");
         assert_untouched(&old);
+        pool_options.give_up = (const char *[]){members == 2 ? "2" : NULL, NULL};
         assert_ok(hr_pool_close(open_pool(HR_WRITE | HR_POOL_FORCE)));
+        pool_options.give_up = NULL;
         assert_all(2);
     }
 }
@@ -148,7 +132,7 @@ static void one_loss_too_many_names_the_members_and_changes_nothing(void **state
         assert_contains(hr_last_error(), "'mem://3'");
     }
     hr_pool *pool = NULL;
-    assert_status(try_pool(HR_WRITE, &pool), -EIO, "most of its members");
+    assert_status(try_pool(HR_WRITE, &pool), -EIO, "no quorum");
     assert_untouched(&old);
 }
 
@@ -221,6 +205,7 @@ static void halves_of_a_mirror_that_were_written_apart_are_not_mixed(void **stat
     make_volume(2, 2, "mirror:2", MIB);
     for (uint32_t side = 1; side <= 2; ++side) {
         disks_unplug(side);
+        give_up(side);
         write_all(side);
     }
     disks_unplug(0);
@@ -251,32 +236,38 @@ static void a_writer_that_another_has_overtaken_stops(void **state) {
     (void)state;
     hr_backend *first = open_volume("v", HR_WRITE);
     switch_to_a_copy_of_the_pool_file();
+    disks_release_leases(); /* as if the members had lied, so that the lease does not help */
     write_all(2);
     disks_save(&old);
     assert_int_equal(write_generation(first, 0, MIB, 3), 0);
     assert_int_equal(flush(first), -ESTALE);
     close_volume(first);
+    disks_save(&other);
+    for (uint32_t i = 0; i < DISKS; ++i) /* All that it may still write is its release. */
+        old.blocks[i][HR_RELEASE_BLOCK] = other.blocks[i][HR_RELEASE_BLOCK];
     assert_untouched(&old);
 }
 
-static void another_hosts_pool_is_taken_only_by_force(void **state) {
+/* Changes both labels at the start of every member. */
+static void set_label_field(size_t offset, uint64_t value) {
+    for (uint32_t copy = 0; copy < 8; ++copy) {
+        uint8_t *label = disk_edit(copy / 2, copy % 2 ? HR_SECOND_LABEL_BLOCK : 0);
+        memcpy(label + offset, &value, sizeof value);
+        hr_seal(label, BLOCK);
+    }
+}
+
+static void unknown_features_stop_only_those_whom_they_concern(void **state) {
     (void)state;
-    hr_pool *pool = open_pool(HR_WRITE);
-    hr_hand hand;
-    char host[HR_POOL_NAME_BYTES] = "";
-    gethostname(host, sizeof host - 1);
-    assert_string_equal(pool->drives->label.writer_host, host);
-    strcpy(pool->drives->label.writer_host, "elsewhere");
-    assert_ok(hr_hand_open(pool->drives, &hand));
-    assert_ok(hr_label_commit(&hand));
-    hr_hand_close(&hand);
-    disks_save(&old);
-    assert_ok(hr_pool_close(pool));
-    disks_restore(&old, ~0U);
-    assert_status(try_pool(HR_WRITE, &pool), -EBUSY, "'elsewhere'");
-    assert_all(1);
-    assert_ok(hr_pool_close(open_pool(HR_WRITE | HR_POOL_FORCE)));
+    hr_pool *pool = NULL;
+    set_label_field(offsetof(hr_label, optional_features), 1);
     write_all(2);
+    assert_int_equal(((const hr_label *)disk_block(0, 0))->optional_features, 0);
+    set_label_field(offsetof(hr_label, write_features), 1);
+    disks_save(&old);
+    assert_all(2);
+    assert_status(try_pool(HR_WRITE | HR_POOL_FORCE, &pool), -EPROTONOSUPPORT, "can read it");
+    assert_untouched(&old);
 }
 
 static void extents_that_a_table_cannot_hold_take_no_memory(void **state) {
@@ -364,7 +355,7 @@ int run_label_tests(void) {
         cmocka_unit_test(halves_of_a_mirror_that_were_written_apart_are_not_mixed),
         filled(a_reader_that_a_writer_has_overtaken_says_so),
         filled(a_writer_that_another_has_overtaken_stops),
-        filled(another_hosts_pool_is_taken_only_by_force),
+        filled(unknown_features_stop_only_those_whom_they_concern),
     };
     return cmocka_run_group_tests_name("labels", tests, NULL, NULL);
 }

@@ -7,6 +7,11 @@ int main(int count, char **arguments) {
     int failed = run_contract_tests();
     failed += run_damage_tests();
     failed += run_label_tests();
+    failed += run_end_label_tests();
+    failed += run_copy_tests();
+    failed += run_quorum_tests();
+    failed += run_lease_tests();
+    failed += run_reader_tests();
     failed += run_trouble_tests();
     failed += run_upkeep_tests();
     failed += run_change_tests();

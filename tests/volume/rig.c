@@ -1,11 +1,15 @@
 #include "rig.h"
 
+#include <limits.h>
 #include <semaphore.h>
 #include <unistd.h>
 
+#include "volume/pool_file.h"
+
 enum {
     NAP = 50 * HR_MICROSECOND,
-    MOST_THREADS = 16
+    MOST_THREADS = 16,
+    FIXTURE_MEMBERS = 4
 };
 
 typedef struct job {
@@ -34,10 +38,13 @@ void make_pool(uint32_t count, uint32_t mib) {
     pool_path = scratch_path(name);
     pool_options = (hr_pool_options){.size = sizeof pool_options,
                                      .checksum_cache_bytes = (uint64_t)256 * KIB,
-                                     .write_buffer_bytes = (uint64_t)4 * MIB};
+                                     .write_buffer_bytes = (uint64_t)4 * MIB,
+                                     .lease_ms = QUIET_LEASE_MS};
     disks_reset(mib * (MIB / BLOCK));
-    if (count)
-        assert_ok(hr_pool_create_with(pool_path, disk_names, NULL, count, 0, disk_open));
+    if (!count)
+        return;
+    assert_ok(hr_pool_create_with(pool_path, disk_names, NULL, count, 0, disk_open));
+    assert_ok(hr_pool_close(open_pool(HR_WRITE))); /* which sets the lease's term */
 }
 
 void make_volume(uint32_t count, uint32_t mib, const char *layout, uint64_t bytes) {
@@ -73,6 +80,66 @@ hr_backend *open_volume(const char *name, unsigned flags) {
 
 void close_volume(hr_backend *store) {
     store->operations->close(store);
+}
+
+void give_up(uint32_t members) {
+    const char *names[DISKS + 1] = {0};
+    for (uint32_t count = 0; members;)
+        names[count++] = disk_names[hr_take_bit(&members)];
+    pool_options.give_up = names;
+    hr_pool *pool = NULL;
+    int status = try_pool(HR_WRITE, &pool);
+    pool_options.give_up = NULL;
+    assert_ok(status);
+    assert_ok(hr_pool_close(pool));
+}
+
+void switch_to_a_copy_of_the_pool_file(void) {
+    static uint32_t copies;
+    char text[BLOCK];
+    char name[32];
+    FILE *file = fopen(pool_path, "r");
+    assert_non_null(file);
+    size_t bytes = fread(text, 1, sizeof text, file);
+    fclose(file);
+    snprintf(name, sizeof name, "copy-%u", ++copies);
+    pool_path = scratch_file(name, text, bytes);
+}
+
+void load_pool(const char *folder) {
+    make_pool(0, 0);
+    for (uint32_t member = 0; member < FIXTURE_MEMBERS; ++member) {
+        char path[PATH_MAX];
+        uint8_t block[BLOCK];
+        snprintf(path, sizeof path, "%s/%c.img", folder, 'a' + member);
+        FILE *file = fopen(path, "rb");
+        assert_non_null(file);
+        while (fread(block, BLOCK, 1, file))
+            memcpy(disk_edit(member, disks[member].blocks++), block, BLOCK);
+        fclose(file);
+    }
+    char id[2 * HR_POOL_ID_BYTES + 1];
+    hr_pool_id_text(((const hr_label *)disk_block(0, 0))->pool_id, id);
+    FILE *file = fopen(pool_path, "w");
+    assert_non_null(file);
+    fprintf(file, "headrace-pool 1\nid %s\n", id);
+    for (uint32_t member = 0; member < FIXTURE_MEMBERS; ++member)
+        fprintf(file, "member %s\n", disk_names[member]);
+    assert_int_equal(fclose(file), 0);
+    assert_ok(hr_coding_load());
+}
+
+void assert_untouched(const disk_image *image) {
+    static disk_image now;
+    disks_save(&now);
+    for (uint32_t i = 0; i < DISKS; ++i)
+        assert_memory_equal(now.blocks[i], image->blocks[i], disks[i].blocks * sizeof(uint8_t *));
+}
+
+hr_pool_status status_of(hr_pool *pool) {
+    hr_pool_status status;
+    assert_ok(hr_pool_get_status(pool, &status, sizeof status));
+    return status;
 }
 
 hr_member_status member_of(hr_pool *pool, uint32_t index) {

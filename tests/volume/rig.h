@@ -11,7 +11,8 @@
 enum {
     KIB = 1024,
     MIB = 1024 * KIB,
-    BLOCK = HR_BLOCK_BYTES
+    BLOCK = HR_BLOCK_BYTES,
+    QUIET_LEASE_MS = 3600 * 1000 /* so long that no renewal disturbs a test */
 };
 
 #define assert_ok(call) assert_status(call, 0, "")
@@ -35,6 +36,19 @@ int try_volume(const char *name, unsigned flags, hr_backend **store);
 hr_backend *open_volume(const char *name, unsigned flags);
 void close_volume(hr_backend *store);
 
+/* Goes on without the members in the mask, as `pool recover --force` does. */
+void give_up(uint32_t members);
+
+/* As if from another process: the same pool file under a name of its own. */
+void switch_to_a_copy_of_the_pool_file(void);
+
+/* Starts afresh with the four members of a fixture, which are the files a.img to d.img there. */
+void load_pool(const char *folder);
+
+/* The disks are as in the image. */
+void assert_untouched(const disk_image *image);
+
+hr_pool_status status_of(hr_pool *pool);
 hr_member_status member_of(hr_pool *pool, uint32_t index);
 hr_volume_status volume_of(hr_pool *pool, uint32_t index);
 
@@ -73,10 +87,15 @@ void flip_bit(place where);
 /* Each runs one file's tests, and gives the number that failed. */
 int run_change_tests(void);
 int run_contract_tests(void);
+int run_copy_tests(void);
 int run_damage_tests(void);
+int run_end_label_tests(void);
 int run_fixture_tests(void);
 int run_label_tests(void);
+int run_lease_tests(void);
 int run_name_tests(void);
+int run_quorum_tests(void);
+int run_reader_tests(void);
 int run_space_tests(void);
 int run_trouble_tests(void);
 int run_upkeep_tests(void);

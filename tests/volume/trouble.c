@@ -97,12 +97,19 @@ static void members_may_die_at_any_write(void **state) {
         disks_restore(&start, ~0U);
         atomic_store(&disks[1].writes_left, writes);
         atomic_store(&disks[2].writes_left, writes + writes % 3);
+        hr_pool *pool = NULL;
+        if (try_pool(HR_WRITE, &pool)) { /* Half cannot start a writer, though they can keep one. */
+            assert_contains(hr_last_error(), "no quorum");
+            disks_release_leases();
+            give_up(0x6);
+        }
         write_all(2);
+        assert_ok(hr_pool_close(pool));
         int left = atomic_exchange(&disks[1].writes_left, 0);
         atomic_store(&disks[2].writes_left, 0);
         disks_unplug(0);
         assert_all(2);
-        hr_pool *pool = open_pool(HR_WRITE);
+        pool = open_pool(HR_WRITE);
         assert_ok(hr_pool_rebuild(pool, NULL));
         assert_ok(hr_pool_close(pool));
         disks_unplug(0x9);
@@ -183,6 +190,7 @@ static void an_outage_of_all_members_fails_the_flush_and_loses_nothing_flushed(v
     for (uint32_t i = 0; i < DISKS; ++i)
         atomic_store(&disks[i].write_error, 0);
     assert_all(2);
+    disks_release_leases();
     assert_int_equal(scrub_pool(HR_WRITE, 0).bad_blocks, 0);
 }
 

@@ -216,6 +216,7 @@ static void a_throttled_rebuild_saves_its_progress_against_a_crash(void **state)
     assert_true((double)upkeep.bytes <= RATE * seconds + (double)last_step);
     assert_ok(hr_pool_close(watcher.pool));
     disks_restore(&crashed, ~0U);
+    disks_release_leases();
     finish_rebuild(1, SHARE - 1, 1);
 }
 
@@ -242,7 +243,8 @@ static void a_newcomer_that_fails_is_reported(void **state) {
     assert_status(hr_pool_add(pool, disk_names[3], NULL, 0), -EIO, "cannot write to 'mem://3'");
     assert_status(hr_pool_add(pool, disk_names[0], NULL, HR_POOL_FORCE), -EINVAL, "twice");
     assert_status(hr_pool_replace(pool, "4", disk_names[4], NULL, 0, NULL), -ENOENT, "from 1 to 3");
-    disks[4].blocks = (uint32_t)pool->drives->first_piece_block + pool->drives->piece_blocks;
+    disks[4].blocks = (uint32_t)(pool->drives->first_piece_block + pool->drives->piece_blocks +
+                                 hr_end_blocks(&pool->drives->label));
     assert_status(hr_pool_replace(pool, "1", disk_names[4], NULL, 0, NULL), -ENOSPC,
                   "to take over");
     atomic_store(&disks[5].writes_left, 15);

@@ -1,0 +1,76 @@
+/* The lease that makes one process the pool's writer. It lives on the members, which offer no
+ * atomic operation: each has a bid, a claim and a release, in a block each.
+ *
+ *   1. Read the claims until a quorum's are free: blank, released, or unchanged for their term.
+ *   2. Write a bid.
+ *   3. Read again. Go on if a quorum still has that bid and a free claim.
+ *   4. Write a claim.
+ *   5. Read again. The lease is held if a quorum of those members still has the bid.
+ *
+ * That is Lamport's splitter on each member: of two that keep their bids, the later has seen the
+ * earlier's claim. One that loses never takes its claim back, as that may cover the winner's.
+ *
+ * The holder renews by writing its claim anew. Each renewal that reaches a quorum lets it start
+ * writes for a third of the term, from when the renewal began. Those must land within the other two
+ * thirds. After a lapse it goes through the steps again, with only its own claim counting as free.
+ * The term is the pool's, not the holder's, since a loser's claim may be all that others see.
+ * tests/lease/lease.pml is a model of this. */
+#ifndef HEADRACE_VOLUME_LEASE_H
+#define HEADRACE_VOLUME_LEASE_H
+
+#include "volume/errand.h"
+
+enum {
+    HR_MIN_LEASE_MS = 300,
+    HR_DEFAULT_LEASE_MS = 30 * 1000,
+    HR_MAX_LEASE_MS = 3600 * 1000
+};
+
+static inline uint32_t hr_lease_term_ms(const hr_label *label) {
+    return (uint32_t)(label->lease_ms ? MAX(MIN(label->lease_ms, HR_MAX_LEASE_MS), HR_MIN_LEASE_MS)
+                                      : HR_DEFAULT_LEASE_MS);
+}
+
+/* ---- lease_blocks.c ---- */
+
+/* What the members' blocks said when they were last read. The masks are of members. */
+typedef struct hr_lease_view {
+    uint64_t answered;
+    uint64_t unclaimed; /* Their claims are blank or released. */
+    uint64_t damaged;   /* Their claims are neither blank nor sound. */
+    hr_lease_record bids[HR_MOST_POOL_MEMBERS];
+    hr_lease_record claims[HR_MOST_POOL_MEMBERS];
+} hr_lease_view;
+
+/* These two pass over members that are out, and fail only for lack of memory. */
+int hr_lease_read(hr_hand *hand, uint64_t members, hr_lease_view *view);
+
+/* Writes the record to `block`, or flushes if there is none. Leaves in `members` those that did. */
+int hr_lease_write(hr_hand *hand, uint64_t *members, const hr_lease_record *record, uint64_t block);
+
+/* Fails, with a member's name and error, unless those that the last call reached are a quorum. */
+int hr_lease_check_reach(const hr_hand *hand, uint64_t reached);
+
+/* Sets pool->writer, and finds the members on which no claim stands. */
+int hr_lease_find_holder(hr_hand *hand, uint64_t *unclaimed);
+
+/* ---- lease.c ---- */
+
+/* Takes the lease for `session`, and keeps it renewed. Waits out a dead holder's, and gives -EBUSY
+ * with the name of a live one. Losing it later freezes the pool with -ESTALE. */
+int hr_lease_acquire(hr_drives *pool, uint64_t session);
+
+/* The label that the lease was taken under has turned out to be old, and its term may be too. So
+ * if this writer has relied on a term, its claim is left to expire, as it may cover a valid one. */
+void hr_lease_distrust(hr_drives *pool);
+
+/* Puts the claim in a blank block for a new member, if there is a lease. */
+void hr_lease_stamp(const hr_drives *pool, void *block);
+
+/* Once nothing more will be written. Does nothing if there is no lease. */
+void hr_lease_release(hr_drives *pool);
+
+/* Returns -EBUSY, with the name of the claim's writer. */
+int hr_lease_refuse(const hr_drives *pool, const hr_lease_record *claim);
+
+#endif

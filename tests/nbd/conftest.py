@@ -54,19 +54,23 @@ class Client:
 
 
 class Server:
-    def __init__(self, name, arguments):
+    def __init__(self, name, arguments, inside=(), port=None):
+        """`inside` enters a namespace, in which it may listen on a TCP port instead."""
+        assert inside or not port
+        self.inside = inside
         self.socket = f"{name}.sock"
         self.uri = f"nbd+unix:///?socket={self.socket}"
         self.log = Path(f"{name}.log")
         self.ready = Path(f"{name}.pid")
-        self.arguments = ["--unix", self.socket, "--pidfile", self.ready, *arguments]
+        place = ["--port", str(port)] if port else ["--unix", self.socket]
+        self.arguments = [*place, "--pidfile", self.ready, *arguments]
         self.start()
 
     def start(self):
         self.ready.unlink(missing_ok=True)
         Path(self.socket).unlink(missing_ok=True)
         with self.log.open("a") as log:
-            command = ["nbdkit", "--exit-with-parent", *self.arguments]
+            command = [*self.inside, "nbdkit", "--exit-with-parent", *self.arguments]
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
         Rig.wait_for(lambda: self.ready.exists() or self.process.poll() is not None)
         assert self.process.poll() is None, self.log.read_text()
@@ -94,8 +98,8 @@ class Rig:
     def __init__(self):
         self.servers = []
 
-    def nbdkit(self, name, *arguments):
-        self.servers.append(Server(name, arguments))
+    def nbdkit(self, name, *arguments, **place):
+        self.servers.append(Server(name, arguments, **place))
         return self.servers[-1]
 
     def serve(self, *arguments):

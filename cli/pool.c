@@ -246,7 +246,8 @@ static int vet_recovery(const pool_request *request) {
 }
 
 static int recover(pool_request *request) {
-    return summarize(request, "recovered");
+    int status = hr_pool_recover(request->pool);
+    return status ? status : summarize(request, "recovered");
 }
 
 static int recover_main(int argc, char **argv) {
@@ -256,7 +257,7 @@ static int recover_main(int argc, char **argv) {
     const pool_command command = {
         "headrace pool recover",
         "POOL [MEMBER...] [OPTIONS]",
-        "Replays the journal after a crash, and upgrades the format, as any writer would. A pool\n"
+        "Replays the journals of writers that have died, and upgrades the format. A pool\n"
         "that has no quorum goes on without each missing MEMBER, a name or a number. Writes that\n"
         "only those members have are lost.",
         options,
@@ -270,7 +271,9 @@ static int recover_main(int argc, char **argv) {
 }
 
 static int vet_settings(const pool_request *request) {
-    return request->lease_ms ? 0 : hr_set_error(-EINVAL, "--lease SECONDS is required");
+    return request->lease_ms || request->writers
+               ? 0
+               : hr_set_error(-EINVAL, "--lease SECONDS or --writers N is required");
 }
 
 static int set(pool_request *request) {
@@ -283,9 +286,14 @@ static int set_main(int argc, char **argv) {
         {.name = "lease",
          .milliseconds = &request.lease_ms,
          .help = "how long writers wait for one that has died (at first: 30)"},
+        {.name = "writers",
+         .integer = &request.writers,
+         .least = 1,
+         .most = UINT32_MAX,
+         .help = "raise the number of writers that it takes at once"},
         {0}};
     const pool_command command = {"headrace pool set",
-                                  "POOL --lease SECONDS [OPTIONS]",
+                                  "POOL [--lease SECONDS] [--writers N] [OPTIONS]",
                                   "Changes a setting of the pool, for every host.",
                                   options,
                                   .least_operands = 1,
@@ -304,9 +312,9 @@ int pool_main(int argc, char **argv) {
         {"replace", "put a new member in the place of an old one", replace_main},
         {"rebuild", "bring members that are behind up to date", rebuild_main},
         {"scrub", "check all data, and repair it", scrub_main},
-        {"set", "change the term of its lease", set_main},
+        {"set", "change the term of its leases, or its number of writers", set_main},
         {"import", "write a lost pool file anew", import_main},
-        {"recover", "replay the journal, or go on without lost members", recover_main},
+        {"recover", "replay journals, or go on without lost members", recover_main},
         {0}};
     return commands_dispatch("headrace pool", "Pools drives, for volumes to be carved from.",
                              commands, argc, argv);

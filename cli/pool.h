@@ -18,6 +18,8 @@ typedef struct pool_request {
     const char *size;
     uint64_t rate;
     uint32_t lease_ms;
+    uint64_t writers;
+    bool no_wait;
     bool force;
     bool json;
     bool check;

@@ -2,6 +2,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "job.h"
 #include "pool.h"
@@ -19,6 +20,15 @@ static void interrupt(int number) {
 
 static int show_progress(void *step, uint64_t done, uint64_t total) {
     progress_show(step, done, total);
+    return interrupted;
+}
+
+/* Says whom it waits for, whenever that changes. */
+static int show_waiting(void *request, const char *cause) {
+    static char said[HR_POOL_TEXT_BYTES];
+    if (strncmp(said, cause, sizeof said - 1) != 0)
+        pool_say(request, "waiting: %s", cause);
+    snprintf(said, sizeof said, "%s", cause);
     return interrupted;
 }
 
@@ -62,6 +72,9 @@ int pool_command_run(const pool_command *command, pool_request *request, int arg
         {.name = "timeout",
          .milliseconds = &settings.timeout_ms,
          .help = "how long a member may stay silent (default: 10)"},
+        {.name = "no-wait",
+         .flag = &request->no_wait,
+         .help = "fail if another writer is in the way"},
         {.name = "device", .device = &unused_device, .help = "has no effect: pools need no GPU"},
         {.name = "quiet", .letter = 'q', .flag = &request->quiet, .help = "no progress or summary"},
         {0}};
@@ -86,6 +99,9 @@ int pool_command_run(const pool_command *command, pool_request *request, int arg
         settings.give_up = request->operands + 1;
     }
     settings.lease_ms = request->lease_ms;
+    settings.max_writers = (uint32_t)request->writers;
+    settings.waiting = request->no_wait ? NULL : show_waiting;
+    settings.argument = request;
     status = flags ? hr_pool_open(request->operands[0], flags, &settings, &request->pool) : 0;
     if (!status)
         status = command->run(request);

@@ -27,11 +27,12 @@ static json_t *volumes_of(hr_pool *pool) {
     hr_volume_status volume;
     for (uint32_t i = 0; hr_pool_get_volume(pool, i, &volume, sizeof volume) == 0; ++i)
         json_array_append_new(
-            list,
-            json_pack("{ss ss sI sI ss si si}", "name", volume.name, "layout", volume.layout,
-                      "bytes", (json_int_t)volume.bytes, "used_bytes",
-                      (json_int_t)volume.used_bytes, "health", healths[volume.health], "redundancy",
-                      (int)volume.redundancy, "spare_losses", (int)volume.spare_losses));
+            list, json_pack("{ss ss sI sI sI ss si si}", "name", volume.name, "layout",
+                            volume.layout, "bytes", (json_int_t)volume.bytes, "used_bytes",
+                            (json_int_t)volume.used_bytes, "stripe_bytes",
+                            (json_int_t)volume.stripe_bytes, "health", healths[volume.health],
+                            "redundancy", (int)volume.redundancy, "spare_losses",
+                            (int)volume.spare_losses));
     return list;
 }
 
@@ -50,23 +51,31 @@ static json_t *members_of(hr_pool *pool) {
     return list;
 }
 
-static json_t *writer_of(hr_pool_status *status) {
-    if (!*status->writer_host && !status->writer_process)
-        return json_null();
-    return json_pack("{so sI}", "host", text_of(status->writer_host), "process",
-                     (json_int_t)status->writer_process);
+static json_t *holders_of(hr_pool *pool) {
+    json_t *list = json_array();
+    hr_holder_status holder;
+    for (uint32_t i = 0; hr_pool_get_holder(pool, i, &holder, sizeof holder) == 0; ++i)
+        json_array_append_new(
+            list,
+            json_pack("{so sI si ss? sI sI sb sb}", "host", text_of(holder.host), "process",
+                      (json_int_t)holder.process, "journal", (int)holder.journal, "volume",
+                      *holder.volume ? holder.volume : NULL, "offset", (json_int_t)holder.offset,
+                      "bytes", (json_int_t)holder.bytes, "whole_pool", (int)holder.has_whole_pool,
+                      "seems_dead", (int)holder.seems_dead));
+    return list;
 }
 
 /* With no `status`, prints the volumes alone. */
 static int print_json(hr_pool *pool, hr_pool_status *status) {
     json_t *value = volumes_of(pool);
     if (status)
-        value = json_pack("{ss si sI ss sI sI si sb so so so}", "id", status->id, "format",
-                          (int)status->format, "epoch", (json_int_t)status->epoch, "health",
-                          healths[status->health], "bytes", (json_int_t)status->bytes, "free_bytes",
-                          (json_int_t)status->free_bytes, "lease_ms", (int)status->lease_ms,
-                          "quorum", (int)status->has_quorum, "writer", writer_of(status), "members",
-                          members_of(pool), "volumes", value);
+        value =
+            json_pack("{ss si sI ss sI sI si si sb so so so}", "id", status->id, "format",
+                      (int)status->format, "epoch", (json_int_t)status->epoch, "health",
+                      healths[status->health], "bytes", (json_int_t)status->bytes, "free_bytes",
+                      (json_int_t)status->free_bytes, "lease_ms", (int)status->lease_ms,
+                      "max_writers", (int)status->max_writers, "quorum", (int)status->has_quorum,
+                      "holders", holders_of(pool), "members", members_of(pool), "volumes", value);
     if (!value)
         return hr_set_error(-ENOMEM, "out of memory");
     json_dumpf(value, stdout, JSON_INDENT(2));
@@ -120,6 +129,24 @@ static void print_members(hr_pool *pool, bool is_upgraded) {
     }
 }
 
+static void print_holders(hr_pool *pool) {
+    hr_holder_status holder;
+    for (uint32_t i = 0; hr_pool_get_holder(pool, i, &holder, sizeof holder) == 0; ++i) {
+        fputs("writer: ", stdout);
+        if (holder.process)
+            printf("process %u ", holder.process);
+        if (*holder.host)
+            printf("on the host '%s' ", printable(holder.host));
+        if (holder.has_whole_pool)
+            fputs("has the whole pool", stdout);
+        else if (*holder.volume)
+            printf("has %s@%" PRIu64 "+%" PRIu64, holder.volume, holder.offset, holder.bytes);
+        else
+            fputs("has no volume", stdout);
+        puts(holder.seems_dead ? ", and seems to have died" : "");
+    }
+}
+
 int pool_print_volumes(pool_request *request) {
     if (request->json)
         return print_json(request->pool, NULL);
@@ -151,13 +178,13 @@ int pool_print_status(pool_request *request) {
            pool_size_text(status.bytes, sizes[1]), status.format, status.epoch);
     bool is_upgraded = status.format > 1;
     if (!is_upgraded)
-        puts("format 1 lacks leases, labels at the members' ends, and a history that tells copies\n"
-             "apart; the next writer, or 'headrace pool recover', upgrades it");
-    if (status.writer_process)
-        printf("writer: process %u on the host '%s'\n", status.writer_process,
-               printable(status.writer_host));
-    else if (*status.writer_host)
-        printf("writer: on the host '%s'\n", printable(status.writer_host));
+        puts("format 1 lacks leases for several writers, labels at the members' ends, and a "
+             "history\n"
+             "that tells copies apart; the next writer, or 'headrace pool recover', upgrades it");
+    else if (status.max_writers == 1)
+        puts("it takes one writer at a time; 'headrace pool set --writers' needs free room for "
+             "more");
+    print_holders(request->pool);
     if (!status.has_quorum)
         puts("no quorum: bring members back, or give them up with 'headrace pool recover --force'");
     putchar('\n');

@@ -1,5 +1,6 @@
 /* Pools of drives, and the striped, mirrored and erasure-coded volumes carved from them
- * (docs/volumes.md). A volume is read and written as the store "vol:POOL#NAME".
+ * (docs/volumes.md). A volume is read and written as the store "vol:POOL#NAME", and a range of
+ * its stripes as "vol:POOL#NAME@OFFSET+BYTES". Writers of different ranges work side by side.
  *
  * Errors are as in headrace.h. Every call gives -ENOTSUP where ISA-L is not installed. Any thread
  * may make any call on an open pool, while its volumes are in use. A pool does not survive fork():
@@ -41,20 +42,27 @@ typedef struct hr_pool_options {
     /* Names or numbers of missing members that have no newer data than the others, and then NULL.
      * They stop counting towards the quorum. A writer makes that last until they return. */
     const char *const *give_up;
-    /* For a writer: sets the term of the pool's lease, from 300 to 3,600,000, for all later
-     * writers. That is how long they wait for one that has died. A new pool has 30,000. */
+    /* A writer sets these two for the pool, and so for all later writers, when it is the only one.
+     * The leases' term, from 300 to 3,600,000, is how long they wait for one that has died. A new
+     * pool has 30,000. The writers that it takes at once can only be raised, to at most 64. */
     uint32_t lease_ms;
-    uint32_t reserved;
+    uint32_t max_writers;
+    /* Where the opening, or a call on this handle, says that it waits for other writers, it calls
+     * this a few times a second. `cause` names one, and a result other than 0 stops the call with
+     * -ECANCELED. Without it, the call gives -EBUSY instead. */
+    int (*waiting)(void *argument, const char *cause);
+    void *argument;
 } hr_pool_options;
 
 #define HR_POOL_OPTIONS_INIT                                                                       \
-    { sizeof(hr_pool_options), 0, 0, 0, 0, 0, 0 }
+    { sizeof(hr_pool_options), 0, 0, 0, 0, 0, 0, 0, 0 }
 
 /* `flags` has HR_READ or HR_WRITE, and may have HR_DIRECT or HR_BUFFERED for the members. Opening
- * for writing takes the pool's lease, recovers from a crash, and upgrades an older format. It gives
- * -EBUSY if another process is writing, and waits out the lease of one that has died. HR_POOL_FORCE
- * gives up a last commit whose mark no member can read, and takes a pool of format 1 over from
- * another host. -EIO for a writer without a quorum, and -EPROTONOSUPPORT for a newer format.
+ * for writing takes one of the pool's journals under a lease, recovers from crashes, and upgrades
+ * an older format. It waits for other writers if they have every journal, if one is changing the
+ * members, or if the options change the pool. HR_POOL_FORCE gives up a last commit whose mark no
+ * member can read, and takes a pool of format 1 over from another host. -EIO for a writer without a
+ * quorum, and -EPROTONOSUPPORT for a newer format.
  *
  * While a pool is open for writing, the process's later opens of it, and of its volumes, share
  * that writer and its options. `options` may be NULL. */
@@ -94,9 +102,8 @@ typedef struct hr_pool_status {
     char id[HR_POOL_NAME_BYTES];
     uint32_t lease_ms;
     uint32_t has_quorum; /* Without one, no volume is served. */
-    /* Who held the lease when the pool was opened, or 0 and "". That writer may have died. */
-    uint32_t writer_process;
-    char writer_host[HR_POOL_NAME_BYTES];
+    uint32_t max_writers;
+    uint32_t holder_count;
 } hr_pool_status;
 
 typedef struct hr_member_status {
@@ -124,12 +131,30 @@ typedef struct hr_volume_status {
     int32_t spare_losses; /* and how many more it can take now; below 0 if it is unavailable */
     char name[HR_POOL_NAME_BYTES];
     char layout[HR_POOL_NAME_BYTES];
+    uint64_t stripe_bytes; /* A range of it starts and ends at multiples of this. */
 } hr_volume_status;
 
-/* Each fills the first `size` bytes of `status`. `index` counts from 0; -ERANGE past the last. */
+/* One range that a writer holds, or a writer that holds none. */
+typedef struct hr_holder_status {
+    uint32_t size;
+    uint32_t journal; /* the same for all of one writer's ranges */
+    uint32_t process; /* 0, with no host, if another has begun to take its place */
+    uint32_t has_whole_pool;
+    uint32_t seems_dead; /* By this host's clock, it has not renewed its lease for a term. */
+    uint32_t reserved;
+    uint64_t offset;
+    uint64_t bytes;
+    char host[HR_POOL_NAME_BYTES];
+    char volume[HR_POOL_NAME_BYTES]; /* or "" */
+} hr_holder_status;
+
+/* Each fills the first `size` bytes of `status`. `index` counts from 0; -ERANGE past the last. A
+ * reader sees the pool as it was opened. For a writer, the first takes in what others have changed.
+ */
 HR_API int hr_pool_get_status(hr_pool *pool, hr_pool_status *status, size_t size);
 HR_API int hr_pool_get_member(hr_pool *pool, uint32_t index, hr_member_status *status, size_t size);
 HR_API int hr_pool_get_volume(hr_pool *pool, uint32_t index, hr_volume_status *status, size_t size);
+HR_API int hr_pool_get_holder(hr_pool *pool, uint32_t index, hr_holder_status *status, size_t size);
 
 /* The size of the largest volume of that layout for which there is room. */
 HR_API int hr_pool_room(hr_pool *pool, const char *layout, uint64_t *bytes);
@@ -144,12 +169,17 @@ HR_API int hr_volume_create(hr_pool *pool, const char *name, uint64_t bytes, con
 /* `bytes` is the new size. A store that has the volume open keeps the old size. */
 HR_API int hr_volume_grow(hr_pool *pool, const char *name, uint64_t bytes);
 
-/* -EBUSY if this process has it open. */
+/* -EBUSY if this process has it open, or another is writing to it. */
 HR_API int hr_volume_delete(hr_pool *pool, const char *name);
 
 /* ---- Upkeep --------------------------------------------------------------------------------- */
 
-/* These calls and hr_volume_delete() run one at a time: a second gives -EBUSY. */
+/* In a process, these calls and hr_volume_delete() run one at a time: a second gives -EBUSY. A
+ * scrub or a rebuild holds one volume after another, and waits for the writers of those that are
+ * left. Adding, replacing or taking back a member waits until the pool has no other writer. */
+
+/* Replays the journal of every writer that has died, which takes up to a term to find out. */
+HR_API int hr_pool_recover(hr_pool *pool);
 
 /* The pace and the outcome of a long call. Start from HR_UPKEEP_INIT, or pass NULL. */
 typedef struct hr_upkeep {

@@ -300,7 +300,7 @@ static bool has_fenced_write(const hr_nbd_commands *all) {
 }
 
 bool hr_nbd_commands_enforce_fence(hr_nbd_commands *all) {
-    if (!all->fence || !hr_fence_is_closed(all->fence) || (all->failure && !all->handle) ||
+    if (!all->fence || !hr_time_is_up(all->fence->limit) || (all->failure && !all->handle) ||
         !has_fenced_write(all))
         return false;
     /* Taking leave of the server would first send what libnbd has queued. */

@@ -19,6 +19,7 @@ typedef struct hr_nbd_export {
     hr_backend backend;
     hr_nbd_address address;
     bool writable;
+    bool shares_writing;
     int writer_lock;
     pthread_t thread;
 

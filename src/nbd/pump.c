@@ -59,7 +59,8 @@ static void limit_transit(pump *self) {
     const hr_nbd_commands *commands = self->commands;
     if (!commands->fence || !commands->handle || !*self->export->address.host)
         return;
-    unsigned wanted = atomic_load_explicit(&commands->fence->transit_ms, memory_order_relaxed);
+    unsigned wanted =
+        atomic_load_explicit(&commands->fence->limit->transit_ms, memory_order_relaxed);
     if (wanted != self->transit_ms)
         setsockopt(hr_libnbd.aio_get_fd(commands->handle), IPPROTO_TCP, TCP_USER_TIMEOUT, &wanted,
                    sizeof wanted);

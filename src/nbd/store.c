@@ -101,7 +101,7 @@ static int claim_for_writing(hr_nbd_export *export, uint64_t place) {
         return hr_set_error(-ENOTSUP,
                             "the server cannot flush, so no write is known to be durable; if it "
                             "has no cache that a crash would lose, add x-write-through=true");
-    export->writer_lock = hr_nbd_lock(place);
+    export->writer_lock = hr_nbd_lock(place, export->shares_writing);
     if (export->writer_lock == -EBUSY)
         return hr_set_error(-EBUSY, "another writer on this host has it open");
     return 0;
@@ -151,6 +151,7 @@ int hr_open_nbd(hr_opening *opening, const char *name, const hr_backend_request 
         return hr_set_error(-ENOMEM, "no memory for an NBD export");
     export->backend.operations = &operations;
     export->writable = request->flags & HR_WRITE;
+    export->shares_writing = request->sharer_id != 0;
     export->writer_lock = export->wake = -1;
     pthread_mutex_init(&export->lock, NULL);
     hr_nbd_commands_init(&export->commands);

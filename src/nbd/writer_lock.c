@@ -24,11 +24,12 @@ uint64_t hr_nbd_place(const hr_nbd_address *address, int socket) {
     return hr_nbd_hash(hr_nbd_hash(hr_nbd_hash(0, server), address->port), address->export_name);
 }
 
-int hr_nbd_lock(uint64_t place) {
+int hr_nbd_lock(uint64_t place, bool shares) {
     int descriptor = open("/dev/zero", O_RDWR | O_CLOEXEC);
     if (descriptor < 0)
         return -ENOLCK;
-    struct flock byte = {.l_type = F_WRLCK, .l_start = (off_t)(place >> 2), .l_len = 1};
+    struct flock byte = {
+        .l_type = shares ? F_RDLCK : F_WRLCK, .l_start = (off_t)(place >> 2), .l_len = 1};
     if (fcntl(descriptor, F_OFD_SETLK, &byte) == 0)
         return descriptor;
     int status = errno == EAGAIN || errno == EACCES ? -EBUSY : -ENOLCK;

@@ -64,6 +64,8 @@ typedef struct hr_backend_request {
     const hr_handle *handle;      /* holds the files to open in place of their paths, or is NULL */
     struct hr_file_set *files;    /* gets the files that are opened, unless it is NULL */
     const struct hr_fence *fence; /* limits the time for writing, unless it is NULL */
+    /* Unless this is 0, the writer admits others that have an id too, and keeps the rest out. */
+    uint64_t sharer_id;
 } hr_backend_request;
 
 /* Opens whatever `name` names. Sets hr_last_error() on failure, and leaves nothing behind. */

@@ -8,12 +8,16 @@
 
 #include "base/clock.h"
 
-typedef struct hr_fence {
+typedef struct hr_time_limit {
     _Atomic uint64_t until; /* on hr_fence_now()'s clock. Its owner may move it on at any time. */
     atomic_uint transit_ms; /* how long a network may try to deliver what was sent in time */
-    /* Writes that start from the first byte to before the second pass even a closed fence. */
-    uint64_t gap_start;
-    uint64_t gap_end;
+} hr_time_limit;
+
+/* One store's. Several may share a limit. */
+typedef struct hr_fence {
+    const hr_time_limit *limit;
+    /* Whether a write that starts at `offset` passes even a closed fence. Any thread may ask. */
+    bool (*exempts)(const struct hr_fence *fence, uint64_t offset);
 } hr_fence;
 
 /* Unlike hr_now(), this goes on while the host is suspended. */
@@ -23,14 +27,13 @@ static inline uint64_t hr_fence_now(void) {
     return (uint64_t)now.tv_sec * HR_SECOND + (uint64_t)now.tv_nsec;
 }
 
-static inline bool hr_fence_is_closed(const hr_fence *fence) {
-    return hr_fence_now() >= atomic_load_explicit(&fence->until, memory_order_relaxed);
+static inline bool hr_time_is_up(const hr_time_limit *limit) {
+    return hr_fence_now() >= atomic_load_explicit(&limit->until, memory_order_relaxed);
 }
 
-/* Whether a write at `offset` must not be sent now. `fence` may be NULL. */
+/* Whether a write at `offset` must not be sent now. */
 static inline bool hr_fence_stops(const hr_fence *fence, uint64_t offset) {
-    return fence && (offset < fence->gap_start || offset >= fence->gap_end) &&
-           hr_fence_is_closed(fence);
+    return hr_time_is_up(fence->limit) && !fence->exempts(fence, offset);
 }
 
 #endif

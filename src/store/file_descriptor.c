@@ -156,20 +156,36 @@ uint32_t hr_file_sector_bytes(const hr_file *file) {
     return (uint32_t)bytes;
 }
 
+static int open_with(const hr_file *file, const hr_held_file *held, int flags, struct stat *found) {
+    return held ? open_again(file, held->descriptor, held->path ? held->path : file->name, flags,
+                             found)
+                : open_path(file, file->name, flags, found);
+}
+
+/* Only one of a block device's sharers can have it exclusively. The others show by its lock that it
+ * is not a mounted file system which keeps them out. */
+static int open_beside_sharers(const hr_file *file, const hr_held_file *held, struct stat *found) {
+    int descriptor = open_with(file, held, O_RDWR, found);
+    if (descriptor < 0 || hr_has_sharer(descriptor))
+        return descriptor;
+    close(descriptor);
+    return -EBUSY;
+}
+
 /* What is opened is what counts, since the name may have passed to another file after it was looked
  * at, and overlayfs gives a file with several links another number when it copies it up. */
-static int open_descriptor(hr_file *file, const hr_held_file *held) {
+static int open_descriptor(hr_file *file, const hr_held_file *held, bool shares) {
     /* On a block device, O_EXCL keeps a writer away from a mounted file system. */
     int exclusive = S_ISBLK(file->status.st_mode) ? O_EXCL : 0;
     int flags = file->writable ? O_RDWR | exclusive : O_RDONLY;
     struct stat found;
     int descriptor = 0;
     uint32_t naps = 0;
-    do
-        descriptor = held ? open_again(file, held->descriptor, held->path ? held->path : file->name,
-                                       flags, &found)
-                          : open_path(file, file->name, flags, &found);
-    while (descriptor == -EBUSY && hr_wait_for_writer(&naps));
+    do {
+        descriptor = open_with(file, held, flags, &found);
+        if (descriptor == -EBUSY && shares && file->writable)
+            descriptor = open_beside_sharers(file, held, &found);
+    } while (descriptor == -EBUSY && hr_wait_for_writer(&naps));
     if (descriptor == -EBUSY)
         return hr_set_error(-EBUSY, "cannot write to '%s': it is mounted, or has another writer",
                             file->name);
@@ -181,12 +197,15 @@ static int open_descriptor(hr_file *file, const hr_held_file *held) {
 }
 
 /* The file may have been replaced before the lock was taken, and its writes would then be lost. */
-static int open_and_lock(hr_file *file, const hr_held_file *held, bool *locked) {
+static int open_and_lock(hr_file *file, const hr_held_file *held, uint64_t sharer_id,
+                         bool *locked) {
     for (int tries = held ? 1 : MOST_REPLACEMENTS; tries; --tries) {
-        int status = open_descriptor(file, held);
+        int status = open_descriptor(file, held, sharer_id != 0);
         if (status || !file->writable)
             return status;
-        if ((status = hr_lock_as_writer(file->backend.descriptor)) == -EBUSY)
+        status = sharer_id ? hr_lock_as_sharer(file->backend.descriptor, sharer_id)
+                           : hr_lock_as_writer(file->backend.descriptor);
+        if (status == -EBUSY)
             return hr_set_error(status, "cannot write to '%s': another writer has it open",
                                 file->name);
         *locked = !status;
@@ -218,7 +237,7 @@ int hr_file_acquire(hr_file *file, hr_opening *opening, const hr_backend_request
     const char *path = held ? held->path : file->name;
     if (!status && path && S_ISREG(file->status.st_mode))
         status = hr_absolute_path(path, &file->path);
-    if (status || (status = open_and_lock(file, held, locked)))
+    if (status || (status = open_and_lock(file, held, request->sharer_id, locked)))
         return status;
     off_t end = lseek(file->backend.descriptor, 0, SEEK_END);
     if (end < 0)

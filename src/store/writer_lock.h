@@ -12,6 +12,17 @@
 int hr_lock_as_writer(int descriptor);
 int hr_lock_out_writers(int descriptor);
 
+/* The same for one of several writers that keep out of each other's way, as a pool's do. It keeps
+ * out the two kinds above. Each has a random `id`. */
+int hr_lock_as_sharer(int descriptor, uint64_t id);
+
+/* Whether a sharer has its lock through another descriptor. */
+bool hr_has_sharer(int descriptor);
+
+/* Numbered tokens, each of which one sharer can have. The first returns as those above, at once. */
+int hr_take_token(int descriptor, uint16_t token);
+void hr_return_token(int descriptor, uint16_t token);
+
 /* Closing is not enough: a forked child's copy of the descriptor would keep the lock alive. */
 void hr_unlock(int descriptor);
 

@@ -15,6 +15,7 @@ typedef struct muster {
 
 void hr_drives_seat(hr_drives *pool, uint32_t slot, hr_link *link) {
     hr_link_uncached(link)->bit = link->bit = 1ULL << slot;
+    hr_link_place_journals(link, &pool->label, pool->journal_ends[slot]);
     atomic_store_explicit(&pool->links[slot], link, memory_order_release);
     atomic_fetch_and_explicit(&pool->shunned, ~link->bit, memory_order_relaxed);
     if (atomic_load_explicit(&link->failure, memory_order_relaxed))
@@ -98,6 +99,8 @@ static int adopt_newest(muster *all, const uint8_t *id) {
     if (status)
         return status;
     pool->label = all->newest->label;
+    pool->read_session = pool->label.session;
+    pool->read_epoch = pool->label.epoch;
     pool->piece_blocks = pool->label.piece_blocks;
     pool->first_piece_block = hr_first_piece_block(&pool->label);
     return hr_table_decode(pool, all->newest->table);
@@ -137,22 +140,9 @@ static bool is_from_a_copy(const hr_drives *pool, const hr_label *label, uint32_
             !hr_history_has(&pool->label, label->floor_session, label->floor));
 }
 
-/* A commit that was cut short may have raised its floor on a member that is away. That member is
- * known on its return because the next writer takes in what the others have of the commit. */
-static void take_in(hr_drives *pool, const hr_sighting *sighting) {
-    hr_history_note(pool, sighting->label.session, sighting->label.epoch);
-    pool->label.epoch = MAX(pool->label.epoch, sighting->label.epoch);
-    if (sighting->newest_floor > pool->seen_floor ||
-        (sighting->newest_floor == pool->seen_floor && sighting->newest_epoch > pool->seen_epoch)) {
-        pool->seen_floor = sighting->newest_floor;
-        pool->seen_epoch = sighting->newest_epoch;
-    }
-}
-
 static void vet(hr_drives *pool, const hr_sighting *sighting, uint32_t slot) {
     const hr_member_entry *member = &pool->members[slot];
-    uint64_t needed =
-        hr_bytes_of(pool->first_piece_block + (uint64_t)member->piece_count * pool->piece_blocks);
+    uint64_t needed = hr_bytes_of(MAX(hr_pieces_end(pool, slot), pool->journal_ends[slot]));
     if (sighting->label.epoch < member->floor)
         hr_link_reject(pool, sighting->link, HR_MEMBER_STALE, -ESTALE,
                        "it is an old copy, from epoch %" PRIu64 " of %" PRIu64,
@@ -195,7 +185,9 @@ static int seat_by_label(muster *all) {
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
         if (seated[slot]) {
             vet(pool, seated[slot], slot);
-            take_in(pool, seated[slot]);
+            /* A commit that was cut short may have raised its floor on a member that is away. That
+             * is known on its return because the next writer takes in what the others have. */
+            hr_label_take_in(pool, seated[slot]);
             hr_drives_seat(pool, slot, seated[slot]->link);
         }
     return 0;
@@ -217,7 +209,7 @@ static int seat_the_rest(muster *all) {
         if (!link) {
             if (!(link = hr_link_new(pool, HR_NO_NAME)))
                 return -ENOMEM;
-            hr_link_open(pool, link); /* which only says that it cannot be found */
+            hr_link_open(pool, link, true); /* which only says that it cannot be found */
         }
         hr_drives_seat(pool, slot, link);
     }

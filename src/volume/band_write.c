@@ -130,7 +130,6 @@ void hr_band_prepare(hr_hand *hand, void *committer, uint32_t index) {
     hr_page page;
     int status =
         hr_page_load(hand, &band->spot, hr_page_index(&band->spot), HR_PAGE_CACHED, &page, NULL);
-    band->is_new = !status && !page.version;
     hr_stripe_write write;
     for (uint32_t at = band->first; at < band->end && !status; at = write.end) {
         hr_stripe_write_at(work->batch, at, &write);

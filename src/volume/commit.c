@@ -1,7 +1,9 @@
 #include "volume/commit.h"
 
 #include "volume/crew.h"
+#include "volume/holding.h"
 #include "volume/label.h"
+#include "volume/label_lock.h"
 #include "volume/pages.h"
 
 enum {
@@ -48,6 +50,7 @@ static void count_page(uint32_t *load, const hr_spot *spot, uint32_t index) {
 /* Adds what the stripe may put in the journal. Gives false if a record has no room for it. */
 static bool count_stripe(planner *plan, const hr_stripe_write *write, bool starts_band) {
     const hr_spot *spot = &write->spot;
+    const hr_drives *pool = spot->volume->pool;
     uint32_t width = spot->volume->width;
     uint32_t index = hr_page_index(spot);
     bool band_is_new = !hr_map_has(&plan->map, index - 1);
@@ -63,7 +66,8 @@ static bool count_stripe(planner *plan, const hr_stripe_write *write, bool start
         count_page(plan->load, spot, 0);
     plan->map_is_counted |= band_is_new;
     for (uint32_t piece = 0; piece < width; ++piece)
-        if (plan->load[hr_piece_member(spot, piece)] > spot->volume->pool->label.journal_blocks)
+        if (plan->load[hr_piece_member(spot, piece)] >
+            hr_journal_capacity(&pool->label, pool->journal))
             return false;
     return true;
 }
@@ -95,16 +99,39 @@ static uint32_t plan_bands(hr_committer *committer, uint32_t first) {
             continue;
         bool starts_band = !band || band->spot.extent != write.spot.extent ||
                            hr_page_index(&band->spot) != hr_page_index(&write.spot);
-        if ((!count_stripe(&plan, &write, starts_band) && band) ||
-            (starts_band && committer->band_count == MOST_BANDS))
+        bool is_new = !hr_map_has(&plan.map, hr_page_index(&write.spot) - 1);
+        bool shares = hr_page_is_shared(&write.spot, hr_page_index(&write.spot)) ||
+                      (is_new && hr_page_is_shared(&write.spot, 0));
+        if (band &&
+            (shares != committer->shares || (starts_band && committer->band_count == MOST_BANDS)))
             break;
+        if (!count_stripe(&plan, &write, starts_band) && band)
+            break;
+        committer->shares = shares;
         if (starts_band) {
             band = &committer->bands[committer->band_count++];
-            *band = (hr_band_write){.first = first, .spot = write.spot};
+            *band = (hr_band_write){.first = first, .spot = write.spot, .is_new = is_new};
         }
         band->end = write.end;
     }
     return first;
+}
+
+/* So that a shared map changes only once, it gets every band that this writer has to itself.
+ * Nothing refers to their blank pages until the map is committed. */
+static int enter_own_bands(hr_committer *committer, const hr_spot *spot, hr_page *map) {
+    uint32_t present = ~hr_pieces_on(spot, committer->out);
+    int status = 0;
+    for (uint32_t band = 0; band < spot->volume->extent_bands && !status; ++band) {
+        if (hr_map_has(map, band) || hr_page_is_shared(spot, band + 1))
+            continue;
+        hr_page blank;
+        hr_page_blank(spot, band + 1, &blank);
+        hr_seal(&blank, sizeof blank);
+        status = hr_page_store(&committer->hand, spot, &blank, present, NULL);
+        map->words[band / 32] |= 1U << band % 32;
+    }
+    return status;
 }
 
 /* Enters the bands that are written for the first time in their extents' maps. */
@@ -122,7 +149,9 @@ static void update_maps(hr_committer *committer) {
             uint32_t band = hr_page_index(&committer->bands[i].spot) - 1;
             map.words[band / 32] |= 1U << band % 32;
         }
-        if (!(leader->map = hr_journal_page(committer, &leader->spot, &map)))
+        if (hr_page_is_shared(&leader->spot, 0))
+            leader->status = enter_own_bands(committer, &leader->spot, &map);
+        if (!leader->status && !(leader->map = hr_journal_page(committer, &leader->spot, &map)))
             leader->status = -EIO;
     }
 }
@@ -138,21 +167,33 @@ static bool all_prepared(const hr_committer *committer) {
     return all;
 }
 
-static void mark_skipped_stale(const hr_committer *committer) {
+/* The skipped pieces that a rebuild has begun. */
+static uint32_t pieces_in_rebuild(const hr_spot *spot, uint32_t skipped) {
+    const struct hr_cursor *cursor = &spot->volume->pool->label.cursor;
+    return cursor->volume_id == spot->volume->entry.id && cursor->extent == spot->extent_index
+               ? cursor->pieces & skipped
+               : 0;
+}
+
+/* Only a volume's holders clear its stale pieces, so what is stale needs no look at the label. */
+static int mark_skipped_stale(hr_committer *committer) {
     hr_drives *pool = committer->hand.pool;
-    struct hr_cursor *cursor = &pool->label.cursor;
+    bool is_news = false;
+    for (uint32_t i = 0; committer->out && i < committer->band_count; ++i) {
+        const hr_spot *spot = &committer->bands[i].spot;
+        uint32_t skipped = hr_pieces_on(spot, committer->out);
+        is_news |= skipped & ~hr_stale_pieces(spot) || pieces_in_rebuild(spot, skipped);
+    }
+    int status = is_news ? hr_label_lock(&committer->hand) : 0;
+    if (status || !is_news)
+        return status;
     for (uint32_t i = 0; i < committer->band_count; ++i) {
         const hr_spot *spot = &committer->bands[i].spot;
         uint32_t skipped = hr_pieces_on(spot, committer->out);
-        uint32_t before =
-            atomic_fetch_or_explicit(&spot->extent->stale, skipped, memory_order_seq_cst);
-        pool->label_changed |= (skipped & ~before) != 0;
-        if (cursor->volume_id == spot->volume->entry.id && cursor->extent == spot->extent_index &&
-            cursor->pieces & skipped) {
-            cursor->pieces &= ~skipped;
-            pool->label_changed = true;
-        }
+        atomic_fetch_or_explicit(&spot->extent->stale, skipped, memory_order_seq_cst);
+        pool->label.cursor.pieces &= ~pieces_in_rebuild(spot, skipped);
     }
+    return hr_label_unlock(&committer->hand, hr_label_commit(&committer->hand));
 }
 
 /* Steps 1 and 2. Gives -EAGAIN if a member or a volume has dropped out meanwhile. */
@@ -161,6 +202,11 @@ static int stage(hr_committer *committer, uint32_t first, uint32_t *end) {
     hr_drives *pool = hand->pool;
     committer->out = hr_out(pool);
     *end = plan_bands(committer, first);
+    if (committer->band_count && committer->shares && !committer->may_share) {
+        int status = hr_sharing_begin(hand);
+        committer->may_share = !status;
+        return status ? status : -EAGAIN;
+    }
     int status = hr_records_begin(pool, &committer->records);
     if (status || !committer->band_count)
         return status;
@@ -172,10 +218,14 @@ static int stage(hr_committer *committer, uint32_t first, uint32_t *end) {
         return status;
     if (hr_out(pool) != committer->out)
         return -EAGAIN;
-    mark_skipped_stale(committer);
-    if ((status = hr_label_commit_changes(hand)))
+    if ((status = mark_skipped_stale(committer)) || (status = hr_label_commit_changes(hand)))
         return status;
     return hr_out(pool) != committer->out ? -EAGAIN : 0;
+}
+
+static void publish(const hr_volume *volume, const hr_page *page) {
+    hr_page_put(volume, page);
+    hr_edge_put(volume, page);
 }
 
 static int write_in_place(hr_committer *committer) {
@@ -184,9 +234,9 @@ static int write_in_place(hr_committer *committer) {
     int status = hr_records_apply(&committer->hand, &committer->records);
     for (uint32_t i = 0; i < committer->band_count && !status; ++i) {
         const hr_band_write *band = &committer->bands[i];
-        hr_page_put(band->spot.volume, band->page);
+        publish(band->spot.volume, band->page);
         if (band->map)
-            hr_page_put(band->spot.volume, band->map);
+            publish(band->spot.volume, band->map);
     }
     pthread_rwlock_unlock(&pool->in_place);
     return status;
@@ -200,11 +250,13 @@ static int transact(hr_committer *committer, uint32_t first, uint32_t *end) {
     do
         status = stage(committer, first, end);
     while (status == -EAGAIN);
-    if (status || !committer->band_count ||
-        (status = hr_journal_mark(hand, hand->pool->sequence + 1, 0)) ||
-        (status = write_in_place(committer)))
-        return status;
-    return hr_label_commit_changes(hand);
+    if (!status && committer->band_count && !(status = hr_journal_mark(hand)) &&
+        !(status = write_in_place(committer)))
+        status = hr_label_commit_changes(hand);
+    if (committer->may_share)
+        status = hr_sharing_end(hand, status);
+    committer->may_share = false;
+    return status;
 }
 
 void hr_commit(hr_committer *committer, hr_dirty_batch *batch) {

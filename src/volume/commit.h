@@ -6,7 +6,8 @@
  *   3. Write the commit marks. Flush. The writes are now durable.
  *   4. Write the journal's blocks in place. The next flush makes them durable there.
  *
- * If a member drops out before step 3, the transaction starts again without it. */
+ * If a member drops out before step 3, the transaction starts again without it. Bands whose pages
+ * are shared with other writers get transactions of their own (holding.h). */
 #ifndef HEADRACE_VOLUME_COMMIT_H
 #define HEADRACE_VOLUME_COMMIT_H
 
@@ -31,6 +32,8 @@ typedef struct hr_committer {
     uint64_t out; /* the members that this attempt skips */
     hr_band_write *bands;
     uint32_t band_count;
+    bool shares;    /* Those bands change shared pages, */
+    bool may_share; /* and it has the label's lock for that. */
 } hr_committer;
 
 /* One stripe's share of a batch. */

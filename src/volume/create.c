@@ -7,17 +7,19 @@
 #include "volume/names.h"
 #include "volume/pool_file.h"
 
-/* Sizes are in blocks. Shares are of the smallest member, and add up to well under 1%. */
+/* Sizes are in blocks. Shares are of the smallest member, and add up to under 1%. */
 enum {
     LEAST_MEMBER = 256,
-    TABLE_SHARE = 2048,
+    TABLE_SHARE = 8192,
     LEAST_TABLE = 4,
     LARGEST_TABLE = 2048,
     TABLE_BYTES_PER_PIECE = 16, /* twice what the widest entry takes, for members added later */
     JOURNAL_SHARE = 1024,
+    LATER_JOURNAL_SHARE = 8192,
     LEAST_JOURNAL = 2 * HR_ROWS + 2,
     USUAL_JOURNAL = 4 * HR_ROWS + 2,
     LARGEST_JOURNAL = 2048,
+    USUAL_JOURNAL_COUNT = 8,
     SMALL_SHARE = 16, /* what one part may take of a member that is too small for the above */
     PIECE_SHARE = 512,
     MOST_PIECES_AT_FIRST = 8192,
@@ -46,6 +48,21 @@ static uint32_t choose_piece(uint64_t room, uint64_t target) {
     return (uint32_t)with_pages(best);
 }
 
+uint64_t hr_fixed_blocks(const hr_drives *pool, bool with_end_labels) {
+    const hr_label *label = &pool->label;
+    return pool->first_piece_block + hr_later_journal_blocks(label) +
+           (with_end_labels || hr_journal_count(label) > 1 ? hr_end_blocks(label) : 0);
+}
+
+uint32_t hr_usual_later_blocks(const hr_label *label, uint64_t blocks, uint64_t pieces) {
+    uint64_t least = MAX(pieces * HR_ROWS + 2, LEAST_JOURNAL);
+    return (uint32_t)MIN(MAX(blocks / LATER_JOURNAL_SHARE, least), label->journal_blocks);
+}
+
+uint32_t hr_usual_journal_count(const hr_label *label, uint64_t blocks) {
+    return (uint32_t)MIN(1 + blocks / SMALL_SHARE / hr_journal_span(label), USUAL_JOURNAL_COUNT);
+}
+
 static void choose_geometry(hr_drives *pool) {
     hr_label *label = &pool->label;
     uint64_t smallest = UINT64_MAX;
@@ -60,14 +77,17 @@ static void choose_geometry(hr_drives *pool) {
     uint64_t small = smallest / SMALL_SHARE;
     uint64_t piece = MAX(smallest / PIECE_SHARE, largest / MOST_PIECES_AT_FIRST);
     piece = MIN(clamp(piece, USUAL_PIECE, LARGEST_PIECE), small) / HR_ROWS * HR_ROWS;
-    uint64_t table =
-        MAX(smallest / TABLE_SHARE, hr_blocks_for(total / piece * TABLE_BYTES_PER_PIECE));
-    label->table_blocks = (uint32_t)clamp(table, LEAST_TABLE, MIN(LARGEST_TABLE, small));
     label->journal_blocks = (uint32_t)clamp(
         smallest / JOURNAL_SHARE, clamp(small, LEAST_JOURNAL, USUAL_JOURNAL), LARGEST_JOURNAL);
+    label->later_blocks = hr_usual_later_blocks(label, smallest, howmany(largest, smallest));
+    label->journal_count = hr_usual_journal_count(label, smallest);
+    uint64_t table =
+        MAX(smallest / TABLE_SHARE,
+            hr_blocks_for(total / piece * TABLE_BYTES_PER_PIECE + hr_table_overhead(label)));
+    label->table_blocks = (uint32_t)clamp(table, LEAST_TABLE, MIN(LARGEST_TABLE, small));
     pool->first_piece_block = hr_first_piece_block(label);
     pool->piece_blocks = label->piece_blocks =
-        choose_piece(smallest - pool->first_piece_block - hr_end_blocks(label), piece);
+        choose_piece(smallest - hr_fixed_blocks(pool, true), piece);
 }
 
 int hr_recruit_open(hr_drives *pool, const char *name, hr_link **link) {
@@ -82,8 +102,13 @@ int hr_recruit_open(hr_drives *pool, const char *name, hr_link **link) {
     for (const hr_link *other = (*link)->next; other; other = other->next)
         if (other->backend && strcmp(other->name, (*link)->name) == 0)
             return hr_set_error(-EINVAL, "'%s' cannot be a member twice", other->shown);
-    if ((status = hr_link_open(pool, *link)))
+    if ((status = hr_link_open(pool, *link, false)))
         return status;
+    if (pool->has_joined) { /* Other writers will come while this one has it. */
+        hr_link_close(*link);
+        if ((status = hr_link_open(pool, *link, true)))
+            return status;
+    }
     if ((*link)->backend->bytes < hr_bytes_of(LEAST_MEMBER))
         return hr_set_error(-ENOSPC,
                             "'%s' has %" PRIu64 " bytes, and a member needs at least 1 MiB",
@@ -124,18 +149,19 @@ int hr_recruit_check_blank(hr_hand *hand, hr_link *link) {
 }
 
 uint32_t hr_pieces_fitting(const hr_drives *pool, const hr_link *link, bool with_end_labels) {
-    uint64_t taken = pool->first_piece_block + (with_end_labels ? hr_end_blocks(&pool->label) : 0);
+    uint64_t taken = hr_fixed_blocks(pool, with_end_labels);
     return (uint32_t)MIN((MAX(hr_link_blocks(link), taken) - taken) / pool->piece_blocks,
                          HR_MOST_PIECES);
 }
 
-int hr_recruit_describe(const hr_drives *pool, const hr_link *link, const char *domain,
+int hr_recruit_describe(const hr_drives *pool, hr_link *link, const char *domain,
                         hr_member_entry *entry) {
-    uint64_t least = pool->first_piece_block + pool->piece_blocks + hr_end_blocks(&pool->label);
+    uint64_t least = hr_fixed_blocks(pool, true) + pool->piece_blocks;
     if (hr_link_blocks(link) < least)
         return hr_set_error(-ENOSPC,
                             "'%s' has %" PRIu64 " bytes, and this pool's members need %" PRIu64,
                             link->shown, link->backend->bytes, hr_bytes_of(least));
+    hr_link_place_journals(link, &pool->label, hr_link_blocks(link) - hr_end_blocks(&pool->label));
     *entry = (hr_member_entry){.piece_count = hr_pieces_fitting(pool, link, true)};
     int status = domain && *domain ? hr_word_check("failure domain", domain) : 0;
     if (!status && domain)
@@ -184,9 +210,11 @@ static int create(hr_hand *hand, const char *const *members, const char *const *
     memcpy(label->magic, HR_LABEL_MAGIC, HR_MAGIC_BYTES);
     hr_history_note(pool, label->session, label->epoch);
     choose_geometry(pool);
-    for (uint32_t slot = 0; slot < count && !status; ++slot)
+    for (uint32_t slot = 0; slot < count && !status; ++slot) {
         status = hr_recruit_describe(pool, links[slot], domains ? domains[slot] : NULL,
                                      &pool->members[slot]);
+        pool->journal_ends[slot] = hr_link_journals_end(links[slot]);
+    }
     if (status || (status = hr_draw_random(label->pool_id, sizeof label->pool_id)) ||
         (status = hr_pool_file_write(pool, NULL, true)))
         return status;

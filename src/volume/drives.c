@@ -8,10 +8,10 @@
 #include "base/options.h"
 #include "volume/buffer.h"
 #include "volume/crew.h"
+#include "volume/label.h"
 #include "volume/lease.h"
 #include "volume/names.h"
 #include "volume/pages.h"
-#include "volume/pool_file.h"
 #include "volume/watch.h"
 
 enum {
@@ -38,6 +38,8 @@ static int resolve_options(const hr_pool_options *given, hr_pool_options *option
         (options->lease_ms < HR_MIN_LEASE_MS || options->lease_ms > HR_MAX_LEASE_MS))
         return hr_set_error(-EINVAL, "a lease's term must be from %d to %d ms", HR_MIN_LEASE_MS,
                             HR_MAX_LEASE_MS);
+    if (!status && options->max_writers > HR_MAX_JOURNALS)
+        return hr_set_error(-EINVAL, "a pool can have at most %d writers at once", HR_MAX_JOURNALS);
     if (!status && options->write_buffer_bytes < LEAST_BUFFER_BYTES)
         return hr_set_error(-EINVAL, "write_buffer_bytes must be at least 4 MiB");
     return status;
@@ -62,14 +64,12 @@ int hr_drives_new(const char *path, unsigned flags, const hr_pool_options *optio
     pool->flags = flags;
     pool->writable = flags & HR_WRITE;
     pool->open_member = open_member;
-    pool->file = -1;
     pool->process = getpid();
     pool->users = 1;
-    pool->fence = (hr_fence){.until = UINT64_MAX,
-                             .gap_start = hr_bytes_of(HR_BID_BLOCK),
-                             .gap_end = hr_bytes_of(HR_BID_BLOCK + HR_LEASE_BLOCKS)};
+    atomic_init(&pool->limit.until, UINT64_MAX);
     int status = hr_coding_load();
     if (status || (status = resolve_options(options, &pool->options)) ||
+        (status = hr_draw_random(&pool->session, sizeof pool->session)) ||
         (status = hr_name_in_full(path, &pool->path)) ||
         (status = hr_io_system_create(HR_AUTO, &pool->system))) {
         hr_drives_free(pool);
@@ -113,8 +113,7 @@ static void release(hr_drives *pool) {
         pool->all_links = link->next;
         hr_link_free(link);
     }
-    for (uint32_t i = 0; i < HR_MOST_VOLUMES; ++i)
-        hr_volume_free(pool->volumes[i]);
+    hr_table_free(pool);
     hr_watch_free(pool);
     hr_page_cache_free(pool->pages);
     pthread_rwlock_destroy(&pool->in_place);
@@ -132,7 +131,6 @@ void hr_drives_free(hr_drives *pool) {
     hr_pool_crew_stop(pool);
     hr_lease_release(pool);
     bool ended = drain(pool) && hr_io_system_destroy(pool->system, STOP_WAIT_MS);
-    hr_pool_file_unlock(pool);
     if (ended)
         release(pool);
     else

@@ -150,7 +150,8 @@ void hr_errand_add(hr_errand *errand, hr_io_kind kind, hr_link *link, uint64_t b
         uint32_t part = (uint32_t)MIN(count - done, MOST_CALL_BLOCKS);
         uint8_t *from = (uint8_t *)buffer + hr_bytes_of(done);
         append(errand, kind, link, block + done, part, from);
-        if (kind == HR_IO_WRITE && block >= pool->first_piece_block && link == pool->heir_of)
+        if (kind == HR_IO_WRITE && block >= pool->first_piece_block &&
+            hr_is_before_journals(link, block) && link == pool->heir_of)
             append(errand, kind, pool->heir, block + done, part, from);
     }
 }
@@ -231,7 +232,7 @@ static bool advance(hr_hand *hand, hr_errand *errand, line *queue, uint32_t inde
             atomic_load_explicit(&link->in_flight, memory_order_relaxed) >= WINDOW)
             break;
         if (!refused && call->io.kind == HR_IO_WRITE &&
-            hr_fence_stops(&hand->pool->fence, call->io.offset)) {
+            hr_fence_stops(&link->fence, call->io.offset)) {
             /* The lease's keeper soon either opens the fence again or freezes the pool. */
             queue->silence = 0;
             if (!atomic_load_explicit(&hand->pool->frozen, memory_order_relaxed))
@@ -262,7 +263,7 @@ static uint64_t longest_silence(const hr_errand *errand, const hr_link *link, hr
                                 uint64_t answered) {
     uint64_t timeout = (uint64_t)errand->pool->options.timeout_ms * HR_MILLISECOND;
     uint64_t transit_ms =
-        atomic_load_explicit(&errand->pool->fence.transit_ms, memory_order_relaxed);
+        atomic_load_explicit(&errand->pool->limit.transit_ms, memory_order_relaxed);
     if (patience == HR_QUORATE && hr_quorum_holds(errand->pool, answered))
         return MIN(timeout,
                    transit_ms ? transit_ms * HR_MILLISECOND / STRAGGLER_SHARE : HASTY_WAIT);

@@ -5,6 +5,8 @@
 void hr_history_assume(hr_label *label) {
     memset(&label->write_features, 0, sizeof *label - offsetof(hr_label, write_features));
     label->session = 0;
+    label->journals[0].id = label->only_journal_id;
+    label->only_journal_id = 0;
     label->history[0].last_epoch = label->epoch;
 }
 

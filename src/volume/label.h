@@ -8,10 +8,19 @@
 /* ---- table.c ---- */
 
 size_t hr_table_bytes(const hr_drives *pool);
+
+/* What the table of a pool with that label takes without volumes, and with this pool's. Both keep
+ * room for the writers' ranges. */
+size_t hr_table_overhead(const hr_label *label);
+size_t hr_table_needs(const hr_drives *pool, const hr_label *label);
+
 void hr_table_encode(const hr_drives *pool, uint8_t *table);
 
 /* Fills in the members and volumes of a pool whose label is set. */
 int hr_table_decode(hr_drives *pool, const uint8_t *table);
+
+/* Frees what that has made, even if it failed. */
+void hr_table_free(hr_drives *pool);
 
 /* ---- label_read.c ---- */
 
@@ -36,32 +45,48 @@ static inline bool hr_label_follows(const hr_label *label, uint64_t floor, uint6
     return label->floor != floor ? label->floor > floor : label->epoch > epoch;
 }
 
-/* What another writer has done since the pool was opened. */
-typedef enum hr_movement {
-    HR_UNMOVED,
-    HR_LABEL_MOVED,
-    HR_JOURNAL_MOVED /* The transaction that was the last is now durable in place. */
+/* Notes a member's label in the pool's, so that the next one follows it. */
+void hr_label_take_in(hr_drives *pool, const hr_sighting *sighting);
+
+/* What other writers have done since the label was read. */
+typedef struct hr_movement {
+    bool has_new_label;
+    bool is_ousted;    /* A label no longer gives this writer its journal. */
+    uint64_t journals; /* those whose last transaction is now durable in place */
 } hr_movement;
 
-/* Looks at the labels, and at the journal's marks unless this is the pool's writer already. */
-int hr_label_find_movement(hr_hand *hand, hr_patience patience, hr_movement *movement);
+/* Looks at the labels, and at the marks of `journals`. */
+int hr_label_find_movement(hr_hand *hand, hr_patience patience, uint64_t journals,
+                           hr_movement *movement);
 
-/* -ESTALE if there is any movement. */
+/* -ESTALE if a reader finds any movement, or a writer has been ousted. */
 int hr_label_check_unmoved(hr_hand *hand);
+
+/* ---- label_refresh.c ---- */
+
+/* Takes over what other writers have committed. -ESTALE if they have changed the members or the
+ * settings, or ousted this writer. For the label's lock. */
+int hr_label_refresh(hr_hand *hand);
+
+/* Takes the members that the label calls absent out of use. */
+void hr_label_hold_back(hr_drives *pool);
 
 /* ---- label_commit.c ---- */
 
-/* Notes in the table which members have gone out, and what they will have to replay. */
-void hr_label_note_absences(hr_drives *pool);
+/* Notes which members have gone out, and what they will have to replay of a journal. */
+void hr_label_note_absences(hr_drives *pool, uint32_t journal);
+
+/* For a member that has paid its debts, or is new. */
+void hr_label_forget_absence(hr_drives *pool, uint32_t slot);
 
 /* Whether a member's pieces leave room for the labels at its end. */
 bool hr_label_fits_at_end(const hr_drives *pool, const hr_link *link, uint32_t piece_count);
 
 /* Makes the label and table durable on every member that is present. A failure freezes the pool.
- * Under the turn. */
+ * Under the label's lock. */
 int hr_label_commit(hr_hand *hand);
 
-/* The same, if they have changed or a member has gone out. */
+/* The same, if they have changed or a member has gone out. It takes the lock if need be. */
 int hr_label_commit_changes(hr_hand *hand);
 
 /* Gives a store that is about to join the present label, under its own id, and the lease. */

@@ -1,25 +1,37 @@
 /* Committing a label takes two rounds, one for each slot. The first spreads the news. The second
  * raises the floor, so that from then on a member without the news is known for an old copy. */
 #include "volume/history.h"
+#include "volume/holders.h"
 #include "volume/label.h"
+#include "volume/label_lock.h"
 #include "volume/lease.h"
 #include "volume/quorum.h"
 
-void hr_label_note_absences(hr_drives *pool) {
-    uint64_t out = hr_out(pool);
-    for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
-        hr_member_entry *member = &pool->members[slot];
-        if (!(out >> slot & 1) || member->absent_since)
-            continue;
-        member->absent_since = pool->label.epoch + 1;
-        member->owed_journal = pool->label.journal_id;
-        member->owed_sequence = pool->sequence;
+void hr_label_note_absences(hr_drives *pool, uint32_t journal) {
+    hr_absences *absences = &pool->absences[journal];
+    for (uint64_t members = hr_out(pool) & ~absences->members; members;) {
+        uint32_t slot = hr_take_bit64(&members);
+        if (!pool->members[slot].absent_since)
+            pool->members[slot].absent_since = pool->label.epoch + 1;
+        absences->members |= 1ULL << slot;
+        absences->debts[slot] =
+            (hr_debt){pool->label.journals[journal].id, pool->progress[journal].sequence};
         pool->label_changed = true;
     }
 }
 
+void hr_label_forget_absence(hr_drives *pool, uint32_t slot) {
+    for (uint32_t journal = 0; journal < HR_MAX_JOURNALS; ++journal) {
+        pool->absences[journal].members &= ~(1ULL << slot);
+        pool->absences[journal].debts[slot] = (hr_debt){0};
+    }
+    pool->label_changed = true;
+}
+
 bool hr_label_fits_at_end(const hr_drives *pool, const hr_link *link, uint32_t piece_count) {
-    return link->backend && piece_count <= hr_pieces_fitting(pool, link, true);
+    uint64_t end = hr_link_journals_end(link);
+    return link->backend && (end ? end + hr_end_blocks(&pool->label) <= hr_link_blocks(link)
+                                 : piece_count <= hr_pieces_fitting(pool, link, true));
 }
 
 /* Makes hand->side an errand whose memory has `headers` blocks, and then the table. */
@@ -89,8 +101,10 @@ static void raise_floor(hr_drives *pool) {
 static int write_rounds(hr_hand *hand) {
     hr_drives *pool = hand->pool;
     hr_quorum_count_voters(pool);
+    pool->label.session = pool->session;
+    pool->label.optional_features = 0;
     for (int rounds = 0;; ++rounds) {
-        hr_label_note_absences(pool);
+        hr_label_note_absences(pool, pool->journal);
         if (pool->label_changed)
             rounds = 0;
         pool->label_changed = false;
@@ -98,9 +112,9 @@ static int write_rounds(hr_hand *hand) {
             return 0;
         if (rounds == 1)
             raise_floor(pool);
-        int status =
-            hr_quorum_holds(pool, ~hr_out(pool)) ? write_round(hand) : hr_quorum_refuse(pool);
-        if (status)
+        int status = hr_quorum_commits(pool, ~hr_out(pool)) ? hr_holders_check_unharmed(pool)
+                                                            : hr_quorum_refuse(pool);
+        if (status || (status = write_round(hand)))
             return status;
     }
 }
@@ -108,28 +122,43 @@ static int write_rounds(hr_hand *hand) {
 int hr_label_commit(hr_hand *hand) {
     hr_drives *pool = hand->pool;
     int status = hr_drives_check_frozen(pool);
-    if (status || (status = hr_label_check_unmoved(hand)) || (status = write_rounds(hand)))
+    if (status || (status = write_rounds(hand)))
         return hr_drives_freeze(pool, status);
     pool->seen_floor = pool->label.floor;
-    pool->seen_epoch = pool->label.epoch;
-    pool->label_is_own = true;
+    pool->seen_epoch = pool->read_epoch = pool->label.epoch;
+    pool->read_session = pool->session;
+    hr_quorum_follow_label(pool);
     return 0;
 }
 
 int hr_label_commit_changes(hr_hand *hand) {
-    hr_label_note_absences(hand->pool);
-    return hand->pool->label_changed ? hr_label_commit(hand) : 0;
-}
-
-int hr_label_introduce(hr_hand *hand, hr_link *link, const hr_member_entry *member) {
-    int status = prepare(hand, 2 + HR_LEASE_BLOCKS);
+    const hr_drives *pool = hand->pool;
+    if (!pool->label_changed && !(hr_out(pool) & ~pool->absences[pool->journal].members))
+        return 0;
+    int status = hr_label_lock(hand);
     if (status)
         return status;
-    add_label(hand->side, link, member, 0, 2 + HR_LEASE_BLOCKS);
-    add_label(hand->side, link, member, 1, 2 + HR_LEASE_BLOCKS);
-    uint8_t *lease = hand->side->memory + hr_bytes_of(2);
-    hr_lease_stamp(hand->pool, lease + hr_bytes_of(HR_CLAIM_BLOCK - HR_BID_BLOCK));
-    hr_errand_add(hand->side, HR_IO_WRITE, link, HR_BID_BLOCK, HR_LEASE_BLOCKS, lease);
+    hr_label_note_absences(hand->pool, pool->journal);
+    return hr_label_unlock(hand, pool->label_changed ? hr_label_commit(hand) : 0);
+}
+
+/* It gets blank leases, but for this writer's claim. */
+int hr_label_introduce(hr_hand *hand, hr_link *link, const hr_member_entry *member) {
+    enum {
+        BLANK = 2,
+        CLAIMED = BLANK + HR_LEASE_BLOCKS,
+        HEADERS = CLAIMED + HR_LEASE_BLOCKS
+    };
+    const hr_drives *pool = hand->pool;
+    int status = prepare(hand, HEADERS);
+    if (status)
+        return status;
+    add_label(hand->side, link, member, 0, HEADERS);
+    add_label(hand->side, link, member, 1, HEADERS);
+    hr_lease_stamp(pool, link, hand->side->memory + hr_bytes_of(CLAIMED + HR_CLAIM_BLOCK));
+    for (uint32_t journal = 0; journal < hr_journal_count(&pool->label); ++journal)
+        hr_errand_add(hand->side, HR_IO_WRITE, link, hr_lease_block(link, journal), HR_LEASE_BLOCKS,
+                      hand->side->memory + hr_bytes_of(journal == pool->journal ? CLAIMED : BLANK));
     if ((status = hr_errand_run(hand, hand->side, HR_PATIENT)) ||
         (status = hr_flush_members(hand, link)))
         return status;

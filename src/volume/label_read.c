@@ -5,7 +5,7 @@
 
 enum {
     SLOTS = 2,
-    MAX_LOOKS = 32,
+    MAX_LOOKS = 1024,
     LEAST_JOURNAL_BLOCKS = HR_ROWS + 2,
     MOST_PIECE_BLOCKS = 1 << 24
 };
@@ -18,6 +18,7 @@ typedef struct pass {
     bool at_end;
     struct finding {
         bool is_wanted;
+        uint64_t odd_fingerprint; /* if it seemed damaged or old at the last look; otherwise 0 */
         int error;               /* if no header could be read, in this pass or the one before */
         hr_label headers[SLOTS]; /* Those whose tables are not worth reading get no table_bytes. */
     } findings[];
@@ -35,6 +36,7 @@ static bool is_known(const hr_label *header) {
     return header->version >= HR_FIRST_POOL_FORMAT && header->version <= HR_POOL_FORMAT &&
            !header->features && header->member_count <= HR_MOST_POOL_MEMBERS &&
            header->volume_count <= HR_MOST_VOLUMES &&
+           (header->version == HR_FIRST_POOL_FORMAT || header->journal_count <= HR_MAX_JOURNALS) &&
            header->table_blocks <= HR_MOST_TABLE_BLOCKS &&
            header->journal_blocks <= HR_MOST_JOURNAL_BLOCKS &&
            header->piece_blocks <= MOST_PIECE_BLOCKS;
@@ -43,6 +45,9 @@ static bool is_known(const hr_label *header) {
 static bool is_sound(const hr_label *header, const hr_link *link) {
     return header->member_count && header->piece_blocks &&
            header->journal_blocks >= LEAST_JOURNAL_BLOCKS &&
+           (header->version == HR_FIRST_POOL_FORMAT || header->journal_count <= 1 ||
+            (header->later_blocks >= LEAST_JOURNAL_BLOCKS &&
+             header->later_blocks <= header->journal_blocks)) &&
            header->table_bytes >= header->member_count * sizeof(hr_member_entry) &&
            header->table_bytes <= hr_bytes_of(header->table_blocks) &&
            hr_first_piece_block(header) <= hr_link_blocks(link) &&
@@ -193,18 +198,21 @@ static int look_once(pass *look) {
     return 0;
 }
 
-/* Whether every member that has a header has the same sound label. */
-static bool all_agree(const hr_sighting *sightings, uint32_t count) {
-    const hr_sighting *first = NULL;
-    for (const hr_sighting *at = sightings; at < sightings + count; ++at) {
-        if (!at->has_header)
-            continue;
-        first = first ? first : at;
-        if (!at->has_label || at->label.epoch != first->label.epoch ||
-            at->label.epoch != at->newest_epoch)
-            return false;
+/* Members are not read at one instant, so one that a writer is keeping up can seem damaged or old.
+ * But it then has other headers at the next look. */
+static bool is_settled(pass *look) {
+    uint64_t floor = 0;
+    for (uint32_t i = 0; i < look->count; ++i)
+        floor = MAX(floor, look->sightings[i].newest_floor);
+    bool settled = true;
+    for (uint32_t i = 0; i < look->count; ++i) {
+        const hr_sighting *at = &look->sightings[i];
+        bool is_odd = can_hold_label(at->link) && (!at->has_label || at->label.epoch < floor);
+        uint64_t fingerprint = is_odd ? at->fingerprint + 1 : 0;
+        settled &= !is_odd || fingerprint == look->findings[i].odd_fingerprint;
+        look->findings[i].odd_fingerprint = fingerprint;
     }
-    return true;
+    return settled;
 }
 
 int hr_label_look(hr_hand *hand, hr_sighting *sightings, uint32_t count) {
@@ -213,29 +221,37 @@ int hr_label_look(hr_hand *hand, hr_sighting *sightings, uint32_t count) {
         return hr_no_memory();
     *look = (pass){.hand = hand, .sightings = sightings, .count = count};
     int status = 0;
-    uint64_t before = 0;
-    for (int looks = 0; looks < MAX_LOOKS && !(status = look_once(look)); ++looks) {
-        uint64_t fingerprint = 0;
-        for (uint32_t i = 0; i < count; ++i)
-            fingerprint += sightings[i].fingerprint;
-        if (all_agree(sightings, count) || fingerprint == before)
+    for (int looks = 0; looks < MAX_LOOKS; ++looks)
+        if ((status = look_once(look)) || is_settled(look))
             break;
-        before = fingerprint;
-    }
     free(look);
     return status;
 }
 
-static hr_movement movement_in(const hr_drives *pool, const hr_label *header) {
+void hr_label_take_in(hr_drives *pool, const hr_sighting *sighting) {
+    hr_history_note(pool, sighting->label.session, sighting->label.epoch);
+    pool->label.epoch = MAX(pool->label.epoch, sighting->label.epoch);
+    if (sighting->newest_floor > pool->seen_floor ||
+        (sighting->newest_floor == pool->seen_floor && sighting->newest_epoch > pool->seen_epoch)) {
+        pool->seen_floor = sighting->newest_floor;
+        pool->seen_epoch = sighting->newest_epoch;
+    }
+}
+
+static void note_movement(const hr_drives *pool, const hr_label *header, hr_movement *movement) {
     if (!header || !is_header(header) ||
         memcmp(header->pool_id, pool->label.pool_id, HR_POOL_ID_BYTES) != 0)
-        return HR_UNMOVED;
-    if (hr_label_follows(header, pool->seen_floor, pool->seen_epoch))
-        return header->journal_id == pool->label.journal_id ? HR_LABEL_MOVED : HR_JOURNAL_MOVED;
-    return pool->label_is_own && header->floor == pool->seen_floor &&
-                   header->session != pool->label.session
-               ? HR_LABEL_MOVED
-               : HR_UNMOVED;
+        return;
+    movement->is_ousted |= pool->has_joined && header->floor >= pool->seen_floor &&
+                           header->journals[pool->journal].session != pool->session;
+    if (!hr_label_follows(header, pool->seen_floor, pool->seen_epoch))
+        return;
+    movement->has_new_label = true;
+    for (uint32_t journal = 0; journal < hr_journal_count(&pool->label); ++journal) {
+        uint64_t id = header->version == HR_FIRST_POOL_FORMAT ? header->only_journal_id
+                                                              : header->journals[journal].id;
+        movement->journals |= (uint64_t)(id != pool->label.journals[journal].id) << journal;
+    }
 }
 
 static int look_at_headers(hr_hand *hand, hr_patience patience, hr_movement *movement) {
@@ -251,28 +267,36 @@ static int look_at_headers(hr_hand *hand, hr_patience patience, hr_movement *mov
             add_headers(errand, hr_link_uncached(hr_link_at(pool, slot)), false,
                         errand->memory + hr_bytes_of((uint64_t)slot * SLOTS));
     status = hr_errand_run(hand, errand, patience);
-    for (uint32_t i = 0; i < errand->count && !status; ++i) {
-        hr_movement seen = movement_in(pool, result_of(&errand->calls[i]));
-        *movement = MAX(*movement, seen);
-    }
+    for (uint32_t i = 0; i < errand->count && !status; ++i)
+        note_movement(pool, result_of(&errand->calls[i]), movement);
     return status;
 }
 
 /* The marks come first, as a new journal overwrites them only after its label. */
-int hr_label_find_movement(hr_hand *hand, hr_patience patience, hr_movement *movement) {
-    const hr_drives *pool = hand->pool;
-    uint64_t sequence = 0;
-    uint64_t marked = 0;
-    int status = pool->label_is_own ? 0 : hr_journal_find(hand, patience, &sequence, &marked);
-    *movement = sequence > pool->sequence ? HR_JOURNAL_MOVED : HR_UNMOVED;
-    return status || *movement ? status : look_at_headers(hand, patience, movement);
+int hr_label_find_movement(hr_hand *hand, hr_patience patience, uint64_t journals,
+                           hr_movement *movement) {
+    *movement = (hr_movement){0};
+    while (journals) {
+        uint32_t journal = hr_take_bit64(&journals);
+        hr_progress now;
+        int status = hr_journal_find(hand, journal, patience, &now);
+        if (status)
+            return status;
+        movement->journals |= (uint64_t)(now.sequence > hand->pool->progress[journal].sequence)
+                              << journal;
+    }
+    return look_at_headers(hand, patience, movement);
 }
 
 int hr_label_check_unmoved(hr_hand *hand) {
-    hr_movement movement = HR_UNMOVED;
-    int status = hr_label_find_movement(hand, HR_HASTY, &movement);
-    if (!status && movement)
+    const hr_drives *pool = hand->pool;
+    hr_movement movement;
+    int status = hr_label_find_movement(
+        hand, HR_HASTY, pool->has_joined ? 0 : hr_journals_to_read(pool), &movement);
+    bool has_moved =
+        pool->has_joined ? movement.is_ousted : movement.has_new_label || movement.journals;
+    if (!status && has_moved)
         return hr_set_error(-ESTALE, "another writer has changed the pool '%s': open it again",
-                            hand->pool->path);
+                            pool->path);
     return status;
 }

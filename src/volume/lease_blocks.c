@@ -1,4 +1,5 @@
-/* Reading and writing the members' bids, claims and releases. */
+/* Reading and writing the members' bids, claims and releases, and locking those that are files. */
+#include "store/writer_lock.h"
 #include "volume/coding.h"
 #include "volume/lease.h"
 #include "volume/quorum.h"
@@ -26,14 +27,16 @@ static uint8_t *blocks_of(const hr_hand *hand, uint32_t slot) {
 /* One call to each of some members. */
 typedef struct lease_call {
     hr_io_kind kind;
+    uint32_t journal;
     uint64_t block;
     const hr_lease_record *record; /* for a write */
 } lease_call;
 
 static void add_call(hr_hand *hand, const lease_call *step, uint32_t slot) {
     hr_link *link = hr_link_at(hand->pool, slot);
+    uint64_t block = hr_lease_block(link, step->journal) + step->block;
     if (step->kind == HR_IO_READ) {
-        hr_errand_add(hand->side, HR_IO_READ, hr_link_uncached(link), step->block, HR_LEASE_BLOCKS,
+        hr_errand_add(hand->side, HR_IO_READ, hr_link_uncached(link), block, HR_RELEASE_BLOCK + 1,
                       blocks_of(hand, slot));
     } else if (step->kind == HR_IO_FLUSH) {
         hr_errand_add_flush(hand->side, link);
@@ -42,7 +45,7 @@ static void add_call(hr_hand *hand, const lease_call *step, uint32_t slot) {
         *copy = *step->record;
         copy->slot = slot;
         hr_seal(copy, sizeof *copy);
-        hr_errand_add(hand->side, HR_IO_WRITE, link, step->block, 1, copy);
+        hr_errand_add(hand->side, HR_IO_WRITE, link, block, 1, copy);
     }
 }
 
@@ -73,7 +76,7 @@ static bool is_sound(const hr_lease_record *record) {
 }
 
 static const hr_lease_record *record_at(const hr_hand *hand, uint32_t slot, uint64_t block) {
-    return (const hr_lease_record *)(blocks_of(hand, slot) + hr_bytes_of(block - HR_BID_BLOCK));
+    return (const hr_lease_record *)(blocks_of(hand, slot) + hr_bytes_of(block));
 }
 
 static bool is_released(const hr_hand *hand, const hr_lease_view *view, uint32_t slot) {
@@ -86,10 +89,11 @@ static bool is_released(const hr_hand *hand, const hr_lease_view *view, uint32_t
     return false;
 }
 
-int hr_lease_read(hr_hand *hand, uint64_t members, hr_lease_view *view) {
+int hr_lease_read(hr_hand *hand, uint32_t journal, uint64_t members, hr_lease_view *view) {
     static const hr_lease_record blank;
     view->answered = view->unclaimed = view->damaged = 0;
-    int status = run(hand, &(lease_call){HR_IO_READ, HR_BID_BLOCK, NULL}, members, &view->answered);
+    int status =
+        run(hand, &(lease_call){HR_IO_READ, journal, HR_BID_BLOCK, NULL}, members, &view->answered);
     if (status)
         return status;
     for (uint32_t slot = 0; slot < HR_MOST_POOL_MEMBERS; ++slot) {
@@ -107,10 +111,10 @@ int hr_lease_read(hr_hand *hand, uint64_t members, hr_lease_view *view) {
     return 0;
 }
 
-int hr_lease_write(hr_hand *hand, uint64_t *members, const hr_lease_record *record,
-                   uint64_t block) {
-    return run(hand, &(lease_call){record ? HR_IO_WRITE : HR_IO_FLUSH, block, record}, *members,
-               members);
+int hr_lease_write(hr_hand *hand, uint32_t journal, uint64_t *members,
+                   const hr_lease_record *record, uint64_t block) {
+    return run(hand, &(lease_call){record ? HR_IO_WRITE : HR_IO_FLUSH, journal, block, record},
+               *members, members);
 }
 
 int hr_lease_check_reach(const hr_hand *hand, uint64_t reached) {
@@ -128,23 +132,57 @@ int hr_lease_check_reach(const hr_hand *hand, uint64_t reached) {
     return hr_quorum_refuse(pool);
 }
 
-int hr_lease_find_holder(hr_hand *hand, uint64_t *unclaimed) {
-    hr_drives *pool = hand->pool;
-    hr_lease_view view;
-    int status = hr_lease_read(hand, UINT64_MAX, &view);
-    *unclaimed = view.unclaimed;
+hr_lease_record hr_lease_holder(const hr_lease_view *view, uint64_t session) {
+    hr_lease_record holder = {0};
     /* A member that was away when its writer closed keeps that claim. The holder has the most. */
-    uint64_t standing = view.answered & ~view.unclaimed & ~view.damaged;
-    uint32_t best = hr_bits(view.unclaimed);
-    for (uint32_t slot = 0; slot < HR_MOST_POOL_MEMBERS; ++slot) {
-        uint32_t count = 0;
-        for (uint32_t other = 0; standing >> slot & 1 && other < HR_MOST_POOL_MEMBERS; ++other)
-            count +=
-                standing >> other & 1 && view.claims[other].session == view.claims[slot].session;
-        if (count && count >= best) {
+    uint64_t standing = view->answered & ~view->unclaimed & ~view->damaged;
+    uint32_t best = hr_bits(view->unclaimed);
+    for (uint64_t members = standing; members;) {
+        const hr_lease_record *claim = &view->claims[hr_take_bit64(&members)];
+        uint32_t count = claim->session == session ? HR_MOST_POOL_MEMBERS : 0;
+        for (uint64_t others = standing; others;)
+            count += view->claims[hr_take_bit64(&others)].session == claim->session;
+        if (count > best || (count == best && claim->serial >= holder.serial)) {
             best = count;
-            pool->writer = view.claims[slot];
+            holder = *claim;
         }
     }
+    return holder;
+}
+
+int hr_lease_find_unclaimed(hr_hand *hand, uint64_t *unclaimed) {
+    hr_lease_view view;
+    int status = 0;
+    *unclaimed = UINT64_MAX;
+    for (uint32_t journal = 0; journal < hr_journal_count(&hand->pool->label) && !status;
+         ++journal) {
+        status = hr_lease_read(hand, journal, UINT64_MAX, &view);
+        *unclaimed &= view.unclaimed;
+    }
     return status;
+}
+
+/* Returns -1 for a member that is not a local file, or that a reader has opened. */
+static int local_file(const hr_drives *pool, const hr_link *link) {
+    return pool->writable && link && link->backend && link->is_local
+               ? hr_innermost_layer(link->backend)->descriptor
+               : -1;
+}
+
+int hr_lease_lock_files(const hr_drives *pool, uint32_t journal) {
+    int result = 0;
+    for (uint32_t slot = 0; slot < pool->label.member_count && result != -EBUSY; ++slot) {
+        if (hr_out(pool) >> slot & 1)
+            continue;
+        int file = local_file(pool, hr_link_at(pool, slot));
+        int status = file < 0 ? -ENOLCK : hr_take_token(file, (uint16_t)journal);
+        result = status ? status : result;
+    }
+    return result;
+}
+
+void hr_lease_unlock_files(const hr_drives *pool, uint32_t journal) {
+    for (const hr_link *link = pool->all_links; link; link = link->next)
+        if (local_file(pool, link) >= 0)
+            hr_return_token(local_file(pool, link), (uint16_t)journal);
 }

@@ -12,6 +12,40 @@ enum {
     MOST_STRIKES = 3 /* One bad sector costs two: the direct read, and the careful one. */
 };
 
+void hr_link_place_journals(hr_link *link, const hr_label *label, uint64_t end) {
+    if (hr_journal_count(label) == 1)
+        return;
+    atomic_store_explicit(&link->journal_span, hr_journal_span(label), memory_order_relaxed);
+    atomic_store_explicit(&link->journals_end, end, memory_order_relaxed);
+    /* Pairs with the acquire in is_for_a_lease(). */
+    atomic_store_explicit(&link->journals_start, end - hr_later_journal_blocks(label),
+                          memory_order_release);
+}
+
+uint64_t hr_lease_block(const hr_link *link, uint32_t journal) {
+    return journal ? hr_link_journals_end(link) -
+                         journal * atomic_load_explicit(&link->journal_span, memory_order_relaxed)
+                   : HR_FIRST_LEASE_BLOCK;
+}
+
+uint64_t hr_mark_block(const hr_label *label, const hr_link *link, uint32_t journal,
+                       uint64_t slot) {
+    uint64_t first =
+        journal ? hr_lease_block(link, journal) + HR_LEASE_BLOCKS : hr_table_block(label, 2);
+    return first + slot * hr_slot_blocks(label, journal);
+}
+
+/* Bids, claims and releases pass a closed fence. Flags do not. */
+static bool is_for_a_lease(const hr_fence *fence, uint64_t offset) {
+    const hr_link *link = (const hr_link *)fence;
+    uint64_t block = offset / HR_BLOCK_BYTES;
+    uint64_t start = atomic_load_explicit(&link->journals_start, memory_order_acquire);
+    if (!start || block < start || block >= hr_link_journals_end(link))
+        return block - HR_FIRST_LEASE_BLOCK < HR_FLAG_BLOCK;
+    return (block - start) % atomic_load_explicit(&link->journal_span, memory_order_relaxed) <
+           HR_FLAG_BLOCK;
+}
+
 hr_link *hr_link_new(hr_drives *pool, const char *name) {
     hr_link *link = calloc(1, sizeof *link);
     if (link) {
@@ -24,6 +58,7 @@ hr_link *hr_link_new(hr_drives *pool, const char *name) {
         hr_no_memory();
         return NULL;
     }
+    link->fence = (hr_fence){&pool->limit, is_for_a_lease};
     link->next = pool->all_links;
     pool->all_links = link;
     return link;
@@ -50,6 +85,10 @@ int hr_link_reject(hr_drives *pool, hr_link *link, hr_member_state state, int st
     va_end(arguments);
     hr_name_hide(link->full, link->shown, text);
     add_diagnosis(link, text, sizeof text);
+    if (pool->is_running && link->bit) {
+        hr_link_fail(pool, link, status);
+        return hr_set_error(status, "member '%s': %s", link->shown, text);
+    }
     hr_copy_text(link->reason, sizeof link->reason, text);
     link->state = state;
     hr_link_fail(pool, link, status);
@@ -77,14 +116,15 @@ void hr_link_drop_cache(const hr_link *link) {
         posix_fadvise(hr_innermost_layer(link->backend)->descriptor, 0, 0, POSIX_FADV_DONTNEED);
 }
 
-int hr_link_open(hr_drives *pool, hr_link *link) {
+int hr_link_open(hr_drives *pool, hr_link *link, bool shares) {
     if (strcmp(link->name, HR_NO_NAME) == 0)
         return hr_link_reject(pool, link, HR_MEMBER_MISSING, -ENOENT,
                               "the pool file does not say where it is");
     hr_backend_request request = {.flags = pool->flags & ~(unsigned)HR_POOL_FORCE,
                                   .write_unit = HR_BLOCK_BYTES,
                                   .system = pool->system,
-                                  .fence = pool->writable ? &pool->fence : NULL};
+                                  .fence = pool->writable ? &link->fence : NULL,
+                                  .sharer_id = shares ? pool->session : 0};
     int status = hr_name_check(link->full);
     if (!status)
         status = pool->open_member(link->full, &request, &link->backend);
@@ -109,7 +149,7 @@ typedef struct opener {
 
 static void *run_opener(void *argument) {
     const opener *self = argument;
-    hr_link_open(self->pool, self->link);
+    hr_link_open(self->pool, self->link, true);
     return NULL;
 }
 
@@ -183,6 +223,8 @@ void hr_link_explain(const hr_drives *pool, const hr_link *link, char *text, siz
     int error = atomic_load_explicit(&link->read_error, memory_order_relaxed);
     if (*link->reason)
         hr_copy_text(text, size, link->reason);
+    else if (failure == HR_HELD_BACK)
+        snprintf(text, size, "it is back, and rejoins once the pool has only one writer");
     else if (failure)
         snprintf(text, size, "a write to it failed: %s", strerror(-failure));
     else if (error && (atomic_load_explicit(&link->strikes, memory_order_relaxed) ||
@@ -206,12 +248,19 @@ void hr_link_close(hr_link *link) {
         close_backend(link->uncached);
 }
 
+void hr_link_drop_overlay(hr_link *link) {
+    for (struct hr_overlay_part *part; (part = link->overlay_parts); free(part))
+        link->overlay_parts = part->next;
+    free(link->overlay);
+    link->overlay = NULL;
+    link->overlay_count = 0;
+}
+
 void hr_link_free(hr_link *link) {
     if (!link)
         return;
     close_backend(link);
-    free(link->overlay);
-    free(link->overlay_data);
+    hr_link_drop_overlay(link);
     free(link->name);
     free(link->full);
     free(link->shown);

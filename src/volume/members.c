@@ -1,11 +1,15 @@
 /* Adding and replacing members. A newcomer gets a label and a line in the pool file before the
- * table names it, so a crash in between leaves a harmless stranger, never a member out of reach. */
+ * table names it, so a crash in between leaves a harmless stranger, never a member out of reach.
+ * Other writers would not find it, so there are none meanwhile. */
 #include <inttypes.h>
 
+#include "volume/holders.h"
 #include "volume/journal.h"
 #include "volume/label.h"
+#include "volume/label_lock.h"
 #include "volume/names.h"
 #include "volume/pool_file.h"
+#include "volume/replay.h"
 #include "volume/space.h"
 #include "volume/upkeep.h"
 
@@ -54,27 +58,69 @@ static int dismiss(const recruit *newcomer, int status) {
     return status;
 }
 
-/* The journal is emptied, as the newcomer has no record in it. */
+/* Keeps other writers out of the pool, once those that it has are gone. */
+static int be_alone(hr_sweep *sweep, const char *action) {
+    hr_hand *hand = &sweep->hand;
+    hr_drives *pool = hand->pool;
+    hr_need need = {.action = action, .whole_pool = true, .waiter = sweep->waiter};
+    int status = hr_journal_count(&pool->label) > 1 ? hr_holders_clear(hand, &need) : 0;
+    if (status || hr_journal_count(&pool->label) == 1)
+        return status;
+    pool->label.alone = hr_own_journal(pool);
+    pool->label_changed = true;
+    return hr_label_unlock(hand, hr_replay_debts(hand));
+}
+
+/* Returns the first failure. */
+static int admit_others(hr_hand *hand, int status) {
+    hr_drives *pool = hand->pool;
+    if (!pool->label.alone)
+        return status;
+    char cause[HR_MESSAGE_BYTES];
+    hr_copy_text(cause, sizeof cause, hr_last_error());
+    int ended = hr_label_lock(hand);
+    if (!ended) {
+        pool->label.alone = 0;
+        ended = hr_label_unlock(hand, hr_label_commit(hand));
+    }
+    return status ? hr_set_error(status, "%s", cause) : ended;
+}
+
+/* The journal is emptied, as the newcomer has no record in it. Under the label's lock. */
 static int usher(hr_hand *hand, const recruit *newcomer) {
-    int status = hr_journal_settle(hand);
-    if (status || (status = hr_label_introduce(hand, newcomer->link, &newcomer->entry)))
+    int status = hr_journal_settle(hand, hand->pool->journal);
+    if (status || (status = hr_label_commit(hand)) ||
+        (status = hr_label_introduce(hand, newcomer->link, &newcomer->entry)))
         return status;
     return hr_pool_file_write(hand->pool, newcomer->link, false);
 }
 
-static int add(hr_hand *hand, recruit *newcomer) {
+static void seat(hr_drives *pool, const recruit *newcomer) {
+    pool->members[newcomer->slot] = newcomer->entry;
+    pool->journal_ends[newcomer->slot] = hr_link_journals_end(newcomer->link);
+    hr_label_forget_absence(pool, newcomer->slot);
+    /* No repair is under way then, whose failure on an old member would count against the new. */
+    pthread_rwlock_wrlock(&pool->in_place);
+    hr_drives_seat(pool, newcomer->slot, newcomer->link);
+    pthread_rwlock_unlock(&pool->in_place);
+}
+
+static int add(hr_sweep *sweep, recruit *newcomer) {
+    hr_hand *hand = &sweep->hand;
     hr_drives *pool = hand->pool;
-    newcomer->slot = pool->label.member_count;
+    hr_label larger = pool->label;
+    newcomer->slot = larger.member_count++;
     if (newcomer->slot == HR_MOST_POOL_MEMBERS ||
-        hr_table_bytes(pool) + sizeof newcomer->entry > hr_bytes_of(pool->label.table_blocks))
+        hr_table_needs(pool, &larger) > hr_bytes_of(pool->label.table_blocks))
         return hr_set_error(-ENOSPC, "the pool '%s' can take no more members", pool->path);
     int status = examine(hand, newcomer);
-    if (status || (status = usher(hand, newcomer)))
+    if (status || (status = hr_label_lock(hand)))
         return status;
-    pool->members[newcomer->slot] = newcomer->entry;
-    hr_drives_seat(pool, newcomer->slot, newcomer->link);
-    ++pool->label.member_count;
-    return hr_label_commit(hand);
+    if (!(status = usher(hand, newcomer))) {
+        seat(pool, newcomer);
+        ++pool->label.member_count;
+    }
+    return hr_label_unlock(hand, status);
 }
 
 int hr_member_find(const hr_drives *pool, const char *name, uint32_t *slot) {
@@ -141,7 +187,7 @@ static int copy(hr_sweep *sweep, const recruit *newcomer) {
     if (status)
         return status;
     set_heir(pool, hr_link_at(pool, newcomer->slot), newcomer->link);
-    status = hr_rebuild_onto(sweep, newcomer->slot, newcomer->link);
+    status = hr_rebuild_onto_heir(sweep);
     set_heir(pool, NULL, NULL);
     uint64_t lost = atomic_load_explicit(&sweep->tally.lost, memory_order_relaxed);
     if (!status && lost && !newcomer->force)
@@ -171,7 +217,25 @@ static int check_size(const hr_drives *pool, recruit *newcomer) {
         return 0;
     return hr_set_error(-ENOSPC, "'%s' has %" PRIu64 " bytes, and needs %" PRIu64 " to take over",
                         newcomer->link->shown, newcomer->link->backend->bytes,
-                        hr_bytes_of(pool->first_piece_block + pieces * pool->piece_blocks));
+                        hr_bytes_of(hr_fixed_blocks(pool, false) + pieces * pool->piece_blocks));
+}
+
+/* Under the label's lock. */
+static int swap(hr_hand *hand, const recruit *newcomer, bool is_copied) {
+    hr_drives *pool = hand->pool;
+    bool is_needed = false; /* Another member may have failed since the first look. */
+    int status = usher(hand, newcomer);
+    if (!status && !is_copied && !(status = check_extents(pool, newcomer, 0, &is_needed)) &&
+        is_needed)
+        status = hr_set_error(-EAGAIN, "another member has just failed: try again");
+    if (status)
+        return status;
+    if (!is_copied)
+        mark_stale(pool, newcomer->slot);
+    pool->label.cursor = (struct hr_cursor){0};
+    seat(pool, newcomer);
+    status = hr_label_commit(hand);
+    return status ? status : hr_pool_file_write(pool, NULL, false);
 }
 
 static int replace(hr_sweep *sweep, const char *old, recruit *newcomer) {
@@ -186,24 +250,9 @@ static int replace(hr_sweep *sweep, const char *old, recruit *newcomer) {
     /* With no loss to spare, the old member may have the only good copy of a block. */
     if ((status = examine(hand, newcomer)) || (status = check_size(pool, newcomer)) ||
         (status = check_extents(pool, newcomer, 1, &copies)) ||
-        (copies && (status = copy(sweep, newcomer))) || (status = usher(hand, newcomer)))
+        (copies && (status = copy(sweep, newcomer))) || (status = hr_label_lock(hand)))
         return status;
-    bool is_needed = false; /* Another member may have failed since the first look. */
-    if (!copies && !(status = check_extents(pool, newcomer, 0, &is_needed)) && is_needed)
-        status = hr_set_error(-EAGAIN, "another member has just failed: try again");
-    if (status)
-        return status;
-    if (!copies)
-        mark_stale(pool, newcomer->slot);
-    pool->label.cursor = (struct hr_cursor){0};
-    pool->members[newcomer->slot] = newcomer->entry;
-    /* No repair is under way then, whose failure on the old member would count against the new. */
-    pthread_rwlock_wrlock(&pool->in_place);
-    hr_drives_seat(pool, newcomer->slot, newcomer->link);
-    pthread_rwlock_unlock(&pool->in_place);
-    if ((status = hr_label_commit(hand)) || (status = hr_pool_file_write(pool, NULL, false)))
-        return status;
-    return hr_rebuild_stale(sweep);
+    return hr_label_unlock(hand, swap(hand, newcomer, copies));
 }
 
 static int check_flags(unsigned flags, const char *call) {
@@ -218,7 +267,9 @@ int hr_pool_add(hr_pool *pool, const char *member, const char *domain, unsigned 
     int status = check_flags(flags, __func__);
     if (status || (status = hr_sweep_begin(pool, true, __func__, NULL, &sweep)))
         return status;
-    return hr_sweep_end(&sweep, dismiss(&newcomer, add(&sweep.hand, &newcomer)));
+    if (!(status = be_alone(&sweep, "add a member")))
+        status = admit_others(&sweep.hand, dismiss(&newcomer, add(&sweep, &newcomer)));
+    return hr_sweep_end(&sweep, status);
 }
 
 int hr_pool_replace(hr_pool *pool, const char *old, const char *member, const char *domain,
@@ -228,5 +279,7 @@ int hr_pool_replace(hr_pool *pool, const char *old, const char *member, const ch
     int status = check_flags(flags, __func__);
     if (status || (status = hr_sweep_begin(pool, true, __func__, upkeep, &sweep)))
         return status;
-    return hr_sweep_end(&sweep, dismiss(&newcomer, replace(&sweep, old, &newcomer)));
+    if (!(status = be_alone(&sweep, "replace a member")))
+        status = admit_others(&sweep.hand, dismiss(&newcomer, replace(&sweep, old, &newcomer)));
+    return hr_sweep_end(&sweep, status ? status : hr_rebuild_stale(&sweep));
 }

@@ -1,16 +1,18 @@
-/* Opening and closing pools. A process has one writer for each, which later opens share. */
+/* Opening and closing pools. A process is one writer of each, which its later opens share. */
 #include <unistd.h>
 
 #include "volume/crew.h"
-#include "volume/journal.h"
+#include "volume/holding.h"
 #include "volume/label.h"
 #include "volume/lease.h"
 #include "volume/names.h"
 #include "volume/pages.h"
 #include "volume/pool_file.h"
 #include "volume/quorum.h"
+#include "volume/replay.h"
 #include "volume/takeover.h"
 #include "volume/watch.h"
+#include "volume/window.h"
 
 enum {
     KNOWN_FLAGS = HR_READ | HR_WRITE | HR_DIRECT | HR_BUFFERED | HR_POOL_FORCE,
@@ -59,16 +61,21 @@ static int find_quorum(hr_hand *hand) {
     uint64_t unclaimed = 0;
     int status = hr_quorum_give_up(hand->pool);
     hr_quorum_count_voters(hand->pool);
-    if (!status && !hand->pool->writable)
-        status = hr_lease_find_holder(hand, &unclaimed);
+    if (!status && !hand->pool->writable && !hr_quorum_starts(hand->pool, ~hr_out(hand->pool)))
+        status = hr_lease_find_unclaimed(hand, &unclaimed);
     hr_quorum_decide(hand->pool, unclaimed);
     hand->pool->options.give_up = NULL; /* which is the caller's */
     return status;
 }
 
 static int check_volume(const hr_drives *pool, const char *name) {
-    const hr_volume *volume = hr_volume_find(pool, name);
-    return volume ? hr_volume_check_available(volume) : -ENOENT;
+    hr_window window;
+    int status = hr_window_find(pool, name, &window);
+    return status ? status : hr_volume_check_available(window.volume);
+}
+
+static hr_waiter waiter_of(const hr_drives *pool) {
+    return (hr_waiter){pool->options.waiting, pool->options.argument};
 }
 
 /* Nothing is written until it is clear that the open will succeed. */
@@ -78,12 +85,13 @@ static int load(hr_hand *hand, const char *volume, bool *moved) {
     int status = hr_pool_file_read(pool, &listing);
     if (status || (status = open_members(pool, &listing)) ||
         (status = hr_assemble(hand, listing.links, listing.count, listing.id)) ||
-        (status = hr_journal_load(hand)) || (status = find_quorum(hand)) ||
+        (status = hr_replay_in_memory(hand)) || (status = find_quorum(hand)) ||
         (volume && (status = check_volume(pool, volume))) ||
         (status = hr_page_cache_create(pool->options.checksum_cache_bytes, &pool->pages)) ||
         (status = hr_pool_crew_create(pool)))
         return status;
-    if (pool->writable && (status = hr_take_over(hand, moved)))
+    hr_waiter waiter = waiter_of(pool);
+    if (pool->writable && (status = hr_take_over(hand, &waiter, moved)))
         return status;
     return hr_watch_start(pool);
 }
@@ -97,14 +105,30 @@ static int open_anew(hr_drives *pool, const char *volume, bool *moved) {
     return status;
 }
 
+/* A writer knows only of the stripes that it holds that nobody else changes them. */
+static bool can_serve(hr_drives *writer, const char *name) {
+    hr_window window;
+    hr_turn_take(writer);
+    bool can = hr_journal_count(&writer->label) == 1 ||
+               (!hr_window_find(writer, name, &window) && hr_holding_over(writer, &window.range));
+    hr_turn_give(writer);
+    return can;
+}
+
 /* Gives `fresh` once it is open, or the writer that the process has already. */
-static int open_or_share(hr_drives *fresh, const char *volume, hr_drives **pool, bool *moved) {
+static int open_or_share(hr_drives *fresh, const char *volume, bool inherits_options,
+                         hr_drives **pool, bool *moved) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, prepare_for_forks);
     pthread_mutex_lock(&writers_lock);
     hr_drives *writer = writers;
     while (writer && (writer->process != fresh->process || strcmp(writer->path, fresh->path) != 0))
         writer = writer->next;
+    if (writer && volume && !fresh->writable && !can_serve(writer, volume)) {
+        if (inherits_options)
+            fresh->options = writer->options;
+        writer = NULL;
+    }
     int status = 0;
     if (writer) {
         ++writer->users;
@@ -115,23 +139,6 @@ static int open_or_share(hr_drives *fresh, const char *volume, hr_drives **pool,
     pthread_mutex_unlock(&writers_lock);
     *pool = writer ? writer : fresh;
     return writer || fresh->writable ? status : open_anew(fresh, volume, moved);
-}
-
-/* A lock on this host has refused the writer. A reader can find out whose it is. */
-static void name_the_holder(const hr_drives *refused) {
-    char message[HR_MESSAGE_BYTES];
-    hr_copy_text(message, sizeof message, hr_last_error());
-    hr_pool_options options = refused->options;
-    options.give_up = NULL;
-    hr_drives *reader = NULL;
-    bool moved = false;
-    if (!hr_drives_new(refused->path, HR_READ, &options, refused->open_member, &reader) &&
-        !open_anew(reader, NULL, &moved) && reader->writer.process)
-        hr_lease_refuse(reader, &reader->writer);
-    else
-        hr_set_error(-EBUSY, "%s", message);
-    if (reader)
-        hr_drives_free(reader);
 }
 
 int hr_pool_open_with(const char *path, unsigned flags, const hr_pool_options *options,
@@ -151,9 +158,8 @@ int hr_pool_open_with(const char *path, unsigned flags, const hr_pool_options *o
         moved = false;
         if ((status = hr_drives_new(path, flags, options, open_member, &fresh)))
             break;
-        status = open_or_share(fresh, volume, &handle->drives, &moved);
-        if (status == -EBUSY && fresh->writable && !fresh->label.member_count)
-            name_the_holder(fresh);
+        status = open_or_share(fresh, volume, !options, &handle->drives, &moved);
+        handle->waiter = waiter_of(fresh);
         if (status || handle->drives != fresh)
             hr_drives_free(fresh);
     }
@@ -181,17 +187,6 @@ int hr_pool_usable(const hr_pool *pool, bool writes, const char *call) {
     return writes ? hr_drives_check_frozen(pool->drives) : 0;
 }
 
-static int sign_off(hr_drives *pool) {
-    hr_hand hand;
-    int status = hr_hand_open(pool, &hand);
-    hr_turn_take(pool);
-    if (!status)
-        status = hr_journal_settle(&hand);
-    hr_turn_give(pool);
-    hr_hand_close(&hand);
-    return status;
-}
-
 static int leave_writer(hr_drives *pool) {
     int status = 0;
     pthread_mutex_lock(&writers_lock);
@@ -200,7 +195,7 @@ static int leave_writer(hr_drives *pool) {
         while (*link != pool)
             link = &(*link)->next;
         *link = pool->next;
-        status = sign_off(pool);
+        status = hr_sign_off(pool);
         hr_drives_free(pool);
     }
     pthread_mutex_unlock(&writers_lock);

@@ -131,6 +131,21 @@ static void insert(const hr_volume *volume, const hr_page *page, const uint32_t 
     atomic_store_explicit(&set->sequence, sequence + 2, memory_order_release);
 }
 
+void hr_page_cache_forget(const hr_volume *volume) {
+    const hr_page_cache *cache = volume->pool->pages;
+    for (page_set *set = cache->sets; set < cache->sets + cache->set_count; ++set) {
+        uint32_t sequence = 0;
+        while (!try_lock(set, &sequence))
+            sched_yield();
+        atomic_fetch_add_explicit(&set->puts, 1, memory_order_release);
+        for (uint32_t way = 0; way < WAYS; ++way)
+            if (atomic_load_explicit(&set->keys[way].volume_id, memory_order_relaxed) ==
+                volume->entry.id)
+                atomic_store_explicit(&set->keys[way].number, 0, memory_order_release);
+        atomic_store_explicit(&set->sequence, sequence + 2, memory_order_release);
+    }
+}
+
 void hr_page_put(const hr_volume *volume, const hr_page *page) {
     insert(volume, page, NULL);
 }

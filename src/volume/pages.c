@@ -1,6 +1,8 @@
 /* Pages on the members. */
 #include "volume/pages.h"
 
+#include "volume/holding.h"
+
 typedef struct page_search {
     hr_hand *hand;
     const hr_spot *spot;
@@ -105,20 +107,39 @@ static int load_stored(hr_hand *hand, const hr_spot *spot, uint32_t index, bool 
     return status;
 }
 
+static bool get_edge(const hr_spot *spot, uint32_t index, hr_page *page) {
+    const hr_page *edge = hr_edge_find(spot, index);
+    if (!edge)
+        return false;
+    *page = *edge;
+    hr_page_put(spot->volume, page);
+    return true;
+}
+
+/* `page` has the extent's map. */
+static int load_band(hr_hand *hand, const hr_spot *spot, uint32_t index, bool thorough,
+                     hr_page *page, hr_tally *tally) {
+    if (hr_map_has(page, index - 1))
+        return load_stored(hand, spot, index, thorough, page, tally);
+    hr_page_blank(spot, index, page);
+    hr_page_put(spot->volume, page);
+    return 0;
+}
+
 int hr_page_load(hr_hand *hand, const hr_spot *spot, uint32_t index, hr_page_source source,
                  hr_page *page, hr_tally *tally) {
-    if (source == HR_PAGE_CACHED && hr_page_get(spot, index, page))
+    bool thorough = source == HR_PAGE_EVERY_COPY;
+    if (get_edge(spot, index, page) || (source == HR_PAGE_CACHED && hr_page_get(spot, index, page)))
         return 0;
-    if (index) {
-        int status =
-            hr_page_get(spot, 0, page) ? 0 : load_stored(hand, spot, 0, false, page, tally);
-        if (status)
-            return status;
-        if (!hr_map_has(page, index - 1)) {
-            hr_page_blank(spot, index, page);
-            hr_page_put(spot->volume, page);
-            return 0;
-        }
-    }
-    return load_stored(hand, spot, index, source == HR_PAGE_EVERY_COPY, page, tally);
+    if (!index)
+        return load_stored(hand, spot, 0, thorough, page, tally);
+    int status = get_edge(spot, 0, page) || hr_page_get(spot, 0, page)
+                     ? 0
+                     : load_stored(hand, spot, 0, false, page, tally);
+    return status ? status : load_band(hand, spot, index, thorough, page, tally);
+}
+
+int hr_page_load_anew(hr_hand *hand, const hr_spot *spot, uint32_t index, hr_page *page) {
+    int status = load_stored(hand, spot, 0, false, page, NULL);
+    return status || !index ? status : load_band(hand, spot, index, false, page, NULL);
 }

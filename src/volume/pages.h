@@ -17,6 +17,9 @@ bool hr_page_peek(const hr_spot *spot, uint32_t index, uint32_t first, uint32_t 
                   uint32_t *words, uint32_t *stamp);
 bool hr_page_get(const hr_spot *spot, uint32_t index, hr_page *page);
 
+/* Drops a volume's pages, and refuses offers of those that are being read. */
+void hr_page_cache_forget(const hr_volume *volume);
+
 /* Caches a page that is known to be current. */
 void hr_page_put(const hr_volume *volume, const hr_page *page);
 
@@ -36,9 +39,13 @@ void hr_page_blank(const hr_spot *spot, uint32_t index, hr_page *page);
 
 bool hr_page_is_sound(const hr_spot *spot, uint32_t index, const hr_page *page);
 
-/* Under the turn, or with `in_place` held. `tally` may be NULL. */
+/* Under the turn, or with `in_place` held. A page that is shared with other writers comes from its
+ * holding, whatever the source. `tally` may be NULL. */
 int hr_page_load(hr_hand *hand, const hr_spot *spot, uint32_t index, hr_page_source source,
                  hr_page *page, hr_tally *tally);
+
+/* The same from the members alone, for a shared page. Under the label's lock. */
+int hr_page_load_anew(hr_hand *hand, const hr_spot *spot, uint32_t index, hr_page *page);
 
 /* Writes those of a page's copies that lie on `pieces`, to `instead` if that is not NULL. */
 int hr_page_store(hr_hand *hand, const hr_spot *spot, const hr_page *page, uint32_t pieces,

@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include "headrace/files.h"
@@ -96,41 +95,39 @@ static int parse(hr_drives *pool, char *text, size_t bytes, hr_listing *listing)
     return 0;
 }
 
-/* A file system that has no locks leaves it to the members' locks and the labels. */
-static bool lock(int descriptor) {
-    return flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+static int check_kind(const hr_drives *pool, const struct stat *status) {
+    if (S_ISREG(status->st_mode) && status->st_size <= MOST_FILE_BYTES)
+        return 0;
+    return hr_set_error(-EINVAL,
+                        "'%s' is not a pool file, which is a regular file of at most %d bytes",
+                        pool->path, MOST_FILE_BYTES);
 }
 
-void hr_pool_file_unlock(hr_drives *pool) {
-    if (pool->file < 0)
-        return;
-    flock(pool->file, LOCK_UN); /* A forked child's copy would keep the lock alive. */
-    close(pool->file);
-    pool->file = -1;
+static int read_open_file(hr_drives *pool, int file, hr_listing *listing) {
+    struct stat status; /* anew, since a writer may have replaced the file */
+    int result = fstat(file, &status) != 0 ? fail(pool, "read", errno) : check_kind(pool, &status);
+    if (result)
+        return result;
+    char *text = calloc(1, (size_t)status.st_size + 1);
+    if (!text)
+        return hr_no_memory();
+    ssize_t bytes = read(file, text, (size_t)status.st_size);
+    result = bytes < 0 ? fail(pool, "read", errno) : parse(pool, text, (size_t)bytes, listing);
+    free(text);
+    return result;
 }
 
 int hr_pool_file_read(hr_drives *pool, hr_listing *listing) {
     struct stat status;
-    if (stat(pool->path, &status) != 0)
+    int result =
+        stat(pool->path, &status) != 0 ? fail(pool, "open", errno) : check_kind(pool, &status);
+    if (result)
+        return result;
+    int file = open(pool->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0)
         return fail(pool, "open", errno);
-    if (!S_ISREG(status.st_mode) || status.st_size > MOST_FILE_BYTES)
-        return hr_set_error(-EINVAL,
-                            "'%s' is not a pool file, which is a regular file of at most %d bytes",
-                            pool->path, MOST_FILE_BYTES);
-    pool->file = open(pool->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (pool->file < 0)
-        return fail(pool, "open", errno);
-    if (pool->writable && !lock(pool->file))
-        return hr_set_error(-EBUSY, "cannot write to the pool '%s': another writer has it open",
-                            pool->path);
-    char *text = calloc(1, (size_t)status.st_size + 1);
-    if (!text)
-        return hr_no_memory();
-    ssize_t bytes = read(pool->file, text, (size_t)status.st_size);
-    int result = bytes < 0 ? fail(pool, "read", errno) : parse(pool, text, (size_t)bytes, listing);
-    free(text);
-    if (!pool->writable)
-        hr_pool_file_unlock(pool);
+    result = read_open_file(pool, file, listing);
+    close(file);
     return result;
 }
 
@@ -175,11 +172,5 @@ int hr_pool_file_write(hr_drives *pool, const hr_link *extra, bool is_new) {
     if (!status && !(status = print(pool, extra, hr_replace_descriptor(file))))
         status = hr_replace_commit(file);
     hr_replace_end(file);
-    if (status)
-        return status;
-    /* A writer that gets this lock first is still kept out by those on the members. */
-    hr_pool_file_unlock(pool);
-    if ((pool->file = open(pool->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) >= 0)
-        lock(pool->file);
-    return 0;
+    return status;
 }

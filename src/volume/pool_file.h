@@ -14,7 +14,6 @@ typedef struct hr_listing {
     uint32_t count;
 } hr_listing;
 
-/* For a writer, also locks the file: -EBUSY if another has it. */
 int hr_pool_file_read(hr_drives *pool, hr_listing *listing);
 
 /* Lists the pool's members, and `extra` if there is one, durably and all at once. */
@@ -22,8 +21,6 @@ int hr_pool_file_write(hr_drives *pool, const hr_link *extra, bool is_new);
 
 /* -EEXIST unless the name is free. */
 int hr_pool_file_check_new(const hr_drives *pool);
-
-void hr_pool_file_unlock(hr_drives *pool);
 
 void hr_pool_id_text(const uint8_t *id, char text[2 * HR_POOL_ID_BYTES + 1]);
 

@@ -1,7 +1,10 @@
 /* Filling stale pieces from the others. Transactions write to stale pieces too, so what has been
  * rebuilt stays current, and a piece can be trusted again once the sweep has passed its end. */
 #include "volume/frame.h"
+#include "volume/holders.h"
 #include "volume/label.h"
+#include "volume/label_lock.h"
+#include "volume/replay.h"
 #include "volume/upkeep.h"
 
 enum {
@@ -63,7 +66,7 @@ static uint32_t pieces_to_rebuild(const hr_spot *spot) {
 static int checkpoint(hr_sweep *sweep, const hr_volume *volume, uint32_t *first, uint32_t end) {
     hr_drives *pool = sweep->hand.pool;
     int status = hr_flush_members(&sweep->hand, NULL);
-    if (status)
+    if (status || (status = hr_label_lock(&sweep->hand)))
         return status;
     for (; *first < end; ++*first) {
         hr_spot spot = hr_spot_in(volume, *first, 0);
@@ -81,7 +84,7 @@ static int checkpoint(hr_sweep *sweep, const hr_volume *volume, uint32_t *first,
                                .pieces = sweep->pieces & pieces_to_rebuild(&sweep->spot)};
         pool->label_changed = true;
     }
-    return hr_label_commit_changes(&sweep->hand);
+    return hr_label_unlock(&sweep->hand, hr_label_commit_changes(&sweep->hand));
 }
 
 static void enter_extent(hr_sweep *sweep, const hr_volume *volume, uint32_t extent) {
@@ -132,14 +135,21 @@ static void count_work(hr_sweep *sweep, uint64_t members) {
         }
 }
 
+static bool is_behind(const hr_volume *volume) {
+    for (uint32_t e = 0; e < volume->entry.extent_count; ++e) {
+        hr_spot spot = hr_spot_in(volume, e, 0);
+        if (pieces_to_rebuild(&spot))
+            return true;
+    }
+    return false;
+}
+
 int hr_rebuild_stale(hr_sweep *sweep) {
     hr_drives *pool = sweep->hand.pool;
     uint64_t out = hr_out(pool);
-    int status = 0;
     sweep->instead = NULL;
     count_work(sweep, 0);
-    for (uint32_t v = 0; v < pool->label.volume_count && !status; ++v)
-        status = rebuild_volume(sweep, pool->volumes[v]);
+    int status = hr_sweep_volumes(sweep, "rebuild", is_behind, rebuild_volume);
     if (!status && hr_out(pool) != out) {
         char names[HR_MESSAGE_BYTES] = "";
         hr_drives_name_members(pool, hr_out(pool) & ~out, names, sizeof names);
@@ -150,26 +160,41 @@ int hr_rebuild_stale(hr_sweep *sweep) {
     return status;
 }
 
-int hr_rebuild_onto(hr_sweep *sweep, uint32_t slot, hr_link *heir) {
-    const hr_drives *pool = sweep->hand.pool;
+static int copy_volume(hr_sweep *sweep, const hr_volume *volume) {
     int status = 0;
-    sweep->instead = heir;
-    count_work(sweep, 1ULL << slot);
-    for (uint32_t v = 0; v < pool->label.volume_count && !status; ++v)
-        for (uint32_t e = 0; e < pool->volumes[v]->entry.extent_count && !status; ++e) {
-            sweep->spot = hr_spot_in(pool->volumes[v], e, 0);
-            sweep->pieces = hr_pieces_on(&sweep->spot, 1ULL << slot);
-            for (sweep->band = 0;
-                 sweep->pieces && !status && sweep->band < pool->volumes[v]->extent_bands;)
-                status = hr_sweep_step(sweep);
-            if (!status && sweep->pieces)
-                status = finish_extent(sweep);
-        }
+    for (uint32_t e = 0; e < volume->entry.extent_count && !status; ++e) {
+        sweep->spot = hr_spot_in(volume, e, 0);
+        sweep->pieces = hr_pieces_on(&sweep->spot, volume->pool->heir_of->bit);
+        for (sweep->band = 0; sweep->pieces && !status && sweep->band < volume->extent_bands;)
+            status = hr_sweep_step(sweep);
+        if (!status && sweep->pieces)
+            status = finish_extent(sweep);
+    }
     return status;
+}
+
+int hr_rebuild_onto_heir(hr_sweep *sweep) {
+    const hr_drives *pool = sweep->hand.pool;
+    sweep->instead = pool->heir;
+    count_work(sweep, pool->heir_of->bit);
+    return hr_sweep_volumes(sweep, "copy", NULL, copy_volume);
+}
+
+/* Other writers would go on leaving them out, so it waits for those to close. */
+static int take_members_back(hr_sweep *sweep) {
+    hr_hand *hand = &sweep->hand;
+    if (!hr_returning_members(hand->pool))
+        return 0;
+    hr_need need = {.action = "take members back", .whole_pool = true, .waiter = sweep->waiter};
+    int status = hr_holders_clear(hand, &need);
+    return status ? status : hr_label_unlock(hand, hr_replay_debts(hand));
 }
 
 int hr_pool_rebuild(hr_pool *pool, hr_upkeep *upkeep) {
     hr_sweep sweep;
     int status = hr_sweep_begin(pool, true, __func__, upkeep, &sweep);
-    return status ? status : hr_sweep_end(&sweep, hr_rebuild_stale(&sweep));
+    if (status)
+        return status;
+    status = take_members_back(&sweep);
+    return hr_sweep_end(&sweep, status ? status : hr_rebuild_stale(&sweep));
 }

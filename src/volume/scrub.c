@@ -49,6 +49,13 @@ static int scrub_extent(hr_sweep *sweep, const hr_volume *volume, uint32_t exten
     return status;
 }
 
+static int scrub_volume(hr_sweep *sweep, const hr_volume *volume) {
+    int status = 0;
+    for (uint32_t e = 0; e < volume->entry.extent_count && !status; ++e)
+        status = scrub_extent(sweep, volume, e);
+    return status;
+}
+
 static int scrub(hr_sweep *sweep) {
     hr_hand *hand = &sweep->hand;
     hr_drives *pool = hand->pool;
@@ -57,9 +64,8 @@ static int scrub(hr_sweep *sweep) {
         sweep->total +=
             (uint64_t)pool->volumes[v]->entry.extent_count * pool->volumes[v]->extent_bands;
     int status = pool->lacks_quorum ? hr_quorum_refuse(pool) : 0;
-    for (uint32_t v = 0; v < pool->label.volume_count && !status; ++v)
-        for (uint32_t e = 0; e < pool->volumes[v]->entry.extent_count && !status; ++e)
-            status = scrub_extent(sweep, pool->volumes[v], e);
+    if (!status)
+        status = hr_sweep_volumes(sweep, "scrub", NULL, scrub_volume);
     if (!status && pool->writable && !(status = hr_flush_members(hand, NULL)))
         status = hr_label_commit_changes(hand);
     for (uint32_t v = 0; v < pool->label.volume_count && !status; ++v)

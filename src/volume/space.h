@@ -23,9 +23,10 @@ void hr_space_release(hr_space *space);
 bool hr_space_take(hr_space *space, const hr_volume_entry *entry, uint32_t *places);
 
 /* The most pieces of one extent that a member may have. Its share of one stripe, and two pages,
- * must fit in its journal record. */
+ * must fit in a record of any journal. */
 static inline uint32_t hr_most_on_member(const hr_drives *pool, const hr_volume_entry *entry) {
-    return entry->parity ? 1 : (pool->label.journal_blocks - 2) / HR_ROWS;
+    uint32_t last = hr_journal_count(&pool->label) - 1;
+    return entry->parity ? 1 : (hr_journal_capacity(&pool->label, last) - 2) / HR_ROWS;
 }
 
 /* The failure domains that have a member present. */

@@ -1,8 +1,10 @@
 /* What the public calls say about a pool. */
+#include "volume/holding.h"
 #include "volume/label.h"
 #include "volume/lease.h"
 #include "volume/pool_file.h"
 #include "volume/space.h"
+#include "volume/upkeep.h"
 
 static uint64_t piece_bytes(const hr_drives *pool, uint64_t pieces) {
     return hr_bytes_of(pieces * pool->piece_blocks);
@@ -23,9 +25,10 @@ static void describe_member(const hr_drives *pool, uint32_t slot, hr_member_stat
         .bad_blocks = atomic_load_explicit(&link->bad_blocks, memory_order_relaxed),
         .repaired_blocks = atomic_load_explicit(&link->repaired_blocks, memory_order_relaxed)};
     if (link->state == HR_MEMBER_ONLINE)
-        status->state = hr_out(pool) >> slot & 1 ? HR_MEMBER_FAILED
-                        : usage.stale            ? HR_MEMBER_BEHIND
-                                                 : HR_MEMBER_ONLINE;
+        status->state = hr_link_is_held_back(link) ? HR_MEMBER_BEHIND
+                        : hr_out(pool) >> slot & 1 ? HR_MEMBER_FAILED
+                        : usage.stale              ? HR_MEMBER_BEHIND
+                                                   : HR_MEMBER_ONLINE;
     hr_copy_text(status->domain, sizeof status->domain, pool->members[slot].domain);
     hr_copy_text(status->name, sizeof status->name, link->shown);
     hr_link_explain(pool, link, status->reason, sizeof status->reason);
@@ -43,9 +46,51 @@ static void describe_volume(const hr_volume *volume, hr_volume_status *status) {
                            .used_bytes = piece_bytes(
                                volume->pool, (uint64_t)volume->entry.extent_count * volume->width),
                            .redundancy = volume->entry.parity,
-                           .spare_losses = (int32_t)volume->entry.parity - (int32_t)losses};
+                           .spare_losses = (int32_t)volume->entry.parity - (int32_t)losses,
+                           .stripe_bytes = volume->stripe_bytes};
     hr_copy_text(status->name, sizeof status->name, volume->entry.name);
     hr_layout_text(&volume->entry, status->layout);
+}
+
+/* Lists each writer's ranges, or an empty one if it has none. Sets `found` to the one with that
+ * index, and returns how many there are. A writer of format 1 only leaves its host's name. */
+static uint32_t find_holder(const hr_drives *pool, uint32_t index, hr_range *found) {
+    uint32_t count = 0;
+    for (uint64_t journals = hr_journals_in_use(pool) | (*pool->label.writer_host != 0);
+         journals;) {
+        uint32_t journal = hr_take_bit64(&journals);
+        uint32_t before = count;
+        for (uint32_t i = 0; i < pool->range_count; ++i)
+            if (pool->ranges[i].journal == journal && count++ == index)
+                *found = pool->ranges[i];
+        if (count == before && count++ == index)
+            *found = (hr_range){.journal = journal};
+    }
+    return count;
+}
+
+static int describe_holder(hr_hand *hand, const hr_range *range, hr_holder_status *status) {
+    const hr_drives *pool = hand->pool;
+    uint32_t journal = (uint32_t)range->journal;
+    uint64_t session = pool->label.journals[journal].session;
+    hr_lease_view view;
+    int result = hr_lease_read(hand, journal, UINT64_MAX, &view);
+    hr_lease_record claim = hr_lease_holder(&view, session);
+    if (claim.session != session)
+        claim = (hr_lease_record){0};
+    *status = (hr_holder_status){.journal = journal,
+                                 .process = claim.process,
+                                 .has_whole_pool = hr_journal_count(&pool->label) == 1 ||
+                                                   pool->label.alone >> journal & 1,
+                                 .seems_dead = session && hr_lease_seems_old(&claim)};
+    hr_copy_text(status->host, sizeof status->host, session ? claim.host : pool->label.writer_host);
+    const hr_volume *volume = range->end ? hr_volume_with_id(pool, range->volume_id) : NULL;
+    if (volume) {
+        hr_copy_text(status->volume, sizeof status->volume, volume->entry.name);
+        status->offset = range->first * volume->stripe_bytes;
+        status->bytes = hr_range_end_byte(volume, range) - status->offset;
+    }
+    return result;
 }
 
 static void describe_pool(const hr_pool *handle, hr_pool_status *status) {
@@ -60,9 +105,8 @@ static void describe_pool(const hr_pool *handle, hr_pool_status *status) {
                                .epoch = pool->label.epoch,
                                .lease_ms = hr_lease_term_ms(&pool->label),
                                .has_quorum = !pool->lacks_quorum,
-                               .writer_process = pool->writer.process};
-    hr_copy_text(status->writer_host, sizeof status->writer_host,
-                 *pool->writer.host ? pool->writer.host : pool->label.writer_host);
+                               .max_writers = hr_journal_count(&pool->label),
+                               .holder_count = find_holder(pool, UINT32_MAX, &(hr_range){0})};
     hr_pool_id_text(pool->label.pool_id, status->id);
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
         uint32_t pieces = pool->members[slot].piece_count;
@@ -90,7 +134,7 @@ static int begin(hr_pool *pool, const void *status, size_t size, const char *cal
 static int end(hr_pool *pool, void *to, size_t size, const void *from, size_t known) {
     hr_turn_give(pool->drives);
     if (!from)
-        return hr_set_error(-ERANGE, "the pool has no member or volume with that index");
+        return hr_set_error(-ERANGE, "the pool has no member, volume or holder with that index");
     uint32_t filled = (uint32_t)MIN(size, known);
     memcpy(memset(to, 0, size), from, filled);
     memcpy(to, &filled, sizeof filled);
@@ -99,8 +143,12 @@ static int end(hr_pool *pool, void *to, size_t size, const void *from, size_t kn
 
 int hr_pool_get_status(hr_pool *pool, hr_pool_status *status, size_t size) {
     hr_pool_status full;
-    int result = begin(pool, status, size, __func__);
-    if (result)
+    hr_hand hand;
+    int result = hr_pool_usable(pool, false, __func__);
+    /* A writer that cannot catch up with the others has a status all the same. */
+    if (!result && pool->drives->writable && !hr_visit_begin(pool, false, __func__, &hand))
+        hr_visit_end(&hand, 0);
+    if (result || (result = begin(pool, status, size, __func__)))
         return result;
     describe_pool(pool, &full);
     return end(pool, status, size, &full, sizeof full);
@@ -126,4 +174,21 @@ int hr_pool_get_volume(hr_pool *pool, uint32_t index, hr_volume_status *status, 
     if (exists)
         describe_volume(pool->drives->volumes[index], &full);
     return end(pool, status, size, exists ? &full : NULL, sizeof full);
+}
+
+int hr_pool_get_holder(hr_pool *pool, uint32_t index, hr_holder_status *status, size_t size) {
+    hr_holder_status full;
+    int result = begin(pool, status, size, __func__);
+    if (result)
+        return result;
+    hr_range range;
+    if (find_holder(pool->drives, index, &range) <= index)
+        return end(pool, status, size, NULL, sizeof full);
+    hr_hand hand;
+    if (!(result = hr_hand_open(pool->drives, &hand)))
+        result = describe_holder(&hand, &range, &full);
+    if (result)
+        return hr_visit_end(&hand, result);
+    hr_hand_close(&hand);
+    return end(pool, status, size, &full, sizeof full);
 }

@@ -1,22 +1,62 @@
 /* The table of members, volumes and extents, as it is stored. */
+#include <stddef.h>
+
 #include "volume/label.h"
 #include "volume/names.h"
 #include "volume/space.h"
+
+enum {
+    RANGES_PER_WRITER = 4 /* for which volumes leave room */
+};
 
 static size_t extent_bytes(const hr_volume_entry *entry) {
     return (1 + (size_t)entry->data + entry->parity) * sizeof(uint32_t);
 }
 
-size_t hr_table_bytes(const hr_drives *pool) {
-    size_t bytes = pool->label.member_count * sizeof(hr_member_entry);
+static size_t volumes_bytes(const hr_drives *pool) {
+    size_t bytes = 0;
     for (uint32_t i = 0; i < pool->label.volume_count; ++i)
         bytes += sizeof(hr_volume_entry) +
                  pool->volumes[i]->entry.extent_count * extent_bytes(&pool->volumes[i]->entry);
     return bytes;
 }
 
+static size_t absences_bytes(const hr_label *label) {
+    return offsetof(hr_absences, debts) + label->member_count * sizeof(hr_debt);
+}
+
+/* What several journals add to the table, before the ranges. */
+static size_t journals_bytes(const hr_label *label) {
+    uint32_t count = hr_journal_count(label);
+    return count > 1 ? label->member_count * sizeof(uint64_t) + count * absences_bytes(label) : 0;
+}
+
+static size_t reserved_ranges(const hr_label *label) {
+    return hr_journal_count(label) > 1 ? (size_t)hr_journal_count(label) * RANGES_PER_WRITER : 0;
+}
+
+size_t hr_table_overhead(const hr_label *label) {
+    return label->member_count * sizeof(hr_member_entry) + journals_bytes(label) +
+           reserved_ranges(label) * sizeof(hr_range);
+}
+
+size_t hr_table_needs(const hr_drives *pool, const hr_label *label) {
+    size_t unreserved = pool->range_count - MIN(pool->range_count, reserved_ranges(label));
+    return hr_table_overhead(label) + volumes_bytes(pool) + unreserved * sizeof(hr_range);
+}
+
+size_t hr_table_bytes(const hr_drives *pool) {
+    return pool->label.member_count * sizeof(hr_member_entry) + volumes_bytes(pool) +
+           journals_bytes(&pool->label) + pool->range_count * sizeof(hr_range);
+}
+
 void hr_table_encode(const hr_drives *pool, uint8_t *table) {
-    table = mempcpy(table, pool->members, pool->label.member_count * sizeof(hr_member_entry));
+    uint32_t journals = hr_journal_count(&pool->label);
+    for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
+        hr_member_entry member = pool->members[slot];
+        member.debt = journals == 1 ? pool->absences[0].debts[slot] : (hr_debt){0};
+        table = mempcpy(table, &member, sizeof member);
+    }
     for (uint32_t i = 0; i < pool->label.volume_count; ++i) {
         const hr_volume *volume = pool->volumes[i];
         table = mempcpy(table, &volume->entry, sizeof volume->entry);
@@ -27,6 +67,13 @@ void hr_table_encode(const hr_drives *pool, uint8_t *table) {
             table = mempcpy(table, spot.extent->places, volume->width * sizeof(uint32_t));
         }
     }
+    if (journals == 1)
+        return;
+    table = mempcpy(table, pool->journal_ends, pool->label.member_count * sizeof(uint64_t));
+    for (uint32_t journal = 0; journal < journals; ++journal)
+        table = mempcpy(table, &pool->absences[journal], absences_bytes(&pool->label));
+    if (pool->range_count)
+        memcpy(table, pool->ranges, pool->range_count * sizeof(hr_range));
 }
 
 typedef struct reader {
@@ -94,6 +141,54 @@ static bool repeats_a_name_or_id(const hr_drives *pool) {
     return false;
 }
 
+static bool take_journals(reader *from, hr_drives *pool) {
+    const hr_label *label = &pool->label;
+    for (uint32_t slot = 0; slot < label->member_count; ++slot) {
+        uint64_t *end = &pool->journal_ends[slot];
+        if (!take(from, end, sizeof *end) || *end > UINT64_MAX / HR_BLOCK_BYTES ||
+            *end < hr_pieces_end(pool, slot) + hr_later_journal_blocks(label))
+            return false;
+    }
+    for (uint32_t journal = 0; journal < hr_journal_count(label); ++journal)
+        if (!take(from, &pool->absences[journal], absences_bytes(label)))
+            return false;
+    return true;
+}
+
+static int take_ranges(reader *from, hr_drives *pool) {
+    size_t count = from->left / sizeof(hr_range);
+    if (count > HR_MAX_RANGES)
+        return malformed(pool);
+    if (count && !(pool->ranges = calloc(count, sizeof(hr_range))))
+        return hr_no_memory();
+    for (; pool->range_count < count; ++pool->range_count) {
+        hr_range *range = &pool->ranges[pool->range_count];
+        if (!take(from, range, sizeof *range) || range->first >= range->end ||
+            range->journal >= hr_journal_count(&pool->label) ||
+            !pool->label.journals[range->journal].session ||
+            !hr_volume_with_id(pool, range->volume_id))
+            return malformed(pool);
+    }
+    return 0;
+}
+
+/* With one journal, its absences are the members' own. */
+static int take_writers(reader *from, hr_drives *pool) {
+    if (hr_journal_count(&pool->label) > 1)
+        return take_journals(from, pool) ? take_ranges(from, pool) : malformed(pool);
+    for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
+        pool->absences[0].members |= (uint64_t)(pool->members[slot].absent_since != 0) << slot;
+        pool->absences[0].debts[slot] = pool->members[slot].debt;
+    }
+    return 0;
+}
+
+void hr_table_free(hr_drives *pool) {
+    for (uint32_t i = 0; i < HR_MOST_VOLUMES; ++i)
+        hr_volume_free(pool->volumes[i]);
+    free(pool->ranges);
+}
+
 int hr_table_decode(hr_drives *pool, const uint8_t *table) {
     reader from = {table, pool->label.table_bytes};
     for (uint32_t i = 0; i < pool->label.member_count; ++i) {
@@ -117,8 +212,8 @@ int hr_table_decode(hr_drives *pool, const uint8_t *table) {
         }
     }
     bool overlaps = false;
-    int status = hr_space_find_overlap(pool, &overlaps);
-    if (status)
+    int status = take_writers(&from, pool);
+    if (status || (status = hr_space_find_overlap(pool, &overlaps)))
         return status;
     return from.left || overlaps || repeats_a_name_or_id(pool) ? malformed(pool) : 0;
 }

@@ -1,15 +1,19 @@
 #include "volume/takeover.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "volume/buffer.h"
+#include "volume/holders.h"
 #include "volume/journal.h"
 #include "volume/label.h"
+#include "volume/label_lock.h"
 #include "volume/lease.h"
 #include "volume/pool_file.h"
 #include "volume/quorum.h"
-#include "volume/space.h"
+#include "volume/replay.h"
+#include "volume/upgrade.h"
 
 static int check_writable(const hr_drives *pool) {
     const hr_label *label = &pool->label;
@@ -30,22 +34,6 @@ static int check_writable(const hr_drives *pool) {
     return pool->lacks_quorum ? hr_quorum_refuse(pool) : 0;
 }
 
-/* The lease says nothing of what was read before it was held. */
-static int check_unmoved(hr_hand *hand, bool *moved) {
-    const hr_drives *pool = hand->pool;
-    for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
-        hr_link_drop_cache(hr_link_at(pool, slot));
-    hr_movement movement = HR_UNMOVED;
-    int status = hr_label_find_movement(hand, HR_PATIENT, &movement);
-    *moved = !status && movement;
-    if (status || *moved)
-        hr_lease_distrust(hand->pool);
-    if (*moved)
-        return hr_set_error(-EBUSY, "cannot write to the pool '%s': other writers keep changing it",
-                            pool->path);
-    return status;
-}
-
 /* Before the label, so that no member is ever given up without the pool file saying so. */
 static int list_given_up(hr_drives *pool) {
     bool changed = false;
@@ -58,37 +46,73 @@ static int list_given_up(hr_drives *pool) {
     return changed ? hr_pool_file_write(pool, NULL, false) : 0;
 }
 
-/* Nothing moves, so an upgrade is a commit like any other. A member from format 1 gives up its last
- * pieces to the labels at its end, as soon as they are free. */
-static void bring_up_to_date(hr_drives *pool, uint64_t session) {
-    hr_label *label = &pool->label;
-    label->version = HR_POOL_FORMAT;
-    label->session = session;
-    label->optional_features = 0;
-    if (pool->options.lease_ms)
-        label->lease_ms = pool->options.lease_ms;
-    memset(label->writer_host, 0, sizeof label->writer_host);
-    for (uint32_t slot = 0; slot < label->member_count; ++slot) {
-        if (hr_out(pool) >> slot & 1)
-            continue;
-        uint32_t fitting = hr_pieces_fitting(pool, hr_link_at(pool, slot), true);
-        if (fitting < pool->members[slot].piece_count && fitting >= hr_usage_of(pool, slot).end)
-            pool->members[slot].piece_count = fitting;
-    }
+/* Other writers rely on the voters, the term and the journals staying as they are. */
+static bool changes_settings(const hr_drives *pool) {
+    const hr_pool_options *options = &pool->options;
+    return pool->gives_up ||
+           (options->lease_ms && options->lease_ms != hr_lease_term_ms(&pool->label)) ||
+           (options->max_writers && options->max_writers != hr_journal_count(&pool->label));
 }
 
-int hr_take_over(hr_hand *hand, bool *moved) {
+/* Under the label's lock. Whoever had the journal before has lost it to this writer. */
+static int join(hr_hand *hand) {
     hr_drives *pool = hand->pool;
-    uint64_t session = 0;
-    int status = check_writable(pool);
-    if (status || (status = hr_draw_random(&session, sizeof session)) ||
-        (status = hr_lease_acquire(pool, session)) || (status = check_unmoved(hand, moved)) ||
-        (status = list_given_up(pool)) || (status = hr_buffer_start(pool)))
+    int status = hr_replay_journal(hand, pool->journal);
+    if (status)
         return status;
-    bring_up_to_date(pool, session);
-    if ((status = hr_journal_recover(hand)))
+    hr_holders_remove(pool, pool->journal);
+    pool->label.journals[pool->journal].session = pool->session;
+    if (hr_other_writers(pool))
+        hr_label_hold_back(pool);
+    else if ((status = hr_replay_debts(hand)) || (status = hr_upgrade(hand)))
         return status;
+    if ((status = list_given_up(pool)) || (status = hr_label_commit(hand)))
+        return status;
+    pool->has_joined = true;
     /* More than half have this writer's label now, so the rest cannot start without it. */
     atomic_store_explicit(&pool->half_suffices, true, memory_order_relaxed);
     return 0;
+}
+
+/* A member that has returned comes back in only if all the other writers have gone. */
+static int enter(hr_hand *hand, const hr_waiter *waiter, bool *moved) {
+    hr_drives *pool = hand->pool;
+    char action[HR_MESSAGE_BYTES / 2];
+    snprintf(action, sizeof action, "write to the pool '%s'", pool->path);
+    hr_need need = {.action = action, .whole_pool = changes_settings(pool), .waiter = waiter};
+    int status = hr_holders_probe(hand, hr_returning_members(pool) != 0);
+    if (!status && !(status = hr_holders_clear(hand, &need)))
+        return hr_label_unlock(hand, join(hand));
+    /* The lease says nothing of what was read before it was held. */
+    *moved = status == -ESTALE;
+    if (status != -EBUSY && status != -ECANCELED)
+        hr_lease_distrust(pool);
+    return status;
+}
+
+int hr_take_over(hr_hand *hand, const hr_waiter *waiter, bool *moved) {
+    hr_drives *pool = hand->pool;
+    pool->is_running = true;
+    int status = check_writable(pool);
+    if (status || (status = hr_upgrade_check(pool)) || (status = hr_lease_acquire(hand, waiter)) ||
+        (status = hr_buffer_start(pool)))
+        return status;
+    hr_turn_take(pool);
+    status = enter(hand, waiter, moved);
+    hr_turn_give(pool);
+    return status;
+}
+
+int hr_sign_off(hr_drives *pool) {
+    hr_hand hand;
+    int status = hr_hand_open(pool, &hand);
+    hr_turn_take(pool);
+    if (!status && !(status = hr_label_lock(&hand))) {
+        if (!(status = hr_journal_settle(&hand, pool->journal)))
+            hr_holders_remove(pool, pool->journal);
+        status = hr_label_unlock(&hand, status);
+    }
+    hr_turn_give(pool);
+    hr_hand_close(&hand);
+    return status;
 }

@@ -1,11 +1,15 @@
-/* Becoming the writer of a pool that has been assembled. */
+/* Becoming one of a pool's writers, and ceasing to be one. */
 #ifndef HEADRACE_VOLUME_TAKEOVER_H
 #define HEADRACE_VOLUME_TAKEOVER_H
 
 #include "volume/errand.h"
 
-/* Takes the lease, replays the journal, and commits a label in the present format. Gives -EBUSY
- * with `*moved` set if another writer has been at the pool since it was assembled. */
-int hr_take_over(hr_hand *hand, bool *moved);
+/* Takes a journal's lease, recovers from crashes, upgrades an older format, and commits a label
+ * that lists this writer. Sets `moved` if it failed because the pool has changed since it was read:
+ * then read it again. */
+int hr_take_over(hr_hand *hand, const hr_waiter *waiter, bool *moved);
+
+/* Commits a label that no longer does. */
+int hr_sign_off(hr_drives *pool);
 
 #endif

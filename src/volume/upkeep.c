@@ -1,9 +1,12 @@
 #include "volume/upkeep.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/options.h"
 #include "volume/crew.h"
+#include "volume/holding.h"
+#include "volume/label_lock.h"
 
 enum {
     STEP_BANDS = 8,
@@ -16,18 +19,16 @@ typedef struct step {
     int statuses[STEP_BANDS];
 } step;
 
-static int begin(hr_pool *pool, bool writes, const char *call, hr_hand *hand) {
+int hr_visit_begin(hr_pool *pool, bool writes, const char *call, hr_hand *hand) {
     int status = hr_pool_usable(pool, writes, call);
-    if (!status && !(status = hr_hand_open(pool->drives, hand)))
-        hr_turn_take(pool->drives);
-    return status;
+    if (status || (status = hr_hand_open(pool->drives, hand)))
+        return status;
+    hr_turn_take(pool->drives);
+    status = hr_label_catch_up(hand);
+    return status ? hr_visit_end(hand, status) : 0;
 }
 
-int hr_change_begin(hr_pool *pool, const char *call, hr_hand *hand) {
-    return begin(pool, true, call, hand);
-}
-
-int hr_change_end(hr_hand *hand, int status) {
+int hr_visit_end(hr_hand *hand, int status) {
     hr_turn_give(hand->pool);
     hr_hand_close(hand);
     return status;
@@ -37,14 +38,15 @@ int hr_sweep_begin(hr_pool *pool, bool writes, const char *call, hr_upkeep *upke
                    hr_sweep *sweep) {
     *sweep = (hr_sweep){.results = upkeep, .started_at = hr_now()};
     int status = hr_options_copy(&sweep->settings, sizeof sweep->settings, upkeep, "hr_upkeep");
-    if (status || (status = begin(pool, writes, call, &sweep->hand)))
+    if (status || (status = hr_visit_begin(pool, writes, call, &sweep->hand)))
         return status;
     if (pool->drives->in_upkeep)
-        return hr_change_end(&sweep->hand, hr_set_error(-EBUSY,
-                                                        "the upkeep of the pool '%s' is "
-                                                        "under way already",
-                                                        pool->drives->path));
+        return hr_visit_end(&sweep->hand, hr_set_error(-EBUSY,
+                                                       "the upkeep of the pool '%s' is "
+                                                       "under way already",
+                                                       pool->drives->path));
     pool->drives->in_upkeep = true;
+    sweep->waiter = &pool->waiter;
     return 0;
 }
 
@@ -68,7 +70,56 @@ int hr_sweep_end(hr_sweep *sweep, int status) {
                               outcome->lost_blocks, pool->path, names);
     }
     pool->in_upkeep = false;
-    return hr_change_end(&sweep->hand, status);
+    return hr_visit_end(&sweep->hand, status);
+}
+
+typedef struct tour {
+    hr_sweep *sweep;
+    const char *verb;
+    int (*work)(hr_sweep *sweep, const hr_volume *volume);
+} tour;
+
+/* Sets `is_taken` if another writer has the volume. One that has been deleted needs no work. */
+static int work_on(const tour *round, uint64_t id, const hr_waiter *waiter, bool *is_taken) {
+    hr_hand *hand = &round->sweep->hand;
+    const hr_volume *volume = hr_volume_with_id(hand->pool, id);
+    if (!volume || !hand->pool->writable)
+        return volume ? round->work(round->sweep, volume) : 0;
+    char text[HR_MESSAGE_BYTES];
+    snprintf(text, sizeof text, "%s the volume '%s'", round->verb, volume->entry.name);
+    hr_holding *holding = NULL;
+    int status = hr_holding_take(hand, hr_whole_volume(volume), text, waiter, &holding);
+    *is_taken = status == -EBUSY;
+    if (status)
+        return status == -ENOENT ? 0 : status;
+    status = round->work(round->sweep, holding->volume);
+    hr_copy_text(text, sizeof text, hr_last_error());
+    int given = hr_holding_give(hand, holding);
+    return status ? hr_set_error(status, "%s", text) : given;
+}
+
+int hr_sweep_volumes(hr_sweep *sweep, const char *verb, bool (*wanted)(const hr_volume *volume),
+                     int (*work)(hr_sweep *sweep, const hr_volume *volume)) {
+    const hr_drives *pool = sweep->hand.pool;
+    tour round = {sweep, verb, work};
+    uint64_t ids[HR_MOST_VOLUMES];
+    uint32_t count = 0;
+    for (uint32_t v = 0; v < pool->label.volume_count; ++v)
+        if (!wanted || wanted(pool->volumes[v]))
+            ids[count++] = pool->volumes[v]->entry.id;
+    uint32_t left = 0;
+    int status = 0;
+    for (uint32_t i = 0; i < count && !status; ++i) {
+        bool is_taken = false;
+        status = work_on(&round, ids[i], NULL, &is_taken);
+        if (is_taken) {
+            ids[left++] = ids[i];
+            status = 0;
+        }
+    }
+    for (uint32_t i = 0; i < left && !status; ++i)
+        status = work_on(&round, ids[i], sweep->waiter, &(bool){false});
+    return status;
 }
 
 /* Reports progress, and waits for as long as the limit on the rate asks. Without the turn. */

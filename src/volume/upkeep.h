@@ -4,13 +4,14 @@
 
 #include "volume/pages.h"
 
-/* Takes the turn of a pool that is open for writing. */
-int hr_change_begin(hr_pool *pool, const char *call, hr_hand *hand);
-int hr_change_end(hr_hand *hand, int status);
+/* Takes the turn, and what other writers have committed. */
+int hr_visit_begin(hr_pool *pool, bool writes, const char *call, hr_hand *hand);
+int hr_visit_end(hr_hand *hand, int status);
 
 /* A sweep holds the turn from start to finish, but gives it up between steps. */
 typedef struct hr_sweep {
     hr_hand hand;
+    const hr_waiter *waiter;
     hr_upkeep settings;
     hr_upkeep *results; /* or NULL */
     hr_tally tally;
@@ -34,6 +35,11 @@ int hr_sweep_begin(hr_pool *pool, bool writes, const char *call, hr_upkeep *upke
 /* Gives `status`, or an error if blocks were lost. */
 int hr_sweep_end(hr_sweep *sweep, int status);
 
+/* Calls `work` for each volume that is `wanted`, or for all if that is NULL. A writer holds each
+ * meanwhile, and leaves those that others have until the end. `verb` is for messages. */
+int hr_sweep_volumes(hr_sweep *sweep, const char *verb, bool (*wanted)(const hr_volume *volume),
+                     int (*work)(hr_sweep *sweep, const hr_volume *volume));
+
 /* Visits the next few written bands of sweep->spot's extent, and then lets others have a turn. */
 int hr_sweep_step(hr_sweep *sweep);
 
@@ -46,7 +52,7 @@ static inline uint32_t hr_band_end(const hr_spot *first) {
 
 int hr_rebuild_stale(hr_sweep *sweep);
 
-/* Writes all that a member holds to `heir`. */
-int hr_rebuild_onto(hr_sweep *sweep, uint32_t slot, hr_link *heir);
+/* Writes all that the member which has an heir holds to that. */
+int hr_rebuild_onto_heir(hr_sweep *sweep);
 
 #endif

@@ -127,6 +127,13 @@ hr_volume *hr_volume_find(const hr_drives *pool, const char *name) {
     return NULL;
 }
 
+hr_volume *hr_volume_with_id(const hr_drives *pool, uint64_t id) {
+    for (uint32_t i = 0; i < pool->label.volume_count; ++i)
+        if (pool->volumes[i]->entry.id == id)
+            return pool->volumes[i];
+    return NULL;
+}
+
 uint32_t hr_volume_losses(const hr_volume *volume, uint64_t *members) {
     uint32_t most = 0;
     *members = 0;

@@ -31,9 +31,8 @@ struct hr_volume {
     /* Set when writes that were acknowledged are lost, or a writer has overtaken this reader. All
      * that follows fails, until the volume is opened anew. */
     atomic_int failure;
-    atomic_uint buffered; /* chunks in the write buffer */
-    uint32_t stores;      /* These two are under the turn. */
-    bool has_writer;
+    atomic_uint buffered;           /* chunks in the write buffer */
+    struct hr_volume_store *stores; /* under the turn */
     hr_code code;
 };
 
@@ -61,6 +60,9 @@ int hr_volume_set_extent_count(hr_volume *volume, uint32_t count);
 
 /* The volume of that name, or NULL with hr_last_error() set. Under the turn. */
 hr_volume *hr_volume_find(const hr_drives *pool, const char *name);
+
+/* The same by its id, with no error. */
+hr_volume *hr_volume_with_id(const hr_drives *pool, uint64_t id);
 
 /* The most pieces that any extent lacks. `members` gets those that some extent lacks. */
 uint32_t hr_volume_losses(const hr_volume *volume, uint64_t *members);

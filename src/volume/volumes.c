@@ -1,8 +1,12 @@
 /* Creating, growing and deleting volumes. */
 #include <inttypes.h>
+#include <stdio.h>
 
+#include "volume/holders.h"
+#include "volume/holding.h"
 #include "volume/journal.h"
 #include "volume/label.h"
+#include "volume/label_lock.h"
 #include "volume/names.h"
 #include "volume/pages.h"
 #include "volume/space.h"
@@ -42,7 +46,7 @@ static int fit_layout(const hr_space *space, const char *layout, hr_volume_entry
 static int count_room(const hr_drives *pool, const hr_volume_entry *entry, bool packs,
                       uint64_t *extents) {
     uint32_t places[HR_MOST_WIDTH];
-    uint64_t used = hr_table_bytes(pool) + (entry->extent_count ? 0 : sizeof *entry);
+    uint64_t used = hr_table_needs(pool, &pool->label) + (entry->extent_count ? 0 : sizeof *entry);
     uint64_t left = MAX(hr_bytes_of(pool->label.table_blocks), used) - used;
     uint64_t most = left / ((1 + entry->data + entry->parity) * sizeof(uint32_t));
     hr_space space;
@@ -124,9 +128,7 @@ static int extend(hr_hand *hand, hr_volume *volume, uint64_t bytes) {
     uint64_t out = hr_out(pool);
     if (pool->heir)
         return hr_set_error(-EBUSY, "a member of the pool '%s' is being copied", pool->path);
-    int status = hr_label_check_unmoved(hand);
-    if (!status)
-        status = place_extents(volume, bytes);
+    int status = place_extents(volume, bytes);
     for (uint32_t i = old; i < volume->entry.extent_count && !status; i += MAPS_AT_ONCE)
         status = write_maps(hand, volume, i);
     if (!status && !(status = hr_flush_members(hand, NULL)) && hr_out(pool) != out) {
@@ -177,13 +179,14 @@ static int grow(hr_hand *hand, const char *name, uint64_t bytes) {
     return status ? status : hr_label_commit(hand);
 }
 
-static int delete_volume(hr_hand *hand, const char *name) {
+/* Under the label's lock, with no other writer on the volume. */
+static int remove_volume(hr_hand *hand, uint64_t id, const char *action) {
     hr_drives *pool = hand->pool;
-    hr_volume *volume = hr_volume_find(pool, name);
+    hr_volume *volume = hr_volume_with_id(pool, id);
     if (!volume)
-        return -ENOENT;
+        return hr_set_error(-ENOENT, "cannot %s: it has been deleted", action);
     if (volume->stores || pool->in_upkeep)
-        return hr_set_error(-EBUSY, "cannot delete the volume '%s': %s", name,
+        return hr_set_error(-EBUSY, "cannot %s: %s", action,
                             volume->stores ? "it is open" : "the pool's upkeep is under way");
     uint32_t kept = 0;
     for (uint32_t i = 0; i < pool->label.volume_count; ++i)
@@ -193,38 +196,57 @@ static int delete_volume(hr_hand *hand, const char *name) {
     pool->label.volume_count = kept;
     hr_volume_free(volume);
     /* The journal must not replay the volume's blocks over the next user of its pieces. */
-    return hr_journal_settle(hand);
+    return hr_journal_settle(hand, pool->journal);
+}
+
+static int delete_volume(hr_hand *hand, const char *name) {
+    const hr_volume *volume = hr_volume_find(hand->pool, name);
+    if (!volume)
+        return -ENOENT;
+    char action[HR_POOL_TEXT_BYTES];
+    snprintf(action, sizeof action, "delete the volume '%s'", name);
+    hr_need need = {.action = action, .range = hr_whole_volume(volume)};
+    int status = hr_holders_clear(hand, &need);
+    return status ? status
+                  : hr_label_unlock(hand, remove_volume(hand, need.range.volume_id, action));
 }
 
 int hr_volume_create(hr_pool *pool, const char *name, uint64_t bytes, const char *layout) {
     hr_hand hand;
-    int status = hr_change_begin(pool, __func__, &hand);
-    return status ? status : hr_change_end(&hand, create(&hand, name, bytes, layout));
+    int status = hr_visit_begin(pool, true, __func__, &hand);
+    if (status)
+        return status;
+    if (!(status = hr_label_lock(&hand)))
+        status = hr_label_unlock(&hand, create(&hand, name, bytes, layout));
+    return hr_visit_end(&hand, status);
 }
 
 int hr_volume_grow(hr_pool *pool, const char *name, uint64_t bytes) {
     hr_hand hand;
-    int status = hr_change_begin(pool, __func__, &hand);
-    return status ? status : hr_change_end(&hand, grow(&hand, name, bytes));
+    int status = hr_visit_begin(pool, true, __func__, &hand);
+    if (status)
+        return status;
+    if (!(status = hr_label_lock(&hand)))
+        status = hr_label_unlock(&hand, grow(&hand, name, bytes));
+    return hr_visit_end(&hand, status);
 }
 
 int hr_volume_delete(hr_pool *pool, const char *name) {
     hr_hand hand;
-    int status = hr_change_begin(pool, __func__, &hand);
-    return status ? status : hr_change_end(&hand, delete_volume(&hand, name));
+    int status = hr_visit_begin(pool, true, __func__, &hand);
+    return status ? status : hr_visit_end(&hand, delete_volume(&hand, name));
 }
 
 int hr_pool_room(hr_pool *pool, const char *layout, uint64_t *bytes) {
-    int status = hr_pool_usable(bytes ? pool : NULL, false, __func__);
+    hr_hand hand;
+    int status = hr_visit_begin(bytes ? pool : NULL, false, __func__, &hand);
     if (status || !bytes)
         return status;
     hr_volume_entry entry;
     uint64_t spread = 0;
     uint64_t extents = 0;
-    hr_turn_take(pool->drives);
     if (!(status = new_entry(pool->drives, layout, &entry)))
         status = find_room(pool->drives, &entry, &spread, &extents);
-    hr_turn_give(pool->drives);
     *bytes = extents * extent_bytes(&entry);
-    return status;
+    return hr_visit_end(&hand, status);
 }

@@ -144,9 +144,9 @@ def test_a_rebuild_keeps_writers_out_and_resumes_after_a_kill(headrace, members)
         try:
             assert "another writer" in (message := headrace.fails("cp", "data", "vol:p#v"))
             assert f"process {process.pid} on the host" in message
-            assert status_of(headrace)["writer"]["process"] == process.pid
+            assert status_of(headrace)["holders"][0]["process"] == process.pid
             shutil.copy("p", "twin")
-            assert "another writer" in headrace.fails("volume", "delete", "twin", "v")
+            assert "another writer" in headrace.fails("volume", "delete", "twin", "v", "--no-wait")
             assert_whole(headrace)
         finally:
             process.kill()
@@ -168,7 +168,8 @@ def test_a_signal_stops_a_scrub_cleanly(headrace, members):
         process.terminate()
         assert "was stopped" in process.communicate(timeout=120)[1]
     assert process.returncode == 1
-    assert status_of(headrace)["epoch"] == epoch + 4  # one commit to open, and one to close
+    assert status_of(headrace)["holders"] == []
+    assert status_of(headrace)["epoch"] == epoch + 8  # commits to open, hold, give back and close
 
 
 def test_half_of_a_mirror_is_written_only_when_the_other_is_given_up_by_name(headrace):
@@ -193,7 +194,7 @@ def test_half_of_a_mirror_is_written_only_when_the_other_is_given_up_by_name(hea
 
 
 def test_the_term_of_the_lease_is_the_pools(headrace, members):
-    assert (status_of(headrace)["lease_ms"], status_of(headrace)["writer"]) == (30000, None)
+    assert (status_of(headrace)["lease_ms"], status_of(headrace)["holders"]) == (30000, [])
     assert "from 300" in headrace.fails("pool", "set", "p", "--lease", "0.1")
     headrace.run("pool", "set", "p", "--lease", "90")
     headrace.run("cp", "data", "vol:p#v")

@@ -72,11 +72,11 @@ def test_a_lease_is_seen_through_another_page_cache(headrace, devices):
             with subprocess.Popen(scrub, stderr=subprocess.DEVNULL) as holder:
                 try:
                     while not json.loads(headrace.run("pool", "status", "p", "--json").stdout)[
-                        "writer"
+                        "holders"
                     ]:
                         assert holder.poll() is None
                         time.sleep(0.05)
-                    assert f"process {holder.pid}" in headrace.fails("pool", "recover", "q")
+                    assert f"process {holder.pid}" in headrace.fails("cp", "data", "vol:q#v")
                 finally:
                     holder.send_signal(signal.SIGKILL)
             headrace.run("pool", "scrub", "q")

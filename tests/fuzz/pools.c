@@ -44,7 +44,7 @@ static void check_pool_file(input content) {
     FILE *file = input_file(content, true);
     char path[sizeof "/proc/self/fd/2147483647"];
     snprintf(path, sizeof path, "/proc/self/fd/%d", fileno(file));
-    hr_drives pool = {.path = path, .file = -1};
+    hr_drives pool = {.path = path};
     hr_listing listing = {0};
     int status = hr_pool_file_read(&pool, &listing);
     assert_explained(status);
@@ -55,7 +55,6 @@ static void check_pool_file(input content) {
         hr_link_reject(&pool, link, HR_MEMBER_MISSING, -ENOENT, "no '%s'", link->full);
         hr_link_free(link);
     }
-    hr_pool_file_unlock(&pool);
     fclose(file);
 }
 
@@ -77,7 +76,7 @@ static void apply_change(input *rest) {
         memcpy(content + offset, bytes.data, bytes.size);
         if (was_sealed)
             hr_seal(content, BLOCK);
-        else if (block >= HR_BID_BLOCK && block <= HR_RELEASE_BLOCK)
+        else if (memcmp(((hr_lease_record *)content)->magic, HR_LEASE_MAGIC, HR_MAGIC_BYTES) == 0)
             hr_seal(content, sizeof(hr_lease_record));
     }
 }
@@ -98,6 +97,8 @@ static void check_status(hr_pool *pool) {
         hr_member_status member = member_of(pool, i);
         assert_true(member.used_bytes <= member.bytes);
     }
+    for (uint32_t i = 0; i < status.holder_count; ++i)
+        assert_true(holder_of(pool, i).journal < status.max_writers);
     for (uint32_t i = 0; i < status.volume_count; ++i) {
         hr_volume_status volume = volume_of(pool, i);
         hr_volume_entry entry;

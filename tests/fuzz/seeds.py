@@ -133,7 +133,7 @@ def changed_pools(name, fixture):
     tables, journal, _, _, _, table_bytes = struct.unpack_from(
         "<6I", member, slot * 16 * BLOCK + 80
     )
-    label = change(15, slot * 16, 48, 312)
+    label = change(15, slot * 16, 48, 336)
     table = change(15, 17 + slot * tables, 0, table_bytes)
     marks = [17 + 2 * tables + i * (2 + journal) for i in (0, 1)]
     records = [change(1, mark + i, 4, 40 + 40 * i) for mark in marks for i in (0, 1)]
@@ -143,7 +143,7 @@ def changed_pools(name, fixture):
         b for b in pieces if member[b * BLOCK + 8 :][:8] in table and any(member[b * BLOCK :][8:16])
     ]
     sums = [change(1, page, 4, 48) for page in pages[:6]]
-    lease = [change(7, block, 4, 120) for block in (2, 3)]
+    lease = [change(7, block, 4, 128) for block in (2, 3)]
     for choice, volume in (0, 0), (1, 1), (32, 2), (96, 0):
         for changes in [label], [table], records, sums, lease:
             yield chosen(fixture | choice, bytes([volume, 30]), *changes)

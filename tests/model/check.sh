@@ -24,6 +24,8 @@ wrong-row) verdict='^pan:1: assertion violated (data==((100+' ;;
 full-ring) verdict='^pan:1: assertion violated (credits>0)' ;;
 lost-doorbell) verdict='^pan:1: assertion violated (doorbell==' ;;
 two-holders) verdict='^pan:1: assertion violated .*since_claim' ;;
+two-on-a-range) verdict='^pan:1: assertion violated .*holding' ;;
+unreplayed) verdict='^pan:1: assertion violated .*journaled' ;;
 *)
     echo "no such outcome: $expected" >&2
     exit 2

@@ -2,10 +2,16 @@
 #include "store/fence.h"
 #include "fixture.h"
 
-static hr_fence fence = {.gap_start = BLOCK, .gap_end = 2 * (uint64_t)BLOCK};
+static bool is_second_block(const hr_fence *fence, uint64_t offset) {
+    (void)fence;
+    return offset / BLOCK == 1;
+}
+
+static hr_time_limit limit;
+static const hr_fence fence = {&limit, is_second_block};
 
 static void set_fence(bool is_open) {
-    atomic_store(&fence.until, is_open ? UINT64_MAX : 0);
+    atomic_store(&limit.until, is_open ? UINT64_MAX : 0);
 }
 
 /* nbdkit's cache filter holds writes until a flush, so killing it loses them. */

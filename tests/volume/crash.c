@@ -108,21 +108,6 @@ static bool reads_intact(unsigned flags, uint32_t lost, size_t moment, uint8_t *
     return read_volume(flags, lost, to) && is_intact(to, moment);
 }
 
-/* The `index`th flush of a history; its end counts as one too. Past that, SIZE_MAX. */
-static size_t flush_moment(const disk_history *history, size_t index) {
-    for (size_t i = 0; i <= history->count; ++i)
-        if ((i == history->count || !history->events[i].data) && !index--)
-            return i;
-    return SIZE_MAX;
-}
-
-static size_t count_flushes(const disk_history *history) {
-    size_t count = 1;
-    while (flush_moment(history, count) != SIZE_MAX)
-        ++count;
-    return count;
-}
-
 /* The lost members return, and what recovery settled on must hold, on all members alike. */
 static bool stays_as_recovered(void) {
     hr_upkeep upkeep = HR_UPKEEP_INIT;
@@ -158,11 +143,11 @@ static const char *try_case(size_t moment, uint32_t lost, uint64_t dice) {
         return "the return of the lost members";
 
     /* The members flush in rounds. The full sweep crashes somewhere in each. */
-    size_t flushes = count_flushes(&recovery);
+    size_t flushes = disks_count_flushes(&recovery);
     size_t step = runs_all ? WIDTH - hr_bits(gone_first) : flushes;
     for (size_t i = pattern_word(dice + 1) % step; i < flushes; i += step) {
         ++crashes;
-        disks_crash(&recovery, flush_moment(&recovery, i), dice + i + 1);
+        disks_crash(&recovery, disks_flush_moment(&recovery, i), dice + i + 1);
         if (!reads_intact(HR_READ, lost, moment, found))
             return "a reader after the second crash";
         if (!reads_intact(HR_WRITE, lost, moment, recovered))
@@ -184,13 +169,13 @@ static uint32_t list_losses(uint32_t at_once, uint32_t *losses) {
 static size_t sweep(uint32_t at_once, size_t sample, bool must_hold) {
     uint32_t losses[WIDTH * WIDTH];
     uint32_t loss_count = list_losses(at_once, losses);
-    size_t flushes = count_flushes(&workload);
+    size_t flushes = disks_count_flushes(&workload);
     size_t cases = sample ? sample : flushes * loss_count;
     size_t failed = 0;
     crashes = 0;
     for (size_t i = 0; i < cases; ++i) {
         uint64_t dice = pattern_word(seed << 32 | i);
-        size_t moment = flush_moment(&workload, sample ? dice % flushes : i / loss_count);
+        size_t moment = disks_flush_moment(&workload, sample ? dice % flushes : i / loss_count);
         size_t mark = disks_mark();
         const char *fault = try_case(moment, losses[i % loss_count], dice);
         if (fault && must_hold)
@@ -222,7 +207,7 @@ static void the_simulator_finds_losses_without_the_journal(void **state) {
     (void)state;
     make_volume(WIDTH, 2, "ec:8+2", VOLUME);
     hr_pool *pool = open_pool(HR_READ);
-    disks_ignore(hr_mark_block(&pool->drives->label, 0), pool->drives->first_piece_block);
+    disks_ignore(hr_table_block(&pool->drives->label, 2), pool->drives->first_piece_block);
     assert_ok(hr_pool_close(pool));
     record_healthy_workload();
     assert_true(sweep(2, SAMPLE / 2, false) > 0);
@@ -237,5 +222,5 @@ int main(int count, char **arguments) {
         cmocka_unit_test(nor_while_a_member_fails_returns_and_is_rebuilt),
         cmocka_unit_test(the_simulator_finds_losses_without_the_journal),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, NULL, NULL) + run_crashes_of_writers(runs_all, seed);
 }

@@ -98,15 +98,39 @@ void disks_restore(const disk_image *image, uint32_t mask) {
     copy_image(&now, image, mask);
 }
 
-void disks_release_leases(void) {
+/* The label with the most journals, of which a crash may have left only a part of the copies. */
+static const hr_label *widest_label(void) {
+    static const hr_label none;
+    const hr_label *widest = &none;
+    for (uint32_t copy = 0; copy < 2 * DISKS; ++copy) {
+        const hr_label *label =
+            (const hr_label *)disk_block(copy / 2, copy % 2 ? HR_SECOND_LABEL_BLOCK : 0);
+        if (label->journal_count > widest->journal_count && hr_is_sealed(label, HR_BLOCK_BYTES))
+            widest = label;
+    }
+    return widest;
+}
+
+void disks_release_journals(uint64_t journals) {
     hr_lease_record record = {.magic = HR_LEASE_MAGIC, .session = 1, .settled = UINT64_MAX};
     hr_seal(&record, sizeof record);
-    for (uint32_t i = 0; i < DISKS; ++i) {
-        if (!memcmp(disk_block(i, HR_CLAIM_BLOCK), zeros, sizeof record))
+    const hr_label *label = widest_label();
+    for (uint32_t i = 0; i < DISKS * MIN(hr_journal_count(label), HR_MAX_JOURNALS); ++i) {
+        uint32_t number = i % DISKS;
+        uint32_t journal = i / DISKS;
+        uint64_t lease =
+            journal ? disks[number].blocks - hr_end_blocks(label) - journal * hr_journal_span(label)
+                    : HR_FIRST_LEASE_BLOCK;
+        if (!(journals >> journal & 1) || lease > MOST_DISK_BLOCKS - HR_LEASE_BLOCKS ||
+            !memcmp(disk_block(number, lease + HR_CLAIM_BLOCK), zeros, sizeof record))
             continue;
-        memcpy(disk_edit(i, HR_CLAIM_BLOCK), &record, sizeof record);
-        memcpy(disk_edit(i, HR_RELEASE_BLOCK), &record, sizeof record);
+        memcpy(disk_edit(number, lease + HR_CLAIM_BLOCK), &record, sizeof record);
+        memcpy(disk_edit(number, lease + HR_RELEASE_BLOCK), &record, sizeof record);
     }
+}
+
+void disks_release_leases(void) {
+    disks_release_journals(UINT64_MAX);
 }
 
 static void record(uint32_t number, uint64_t block, const uint8_t *data) {
@@ -127,7 +151,7 @@ static int perform(uint32_t number, const hr_io *io) {
     if (atomic_load(&self->unplugged))
         return -EIO;
     bool is_lease = io->kind == HR_IO_FLUSH ? self->lease_is_unflushed
-                                            : first >= HR_BID_BLOCK && first <= HR_RELEASE_BLOCK;
+                                            : first - HR_FIRST_LEASE_BLOCK <= HR_RELEASE_BLOCK;
     self->lease_is_unflushed = is_lease && io->kind == HR_IO_WRITE;
     atomic_int *shortage_in = is_lease ? &self->lease_shortage_in : &self->shortage_in;
     if (atomic_load(shortage_in) > 0 && atomic_fetch_sub(shortage_in, 1) == 1)
@@ -240,6 +264,20 @@ size_t disks_recorded(void) {
     pthread_mutex_lock(&lock);
     size_t count = recording->count;
     pthread_mutex_unlock(&lock);
+    return count;
+}
+
+size_t disks_flush_moment(const disk_history *history, size_t index) {
+    for (size_t i = 0; i <= history->count; ++i)
+        if ((i == history->count || !history->events[i].data) && !index--)
+            return i;
+    return SIZE_MAX;
+}
+
+size_t disks_count_flushes(const disk_history *history) {
+    size_t count = 1;
+    for (size_t i = 0; i < history->count; ++i)
+        count += !history->events[i].data;
     return count;
 }
 

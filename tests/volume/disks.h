@@ -68,6 +68,9 @@ void disks_free_since(size_t mark);
 /* Marks every claim on the disks released, so that the next writer need not wait out its term. */
 void disks_release_leases(void);
 
+/* The same for a mask of journals. */
+void disks_release_journals(uint64_t journals);
+
 /* A record of every write and flush, in order. */
 typedef struct disk_history {
     disk_image start;
@@ -82,6 +85,10 @@ typedef struct disk_history {
 /* Starts the history afresh, and records into it. NULL stops recording. */
 void disks_record(disk_history *history);
 size_t disks_recorded(void);
+
+/* The event of a history's `index`th flush. Its end counts as one too. */
+size_t disks_flush_moment(const disk_history *history, size_t index);
+size_t disks_count_flushes(const disk_history *history);
 
 /* Gives the disks what they could hold if the power had failed before the event `moment`. Each
  * write that no flush of its disk had covered is kept, dropped or torn, as `seed` decides. */

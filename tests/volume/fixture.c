@@ -2,7 +2,8 @@
  *
  * format-1 and format-2 have four members of 2 MiB, and three volumes. Member 3 was away during the
  * first writes, and is behind. The writer then crashed with its last overwrites in the journal, and
- * not in place. In format-2 its claim stands, with a term of 3 seconds.
+ * not in place. In format-2 there were two writers, whose ranges of "coded" meet within a band.
+ * Their claims stand, with a term of one second.
  *
  * format-1-full has one volume, "v", which is ec:2+2, wholly written, and reaches so close to the
  * members' ends that no label fits there. */
@@ -133,9 +134,8 @@ static void assert_full(void) {
 }
 
 /* The power fails at each flush of the upgrade. A member is then away while it is made again. */
-static void crash_upgrade(const char *fixture, void (*assert_data)(void), bool gets_end_labels) {
+static void crash_upgrade(void (*assert_data)(void), bool gets_end_labels, uint32_t writers) {
     static disk_history history;
-    load_pool(folder_of(fixture));
     assert_format(1, false);
     disks_record(&history);
     assert_ok(hr_pool_close(open_pool(HR_WRITE)));
@@ -151,19 +151,38 @@ static void crash_upgrade(const char *fixture, void (*assert_data)(void), bool g
         disks_unplug(0);
         assert_int_equal(scrub_pool(HR_WRITE, 0).bad_blocks, 0);
         assert_format(2, gets_end_labels);
+        hr_pool *pool = open_pool(HR_READ);
+        assert_int_equal(status_of(pool).max_writers, writers);
+        assert_ok(hr_pool_close(pool));
         assert_data();
         disks_free_since(mark);
     }
+    disks_crash(&history, history.count, 0);
 }
 
 static void an_upgrade_survives_a_crash_at_any_flush(void **state) {
     (void)state;
-    crash_upgrade("format-1", assert_every_volume, true);
+    load_pool(folder_of("format-1"));
+    crash_upgrade(assert_every_volume, true, 1);
+}
+
+/* The members are made large enough for that, with rubbish where the leases will be. */
+static void so_does_one_that_adds_journals(void **state) {
+    (void)state;
+    load_pool(folder_of("format-1"));
+    for (uint32_t member = 0; member < MEMBERS; ++member)
+        while (disks[member].blocks < MOST_DISK_BLOCKS)
+            memset(disk_edit(member, disks[member].blocks++), 1, BLOCK);
+    crash_upgrade(assert_every_volume, true, 4);
+    hr_backend *first = open_elsewhere("coded");
+    assert_volume(open_elsewhere("mirrored"), 1);
+    assert_volume(first, 0);
 }
 
 static void so_does_that_of_a_full_pool(void **state) {
     (void)state;
-    crash_upgrade("format-1-full", assert_full, false);
+    load_pool(folder_of("format-1-full"));
+    crash_upgrade(assert_full, false, 1);
 }
 
 static void a_full_pool_takes_a_replacement_and_gets_end_labels_once_there_is_room(void **state) {
@@ -204,6 +223,7 @@ int run_fixture_tests(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_format_opens_recovers_and_rebuilds),
         cmocka_unit_test(an_upgrade_survives_a_crash_at_any_flush),
+        cmocka_unit_test(so_does_one_that_adds_journals),
         cmocka_unit_test(so_does_that_of_a_full_pool),
         cmocka_unit_test(a_full_pool_takes_a_replacement_and_gets_end_labels_once_there_is_room),
         cmocka_unit_test(a_pool_that_another_host_has_in_format_1_is_taken_only_by_force),

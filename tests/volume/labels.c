@@ -55,7 +55,8 @@ static void an_unreadable_commit_mark_never_undoes_a_flush(void **state) {
             assert_int_equal(write_generation(store, 0, BLOCK, generation), 0);
             assert_int_equal(flush(store), 0);
         }
-        uint64_t mark = hr_mark_block(&pool->drives->label, pool->drives->sequence % 2);
+        uint64_t mark = hr_mark_block(&pool->drives->label, hr_link_at(pool->drives, 0), 0,
+                                      pool->drives->progress[0].sequence % 2);
         disks_release_leases();
         disks_save(&old);
         close_volume(store);
@@ -244,7 +245,8 @@ static void a_writer_that_another_has_overtaken_stops(void **state) {
     close_volume(first);
     disks_save(&other);
     for (uint32_t i = 0; i < DISKS; ++i) /* All that it may still write is its release. */
-        old.blocks[i][HR_RELEASE_BLOCK] = other.blocks[i][HR_RELEASE_BLOCK];
+        old.blocks[i][HR_FIRST_LEASE_BLOCK + HR_RELEASE_BLOCK] =
+            other.blocks[i][HR_FIRST_LEASE_BLOCK + HR_RELEASE_BLOCK];
     assert_untouched(&old);
 }
 

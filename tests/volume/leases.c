@@ -1,4 +1,5 @@
-/* One writer at a time, with no lock but the lease: simulated disks have none of their own. */
+/* A journal has one writer at a time, with no lock but its lease: simulated disks have none of
+ * their own. */
 #include <unistd.h>
 
 #include "rig.h"
@@ -9,6 +10,7 @@ enum {
     BYTES = 128 * KIB,
     TERM_MS = 1500,
     PATIENCE_MS = 60000,
+    CLAIM = HR_FIRST_LEASE_BLOCK + HR_CLAIM_BLOCK,
     RIVALS = 4,
     RACES = 6
 };
@@ -23,6 +25,16 @@ static void make_leased(uint32_t term_ms) {
     pool_options.lease_ms = 0;
 }
 
+/* For a reader, which so contests the lease and does nothing else. */
+static int take_lease(hr_pool *pool) {
+    hr_hand hand;
+    int status = hr_hand_open(pool->drives, &hand);
+    if (!status)
+        status = hr_lease_acquire(&hand, NULL);
+    hr_hand_close(&hand);
+    return status;
+}
+
 static void await_freezing(hr_pool *pool) {
     for (int waited = 0; !hr_drives_check_frozen(pool->drives); ++waited) {
         assert_true(waited < PATIENCE_MS);
@@ -32,22 +44,20 @@ static void await_freezing(hr_pool *pool) {
 
 static void a_live_holder_is_named_and_never_forced_out(void **state) {
     (void)state;
-    char name[HR_POOL_NAME_BYTES];
     hr_pool *pool = NULL;
     make_leased(10 * TERM_MS);
     hr_backend *store = open_volume("v", HR_WRITE);
     switch_to_a_copy_of_the_pool_file();
-    snprintf(name, sizeof name, "process %d on the host", getpid());
-    assert_status(try_pool(HR_WRITE | HR_POOL_FORCE, &pool), -EBUSY, name);
+    assert_status(try_pool(HR_WRITE | HR_POOL_FORCE, &pool), -EBUSY, holder_name());
     pool = open_pool(HR_READ);
-    assert_int_equal(status_of(pool).writer_process, getpid());
+    assert_int_equal(holder_of(pool, 0).process, getpid());
     assert_int_equal(status_of(pool).lease_ms, 10 * TERM_MS);
     assert_ok(hr_pool_close(pool));
     assert_int_equal(write_generation(store, 0, BYTES, 2), 0);
     assert_int_equal(flush(store), 0);
     close_volume(store);
     pool = open_pool(HR_READ);
-    assert_int_equal(status_of(pool).writer_process, 0);
+    assert_int_equal(status_of(pool).holder_count, 0);
     assert_ok(hr_pool_close(pool));
     assert_all(2);
 }
@@ -63,8 +73,8 @@ static void a_dead_holder_is_waited_out_and_its_journal_replayed(void **state) {
     disks_ignore(0, 0);
     disks_restore(&image, ~0U);
     /* Torn claims, and a shorter term of the newcomer's, must not shorten the wait. */
-    disk_edit(0, HR_CLAIM_BLOCK)[0] ^= 1;
-    disk_edit(1, HR_CLAIM_BLOCK)[0] ^= 1;
+    disk_edit(0, CLAIM)[0] ^= 1;
+    disk_edit(1, CLAIM)[0] ^= 1;
     pool_options.lease_ms = TERM_MS - 200;
     uint64_t start = hr_now();
     assert_int_equal(scrub_pool(HR_WRITE, 0).bad_blocks, 0);
@@ -93,7 +103,7 @@ static hr_backend *write_in_a_lapse(hr_pool **pool) {
     hr_backend *store = open_volume("v", HR_WRITE);
     atomic_store(&has_paused, false);
     atomic_store(&pausing, true);
-    while (!atomic_load(&has_paused) || !hr_fence_is_closed(&(*pool)->drives->fence))
+    while (!atomic_load(&has_paused) || !hr_time_is_up(&(*pool)->drives->limit))
         hr_sleep(HR_MILLISECOND);
     disks_save(&image);
     assert_int_equal(write_generation(store, 0, BYTES, 2), 0);
@@ -120,7 +130,7 @@ static void a_writer_that_was_replaced_in_a_lapse_writes_nothing_more(void **sta
     hr_backend *store = write_in_a_lapse(&pool);
     switch_to_a_copy_of_the_pool_file();
     hr_pool *successor = open_pool(HR_READ);
-    assert_ok(hr_lease_acquire(successor->drives, 1));
+    assert_ok(take_lease(successor));
     atomic_store(&pausing, false);
     await_freezing(pool);
     assert_int_equal(flush(store), -ESTALE);
@@ -129,7 +139,8 @@ static void a_writer_that_was_replaced_in_a_lapse_writes_nothing_more(void **sta
     assert_ok(hr_pool_close(successor));
     disks_save(&after);
     for (uint32_t i = 0; i < MEMBERS; ++i)
-        for (uint64_t block = HR_BID_BLOCK; block <= HR_RELEASE_BLOCK; ++block)
+        for (uint64_t block = HR_FIRST_LEASE_BLOCK;
+             block <= HR_FIRST_LEASE_BLOCK + HR_RELEASE_BLOCK; ++block)
             image.blocks[i][block] = after.blocks[i][block];
     assert_untouched(&image);
 }
@@ -152,7 +163,7 @@ static void a_new_member_shows_the_holders_claim_from_the_start(void **state) {
     make_leased(QUIET_LEASE_MS);
     hr_pool *pool = open_pool(HR_WRITE);
     assert_ok(hr_pool_add(pool, disk_names[MEMBERS], NULL, 0));
-    assert_int_equal(((const hr_lease_record *)disk_block(MEMBERS, HR_CLAIM_BLOCK))->session,
+    assert_int_equal(((const hr_lease_record *)disk_block(MEMBERS, CLAIM))->session,
                      pool->drives->label.session);
     assert_ok(hr_pool_close(pool));
 }
@@ -176,7 +187,7 @@ static void dawdle(const hr_io *io) {
 }
 
 static void *bid(void *pool) {
-    return hr_lease_acquire(((hr_pool *)pool)->drives, atomic_fetch_add(&dice, 1)) ? NULL : pool;
+    return take_lease(pool) ? NULL : pool;
 }
 
 /* Opening takes a lock of the process, so the rivals are readers that go for the lease. */

@@ -14,6 +14,8 @@ int main(int count, char **arguments) {
     failed += run_reader_tests();
     failed += run_trouble_tests();
     failed += run_upkeep_tests();
+    failed += run_writer_tests();
+    failed += run_writer_trouble_tests();
     failed += run_change_tests();
     failed += run_space_tests();
     failed += run_name_tests();

@@ -10,17 +10,12 @@ static hr_backend *busy, *quiet;    /* the writer's stores of "w" and "v" */
 static _Thread_local int countdown; /* of this thread's operations, until it is overtaken */
 static bool changes_labels;
 
-static void overwrite(hr_backend *store, uint32_t generation) {
-    assert_int_equal(write_generation(store, 0, BYTES, generation), 0);
-    assert_int_equal(flush(store), 0);
-}
-
 static void overtake(const hr_io *io) {
     (void)io;
     if (!countdown || --countdown)
         return;
     for (uint32_t generation = 8; generation < 11; ++generation) {
-        overwrite(busy, generation);
+        rewrite(busy, generation);
         if (!changes_labels)
             continue;
         assert_ok(hr_volume_create(writer, "brief", BLOCK, "ec:2+1"));
@@ -28,14 +23,14 @@ static void overtake(const hr_io *io) {
     }
 }
 
-static void start_writer(void) {
-    make_volume(3, 2, "ec:2+1", BYTES);
+static void start_writer(uint32_t journals) {
+    make_shared(3, 2, "ec:2+1", BYTES, journals, QUIET_LEASE_MS);
     disks_hook = overtake;
     writer = open_pool(HR_WRITE);
     assert_ok(hr_volume_create(writer, "w", BYTES, "ec:2+1"));
     busy = open_volume("w", HR_WRITE);
     quiet = open_volume("v", HR_WRITE);
-    overwrite(quiet, 2);
+    rewrite(quiet, 2);
     switch_to_a_copy_of_the_pool_file();
 }
 
@@ -48,11 +43,11 @@ static void stop_writer(void) {
 /* Three transactions, or new labels and journals as well, come before each of its reads in turn. */
 static void a_reader_opens_whenever_the_writer_overtakes_it(void **state) {
     (void)state;
-    start_writer();
-    for (int kind = 0; kind < 2; ++kind) {
-        changes_labels = kind;
+    for (uint32_t kind = 0; kind < 4; ++kind) {
+        start_writer(1 + kind / 2);
+        changes_labels = kind % 2;
         for (int at = 1, left = 0; !left; ++at) {
-            overwrite(quiet, (uint32_t)at); /* which is then the journal's last transaction */
+            rewrite(quiet, (uint32_t)at); /* which is then the journal's last transaction */
             countdown = at;
             hr_pool *pool = open_pool(HR_READ);
             left = countdown;
@@ -63,18 +58,18 @@ static void a_reader_opens_whenever_the_writer_overtakes_it(void **state) {
             assert_generation(store, 0, BYTES, (uint32_t)at);
             close_volume(store);
         }
+        stop_writer();
     }
-    stop_writer();
 }
 
 static void and_makes_up_for_bad_blocks_meanwhile(void **state) {
     (void)state;
-    start_writer();
-    overwrite(busy, 8);
+    start_writer(2);
+    rewrite(busy, 8);
     hr_backend *store = open_volume("v", HR_READ);
     flip_bit(place_of(0, 0, 0));
     flip_bit(page_of(0, false, 0));
-    overwrite(busy, 9);
+    rewrite(busy, 9);
     assert_generation(store, 0, BYTES, 2);
     assert_generation(store, 0, BYTES, 2);
     close_volume(store);

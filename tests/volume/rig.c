@@ -1,5 +1,6 @@
 #include "rig.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <semaphore.h>
 #include <unistd.h>
@@ -49,6 +50,16 @@ void make_pool(uint32_t count, uint32_t mib) {
 
 void make_volume(uint32_t count, uint32_t mib, const char *layout, uint64_t bytes) {
     make_pool(count, mib);
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_ok(hr_volume_create(pool, "v", bytes, layout));
+    assert_ok(hr_pool_close(pool));
+}
+
+void make_shared(uint32_t count, uint32_t mib, const char *layout, uint64_t bytes, uint32_t writers,
+                 uint32_t term_ms) {
+    make_pool(count, mib);
+    pool_options.max_writers = writers;
+    pool_options.lease_ms = term_ms;
     hr_pool *pool = open_pool(HR_WRITE);
     assert_ok(hr_volume_create(pool, "v", bytes, layout));
     assert_ok(hr_pool_close(pool));
@@ -106,6 +117,20 @@ void switch_to_a_copy_of_the_pool_file(void) {
     pool_path = scratch_file(name, text, bytes);
 }
 
+hr_backend *open_elsewhere(const char *name) {
+    switch_to_a_copy_of_the_pool_file();
+    hr_backend *store = open_volume(name, HR_WRITE);
+    switch_to_a_copy_of_the_pool_file();
+    return store;
+}
+
+hr_backend *open_stripes(uint64_t stripe_bytes, uint64_t first, uint64_t end) {
+    char name[HR_POOL_NAME_BYTES];
+    snprintf(name, sizeof name, "v@%" PRIu64 "+%" PRIu64, first * stripe_bytes,
+             (end - first) * stripe_bytes);
+    return open_elsewhere(name);
+}
+
 void load_pool(const char *folder) {
     make_pool(0, 0);
     for (uint32_t member = 0; member < FIXTURE_MEMBERS; ++member) {
@@ -151,6 +176,12 @@ hr_member_status member_of(hr_pool *pool, uint32_t index) {
 hr_volume_status volume_of(hr_pool *pool, uint32_t index) {
     hr_volume_status status;
     assert_ok(hr_pool_get_volume(pool, index, &status, sizeof status));
+    return status;
+}
+
+hr_holder_status holder_of(hr_pool *pool, uint32_t index) {
+    hr_holder_status status;
+    assert_ok(hr_pool_get_holder(pool, index, &status, sizeof status));
     return status;
 }
 
@@ -270,10 +301,20 @@ void assert_either(hr_backend *store, uint64_t offset, uint64_t end, uint32_t ol
     }
 }
 
-void write_all(uint32_t generation) {
-    hr_backend *store = open_volume("v", HR_WRITE);
+void rewrite(hr_backend *store, uint32_t generation) {
     assert_int_equal(write_generation(store, 0, store->bytes, generation), 0);
     assert_int_equal(flush(store), 0);
+}
+
+const char *holder_name(void) {
+    static char name[HR_POOL_NAME_BYTES];
+    snprintf(name, sizeof name, "process %d on the host", getpid());
+    return name;
+}
+
+void write_all(uint32_t generation) {
+    hr_backend *store = open_volume("v", HR_WRITE);
+    rewrite(store, generation);
     close_volume(store);
 }
 

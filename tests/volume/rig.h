@@ -30,6 +30,10 @@ void make_pool(uint32_t count, uint32_t mib);
 /* The same, with a volume "v". */
 void make_volume(uint32_t count, uint32_t mib, const char *layout, uint64_t bytes);
 
+/* The same, in a pool that takes `writers` at once, with leases of that term. */
+void make_shared(uint32_t count, uint32_t mib, const char *layout, uint64_t bytes, uint32_t writers,
+                 uint32_t term_ms);
+
 int try_pool(unsigned flags, hr_pool **pool);
 hr_pool *open_pool(unsigned flags);
 int try_volume(const char *name, unsigned flags, hr_backend **store);
@@ -42,6 +46,10 @@ void give_up(uint32_t members);
 /* As if from another process: the same pool file under a name of its own. */
 void switch_to_a_copy_of_the_pool_file(void);
 
+/* Opens a volume, or the stripes of "v" from `first` to before `end`, for a writer of its own. */
+hr_backend *open_elsewhere(const char *name);
+hr_backend *open_stripes(uint64_t stripe_bytes, uint64_t first, uint64_t end);
+
 /* Starts afresh with the four members of a fixture, which are the files a.img to d.img there. */
 void load_pool(const char *folder);
 
@@ -51,6 +59,7 @@ void assert_untouched(const disk_image *image);
 hr_pool_status status_of(hr_pool *pool);
 hr_member_status member_of(hr_pool *pool, uint32_t index);
 hr_volume_status volume_of(hr_pool *pool, uint32_t index);
+hr_holder_status holder_of(hr_pool *pool, uint32_t index);
 
 /* Opens the pool for a moment. */
 hr_member_state state_of(uint32_t index);
@@ -69,6 +78,12 @@ void assert_generation(hr_backend *store, uint64_t offset, uint64_t bytes, uint3
 
 /* Each whole block is of one of the two generations. For the first MiB only. */
 void assert_either(hr_backend *store, uint64_t offset, uint64_t end, uint32_t old, uint32_t new);
+
+/* Writes all of a store, and flushes. */
+void rewrite(hr_backend *store, uint32_t generation);
+
+/* How errors name any writer of this process. */
+const char *holder_name(void);
 
 /* These open the volume "v" for a moment, and cover all of it. */
 void write_all(uint32_t generation);
@@ -99,5 +114,8 @@ int run_reader_tests(void);
 int run_space_tests(void);
 int run_trouble_tests(void);
 int run_upkeep_tests(void);
+int run_writer_tests(void);
+int run_writer_trouble_tests(void);
+int run_crashes_of_writers(bool runs_all, uint64_t seed);
 
 #endif

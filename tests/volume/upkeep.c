@@ -243,8 +243,7 @@ static void a_newcomer_that_fails_is_reported(void **state) {
     assert_status(hr_pool_add(pool, disk_names[3], NULL, 0), -EIO, "cannot write to 'mem://3'");
     assert_status(hr_pool_add(pool, disk_names[0], NULL, HR_POOL_FORCE), -EINVAL, "twice");
     assert_status(hr_pool_replace(pool, "4", disk_names[4], NULL, 0, NULL), -ENOENT, "from 1 to 3");
-    disks[4].blocks = (uint32_t)(pool->drives->first_piece_block + pool->drives->piece_blocks +
-                                 hr_end_blocks(&pool->drives->label));
+    disks[4].blocks = (uint32_t)(hr_fixed_blocks(pool->drives, true) + pool->drives->piece_blocks);
     assert_status(hr_pool_replace(pool, "1", disk_names[4], NULL, 0, NULL), -ENOSPC,
                   "to take over");
     atomic_store(&disks[5].writes_left, 15);

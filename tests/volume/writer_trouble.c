@@ -1,0 +1,247 @@
+/* Writers that die, pause or lose members, beside others that do not. */
+#include "rig.h"
+
+enum {
+    MEMBERS = 5,
+    STRIPE = 192 * KIB, /* of ec:3+2. The ranges here share a page. */
+    BYTES = 3 * STRIPE,
+    TERM_MS = 1500,
+    PATIENCE_MS = 60000
+};
+
+static disk_image image;
+static disk_history history;
+
+static void make(uint32_t term_ms) {
+    make_shared(MEMBERS, 4, "ec:3+2", BYTES, 3, term_ms);
+}
+
+static void assert_range(const char *name, uint32_t generation) {
+    hr_backend *store = open_volume(name, HR_READ);
+    assert_generation(store, 0, store->bytes, generation);
+    close_volume(store);
+}
+
+static uint32_t count_holders(void) {
+    hr_pool *pool = open_pool(HR_READ);
+    uint32_t count = status_of(pool).holder_count;
+    assert_ok(hr_pool_close(pool));
+    return count;
+}
+
+/* Leaves a dead writer of "w", whose last overwrite is only in its journal. */
+static void make_with_dead_writer(void) {
+    make(TERM_MS);
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_ok(hr_volume_create(pool, "w", STRIPE, "ec:3+2"));
+    hr_backend *store = open_volume("w", HR_WRITE);
+    rewrite(store, 1);
+    disks_ignore(pool->drives->first_piece_block, hr_pieces_end(pool->drives, 0));
+    rewrite(store, 2);
+    disks_save(&image);
+    close_volume(store);
+    assert_ok(hr_pool_close(pool));
+    disks_ignore(0, 0);
+    disks_restore(&image, ~0U);
+}
+
+static void the_next_holder_waits_out_a_dead_one_and_replays_its_journal(void **state) {
+    (void)state;
+    make_with_dead_writer();
+    assert_range("w", 2);
+    uint64_t start = hr_now();
+    hr_backend *store = open_volume("w", HR_WRITE);
+    assert_true(hr_now() - start >= (uint64_t)TERM_MS * HR_MILLISECOND);
+    assert_generation(store, 0, STRIPE, 2);
+    close_volume(store);
+    assert_int_equal(count_holders(), 0);
+    assert_int_equal(scrub_pool(HR_READ, 0).bad_blocks, 0);
+}
+
+static void so_does_the_writer_of_another_volume_once_the_claim_is_old(void **state) {
+    (void)state;
+    make_with_dead_writer();
+    hr_sleep((uint64_t)TERM_MS * HR_MILLISECOND);
+    hr_pool *pool = open_pool(HR_READ);
+    assert_true(holder_of(pool, 0).seems_dead);
+    assert_ok(hr_pool_close(pool));
+    write_all(3);
+    assert_int_equal(count_holders(), 0);
+    assert_range("w", 2);
+}
+
+/* Whatever it leaves in its journal must not undo what the neighbour writes to their page later. */
+static void a_neighbour_goes_on_whenever_a_writer_dies_at_their_shared_page(void **state) {
+    (void)state;
+    size_t flushes = 1;
+    for (size_t point = 0; point < flushes; point += 2) {
+        make(QUIET_LEASE_MS);
+        hr_backend *neighbour = open_stripes(STRIPE, 1, 2);
+        hr_pool *pool = open_pool(HR_WRITE);
+        uint64_t journal = hr_own_journal(pool->drives);
+        hr_backend *store = open_volume("v@0+192KiB", HR_WRITE);
+        rewrite(store, 1);
+        disks_record(&history);
+        rewrite(store, 2);
+        disks_record(NULL);
+        close_volume(store);
+        assert_ok(hr_pool_close(pool));
+        flushes = disks_count_flushes(&history);
+        disks_cut_power(&history, disks_flush_moment(&history, point), point);
+        disks_release_journals(journal);
+        assert_generation(neighbour, 0, STRIPE, 0);
+        rewrite(neighbour, 3);
+        store = open_volume("v@0+192KiB", HR_WRITE);
+        assert_either(store, 0, STRIPE, 1, 2);
+        close_volume(store);
+        close_volume(neighbour);
+        assert_range("v@192KiB+192KiB", 3);
+        assert_int_equal(scrub_pool(HR_READ, 0).bad_blocks, 0);
+    }
+}
+
+/* One writer's threads stop at their next flush once it has raised its flag, which is past its
+ * writes' look at the clock. */
+static _Atomic(const hr_drives *) paused_writer;
+static atomic_bool has_paused;
+static _Thread_local uint64_t last_session;
+
+static void pause_writer(const hr_io *io) {
+    const hr_flag *flag = io->buffer;
+    const hr_lease_record *claim = io->buffer;
+    if (io->kind == HR_IO_WRITE && !memcmp(flag->magic, HR_FLAG_MAGIC, HR_MAGIC_BYTES))
+        last_session = flag->is_raised ? flag->session : 0;
+    if (io->kind == HR_IO_WRITE && !memcmp(claim->magic, HR_LEASE_MAGIC, HR_MAGIC_BYTES))
+        last_session = atomic_load(&has_paused) ? claim->session : 0;
+    for (const hr_drives *writer;
+         io->kind == HR_IO_FLUSH && (writer = atomic_load(&paused_writer)) &&
+         writer->session == last_session;
+         hr_sleep(HR_MILLISECOND))
+        atomic_store(&has_paused, true);
+}
+
+static void one_that_is_paused_with_the_labels_lock_loses_it_and_writes_nothing(void **state) {
+    (void)state;
+    make(TERM_MS);
+    disks_hook = pause_writer;
+    hr_backend *neighbour = open_stripes(STRIPE, 1, 2);
+    hr_pool *pool = open_pool(HR_WRITE);
+    hr_backend *store = open_volume("v@0+192KiB", HR_WRITE);
+    rewrite(store, 1);
+    atomic_store(&paused_writer, pool->drives);
+    assert_int_equal(write_generation(store, 0, STRIPE, 2), 0);
+    for (int waited = 0; !atomic_load(&has_paused); ++waited, hr_sleep(HR_MILLISECOND))
+        assert_true(waited < PATIENCE_MS);
+    rewrite(neighbour, 3);
+    atomic_store(&paused_writer, NULL);
+    assert_int_equal(flush(store), -ESTALE);
+    close_volume(store);
+    assert_status(hr_pool_close(pool), -ESTALE, "open it again");
+    close_volume(neighbour);
+    assert_range("v@0+192KiB", 1);
+    assert_range("v@192KiB+192KiB", 3);
+}
+
+static void a_member_that_one_writer_loses_comes_back_when_only_one_is_left(void **state) {
+    (void)state;
+    make(3 * TERM_MS);
+    hr_backend *first = open_stripes(STRIPE, 0, 1);
+    hr_backend *second = open_stripes(STRIPE, 1, 3);
+    rewrite(second, 1);
+    disks_unplug(0x1);
+    rewrite(first, 2);
+    disks_unplug(0);
+    rewrite(second, 3);
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_int_equal(member_of(pool, 0).state, HR_MEMBER_BEHIND);
+    assert_contains(member_of(pool, 0).reason, "only one writer");
+    assert_status(hr_pool_rebuild(pool, NULL), -EBUSY, holder_name());
+    close_volume(first);
+    close_volume(second);
+    assert_ok(hr_pool_rebuild(pool, NULL));
+    assert_int_equal(status_of(pool).health, HR_HEALTHY);
+    assert_ok(hr_pool_close(pool));
+    disks_unplug(0x6);
+    assert_range("v@0+192KiB", 2);
+    assert_range("v@192KiB+384KiB", 3);
+}
+
+static void a_rebuild_works_beside_the_writers_of_other_volumes(void **state) {
+    (void)state;
+    make(QUIET_LEASE_MS);
+    disks_unplug(0x1);
+    write_all(1);
+    disks_unplug(0);
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_ok(hr_volume_create(pool, "w", STRIPE, "ec:3+2"));
+    hr_backend *store = open_elsewhere("w");
+    rewrite(store, 2);
+    assert_ok(hr_pool_rebuild(pool, NULL));
+    rewrite(store, 3);
+    close_volume(store); /* whose table had the stale pieces */
+    assert_int_equal(status_of(pool).health, HR_HEALTHY);
+    assert_ok(hr_pool_close(pool));
+    disks_unplug(0x6);
+    assert_all(1);
+    assert_range("w", 3);
+}
+
+static void one_that_loses_too_many_members_does_not_stop_the_others(void **state) {
+    (void)state;
+    hr_pool *pool = NULL;
+    make_shared(MEMBERS, 4, "ec:4+1", 512ULL * KIB, 3, 3 * TERM_MS);
+    hr_backend *cut_off = open_elsewhere("v@0+256KiB");
+    hr_backend *other = open_elsewhere("v@256KiB+256KiB");
+    disks_unplug(0x3);
+    assert_status(try_pool(HR_WRITE, &pool), -EBUSY, "could not go on without member 1");
+    assert_int_equal(write_generation(cut_off, 0, BLOCK, 1), 0);
+    assert_int_equal(flush(cut_off), -EIO);
+    close_volume(cut_off);
+    disks_unplug(0);
+    rewrite(other, 2);
+    close_volume(other);
+    assert_range("v@256KiB+256KiB", 2);
+    assert_int_equal(state_of(0), HR_MEMBER_ONLINE);
+}
+
+static void two_writers_never_go_on_with_a_half_of_a_mirror_each(void **state) {
+    (void)state;
+    make_shared(2, 4, "mirror:2", 128ULL * KIB, 2, QUIET_LEASE_MS);
+    write_all(1);
+    hr_backend *stores[] = {open_elsewhere("v@0+64KiB"), open_elsewhere("v@64KiB+64KiB")};
+    for (uint32_t i = 0; i < 2; ++i) {
+        disks_unplug(1U << i);
+        assert_int_equal(write_generation(stores[i], 0, BLOCK, 2), 0);
+        assert_int_equal(flush(stores[i]), -EIO);
+        close_volume(stores[i]);
+    }
+    disks_unplug(0);
+    assert_all(1);
+}
+
+static void but_the_one_that_is_left_does(void **state) {
+    (void)state;
+    make_shared(2, 4, "mirror:2", 128ULL * KIB, 2, QUIET_LEASE_MS);
+    hr_pool *other = open_pool(HR_WRITE);
+    hr_backend *store = open_elsewhere("v");
+    assert_ok(hr_pool_close(other));
+    disks_unplug(0x1);
+    rewrite(store, 2);
+    close_volume(store);
+    assert_all(2);
+}
+
+int run_writer_trouble_tests(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_next_holder_waits_out_a_dead_one_and_replays_its_journal),
+        cmocka_unit_test(so_does_the_writer_of_another_volume_once_the_claim_is_old),
+        cmocka_unit_test(a_neighbour_goes_on_whenever_a_writer_dies_at_their_shared_page),
+        cmocka_unit_test(one_that_is_paused_with_the_labels_lock_loses_it_and_writes_nothing),
+        cmocka_unit_test(a_member_that_one_writer_loses_comes_back_when_only_one_is_left),
+        cmocka_unit_test(a_rebuild_works_beside_the_writers_of_other_volumes),
+        cmocka_unit_test(one_that_loses_too_many_members_does_not_stop_the_others),
+        cmocka_unit_test(two_writers_never_go_on_with_a_half_of_a_mirror_each),
+        cmocka_unit_test(but_the_one_that_is_left_does),
+    };
+    return cmocka_run_group_tests_name("writer trouble", tests, NULL, NULL);
+}

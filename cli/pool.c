@@ -285,7 +285,7 @@ static int set_main(int argc, char **argv) {
     const option_spec options[] = {
         {.name = "lease",
          .milliseconds = &request.lease_ms,
-         .help = "how long writers wait for one that has died (at first: 30)"},
+         .help = "how long writers wait for one that has died (at first: 20)"},
         {.name = "writers",
          .integer = &request.writers,
          .least = 1,

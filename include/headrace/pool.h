@@ -44,7 +44,7 @@ typedef struct hr_pool_options {
     const char *const *give_up;
     /* A writer sets these two for the pool, and so for all later writers, when it is the only one.
      * The leases' term, from 300 to 3,600,000, is how long they wait for one that has died. A new
-     * pool has 30,000. The writers that it takes at once can only be raised, to at most 64. */
+     * pool has 20,000. The writers that it takes at once can only be raised, to at most 64. */
     uint32_t lease_ms;
     uint32_t max_writers;
     /* Where the opening, or a call on this handle, says that it waits for other writers, it calls

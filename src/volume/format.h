@@ -96,7 +96,7 @@ typedef struct hr_label {
     uint64_t optional_features; /* A writer clears the bits that it does not know. */
     uint64_t floor_session;     /* the one that raised the floor */
     uint64_t forgotten_epoch;   /* the last of any session that has left the history */
-    uint32_t lease_ms;          /* the leases' term, or 0 for 30 seconds */
+    uint32_t lease_ms;          /* the leases' term, or 0 for 20 seconds */
     uint32_t journal_count;     /* 0 for one, in a pool from format 1 that may yet get more */
     /* Masks of journals. Their writers have all of the pool, are waiting for that, or are changing
      * pages that they share with others. */

@@ -6,7 +6,7 @@
 
 enum {
     MIN_NAP = 200 * HR_MICROSECOND,
-    MAX_NAP = 20 * HR_MILLISECOND,
+    MAX_NAP = 5 * HR_MILLISECOND,
     NAP_DIVISOR = 8,
     LINE_PATIENCE = 100 * HR_MILLISECOND, /* with one that is ahead, and does not take the lock */
     /* A live holder is waited for as long as two terms and this many time-outs. */
@@ -26,6 +26,7 @@ typedef struct queuing {
     hr_hand *hand;
     uint64_t ticket;
     uint64_t began;
+    uint64_t written_at;
     uint64_t idle_since; /* when the lock was last seen to be held */
     uint64_t standing;   /* a fingerprint of the raised flags, */
     uint64_t standing_since;
@@ -177,8 +178,12 @@ static int acquire(hr_hand *hand, uint64_t *clear) {
             return status;
         queue.ticket = queue.ticket ? queue.ticket : queue.seen.last_ticket + 1;
         is_raised = is_free(&queue) && is_next(&queue);
-        if ((is_raised || !is_in_line) && (status = write_flag(hand, queue.ticket, is_raised)))
-            return status;
+        /* Should it have been passed over for being slow, a new serial gives it its place again. */
+        if (is_raised || !is_in_line || hr_now() - queue.written_at >= LINE_PATIENCE) {
+            if ((status = write_flag(hand, queue.ticket, is_raised)))
+                return status;
+            queue.written_at = hr_now();
+        }
         is_in_line = !is_raised;
         queue.idle_since = is_free(&queue) ? queue.idle_since : hr_now();
         if (is_in_line && is_time_to_look(&queue) && (status = check_on_holders(&queue)))

@@ -19,8 +19,8 @@ typedef struct pass {
     struct finding {
         bool is_wanted;
         uint64_t odd_fingerprint; /* if it seemed damaged or old at the last look; otherwise 0 */
-        int error;               /* if no header could be read, in this pass or the one before */
-        hr_label headers[SLOTS]; /* Those whose tables are not worth reading get no table_bytes. */
+        int error;                /* if no header could be read, in this pass or the one before */
+        hr_label headers[SLOTS];  /* Those whose tables are not worth reading get no table_bytes. */
     } findings[];
 } pass;
 

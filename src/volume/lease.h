@@ -24,7 +24,8 @@
 
 enum {
     HR_MIN_LEASE_MS = 300,
-    HR_DEFAULT_LEASE_MS = 30 * 1000,
+    /* Waiting out a dead writer then fits in the 30 seconds that a context gives a command. */
+    HR_DEFAULT_LEASE_MS = 20 * 1000,
     HR_MAX_LEASE_MS = 3600 * 1000
 };
 

@@ -194,7 +194,7 @@ def test_half_of_a_mirror_is_written_only_when_the_other_is_given_up_by_name(hea
 
 
 def test_the_term_of_the_lease_is_the_pools(headrace, members):
-    assert (status_of(headrace)["lease_ms"], status_of(headrace)["holders"]) == (30000, [])
+    assert (status_of(headrace)["lease_ms"], status_of(headrace)["holders"]) == (20000, [])
     assert "from 300" in headrace.fails("pool", "set", "p", "--lease", "0.1")
     headrace.run("pool", "set", "p", "--lease", "90")
     headrace.run("cp", "data", "vol:p#v")

@@ -46,7 +46,11 @@ void hr_history_note(hr_drives *pool, uint64_t session, uint64_t epoch) {
     hr_label *label = &pool->label;
     uint32_t at = find(label, session);
     if (at < HR_HISTORY_LENGTH) {
-        label->history[at].last_epoch = MAX(label->history[at].last_epoch, epoch);
+        /* To the front, or a writer that outlasts many others could be the next to be forgotten. */
+        hr_session known = label->history[at];
+        known.last_epoch = MAX(known.last_epoch, epoch);
+        memmove(label->history + 1, label->history, at * sizeof *label->history);
+        label->history[0] = known;
         return;
     }
     for (--at; at && label->history[at].last_epoch && is_needed(pool, &label->history[at]);)

@@ -14,8 +14,10 @@
  * writes for a third of the term, from when the renewal began. Those must land within the other two
  * thirds. After a lapse it goes through the steps again, with only its own claim counting as free.
  * The term is the pool's, not the holder's, since a loser's claim may be all that others see.
+ *
  * On a member that is a local file, a lock stands for the lease too, and shows at once whether its
  * holder is alive.
+ *
  * tests/lease/lease.pml is a model of this. */
 #ifndef HEADRACE_VOLUME_LEASE_H
 #define HEADRACE_VOLUME_LEASE_H
@@ -66,7 +68,7 @@ int hr_lease_find_unclaimed(hr_hand *hand, uint64_t *unclaimed);
 int hr_lease_lock_files(const hr_drives *pool, uint32_t journal);
 void hr_lease_unlock_files(const hr_drives *pool, uint32_t journal);
 
-/* ---- lease.c ---- */
+/* ---- lease.c, lease_rivals.c and lease_steps.c ---- */
 
 /* Takes the lease of any journal, and keeps it renewed. If none is free, it waits out a dead
  * holder's, or gives -EBUSY with the name of a live one. Losing it later freezes the pool with

@@ -207,16 +207,21 @@ static int hold(hr_hand *hand, volume_store *store, const char *name) {
     char message[HR_MESSAGE_BYTES];
     hr_copy_text(message, sizeof message, hr_last_error());
     hr_holding_give(hand, store->holding);
-    return hr_set_error(status, "%s", message);
+    hr_set_error(status, "%s", message);
+    return status;
 }
 
 static int claim_volume(volume_store *store, const char *name) {
     hr_drives *pool = store->handle->drives;
-    hr_hand hand = {0};
-    int status = pool->writable ? hr_hand_open(pool, &hand) : find_window(store, name);
-    if (!status && pool->writable)
-        status = hold(&hand, store, name);
-    hr_hand_close(&hand);
+    int status = 0;
+    if (pool->writable) {
+        hr_hand hand;
+        if (!(status = hr_hand_open(pool, &hand)))
+            status = hold(&hand, store, name);
+        hr_hand_close(&hand);
+    } else {
+        status = find_window(store, name);
+    }
     if (status)
         return status;
     store->next = store->window.volume->stores;

@@ -103,10 +103,21 @@ int hr_take_over(hr_hand *hand, const hr_waiter *waiter, bool *moved) {
     return status;
 }
 
+/* A contest that nobody won leaves claims on a free journal, and newcomers pass it over rather than
+ * watch it for a term. This writer has had the time. */
+static void release_abandoned_journals(hr_hand *hand) {
+    const hr_drives *pool = hand->pool;
+    for (uint32_t journal = 0; journal < hr_journal_count(&pool->label); ++journal)
+        if (pool->rivals[journal] && !pool->label.journals[journal].session)
+            hr_lease_depose(hand, journal, 0, &(hr_lease_record){0});
+}
+
 int hr_sign_off(hr_drives *pool) {
     hr_hand hand;
     int status = hr_hand_open(pool, &hand);
     hr_turn_take(pool);
+    if (!status && !(status = hr_drives_check_frozen(pool)))
+        release_abandoned_journals(&hand);
     if (!status && !(status = hr_label_lock(&hand))) {
         if (!(status = hr_journal_settle(&hand, pool->journal)))
             hr_holders_remove(pool, pool->journal);

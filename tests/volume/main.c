@@ -20,6 +20,10 @@ int main(int count, char **arguments) {
     failed += run_space_tests();
     failed += run_name_tests();
     failed += run_fixture_tests();
+    pool_journals = 2;
+    failed += run_quorum_tests();
+    failed += run_change_tests();
+    pool_journals = 0;
     atomic_store(&disks_cached, true);
     failed += run_contract_tests();
     failed += run_damage_tests();

@@ -21,6 +21,7 @@ typedef struct job {
 
 const char *pool_path;
 hr_pool_options pool_options;
+uint32_t pool_journals;
 
 void assert_status_at(int got, int wanted, const char *cause, const char *call, const char *file,
                       int line) {
@@ -45,7 +46,9 @@ void make_pool(uint32_t count, uint32_t mib) {
     if (!count)
         return;
     assert_ok(hr_pool_create_with(pool_path, disk_names, NULL, count, 0, disk_open));
-    assert_ok(hr_pool_close(open_pool(HR_WRITE))); /* which sets the lease's term */
+    pool_options.max_writers = mib == 2 ? pool_journals : 0;
+    assert_ok(hr_pool_close(open_pool(HR_WRITE))); /* which sets that, and the lease's term */
+    pool_options.max_writers = 0;
 }
 
 void make_volume(uint32_t count, uint32_t mib, const char *layout, uint64_t bytes) {

@@ -24,6 +24,9 @@ void assert_status_at(int got, int wanted, const char *cause, const char *call, 
 extern const char *pool_path;
 extern hr_pool_options pool_options; /* for the opens below */
 
+/* Unless it is 0, pools of 2 MiB members get that many journals, in place of one. */
+extern uint32_t pool_journals;
+
 /* Starts afresh with a pool of the first `count` disks, of `mib` each. */
 void make_pool(uint32_t count, uint32_t mib);
 

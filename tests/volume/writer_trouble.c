@@ -70,6 +70,20 @@ static void so_does_the_writer_of_another_volume_once_the_claim_is_old(void **st
     assert_range("w", 2);
 }
 
+static void a_journal_with_an_abandoned_claim_is_passed_over_and_then_freed(void **state) {
+    (void)state;
+    make(TERM_MS);
+    for (uint32_t member = 0; member < MEMBERS; ++member)
+        disk_edit(member, HR_FIRST_LEASE_BLOCK + HR_CLAIM_BLOCK)[0] ^= 1;
+    hr_pool *pool = open_pool(HR_WRITE);
+    assert_int_not_equal(pool->drives->journal, 0);
+    hr_sleep((uint64_t)TERM_MS * 5 / 4 * HR_MILLISECOND);
+    assert_ok(hr_pool_close(pool));
+    pool = open_pool(HR_WRITE);
+    assert_int_equal(pool->drives->journal, 0);
+    assert_ok(hr_pool_close(pool));
+}
+
 /* Whatever it leaves in its journal must not undo what the neighbour writes to their page later. */
 static void a_neighbour_goes_on_whenever_a_writer_dies_at_their_shared_page(void **state) {
     (void)state;
@@ -235,6 +249,7 @@ int run_writer_trouble_tests(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_next_holder_waits_out_a_dead_one_and_replays_its_journal),
         cmocka_unit_test(so_does_the_writer_of_another_volume_once_the_claim_is_old),
+        cmocka_unit_test(a_journal_with_an_abandoned_claim_is_passed_over_and_then_freed),
         cmocka_unit_test(a_neighbour_goes_on_whenever_a_writer_dies_at_their_shared_page),
         cmocka_unit_test(one_that_is_paused_with_the_labels_lock_loses_it_and_writes_nothing),
         cmocka_unit_test(a_member_that_one_writer_loses_comes_back_when_only_one_is_left),

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "rig.h"
+#include "volume/history.h"
 
 enum {
     MEMBERS = 4,
@@ -356,6 +357,22 @@ static void a_pool_takes_as_many_writers_as_it_has_journals(void **state) {
     }
 }
 
+/* Or a member that had yet to get the next label would be taken for a part of a copy. */
+static void the_history_keeps_a_writer_that_outlasts_many_others(void **state) {
+    (void)state;
+    make_shared(2, 2, "mirror:2", BLOCK, 2, QUIET_LEASE_MS);
+    hr_pool *lasting = open_pool(HR_WRITE);
+    switch_to_a_copy_of_the_pool_file();
+    for (uint64_t i = 0; i < HR_HISTORY_LENGTH + 2; ++i) {
+        assert_ok(hr_volume_grow(lasting, "v", BLOCK + i));
+        hr_pool *brief = open_pool(HR_WRITE);
+        const hr_label *before = &lasting->drives->label;
+        assert_true(hr_history_has(&brief->drives->label, before->session, before->epoch));
+        assert_ok(hr_pool_close(brief));
+    }
+    assert_ok(hr_pool_close(lasting));
+}
+
 int run_writer_tests(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ranges_are_written_side_by_side_wherever_they_meet),
@@ -369,6 +386,7 @@ int run_writer_tests(void) {
         cmocka_unit_test(members_change_only_once_the_other_writers_have_closed),
         cmocka_unit_test(two_that_need_the_pool_alone_do_not_wait_for_each_other),
         cmocka_unit_test(a_pool_takes_as_many_writers_as_it_has_journals),
+        cmocka_unit_test(the_history_keeps_a_writer_that_outlasts_many_others),
     };
     return cmocka_run_group_tests_name("writers", tests, NULL, NULL);
 }

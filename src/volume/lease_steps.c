@@ -74,9 +74,13 @@ void hr_lease_write_release(hr_lease *lease) {
     hr_lease_record release = next_record(lease);
     release.settled =
         ~(lease->doubtful | members_that(lease->hand->pool, UINT64_MAX, owes_answers));
-    uint64_t members = UINT64_MAX;
-    if (!write_blocks(lease, &members, &release, HR_RELEASE_BLOCK))
-        write_blocks(lease, &members, NULL, 0);
+    /* Only a lack of memory fails it, and the next writer would wait a term. */
+    for (int tries = 0; tries < HR_LEASE_TRIES; ++tries) {
+        uint64_t members = UINT64_MAX;
+        if (!write_blocks(lease, &members, &release, HR_RELEASE_BLOCK) &&
+            !write_blocks(lease, &members, NULL, 0))
+            return;
+    }
 }
 
 /* Whether the locks that this writer has on the members prove the claim's writer gone. */

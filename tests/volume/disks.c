@@ -73,8 +73,10 @@ void disks_reset(uint32_t blocks) {
 }
 
 void disks_ignore(uint64_t first, uint64_t end) {
+    pthread_mutex_lock(&lock);
     ignored_first = first;
     ignored_end = end;
+    pthread_mutex_unlock(&lock);
 }
 
 void disks_unplug(uint32_t mask) {

@@ -242,11 +242,11 @@ int hr_holders_clear(hr_hand *hand, const hr_need *need) {
 
 int hr_pool_recover(hr_pool *pool) {
     hr_hand hand;
-    int status = hr_visit_begin(pool, true, __func__, &hand);
+    int status = hr_upkeep_visit_begin(pool, true, __func__, &hand);
     if (status)
         return status;
     if (!(status = hr_holders_probe(&hand, true)) &&
         !(status = hr_holders_clear(&hand, &(hr_need){.action = "recover the pool"})))
         status = hr_label_unlock(&hand, hr_other_writers(hand.pool) ? 0 : hr_replay_debts(&hand));
-    return hr_visit_end(&hand, status);
+    return hr_upkeep_visit_end(&hand, status);
 }

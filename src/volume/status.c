@@ -146,8 +146,8 @@ int hr_pool_get_status(hr_pool *pool, hr_pool_status *status, size_t size) {
     hr_hand hand;
     int result = hr_pool_usable(pool, false, __func__);
     /* A writer that cannot catch up with the others has a status all the same. */
-    if (!result && pool->drives->writable && !hr_visit_begin(pool, false, __func__, &hand))
-        hr_visit_end(&hand, 0);
+    if (!result && pool->drives->writable && !hr_upkeep_visit_begin(pool, false, __func__, &hand))
+        hr_upkeep_visit_end(&hand, 0);
     if (result || (result = begin(pool, status, size, __func__)))
         return result;
     describe_pool(pool, &full);
@@ -188,7 +188,7 @@ int hr_pool_get_holder(hr_pool *pool, uint32_t index, hr_holder_status *status, 
     if (!(result = hr_hand_open(pool->drives, &hand)))
         result = describe_holder(&hand, &range, &full);
     if (result)
-        return hr_visit_end(&hand, result);
+        return hr_upkeep_visit_end(&hand, result);
     hr_hand_close(&hand);
     return end(pool, status, size, &full, sizeof full);
 }

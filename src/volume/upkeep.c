@@ -19,16 +19,16 @@ typedef struct step {
     int statuses[STEP_BANDS];
 } step;
 
-int hr_visit_begin(hr_pool *pool, bool writes, const char *call, hr_hand *hand) {
+int hr_upkeep_visit_begin(hr_pool *pool, bool writes, const char *call, hr_hand *hand) {
     int status = hr_pool_usable(pool, writes, call);
     if (status || (status = hr_hand_open(pool->drives, hand)))
         return status;
     hr_turn_take(pool->drives);
     status = hr_label_catch_up(hand);
-    return status ? hr_visit_end(hand, status) : 0;
+    return status ? hr_upkeep_visit_end(hand, status) : 0;
 }
 
-int hr_visit_end(hr_hand *hand, int status) {
+int hr_upkeep_visit_end(hr_hand *hand, int status) {
     hr_turn_give(hand->pool);
     hr_hand_close(hand);
     return status;
@@ -38,13 +38,13 @@ int hr_sweep_begin(hr_pool *pool, bool writes, const char *call, hr_upkeep *upke
                    hr_sweep *sweep) {
     *sweep = (hr_sweep){.results = upkeep, .started_at = hr_now()};
     int status = hr_options_copy(&sweep->settings, sizeof sweep->settings, upkeep, "hr_upkeep");
-    if (status || (status = hr_visit_begin(pool, writes, call, &sweep->hand)))
+    if (status || (status = hr_upkeep_visit_begin(pool, writes, call, &sweep->hand)))
         return status;
     if (pool->drives->in_upkeep)
-        return hr_visit_end(&sweep->hand, hr_set_error(-EBUSY,
-                                                       "the upkeep of the pool '%s' is "
-                                                       "under way already",
-                                                       pool->drives->path));
+        return hr_upkeep_visit_end(&sweep->hand, hr_set_error(-EBUSY,
+                                                              "the upkeep of the pool '%s' is "
+                                                              "under way already",
+                                                              pool->drives->path));
     pool->drives->in_upkeep = true;
     sweep->waiter = &pool->waiter;
     return 0;
@@ -70,7 +70,7 @@ int hr_sweep_end(hr_sweep *sweep, int status) {
                               outcome->lost_blocks, pool->path, names);
     }
     pool->in_upkeep = false;
-    return hr_visit_end(&sweep->hand, status);
+    return hr_upkeep_visit_end(&sweep->hand, status);
 }
 
 typedef struct tour {

@@ -5,8 +5,8 @@
 #include "volume/pages.h"
 
 /* Takes the turn, and what other writers have committed. */
-int hr_visit_begin(hr_pool *pool, bool writes, const char *call, hr_hand *hand);
-int hr_visit_end(hr_hand *hand, int status);
+int hr_upkeep_visit_begin(hr_pool *pool, bool writes, const char *call, hr_hand *hand);
+int hr_upkeep_visit_end(hr_hand *hand, int status);
 
 /* A sweep holds the turn from start to finish, but gives it up between steps. */
 typedef struct hr_sweep {

@@ -213,33 +213,33 @@ static int delete_volume(hr_hand *hand, const char *name) {
 
 int hr_volume_create(hr_pool *pool, const char *name, uint64_t bytes, const char *layout) {
     hr_hand hand;
-    int status = hr_visit_begin(pool, true, __func__, &hand);
+    int status = hr_upkeep_visit_begin(pool, true, __func__, &hand);
     if (status)
         return status;
     if (!(status = hr_label_lock(&hand)))
         status = hr_label_unlock(&hand, create(&hand, name, bytes, layout));
-    return hr_visit_end(&hand, status);
+    return hr_upkeep_visit_end(&hand, status);
 }
 
 int hr_volume_grow(hr_pool *pool, const char *name, uint64_t bytes) {
     hr_hand hand;
-    int status = hr_visit_begin(pool, true, __func__, &hand);
+    int status = hr_upkeep_visit_begin(pool, true, __func__, &hand);
     if (status)
         return status;
     if (!(status = hr_label_lock(&hand)))
         status = hr_label_unlock(&hand, grow(&hand, name, bytes));
-    return hr_visit_end(&hand, status);
+    return hr_upkeep_visit_end(&hand, status);
 }
 
 int hr_volume_delete(hr_pool *pool, const char *name) {
     hr_hand hand;
-    int status = hr_visit_begin(pool, true, __func__, &hand);
-    return status ? status : hr_visit_end(&hand, delete_volume(&hand, name));
+    int status = hr_upkeep_visit_begin(pool, true, __func__, &hand);
+    return status ? status : hr_upkeep_visit_end(&hand, delete_volume(&hand, name));
 }
 
 int hr_pool_room(hr_pool *pool, const char *layout, uint64_t *bytes) {
     hr_hand hand;
-    int status = hr_visit_begin(bytes ? pool : NULL, false, __func__, &hand);
+    int status = hr_upkeep_visit_begin(bytes ? pool : NULL, false, __func__, &hand);
     if (status || !bytes)
         return status;
     hr_volume_entry entry;
@@ -248,5 +248,5 @@ int hr_pool_room(hr_pool *pool, const char *layout, uint64_t *bytes) {
     if (!(status = new_entry(pool->drives, layout, &entry)))
         status = find_room(pool->drives, &entry, &spread, &extents);
     *bytes = extents * extent_bytes(&entry);
-    return hr_visit_end(&hand, status);
+    return hr_upkeep_visit_end(&hand, status);
 }

@@ -59,7 +59,12 @@ static bool because(path_choice *choice, bool direct, const char *reason) {
     return direct;
 }
 
-static bool prefers_direct(const hr_file *file, unsigned flags, path_choice *choice) {
+static bool prefers_direct(const hr_file *file, const hr_backend_request *request,
+                           path_choice *choice) {
+    unsigned flags = request->flags;
+    /* The kernel writes dirty pages back when it likes, long after the fence has closed. */
+    if (request->fence && file->shared)
+        return because(choice, true, "another host may take it over");
     if (flags & HR_BUFFERED)
         return because(choice, false, "buffered I/O was asked for");
     if (flags & HR_DIRECT)
@@ -150,7 +155,7 @@ void hr_file_choose_path(hr_file *file, const hr_backend_request *request) {
         choice.cached =
             hr_page_cache_percent(backend->descriptor, backend->bytes, 0, backend->bytes);
 
-    if (prefers_direct(file, request->flags, &choice) && open_direct(file, request, &choice)) {
+    if (prefers_direct(file, request, &choice) && open_direct(file, request, &choice)) {
         file->reads = HR_READS_DIRECT;
         backend->path = HR_PATH_DIRECT;
         hr_explain(backend, "%s with O_DIRECT: %s", executor, choice.reason);

@@ -83,3 +83,16 @@ def test_a_lease_is_seen_through_another_page_cache(headrace, devices):
             assert headrace.run("cp", "vol:q#v", "-").stdout == DATA.ljust(4 * MIB, b"\0")
     finally:
         subprocess.run(["losetup", "--detach", twin], check=True)
+
+
+def test_a_writer_leaves_nothing_in_the_page_cache_of_a_device(headrace, devices):
+    """If it were paused, the kernel would write that back over its successor's data."""
+    Path("data").write_bytes(DATA)
+    headrace.run("pool", "create", "p", devices[0])
+    headrace.run("volume", "create", "p", "v", "--size", "4MiB", "--layout", "stripe")
+    with open(devices[0], "rb") as device:  # While it is open, its cache keeps what is read here.
+        device.read()
+        assert "member 1: buffered" in headrace.run("cp", "vol:p#v", "-").stderr
+        device.seek(0)
+        device.read()
+        assert "O_DIRECT: another host" in headrace.run("cp", "data", "vol:p#v").stderr

@@ -59,9 +59,13 @@ int hr_lease_write_claim(hr_lease *lease, uint64_t deadline, uint64_t *members) 
     for (uint32_t i = 0; errand && i < errand->count; ++i)
         if (hr_call_status(&errand->calls[i]) != -ENOMEM) /* which was never sent */
             lease->doubtful |= errand->calls[i].link->bit;
+    /* Until it is flushed, a claim may be in this host's cache, or be sent again. Only a local file
+     * shows it to every writer at once. */
     if (!status && hr_fence_now() < deadline)
+        lease->doubtful &= ~*members | members_that(lease->hand->pool, *members, is_shared);
+    if (!status && !(status = write_blocks(lease, members, NULL, 0)) && hr_fence_now() < deadline)
         lease->doubtful &= ~*members;
-    return status ? status : write_blocks(lease, members, NULL, 0);
+    return status;
 }
 
 void hr_lease_open_fence(hr_lease *lease, uint64_t claimed_at) {

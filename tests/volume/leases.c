@@ -96,8 +96,8 @@ static void pause_keepers(const hr_io *io) {
 
 /* Leaves generation 2 in a transaction that is past its look at the labels, so that only the lease
  * can stop it, and in `image` the disks from before it. */
-static hr_backend *write_in_a_lapse(hr_pool **pool) {
-    make_leased(TERM_MS);
+static hr_backend *write_in_a_lapse(hr_pool **pool, uint32_t term_ms) {
+    make_leased(term_ms);
     disks_hook = pause_keepers;
     *pool = open_pool(HR_WRITE);
     hr_backend *store = open_volume("v", HR_WRITE);
@@ -115,7 +115,7 @@ static hr_backend *write_in_a_lapse(hr_pool **pool) {
 static void writes_wait_during_a_lapse_and_go_on_if_nobody_came(void **state) {
     (void)state;
     hr_pool *pool = NULL;
-    hr_backend *store = write_in_a_lapse(&pool);
+    hr_backend *store = write_in_a_lapse(&pool, 3 * TERM_MS); /* which it must not outlast */
     atomic_store(&pausing, false);
     assert_int_equal(flush(store), 0);
     close_volume(store);
@@ -127,7 +127,7 @@ static void a_writer_that_was_replaced_in_a_lapse_writes_nothing_more(void **sta
     (void)state;
     static disk_image after;
     hr_pool *pool = NULL;
-    hr_backend *store = write_in_a_lapse(&pool);
+    hr_backend *store = write_in_a_lapse(&pool, TERM_MS);
     switch_to_a_copy_of_the_pool_file();
     hr_pool *successor = open_pool(HR_READ);
     assert_ok(take_lease(successor));
@@ -143,6 +143,23 @@ static void a_writer_that_was_replaced_in_a_lapse_writes_nothing_more(void **sta
              block <= HR_FIRST_LEASE_BLOCK + HR_RELEASE_BLOCK; ++block)
             image.blocks[i][block] = after.blocks[i][block];
     assert_untouched(&image);
+}
+
+/* Until it is flushed, a write may be in the host's cache, or be sent again on a new connection. */
+static void a_claim_that_is_flushed_too_late_does_not_win_the_lease_back(void **state) {
+    (void)state;
+    hr_pool *pool = NULL;
+    hr_backend *store = write_in_a_lapse(&pool, TERM_MS);
+    switch_to_a_copy_of_the_pool_file();
+    write_all(3);
+    for (uint32_t i = 0; i < MEMBERS; ++i)
+        memcpy(disk_edit(i, CLAIM), image.blocks[i][CLAIM], BLOCK);
+    atomic_store(&pausing, false);
+    int flushed = flush(store);
+    close_volume(store);
+    assert_status(hr_pool_close(pool), -ESTALE, "");
+    assert_all(3);
+    assert_int_equal(flushed, -ESTALE);
 }
 
 static void a_holder_outlasts_a_hung_member_but_not_a_lost_quorum(void **state) {
@@ -220,6 +237,7 @@ int run_lease_tests(void) {
         cmocka_unit_test(a_dead_holder_is_waited_out_and_its_journal_replayed),
         cmocka_unit_test(writes_wait_during_a_lapse_and_go_on_if_nobody_came),
         cmocka_unit_test(a_writer_that_was_replaced_in_a_lapse_writes_nothing_more),
+        cmocka_unit_test(a_claim_that_is_flushed_too_late_does_not_win_the_lease_back),
         cmocka_unit_test(a_holder_outlasts_a_hung_member_but_not_a_lost_quorum),
         cmocka_unit_test(a_new_member_shows_the_holders_claim_from_the_start),
         cmocka_unit_test(the_lease_does_without_one_members_answer_for_lack_of_memory),

@@ -157,7 +157,9 @@ int hr_lease_find_unclaimed(hr_hand *hand, uint64_t *unclaimed) {
     for (uint32_t journal = 0; journal < hr_journal_count(&hand->pool->label) && !status;
          ++journal) {
         status = hr_lease_read(hand, journal, UINT64_MAX, &view);
-        *unclaimed &= view.unclaimed;
+        /* Format 1 has left in those blocks whatever the drive held before. */
+        bool is_unused = hand->pool->label.version == HR_FIRST_POOL_FORMAT;
+        *unclaimed &= view.unclaimed | (is_unused ? view.damaged : 0);
     }
     return status;
 }

@@ -203,6 +203,17 @@ static void a_full_pool_takes_a_replacement_and_gets_end_labels_once_there_is_ro
     assert_format(2, true);
 }
 
+/* Format 1 never wrote the lease's blocks, so they have what the drives held before. */
+static void half_of_a_pool_of_format_1_is_read_whatever_its_unused_blocks_hold(void **state) {
+    (void)state;
+    load_pool(folder_of("format-1-full"));
+    for (uint32_t member = 0; member < MEMBERS; ++member)
+        for (uint64_t block = HR_FIRST_LEASE_BLOCK; block < HR_SECOND_LABEL_BLOCK; ++block)
+            memset(disk_edit(member, block), 1, BLOCK);
+    disks_unplug(0x3);
+    assert_full();
+}
+
 static void a_pool_that_another_host_has_in_format_1_is_taken_only_by_force(void **state) {
     (void)state;
     hr_pool *pool = NULL;
@@ -226,6 +237,7 @@ int run_fixture_tests(void) {
         cmocka_unit_test(so_does_one_that_adds_journals),
         cmocka_unit_test(so_does_that_of_a_full_pool),
         cmocka_unit_test(a_full_pool_takes_a_replacement_and_gets_end_labels_once_there_is_room),
+        cmocka_unit_test(half_of_a_pool_of_format_1_is_read_whatever_its_unused_blocks_hold),
         cmocka_unit_test(a_pool_that_another_host_has_in_format_1_is_taken_only_by_force),
     };
     return cmocka_run_group_tests_name("fixture", tests, NULL, NULL);

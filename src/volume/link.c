@@ -173,8 +173,10 @@ void hr_link_fail(hr_drives *pool, hr_link *link, int status) {
     /* The mask first: whoever is refused by the link must then find the member out. */
     atomic_fetch_or_explicit(&pool->out, link->bit, memory_order_seq_cst);
     int none = 0;
-    atomic_compare_exchange_strong_explicit(&link->failure, &none, status, memory_order_seq_cst,
-                                            memory_order_seq_cst);
+    if (atomic_compare_exchange_strong_explicit(&link->failure, &none, status, memory_order_seq_cst,
+                                                memory_order_seq_cst) &&
+        status == -ETIMEDOUT)
+        atomic_store_explicit(&link->timed_out_at, hr_now(), memory_order_relaxed);
 }
 
 void hr_link_shun(hr_drives *pool, hr_link *link) {

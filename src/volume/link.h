@@ -22,6 +22,7 @@ typedef struct hr_link {
     atomic_uint late;        /* operations that were given up on, and have not ended */
     atomic_bool stuck;       /* It let the whole time-out pass, and has said nothing since. */
     _Atomic uint64_t shunned_at;
+    _Atomic uint64_t timed_out_at; /* when silence put it out, or 0 */
 
     /* The blocks of the journals behind its pieces, and the length of one. All 0 without any. */
     _Atomic uint64_t journals_start;

@@ -218,6 +218,34 @@ static void one_that_loses_too_many_members_does_not_stop_the_others(void **stat
     assert_int_equal(state_of(0), HR_MEMBER_ONLINE);
 }
 
+static void *release_disks_in_time(void *unused) {
+    hr_sleep((uint64_t)TERM_MS * 3 * HR_MILLISECOND);
+    disks_release();
+    return unused;
+}
+
+/* They land within two thirds of the term, as the timing assumption allows. */
+static void writes_that_timed_out_do_not_land_on_the_next_holders(void **state) {
+    (void)state;
+    pthread_t thread;
+    make_shared(MEMBERS, 4, "ec:4+1", 512ULL * KIB, 3, 6 * TERM_MS);
+    pool_options.timeout_ms = 200;
+    hr_backend *store = open_elsewhere("v");
+    assert_int_equal(write_generation(store, 0, 256ULL * KIB, 1), 0);
+    assert_int_equal(flush(store), 0);
+    assert_int_equal(pthread_create(&thread, NULL, release_disks_in_time, NULL), 0);
+    for (uint32_t i = 0; i < 2; ++i)
+        atomic_store(&disks[i].hung, true);
+    assert_int_equal(write_generation(store, 256ULL * KIB, 256ULL * KIB, 1), 0);
+    assert_int_equal(flush(store), -EIO);
+    close_volume(store);
+    for (uint32_t i = 0; i < 2; ++i)
+        atomic_store(&disks[i].hung, false);
+    write_all(2);
+    pthread_join(thread, NULL);
+    assert_all(2);
+}
+
 static void two_writers_never_go_on_with_a_half_of_a_mirror_each(void **state) {
     (void)state;
     make_shared(2, 4, "mirror:2", 128ULL * KIB, 2, QUIET_LEASE_MS);
@@ -255,6 +283,7 @@ int run_writer_trouble_tests(void) {
         cmocka_unit_test(a_member_that_one_writer_loses_comes_back_when_only_one_is_left),
         cmocka_unit_test(a_rebuild_works_beside_the_writers_of_other_volumes),
         cmocka_unit_test(one_that_loses_too_many_members_does_not_stop_the_others),
+        cmocka_unit_test(writes_that_timed_out_do_not_land_on_the_next_holders),
         cmocka_unit_test(two_writers_never_go_on_with_a_half_of_a_mirror_each),
         cmocka_unit_test(but_the_one_that_is_left_does),
     };

@@ -4,6 +4,7 @@
 #include "volume/journal.h"
 #include "volume/label.h"
 #include "volume/label_lock.h"
+#include "volume/lease.h"
 #include "volume/pages.h"
 
 /* The stripes that a page covers. */
@@ -82,11 +83,26 @@ int hr_edges_load(hr_hand *hand, hr_holding *fresh) {
     return status;
 }
 
+static int is_past(void *deadline, const char *whom) {
+    (void)whom;
+    return hr_now() >= *(const uint64_t *)deadline;
+}
+
+/* One that is in the way has stopped in such a transaction. It may look alive for a while, by its
+ * last renewal or by its locks on local files. */
+static int outwait_sharers(hr_hand *hand) {
+    uint64_t deadline = hr_now() + 2ULL * hr_lease_term_ms(&hand->pool->label) * HR_MILLISECOND;
+    hr_waiter waiter = {is_past, &deadline};
+    int status = hr_holders_clear(
+        hand, &(hr_need){.action = "write at the edge of a range", .waiter = &waiter});
+    return status == -ECANCELED ? -EBUSY : status;
+}
+
 /* The label says so first, so that whoever takes the lock from a dead writer replays its journal
  * before reading those pages. A volume whose pages cannot be read fails by itself. */
 int hr_sharing_begin(hr_hand *hand) {
     hr_drives *pool = hand->pool;
-    int status = hr_holders_clear(hand, &(hr_need){.action = "write at the edge of a range"});
+    int status = outwait_sharers(hand);
     if (status)
         return status;
     pool->label.sharing |= hr_own_journal(pool);

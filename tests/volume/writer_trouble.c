@@ -114,6 +114,36 @@ static void a_neighbour_goes_on_whenever_a_writer_dies_at_their_shared_page(void
     }
 }
 
+static atomic_bool spoils_a_mark;
+
+static void lack_memory_for_a_mark(const hr_io *io) {
+    const hr_journal_header *mark = io->buffer;
+    if (io->kind != HR_IO_WRITE || memcmp(mark->magic, HR_MARK_MAGIC, HR_MAGIC_BYTES) != 0 ||
+        !atomic_exchange(&spoils_a_mark, false))
+        return;
+    for (uint32_t member = 0; member < MEMBERS; ++member)
+        atomic_store(&disks[member].shortage_in, 1);
+}
+
+/* It has lowered its flag, and its last renewal makes it look alive. */
+static void so_it_does_when_one_stops_there_and_stays_open(void **state) {
+    (void)state;
+    make(3 * TERM_MS);
+    disks_hook = lack_memory_for_a_mark;
+    hr_backend *store = open_stripes(STRIPE, 0, 1);
+    hr_backend *neighbour = open_stripes(STRIPE, 1, 2);
+    hr_sleep((uint64_t)TERM_MS / 5 * HR_MILLISECOND);
+    atomic_store(&spoils_a_mark, true);
+    assert_int_equal(write_generation(store, 0, STRIPE, 1), 0);
+    assert_int_equal(flush(store), -ENOMEM);
+    for (uint32_t member = 0; member < MEMBERS; ++member)
+        atomic_store(&disks[member].shortage_in, 0);
+    rewrite(neighbour, 2);
+    close_volume(neighbour);
+    close_volume(store);
+    assert_range("v@192KiB+192KiB", 2);
+}
+
 /* One writer's threads stop at their next flush once it has raised its flag, which is past its
  * writes' look at the clock. */
 static _Atomic(const hr_drives *) paused_writer;
@@ -279,6 +309,7 @@ int run_writer_trouble_tests(void) {
         cmocka_unit_test(so_does_the_writer_of_another_volume_once_the_claim_is_old),
         cmocka_unit_test(a_journal_with_an_abandoned_claim_is_passed_over_and_then_freed),
         cmocka_unit_test(a_neighbour_goes_on_whenever_a_writer_dies_at_their_shared_page),
+        cmocka_unit_test(so_it_does_when_one_stops_there_and_stays_open),
         cmocka_unit_test(one_that_is_paused_with_the_labels_lock_loses_it_and_writes_nothing),
         cmocka_unit_test(a_member_that_one_writer_loses_comes_back_when_only_one_is_left),
         cmocka_unit_test(a_rebuild_works_beside_the_writers_of_other_volumes),

@@ -16,6 +16,7 @@ BRIEF_RUNS = {
     "pools": 300,
     "graphs": 1500,
     "criteo": 1500,
+    "snapshots": 1500,
     "npy": 2500,
     "safetensors": 8000,
     "names": 10000,

@@ -1,5 +1,5 @@
 # libFuzzer targets, which `make fuzz` builds and runs. Other builds list them only for clang-tidy.
-set(targets npy safetensors graphs criteo names)
+set(targets npy safetensors graphs criteo names snapshots)
 if(ISAL_LIBRARY)
   list(APPEND targets pools)
 endif()
@@ -22,6 +22,7 @@ foreach(target ${targets})
 endforeach()
 
 target_sources(fuzz_names PRIVATE ${PROJECT_SOURCE_DIR}/src/nvme/name.c)
+target_link_options(fuzz_snapshots PRIVATE LINKER:--wrap=hr_log_folder_open_file)
 if(ISAL_LIBRARY)
   target_link_libraries(fuzz_pools PRIVATE test_disks)
   target_compile_definitions(fuzz_pools PRIVATE

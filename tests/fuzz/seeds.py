@@ -150,8 +150,23 @@ def changed_pools(name, fixture):
     yield chosen(fixture, b"\0\0", change(1, slot * 16, 4, 200), table)
 
 
+def snapshots():
+    def record(offset, size, stored=b""):
+        return struct.pack("<QIIQ", offset, size, len(stored), 0) + stored
+
+    def log(length, durable, *records):
+        end = BLOCK + sum(map(len, records[:durable]))
+        header = struct.pack("<8s9Q", b"HRSNAPS\n", 1, 99, 10**18, length, 0, 7, 8, end, 0)
+        return chosen(3, header, *records)
+
+    yield log(1000, 0)
+    yield log(1000, 2, record(128, 128, b"a" * 128), record(896, 104, b"b" * 104), record(0, 256))
+    yield log(2**20, 1, record(2**18, 2**18), record(0, 128, b"c" * 128)[:99])
+    yield log(2**64 - 1, 2, record(2**63, 2**18), record(2**64 - 2**18, 2**18 - 1))
+
+
 def main(folder):
-    for target in npy, safetensors, graphs, criteo, names, pools:
+    for target in npy, safetensors, graphs, criteo, names, pools, snapshots:
         (folder / target.__name__).mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(target()):
             (folder / target.__name__ / str(number)).write_bytes(seed)

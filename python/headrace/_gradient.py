@@ -39,6 +39,7 @@ class Terms:
     def __init__(self, table: Table, parts: list[Contribution]) -> None:
         self._table = weakref.ref(table)
         self.parts = parts
+        self.disposable = False  # If so, only autograd has it, on its way to the proxy.
         # If so, each replay of a CUDA graph refills these very parts.
         self.captured = _TORCH.is_capturing(table._device)
 
@@ -58,8 +59,8 @@ class Terms:
         return [part.copy() for part in self.parts]
 
     def handed_over(self) -> list[Contribution]:
-        """Autograd has no more use for a gradient that it has added to another."""
-        return list(self.parts) if in_backward() else self.copies()
+        """Its parts, for another gradient that may then scale them in place."""
+        return list(self.parts) if self.disposable and in_backward() else self.copies()
 
     def replace(self, parts: list[Contribution], *, builds_on_old: bool) -> None:
         capturing = _TORCH.is_capturing(self.table._device)
@@ -82,6 +83,15 @@ class Gradient(Tensor):
         gradient = Tensor._make_wrapper_subclass(cls, (), dtype=like.dtype, device=like.device)
         gradient.terms = terms
         return gradient
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, other: Tensor) -> None:
+        """PyTorch's own would not reach the terms."""
+        self.terms = _pair("that assignment to its data", self, other)[1]
 
     def __repr__(self) -> str:  # type: ignore[override]
         count = sum(len(part.ids) for part in self.terms.parts)

@@ -1,6 +1,7 @@
 """Embedding and EmbeddingBag."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 import torch
@@ -42,17 +43,40 @@ class _Lookup(torch.nn.Module):
     def table(self) -> Table:
         return self._table
 
+    def __setattr__(self, name: str, value: Tensor | torch.nn.Module) -> None:
+        if name in ("weight", "proxy") and isinstance(value, Tensor):
+            owner = _training.table_of(value)
+            if name == "weight" or owner not in (None, self._table):
+                raise AttributeError(
+                    f"the module would go on using its table, whatever its {name}. Write rows with "
+                    "module.table[:] = rows, and tie modules by building them on one table"
+                )
+        super().__setattr__(name, value)
+
+    @contextlib.contextmanager
+    def _without_proxy(self) -> Iterator[None]:
+        """For PyTorch to treat as usual whatever else a subclass or its user has added."""
+        parameters = self._parameters
+        self._parameters = {name: each for name, each in parameters.items() if name != "proxy"}
+        try:
+            yield
+        finally:
+            parameters.update(self._parameters)
+            self._parameters = parameters
+
     def _apply(self: _Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> _Self:
         """.to() and .half() cannot move or convert a table, so its proxy stays as it is too."""
+        with self._without_proxy():
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         return self
 
     def _save_to_state_dict(
         self, destination: dict[str, Tensor], prefix: str, keep_vars: bool
     ) -> None:
         """Tracers ask for the variables themselves, and have no use for a snapshot."""
-        if keep_vars and self.proxy is not None:
-            destination[f"{prefix}proxy"] = self.proxy
-        elif not keep_vars and self._table.writable:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if not keep_vars and self._table.writable:
+            destination.pop(f"{prefix}proxy", None)
             destination[prefix + SNAPSHOT] = torch.tensor(self._table.snapshot(), device="cpu")
 
     def _load_from_state_dict(
@@ -66,12 +90,12 @@ class _Lookup(torch.nn.Module):
         error_msgs: list[str],
     ) -> None:
         reports = (missing_keys, unexpected_keys, error_msgs)
-        for hook in self._load_state_dict_pre_hooks.values():
-            hook(state_dict, prefix, local_metadata, strict, *reports)
-        own = prefix + SNAPSHOT if self._table.writable else None
-        unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key != own]
-        if own is None:
+        with self._without_proxy():
+            super()._load_from_state_dict(state_dict, prefix, local_metadata, strict, *reports)
+        if not self._table.writable:
             return
+        own = prefix + SNAPSHOT
+        unexpected_keys[:] = [key for key in unexpected_keys if key != own]
         if own not in state_dict:
             missing_keys.append(own)
         elif isinstance(given := state_dict[own], Tensor) and given.dtype is torch.int64:

@@ -38,7 +38,7 @@ class Training:
         this = weakref.proxy(self)
         self.proxy.register_hook(lambda token: this._deliver(token))  # type: ignore[no-untyped-call]
         self.proxy.register_post_accumulate_grad_hook(  # type: ignore[no-untyped-call]
-            lambda _: this._drop_unless_optimized()
+            lambda _: this._finish_accumulating()
         )
 
     def collect(self, part: Contribution) -> None:
@@ -82,12 +82,15 @@ class Training:
                 "any loss over the parameters, by headrace.optim.dense_parameters(model). With "
                 'torch.compile\'s CUDA graphs, use the "inductor" back end of PyTorch 2.8 or later'
             )
-        return Gradient(self.proxy, Terms(table, parts))
+        terms = Terms(table, parts)
+        terms.disposable = len(self.proxy._backward_hooks or ()) == 1  # Another hook might keep it.
+        return Gradient(self.proxy, terms)
 
     @uncompiled
-    def _drop_unless_optimized(self) -> None:
-        """Nothing would ever clear the gradient."""
-        if not self.optimizers:
+    def _finish_accumulating(self) -> None:
+        if isinstance(self.proxy.grad, Gradient):
+            self.proxy.grad.terms.disposable = False
+        if not self.optimizers:  # Nothing would ever clear the gradient.
             self.proxy.grad = None
             self.warn_unless_optimized()
 

@@ -68,10 +68,22 @@ def _check_settings(group: Group) -> None:
     betas = group.get("betas", (0, 0))
     if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
         raise ValueError(f"betas is {betas}, not two numbers of at least 0 and below 1")
-    for name in ("weight_decay", "momentum"):
+    _refuse_dense_settings(group)
+    whole_number(group["seed"], "the seed", 64)
+
+
+def _refuse_dense_settings(group: Group) -> None:
+    for name in ("weight_decay", "momentum", "amsgrad"):
         if group.get(name):
             raise ValueError(f"a sparse step has no {name}")
-    whole_number(group["seed"], "the seed", 64)
+
+
+def _step_count(state: dict[str, Any], proxy: Tensor) -> Tensor:
+    """Programs move and convert an optimizer's state, but the kernel takes only an address."""
+    count = state["step"]
+    if not isinstance(count, Tensor) or (count.dtype, count.device) != (torch.int64, proxy.device):
+        count = state["step"] = torch.tensor(int(count), device=proxy.device)
+    return count
 
 
 class _Optimizer(torch.optim.Optimizer):
@@ -119,6 +131,7 @@ class _Optimizer(torch.optim.Optimizer):
         scale, skip = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
         factor = None if scale is None else scale.double().reciprocal().float()
         for group in self.param_groups:
+            _refuse_dense_settings(group)
             for proxy in group["params"]:
                 _training.of(self._tables[proxy]).forget_failed_passes()
                 if proxy.grad is not None:
@@ -135,7 +148,7 @@ class _Optimizer(torch.optim.Optimizer):
         rule = Rule(
             optimizer=self._kind,
             type=TYPES[table._dtype_in(_TORCH)],
-            count=self.state[proxy]["step"].data_ptr(),
+            count=_step_count(self.state[proxy], proxy).data_ptr(),
             skip=address(skip),
             scale=-1 if group["maximize"] else 1,
             scale_factor=address(factor),
@@ -159,7 +172,7 @@ class _Optimizer(torch.optim.Optimizer):
         live, self.state = self.state, defaultdict(dict)
         try:
             for proxy in self._tables:
-                self.state[proxy] = {"step": live[proxy]["step"].clone()}
+                self.state[proxy] = {"step": _step_count(live[proxy], proxy).clone()}
                 if proxy in self._states:
                     self.state[proxy][SNAPSHOT] = self._states[proxy].snapshot()
             return super().state_dict()
@@ -178,7 +191,7 @@ class _Optimizer(torch.optim.Optimizer):
                     self._states[proxy] = _state_files.restore(*place, saved[SNAPSHOT])
                     if self._states[proxy] is not old:
                         old.close()
-                live[proxy]["step"].copy_(saved["step"])
+                _step_count(live[proxy], proxy).copy_(saved["step"])
         except BaseException:
             self.param_groups = groups
             raise

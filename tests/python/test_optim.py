@@ -225,6 +225,7 @@ def test_a_gradient_that_is_delivered_again_is_copied(table, trained):
         lambda p: clip_grad_value_(p, 0.5, foreach=True),
         lambda p: p.grad.data.div_(3).norm(),
         lambda p: setattr(p, "grad", 2 * p.grad / 3 + p.grad),
+        lambda p: setattr(p.grad, "data", p.grad.data / 3),
         lambda p: p.grad.add_(p.grad.clone(), alpha=-3).isnan().any(),
         lambda p: p.grad.isfinite().all(),
     ],
@@ -238,6 +239,79 @@ def test_what_programs_do_to_a_gradient_is_done_to_its_sums(table, trained, chan
     torch.testing.assert_close(found, expected, check_device=False)
     optimizer.step()
     assert_moved_by(table, plain.grad)
+
+
+def test_a_gradients_data_cannot_become_a_plain_tensor(trained):
+    module, _ = trained
+    pull(module)
+    with pytest.raises(RuntimeError, match="does not take"):
+        module.proxy.grad.data = torch.zeros_like(module.proxy)
+
+
+@pytest.mark.parametrize(
+    "register",
+    [
+        lambda p, kept: p.register_hook(lambda g: g + g),
+        lambda p, kept: p.register_hook(lambda g: kept.append(g)),
+        lambda p, kept: p.register_post_accumulate_grad_hook(
+            lambda p: kept.append(p.grad + p.grad)
+        ),
+    ],
+)
+def test_gradients_that_hooks_make_or_keep_are_scaled_apart(table, trained, register):
+    module, optimizer = trained
+    plain = torch.nn.Embedding.from_pretrained(WEIGHT.clone(), freeze=False)
+    norms = []
+    for lookup, ids in (module, moved(IDS)), (plain, IDS):
+        (parameter,), kept = lookup.parameters(), []
+        register(parameter, kept)
+        for _ in range(2):
+            lookup(ids).square().sum().backward()
+        parameter.grad.mul_(0.25)
+        norms.append([float(each.mul_(3).norm()) for each in kept])
+    assert norms[0] == pytest.approx(norms[1])
+    optimizer.step()
+    assert_moved_by(table, plain.weight.grad)
+
+
+@pytest.mark.parametrize("convert", [torch.Tensor.float, torch.Tensor.int, torch.Tensor.cpu, int])
+def test_a_step_count_that_was_converted_goes_on_counting(table, convert):
+    module = Embedding(table)
+    plain = torch.nn.Embedding.from_pretrained(WEIGHT.clone(), freeze=False, sparse=True)
+    ours, theirs = optim.Adam(module, lr=0.1), torch.optim.SparseAdam(plain.parameters(), lr=0.1)
+    for _ in range(3):
+        for lookup, ids, optimizer in (module, moved(IDS), ours), (plain, IDS, theirs):
+            optimizer.zero_grad()
+            lookup(ids).square().sum().backward()
+            optimizer.step()
+        ours.state[module.proxy]["step"] = convert(ours.state[module.proxy]["step"])
+    torch.testing.assert_close(table[:].cpu(), plain.weight.detach())
+    ours.load_state_dict(ours.state_dict())
+    assert ours.state[module.proxy]["step"] == 3
+
+
+@pytest.mark.parametrize("name", ["weight_decay", "momentum", "amsgrad"])
+def test_a_setting_that_would_be_ignored_is_refused_whenever_it_is_set(table, trained, name):
+    module, optimizer = trained
+    with pytest.raises(ValueError, match=name):
+        optim.Adam([{"params": table, name: 0.5}])
+    pull(module)
+    optimizer.param_groups[0][name] = 0.5
+    with pytest.raises(ValueError, match=name):
+        optimizer.step()
+    assert_moved_by(table, 0)
+
+
+def test_a_module_refuses_weights_that_it_would_not_use(cache, trained):
+    module, _ = trained
+    module.proxy = Embedding(module.table).proxy
+    with table_of(WEIGHT, cache, "r+") as other:
+        for name, value in (
+            ("weight", torch.nn.Parameter(WEIGHT)),
+            ("proxy", Embedding(other).proxy),
+        ):
+            with pytest.raises(AttributeError, match="one table"):
+                setattr(module, name, value)
 
 
 @pytest.mark.parametrize("options", [{}, {"foreach": True}])

@@ -192,6 +192,31 @@ def test_an_optimizer_refuses_the_state_dict_of_another_kind(table, kind):
     assert not torch.equal(table[:].cpu(), WEIGHT)
 
 
+@pytest.mark.parametrize("mode", ["r", "r+"])
+def test_what_a_subclass_adds_is_saved_loaded_and_converted(cache, mode):
+    class Scaled(Embedding):
+        def __init__(self, table, number):
+            super().__init__(table)
+            self.scale = torch.nn.Parameter(torch.tensor(float(number)))
+            self.register_buffer("shift", torch.tensor(float(number)))
+            self.after = torch.nn.PReLU(init=number)
+            self.number = number
+
+        def get_extra_state(self):
+            return self.number
+
+        def set_extra_state(self, state):
+            self.number = state
+
+    with table_of(WEIGHT, cache, mode) as table:
+        saved, module = Scaled(table, 2).state_dict(), Scaled(table, 3).double()
+        module.load_state_dict(saved)
+        added = [module.scale, module.shift, module.after.weight]
+        assert [each.item() for each in added] == [2, 2, 2] and module.number == 2
+        assert {each.dtype for each in added} == {torch.float64}
+        assert mode == "r" or module.proxy.dtype is torch.float32
+
+
 def test_tracing_a_model_takes_no_snapshot(table):
     module, ids = Embedding(table).eval(), on_device([1, 2])
     for program in (torch.export.export(module, (ids,)).module(), torch.jit.trace(module, ids)):

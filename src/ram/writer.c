@@ -34,6 +34,7 @@ struct hr_writer {
     char *buffers;
     uint64_t *lines;
     size_t count;
+    size_t prepared; /* how many of them the back end is ready for */
     size_t room;
     int status;
     line_write writes[WRITES];
@@ -65,7 +66,7 @@ static size_t start_write(hr_writer *self, line_write *write, size_t next) {
     char *buffer = self->buffers + (size_t)(write - self->writes) * WRITE_BYTES;
     uint32_t bytes = 0;
     write->first = self->lines[next];
-    while (next < self->count && self->lines[next] == write->first + write->count &&
+    while (next < self->prepared && self->lines[next] == write->first + write->count &&
            bytes + store->line_bytes <= WRITE_BYTES &&
            hr_tier_begin_write_back(self->ram->tier, self->lines[next++], buffer + bytes))
         bytes += hr_ram_line_bytes(self->ram, write->first + write->count++);
@@ -115,6 +116,17 @@ static uint64_t write_behind(const hr_writer *self, uint64_t sent, size_t next) 
     return MAX(end, sent);
 }
 
+/* Returns the end of the lines from `next` on that the back end is then ready for. */
+static size_t prepare(const hr_writer *self, size_t next) {
+    const hr_ram_options *store = &self->ram->store;
+    hr_line_list rest = {self->lines + next, self->count - next, store->offset, store->line_bytes};
+    if (!store->backend->operations->prepare_writes)
+        return self->count;
+    next += store->backend->operations->prepare_writes(store->backend, rest);
+    atomic_fetch_add_explicit(&self->ram->drain.progress, 1, memory_order_relaxed);
+    return next;
+}
+
 static int compare_lines(const void *left, const void *right) {
     uint64_t a = *(const uint64_t *)left;
     uint64_t b = *(const uint64_t *)right;
@@ -126,6 +138,7 @@ static void write_listed(hr_writer *self) {
     qsort(self->lines, self->count, sizeof *self->lines, compare_lines);
     atomic_fetch_add_explicit(&drain->progress, 1, memory_order_relaxed);
     atomic_store_explicit(&drain->writing, true, memory_order_relaxed);
+    self->prepared = 0;
     size_t asked = 0;
     uint64_t sent = self->ram->store.offset;
     for (size_t next = 0, running = 1; running || next < self->count;) {
@@ -133,11 +146,13 @@ static void write_listed(hr_writer *self) {
             self->status = -ECANCELED;
             next = self->count;
         }
+        if (next == self->prepared && next < self->count)
+            self->prepared = prepare(self, next);
         size_t before = next;
         asked = read_ahead(self, asked, next);
         running = 0;
         for (line_write *write = self->writes; write < self->writes + WRITES; ++write) {
-            if (collect_write(self, write) && next < self->count)
+            if (collect_write(self, write) && next < self->prepared)
                 next = start_write(self, write, next);
             running += write->count != 0;
         }

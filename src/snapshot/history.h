@@ -8,8 +8,9 @@
  * that true through any crash: no unit changes until its record in the newest log is durable.
  *
  * A write whose units are all there goes straight on. Any other waits for a thread, which logs all
- * that are waiting with one sync (writes.c). Restoring obeys the same rule, and so harms no
- * snapshot (restore.c). Deleting first copies to the log before what that lacks (history.c). */
+ * that are waiting with one sync. A writer with a long list has it logged beforehand, so that far
+ * more share a sync than it has in flight (writes.c). Restoring obeys the same rule, and so harms
+ * no snapshot (restore.c). Deleting first copies to the log before what that lacks (history.c). */
 #ifndef HEADRACE_SNAPSHOT_HISTORY_H
 #define HEADRACE_SNAPSHOT_HISTORY_H
 
@@ -67,6 +68,10 @@ bool hr_history_is_active(const hr_file *file);
 /* Returns false if the write may go ahead. Otherwise the file's start() gets it again once its old
  * bytes are durable, or it fails. */
 bool hr_history_defer(hr_file *file, hr_io *io, hr_executor *executor);
+
+/* The back end's prepare_writes(): logs the lines that it can read in a short time, with one sync.
+ */
+size_t hr_history_log_ahead(hr_file *file, hr_line_list lines);
 
 /* ---- headrace/snapshot.h, on a file that has been flushed ---- */
 

@@ -11,6 +11,8 @@
 enum {
     POLL_TIME = 100 * HR_MICROSECOND,
     GATHERING_TIME = 50 * HR_MICROSECOND, /* for the writes that were started together */
+    AHEAD_TIME = 100 * HR_MILLISECOND,    /* for which logging ahead keeps other writes waiting */
+    LINES_READ_AHEAD = 256,
     PENDING = 1
 };
 
@@ -50,6 +52,51 @@ static int log_writes(hr_history *history, const waiting_write *first) {
     for (const waiting_write *each = first; each && !status; each = each->next)
         status = hr_history_save(history, stretch_of(each->write));
     return hr_history_commit(history, status);
+}
+
+/* Returns the whole units of line `*next` and of those that adjoin them, and moves past the lines.
+ * Two lines that share a unit would otherwise each log it. */
+static hr_stretch next_stretch(const hr_history *history, hr_line_list lines, size_t *next) {
+    uint32_t unit = history->logged.unit_bytes;
+    uint64_t first = (lines.origin + lines.numbers[*next] * lines.line_bytes) / unit * unit;
+    hr_stretch stretch = {first, first};
+    for (; *next < lines.count && stretch.end - first < HR_LOG_RECORD_BYTES; ++*next) {
+        uint64_t start = lines.origin + lines.numbers[*next] * lines.line_bytes;
+        if (start / unit * unit > stretch.end)
+            break;
+        stretch.end = roundup(start + lines.line_bytes, unit);
+    }
+    return stretch;
+}
+
+static void ask_for_old_bytes(const hr_history *history, hr_stretch stretch) {
+    for (hr_stretch run; hr_units_next_run(&history->logged, false, &stretch, &run);)
+        posix_fadvise(history->reader, (off_t)run.start, (off_t)(run.end - run.start),
+                      POSIX_FADV_WILLNEED);
+}
+
+static size_t log_lines(hr_history *history, hr_line_list lines) {
+    uint64_t deadline = hr_now() + AHEAD_TIME;
+    size_t saved = 0;
+    size_t asked = 0;
+    int status = 0;
+    do {
+        while (asked < MIN(saved + LINES_READ_AHEAD, lines.count))
+            ask_for_old_bytes(history, next_stretch(history, lines, &asked));
+        status = hr_history_save(history, next_stretch(history, lines, &saved));
+    } while (!status && saved < lines.count && hr_now() < deadline);
+    /* After a failure, each write tries for itself. */
+    return hr_history_commit(history, status) ? lines.count : saved;
+}
+
+size_t hr_history_log_ahead(hr_file *file, hr_line_list lines) {
+    if (!hr_history_is_active(file))
+        return lines.count;
+    hr_history *history = atomic_load_explicit(&file->history, memory_order_acquire);
+    pthread_mutex_lock(&history->lock);
+    size_t count = history->newest.descriptor < 0 ? lines.count : log_lines(history, lines);
+    pthread_mutex_unlock(&history->lock);
+    return count;
 }
 
 /* Returns NULL when the thread is to end. */

@@ -15,6 +15,14 @@ typedef enum hr_page_cache_share {
     HR_HOLDS_SCATTERED /* and has no room for pages that are read ahead */
 } hr_page_cache_share;
 
+/* Line n starts at `origin + n * line_bytes`. The numbers ascend. */
+typedef struct hr_line_list {
+    const uint64_t *numbers;
+    size_t count;
+    uint64_t origin;
+    uint32_t line_bytes;
+} hr_line_list;
+
 typedef struct hr_backend_operations {
     /* Starts an operation that lies inside the back end, at any offset and of any length up to
      * 1 MiB, on any buffer. Several engine threads call it at once. It may copy from the page
@@ -26,6 +34,9 @@ typedef struct hr_backend_operations {
     /* For a file or a block device, which alone get a RAM tier: reads and writes go through the
      * page cache from now on. Called only if the back end is `mappable`. */
     void (*use_page_cache)(hr_backend *backend, hr_page_cache_share share);
+    /* A hint that the lines will be written in turn. It may wait for a device. Returns how many of
+     * the first it has prepared for, which is at least one. A failure shows at their writes. */
+    size_t (*prepare_writes)(hr_backend *backend, hr_line_list lines);
     /* Commands have timed out: end, with -ETIMEDOUT, those that will not end by themselves. */
     void (*abort)(hr_backend *backend);
     /* Sets the length, with nothing in flight. Sets hr_last_error() on failure. */

@@ -163,6 +163,10 @@ static void start_file(hr_backend *backend, hr_io *io, hr_executor *executor) {
         hr_flusher_start(&file->flusher, backend->descriptor, io, executor);
 }
 
+static size_t prepare_file_writes(hr_backend *backend, hr_line_list lines) {
+    return hr_history_log_ahead((hr_file *)backend, lines);
+}
+
 static int resize_file(hr_backend *backend, uint64_t bytes) {
     hr_file *file = (hr_file *)backend;
     if (!file->writable)
@@ -189,6 +193,7 @@ int hr_open_file(hr_opening *opening, const char *name, const hr_backend_request
     static const hr_backend_operations operations = {.start = start_file,
                                                      .copy = copy_from_file,
                                                      .use_page_cache = hr_file_use_page_cache,
+                                                     .prepare_writes = prepare_file_writes,
                                                      .resize = resize_file,
                                                      .close = close_file,
                                                      .diagnose = diagnose_file};

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "disk.h"
+#include "headrace/rows.h"
 #include "rig.h"
 
 enum {
@@ -159,11 +160,43 @@ static void a_write_that_cannot_be_logged_does_not_happen_and_says_why(void **st
     rig_free(test);
 }
 
+/* The flush has 64 writes in flight, so it would otherwise take 12 syncs. */
+static void scattered_rows_share_few_syncs_and_are_logged_once(void **state) {
+    (void)state;
+    enum {
+        COUNT = FILE_BYTES / ROW_BYTES / 2
+    };
+    rig *test = rig_create(HR_DIRECT, HR_OFF);
+    assert_ok(rig_change_range(test, 0, FILE_BYTES));
+    assert_ok(rig_take(test));
+    int64_t *ids = test_alloc(test->context, HR_MEMORY_PINNED, COUNT * sizeof *ids);
+    char *zeros = test_alloc(test->context, HR_MEMORY_PINNED, (size_t)COUNT * ROW_BYTES);
+    for (int64_t half = 0; half < 2; ++half) {
+        for (int64_t i = 0; i < COUNT; ++i) {
+            ids[i] = 2 * i + half;
+            memset(test->now.bytes + ids[i] * ROW_BYTES, 0, ROW_BYTES);
+        }
+        disk_fail_sync(8);
+        assert_ok(hr_rows_scatter((hr_rows){test->store, ROW_BYTES},
+                                  (hr_ids){ids, COUNT, HR_TYPE_I64, 0}, zeros, NULL));
+        rig_check(test);
+        assert_false(disk_has_refused());
+    }
+    disk_fail_sync(0);
+    hr_snapshot listed;
+    size_t count = 0;
+    assert_ok(hr_snapshot_list(test->store, &listed, 1, &count));
+    assert_in_range(listed.log_bytes, FILE_BYTES, FILE_BYTES * 9 / 8);
+    rig_check_snapshots(test);
+    rig_free(test);
+}
+
 int run_crash_tests(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_power_cut_at_any_sync_loses_no_snapshot),
         cmocka_unit_test(a_full_disk_loses_no_snapshot_and_no_write),
         cmocka_unit_test(a_sync_that_fails_loses_no_snapshot_and_no_write),
+        cmocka_unit_test(scattered_rows_share_few_syncs_and_are_logged_once),
         cmocka_unit_test(a_write_that_cannot_be_logged_does_not_happen_and_says_why),
     };
     return cmocka_run_group_tests_name("crashes", tests, NULL, NULL);

@@ -307,7 +307,10 @@ static int merge(const hr_history *history, uint64_t number, merger *into) {
             status = hr_log_seal(&into->log);
         }
     } else if (!status) {
-        hr_log_close(&into->log); /* Changes between the two are missing. */
+        /* Changes between the two are missing, and only the later log has shown that so far. */
+        into->log.header.file_bytes = HR_LOG_BROKEN;
+        status = hr_log_seal(&into->log);
+        hr_log_close(&into->log);
     }
     hr_log_close(&from);
     return status;

@@ -14,6 +14,9 @@ enum {
     HR_LOG_RECORD_BYTES = HR_LARGEST_UNIT /* the most that one record holds */
 };
 
+/* In place of the file's length: later changes are missing, so nothing may rely on this log. */
+#define HR_LOG_BROKEN UINT64_MAX
+
 typedef struct hr_log_header {
     char magic[8];
     uint64_t version;

@@ -30,6 +30,7 @@ static int stale(const restoration *work, const char *why) {
 }
 
 static const char foreign[] = "another program has changed or replaced the file";
+static const char missing[] = "one of the later logs is missing";
 
 static int scan_logs(restoration *work, hr_log_visitor *visit) {
     int status = 0;
@@ -38,9 +39,9 @@ static int scan_logs(restoration *work, hr_log_visitor *visit) {
         hr_log log;
         status = hr_history_read_log(work->history, work->logs.each[i], &log);
         if (!status && log.header.file_bytes != work->changed.file_bytes)
-            status = stale(work, foreign);
+            status = stale(work, log.header.file_bytes == HR_LOG_BROKEN ? missing : foreign);
         else if (!status && i && log.header.number > through + 1)
-            status = stale(work, "one of the later logs is missing");
+            status = stale(work, missing);
         else if (!status)
             status = hr_log_scan(&log, HR_LOG_RECORDS_START, visit, work, NULL);
         work->fingerprint = i ? work->fingerprint : log.header.fingerprint;
@@ -66,15 +67,13 @@ static int survey(void *owner, hr_stretch stretch, const char *data) {
 static int check(restoration *work) {
     const hr_history *history = work->history;
     struct stat now;
-    if (history->newest.descriptor < 0 ||
-        (fstat(history->reader, &now) == 0 && (uint64_t)now.st_size != work->changed.file_bytes))
+    if (fstat(history->reader, &now) == 0 && (uint64_t)now.st_size != work->changed.file_bytes)
         return stale(work, foreign);
     int status = hr_history_sample(history, &work->samples);
     if (status || (status = scan_logs(work, survey)))
         return status;
-    return hr_log_checksum(0, work->samples.bytes, sizeof work->samples.bytes) == work->fingerprint
-               ? 0
-               : stale(work, foreign);
+    uint64_t found = hr_log_checksum(0, work->samples.bytes, sizeof work->samples.bytes);
+    return found == work->fingerprint && history->newest.descriptor >= 0 ? 0 : stale(work, foreign);
 }
 
 static void read_ahead(const restoration *work, hr_stretch *rest) {

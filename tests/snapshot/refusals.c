@@ -91,6 +91,32 @@ static void a_missing_log_fails_only_the_earlier_snapshots(void **state) {
     rig_free(test);
 }
 
+/* The changes lie between the samples, so only the logs can tell that one is missing. */
+static void a_missing_log_stays_known_whatever_is_deleted(void **state) {
+    (void)state;
+    for (size_t deleted = 1; deleted <= 2; ++deleted) {
+        rig *test = rig_create(0, HR_AUTO);
+        for (uint64_t i = 1; i <= 4; ++i) {
+            assert_ok(rig_take(test));
+            assert_ok(rig_change_range(test, 256 * i, 100));
+        }
+        assert_int_equal(unlink(rig_log(test, "00000003.log")), 0);
+        assert_ok(rig_delete(test, 3));
+        if (deleted == 2)
+            assert_ok(rig_delete(test, 1));
+        for (int turn = 0; turn < 2; ++turn) {
+            rig_reopen(test);
+            for (size_t i = 0; i < 3 - deleted; ++i)
+                assert_fails(rig_restore(test, i), -ESTALE, "missing");
+            assert_ok(rig_take(test));
+            assert_ok(rig_change_rows(test));
+            assert_ok(rig_restore(test, test->kept_count - 1));
+            rig_check(test);
+        }
+        rig_free(test);
+    }
+}
+
 static void another_programs_file_is_not_mixed_with_a_snapshot(void **state) {
     (void)state;
     for (size_t shorter = 0; shorter < 2; ++shorter) {
@@ -179,6 +205,7 @@ int run_refusal_tests(void) {
         cmocka_unit_test(damage_anywhere_in_a_log_is_found),
         cmocka_unit_test(a_newest_log_that_cannot_be_used_keeps_writers_out),
         cmocka_unit_test(a_missing_log_fails_only_the_earlier_snapshots),
+        cmocka_unit_test(a_missing_log_stays_known_whatever_is_deleted),
         cmocka_unit_test(another_programs_file_is_not_mixed_with_a_snapshot),
         cmocka_unit_test(the_file_is_not_resized_replaced_or_made_anew),
         cmocka_unit_test(a_log_is_no_more_open_than_its_file),

@@ -183,6 +183,8 @@ static void scattered_rows_share_few_syncs_and_are_logged_once(void **state) {
         assert_false(disk_has_refused());
     }
     disk_fail_sync(0);
+    hr_free(test->context, ids);
+    hr_free(test->context, zeros);
     hr_snapshot listed;
     size_t count = 0;
     assert_ok(hr_snapshot_list(test->store, &listed, 1, &count));

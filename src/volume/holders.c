@@ -11,13 +11,19 @@
 #include "volume/upkeep.h"
 
 enum {
-    LOOKS_PER_LOCK = 10 /* at leases, before the label is read again */
+    LOOKS_PER_LOCK = 10, /* at leases, before the label is read again */
+    JOINING_TERMS = 2    /* for a dead writer's successor, which may have to wait out another */
 };
 
 /* What the looks at the other writers' leases have shown. */
 typedef struct inquiry {
     uint64_t alive; /* a mask of journals, whose claims follow */
     hr_lease_record claims[HR_MAX_JOURNALS];
+    /* When each journal was first found to have a live holder while the label listed `session` */
+    struct sign_of_life {
+        uint64_t session;
+        uint64_t since;
+    } first[HR_MAX_JOURNALS];
 } inquiry;
 
 /* Whether members that this writer alone has lost leave the volume with too few. */
@@ -109,6 +115,8 @@ static int look_at(hr_hand *hand, uint64_t *journals, inquiry *found) {
             return status;
         *journals &= ~(1ULL << journal);
         found->alive |= (uint64_t)(status != 0) << journal;
+        if (status && found->first[journal].session != session)
+            found->first[journal] = (struct sign_of_life){session, hr_now()};
     }
     return 0;
 }
@@ -156,13 +164,22 @@ static int name_holder(const hr_drives *pool, const hr_need *need, uint32_t jour
                         *names ? ". It could not go on without " : "", names);
 }
 
-/* Those that were found alive, and are still the ones that the label lists. */
+/* Whether a journal's holder has had time enough to take the listed writer's place. Two that are
+ * opening may each be waiting for the other to do so, and then the higher journal gives way. */
+static bool is_overdue(const hr_drives *pool, const inquiry *found, uint32_t journal) {
+    const struct sign_of_life *first = &found->first[journal];
+    uint64_t terms = JOINING_TERMS + (pool->has_joined || pool->journal < journal);
+    return first->session == pool->label.journals[journal].session &&
+           hr_now() - first->since >= terms * hr_lease_term_ms(&pool->label) * HR_MILLISECOND;
+}
+
+/* Those that were found alive, and are still the ones that the label lists, or are overdue. */
 static uint64_t still_alive(const hr_drives *pool, const inquiry *found) {
     uint64_t alive = 0;
     for (uint64_t left = found->alive; left;) {
         uint32_t journal = hr_take_bit64(&left);
-        alive |= (uint64_t)(found->claims[journal].session == pool->label.journals[journal].session)
-                 << journal;
+        bool is_listed = found->claims[journal].session == pool->label.journals[journal].session;
+        alive |= (uint64_t)(is_listed || is_overdue(pool, found, journal)) << journal;
     }
     return alive;
 }

@@ -5,6 +5,7 @@
 #include <semaphore.h>
 #include <unistd.h>
 
+#include "volume/lease.h"
 #include "volume/pool_file.h"
 
 enum {
@@ -132,6 +133,21 @@ hr_backend *open_stripes(uint64_t stripe_bytes, uint64_t first, uint64_t end) {
     snprintf(name, sizeof name, "v@%" PRIu64 "+%" PRIu64, first * stripe_bytes,
              (end - first) * stripe_bytes);
     return open_elsewhere(name);
+}
+
+void begin_opening(opener *self) {
+    self->pool = open_pool(HR_READ);
+    hr_drives *drives = self->pool->drives;
+    drives->writable = true;
+    atomic_store(&drives->half_suffices, false);
+    assert_ok(hr_hand_open(drives, &self->hand));
+    assert_ok(hr_lease_acquire(&self->hand, NULL));
+}
+
+void abandon_opening(opener *self) {
+    hr_hand_close(&self->hand);
+    hr_drives_free(self->pool->drives);
+    free(self->pool);
 }
 
 void load_pool(const char *folder) {

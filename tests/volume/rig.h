@@ -6,6 +6,7 @@
 
 #include "disks.h"
 #include "support/scratch.h"
+#include "volume/errand.h"
 #include "volume/volume.h"
 
 enum {
@@ -52,6 +53,16 @@ void switch_to_a_copy_of_the_pool_file(void);
 /* Opens a volume, or the stripes of "v" from `first` to before `end`, for a writer of its own. */
 hr_backend *open_elsewhere(const char *name);
 hr_backend *open_stripes(uint64_t stripe_bytes, uint64_t first, uint64_t end);
+
+/* A writer that has taken a lease, and has yet to join. A process opens one writer at a time, so
+ * these stand in for those that others are opening. */
+typedef struct opener {
+    hr_pool *pool;
+    hr_hand hand;
+} opener;
+
+void begin_opening(opener *self);
+void abandon_opening(opener *self);
 
 /* Starts afresh with the four members of a fixture, which are the files a.img to d.img there. */
 void load_pool(const char *folder);

@@ -1,5 +1,7 @@
 /* Writers that die, pause or lose members, beside others that do not. */
 #include "rig.h"
+#include "volume/holders.h"
+#include "volume/label_lock.h"
 
 enum {
     MEMBERS = 5,
@@ -82,6 +84,51 @@ static void a_journal_with_an_abandoned_claim_is_passed_over_and_then_freed(void
     pool = open_pool(HR_WRITE);
     assert_int_equal(pool->drives->journal, 0);
     assert_ok(hr_pool_close(pool));
+}
+
+typedef struct heir {
+    opener opening;
+    pthread_t thread;
+    int status;
+    atomic_bool has_ended;
+} heir;
+
+static void *ask_for_the_whole_pool(void *argument) {
+    heir *self = argument;
+    hr_hand *hand = &self->opening.hand;
+    hr_turn_take(hand->pool);
+    self->status = hr_holders_clear(hand, &(hr_need){.action = "set", .whole_pool = true});
+    if (!self->status)
+        self->status = hr_label_unlock(hand, 0);
+    hr_turn_give(hand->pool);
+    abandon_opening(&self->opening);
+    atomic_store(&self->has_ended, true);
+    return NULL;
+}
+
+static void of_two_that_each_have_a_dead_writers_journal_one_gives_way(void **state) {
+    (void)state;
+    static heir heirs[2];
+    make_shared(MEMBERS, 4, "ec:3+2", BYTES, 2, TERM_MS);
+    hr_backend *dying[] = {open_stripes(STRIPE, 0, 1), open_stripes(STRIPE, 1, 3)};
+    disks_save(&image);
+    close_volume(dying[0]);
+    close_volume(dying[1]);
+    disks_restore(&image, ~0U);
+    disks_release_leases();
+    for (uint32_t i = 0; i < 2; ++i)
+        begin_opening(&heirs[i].opening);
+    for (heir *at = heirs; at < heirs + 2; ++at)
+        assert_int_equal(pthread_create(&at->thread, NULL, ask_for_the_whole_pool, at), 0);
+    for (heir *at = heirs; at < heirs + 2; ++at) {
+        for (int waited = 0; !atomic_load(&at->has_ended); ++waited, hr_sleep(HR_MILLISECOND))
+            assert_true(waited < PATIENCE_MS);
+        pthread_join(at->thread, NULL);
+    }
+    assert_int_equal(MIN(heirs[0].status, heirs[1].status), -EBUSY);
+    assert_int_equal(MAX(heirs[0].status, heirs[1].status), 0);
+    write_all(1);
+    assert_all(1);
 }
 
 /* Whatever it leaves in its journal must not undo what the neighbour writes to their page later. */
@@ -308,6 +355,7 @@ int run_writer_trouble_tests(void) {
         cmocka_unit_test(the_next_holder_waits_out_a_dead_one_and_replays_its_journal),
         cmocka_unit_test(so_does_the_writer_of_another_volume_once_the_claim_is_old),
         cmocka_unit_test(a_journal_with_an_abandoned_claim_is_passed_over_and_then_freed),
+        cmocka_unit_test(of_two_that_each_have_a_dead_writers_journal_one_gives_way),
         cmocka_unit_test(a_neighbour_goes_on_whenever_a_writer_dies_at_their_shared_page),
         cmocka_unit_test(so_it_does_when_one_stops_there_and_stays_open),
         cmocka_unit_test(one_that_is_paused_with_the_labels_lock_loses_it_and_writes_nothing),

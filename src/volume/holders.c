@@ -257,13 +257,15 @@ int hr_holders_clear(hr_hand *hand, const hr_need *need) {
     return status ? hr_label_unlock(hand, status) : 0;
 }
 
+/* It counts as upkeep, since a rebuild would vouch for a member that came back behind its sweep. */
 int hr_pool_recover(hr_pool *pool) {
-    hr_hand hand;
-    int status = hr_upkeep_visit_begin(pool, true, __func__, &hand);
+    hr_sweep sweep;
+    hr_hand *hand = &sweep.hand;
+    int status = hr_sweep_begin(pool, true, __func__, NULL, &sweep);
     if (status)
         return status;
-    if (!(status = hr_holders_probe(&hand, true)) &&
-        !(status = hr_holders_clear(&hand, &(hr_need){.action = "recover the pool"})))
-        status = hr_label_unlock(&hand, hr_other_writers(hand.pool) ? 0 : hr_replay_debts(&hand));
-    return hr_upkeep_visit_end(&hand, status);
+    if (!(status = hr_holders_probe(hand, true)) &&
+        !(status = hr_holders_clear(hand, &(hr_need){.action = "recover the pool"})))
+        status = hr_label_unlock(hand, hr_other_writers(hand->pool) ? 0 : hr_replay_debts(hand));
+    return hr_sweep_end(&sweep, status);
 }

@@ -277,6 +277,54 @@ static void a_rebuild_works_beside_the_writers_of_other_volumes(void **state) {
     assert_range("w", 3);
 }
 
+typedef struct meddler {
+    hr_pool *pool;
+    uint32_t steps;
+    int recovered;
+} meddler;
+
+/* Another writer loses a member after the first step, so the second passes it over. */
+static int lose_a_member_and_recover(void *argument, uint64_t done, uint64_t total) {
+    (void)done;
+    (void)total;
+    meddler *self = argument;
+    if (++self->steps == 1) {
+        hr_backend *store = open_elsewhere("w");
+        disks_unplug(0x1);
+        rewrite(store, 2);
+        close_volume(store);
+        disks_unplug(0);
+        assert_int_equal(member_of(self->pool, 0).state, HR_MEMBER_BEHIND);
+        assert_status(hr_pool_scrub(self->pool, NULL), -EBUSY, "under way");
+    } else if (self->steps == 2) {
+        self->recovered = hr_pool_recover(self->pool);
+    }
+    return 0;
+}
+
+static void recovery_takes_no_member_back_during_a_rebuild(void **state) {
+    (void)state;
+    make_shared(MEMBERS, 4, "ec:3+2", 14ULL * STRIPE, 3, QUIET_LEASE_MS);
+    disks_unplug(0x3);
+    write_all(1);
+    disks_unplug(0);
+    meddler other = {.pool = open_pool(HR_WRITE)};
+    assert_ok(hr_volume_create(other.pool, "w", STRIPE, "ec:3+2"));
+    hr_upkeep upkeep = HR_UPKEEP_INIT;
+    upkeep.bytes_per_second = UINT64_MAX; /* With any limit, a step is one band. */
+    upkeep.progress = lose_a_member_and_recover;
+    upkeep.argument = &other;
+    int rebuilt = hr_pool_rebuild(other.pool, &upkeep);
+    assert_ok(hr_pool_recover(other.pool));
+    assert_ok(hr_pool_rebuild(other.pool, NULL));
+    assert_ok(hr_pool_close(other.pool));
+    disks_unplug(0x6);
+    assert_all(1);
+    assert_range("w", 2);
+    assert_int_equal(other.recovered, -EBUSY);
+    assert_int_equal(rebuilt, -EIO);
+}
+
 static void one_that_loses_too_many_members_does_not_stop_the_others(void **state) {
     (void)state;
     hr_pool *pool = NULL;
@@ -361,6 +409,7 @@ int run_writer_trouble_tests(void) {
         cmocka_unit_test(one_that_is_paused_with_the_labels_lock_loses_it_and_writes_nothing),
         cmocka_unit_test(a_member_that_one_writer_loses_comes_back_when_only_one_is_left),
         cmocka_unit_test(a_rebuild_works_beside_the_writers_of_other_volumes),
+        cmocka_unit_test(recovery_takes_no_member_back_during_a_rebuild),
         cmocka_unit_test(one_that_loses_too_many_members_does_not_stop_the_others),
         cmocka_unit_test(writes_that_timed_out_do_not_land_on_the_next_holders),
         cmocka_unit_test(two_writers_never_go_on_with_a_half_of_a_mirror_each),

@@ -105,6 +105,9 @@ typedef struct hr_label {
     uint64_t sharing;
     hr_journal_use journals[HR_MAX_JOURNALS];
     hr_session history[HR_HISTORY_LENGTH]; /* newest first; unused entries are zeros */
+    /* Unless it is 0, journals are being added, and a quorum may know of only this many. */
+    uint32_t old_journal_count;
+    uint32_t reserved;
 } hr_label;
 
 /* The record that an absent member must replay on its return. A sequence of 0 means none. */
@@ -205,7 +208,7 @@ typedef struct hr_page {
     uint32_t words[HR_PAGE_WORDS];
 } hr_page;
 
-_Static_assert(sizeof(hr_label) == 3976, "the label's layout");
+_Static_assert(sizeof(hr_label) == 3984, "the label's layout");
 _Static_assert(sizeof(hr_lease_record) == 128, "a lease's layout");
 _Static_assert(sizeof(hr_member_entry) == 112, "a member's layout");
 _Static_assert(sizeof(hr_volume_entry) == 104, "a volume's layout");
@@ -250,6 +253,12 @@ static inline uint64_t hr_record_blocks(const hr_label *label) {
 
 static inline uint32_t hr_journal_count(const hr_label *label) {
     return label->journal_count ? label->journal_count : 1;
+}
+
+/* The journals that a writer may take: those whose leases and flags every other writer heeds. */
+static inline uint32_t hr_usable_journal_count(const hr_label *label) {
+    uint32_t old = label->old_journal_count;
+    return old && old < hr_journal_count(label) ? old : hr_journal_count(label);
 }
 
 static inline uint32_t hr_journal_capacity(const hr_label *label, uint32_t journal) {

@@ -136,7 +136,7 @@ static int try_to_take(hr_hand *hand, uint32_t journal) {
  * largest, and then the rest from a random start, so that those who meet there seldom meet again.
  */
 static int try_each(hr_hand *hand, uint64_t dice, uint64_t *busy) {
-    uint32_t count = hr_journal_count(&hand->pool->label);
+    uint32_t count = hr_usable_journal_count(&hand->pool->label);
     uint64_t in_use = hr_journals_in_use(hand->pool);
     for (uint32_t i = 0; i < 2 * count; ++i) {
         uint32_t journal = i % count ? (uint32_t)(1 + (dice % count + i % count) % (count - 1)) : 0;
@@ -151,7 +151,7 @@ static int try_each(hr_hand *hand, uint64_t dice, uint64_t *busy) {
 }
 
 static void name_the_holders(const hr_drives *pool) {
-    uint32_t count = hr_journal_count(&pool->label);
+    uint32_t count = hr_usable_journal_count(&pool->label);
     hr_lease_record holder = holder_of(pool->rivals[0]);
     if (count == 1)
         hr_set_error(-EBUSY,
@@ -172,7 +172,7 @@ int hr_lease_take_any(hr_hand *hand, const hr_waiter *waiter) {
         int status = hr_draw_random(&dice, sizeof dice);
         if (status || (status = try_each(hand, dice, &busy)) != -EAGAIN)
             return status;
-        if (hr_bits(busy) < hr_journal_count(&pool->label))
+        if (hr_bits(busy) < hr_usable_journal_count(&pool->label))
             continue;
         name_the_holders(pool);
         if ((status = hr_wait_for_holder(waiter)))

@@ -54,6 +54,15 @@ static bool changes_settings(const hr_drives *pool) {
            (options->max_writers && options->max_writers != hr_journal_count(&pool->label));
 }
 
+/* Only a label that follows a whole commit shows that no writer can miss the new journals. */
+static int confirm_new_journals(hr_hand *hand) {
+    hr_label *label = &hand->pool->label;
+    if (!label->old_journal_count)
+        return 0;
+    label->old_journal_count = 0;
+    return hr_label_commit(hand);
+}
+
 /* Under the label's lock. Whoever had the journal before has lost it to this writer. */
 static int join(hr_hand *hand) {
     hr_drives *pool = hand->pool;
@@ -66,7 +75,8 @@ static int join(hr_hand *hand) {
         hr_label_hold_back(pool);
     else if ((status = hr_replay_debts(hand)) || (status = hr_upgrade(hand)))
         return status;
-    if ((status = list_given_up(pool)) || (status = hr_label_commit(hand)))
+    if ((status = list_given_up(pool)) || (status = hr_label_commit(hand)) ||
+        (status = confirm_new_journals(hand)))
         return status;
     pool->has_joined = true;
     /* More than half have this writer's label now, so the rest cannot start without it. */

@@ -117,6 +117,7 @@ static int add_journals(hr_hand *hand, uint32_t count) {
         pool->journal_ends[slot] = journals_end(pool, slot);
         hr_link_place_journals(hr_link_at(pool, slot), &label, pool->journal_ends[slot]);
     }
+    label.old_journal_count = hr_usable_journal_count(&pool->label);
     pool->label = label;
     return blank_leases(hand, old);
 }

@@ -11,10 +11,12 @@
 #include <unistd.h>
 
 #include "rig.h"
+#include "volume/label_lock.h"
 
 enum {
     MEMBERS = 4,
     MEMBER_BYTES = 2 * MIB,
+    TERM_MS = 6000,
     WRITTEN = 300000, /* from byte 0; the rest has never been written */
     OVERWRITTEN_FROM = 70000,
     OVERWRITTEN_TO = 140000
@@ -185,6 +187,66 @@ static void so_does_that_of_a_full_pool(void **state) {
     crash_upgrade(assert_full, false, 1);
 }
 
+/* Leaves the first round of the next writer's label on one member only, and returns that. */
+static uint32_t crash_while_adding_journals(uint32_t writers) {
+    static disk_history history;
+    pool_options.max_writers = writers;
+    disks_record(&history);
+    assert_ok(hr_pool_close(open_pool(HR_WRITE)));
+    disks_record(NULL);
+    pool_options.max_writers = 0;
+    disks_restore(&history.start, ~0U);
+    const struct disk_event *event = history.events;
+    for (;; ++event) {
+        if (!event->data)
+            continue;
+        memcpy(disk_edit(event->disk, event->block), event->data, BLOCK);
+        if (!event->block || event->block == HR_SECOND_LABEL_BLOCK)
+            break;
+    }
+    disks_release_leases();
+    return event->disk;
+}
+
+static void an_upgrade_that_reached_one_member_lets_in_one_writer(void **state) {
+    (void)state;
+    opener seeing;
+    hr_pool *blind = NULL;
+    load_pool(folder_of("format-1"));
+    for (uint32_t member = 0; member < MEMBERS; ++member)
+        disks[member].blocks = MOST_DISK_BLOCKS;
+    pool_options.lease_ms = TERM_MS;
+    uint32_t upgraded = crash_while_adding_journals(4);
+    begin_opening(&seeing);
+    assert_int_equal(seeing.pool->drives->label.journal_count, 4);
+    hr_turn_take(seeing.hand.pool);
+    assert_ok(hr_label_lock(&seeing.hand));
+    disks_unplug(1U << upgraded);
+    assert_status(try_pool(HR_WRITE, &blind), -EBUSY, holder_name());
+    disks_unplug(0);
+    assert_ok(hr_label_unlock(&seeing.hand, 0));
+    hr_turn_give(seeing.hand.pool);
+    abandon_opening(&seeing);
+    hr_backend *first = open_elsewhere("coded");
+    assert_volume(open_elsewhere("mirrored"), 1);
+    assert_volume(first, 0);
+}
+
+/* A writer that misses that member would not read the flags of the new journals. */
+static void nor_are_further_journals_used_until_a_quorum_has_them(void **state) {
+    (void)state;
+    opener openers[2];
+    make_shared(MEMBERS, 4, "ec:2+2", MIB, 2, QUIET_LEASE_MS);
+    crash_while_adding_journals(3);
+    for (uint32_t i = 0; i < 2; ++i) {
+        begin_opening(&openers[i]);
+        assert_int_equal(openers[i].pool->drives->label.journal_count, 3);
+        assert_in_range(openers[i].pool->drives->journal, 0, 1);
+    }
+    for (uint32_t i = 0; i < 2; ++i)
+        abandon_opening(&openers[i]);
+}
+
 static void a_full_pool_takes_a_replacement_and_gets_end_labels_once_there_is_room(void **state) {
     (void)state;
     load_pool(folder_of("format-1-full"));
@@ -236,6 +298,8 @@ int run_fixture_tests(void) {
         cmocka_unit_test(an_upgrade_survives_a_crash_at_any_flush),
         cmocka_unit_test(so_does_one_that_adds_journals),
         cmocka_unit_test(so_does_that_of_a_full_pool),
+        cmocka_unit_test(an_upgrade_that_reached_one_member_lets_in_one_writer),
+        cmocka_unit_test(nor_are_further_journals_used_until_a_quorum_has_them),
         cmocka_unit_test(a_full_pool_takes_a_replacement_and_gets_end_labels_once_there_is_room),
         cmocka_unit_test(half_of_a_pool_of_format_1_is_read_whatever_its_unused_blocks_hold),
         cmocka_unit_test(a_pool_that_another_host_has_in_format_1_is_taken_only_by_force),

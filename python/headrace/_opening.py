@@ -191,8 +191,8 @@ def create(
     name, element, sizes = encode(path), _elements.of(dtype), _shape_of(shape)
     if not sizes or min(sizes) < 0:
         raise ValueError(f"a table needs at least one dimension, and none negative: {sizes}")
-    size = whole_number(math.prod(sizes) * element.bytes, "the table's size in bytes", 62)
     count = math.prod(sizes)
+    size = whole_number(count * element.bytes, "the table's size in bytes", 62)
     filling = None if fill is None else Filling(element, count, fill, scale, seed, progress)
     if name.lower().endswith(b".safetensors"):
         if not isinstance(tensor, str):

@@ -31,7 +31,6 @@ TRANSFER_SHARE = 0.25
 ID_BYTES = 8
 # How much of a value is converted at once, so that `table[:] = 0` needs little memory.
 PIECE_BYTES = 64 << 20
-READ_ONLY = 'the table is read-only; open it with mode="r+"'
 
 _Self = TypeVar("_Self", bound="Table")
 
@@ -258,8 +257,7 @@ class Table:
 
     def __setitem__(self, key: object, value: object) -> None:
         """Converts and broadcasts the value. Of several rows for one id, the last is kept."""
-        if not self._writable:
-            raise ValueError(READ_ONLY)
+        self._check_writable()
         if not (self._short_path and self._short_path.scatter(self, key, value)):
             self._write(key, value)
 
@@ -373,7 +371,7 @@ class Table:
 
     def _check_writable(self) -> None:
         if not self._writable:
-            raise ValueError(READ_ONLY)
+            raise ValueError('the table is read-only; open it with mode="r+"')
 
     def _dtype_in(self, framework: Framework) -> DType:
         if framework not in self._dtypes:

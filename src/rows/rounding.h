@@ -3,15 +3,8 @@
 #ifndef HEADRACE_ROWS_ROUNDING_H
 #define HEADRACE_ROWS_ROUNDING_H
 
+#include "base/splitmix.h"
 #include "rows/numbers.h"
-
-/* Returns number `index` of the SplitMix64 sequence that starts from `key`. */
-HR_INLINE uint64_t noise_at(uint64_t key, uint64_t index) {
-    uint64_t bits = key + (index + 1) * 0x9E3779B97F4A7C15ULL;
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ULL;
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBULL;
-    return bits ^ bits >> 31;
-}
 
 HR_INLINE uint32_t shift_at_random(uint32_t bits, uint32_t shift, uint32_t noise) {
     return (bits + (noise & ((1U << shift) - 1))) >> shift;

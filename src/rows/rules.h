@@ -48,7 +48,7 @@ HR_INLINE rule rule_after(const hr_step *step, uint64_t taken) {
                 number_near(step->epsilon),
                 number_near(step->initial_sum),
                 {number_near(1 - step->beta1), number_near(1 - step->beta2)},
-                noise_at(noise_at(step->seed, 0), taken)};
+                seeded_word(seeded_word(step->seed, 0), taken)};
     return now;
 }
 

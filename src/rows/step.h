@@ -60,7 +60,7 @@ HR_INLINE void change_values(uint32_t type, const rule *now, number rate, pinned
             uint32_t column = part.own.first + k * part.own.step;
             if (column < part.own.end)
                 number_store_at_random(type, part.cached, column, values[k],
-                                       (uint32_t)noise_at(now->noise_key, part.place + column));
+                                       (uint32_t)seeded_word(now->noise_key, part.place + column));
         }
     }
 }

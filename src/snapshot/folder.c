@@ -98,10 +98,8 @@ int hr_log_folder_list(const hr_log_folder *folder, hr_log_numbers *numbers) {
 }
 
 int hr_log_folder_sync(const hr_log_folder *folder) {
-    /* Some file systems have no fsync() for folders. */
-    return fsync(folder->descriptor) == 0 || errno == EINVAL
-               ? 0
-               : hr_file_error(errno, "write", folder->path);
+    int error = hr_sync_folder(folder->descriptor);
+    return error ? hr_file_error(error, "write", folder->path) : 0;
 }
 
 void hr_log_folder_close(hr_log_folder *folder) {

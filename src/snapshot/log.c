@@ -42,29 +42,6 @@ uint64_t hr_log_checksum(uint64_t seed, const void *data, size_t bytes) {
     return seed;
 }
 
-int hr_read_all(int descriptor, void *to, size_t bytes, uint64_t offset) {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t moved = pread(descriptor, (char *)to + done, bytes - done, (off_t)(offset + done));
-        if (moved <= 0 && (!moved || errno != EINTR))
-            return moved ? -errno : -ENODATA;
-        done += (size_t)MAX(moved, 0);
-    }
-    return 0;
-}
-
-int hr_write_all(int descriptor, const void *from, size_t bytes, uint64_t offset) {
-    if (offset + bytes > hr_file_size_limit())
-        return -EFBIG;
-    for (size_t done = 0; done < bytes;) {
-        ssize_t moved =
-            pwrite(descriptor, (const char *)from + done, bytes - done, (off_t)(offset + done));
-        if (moved <= 0 && (!moved || errno != EINTR))
-            return moved ? -errno : -ENOSPC;
-        done += (size_t)MAX(moved, 0);
-    }
-    return 0;
-}
-
 static int failed(const hr_log *log, int status, const char *action) {
     return status ? hr_set_error(status, "cannot %s '%s/%s': %s", action, log->folder->path,
                                  hr_log_name_of(log->header.number).text, strerror(-status))

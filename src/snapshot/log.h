@@ -45,10 +45,6 @@ typedef int hr_log_visitor(void *owner, hr_stretch stretch, const char *data);
 
 uint64_t hr_log_checksum(uint64_t seed, const void *data, size_t bytes);
 
-/* pread() or pwrite() of every byte. Returns 0, a negative errno, or -ENODATA at the file's end. */
-int hr_read_all(int descriptor, void *to, size_t bytes, uint64_t offset);
-int hr_write_all(int descriptor, const void *from, size_t bytes, uint64_t offset);
-
 /* Gives the folder a log with no records. Its name is not durable until the folder is synced. The
  * header's magic, version, durable bytes and checksum are filled in here. */
 int hr_log_create(const hr_log_folder *folder, hr_log_header header, hr_log *log);

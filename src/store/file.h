@@ -68,6 +68,13 @@ int hr_file_error(int error, const char *action, const char *name);
 int hr_open_private(const char *path, int flags, mode_t mode);
 int hr_open_private_at(int folder, const char *path, int flags, mode_t mode);
 
+/* pread() or pwrite() of every byte. Returns 0, a negative errno, or -ENODATA at the file's end. */
+int hr_read_all(int descriptor, void *to, size_t bytes, uint64_t offset);
+int hr_write_all(int descriptor, const void *from, size_t bytes, uint64_t offset);
+
+/* Makes the names in a folder durable. Returns 0 or an errno. */
+int hr_sync_folder(int folder);
+
 /* Makes a new file and its name durable. Returns 0 or an errno. */
 int hr_sync_new_file(int descriptor, const char *name);
 

@@ -106,6 +106,34 @@ int hr_file_set_length(int descriptor, const char *name, uint64_t bytes) {
     return 0;
 }
 
+int hr_read_all(int descriptor, void *to, size_t bytes, uint64_t offset) {
+    for (size_t done = 0; done < bytes;) {
+        ssize_t moved = pread(descriptor, (char *)to + done, bytes - done, (off_t)(offset + done));
+        if (moved <= 0 && (!moved || errno != EINTR))
+            return moved ? -errno : -ENODATA;
+        done += (size_t)MAX(moved, 0);
+    }
+    return 0;
+}
+
+int hr_write_all(int descriptor, const void *from, size_t bytes, uint64_t offset) {
+    if (offset + bytes > hr_file_size_limit()) /* That write would raise SIGXFSZ. */
+        return -EFBIG;
+    for (size_t done = 0; done < bytes;) {
+        ssize_t moved =
+            pwrite(descriptor, (const char *)from + done, bytes - done, (off_t)(offset + done));
+        if (moved <= 0 && (!moved || errno != EINTR))
+            return moved ? -errno : -ENOSPC;
+        done += (size_t)MAX(moved, 0);
+    }
+    return 0;
+}
+
+int hr_sync_folder(int folder) {
+    /* Some file systems have no fsync() for folders. */
+    return fsync(folder) == 0 || errno == EINVAL ? 0 : errno;
+}
+
 int hr_sync_new_file(int descriptor, const char *name) {
     if (fsync(descriptor) != 0)
         return errno;
@@ -116,9 +144,9 @@ int hr_sync_new_file(int descriptor, const char *name) {
         return syncfs(descriptor) ? errno : 0;
     if (folder < 0)
         return -folder;
-    int error = fsync(folder) ? errno : 0;
+    int error = hr_sync_folder(folder);
     close(folder);
-    return error == EINVAL ? 0 : error; /* Some file systems have no fsync() for folders. */
+    return error;
 }
 
 static int create(hr_file *file, uint64_t bytes, bool *created) {

@@ -10,6 +10,7 @@
 #include <sys/param.h>
 
 #include "base/clock.h"
+#include "base/splitmix.h"
 #include "store/opening.h"
 #include "store/sim_hold.h"
 #include "store/sim_settings.h"
@@ -29,17 +30,9 @@ typedef struct drive {
     _Atomic uint64_t free_at;  /* when the caps let the next operation begin */
 } drive;
 
-/* The `index`th number of the SplitMix64 sequence, which needs no state to be shared. */
+/* Indexes count from 1. The sequence needs no state to be shared. */
 static uint64_t random_at(uint64_t seed, uint64_t index) {
-    static const uint64_t step = 0x9E3779B97F4A7C15;
-    static const struct {
-        int shift;
-        uint64_t factor;
-    } rounds[] = {{30, 0xBF58476D1CE4E5B9}, {27, 0x94D049BB133111EB}, {31, 1}};
-    uint64_t value = seed + index * step;
-    for (size_t i = 0; i < sizeof rounds / sizeof *rounds; ++i)
-        value = (value ^ value >> rounds[i].shift) * rounds[i].factor;
-    return value;
+    return seeded_word(seed, index - 1);
 }
 
 static uint64_t next_number(_Atomic uint64_t *counter) {

@@ -101,16 +101,7 @@ int hr_stripe_label_read(hr_backend *member, hr_stripe_label *label) {
 /* ---- Writing -------------------------------------------------------------------------------- */
 
 static int write_durably(int descriptor, const void *data, size_t bytes, uint64_t offset) {
-    /* A write beyond the limit would raise SIGXFSZ. */
-    int error = offset + bytes > hr_file_size_limit() ? EFBIG : 0;
-    for (size_t done = 0; !error && done < bytes;) {
-        ssize_t moved =
-            pwrite(descriptor, (const char *)data + done, bytes - done, (off_t)(offset + done));
-        if (moved >= 0)
-            done += (size_t)moved;
-        else if (errno != EINTR)
-            error = errno;
-    }
+    int error = -hr_write_all(descriptor, data, bytes, offset);
     if (!error && fdatasync(descriptor) != 0)
         error = errno;
     return error ? hr_set_error(-error, "cannot write a stripe's label: %s", strerror(error)) : 0;

@@ -62,9 +62,11 @@ static int dismiss(const recruit *newcomer, int status) {
 static int be_alone(hr_sweep *sweep, const char *action) {
     hr_hand *hand = &sweep->hand;
     hr_drives *pool = hand->pool;
+    if (hr_journal_count(&pool->label) == 1)
+        return 0;
     hr_need need = {.action = action, .whole_pool = true, .waiter = sweep->waiter};
-    int status = hr_journal_count(&pool->label) > 1 ? hr_holders_clear(hand, &need) : 0;
-    if (status || hr_journal_count(&pool->label) == 1)
+    int status = hr_holders_clear(hand, &need);
+    if (status)
         return status;
     pool->label.alone = hr_own_journal(pool);
     pool->label_changed = true;

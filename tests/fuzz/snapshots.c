@@ -7,6 +7,7 @@
 
 #include "input.h"
 #include "snapshot/log.h"
+#include "store/file.h"
 
 enum {
     MENDS_HEADER = 1,

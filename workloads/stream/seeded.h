@@ -1,16 +1,8 @@
-/* Random numbers that depend only on a seed and a position, on the host and in kernels. */
+/* Random floats that depend only on a seed and a position, on the host and in kernels. */
 #ifndef WORKLOADS_STREAM_SEEDED_H
 #define WORKLOADS_STREAM_SEEDED_H
 
-#include "headrace/impl/port.h"
-
-/* SplitMix64. Its words also serve as the seeds of further sequences. */
-HR_INLINE uint64_t seeded_word(uint64_t seed, uint64_t index) {
-    uint64_t word = seed + (index + 1) * 0x9E3779B97F4A7C15ULL;
-    word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9ULL;
-    word = (word ^ word >> 27) * 0x94D049BB133111EBULL;
-    return word ^ word >> 31;
-}
+#include "base/splitmix.h"
 
 /* From 0 to below 1. */
 HR_INLINE double seeded_fraction(uint64_t seed, uint64_t index) {

@@ -55,12 +55,12 @@ int hr_stats_start(hr_store *store) {
 static void add_counts(hr_ram_counts *total, hr_ram_counts counts) {
     total->hits += counts.hits;
     total->hit_bytes += counts.hit_bytes;
-    total->tier_bytes += counts.tier_bytes;
+    total->held_bytes += counts.held_bytes;
 }
 
 void hr_stats_retire(hr_store *store) {
     hr_ram_counts counts = hr_ram_count(store->space.ram);
-    counts.tier_bytes = 0;
+    counts.held_bytes = 0;
     add_counts(&store->retired, counts);
     add_counts(&store->context->retired, counts);
 }
@@ -99,7 +99,7 @@ static hr_stats compose(hr_context *context, const hr_store *only, const uint64_
                       .ram_hits = ram.hits + own[HR_COUNT_RESIDENT_READS],
                       .disk_bytes = bytes_read - hr_smaller(from_ram, bytes_read),
                       .wait_nanoseconds = own[HR_COUNT_WAIT],
-                      .ram_bytes = ram.tier_bytes};
+                      .ram_bytes = ram.held_bytes};
     if (only)
         stats.cache_line_bytes =
             (uint64_t)only->state.cache.set_count * only->state.cache.ways * only->state.line_bytes;

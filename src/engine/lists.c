@@ -9,7 +9,7 @@
 enum {
     /* A thread takes lists until it has this much. Fewer rows would leave too few cache misses to
      * overlap, and more would leave a small batch to one thread. */
-    ENOUGH_ROWS = 96,
+    ENOUGH_ROWS = 192,
     ENOUGH_BYTES = 28 << 10,
     CACHE_LINE = 64,
     DETACH_WAIT = 100 * HR_MILLISECOND

@@ -13,7 +13,8 @@
 #include "base/clock.h"
 
 enum {
-    MARGIN = 64, /* before and after what is packed, which unpacking may read */
+    MARGIN = 64, /* before and after what is packed, which placing may read */
+    STREAMED_BYTES = 512,
     FILE_BYTES = HR_COPIER_BYTES + 2 * MARGIN,
     SUSPECT_TIME = 100 * HR_MICROSECOND /* A quicker copy is not worth asking about. */
 };
@@ -43,8 +44,9 @@ void hr_copier_close(hr_copier *copier) {
 }
 
 hr_copy_outcome hr_copier_pack(hr_copier *copier, const struct iovec *ranges, int count,
-                               size_t bytes) {
+                               size_t bytes, const char **packed) {
     uint64_t began = hr_now();
+    *packed = copier->buffer + MARGIN;
     if (pwritev(copier->descriptor, ranges, count, MARGIN) != (ssize_t)bytes)
         return HR_COPY_FAILED;
     struct rusage usage;
@@ -55,28 +57,25 @@ hr_copy_outcome hr_copier_pack(hr_copier *copier, const struct iovec *ranges, in
     return HR_COPY_FROM_DRIVE;
 }
 
+/* An ordinary store first fetches its cache line, which takes longer than the rest of a wide row's
+ * copy. But streaming only a part of a line is slower still. */
+void hr_copier_place(const hr_copier *copier, char *place, const char *packed, size_t bytes) {
 #ifdef __SSE2__
-/* An ordinary store first fetches its cache line, which takes longer than the rest of the copy. */
-static void stream(const char *packed, const struct iovec *ranges, char *const *places, int count) {
-    for (int i = 0; i < count; packed += ranges[i++].iov_len) {
-        size_t skew = (uintptr_t)places[i] % HR_COPIER_UNIT;
-        for (size_t at = 0; at < skew + ranges[i].iov_len; at += HR_COPIER_UNIT)
-            _mm_stream_si128((__m128i *)(places[i] - skew + at),
+    if (copier->for_gpu && bytes >= STREAMED_BYTES) {
+        size_t skew = (uintptr_t)place % HR_COPIER_UNIT;
+        for (size_t at = 0; at < skew + bytes; at += HR_COPIER_UNIT)
+            _mm_stream_si128((__m128i *)(place - skew + at),
                              _mm_loadu_si128((const __m128i *)(packed - skew + at)));
-    }
-    _mm_sfence(); /* A release does not order such stores. */
-}
-#endif
-
-void hr_copier_unpack(const hr_copier *copier, const struct iovec *ranges, char *const *places,
-                      int count) {
-    const char *packed = copier->buffer + MARGIN;
-#ifdef __SSE2__
-    if (copier->for_gpu) {
-        stream(packed, ranges, places, count);
         return;
     }
+#else
+    (void)copier;
 #endif
-    for (int i = 0; i < count; packed += ranges[i++].iov_len)
-        memcpy(places[i], packed, ranges[i].iov_len);
+    memcpy(place, packed, bytes);
+}
+
+void hr_copier_fence(void) {
+#ifdef __SSE2__
+    _mm_sfence();
+#endif
 }

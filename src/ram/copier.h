@@ -17,7 +17,7 @@ typedef struct hr_copier {
     char *buffer; /* NULL until it is opened */
     int descriptor;
     bool failed;
-    bool for_gpu; /* No CPU reads what it unpacks. */
+    bool for_gpu; /* No CPU reads what it places. */
     long major_faults;
 } hr_copier;
 
@@ -31,13 +31,14 @@ typedef enum hr_copy_outcome {
     HR_COPY_FAILED
 } hr_copy_outcome;
 
-/* Packs the ranges, which are `bytes` in all, into the buffer. */
+/* Packs the ranges, which are `bytes` in all, into the buffer, and sets `*packed` to their start.
+ */
 hr_copy_outcome hr_copier_pack(hr_copier *copier, const struct iovec *ranges, int count,
-                               size_t bytes);
+                               size_t bytes, const char **packed);
 
-/* Copies the ranges that were packed to their places. It may fill the whole of each HR_COPIER_UNIT
- * that a place touches. */
-void hr_copier_unpack(const hr_copier *copier, const struct iovec *ranges, char *const *places,
-                      int count);
+/* Copies a row that was packed to its place. It may fill the whole of each HR_COPIER_UNIT that the
+ * place touches. No release covers the copy until hr_copier_fence(). */
+void hr_copier_place(const hr_copier *copier, char *place, const char *packed, size_t bytes);
+void hr_copier_fence(void);
 
 #endif

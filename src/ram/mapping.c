@@ -101,19 +101,11 @@ static bool publish_step(hr_ram *ram, uint64_t at) {
     return true;
 }
 
-static void load_steps(loading *work) {
-    hr_ram *ram = work->ram;
-    pthread_t readers[READERS];
-    int count = 0;
-    bool cold =
-        atomic_load_explicit(&ram->mapping.percent, memory_order_relaxed) < HR_WHOLLY_CACHED;
-    while (cold && count < READERS && (count + 1ULL) * LOAD_STEP < mapping_bytes(ram) &&
-           hr_thread_start(&readers[count], "hr-loader", read_ahead, work) == 0)
-        ++count;
-    for (uint64_t at = 0; read_step(work, at) && publish_step(ram, at);)
+static void *follow(void *argument) {
+    loading *work = argument;
+    for (uint64_t at = 0; read_step(work, at) && publish_step(work->ram, at);)
         at += LOAD_STEP;
-    while (count)
-        pthread_join(readers[--count], NULL);
+    return NULL;
 }
 
 static void *load(void *argument) {
@@ -125,13 +117,31 @@ static void *load(void *argument) {
         /* Huge pages make copies faster, and small writes slower. */
         if (!(ram->store.flags & HR_WRITE))
             madvise(work.ahead, mapping_bytes(ram), MADV_HUGEPAGE);
-        load_steps(&work);
+        bool cold =
+            atomic_load_explicit(&mapping->percent, memory_order_relaxed) < HR_WHOLLY_CACHED;
+        uint32_t readers = (uint32_t)MIN((mapping_bytes(ram) - 1) / LOAD_STEP, READERS);
+        hr_threads_run("hr-loader", cold ? readers : 0, read_ahead, follow, &work);
         munmap(work.ahead, mapping_bytes(ram));
     }
     hr_trace_end();
     atomic_store_explicit(&mapping->cost, 0, memory_order_relaxed);
     atomic_store_explicit(&mapping->loading, false, memory_order_relaxed);
     return NULL;
+}
+
+static void *replicate(void *argument) {
+    hr_ram *ram = argument;
+    hr_replica_make(ram);
+    atomic_store_explicit(&ram->mapping.loading, false, memory_order_relaxed);
+    return NULL;
+}
+
+static void start_loader(hr_ram *ram, void *(*run)(void *)) {
+    hr_mapping *mapping = &ram->mapping;
+    atomic_store_explicit(&mapping->loading, true, memory_order_relaxed);
+    mapping->joinable = hr_thread_start(&mapping->loader, "hr-loader", run, ram) == 0;
+    if (!mapping->joinable)
+        atomic_store_explicit(&mapping->loading, false, memory_order_relaxed);
 }
 
 /* Has the back end read through the page cache from now on, and returns whether there is a mapping.
@@ -205,14 +215,13 @@ static void review(hr_ram *ram, uint64_t now) {
         atomic_load_explicit(&mapping->cached_bytes, memory_order_relaxed) < ram->store.bytes)
         look(ram, now);
     uint32_t percent = atomic_load_explicit(&mapping->percent, memory_order_relaxed);
-    if (!mapping->usable || !loading_pays(ram, percent) || !fits(ram) ||
-        !adopt_page_cache(ram, percent))
-        return;
-    mapping->populated = atomic_load_explicit(&mapping->listed, memory_order_relaxed);
-    atomic_store_explicit(&mapping->loading, true, memory_order_relaxed);
-    mapping->joinable = hr_thread_start(&mapping->loader, "hr-loader", load, ram) == 0;
-    if (!mapping->joinable)
-        atomic_store_explicit(&mapping->loading, false, memory_order_relaxed);
+    if (hr_replica_review(ram)) {
+        start_loader(ram, replicate);
+    } else if (mapping->usable && loading_pays(ram, percent) && fits(ram) &&
+               adopt_page_cache(ram, percent)) {
+        mapping->populated = atomic_load_explicit(&mapping->listed, memory_order_relaxed);
+        start_loader(ram, load);
+    }
 }
 
 void hr_mapping_review(hr_ram *ram) {

@@ -63,9 +63,11 @@ static void end_relay(hr_io *io, int status) {
     relay *relayed = (relay *)io;
     hr_io *caller = relayed->caller;
     /* A read that began during the write may have met the old bytes. */
-    if (io->kind == HR_IO_WRITE)
+    if (io->kind == HR_IO_WRITE) {
+        hr_replica_outdate(&relayed->ram->replica);
         hr_tier_drop_lines(relayed->ram->tier, relayed->first, relayed->end,
                            relayed->from_cache && !status ? HR_DROP_DIRTY : HR_DROP_CLEAN);
+    }
     if (io->kind == HR_IO_READ && !status)
         end_read(relayed);
     free(relayed);

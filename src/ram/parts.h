@@ -6,6 +6,7 @@
 
 #include "ram/drain.h"
 #include "ram/mapping.h"
+#include "ram/replica.h"
 #include "ram/tier.h"
 
 enum {
@@ -22,6 +23,7 @@ struct hr_ram {
     hr_ram_options store;
     hr_tier *tier;
     hr_mapping mapping;
+    hr_replica replica;
     hr_drain_state drain;
     hr_ram_counter counters[HR_RAM_COUNTERS];
 };

@@ -27,6 +27,7 @@ int hr_ram_create(const hr_ram_options *options, hr_ram **ram) {
         return hr_set_error(-ENOMEM, "out of memory for the RAM tier");
     }
     *made = (hr_ram){.store = *options, .tier = tier};
+    hr_replica_init(&made->replica);
     *ram = made;
     return 0;
 }
@@ -42,13 +43,18 @@ void hr_ram_free(hr_ram *ram) {
     if (!ram)
         return;
     hr_mapping_free(ram);
+    hr_replica_free(ram);
     hr_tier_free(ram->tier);
     free(ram);
 }
 
 hr_ram_counts hr_ram_count(const hr_ram *ram) {
-    hr_ram_counts counts = {0, 0, ram ? hr_tier_bytes(ram->tier) : 0};
-    for (uint32_t i = 0; ram && i < HR_RAM_COUNTERS; ++i) {
+    hr_ram_counts counts = {0, 0, 0};
+    if (!ram)
+        return counts;
+    counts.held_bytes =
+        hr_tier_bytes(ram->tier) + atomic_load_explicit(&ram->replica.taken, memory_order_relaxed);
+    for (uint32_t i = 0; i < HR_RAM_COUNTERS; ++i) {
         counts.hits += atomic_load_explicit(&ram->counters[i].hits, memory_order_relaxed);
         counts.hit_bytes += atomic_load_explicit(&ram->counters[i].hit_bytes, memory_order_relaxed);
     }
@@ -73,12 +79,16 @@ int hr_ram_write_back(hr_ram *ram, uint32_t timeout_ms, const uint32_t *aborted)
 }
 
 void hr_ram_forget(hr_ram *ram, uint64_t offset, uint64_t bytes) {
-    if (ram)
-        hr_tier_drop_lines(ram->tier, offset / ram->store.line_bytes,
-                           howmany(offset + bytes, ram->store.line_bytes), HR_DROP_CLEAN);
+    if (!ram)
+        return;
+    hr_replica_outdate(&ram->replica);
+    hr_tier_drop_lines(ram->tier, offset / ram->store.line_bytes,
+                       howmany(offset + bytes, ram->store.line_bytes), HR_DROP_CLEAN);
 }
 
 void hr_ram_shrink(hr_ram *ram) {
+    if (ram)
+        hr_replica_drop(ram);
     if (!ram || !hr_tier_bytes(ram->tier))
         return;
     hr_tier_shrink(ram->tier);
@@ -94,7 +104,11 @@ const char *hr_ram_explain(const hr_ram *ram, char *text, size_t size) {
         return "open it without asking for O_DIRECT, so that RAM can serve misses";
     }
     if (cached == ram->store.bytes) {
-        snprintf(text, size, "RAM: the file is in the page cache");
+        snprintf(text, size, "RAM: the file is in the page cache%s",
+                 hr_replica_is_current(&ram->replica) ? ", and has a replica for narrow rows"
+                 : hr_replica_is_coming(&ram->replica)
+                     ? ", and is getting a replica for narrow rows"
+                     : "");
         return NULL;
     }
     if (atomic_load_explicit(&mapping->loading, memory_order_relaxed)) {

@@ -1,7 +1,7 @@
 /* RAM as a tier between the GPU's cache and a file or block device. It needs no option.
  *
  *     lists and commands -> row tier -> page cache -> the back end's drive
- *                           tier.h      mapping.h
+ *                           tier.h      mapping.h, replica.h
  *
  * A file that fits in available memory is left to the page cache: it is read in, in order, once
  * random reads have shown that to pay, and lists then copy from a mapping of it. Of a file that
@@ -56,7 +56,7 @@ void hr_ram_free(hr_ram *ram);
 typedef struct hr_ram_counts {
     uint64_t hits; /* kernels' reads that RAM served, */
     uint64_t hit_bytes;
-    uint64_t tier_bytes; /* and the memory that the row tier holds now */
+    uint64_t held_bytes; /* and the memory that the row tier and the replica hold now */
 } hr_ram_counts;
 hr_ram_counts hr_ram_count(const hr_ram *ram);
 
@@ -85,7 +85,7 @@ enum {
 /* Some bytes of one line, for a list. */
 typedef struct hr_ram_row {
     uint64_t offset; /* in the store */
-    char *buffer;    /* as a place for hr_copier_unpack() */
+    char *buffer;    /* as a place for hr_copier_place() */
     uint32_t bytes;
     bool served;
 } hr_ram_row;

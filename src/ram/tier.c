@@ -14,7 +14,11 @@
 enum {
     CACHE_LINE = 64,
     SMALLEST_STEP = 16 << 10,
-    LARGEST_STEP = 1 << 20, /* so that all who grow at once cannot overshoot by much */
+    HUGE_PAGE = 2 << 20,
+    PAGE_BYTES = 4096,
+    /* A shard grows by a quarter, but once that is a huge page, by only this part of itself. So all
+     * who grow at once cannot overshoot by much. */
+    LARGE_STEP_DIVISOR = 64,
     RETRY_TIME = 100 * HR_MILLISECOND,
     VICTIM_TRIES = 128,
     SHRINK_SHARDS = HR_TIER_SHARDS / 8
@@ -29,25 +33,34 @@ typedef enum line_state {
 
 typedef struct entry {
     uint64_t line;
+    char *data;    /* in a slab. It stays with the entry. */
     uint32_t next; /* in its chain, or in the free list */
     uint8_t state;
     bool writing;
     bool used;
 } entry;
 
+/* The memory for some entries' data. */
+typedef struct slab {
+    char *data;
+    size_t bytes;
+    struct slab *next;
+} slab;
+
+/* What each write changes is in the first cache line, with the lock. */
 typedef struct shard {
     _Alignas(CACHE_LINE) pthread_mutex_t lock;
-    entry *entries;
-    uint32_t *buckets; /* as many as `bucket_mask` + 1 */
-    char *data;
-    uint32_t capacity;
-    uint32_t bucket_mask;
     uint32_t first_free;
     uint32_t hand;
     atomic_uint unwritten; /* lines that are dirty or being written back */
     atomic_uint count;     /* These two are read without the lock, to skip a shard. */
-    bool closing;
     uint64_t tokens;
+    _Alignas(CACHE_LINE) entry *entries;
+    _Atomic(uint32_t *) buckets; /* These two are read without the lock, to prefetch. */
+    atomic_uint bucket_count;    /* a power of two, and no less than `capacity` */
+    uint32_t capacity;
+    slab *slabs;
+    bool closing;
     uint64_t full_until; /* It was refused memory, and does not ask again before this time. */
 } shard;
 
@@ -64,8 +77,13 @@ hr_tier *hr_tier_create(uint32_t line_bytes, uint64_t max_bytes) {
     if (!tier)
         return NULL;
     *tier = (hr_tier){.line_bytes = line_bytes, .max_bytes = max_bytes};
+    /* A holder lets go long before a thread could have slept and woken. */
+    pthread_mutexattr_t spinning;
+    pthread_mutexattr_init(&spinning);
+    pthread_mutexattr_settype(&spinning, PTHREAD_MUTEX_ADAPTIVE_NP);
     for (uint32_t i = 0; i < HR_TIER_SHARDS; ++i)
-        pthread_mutex_init(&tier->shards[i].lock, NULL);
+        pthread_mutex_init(&tier->shards[i].lock, &spinning);
+    pthread_mutexattr_destroy(&spinning);
     return tier;
 }
 
@@ -74,19 +92,31 @@ static uint64_t cost_of(const hr_tier *tier, uint32_t lines) {
     return lines * (tier->line_bytes + sizeof(entry) + 2 * sizeof(uint32_t));
 }
 
+static void free_slabs(slab *first) {
+    for (slab *next = NULL; first; first = next) {
+        next = first->next;
+        munmap(first->data, first->bytes);
+        free(first);
+    }
+}
+
+/* The old buckets are freed. */
+static void set_buckets(shard *part, uint32_t *buckets, uint32_t count) {
+    free(atomic_exchange_explicit(&part->buckets, buckets, memory_order_relaxed));
+    atomic_store_explicit(&part->bucket_count, count, memory_order_relaxed);
+}
+
 static void empty_shard(hr_tier *tier, shard *part) {
-    if (part->data)
-        munmap(part->data, (size_t)part->capacity * tier->line_bytes);
+    free_slabs(part->slabs);
     free(part->entries);
-    free(part->buckets);
+    set_buckets(part, NULL, 0);
     hr_allowance_return(cost_of(tier, part->capacity));
     atomic_fetch_sub_explicit(&tier->bytes, cost_of(tier, part->capacity), memory_order_relaxed);
     atomic_store_explicit(&part->count, 0, memory_order_relaxed);
     part->closing = false;
     part->entries = NULL;
-    part->buckets = NULL;
-    part->data = NULL;
-    part->capacity = part->bucket_mask = part->first_free = part->hand = 0;
+    part->slabs = NULL;
+    part->capacity = part->first_free = part->hand = 0;
 }
 
 void hr_tier_free(hr_tier *tier) {
@@ -121,13 +151,22 @@ static shard *shard_of(hr_tier *tier, uint64_t line) {
     return &tier->shards[hash_of(line) / (UINT64_MAX / HR_TIER_SHARDS + 1)];
 }
 
-static uint32_t *bucket_of(const shard *part, uint64_t line) {
-    return &part->buckets[(hash_of(line) * HR_TIER_SHARDS >> 32) * (part->bucket_mask + 1ULL) >>
-                          32];
+static uint64_t bucket_index(const shard *part, uint64_t line) {
+    return (hash_of(line) * HR_TIER_SHARDS >> 32) *
+               atomic_load_explicit(&part->bucket_count, memory_order_relaxed) >>
+           32;
 }
 
-static char *data_of(const hr_tier *tier, const shard *part, const entry *found) {
-    return part->data + (size_t)(found - part->entries - 1) * tier->line_bytes;
+static uint32_t *bucket_of(const shard *part, uint64_t line) {
+    return atomic_load_explicit(&part->buckets, memory_order_relaxed) + bucket_index(part, line);
+}
+
+/* The address may be one that has just been freed, which does a prefetch no harm. */
+void hr_tier_prefetch(hr_tier *tier, uint64_t line) {
+    const shard *part = shard_of(tier, line);
+    uintptr_t buckets = (uintptr_t)atomic_load_explicit(&part->buckets, memory_order_relaxed);
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    __builtin_prefetch((void *)(buckets + bucket_index(part, line) * sizeof(uint32_t)));
 }
 
 static bool is_unwritten(const entry *found) {
@@ -140,13 +179,17 @@ static void count_line(atomic_uint *count, int change) {
                           memory_order_release);
 }
 
-/* Returns the line's entry, or NULL, with its shard locked either way. */
-static entry *lock_line(shard *part, uint64_t line) {
-    pthread_mutex_lock(&part->lock);
+static entry *find_line(shard *part, uint64_t line) {
     uint32_t number = part->capacity ? *bucket_of(part, line) : 0;
     while (number && part->entries[number].line != line)
         number = part->entries[number].next;
     return number ? &part->entries[number] : NULL;
+}
+
+/* Returns the line's entry, or NULL, with its shard locked either way. */
+static entry *lock_line(shard *part, uint64_t line) {
+    pthread_mutex_lock(&part->lock);
+    return find_line(part, line);
 }
 
 static void link_entry(shard *part, uint32_t number) {
@@ -164,69 +207,92 @@ static void remove_entry(shard *part, entry *found) {
     *link = found->next;
     count_line(&part->unwritten, -is_unwritten(found));
     count_line(&part->count, -1);
-    *found = (entry){.state = LINE_FREE};
+    *found = (entry){.data = found->data, .state = LINE_FREE};
     link_entry(part, number);
 }
 
-/* The shard has no free entry. */
-static bool rehash(shard *part, uint32_t capacity) {
-    if (part->buckets && capacity <= part->bucket_mask + 1)
+/* Makes room for so many entries, in the list and among the buckets. */
+static bool reserve_entries(shard *part, uint32_t capacity) {
+    uint32_t count = atomic_load_explicit(&part->bucket_count, memory_order_relaxed);
+    if (capacity <= count)
         return true;
-    uint32_t count = 1;
-    while (count < capacity)
+    for (count = 1; count < capacity;)
         count *= 2;
-    uint32_t *buckets = calloc(count, sizeof *buckets);
+    entry *entries = realloc(part->entries, (count + 1ULL) * sizeof *entries);
+    uint32_t *buckets = entries ? calloc(count, sizeof *buckets) : NULL;
+    part->entries = entries ? entries : part->entries;
     if (!buckets)
         return false;
-    free(part->buckets);
-    part->buckets = buckets;
-    part->bucket_mask = count - 1;
+    set_buckets(part, buckets, count);
+    part->first_free = 0;
     for (uint32_t number = 1; number <= part->capacity; ++number)
         link_entry(part, number);
     return true;
 }
 
-static bool extend(const hr_tier *tier, shard *part, uint32_t capacity) {
-    size_t old_bytes = (size_t)part->capacity * tier->line_bytes;
-    size_t bytes = (size_t)capacity * tier->line_bytes;
-    entry *entries = realloc(part->entries, (capacity + 1ULL) * sizeof *entries);
-    part->entries = entries ? entries : part->entries;
-    if (!entries || !rehash(part, capacity))
-        return false;
-    char *data =
-        old_bytes ? mremap(part->data, old_bytes, bytes, MREMAP_MAYMOVE)
-                  : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (data == MAP_FAILED)
-        return false;
-    if (!old_bytes) /* Otherwise each fork() would make every later write copy a page. */
-        madvise(data, bytes, MADV_DONTFORK);
-    memset(data + old_bytes, 0, bytes - old_bytes);
-    part->data = data;
-    for (uint32_t number = capacity; number > part->capacity; --number) {
-        part->entries[number] = (entry){.state = LINE_FREE};
-        link_entry(part, number);
+static slab *make_slab(size_t bytes) {
+    slab *made = malloc(sizeof *made);
+    char *data = made
+                     ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                     : MAP_FAILED;
+    if (data == MAP_FAILED) {
+        free(made);
+        return NULL;
     }
-    part->capacity = capacity;
+    madvise(data, bytes, MADV_DONTFORK); /* or each fork() would make later writes copy pages */
+    if (bytes % HUGE_PAGE == 0)
+        madvise(data, bytes, MADV_HUGEPAGE);
+    for (size_t at = 0; at < bytes; at += PAGE_BYTES)
+        data[at] = 0;
+    *made = (slab){data, bytes, NULL};
+    return made;
+}
+
+static bool has_room_for(const hr_tier *tier, const shard *part, uint32_t lines) {
+    return part->capacity < INT32_MAX - lines &&
+           cost_of(tier, part->capacity + lines) <= tier->max_bytes / HR_TIER_SHARDS;
+}
+
+static bool add_slab(hr_tier *tier, shard *part, slab *added, uint32_t lines) {
+    if (!has_room_for(tier, part, lines) || !reserve_entries(part, part->capacity + lines))
+        return false;
+    for (uint32_t i = lines; i; --i) {
+        part->entries[part->capacity + i] =
+            (entry){.data = added->data + (size_t)(i - 1) * tier->line_bytes, .state = LINE_FREE};
+        link_entry(part, part->capacity + i);
+    }
+    part->capacity += lines;
+    added->next = part->slabs;
+    part->slabs = added;
+    atomic_fetch_add_explicit(&tier->bytes, cost_of(tier, lines), memory_order_relaxed);
     return true;
 }
 
-static void grow(hr_tier *tier, shard *part) {
-    uint64_t step = MIN(MAX(cost_of(tier, part->capacity) / 4, SMALLEST_STEP), LARGEST_STEP);
-    uint32_t lines = (uint32_t)howmany(step, tier->line_bytes);
-    uint64_t cost = cost_of(tier, lines);
-    if (hr_now() < part->full_until)
-        return;
-    bool allowed = part->capacity < INT32_MAX - lines &&
-                   cost_of(tier, part->capacity + lines) <= tier->max_bytes / HR_TIER_SHARDS &&
-                   hr_allowance_take(cost);
-    if (allowed && extend(tier, part, part->capacity + lines)) {
-        atomic_fetch_add_explicit(&tier->bytes, cost, memory_order_relaxed);
-        part->full_until = 0;
-        return;
+static size_t slab_bytes(const hr_tier *tier, const shard *part) {
+    uint64_t held = cost_of(tier, part->capacity);
+    uint64_t bytes = roundup(MAX(held / 4, SMALLEST_STEP), tier->line_bytes);
+    return bytes < HUGE_PAGE ? bytes
+                             : roundup(MAX(held / LARGE_STEP_DIVISOR, tier->line_bytes), HUGE_PAGE);
+}
+
+/* Returns false if it is not to grow. Otherwise it has let go of the lock meanwhile: every list
+ * touches most shards, so all threads would wait for the page faults. */
+static bool grow(hr_tier *tier, shard *part) {
+    if (part->closing || (part->full_until && hr_now() < part->full_until))
+        return false;
+    size_t bytes = slab_bytes(tier, part);
+    uint32_t lines = (uint32_t)(bytes / tier->line_bytes);
+    bool allowed = has_room_for(tier, part, lines) && hr_allowance_take(cost_of(tier, lines));
+    pthread_mutex_unlock(&part->lock);
+    slab *added = allowed ? make_slab(bytes) : NULL;
+    pthread_mutex_lock(&part->lock);
+    bool grown = added && add_slab(tier, part, added, lines);
+    part->full_until = grown ? 0 : hr_now() + RETRY_TIME;
+    if (allowed && !grown) {
+        free_slabs(added);
+        hr_allowance_return(cost_of(tier, lines));
     }
-    if (allowed)
-        hr_allowance_return(cost);
-    part->full_until = hr_now() + RETRY_TIME;
+    return true;
 }
 
 static void evict(shard *part) {
@@ -241,20 +307,24 @@ static void evict(shard *part) {
     }
 }
 
-/* Returns a LOADING entry for a line that has none, or NULL. */
-static entry *add_entry(hr_tier *tier, shard *part, uint64_t line) {
-    if (!part->first_free)
-        grow(tier, part);
+/* As lock_line(), but a line that has no entry gets a LOADING one, if there is room. */
+static entry *lock_or_add_line(hr_tier *tier, shard *part, uint64_t line) {
+    entry *found = lock_line(part, line);
+    if (!found && !part->first_free && grow(tier, part))
+        found = find_line(part, line);
+    if (found || part->closing)
+        return found;
     if (!part->first_free)
         evict(part);
     uint32_t number = part->first_free;
     if (!number)
         return NULL;
-    part->first_free = part->entries[number].next;
-    part->entries[number] = (entry){.line = line, .state = LINE_LOADING};
+    found = &part->entries[number];
+    part->first_free = found->next;
+    *found = (entry){.line = line, .data = found->data, .state = LINE_LOADING};
     link_entry(part, number);
     count_line(&part->count, 1);
-    return &part->entries[number];
+    return found;
 }
 
 static void close_if_clean(hr_tier *tier, shard *part) {
@@ -275,7 +345,7 @@ bool hr_tier_read(hr_tier *tier, uint64_t line, uint32_t skip, uint32_t bytes, v
     bool present = found && found->state != LINE_LOADING;
     if (present) {
         found->used = true;
-        memcpy(to, data_of(tier, part, found) + skip, bytes);
+        memcpy(to, found->data + skip, bytes);
     }
     pthread_mutex_unlock(&part->lock);
     return present;
@@ -283,11 +353,10 @@ bool hr_tier_read(hr_tier *tier, uint64_t line, uint32_t skip, uint32_t bytes, v
 
 uint64_t hr_tier_reserve(hr_tier *tier, uint64_t line) {
     shard *part = shard_of(tier, line);
-    entry *found = lock_line(part, line);
-    found = found ? found : add_entry(tier, part, line);
+    entry *found = lock_or_add_line(tier, part, line);
     uint64_t token = found && found->state == LINE_LOADING ? ++part->tokens : 0;
     if (token)
-        memcpy(data_of(tier, part, found), &token, sizeof token);
+        memcpy(found->data, &token, sizeof token);
     pthread_mutex_unlock(&part->lock);
     return token;
 }
@@ -295,9 +364,8 @@ uint64_t hr_tier_reserve(hr_tier *tier, uint64_t line) {
 void hr_tier_fill(hr_tier *tier, uint64_t line, uint64_t token, const void *from, uint32_t bytes) {
     shard *part = shard_of(tier, line);
     entry *found = lock_line(part, line);
-    if (found && found->state == LINE_LOADING &&
-        memcmp(data_of(tier, part, found), &token, sizeof token) == 0) {
-        memcpy(data_of(tier, part, found), from, bytes);
+    if (found && found->state == LINE_LOADING && memcmp(found->data, &token, sizeof token) == 0) {
+        memcpy(found->data, from, bytes);
         found->state = LINE_CLEAN;
     }
     pthread_mutex_unlock(&part->lock);
@@ -305,10 +373,10 @@ void hr_tier_fill(hr_tier *tier, uint64_t line, uint64_t token, const void *from
 
 bool hr_tier_write(hr_tier *tier, uint64_t line, const void *from, uint32_t bytes, bool *crowded) {
     shard *part = shard_of(tier, line);
-    entry *found = lock_line(part, line);
-    found = part->closing ? NULL : found ? found : add_entry(tier, part, line);
+    entry *found = lock_or_add_line(tier, part, line);
+    found = part->closing ? NULL : found;
     if (found) {
-        memcpy(data_of(tier, part, found), from, bytes);
+        memcpy(found->data, from, bytes);
         count_line(&part->unwritten, !is_unwritten(found));
         found->state = LINE_DIRTY;
     }
@@ -326,7 +394,7 @@ bool hr_tier_supersede(hr_tier *tier, uint64_t line, uint32_t skip, uint32_t byt
     if (found && !is_unwritten(found))
         remove_entry(part, found);
     else if (found && !writing)
-        memcpy(data_of(tier, part, found) + skip, from, bytes);
+        memcpy(found->data + skip, from, bytes);
     pthread_mutex_unlock(&part->lock);
     return !writing;
 }
@@ -400,7 +468,7 @@ bool hr_tier_begin_write_back(hr_tier *tier, uint64_t line, void *to) {
     entry *found = lock_line(part, line);
     bool dirty = found && found->state == LINE_DIRTY && !found->writing;
     if (dirty) {
-        memcpy(to, data_of(tier, part, found), tier->line_bytes);
+        memcpy(to, found->data, tier->line_bytes);
         found->state = LINE_CLEAN;
         found->writing = true;
     }

@@ -28,6 +28,9 @@ uint64_t hr_tier_bytes(const hr_tier *tier);
 /* Whether any line is dirty or being written back. */
 bool hr_tier_is_dirty(const hr_tier *tier);
 
+/* A hint that the line will be looked up soon. */
+void hr_tier_prefetch(hr_tier *tier, uint64_t line);
+
 /* Returns false if the line is not there. */
 bool hr_tier_read(hr_tier *tier, uint64_t line, uint32_t skip, uint32_t bytes, void *to);
 

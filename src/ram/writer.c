@@ -6,13 +6,15 @@
 
 #include "base/clock.h"
 #include "base/trace.h"
+#include "ram/allowance.h"
 #include "ram/parts.h"
 
 enum {
     WRITES = 64, /* in flight */
     WRITE_BYTES = 128 << 10,
-    FEWEST_LINES = 4096, /* that are sorted together, when memory is short */
-    MOST_LINES = 8 << 20,
+    FEWEST_LINES = 4096,        /* that are sorted together, when memory is short */
+    LIST_DIVISOR = 8,           /* A longer list may take this part of the available memory. */
+    SMALL_LIST_BYTES = 8 << 20, /* It can always have this much. */
     LINES_READ_AHEAD = 256,
     PAGE_BYTES = 4096,
     LINES_BEHIND = 128, /* between two requests to the drive */
@@ -50,6 +52,7 @@ static bool collect_write(hr_writer *self, line_write *write) {
     int status = atomic_load_explicit(&write->status, memory_order_acquire);
     if (!write->count || status == RUNNING)
         return !write->count;
+    hr_replica_outdate(&self->ram->replica);
     for (uint32_t i = 0; i < write->count; ++i)
         hr_tier_end_write_back(self->ram->tier, write->first + i, status != 0,
                                hr_ram_keeps_lines(self->ram));
@@ -172,6 +175,12 @@ static void resize_list(hr_writer *self, size_t room) {
     self->room = lines ? room : self->room;
 }
 
+/* Each list is one more pass over the file, with fewer neighbours to merge. */
+static bool may_double(size_t room) {
+    return 2 * room * sizeof(uint64_t) <=
+           MAX(hr_allowance_available() / LIST_DIVISOR, SMALL_LIST_BYTES);
+}
+
 int hr_writer_run_pass(hr_writer *self, hr_ram *ram) {
     hr_trace_begin("headrace: write dirty rows to the file");
     self->ram = ram;
@@ -185,7 +194,7 @@ int hr_writer_run_pass(hr_writer *self, hr_ram *ram) {
             ++shard;
             cursor = 0;
         }
-        if (self->count == self->room && self->room < MOST_LINES)
+        if (self->count == self->room && may_double(self->room))
             resize_list(self, 2 * self->room);
         if (self->count == self->room)
             write_listed(self);

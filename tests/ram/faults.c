@@ -19,12 +19,6 @@ enum {
 
 static const table_shape shape = {ROW_BYTES, ROWS, 32 * KIB, 0, NULL};
 
-static void restore_file(const rig *test) {
-    int descriptor = open(test->path, O_WRONLY | O_CLOEXEC);
-    assert_int_equal(write(descriptor, test->expected, (size_t)ROWS * ROW_BYTES), ROWS * ROW_BYTES);
-    close(descriptor);
-}
-
 /* A mapping gives zeros, and no fault, for the rest of the page in which a file ends. */
 static void rows_past_a_cut_are_errors_even_in_its_page(void **state) {
     (void)state;

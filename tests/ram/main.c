@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -60,6 +61,30 @@ rig open_cold(table_shape shape, unsigned flags) {
     return test;
 }
 
+bool says(const rig *test, const char *words) {
+    char text[1024];
+    assert_ok(hr_store_explain_misses(test->table.store, text, sizeof text));
+    return strstr(text, words) != NULL;
+}
+
+uint64_t gather_more(rig *test, uint64_t count) {
+    static uint64_t seed;
+    uint64_t before = rig_stats(test).disk_bytes;
+    int64_t *list = rig_buffer(test, count * sizeof *list);
+    for (uint64_t i = 0; i < count; ++i)
+        list[i] = (int64_t)(pattern_word(++seed) % test->row_count);
+    rig_gather(test, (hr_ids){list, count, HR_TYPE_I64, false});
+    rig_free_buffers(test, 0);
+    return rig_stats(test).disk_bytes - before;
+}
+
+void restore_file(const rig *test) {
+    size_t bytes = test->row_count * test->table.row_bytes;
+    int descriptor = open(test->path, O_WRONLY | O_CLOEXEC);
+    assert_int_equal(write(descriptor, test->expected, bytes), bytes);
+    close(descriptor);
+}
+
 int main(void) {
     const char *root = scratch_path("root");
     mkdir(root, S_IRWXU);
@@ -67,6 +92,6 @@ int main(void) {
     meminfo = scratch_path("root/proc/meminfo");
     next_meminfo = scratch_path("root/proc/next");
     setenv("HEADRACE_SYSTEM_ROOT", root, 1);
-    int failed = run_row_tier_tests() + run_page_cache_tests();
+    int failed = run_row_tier_tests() + run_page_cache_tests() + run_replica_tests();
     return failed + run_fault_tests() != 0;
 }

@@ -1,29 +1,10 @@
 /* When a file is read into the page cache, and when it is not. */
 #include <fcntl.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "suites.h"
 
 static const table_shape shape = {4096, 4096, 256 * KIB, 0, NULL};
-
-static bool says(const rig *test, const char *words) {
-    char text[1024];
-    assert_ok(hr_store_explain_misses(test->table.store, text, sizeof text));
-    return strstr(text, words) != NULL;
-}
-
-/* Returns the bytes that a few more random rows took from the disk. */
-static uint64_t gather_more(rig *test, uint64_t count) {
-    static uint64_t seed;
-    uint64_t before = rig_stats(test).disk_bytes;
-    int64_t *list = rig_buffer(test, count * sizeof *list);
-    for (uint64_t i = 0; i < count; ++i)
-        list[i] = (int64_t)(pattern_word(++seed) % test->row_count);
-    rig_gather(test, (hr_ids){list, count, HR_TYPE_I64, false});
-    rig_free_buffers(test, 0);
-    return rig_stats(test).disk_bytes - before;
-}
 
 static bool served_from_ram(rig *test) {
     return gather_more(test, 32) == 0 && says(test, "RAM: the file is in the page cache");

@@ -16,7 +16,17 @@ uint32_t cached_percent(const char *path);
 /* Opens the table as a user would, with no flag for its path, after its file has left RAM. */
 rig open_cold(table_shape shape, unsigned flags);
 
+/* Whether hr_store_explain_misses() has those words. */
+bool says(const rig *test, const char *words);
+
+/* Returns the bytes that a few more random rows took from the disk. */
+uint64_t gather_more(rig *test, uint64_t count);
+
+/* Writes what is expected to the file, as another program would. */
+void restore_file(const rig *test);
+
 int run_page_cache_tests(void);
+int run_replica_tests(void);
 int run_row_tier_tests(void);
 int run_fault_tests(void);
 

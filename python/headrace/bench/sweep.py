@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import time
 
 from . import calls, dataset, ids
 from .baseline import HostGather
@@ -15,7 +16,7 @@ MAX_BATCH_BYTES = 256 << 20
 MAX_ROWS = 1 << 27
 # A run has as many calls as move this much, or this many ids, up to MAX_CALLS.
 RUN_BYTES, RUN_IDS, MAX_CALLS = 32 << 20, 65_536, 16
-WARMING_BATCHES = 8
+WARMING_BATCHES = 32
 PAUSE_SECONDS = 0.005
 SHOWN = 12
 PEER = "host gather"
@@ -41,6 +42,8 @@ def _row_size(session: Session, result: Result, row_bytes: int) -> None:
                 if batch == 1:
                     warming = functools.partial(skews[skew], 1, min(largest, data.batch_rows))
                     calls.warm(session, table.__getitem__, warming, WARMING_BATCHES)
+                    while "getting a replica" in table.explain():
+                        time.sleep(PAUSE_SECONDS)
                 count = min(RUN_BYTES // (batch * row_bytes), RUN_IDS // batch, MAX_CALLS)
                 draw = functools.partial(skews[skew], max(count // session.shrink, 1), batch)
                 timed = Result(result.figure)

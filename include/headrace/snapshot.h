@@ -1,4 +1,4 @@
-/* Snapshots of a file, which cost a flush and not a copy (docs/snapshots.md).
+/* Snapshots of a file, which take no copy of it (docs/snapshots.md).
  *
  * The file stays ordinary and current. Before any store changes a part of it for the first time
  * since a snapshot, the old bytes are made durable in the folder FILE.snapshots.
@@ -21,16 +21,24 @@ typedef struct hr_snapshot {
 } hr_snapshot;
 
 /* Does hr_store_flush(), and names the result. It is durable when this returns 0, and stays until
- * it is deleted. Nothing else may be writing the store meanwhile. */
+ * it is deleted. Nothing else may be writing the store meanwhile.
+ *
+ * It reads what has changed since the last snapshot, or the whole file if there is none, or if
+ * another program may have written it. */
 HR_API int hr_snapshot_take(hr_store *store, void *stream, uint64_t *id);
 
 /* After the stream's earlier kernels, gives the store the bytes that it had then, durably. Every
  * snapshot stays. Nothing else may be using the store meanwhile.
  *
- * -ENOKEY if the file has no such snapshot, and -ESTALE if another program is seen to have changed
- * it. These and -EBADMSG leave the store as it was. After a crash or another failure it may hold
- * parts of both versions, and the call can be repeated. */
+ * -ENOKEY if the file has no such snapshot, and -ESTALE if the result would not be exact, as
+ * after another program's write or the loss of a log. To know that, it reads the whole file unless
+ * nothing has written it since the snapshot. These and -EBADMSG leave the store as it was. After a
+ * crash or another failure it may hold parts of both versions, and the call can be repeated. */
 HR_API int hr_snapshot_restore(hr_store *store, uint64_t id, void *stream);
+
+/* Does all that hr_snapshot_restore() does before it changes the store: the checks, and taking room
+ * in the log. Prepare several stores first, to restore all of them or none. */
+HR_API int hr_snapshot_prepare(hr_store *store, uint64_t id, void *stream);
 
 /* What an earlier snapshot needs of its log is first copied to that one's. */
 HR_API int hr_snapshot_delete(hr_store *store, uint64_t id);

@@ -120,6 +120,7 @@ int hr_store_invalidate(hr_store *store, void *stream) {
     if (status || !store)
         return status;
     hr_context *context = store->context;
+    atomic_store_explicit(&store->invalidated, true, memory_order_relaxed);
     hr_transfers_settle(store, HR_SETTLE_WRITES);
     /* This call deals with a change to a resident file, or else reports it itself. */
     pthread_mutex_lock(&context->lock);

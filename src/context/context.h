@@ -57,6 +57,10 @@ struct hr_store {
     hr_namespace space;
     hr_file_set files;
     LIST_ENTRY(hr_store) among_writers; /* of the process */
+    /* For the whole of a resize, and of taking, restoring or deleting a snapshot. It is locked
+     * before the context's `changing`. */
+    pthread_mutex_t snapshotting;
+    atomic_bool invalidated; /* since the last snapshot or restore, so others may have written */
     bool ends_with_file;
     /* Closed, but the controller still holds commands of it that timed out. It keeps its index,
      * its keys and its back end until they come back. */

@@ -24,30 +24,58 @@ int hr_snapshot_take(hr_store *store, void *stream, uint64_t *id) {
         return file ? hr_set_error(-EINVAL, "hr_snapshot_take: NULL place") : status;
     if ((status = hr_store_flush(store, stream)))
         return status;
-    pthread_mutex_lock(&store->context->changing);
-    status = hr_history_take(file, id);
-    pthread_mutex_unlock(&store->context->changing);
+    pthread_mutex_lock(&store->snapshotting);
+    bool doubts = atomic_exchange_explicit(&store->invalidated, false, memory_order_relaxed);
+    status = hr_history_take(file, doubts, id);
+    pthread_mutex_unlock(&store->snapshotting);
     return status;
 }
 
-int hr_snapshot_restore(hr_store *store, uint64_t id, void *stream) {
-    int status = 0;
-    hr_file *file = file_of(__func__, store, true, &status);
+static int restore(hr_store *store, hr_file *file, uint64_t id, bool writes, void *stream) {
     /* This finds a file that was replaced, and a line that is in use, while nothing has changed. */
-    if (!file || (status = hr_store_invalidate(store, stream)))
+    int status = hr_store_invalidate(store, stream);
+    if (status)
         return status;
     uint64_t start = store->space.offset;
-    status = hr_history_restore(file, id, (hr_stretch){start, start + store->space.bytes});
+    status = hr_history_restore(file, id, (hr_stretch){start, start + store->space.bytes}, writes);
     char message[HR_MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s", hr_last_error());
-    int dropped = hr_store_invalidate(store, stream); /* A prefetch may have landed meanwhile. */
-    return status ? hr_set_error(status, "%s", message) : dropped;
+    /* A prefetch may have landed meanwhile. */
+    int dropped = writes ? hr_store_invalidate(store, stream) : 0;
+    if (status)
+        return hr_set_error(status, "%s", message);
+    atomic_store_explicit(&store->invalidated, false, memory_order_relaxed); /* It was checked. */
+    return dropped;
+}
+
+static int restore_as(const char *call, hr_store *store, uint64_t id, bool writes, void *stream) {
+    int status = 0;
+    hr_file *file = file_of(call, store, true, &status);
+    if (!file)
+        return status;
+    pthread_mutex_lock(&store->snapshotting);
+    status = restore(store, file, id, writes, stream);
+    pthread_mutex_unlock(&store->snapshotting);
+    return status;
+}
+
+int hr_snapshot_prepare(hr_store *store, uint64_t id, void *stream) {
+    return restore_as(__func__, store, id, false, stream);
+}
+
+int hr_snapshot_restore(hr_store *store, uint64_t id, void *stream) {
+    return restore_as(__func__, store, id, true, stream);
 }
 
 int hr_snapshot_delete(hr_store *store, uint64_t id) {
     int status = 0;
     hr_file *file = file_of(__func__, store, true, &status);
-    return file ? hr_history_delete(file, id) : status;
+    if (!file)
+        return status;
+    pthread_mutex_lock(&store->snapshotting);
+    status = hr_history_delete(file, id);
+    pthread_mutex_unlock(&store->snapshotting);
+    return status;
 }
 
 int hr_snapshot_list(hr_store *store, hr_snapshot *snapshots, size_t room, size_t *count) {

@@ -209,7 +209,10 @@ static int open_named(hr_context *context, const char *name, const hr_handle *ha
 
     hr_store *made = aligned_alloc(_Alignof(hr_store), sizeof *made);
     if (made)
-        *made = (hr_store){.context = context, .name = strdup(name), .flags = flags};
+        *made = (hr_store){.context = context,
+                           .name = strdup(name),
+                           .flags = flags,
+                           .snapshotting = PTHREAD_MUTEX_INITIALIZER};
     if (!made || !made->name) {
         free(made);
         return hr_set_error(-ENOMEM, "%s: out of memory", name);
@@ -351,9 +354,11 @@ int hr_store_resize(hr_store *store, uint64_t bytes) {
     if (bytes > INT64_MAX - store->space.offset)
         return hr_set_error(-EFBIG, "%s: %" PRIu64 " bytes pass the largest file size", store->name,
                             bytes);
+    pthread_mutex_lock(&store->snapshotting);
     pthread_mutex_lock(&store->context->changing);
     status = resize_store(store, bytes);
     pthread_mutex_unlock(&store->context->changing);
+    pthread_mutex_unlock(&store->snapshotting);
     return status;
 }
 

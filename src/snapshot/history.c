@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 #include <sys/random.h>
 #include <time.h>
@@ -49,6 +48,7 @@ static int open_folder(const hr_file *file, int nameless, hr_log_folder *folder)
 static void deactivate(hr_history *history) {
     atomic_store_explicit(&history->active, false, memory_order_relaxed);
     hr_log_close(&history->newest);
+    history->has_baseline = false;
 }
 
 /* Logs writes in `log` from now on, and takes it over. `logged` has its units, unless it has none.
@@ -56,6 +56,7 @@ static void deactivate(hr_history *history) {
 static void activate(hr_history *history, hr_log *log, const hr_units *logged) {
     hr_log_close(&history->newest);
     history->newest = *log;
+    history->has_baseline = false;
     *log = (hr_log){.descriptor = -1};
     hr_units_mark(&history->logged, everything, false);
     for (hr_stretch rest = everything, run; logged && hr_units_next_run(logged, true, &rest, &run);)
@@ -97,6 +98,9 @@ static int resume_newest(hr_history *history) {
         status = resume(history, numbers.each[numbers.count - 1], &log, &logged);
     if (!status && log.descriptor >= 0)
         activate(history, &log, &logged);
+    if (hr_history_has_stamp(history, history->newest.header.stamp))
+        hr_history_know_unlogged(history,
+                                 history->newest.header.digest - history->newest.logged_digest);
     /* A writer that was killed may have left a new name, or a removed one, that is not durable. */
     if (!status && history->folder.descriptor >= 0)
         status = sync_folder(history);
@@ -185,19 +189,6 @@ int hr_history_read_log(const hr_history *history, uint64_t number, hr_log *log)
     return status;
 }
 
-int hr_history_sample(const hr_history *history, hr_samples *samples) {
-    uint64_t bytes = history->logged.file_bytes;
-    memset(samples, 0, sizeof *samples);
-    samples->stride = (bytes / HR_SAMPLES / HR_SMALLEST_UNIT + 1) * HR_SMALLEST_UNIT;
-    for (uint64_t at = 0; at < bytes; at += samples->stride)
-        posix_fadvise(history->reader, (off_t)at, HR_SMALLEST_UNIT, POSIX_FADV_WILLNEED);
-    int status = 0;
-    for (uint64_t at = 0; !status && at < bytes; at += samples->stride)
-        status = hr_read_all(history->reader, samples->bytes[at / samples->stride],
-                             MIN(HR_SMALLEST_UNIT, bytes - at), at);
-    return status ? hr_file_error(-status, "read", history->file->name) : 0;
-}
-
 /* ---- Taking --------------------------------------------------------------------------------- */
 
 /* Beside an old log of another length, the gap in the numbers says that changes went unlogged. */
@@ -219,7 +210,6 @@ static int choose_number(const hr_history *history, uint64_t *number) {
 
 static int describe_snapshot(const hr_history *history, hr_log_header *header) {
     struct timespec now;
-    hr_samples samples;
     clock_gettime(CLOCK_REALTIME, &now);
     *header =
         (hr_log_header){.nanoseconds = (uint64_t)now.tv_sec * HR_SECOND + (uint64_t)now.tv_nsec,
@@ -227,13 +217,11 @@ static int describe_snapshot(const hr_history *history, hr_log_header *header) {
     while (!(header->id &= INT64_MAX))
         if (getrandom(&header->id, sizeof header->id, 0) < 0 && errno != EINTR)
             return hr_file_error(errno, "name a snapshot of", history->file->name);
-    if (fdatasync(history->reader) != 0) /* Another program's writes may not be durable yet. */
-        return hr_file_error(errno, "flush", history->file->name);
-    int status = hr_history_sample(history, &samples);
-    if (status || (status = choose_number(history, &header->number)))
+    int status = hr_history_stamp(history, &header->stamp);
+    if (status || (status = hr_history_digest(history, &header->digest)) ||
+        (status = choose_number(history, &header->number)))
         return status;
     header->through = header->number;
-    header->fingerprint = hr_log_checksum(0, samples.bytes, sizeof samples.bytes);
     return 0;
 }
 
@@ -247,17 +235,20 @@ static int take(hr_history *history, uint64_t *id) {
         return status;
     history->folder_synced = false;
     activate(history, &log, NULL);
+    hr_history_know_unlogged(history, header.digest);
     *id = header.id;
     return sync_folder(history);
 }
 
-int hr_history_take(hr_file *file, uint64_t *id) {
+int hr_history_take(hr_file *file, bool doubts, uint64_t *id) {
     int status =
         atomic_load_explicit(&file->history, memory_order_acquire) ? 0 : create_history(file);
     if (status)
         return status;
     hr_history *history = atomic_load_explicit(&file->history, memory_order_acquire);
     pthread_mutex_lock(&history->lock);
+    if (doubts && !hr_history_has_stamp(history, history->newest.header.stamp))
+        history->has_baseline = false;
     status = take(history, id);
     pthread_mutex_unlock(&history->lock);
     return status;

@@ -10,7 +10,13 @@
  * A write whose units are all there goes straight on. Any other waits for a thread, which logs all
  * that are waiting with one sync. A writer with a long list has it logged beforehand, so that far
  * more share a sync than it has in flight (writes.c). Restoring obeys the same rule, and so harms
- * no snapshot (restore.c). Deleting first copies to the log before what that lacks (history.c). */
+ * no snapshot (restore.c). Deleting first copies to the log before what that lacks (history.c).
+ *
+ * Other programs do not obey it, and after a kill or a copy the file's times cannot tell their
+ * writes from ours. So each snapshot has the digest of the whole file, and is restored only if the
+ * logs and the rest of the file add up to that. Two things save most of the reading (contents.c):
+ * one snapshot's digest follows from the last one's and the units that were logged since, and a
+ * file whose stamp has stayed the same needs no check. */
 #ifndef HEADRACE_SNAPSHOT_HISTORY_H
 #define HEADRACE_SNAPSHOT_HISTORY_H
 
@@ -19,10 +25,6 @@
 #include "headrace/snapshot.h"
 #include "snapshot/log.h"
 #include "store/file.h"
-
-enum {
-    HR_SAMPLES = 256
-};
 
 typedef struct hr_history {
     hr_file *file;
@@ -36,6 +38,13 @@ typedef struct hr_history {
     hr_log newest;        /* open if `active` */
     bool folder_synced;
     char *old_bytes; /* room for one record's */
+    /* The digest of the old bytes in `newest` and of the file's other units, which our own writes
+     * do not change. */
+    uint64_t baseline;
+    bool has_baseline;
+    /* The last snapshot to pass its check, and the file's stamp before that. */
+    uint64_t checked_id;
+    uint64_t checked_stamp;
 
     pthread_mutex_t queue_lock; /* for the next two */
     struct hr_waiting_write *waiting;
@@ -44,12 +53,6 @@ typedef struct hr_history {
     pthread_t thread;
     bool has_thread;
 } hr_history;
-
-/* Evenly spread parts of a file, whose checksum tells it from another. */
-typedef struct hr_samples {
-    uint64_t stride;
-    char bytes[HR_SAMPLES][HR_SMALLEST_UNIT];
-} hr_samples;
 
 /* ---- What the file's back end calls ---- */
 
@@ -73,10 +76,12 @@ bool hr_history_defer(hr_file *file, hr_io *io, hr_executor *executor);
  */
 size_t hr_history_log_ahead(hr_file *file, hr_line_list lines);
 
-/* ---- headrace/snapshot.h, on a file that has been flushed ---- */
+/* ---- headrace/snapshot.h, on a file that has been flushed, and is not being resized ---- */
 
-int hr_history_take(hr_file *file, uint64_t *id);
-int hr_history_restore(hr_file *file, uint64_t id, hr_stretch stretch);
+/* With `doubts`, another program may have written the file since it was last taken or restored. */
+int hr_history_take(hr_file *file, bool doubts, uint64_t *id);
+/* Unless it `writes`, it stops just before the file would change. */
+int hr_history_restore(hr_file *file, uint64_t id, hr_stretch stretch, bool writes);
 int hr_history_delete(hr_file *file, uint64_t id);
 int hr_history_list(const hr_file *file, hr_snapshot *snapshots, size_t room, size_t *count);
 
@@ -98,6 +103,19 @@ int hr_history_commit(hr_history *history, int status);
 /* Opens a log to scan it. Of the newest, more is known to be durable than its header says. */
 int hr_history_read_log(const hr_history *history, uint64_t number, hr_log *log);
 
-int hr_history_sample(const hr_history *history, hr_samples *samples);
+/* Makes the file durable, and sets `*stamp` to a number that any change to it from now on will
+ * alter, or to 0 if there is none. */
+int hr_history_stamp(const hr_history *history, uint64_t *stamp);
+bool hr_history_has_stamp(const hr_history *history, uint64_t stamp);
+
+/* Sets `*digest` to the whole file's. With a baseline, it reads only the logged units. */
+int hr_history_digest(const hr_history *history, uint64_t *digest);
+
+/* hr_digest_file(), with hr_last_error(). */
+int hr_history_read_digest(const hr_history *history, const hr_units *set, bool members,
+                           uint64_t *digest);
+
+/* Sets the baseline, from the digest of the units that are not logged. */
+void hr_history_know_unlogged(hr_history *history, uint64_t digest);
 
 #endif

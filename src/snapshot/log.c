@@ -9,6 +9,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "snapshot/digest.h"
 #include "store/file.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian");
@@ -178,17 +179,25 @@ int hr_log_scan(const hr_log *log, uint64_t from, hr_log_visitor *visit, void *o
                                                                             : damaged(log, from);
 }
 
-static int add_units(void *logged, hr_stretch stretch, const char *data) {
-    (void)data;
-    hr_units_mark(logged, stretch, true);
+int hr_log_survey(void *owner, hr_stretch stretch, const char *data) {
+    hr_survey *survey = owner;
+    survey->digest += hr_digest_memory(survey->units, false, stretch, data);
+    hr_units_mark(survey->units, stretch, true);
     return 0;
+}
+
+static int count_records(hr_log *log, uint64_t from, hr_units *logged, uint64_t *end) {
+    hr_survey survey = {logged, log->logged_digest};
+    int status = hr_log_scan(log, from, hr_log_survey, &survey, end);
+    log->logged_digest = survey.digest;
+    return status;
 }
 
 /* What a killed writer appended may not be durable yet, and so counts only after a sync. */
 int hr_log_resume(hr_log *log, hr_units *logged) {
     if (fdatasync(log->descriptor) != 0)
         return failed(log, -errno, "write");
-    int status = hr_log_scan(log, HR_LOG_RECORDS_START, add_units, logged, &log->committed);
+    int status = count_records(log, HR_LOG_RECORDS_START, logged, &log->committed);
     log->written = log->committed;
     return status;
 }
@@ -240,5 +249,5 @@ int hr_log_commit(hr_log *log, hr_units *logged, int status) {
         return status;
     }
     log->committed = log->written;
-    return hr_log_scan(log, start, add_units, logged, NULL);
+    return count_records(log, start, logged, NULL);
 }

@@ -23,10 +23,11 @@ typedef struct hr_log_header {
     uint64_t id;
     uint64_t nanoseconds;
     uint64_t file_bytes;
-    uint64_t fingerprint;
+    uint64_t digest; /* of the file, at the snapshot */
     uint64_t number;
     uint64_t through;       /* the highest number of the logs that have been merged into this one */
     uint64_t durable_bytes; /* A bad record before here is damage, and a later one a torn write. */
+    uint64_t stamp;         /* hr_history_stamp() at the snapshot */
     uint64_t checksum;
 } hr_log_header;
 
@@ -36,12 +37,22 @@ typedef struct hr_log {
     hr_log_header header;
     uint64_t committed; /* where the records that count end */
     uint64_t written;
-    char *buffer; /* of records that have yet to be written */
+    uint64_t logged_digest; /* of the old bytes of the units that it has added to `logged` */
+    char *buffer;           /* of records that have yet to be written */
     size_t buffered;
 } hr_log;
 
 /* `data` has the stretch's bytes. Returns 0 to go on. */
 typedef int hr_log_visitor(void *owner, hr_stretch stretch, const char *data);
+
+/* The units that some records have, and the digest of each one's first record. */
+typedef struct hr_survey {
+    hr_units *units;
+    uint64_t digest;
+} hr_survey;
+
+/* The visitor that adds to an hr_survey. */
+int hr_log_survey(void *owner, hr_stretch stretch, const char *data);
 
 uint64_t hr_log_checksum(uint64_t seed, const void *data, size_t bytes);
 

@@ -160,6 +160,25 @@ static void a_write_that_cannot_be_logged_does_not_happen_and_says_why(void **st
     rig_free(test);
 }
 
+static void a_prepared_restore_needs_no_more_room(void **state) {
+    (void)state;
+    rig *test = rig_create(0, HR_OFF);
+    for (int i = 0; i < 2; ++i) {
+        assert_ok(rig_change_rows(test));
+        assert_ok(rig_take(test));
+    }
+    disk_set_room(0);
+    assert_int_equal(hr_snapshot_prepare(test->store, test->kept[0].id, NULL), -ENOSPC);
+    disk_set_room(UINT64_MAX);
+    assert_ok(hr_snapshot_prepare(test->store, test->kept[0].id, NULL));
+    rig_check(test);
+    disk_set_room(0);
+    assert_ok(rig_restore(test, 0));
+    disk_set_room(UINT64_MAX);
+    rig_check(test);
+    rig_free(test);
+}
+
 /* The flush has 64 writes in flight, so it would otherwise take 12 syncs. */
 static void scattered_rows_share_few_syncs_and_are_logged_once(void **state) {
     (void)state;
@@ -198,6 +217,7 @@ int run_crash_tests(void) {
         cmocka_unit_test(a_power_cut_at_any_sync_loses_no_snapshot),
         cmocka_unit_test(a_full_disk_loses_no_snapshot_and_no_write),
         cmocka_unit_test(a_sync_that_fails_loses_no_snapshot_and_no_write),
+        cmocka_unit_test(a_prepared_restore_needs_no_more_room),
         cmocka_unit_test(scattered_rows_share_few_syncs_and_are_logged_once),
         cmocka_unit_test(a_write_that_cannot_be_logged_does_not_happen_and_says_why),
     };

@@ -44,6 +44,8 @@ static struct {
     bool refused;
     void (*visit)(void *owner);
     void *owner;
+    void (*interrupt)(void *owner);
+    void *interrupter;
     char folder[PATH_MAX];
     known_file files[MOST_FILES]; /* The first is the watched one. */
     size_t file_count;
@@ -122,14 +124,33 @@ static void note_sync(const char *path) {
         disk.folder_is_durable = access(disk.folder, F_OK) == 0;
 }
 
+void disk_interrupt_sync(void (*interrupt)(void *owner), void *owner) {
+    pthread_mutex_lock(&disk.lock);
+    disk.interrupt = interrupt;
+    disk.interrupter = owner;
+    pthread_mutex_unlock(&disk.lock);
+}
+
+static void interrupt_once(void) {
+    pthread_mutex_lock(&disk.lock);
+    void (*interrupt)(void *owner) = disk.interrupt;
+    disk.interrupt = NULL;
+    pthread_mutex_unlock(&disk.lock);
+    if (interrupt)
+        interrupt(disk.interrupter);
+}
+
 /* Nothing here needs the real disk to keep anything. */
 int __wrap_fsync(int descriptor) {
     char link[64];
     char path[PATH_MAX];
     snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
     bool named = realpath(link, path) != NULL;
+    bool of_snapshots = named && strstr(path, ".snapshots");
+    if (of_snapshots)
+        interrupt_once();
     pthread_mutex_lock(&disk.lock);
-    bool fails = named && strstr(path, ".snapshots") && disk.syncs_left && !--disk.syncs_left;
+    bool fails = of_snapshots && disk.syncs_left && !--disk.syncs_left;
     disk.refused |= fails;
     if (named && !fails && disk.visit)
         note_sync(path);

@@ -13,7 +13,10 @@ void disk_set_room(uint64_t bytes);
 /* Fails the `number`th sync from now of a log or its folder with ENOSPC. 0 fails none. */
 void disk_fail_sync(int number);
 
-/* Whether either has refused a call since it was last set. */
+/* Has the next sync of a log or its folder call `interrupt` first. Other syncs go on meanwhile. */
+void disk_interrupt_sync(void (*interrupt)(void *owner), void *owner);
+
+/* Whether the room or a failing sync has refused a call since either was last set. */
 bool disk_has_refused(void);
 
 /* Until this is called with NULL, the disk knows what is durable of the file and its snapshots,

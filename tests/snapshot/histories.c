@@ -42,9 +42,11 @@ static void act_at_random(rig *test) {
 
 static void any_history_can_be_gone_back_to(void **state) {
     (void)state;
-    static const unsigned flags[] = {0, HR_BUFFERED, HR_DIRECT};
+    static const unsigned flags[] = {0, HR_BUFFERED, HR_DIRECT, 0};
     for (size_t n = 0; n < sizeof flags / sizeof *flags; ++n) {
         rig *test = rig_create(flags[n], n == 1 ? HR_OFF : HR_AUTO);
+        if (n == 3)
+            assert_ok(hr_store_resize(test->store, LARGE_FILE_BYTES));
         for (int turn = 0; turn < 120; ++turn) {
             act_at_random(test);
             check_list(test);

@@ -1,6 +1,6 @@
 #include "rig.h"
 
 int main(void) {
-    int failed = run_history_tests() + run_refusal_tests();
+    int failed = run_history_tests() + run_refusal_tests() + run_outsider_tests();
     return failed + run_crash_tests() != 0;
 }

@@ -1,20 +1,16 @@
 /* A snapshot that cannot be restored says so and changes nothing, and nothing ruins one unasked. */
 #include <errno.h>
-#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "disk.h"
 #include "headrace/files.h"
 #include "rig.h"
 #include "snapshot/log.h"
-
-#define assert_fails(call, status, words)                                                          \
-    do {                                                                                           \
-        assert_int_equal(call, status);                                                            \
-        assert_contains(hr_last_error(), words);                                                   \
-    } while (0)
 
 static rig *with_three_snapshots(void) {
     rig *test = rig_create(0, HR_AUTO);
@@ -24,15 +20,6 @@ static rig *with_three_snapshots(void) {
     }
     rig_check(test);
     return test;
-}
-
-static void flip_bit(const char *path, off_t offset) {
-    char byte = 0;
-    int descriptor = open(path, O_RDWR | O_CLOEXEC);
-    assert_int_equal(pread(descriptor, &byte, 1, offset), 1);
-    byte ^= 1;
-    assert_int_equal(pwrite(descriptor, &byte, 1, offset), 1);
-    close(descriptor);
 }
 
 static off_t size_of(const char *path) {
@@ -47,7 +34,8 @@ static void damage_anywhere_in_a_log_is_found(void **state) {
     rig *test = with_three_snapshots();
     for (size_t n = 0; n < 3; ++n) {
         off_t size = size_of(rig_log(test, names[n]));
-        off_t places[] = {0, 16, 40, 64, 79, 4096, 4104, 4108, 4112, (4096 + size) / 2, size - 1};
+        off_t places[] = {0,       16, 40, 64, 79, 87, 4096, 4104, 4108, 4112, (4096 + size) / 2,
+                          size - 1};
         for (size_t i = 0; i < sizeof places / sizeof *places; ++i) {
             flip_bit(rig_log(test, names[n]), places[i]);
             assert_fails(rig_restore(test, 0), -EBADMSG, names[n]);
@@ -91,7 +79,6 @@ static void a_missing_log_fails_only_the_earlier_snapshots(void **state) {
     rig_free(test);
 }
 
-/* The changes lie between the samples, so only the logs can tell that one is missing. */
 static void a_missing_log_stays_known_whatever_is_deleted(void **state) {
     (void)state;
     for (size_t deleted = 1; deleted <= 2; ++deleted) {
@@ -165,6 +152,47 @@ static void the_file_is_not_resized_replaced_or_made_anew(void **state) {
     rig_free(test);
 }
 
+typedef struct resizing {
+    hr_store *store;
+    pthread_t thread;
+    atomic_bool ended;
+    bool overtook;
+    int status;
+} resizing;
+
+static void *resize(void *owner) {
+    resizing *other = owner;
+    other->status = hr_store_resize(other->store, FILE_BYTES);
+    atomic_store(&other->ended, true);
+    return NULL;
+}
+
+static void start_resizing(void *owner) {
+    resizing *other = owner;
+    assert_int_equal(pthread_create(&other->thread, NULL, resize, other), 0);
+    sleep_ms(200);
+    other->overtook = atomic_load(&other->ended);
+}
+
+static void a_resize_waits_for_a_call_on_the_snapshots(void **state) {
+    (void)state;
+    rig *test = rig_create(0, HR_OFF);
+    assert_ok(rig_take(test));
+    assert_ok(rig_change_rows(test));
+    for (int call = 0; call < 4; ++call) {
+        resizing other = {.store = test->store};
+        rig_check(test);
+        disk_interrupt_sync(start_resizing, &other);
+        assert_ok(call == 0   ? rig_take(test)
+                  : call == 1 ? rig_restore(test, 0)
+                              : rig_delete(test, 0));
+        assert_int_equal(pthread_join(other.thread, NULL), 0);
+        assert_false(other.overtook);
+        assert_int_equal(other.status, test->kept_count ? -EBUSY : 0);
+    }
+    rig_free(test);
+}
+
 static void a_log_is_no_more_open_than_its_file(void **state) {
     (void)state;
     rig *test = rig_create(0, HR_AUTO);
@@ -183,6 +211,7 @@ static void bad_arguments_are_refused(void **state) {
     size_t count = 7;
     hr_store *reader = test_open(test->context, test->path, HR_READ, ROW_BYTES);
     assert_fails(hr_snapshot_restore(test->store, 5, NULL), -ENOKEY, "no snapshot 5");
+    assert_fails(hr_snapshot_prepare(test->store, 5, NULL), -ENOKEY, "no snapshot 5");
     assert_fails(hr_snapshot_delete(test->store, 5), -ENOKEY, "no snapshot 5");
     assert_fails(hr_snapshot_take(NULL, NULL, &id), -EINVAL, "NULL");
     assert_fails(hr_snapshot_take(test->store, NULL, NULL), -EINVAL, "NULL");
@@ -208,6 +237,7 @@ int run_refusal_tests(void) {
         cmocka_unit_test(a_missing_log_stays_known_whatever_is_deleted),
         cmocka_unit_test(another_programs_file_is_not_mixed_with_a_snapshot),
         cmocka_unit_test(the_file_is_not_resized_replaced_or_made_anew),
+        cmocka_unit_test(a_resize_waits_for_a_call_on_the_snapshots),
         cmocka_unit_test(a_log_is_no_more_open_than_its_file),
         cmocka_unit_test(bad_arguments_are_refused),
     };

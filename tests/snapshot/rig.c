@@ -1,10 +1,12 @@
 #include "rig.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "headrace/rows.h"
@@ -93,11 +95,28 @@ int rig_delete(rig *test, size_t index) {
     return status;
 }
 
+bool rig_is_in_memory(const rig *test) {
+    struct statfs system;
+    assert_int_equal(statfs(test->path, &system), 0);
+    return system.f_type == TMPFS_MAGIC;
+}
+
+void flip_bit(const char *path, off_t offset) {
+    char byte = 0;
+    int descriptor = open(path, O_RDWR | O_CLOEXEC);
+    assert_int_equal(pread(descriptor, &byte, 1, offset), 1);
+    byte ^= 1;
+    assert_int_equal(pwrite(descriptor, &byte, 1, offset), 1);
+    close(descriptor);
+}
+
 void assert_file_holds(const char *path, const char *bytes) {
-    static char found[FILE_BYTES + 1];
+    static char found[FILE_BYTES];
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     assert_int_equal(read(descriptor, found, sizeof found), FILE_BYTES);
+    off_t size = lseek(descriptor, 0, SEEK_END);
     close(descriptor);
+    assert_true(size == FILE_BYTES || size == LARGE_FILE_BYTES);
     assert_true(memcmp(found, bytes, FILE_BYTES) == 0);
 }
 

@@ -3,12 +3,20 @@
 #define TESTS_SNAPSHOT_RIG_H
 
 #include <limits.h>
+#include <sys/types.h>
 
 #include "headrace/snapshot.h"
 #include "support/device.h"
 
+#define assert_fails(call, status, words)                                                          \
+    do {                                                                                           \
+        assert_int_equal(call, status);                                                            \
+        assert_contains(hr_last_error(), words);                                                   \
+    } while (0)
+
 enum {
-    FILE_BYTES = 300 * 1024 + 77, /* over one record, and not whole units */
+    FILE_BYTES = 300 * 1024 + 77,       /* over one record, and not whole units */
+    LARGE_FILE_BYTES = (70 << 20) + 77, /* too much to read whole for every snapshot */
     ROW_BYTES = 200,
     MOST_KEPT = 6
 };
@@ -53,10 +61,16 @@ void rig_check_snapshots(rig *test);
 /* "PATH.snapshots/NAME". The string lasts until the next call. */
 const char *rig_log(const rig *test, const char *name);
 
+bool rig_is_in_memory(const rig *test);
+
+/* Of a large file, only the first FILE_BYTES are compared. */
 void assert_file_holds(const char *path, const char *bytes);
+
+void flip_bit(const char *path, off_t offset);
 
 int run_history_tests(void);
 int run_refusal_tests(void);
+int run_outsider_tests(void);
 int run_crash_tests(void);
 
 #endif

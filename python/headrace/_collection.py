@@ -81,15 +81,16 @@ class EmbeddingBagCollection(torch.nn.Module):
             bag.padding_idx = bag.num_embeddings
             self.add_module(f"table{number}", bag)
 
-        def on_device(numbers: list[int]) -> Tensor:
+        def on_device(numbers: list[int] | list[tuple[int, ...]]) -> Tensor:
             with torch.inference_mode(False):
                 return torch.tensor(numbers, device=tables[0].device)
 
         owners = [tables.index(table) for table, _ in places]
-        # Each has one more element, for ids that come after the last offset.
-        self._owners = on_device([*owners, -1])
-        self._starts = on_device([*(rows.start for _, rows in places), 0])
-        self._sizes = on_device([*(len(rows) for _, rows in places), 0])
+        # Each feature's table, first row and size, and then those for ids after the last offset.
+        layout = [
+            (owner, rows.start, len(rows)) for owner, (_, rows) in zip(owners, places, strict=True)
+        ]
+        self._layout = on_device([*zip(*layout, (-1, 0, 0), strict=True)])
         # An id beyond its feature must also be beyond its table's padding, to be reported.
         self._beyond = max(map(len, tables)) + 1
         self._members = [
@@ -204,10 +205,11 @@ class EmbeddingBagCollection(torch.nn.Module):
         samples = (starts.shape[0] - 1) // count
         ends = starts[samples::samples].contiguous() if samples else starts.repeat(count)
         features = torch.searchsorted(ends, torch.arange(len(ids), device=ids.device), right=True)
-        owners, beyond = self._owners[features], ids >= self._sizes[features]
+        owners, firsts, sizes = self._layout.index_select(1, features).unbind()
+        beyond = ids >= sizes
         if ids.is_cpu and not torch.compiler.is_compiling():
             self._check_ids(ids, features, (beyond | (ids < 0)) & (owners >= 0))
-        shifts = torch.where(beyond, self._beyond, self._starts[features])
+        shifts = torch.where(beyond, self._beyond, firsts)
         rows = torch.where(ids < 0, ids, ids + shifts)
         pooled = [
             bag(torch.where(owners == number, rows, bag.num_embeddings), starts, weights).view(

@@ -34,6 +34,15 @@ def address(tensor: Tensor | None) -> int | None:
     return None if tensor is None else tensor.data_ptr()
 
 
+def _copy(tensor: Tensor, device: torch.device, dtype: torch.dtype, dimensions: int) -> Tensor:
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    made = tensor.to(device, dtype, False, True, memory_format=torch.contiguous_format)
+    if made.dim() == dimensions:
+        return made
+    return made.view(-1) if dimensions == 1 else made.view(-1, made.shape[-1])
+
+
 class Contribution(NamedTuple):
     """The gradient of some bags, a row for each. With no `starts`, each id is a bag."""
 
@@ -50,16 +59,14 @@ class Contribution(NamedTuple):
         floats = sum_type(rows.dtype)
         narrow = ids.dtype is torch.int32 and (starts is None or starts.dtype is torch.int32)
         integers = torch.int32 if narrow else torch.int64
-
-        def flat(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-            packed = torch.contiguous_format
-            return tensor.to(rows.device, dtype, copy=True, memory_format=packed).view(-1)
-
-        return self._replace(
-            ids=flat(ids, integers),
-            starts=None if starts is None else flat(starts, integers),
-            weights=None if weights is None else flat(weights, floats),
-            rows=flat(rows, floats).view(-1, rows.shape[-1]),
+        device = rows.device
+        return Contribution(
+            _copy(ids, device, integers, 1),
+            None if starts is None else _copy(starts, device, integers, 1),
+            None if weights is None else _copy(weights, device, floats, 1),
+            _copy(rows, device, floats, 2),
+            self.mean,
+            self.padding,
         )
 
     def _as_sums(self, padding: int, first: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -78,7 +85,7 @@ class Contribution(NamedTuple):
 
 def merge(table: Table, parts: Sequence[Contribution]) -> Contribution:
     """A step takes all of a gradient at once."""
-    parts = [part for part in parts if len(part.rows)]
+    parts = [part for part in parts if part.rows.shape[0]]
     if len(parts) == 1:
         return parts[0]
     if not parts:
@@ -101,8 +108,8 @@ def _pack(table: Table, whole: Contribution) -> tuple[PackedGradient, Tensor]:
     """Also returns the scratch memory, which the caller keeps until it has made its call."""
     ids, rows = whole.ids, whole.rows
     packed = PackedGradient(
-        *(ids.data_ptr(), len(ids), ID_FLAGS[ids.dtype], TYPES[rows.dtype]),
-        *(MEAN if whole.mean else SUM, whole.padding, len(rows)),
+        *(ids.data_ptr(), ids.shape[0], ID_FLAGS[ids.dtype], TYPES[rows.dtype]),
+        *(MEAN if whole.mean else SUM, whole.padding, rows.shape[0]),
         *(address(whole.starts), address(whole.weights), rows.data_ptr(), rows.shape[1]),
     )
     check(library.native_measure_scratch(table._store.handle, ctypes.byref(packed)))

@@ -19,6 +19,9 @@ from ._table import Table
 # An operator of PyTorch's dispatcher, or one of its arguments or results.
 Dispatched: TypeAlias = Any
 
+# Of a proxy and its gradient. Loops over parameters tell weights from biases by their dimensions.
+SHAPE = (1, 1)
+
 _Function = TypeVar("_Function", bound=Callable[..., object])
 _TORCH = _frameworks.named("torch")
 
@@ -73,14 +76,14 @@ class Terms:
 
 
 class Gradient(Tensor):
-    """It has the proxy's shape, which is no dimensions. to_sparse() gives the table's."""
+    """It has the proxy's shape. to_sparse() gives the table's."""
 
     terms: Terms
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
     def __new__(cls: type["Gradient"], like: Tensor, terms: Terms) -> "Gradient":
-        gradient = Tensor._make_wrapper_subclass(cls, (), dtype=like.dtype, device=like.device)
+        gradient = Tensor._make_wrapper_subclass(cls, SHAPE, dtype=like.dtype, device=like.device)
         gradient.terms = terms
         return gradient
 
@@ -187,7 +190,7 @@ def _add(operator: Dispatched, left: Tensor, right: Tensor, alpha: float = 1) ->
 
 
 def _scale_in_place(operator: Dispatched, gradient: Tensor, factor: object) -> Tensor:
-    if isinstance(factor, Tensor) and factor.dim():
+    if isinstance(factor, Tensor) and factor.numel() != 1:
         raise _refusal(operator)
     for part in _terms_of(operator, gradient, factor).parts:
         operator(part.rows, factor)

@@ -97,6 +97,10 @@ def release() -> None:
             destroy_unless_held(store.cache)
 
 
+def holds(store: "Store") -> bool:
+    return store in _holds
+
+
 def holds_closed_tables() -> bool:
     return any(held.is_closed for held in list(_holds.values()))
 

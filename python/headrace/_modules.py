@@ -7,8 +7,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from . import _proxy, _restoring, _training
 from . import _torch_ops as ops
-from . import _training
 from ._contributions import TYPES, members
 from ._table import Table
 
@@ -42,6 +42,17 @@ class _Lookup(torch.nn.Module):
     @property
     def table(self) -> Table:
         return self._table
+
+    @property
+    def weight(self) -> torch.nn.Parameter:
+        """The proxy, so that code which sets each module's weight is refused, and skips none."""
+        if self.proxy is None:
+            raise AttributeError("weight")
+        return self.proxy
+
+    def reset_parameters(self) -> None:
+        if self.proxy is not None:
+            raise RuntimeError(_proxy.refusal("reset_parameters()"))
 
     def __setattr__(self, name: str, value: Tensor | torch.nn.Module) -> None:
         if name in ("weight", "proxy") and isinstance(value, Tensor):
@@ -99,12 +110,12 @@ class _Lookup(torch.nn.Module):
         if own not in state_dict:
             missing_keys.append(own)
         elif isinstance(given := state_dict[own], Tensor) and given.dtype is torch.int64:
-            self._table.restore(int(given))
+            _restoring.restore_with_the_rest(self._table, int(given), *reports)
         else:
             error_msgs.append(f"{own} must be the tensor of int64 that state_dict() gave")
 
     def _trained_proxy(self) -> Tensor | None:
-        proxy = self.proxy
+        proxy = self._parameters["proxy"]
         if proxy is None or not proxy.requires_grad:
             return None
         if not torch.is_grad_enabled():  # torch.jit checks its trace by another without gradients.
@@ -123,9 +134,9 @@ class _Lookup(torch.nn.Module):
         device = self._row.device
         return indices if indices.device == device else indices.to(device)
 
-    def _gather(self, ids: Tensor) -> Tensor:
-        proxy = self._trained_proxy()
-        return ops.call(self._table, ops.gather, self._row, proxy, ids, self._key, self._padding())
+    def _gather(self, ids: Tensor, used: Tensor | None = None) -> Tensor:
+        arguments = (ids, self._key, self._padding(), used)
+        return ops.call(self._table, ops.gather, self._row, self._trained_proxy(), *arguments)
 
     def extra_repr(self) -> str:
         settings = {"mode": getattr(self, "mode", None), "padding_idx": self.padding_idx}
@@ -180,8 +191,9 @@ class EmbeddingBag(_Lookup):
             return self._pool(ids, starts, weights)
         if starts.shape[0] == 0:
             raise ValueError("with include_last_offset, there must be at least one offset")
-        # The last offset starts one more bag, of whatever ids follow.
-        return self._pool(ids, starts, weights)[:-1]
+        # The last offset starts one more bag, of whatever ids follow. A collection pads those.
+        used = None if self.padding_idx == self.num_embeddings else starts[-1]
+        return self._pool(ids, starts, weights, used)[:-1]
 
     def _check_weights(self, weights: Tensor | None, ids: Tensor) -> Tensor | None:
         if weights is None:
@@ -199,17 +211,21 @@ class EmbeddingBag(_Lookup):
             raise TypeError(f"per_sample_weights is {weights.dtype}, not {self._row.dtype}")
         return weights.to(ids.device).reshape(-1)
 
-    def _pool(self, ids: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
+    def _pool(
+        self, ids: Tensor, starts: Tensor, weights: Tensor | None, used: Tensor | None = None
+    ) -> Tensor:
         learned = weights is not None and weights.requires_grad and torch.is_grad_enabled()
         if self.mode == "max" or learned:
-            return self._pool_gathered(ids, starts, weights)
-        arguments = (ids, starts, weights, self._key, self.mode == "mean", self._padding())
+            return self._pool_gathered(ids, starts, weights, used)
+        arguments = (ids, starts, weights, self._key, self.mode == "mean", self._padding(), used)
         return ops.call(self._table, ops.bag, self._row, self._trained_proxy(), *arguments)
 
-    def _pool_gathered(self, ids: Tensor, starts: Tensor, weights: Tensor | None) -> Tensor:
+    def _pool_gathered(
+        self, ids: Tensor, starts: Tensor, weights: Tensor | None, used: Tensor | None
+    ) -> Tensor:
         """A maximum, and the weights' gradient, need the rows themselves."""
         starts = ops.call(self._table, ops.checked_offsets, self._row, None, ids, starts, self._key)
-        rows = self._gather(ids)
+        rows = self._gather(ids, used)
         bags, counted = members(ids, starts, self._padding())
         # What belongs to no bag goes to a spare one.
         bags = torch.where(counted, bags, starts.shape[0])

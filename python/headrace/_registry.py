@@ -38,11 +38,16 @@ def register(table: "Table", stored: Stored) -> str:
     return key
 
 
+def array_of(key: str) -> str:
+    """What the key says of its table, in any process."""
+    return key.rpartition(" #")[0]
+
+
 def find(key: str) -> "Table":
     """The very table if it is open, or else the one that is open on the same array."""
     if (table := _tables.get(key)) is not None and not table.closed:
         return table
-    what = key.rpartition(" #")[0]
+    what = array_of(key)
     tables = _tables.copy().items()
     alike = [each for name, each in tables if name.startswith(f"{what} #") and not each.closed]
     if not alike:

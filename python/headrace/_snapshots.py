@@ -24,6 +24,13 @@ def take(store: Store) -> int:
     return number.value
 
 
+def prepare(store: Store, snapshot: int) -> None:
+    """Raises what restore() would, and changes nothing."""
+    store.cache._settle()
+    store.cache._drain()
+    check(library.native_snapshot_prepare(store.handle, whole_number(snapshot, "the snapshot")))
+
+
 def restore(store: Store, snapshot: int) -> None:
     store.cache._drain()
     check(library.native_snapshot_restore(store.handle, whole_number(snapshot, "the snapshot")))

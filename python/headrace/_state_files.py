@@ -15,15 +15,17 @@ import os
 import re
 import stat
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from . import _opening, _snapshots
-from ._cache import Store
+from . import _graphs, _opening, _registry, _snapshots
+from ._cache import Cache, Store
 from ._elements import DType
 from ._native import READ, WRITE, Name, encode
 from ._replacing import Replacement
 from ._snapshots import Snapshot
-from ._table import Table
+from ._table import PIECE_BYTES, Table
+
+COPYING_CACHE = 16 << 20
 
 _by_path: "weakref.WeakValueDictionary[str, Table]" = weakref.WeakValueDictionary()
 
@@ -34,16 +36,20 @@ def _opened(path: str) -> Table | None:
 
 
 def _stem(table: Table, folder: Name | None) -> str:
-    if folder is not None:
-        digest = hashlib.sha256(table._stored.store).hexdigest()[:12]
-        name = f"store-{digest}" if table._path is None else os.path.basename(table._path)
-        return os.path.join(os.path.realpath(os.fsdecode(folder)), name)
+    """In a folder, a tag tells apart the tables of one name. It stays if they all move together."""
+    if folder is None:
+        if table._path is None:
+            raise ValueError(
+                f"{table} is not an ordinary file, so its optimizer's state cannot go beside it; "
+                "name a folder for that with state_folder="
+            )
+        return table._path
+    base = os.path.realpath(os.fsdecode(folder))
     if table._path is None:
-        raise ValueError(
-            f"{table} is not an ordinary file, so its optimizer's state cannot go beside it; "
-            "name a folder for that with state_folder="
-        )
-    return table._path
+        name, place = "store", _registry.array_of(table._key)
+    else:
+        name, place = os.path.basename(table._path), os.path.relpath(table._path, base)
+    return os.path.join(base, f"{name}.{hashlib.sha256(os.fsencode(place)).hexdigest()[:12]}")
 
 
 def _remove_if_abandoned(path: str) -> None:
@@ -62,9 +68,12 @@ def _adopt(table: Table, state: Table) -> Table:
     return state
 
 
-def _paths(table: Table, folder: Name | None) -> list[str]:
+def _paths(table: Table, folder: Name | None, *, any_tag: bool) -> list[str]:
     base, name = os.path.split(_stem(table, folder))
-    pattern = re.compile(rf"{re.escape(name)}\.state\d+\.npy")
+    start = re.escape(name)
+    if any_tag and folder is not None:
+        start = re.escape(name.rpartition(".")[0]) + r"\.[0-9a-f]+"
+    pattern = re.compile(rf"{start}\.state\d+\.npy")
     return [
         os.path.join(base, each) for each in sorted(os.listdir(base)) if pattern.fullmatch(each)
     ]
@@ -79,10 +88,10 @@ def _store_at(table: Table, path: str, flags: int) -> Iterator[Store]:
         yield store
 
 
-def snapshots(table: Table, folder: Name | None) -> dict[Snapshot, str]:
+def snapshots(table: Table, folder: Name | None, *, any_tag: bool = False) -> dict[Snapshot, str]:
     """Those of all the table's states, each with the path of its file."""
     found: dict[Snapshot, str] = {}
-    for path in _paths(table, folder):
+    for path in _paths(table, folder, any_tag=any_tag):
         with _store_at(table, path, READ) as store:
             found |= dict.fromkeys(_snapshots.listed(store), path)
     return found
@@ -94,28 +103,58 @@ def delete_snapshot(table: Table, path: str, snapshot: int) -> None:
     _remove_if_abandoned(path)
 
 
-def restore(table: Table, state: Table, folder: Name | None, snapshot: int) -> Table:
-    """Returns `state`, or else the table that has taken its place."""
-    paths = {each.id: path for each, path in snapshots(table, folder).items()}
-    if snapshot not in paths:
-        raise KeyError(f"no state of an optimizer for {table} has the snapshot {snapshot}")
-    if paths[snapshot] == state._path:
-        state.restore(snapshot)
-        return state
-    with contextlib.ExitStack() as undo:
-        other = undo.enter_context(_open_state(table, paths[snapshot]))
-        if (other.shape, other._stored.element) != (state.shape, state._stored.element):
-            raise ValueError(f"{other} is the state of another kind of optimizer")
-        other.restore(snapshot)
-        undo.pop_all()
-    return _adopt(table, other)
+@contextlib.contextmanager
+def restoring(
+    table: Table, state: Table, folder: Name | None, snapshot: int
+) -> Iterator[Callable[[], Table]]:
+    """Makes every check, and yields what restores the snapshot. That returns `state`, or else the
+    table that is to take its place."""
+    path, is_own = _find(table, folder, snapshot)
+    # A graph goes on using the file that it captured, and another table's file stays that table's.
+    copies = path != state._path and (_graphs.holds(state._store) or not is_own)
+    with contextlib.ExitStack() as stack:
+        source = state
+        if path != state._path:
+            source = _open_state(path, COPYING_CACHE if copies else table.cache)
+            stack.enter_context(source)
+        if (source.shape, source._stored.element) != (state.shape, state._stored.element):
+            raise ValueError(f"{source} is the state of another kind of optimizer")
+        _snapshots.prepare(source._store, snapshot)
+
+        def restore() -> Table:
+            source.restore(snapshot)
+            if copies:
+                _copy_rows(source, state)
+            if copies or source is state:
+                return state
+            stack.pop_all()
+            return _adopt(table, source)
+
+        yield restore
 
 
-def _open_state(table: Table, path: str) -> Table:
+def _find(table: Table, folder: Name | None, snapshot: int) -> tuple[str, bool]:
+    """The file that has it, and whether that is one of the table's, as it is unless that moved."""
+    for any_tag in (False, True):
+        for each, path in snapshots(table, folder, any_tag=any_tag).items():
+            if each.id == snapshot:
+                return path, not any_tag
+    raise KeyError(f"no state of an optimizer for {table} has the snapshot {snapshot}")
+
+
+def _copy_rows(source: Table, state: Table) -> None:
+    count = max(PIECE_BYTES // state._row_bytes, 1)
+    for first in range(0, len(state), count):
+        state[first : first + count] = source[first : first + count]
+
+
+def _open_state(path: str, cache: Cache | int) -> Table:
     if _opened(path) is not None:
         gc.collect()  # An optimizer that has been dropped is in a cycle with its scheduler.
     try:
-        return _opening.open(path, "r+", cache=table.cache)
+        return _opening.open(
+            path, "r+", cache=cache, device=None if isinstance(cache, Cache) else "cpu"
+        )
     except OSError as error:
         if error.errno != errno.EBUSY:
             raise

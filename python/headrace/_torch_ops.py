@@ -2,7 +2,8 @@
 
 An operator takes only tensors, numbers and text. So a table is named by its key. `row`, a tensor
 like one of its rows, gives the compiler the result's type. `proxy` is the table's parameter, if it
-is to get a gradient: see _training.py.
+is to get a gradient: see _training.py. `used` is the number of ids that are in a bag, if some may
+not be: the rest get no gradient.
 An exported program can pass them anything, so each checks its tensors against the table.
 """
 
@@ -13,9 +14,9 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from . import _frameworks, _keys, _registry, _training
+from . import _frameworks, _keys, _proxy, _registry, _training
 from ._contributions import ID_FLAGS, MEAN, SUM, TYPES, Contribution, sum_type
-from ._gradient import uncompiled
+from ._gradient import SHAPE, uncompiled
 from ._keys import Ids
 from ._native import CPU, check, library
 from ._table import Table
@@ -42,12 +43,14 @@ def check_type(dtype: torch.dtype, purpose: str) -> None:
 def call(
     table: Table, operator: Operator, row: Tensor, proxy: Tensor | None, *arguments: object
 ) -> Tensor:
-    """The dispatcher takes longer than a lookup, so plain inference goes around it."""
+    """The dispatcher takes longer than a lookup, so only a traced call goes through it."""
     if not torch.compiler.is_compiling():
         if table.closed:  # Its key might find another table.
             raise ValueError("the table is closed")
         if proxy is None and not _is_traced(arguments[0]):
-            operator = _eager[operator]
+            return _eager[operator](row, proxy, *arguments)
+        if not (_is_traced(arguments[0]) or torch._C._are_functorch_transforms_active()):
+            return _record(row, proxy, operator, arguments)
     result: Tensor = operator(row, proxy, *arguments)
     return result
 
@@ -95,7 +98,14 @@ def _ids_for(table: Table, ids: Tensor, checked: bool | None = None) -> Ids:
 
 
 @_operator
-def gather(row: Tensor, proxy: Tensor | None, ids: Tensor, key: str, padding: int) -> Tensor:
+def gather(
+    row: Tensor,
+    proxy: Tensor | None,
+    ids: Tensor,
+    key: str,
+    padding: int,
+    used: Tensor | None = None,
+) -> Tensor:
     table = _table_of(key, row)
     if padding == len(table):  # A collection's, which has no row, and whose result is not used.
         ids = torch.where(ids == padding, 0, ids)
@@ -115,6 +125,7 @@ def bag(
     key: str,
     mean: bool,
     padding: int,
+    used: Tensor | None = None,
 ) -> Tensor:
     table = _table_of(key, row)
     checked = False if padding == len(table) else None  # Only the kernel knows that as padding.
@@ -167,13 +178,18 @@ def collect(
     table = _table_of(key, rows, ids.shape if starts is None else starts.shape)
     if weights is not None and weights.shape != ids.shape:
         raise ValueError("the weights must have the ids' shape")
-    given = Contribution(ids, starts, weights, rows.detach(), mean, padding)
-    _training.of(table).collect(given.copy())
+    _set_aside(table, Contribution(ids, starts, weights, rows, mean, padding))
     return _token(rows)
 
 
+def _set_aside(table: Table, given: Contribution) -> _training.Training:
+    training = _training.of(table)
+    training.collect(given.copy())
+    return training
+
+
 def _token(rows: Tensor, *_: object) -> Tensor:
-    return rows.new_zeros((), dtype=sum_type(rows.dtype))
+    return rows.new_zeros(SHAPE, dtype=sum_type(rows.dtype))
 
 
 gather.register_fake(lambda row, _, ids, *rest: row.new_empty((*ids.shape, row.shape[0])))
@@ -183,24 +199,50 @@ collect.register_fake(_token)
 
 
 def _keep_for_gather(ctx: Context, inputs: tuple[Any, ...], output: Tensor) -> None:
-    row, proxy, ids, key, padding = inputs
-    _keep_for_bag(ctx, (row, proxy, ids, None, None, key, False, padding), output)
+    row, proxy, ids, key, padding, used = inputs
+    _keep_for_bag(ctx, (row, proxy, ids, None, None, key, False, padding, used), output)
 
 
 def _keep_for_bag(ctx: Context, inputs: tuple[Any, ...], output: Tensor) -> None:
-    _, _, ids, starts, weights, key, mean, padding = inputs
+    _, _, ids, starts, weights, key, mean, padding, used = inputs
     ctx.settings = (key, mean, padding)
     ctx.table = _registry.find(key)  # which must stay open until backward()
-    ctx.save_for_backward(ids, starts, weights)
+    ctx.save_for_backward(ids, starts, weights, used)
 
 
 @uncompiled
 def _backward(ctx: Context, rows: Tensor) -> tuple[Tensor | None, ...]:
-    saved = ctx.saved_tensors
-    operator = collect if _is_traced(saved[0]) or _is_traced(rows) else _eager[collect]
-    token = operator(rows, *saved, *ctx.settings, next(_serials))
+    ids, starts, weights, used = ctx.saved_tensors
+    table, (key, mean, padding) = ctx.table, ctx.settings
+    if used is not None:  # A gradient of zeros would still move their rows under Adam.
+        padding = len(table) if padding < 0 else padding
+        places = torch.arange(ids.shape[0], device=ids.device)
+        ids = torch.where(places < used, ids.long(), padding)
+    if _is_traced(ids) or _is_traced(rows):
+        token = collect(rows, ids, starts, weights, key, mean, padding, next(_serials))
+    else:
+        token = _set_aside(table, Contribution(ids, starts, weights, rows, mean, padding)).token
     return (None, token, *[None] * (len(ctx.needs_input_grad) - 2))
 
 
+class _Recorded(torch.autograd.Function):
+    """An operator's lookup and backward pass, without the dispatcher."""
+
+    @staticmethod
+    def forward(
+        ctx: Context, row: Tensor, proxy: Tensor, operator: Operator, arguments: tuple[object, ...]
+    ) -> Tensor:
+        result = _eager[operator](row, proxy, *arguments)
+        _keepers[operator](ctx, (row, proxy, *arguments), result)
+        return result
+
+    backward = staticmethod(_backward)
+
+
+_keepers = {gather: _keep_for_gather, bag: _keep_for_bag}
+# Function.apply() only prepares the arguments for torch.func, which call() sends the other way.
+_record: Callable[..., Tensor] = super(torch.autograd.Function, _Recorded).apply
+
 gather.register_autograd(_backward, setup_context=_keep_for_gather)
 bag.register_autograd(_backward, setup_context=_keep_for_bag)
+_proxy.UNGUARDED |= {torch.ops.headrace.gather.default, torch.ops.headrace.bag.default}

@@ -16,7 +16,8 @@ from torch import Tensor
 
 from . import _frameworks
 from ._contributions import Contribution, sum_type
-from ._gradient import Gradient, Terms, in_backward, uncompiled
+from ._gradient import SHAPE, Gradient, Terms, in_backward, uncompiled
+from ._proxy import Proxy
 from ._table import Table
 
 _TORCH = _frameworks.named("torch")
@@ -33,10 +34,12 @@ class Training:
         self.optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
         dtype = sum_type(table._dtype_in(_TORCH))
         with torch.inference_mode(False):
-            self.proxy = torch.nn.Parameter(torch.zeros((), dtype=dtype, device=table.device))
+            self.proxy = Proxy.of(dtype, table.device)
+            self.token = torch.zeros(SHAPE, dtype=dtype, device=table.device)
         # The collector cannot see a cycle through a hook.
         this = weakref.proxy(self)
         self.proxy.register_hook(lambda token: this._deliver(token))  # type: ignore[no-untyped-call]
+        self._hooks = self.proxy._backward_hooks or {}
         self.proxy.register_post_accumulate_grad_hook(  # type: ignore[no-untyped-call]
             lambda _: this._finish_accumulating()
         )
@@ -78,27 +81,26 @@ class Training:
             parts += token.terms.copies()
         elif not parts and self.optimizers:
             raise RuntimeError(
-                f"the proxy of {table} got a gradient that came from no lookup. Leave it out of "
-                "any loss over the parameters, by headrace.optim.dense_parameters(model). With "
+                f"the proxy of {table} got a gradient that came from no lookup. With "
                 'torch.compile\'s CUDA graphs, use the "inductor" back end of PyTorch 2.8 or later'
             )
         terms = Terms(table, parts)
-        terms.disposable = len(self.proxy._backward_hooks or ()) == 1  # Another hook might keep it.
-        return Gradient(self.proxy, terms)
+        terms.disposable = len(self._hooks) == 1  # Another hook might keep it.
+        return Gradient(token, terms)
 
     @uncompiled
     def _finish_accumulating(self) -> None:
-        if isinstance(self.proxy.grad, Gradient):
-            self.proxy.grad.terms.disposable = False
+        if isinstance(gradient := self.proxy.grad, Gradient):
+            gradient.terms.disposable = False
         if not self.optimizers:  # Nothing would ever clear the gradient.
             self.proxy.grad = None
             self.warn_unless_optimized()
 
 
 def of(table: Table) -> Training:
-    if table not in _by_table:
-        _by_table[table] = Training(table)
-    return _by_table[table]
+    if (training := _by_table.get(table)) is None:
+        training = _by_table[table] = Training(table)
+    return training
 
 
 def table_of(tensor: Tensor) -> Table | None:

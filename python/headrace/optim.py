@@ -4,6 +4,7 @@ dense = torch.optim.Adam(headrace.optim.dense_parameters(model))
 sparse = headrace.optim.Adagrad(model, lr=0.05)
 """
 
+import contextlib
 import ctypes
 import math
 from collections import defaultdict
@@ -86,9 +87,19 @@ def _step_count(state: dict[str, Any], proxy: Tensor) -> Tensor:
     return count
 
 
+def _keep_rate_tensors(old: list[Group], new: list[Group]) -> None:
+    """Groups that shared a tensor go on sharing it only if they have loaded the same rate."""
+    rates: dict[Tensor, float] = {}
+    for before, after in zip(old, new, strict=True):
+        tensor, rate = before["lr"], float(after["lr"])
+        if isinstance(tensor, Tensor) and rates.setdefault(tensor, rate) == rate:
+            tensor.detach().fill_(rate)
+            after["lr"] = tensor
+
+
 class _Optimizer(torch.optim.Optimizer):
     _kind: ClassVar[int]  # an hr_optimizer
-    # GradScaler then sets `grad_scale` and `found_inf` for the kernel, and does not wait.
+    # GradScaler then sets `grad_scale` and `found_inf` for the step, and does not wait.
     _step_supports_amp_scaling = True
 
     def __init__(self, tables: Tables, state_folder: Name | None, **defaults: object) -> None:
@@ -124,39 +135,49 @@ class _Optimizer(torch.optim.Optimizer):
         return _state_files.start(table, columns, dtype, self._state_folder) if size else None
 
     @uncompiled
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """PyTorch's own takes several times as long."""
+        if not set_to_none:
+            super().zero_grad(set_to_none)
+            return
+        with torch._C.DisableTorchFunctionSubclass():
+            for group in self.param_groups:
+                for proxy in group["params"]:
+                    proxy.grad = None
+
+    @uncompiled
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         """Applies each table's gradient, which stays until zero_grad()."""
-        with torch.enable_grad():
-            loss = None if closure is None else closure()
-        scale, skip = getattr(self, "grad_scale", None), getattr(self, "found_inf", None)
-        factor = None if scale is None else scale.double().reciprocal().float()
-        for group in self.param_groups:
-            _refuse_dense_settings(group)
-            for proxy in group["params"]:
-                _training.of(self._tables[proxy]).forget_failed_passes()
-                if proxy.grad is not None:
-                    self._step_table(proxy, group, factor, skip)
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        with torch._C.DisableTorchFunctionSubclass():
+            for group in self.param_groups:
+                _refuse_dense_settings(group)
+                for proxy in group["params"]:
+                    self._step_table(proxy, group)
         return loss
 
-    def _step_table(
-        self, proxy: Tensor, group: Group, factor: Tensor | None, skip: Tensor | None
-    ) -> None:
+    def _step_table(self, proxy: Tensor, group: Group) -> None:
         table, state, rate = self._tables[proxy], self._states.get(proxy), group["lr"]
-        if not isinstance(proxy.grad, Gradient) or proxy.grad.terms.table is not table:
+        _training.of(table).forget_failed_passes()
+        if (gradient := proxy.grad) is None:
+            return
+        if not isinstance(gradient, Gradient) or gradient.terms.table is not table:
             raise TypeError(f"the gradient of {table} has been replaced by another tensor")
-        factor, skip = (None if each is None else each.to(proxy.device) for each in (factor, skip))
-        rule = Rule(
-            optimizer=self._kind,
-            type=TYPES[table._dtype_in(_TORCH)],
-            count=_step_count(self.state[proxy], proxy).data_ptr(),
-            skip=address(skip),
-            scale=-1 if group["maximize"] else 1,
-            scale_factor=address(factor),
-            rate_decay=group.get("lr_decay", 0),
-            epsilon=group.get("eps", 0),
-            initial_sum=group.get("initial_accumulator_value", 0),
-            seed=group["seed"],
-        )
+        if (scale := getattr(self, "grad_scale", None)) is not None:
+            for (
+                part
+            ) in gradient.terms.parts:  # As PyTorch's optimizers do, it leaves them unscaled.
+                part.rows.div_(scale.to(proxy.device))
+        if (skip := getattr(self, "found_inf", None)) is not None:
+            skip = skip.to(proxy.device)
+        rule = Rule(self._kind, TYPES[table._dtype_in(_TORCH)])
+        rule.count, rule.skip = _step_count(self.state[proxy], proxy).data_ptr(), address(skip)
+        rule.scale, rule.seed = -1 if group["maximize"] else 1, group["seed"]
+        rule.rate_decay, rule.epsilon = group.get("lr_decay", 0), group.get("eps", 0)
+        rule.initial_sum = group.get("initial_accumulator_value", 0)
         rule.beta1, rule.beta2 = group.get("betas", (0, 0))
         if isinstance(rate, Tensor) and rate.device == proxy.device:
             rule.rate, rule.rate_factor, rule.rate_type = 1, rate.data_ptr(), TYPES[rate.dtype]
@@ -165,7 +186,7 @@ class _Optimizer(torch.optim.Optimizer):
         if state is not None:
             state._stream(_TORCH)  # A graph that is being captured keeps it open.
             rule.state = ctypes.addressof(state._store.handle)
-        _contributions.descend(table, proxy.grad.terms.merged(), rule)
+        _contributions.descend(table, gradient.terms.merged(), rule)
 
     def state_dict(self) -> dict[str, Any]:
         """Names a snapshot of each table's state. The model's state dict names the table's own."""
@@ -180,23 +201,37 @@ class _Optimizer(torch.optim.Optimizer):
             self.state = live
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Checks all of it first. Whatever a CUDA graph may have captured is changed in place."""
         live, groups = self.state, self.param_groups
         try:
             super().load_state_dict(state_dict)
             loaded = {proxy: self.state[proxy] for proxy in self._tables}
             self._check_loaded(loaded.values())
-            for proxy, saved in loaded.items():
-                if (old := self._states.get(proxy)) is not None:
-                    place = (self._tables[proxy], old, self._state_folder)
-                    self._states[proxy] = _state_files.restore(*place, saved[SNAPSHOT])
-                    if self._states[proxy] is not old:
-                        old.close()
-                _step_count(live[proxy], proxy).copy_(saved["step"])
+            counts = {proxy: int(saved["step"]) for proxy, saved in loaded.items()}
+            self._restore_states({proxy: loaded[proxy][SNAPSHOT] for proxy in self._states})
         except BaseException:
             self.param_groups = groups
             raise
         finally:
             self.state = live
+        for proxy, count in counts.items():
+            _step_count(live[proxy], proxy).fill_(count)
+        _keep_rate_tensors(groups, self.param_groups)
+
+    def _restore_states(self, snapshots: dict[Tensor, int]) -> None:
+        with contextlib.ExitStack() as stack:
+            restorers = {
+                proxy: stack.enter_context(
+                    _state_files.restoring(
+                        self._tables[proxy], self._states[proxy], self._state_folder, snapshot
+                    )
+                )
+                for proxy, snapshot in snapshots.items()
+            }
+            for proxy, restore in restorers.items():
+                old, self._states[proxy] = self._states[proxy], restore()
+                if self._states[proxy] is not old:
+                    old.close()
 
     def _check_loaded(self, states: Iterable[dict[str, object]]) -> None:
         keys = {"step", SNAPSHOT} if self._states else {"step"}

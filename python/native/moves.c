@@ -136,7 +136,7 @@ int native_step(native_store *store, const native_gradient *gradient, const nati
                     .type = rule->type,
                     .count = rule->count,
                     .skip = rule->skip,
-                    .scale = {rule->scale, rule->scale_factor, HR_TYPE_F32},
+                    .scale = {.value = rule->scale},
                     .rate = {rule->rate, rule->rate_factor, rule->rate_type},
                     .rate_decay = rule->rate_decay,
                     .epsilon = rule->epsilon,

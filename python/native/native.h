@@ -91,6 +91,7 @@ HR_API int native_view(native_store *store, uint64_t *view);
 /* As in headrace/snapshot.h. Taking first gives a failure that the store has met, since a step that
  * went wrong must not pass for a checkpoint. */
 HR_API int native_snapshot_take(native_store *store, uint64_t *id);
+HR_API int native_snapshot_prepare(native_store *store, uint64_t id);
 HR_API int native_snapshot_restore(native_store *store, uint64_t id);
 HR_API int native_snapshot_delete(native_store *store, uint64_t id);
 HR_API int native_snapshot_list(native_store *store, hr_snapshot *snapshots, size_t room,
@@ -135,7 +136,7 @@ typedef struct native_gradient {
     uint64_t scratch_bytes;
 } native_gradient;
 
-/* As hr_step. The scale's factor is a float, and the rate's has `rate_type`. */
+/* As hr_step. The rate's factor has `rate_type`. */
 typedef struct native_rule {
     uint64_t optimizer;
     uint64_t type;
@@ -143,7 +144,6 @@ typedef struct native_rule {
     uint64_t *count;
     const float *skip;
     double scale;
-    const float *scale_factor;
     double rate;
     const void *rate_factor;
     uint64_t rate_type;

@@ -8,6 +8,12 @@ int native_snapshot_take(native_store *store, uint64_t *id) {
     return native_leave(store->cache, hr_snapshot_take(store->store, NULL, id));
 }
 
+int native_snapshot_prepare(native_store *store, uint64_t id) {
+    int status = native_enter(store->cache, store);
+    return status ? status
+                  : native_leave(store->cache, hr_snapshot_prepare(store->store, id, NULL));
+}
+
 int native_snapshot_restore(native_store *store, uint64_t id) {
     int status = native_enter(store->cache, store);
     return status ? status

@@ -52,6 +52,22 @@ def test_a_graph_replays_a_training_step_at_the_rate_of_the_moment(cache, kind, 
             train(*theirs, ids, passes=2)
 
 
+def test_replays_go_on_from_a_state_dict_that_is_loaded_after_the_capture(cache):
+    ids = new_ids()
+    with table_of(torch.randn(ROWS, 64), cache, "r+") as table:
+        module = EmbeddingBag(table)
+        optimizer = optim.Adam(table, lr=0.125)
+        train(module, optimizer, ids)
+        saved = module.state_dict(), optimizer.state_dict()
+        train(module, optimizer, ids)
+        expected = table[:]
+        optimizer = optim.Adam(table, lr=torch.tensor(0.5, device=DEVICE))
+        graph, _ = captured(lambda: train(module, optimizer, ids))
+        module.load_state_dict(saved[0]), optimizer.load_state_dict(saved[1])
+        graph.replay()
+        torch.testing.assert_close(table[:], expected)
+
+
 def test_a_step_may_follow_each_replay_of_the_backward_pass(cache):
     ids = new_ids()
     with beside_pytorch(cache) as ((module, optimizer), theirs):

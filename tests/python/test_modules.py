@@ -204,7 +204,7 @@ def test_the_operators_pass_pytorchs_own_checks(cache):
     with table_of(normal(ROWS, 8), cache, "r+") as table:
         module = Embedding(table)
         row, key = module._row, module._key
-        for proxy in (None, torch.zeros((), device=DEVICE, requires_grad=True)):
+        for proxy in (None, torch.zeros((1, 1), device=DEVICE, requires_grad=True)):
             torch.library.opcheck(_torch_ops.gather, (row, proxy, ids, key, -1))
             torch.library.opcheck(_torch_ops.bag, (row, proxy, ids, starts, None, key, True, 4))
 

@@ -104,6 +104,29 @@ def test_lookups_of_every_kind_add_up_to_one_gradient(cache, calls, in_one_pass)
         assert_moved_by(table, weight.grad)
 
 
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+@pytest.mark.parametrize("padding", [None, 2])
+@pytest.mark.parametrize("mode", ["sum", "mean", "max", "weighted", "learned"])
+@pytest.mark.parametrize("end", [0, 3])
+def test_ids_after_the_last_offset_have_no_gradient(table, end, mode, padding, backend):
+    torch.compiler.reset()
+    ids, offsets = on_device([1, 2, 3, 7, 8]).int(), on_device([0, 0, end]).int()
+    weights = None
+    if mode in ("weighted", "learned"):
+        weights = on_device([1, 1, 1, 1, torch.nan]).double().requires_grad_(mode == "learned")
+    mode = mode if weights is None else "sum"
+    bag = EmbeddingBag(table, mode=mode, include_last_offset=True, padding_idx=padding)
+    optimizer = optim.Adam(table)
+    pull(Embedding(table), torch.arange(ROWS))  # Every row now has momentum.
+    optimizer.step(), optimizer.zero_grad()
+    before, members = table[:], [row for row in [1, 2, 3][:end] if row != padding]
+    call = torch.compile(bag, fullgraph=True, backend=backend) if backend else bag
+    call(ids, offsets, weights).sum().backward()
+    assert bag.proxy.grad.to_sparse().indices()[0].tolist() == members
+    optimizer.step()
+    assert (table[:] != before).any(1).nonzero()[:, 0].tolist() == members
+
+
 def test_a_gradient_keeps_nothing_that_the_caller_may_change(table, trained):
     module, optimizer = trained
     ids, given = moved(IDS).clone(), moved(WEIGHT[IDS])
@@ -201,7 +224,7 @@ def test_a_gradient_that_is_delivered_again_is_copied(table, trained):
     class Replayed(torch.autograd.Function):
         @staticmethod
         def forward(ctx, proxy):
-            return proxy.clone()
+            return torch.zeros_like(proxy)
 
         @staticmethod
         def backward(ctx, _):
@@ -343,9 +366,9 @@ def test_data_parallel_training_refuses_a_table_unless_it_is_frozen(trained):
         torch.distributed.destroy_process_group()
 
 
-def test_a_loss_on_the_proxy_alone_is_refused(trained):
+def test_a_gradient_that_came_from_no_lookup_is_refused(trained):
     with pytest.raises(RuntimeError, match="no lookup"):
-        trained[0].proxy.square().backward()
+        torch.autograd.backward(trained[0].proxy)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
@@ -363,6 +386,21 @@ def test_a_scaler_skips_a_step_that_overflows(cache, dtype, unscales, bad):
             scaler.step(optimizer), scaler.update(), optimizer.zero_grad()
             assert table[:2, 0].tolist() == [first, 1] and scaler.get_scale() == 32
             assert optimizer.state[module.proxy]["step"] == steps
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+@pytest.mark.parametrize("unscales", [False, True])
+def test_a_scalers_step_leaves_the_gradient_unscaled(table, trained, unscales, passes):
+    module, optimizer = trained
+    scaler = torch.amp.GradScaler(torch.device(DEVICE).type, init_scale=64)
+    for _ in range(passes):
+        scaler.scale(module(moved(IDS)).square().sum() / 2).backward()
+    if unscales:
+        scaler.unscale_(optimizer)
+    scaler.step(optimizer)
+    torch.testing.assert_close(module.proxy.grad.to_sparse().to_dense().cpu(), passes * pulled())
+    optimizer.step()
+    assert_moved_by(table, 2 * passes * pulled())
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -501,6 +539,6 @@ def test_bad_arguments(table):
         with pytest.raises(kind, match=words):
             call()
     optimizer = optim.SGD(table)
-    Embedding(table).proxy.grad = torch.ones((), dtype=torch.float64, device=DEVICE)
+    Embedding(table).proxy.grad = torch.ones((1, 1), dtype=torch.float64, device=DEVICE)
     with pytest.raises(TypeError, match="replaced"):
         optimizer.step()

@@ -1,5 +1,6 @@
 """Snapshots of tables, and the state dicts that name them."""
 
+import contextlib
 import datetime
 import errno
 import os
@@ -11,12 +12,12 @@ import numpy
 import pytest
 import safetensors.torch
 import torch
-from arrays import DEVICE, assert_same, on_device, random_array, run_python, table_of
+from arrays import DEVICE, assert_same, on_device, random_array, run_python, run_script, table_of
 from test_modules import ROWS, normal
 from testing import ROOT
 
 import headrace
-from headrace import optim
+from headrace import _graphs, optim
 from headrace.torch import Embedding, EmbeddingBag
 
 WEIGHT = normal(ROWS, 40)
@@ -66,6 +67,33 @@ def test_a_copy_of_the_file_and_its_folder_has_the_snapshots(cache, table):
         assert_same(copy[:], WEIGHT)
 
 
+@pytest.mark.parametrize("rows", [1000, 600_000], ids=["small", "large"])
+def test_a_write_after_a_kill_is_noticed_and_the_kill_alone_is_not(cache, rows):
+    headrace.create("a.npy", (rows, 32), "float32", cache=cache).close()
+    script = """
+        import os
+        table = headrace.open("a.npy", "r+", cache="1MiB", device=DEVICE)
+        table[5] = 1
+        print(table.snapshot(), flush=True)
+        table[5:9] = 2
+        table.flush()
+        os._exit(0)
+    """
+    snapshot = int(run_script(script))
+    mapped = numpy.load("a.npy", mmap_mode="r+")
+    mapped[777, 3] = 1
+    with headrace.open("a.npy", "r+", cache=cache) as table:
+        with pytest.raises(OSError, match="another program") as refusal:
+            table.restore(snapshot)
+        assert refusal.value.errno == errno.ESTALE and mapped[5, 0] == 2
+        mapped[777, 3] = 0
+        table.restore(snapshot)
+        assert mapped[4:7, 0].tolist() == [0, 1, 0]
+        mapped[777, 3] = 1
+        with pytest.raises(OSError, match="another program"):
+            table.restore(snapshot)
+
+
 def test_nothing_replaces_a_file_that_has_snapshots(cache, table):
     table.snapshot()
     table.close()
@@ -84,21 +112,29 @@ def checksum(seed, data):
     return seed
 
 
+def digest(data):
+    total = 0
+    for index, (word,) in enumerate(struct.iter_unpack("<Q", data + bytes(-len(data) % 8))):
+        term = (word + (index + 1) * 0x9E3779B97F4A7C15) % 2**64
+        term = (term ^ term >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        term = (term ^ term >> 27) * 0x94D049BB133111EB % 2**64
+        total += term ^ term >> 31 if word else 0
+    return total % 2**64
+
+
 def test_a_log_that_is_written_as_the_manual_has_version_1_is_restored(cache):
     array = random_array((1001, 25))
     array[:20] = 0
     numpy.save("a.npy", array)
     old, snapshot = Path("a.npy").read_bytes(), 12345
-    stride = (len(old) // 32768 + 1) * 128
-    samples = b"".join(old[i * stride : i * stride + 128].ljust(128, b"\0") for i in range(256))
     records, new = b"", bytearray(old)
     for offset, size in [(512, 256), (4096, 1280), (len(old) // 128 * 128, len(old) % 128)]:
         stored = old[offset : offset + size] if any(old[offset : offset + size]) else b""
         head = struct.pack("<QII", offset, size, len(stored))
         records += head + struct.pack("<Q", checksum(checksum(snapshot, head), stored)) + stored
         new[offset : offset + size] = b"x" * size
-    fields = (1, snapshot, 10**18, len(old), checksum(0, samples), 7, 7, 4096 + len(records))
-    header = struct.pack("<8s8Q", b"HRSNAPS\n", *fields)
+    fields = (1, snapshot, 10**18, len(old), digest(old), 7, 7, 4096 + len(records), 0)
+    header = struct.pack("<8s9Q", b"HRSNAPS\n", *fields)
     header += struct.pack("<Q", checksum(0, header))
     Path("a.npy").write_bytes(new)
     os.mkdir("a.npy.snapshots")
@@ -178,6 +214,153 @@ def test_a_state_dict_that_cannot_be_restored_raises(cache, table):
             Embedding(fixed).load_state_dict(module.state_dict())
         with pytest.raises(ValueError, match=r"r\+"):
             fixed.snapshot()
+
+
+@pytest.fixture
+def three(cache):
+    """A model of three tables, an optimizer, and the tables."""
+    with contextlib.ExitStack() as stack:
+        tables = [stack.enter_context(table_of(WEIGHT, cache, "r+")) for _ in range(3)]
+        inner = torch.nn.Sequential(Embedding(tables[1]), torch.nn.PReLU(), Embedding(tables[2]))
+        model = torch.nn.ModuleList([Embedding(tables[0]), inner, torch.nn.PReLU()])
+        yield model, optim.Adagrad(model), tables
+
+
+def step_all(optimizer, tables):
+    for table in tables:
+        train(Embedding(table), optimizer, [1])
+
+
+def spoil(path):
+    with open(path, "r+b") as file:
+        file.seek(-3, os.SEEK_END)
+        file.write(b"x")
+
+
+@pytest.mark.parametrize(
+    "fault, kind",
+    [
+        (lambda saved, last: last.delete_snapshot(int(saved["1.2.snapshot"])), KeyError),
+        (lambda saved, last: spoil(last.path), OSError),
+        (lambda saved, last: last.close(), ValueError),
+        (lambda saved, last: saved.update({"1.2.snapshot": 7}), RuntimeError),
+        (lambda saved, last: saved.pop("1.2.snapshot"), RuntimeError),
+        (lambda saved, last: saved.pop("2.weight"), RuntimeError),
+        (lambda saved, last: saved.update({"2.weight": torch.ones(9)}), RuntimeError),
+        (lambda saved, last: saved.update({"3.weight": torch.ones(1)}), RuntimeError),
+    ],
+)
+def test_a_models_load_that_fails_restores_no_table(three, fault, kind):
+    model, optimizer, tables = three
+    saved = model.state_dict()
+    step_all(optimizer, tables)
+    trained = tables[0][:]
+    fault(saved, tables[2])
+    with pytest.raises(kind):
+        model.load_state_dict(saved)
+    model.load_state_dict({}, strict=False)
+    for table in tables[:2]:
+        assert_same(table[:], trained)
+
+
+@pytest.mark.parametrize("how", ["not strict", "forgiven", "walked"])
+def test_a_load_that_overlooks_a_key_restores_the_tables(three, how):
+    model, optimizer, tables = three
+    saved = model.state_dict()
+    model.load_state_dict(saved)
+    step_all(optimizer, tables)
+    del saved["2.weight"]
+    if how == "walked":
+        for name, module in model.named_modules():
+            module._load_from_state_dict(saved, f"{name}.", {}, False, [], [], [])
+    else:
+        if how == "forgiven":
+            model.register_load_state_dict_post_hook(lambda _, keys: keys.missing_keys.clear())
+        model.load_state_dict(saved, strict=how == "forgiven")
+    for table in tables:
+        assert_same(table[:], WEIGHT)
+
+
+@pytest.mark.parametrize("fault", ["deleted", "spoiled", "count"])
+@pytest.mark.parametrize("is_new", [False, True])
+def test_an_optimizers_load_that_fails_changes_nothing(three, fault, is_new):
+    _, _, tables = three
+    optimizer = optim.Adagrad(tables)
+    saved = optimizer.state_dict()
+    if is_new:
+        optimizer = optim.Adagrad(tables)
+    step_all(optimizer, tables)
+    states = list(optimizer._states.values())
+    before = [state[:] for state in states[:2]]
+    if fault == "deleted":
+        optimizer.delete_snapshot(saved["state"][2]["snapshot"])
+    elif fault == "spoiled":
+        spoil(f"{tables[2].path}.state1.npy")
+    else:
+        saved["state"][2]["step"] = torch.ones(2)
+    with pytest.raises((KeyError, OSError, ValueError, RuntimeError)):
+        optimizer.load_state_dict(saved)
+    assert list(optimizer._states.values()) == states
+    assert [int(each["step"]) for each in optimizer.state.values()] == [1, 1, 1]
+    for state, rows in zip(states[:2], before, strict=True):
+        assert_same(state[:], rows)
+
+
+def test_loading_keeps_the_state_and_the_rate_that_a_graph_has_captured(table, monkeypatch):
+    module, old = Embedding(table), optim.Adam(table, lr=0.25)
+    train(module, old, range(3))
+    saved, expected = old.state_dict(), old._states[module.proxy][:]
+    train(module, old, [4])
+    del old
+    new = optim.Adam(table, lr=(rate := on_device(0.5)))
+    train(module, new, [5])
+    state, count = new._states[module.proxy], new.state[module.proxy]["step"]
+    monkeypatch.setattr(_graphs, "holds", lambda store: store is state._store, raising=False)
+    new.load_state_dict(saved)
+    assert_same(state[:], expected)
+    assert new._states[module.proxy] is state and new.state[module.proxy]["step"] is count
+    assert new.param_groups[0]["lr"] is rate and (rate, count) == (0.25, 3)
+
+
+@pytest.mark.parametrize("folder", ["states", "one"])
+def test_tables_of_one_name_keep_their_states_apart(cache, folder):
+    for name in ("one", "other", "states"):
+        os.mkdir(name)
+        numpy.save(f"{name}/a.npy", WEIGHT.numpy())
+    with (
+        headrace.open("one/a.npy", "r+", cache=cache) as one,
+        headrace.open("other/a.npy", "r+", cache=cache) as other,
+    ):
+        first = optim.Adagrad(one, state_folder=None if folder == "one" else folder)
+        second = optim.Adagrad(other, state_folder=folder)
+        ids = [each.state_dict()["state"][0]["snapshot"] for each in (first, second)]
+        assert [[each.id for each in owner.snapshots()] for owner in (first, second)] == [
+            ids[:1],
+            ids[1:],
+        ]
+        with pytest.raises(KeyError):
+            second.delete_snapshot(ids[0])
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_table_that_has_moved_finds_its_state(cache, together):
+    os.makedirs("old/tables"), os.mkdir("old/states")
+    numpy.save("old/tables/a.npy", WEIGHT.numpy())
+    with headrace.open("old/tables/a.npy", "r+", cache=cache) as table:
+        module, optimizer = Embedding(table), optim.Adagrad(table, state_folder="old/states")
+        train(module, optimizer, range(3))
+        saved = module.state_dict(), optimizer.state_dict()
+        train(module, optimizer, range(3, 6))
+        expected = table[:]
+    shutil.copytree(*(("old", "new") if together else ("old/tables", "new/tables")))
+    with headrace.open("new/tables/a.npy", "r+", cache=cache) as table:
+        folder = "new/states" if together else "old/states"
+        module, optimizer = Embedding(table), optim.Adagrad(table, state_folder=folder)
+        module.load_state_dict(saved[0]), optimizer.load_state_dict(saved[1])
+        train(module, optimizer, range(3, 6))
+        assert_same(table[:], expected)
+        optimizer.state_dict()
+        assert len(optimizer.snapshots()) == 1 + together
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,0 +1,118 @@
+"""The parameter that stands for a table, and refuses to pass for its rows.
+
+Whatever a program does with it runs under a guard, which sees the operators that this comes down
+to. So any question about its type, shape or flags is answered, and any use of its values raises.
+"""
+
+import traceback
+from collections.abc import Callable, Sequence
+from typing import SupportsIndex
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from ._gradient import SHAPE, Dispatched, uncompiled
+
+_Call = Callable[..., object]
+
+
+def _accessors(*names: str) -> list[_Call]:
+    return [getattr(Tensor, name).__get__ for name in names]
+
+
+# What needs no guard, and so costs little and can be compiled. The lookups add themselves.
+UNGUARDED: set[_Call] = {
+    *_accessors("grad", "requires_grad", "dtype", "device", "shape", "ndim"),
+    *(Tensor.grad.__set__, Tensor.dim, Tensor.size, Tensor.numel, Tensor.data_ptr),  # type: ignore[union-attr]
+    *(torch.autograd.grad, torch.autograd.backward),
+}
+# These reach a tensor's memory without an operator.
+_EXPORTS = {Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__}
+
+
+def refusal(action: object) -> str:
+    return (
+        f"a Headrace table's proxy has none of its rows, so {action} would miss them. Loop over "
+        "headrace.optim.dense_parameters(model) in place of model.parameters(). Set the rows with "
+        "create(fill=) or table[:] = rows, copy them with headrace.save(), penalize those that a "
+        "lookup returns, and train them with headrace.optim"
+    )
+
+
+class _Guard(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._views: list[Tensor] = []
+
+    def protects(self, value: object) -> bool:
+        return isinstance(value, Proxy) or any(value is view for view in self._views)
+
+    def __torch_dispatch__(
+        self,
+        operator: Dispatched,
+        types: object,
+        arguments: Sequence[Dispatched] = (),
+        options: dict[str, Dispatched] | None = None,
+    ) -> Dispatched:
+        name = operator.overloadpacket.__name__
+        takes_only_form = name.endswith("_like") or name.startswith("new_")
+        if takes_only_form or not any(map(self.protects, tree_leaves((arguments, options)))):
+            return operator(*arguments, **(options or {}))
+        view = operator(*arguments, **(options or {})) if operator.is_view else None
+        if not isinstance(view, Tensor):
+            raise RuntimeError(refusal(name))
+        self._views.append(view)
+        return view
+
+
+@uncompiled
+def _guarded(
+    function: _Call, arguments: Sequence[Dispatched], options: dict[str, object]
+) -> object:
+    if function in _EXPORTS:
+        raise RuntimeError(refusal(f"{function.__name__}()"))
+    if function == Tensor.data.__set__ and len({each.data_ptr() for each in arguments}) > 1:  # type: ignore[attr-defined]
+        raise RuntimeError(refusal("assigning to its data"))
+    with (guard := _Guard()):
+        result = function(*arguments, **options)
+    is_view = guard.protects(result) or function == Tensor.data.__get__  # type: ignore[attr-defined]
+    return result.as_subclass(Proxy) if is_view and type(result) is Tensor else result
+
+
+class Proxy(torch.nn.Parameter):
+    """Its views, such as `data`, are proxies too."""
+
+    @staticmethod
+    def of(dtype: torch.dtype, device: str) -> "Proxy":
+        return Tensor._make_subclass(Proxy, torch.zeros(SHAPE, dtype=dtype, device=device), True)
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        function: _Call,
+        types: object,
+        arguments: Sequence[object] = (),
+        options: dict[str, object] | None = None,
+    ) -> object:
+        with torch._C.DisableTorchFunctionSubclass():
+            if function in UNGUARDED:
+                return function(*arguments, **(options or {}))
+            return _guarded(function, arguments, options or {})
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"<the proxy of a headrace.Table, requires_grad={self.requires_grad}>"
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self._for_exported_program("a copy")
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Dispatched:
+        return self._for_exported_program("pickling it").__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+    def _for_exported_program(self, action: str) -> Tensor:
+        """That names its table, and so loses nothing by a plain parameter."""
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+        if not any(name.startswith(("torch.export", "torch._export")) for name in callers):
+            raise TypeError(refusal(action))
+        return torch.nn.Parameter(torch.zeros_like(self), self.requires_grad)

@@ -1,0 +1,69 @@
+"""Restores all of a model's tables when it loads a state dict, or none.
+
+PyTorch tells each module of its own entries alone, and reports errors only at the end. So a module
+just prepares its table, and a hook on the model that is being loaded restores them all if that load
+is going to succeed. Only the stack shows which model that is.
+"""
+
+import inspect
+import traceback
+import weakref
+from typing import NamedTuple
+
+import torch
+
+from . import _snapshots
+from ._table import Table
+
+
+class _Load(NamedTuple):
+    missing_keys: list[str]  # Each call of load_state_dict() has a list of its own.
+    unexpected_keys: list[str]
+    errors: list[str]
+    strict: bool
+    snapshots: dict[Table, int]
+
+
+_HOOK = -1  # its key among the model's hooks, which PyTorch numbers from 0
+_loads: "weakref.WeakKeyDictionary[torch.nn.Module, _Load]" = weakref.WeakKeyDictionary()
+
+
+def _find_load(missing_keys: list[str]) -> tuple[torch.nn.Module, bool] | None:
+    """The model whose load_state_dict() made that list, and whether the call is strict."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        place = (frame.f_globals.get("__name__"), frame.f_code.co_name)
+        if place == (torch.nn.Module.__module__, "load_state_dict"):
+            names = frame.f_locals
+            if names.get("missing_keys") is missing_keys:
+                return names["self"], names["strict"]
+    return None
+
+
+def _finish(model: torch.nn.Module, keys: tuple[list[str], list[str]]) -> None:
+    load = _loads.pop(model, None)
+    if load is None or load.missing_keys is not keys[0]:  # That one has raised.
+        return
+    if not (load.errors or (load.strict and (load.missing_keys or load.unexpected_keys))):
+        for table, snapshot in load.snapshots.items():
+            table.restore(snapshot)
+
+
+def restore_with_the_rest(
+    table: Table,
+    snapshot: int,
+    missing_keys: list[str],
+    unexpected_keys: list[str],
+    errors: list[str],
+) -> None:
+    """The lists are those that a module's _load_from_state_dict() is given."""
+    if (found := _find_load(missing_keys)) is None:  # Some libraries walk the modules themselves.
+        table.restore(snapshot)
+        return
+    model, strict = found
+    _snapshots.prepare(table._store, snapshot)
+    if model not in _loads or _loads[model].missing_keys is not missing_keys:
+        _loads[model] = _Load(missing_keys, unexpected_keys, errors, strict, {})
+        # It goes last, since other hooks may forgive keys.
+        model._load_state_dict_post_hooks.pop(_HOOK, None)
+        model._load_state_dict_post_hooks[_HOOK] = _finish
+    _loads[model].snapshots[table] = snapshot

@@ -63,6 +63,9 @@ typedef struct HR_ALIGNED(64) hr_channel {
 typedef struct HR_ALIGNED(128) hr_channel_turns {
     uint32_t next_ticket;
     uint32_t HR_ALIGNED(128) answered; /* a ticket whose reply has just come */
+    /* How many warps have asked to read resident files, and how many have done so. */
+    uint32_t HR_ALIGNED(128) readers_asked;
+    uint32_t HR_ALIGNED(128) readers_done;
     /* In the low word, the first ticket of the lap whose turn it is. In the high word, the number
      * of the channel's last list, and a top bit that is set if that was abandoned. */
     uint64_t HR_ALIGNED(128) turns[HR_MOST_CHANNELS];

@@ -7,6 +7,7 @@
 #define HEADRACE_ROWS_PIN_H
 
 #include "rows/claim.h"
+#include "rows/resident.h"
 
 /* What a slot's line may be, beside a pinned one, -EAGAIN, and an error that has been reported.
  * Only TO_COPY has these. */
@@ -63,12 +64,10 @@ HR_INLINE uint32_t fill_from_ram(const hr_rows_arguments *call, tile *work, clai
         bool wants = has_slot(claimed.fresh | claimed.refused, i) && !nearer;
         if (wants)
             describe_fill(store, work, i, key != HR_NO_KEY);
-        const hr_range *part = &work->parts[i];
-        if (store->resident)
-            hr_copy_lanes(ALL_LANES, part->buffer, wants ? store->resident + part->offset : NULL,
-                          wants ? (uint32_t)part->bytes : 0);
         wanted |= vote(i, wants);
     }
+    if (wanted && store->resident)
+        read_resident(call, work, wanted);
     if (store->resident)
         return wanted;
     return wanted && store->lists & HR_LISTS_READ ? list_move(call, work, store, wanted, false) : 0;

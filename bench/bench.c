@@ -6,12 +6,12 @@
 #include <string.h>
 #include <sys/utsname.h>
 
+#include "apps/common/options.h"
 #include "base/host.h"
 #include "figures/figures.h"
 #include "harness/crew.h"
 #include "harness/interruption.h"
 #include "harness/report.h"
-#include "options.h"
 
 #define COMMAND "headrace bench"
 

@@ -1,15 +1,7 @@
-# The option parser and the catching of signals, which the benchmarks share. Its users link the
-# library that they run on.
-add_library(headrace_options STATIC options.c signals.c)
-target_include_directories(headrace_options PUBLIC .)
-target_link_libraries(headrace_options PUBLIC headrace_headers)
-
-file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.c)
-list(REMOVE_ITEM sources options.c signals.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_executable(headrace_program ${sources})
 target_link_libraries(headrace_program PRIVATE
-  headrace_bench headrace_options headrace_report headrace_dlrm headrace_workloads headrace_formats
-  headrace_static)
+  headrace_bench headrace_report headrace_dlrm headrace_graph)
 set_target_properties(headrace_program PROPERTIES
   OUTPUT_NAME headrace RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "apps/common/commands.h"
 #include "bench.h"
-#include "commands.h"
-#include "nvme.h"
+#include "cli/admin/nvme.h"
 
 /* An output would otherwise take the number of a closed one, and get the messages. What stands in
  * can be neither read nor written. */

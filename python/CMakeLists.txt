@@ -2,10 +2,8 @@
 # wheel serves every version.
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.c)
-add_library(headrace_python MODULE ${sources}
-  ../workloads/header_cache.c ../workloads/stores.c ../workloads/table_header.c)
-target_include_directories(headrace_python PRIVATE ..)
-target_link_libraries(headrace_python PRIVATE headrace_formats headrace Threads::Threads
+add_library(headrace_python MODULE ${sources})
+target_link_libraries(headrace_python PRIVATE headrace_tensorfile headrace Threads::Threads
   ${CMAKE_DL_LIBS})
 # Both let a static library that was compiled for programs link in here: see jansson_stdin.c.
 target_link_options(headrace_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--wrap=stdin)

@@ -4,7 +4,8 @@ add_library(headrace_headers INTERFACE)
 target_include_directories(headrace_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
 # Everything below the engine needs no CUDA, and has tests of its own.
-file(GLOB storage_sources CONFIGURE_DEPENDS base/*.c io/*.c snapshot/*.c store/*.c)
+file(GLOB storage_sources CONFIGURE_DEPENDS base/*.c io/*.c backend/*.c backend/file/*.c
+  backend/file/snapshot/*.c backend/sim/*.c backend/stripe/*.c)
 add_library(headrace_storage OBJECT ${storage_sources})
 target_include_directories(headrace_storage PUBLIC .)
 target_link_libraries(headrace_storage PUBLIC headrace_headers Threads::Threads)
@@ -12,9 +13,10 @@ set_target_properties(headrace_storage PROPERTIES C_VISIBILITY_PRESET hidden)
 headrace_use_library(headrace_storage HR_WITH_LIBURING liburing.h uring
   "the engine will use its thread pool")
 
-file(GLOB core_sources CONFIGURE_DEPENDS context/*.c engine/*.c ram/*.c rows/*.c)
+file(GLOB core_sources CONFIGURE_DEPENDS api/*.c rows/*.c cache/*.c queue/engine/*.c
+  backend/ram/*.c)
 add_library(headrace_core OBJECT ${core_sources} device/cpu.c device/device.c)
-headrace_add_kernels(headrace_core kernels/kernels.cu rows/row_kernels.cu rows/step_kernels.cu)
+headrace_add_kernels(headrace_core cache/kernels.cu rows/row_kernels.cu rows/step_kernels.cu)
 target_link_libraries(headrace_core PUBLIC headrace_storage m)
 set_target_properties(headrace_core PROPERTIES
   C_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
@@ -48,4 +50,6 @@ set_target_properties(headrace PROPERTIES
 target_link_options(headrace PRIVATE "LINKER:--version-script=${symbols}")
 
 # The other parts add themselves to headrace_storage or headrace_core, or make libraries of their own.
-headrace_add_parts()
+foreach(part backend/nbd backend/volume queue/nvme transfer report)
+  add_subdirectory(${part})
+endforeach()

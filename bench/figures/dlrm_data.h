@@ -2,8 +2,8 @@
 #ifndef BENCH_FIGURES_DLRM_DATA_H
 #define BENCH_FIGURES_DLRM_DATA_H
 
+#include "apps/dlrm/inference.h"
 #include "figures/workloads.h"
-#include "workloads/dlrm/inference.h"
 
 enum {
     DLRM_MODELS = 3

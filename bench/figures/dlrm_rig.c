@@ -4,9 +4,9 @@
 #include <math.h>
 #include <sys/param.h>
 
+#include "apps/scan/streams.h"
 #include "baselines/staged.h"
 #include "kernels/embeddings.h"
-#include "workloads/stream/streams.h"
 
 enum {
     WARMING_IDS_PER_LINE = 4,

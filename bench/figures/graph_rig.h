@@ -3,8 +3,8 @@
 #ifndef BENCH_FIGURES_GRAPH_RIG_H
 #define BENCH_FIGURES_GRAPH_RIG_H
 
+#include "apps/graph/reference.h"
 #include "figures/matrix.h"
-#include "workloads/graph/reference.h"
 
 enum medium {
     MEDIUM_CACHE, /* the cache holds the graph, and so does plain device memory */

@@ -1,5 +1,5 @@
 /* overlap.kmeans: one pass of k-means over a file, with the next chunk read beside this one. */
-#include "workloads/stream/kmeans.h"
+#include "apps/scan/kmeans.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -8,10 +8,10 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "apps/scan/seeded.h"
 #include "figures/figures.h"
 #include "figures/workloads.h"
-#include "formats/files.h"
-#include "workloads/stream/seeded.h"
+#include "tensorfile/files.h"
 
 enum {
     COLUMNS = 32,

@@ -10,7 +10,7 @@
 
 #include <headrace/headrace.h>
 
-#include "signals.h"
+#include "apps/common/signals.h"
 
 static const int ending_signals[] = {SIGHUP, SIGINT, SIGTERM, 0};
 

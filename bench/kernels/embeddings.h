@@ -4,7 +4,7 @@
 
 #include <headrace/launch.h>
 
-#include "workloads/stream/seeded.h"
+#include "apps/scan/seeded.h"
 
 HR_INLINE float table_element(uint64_t index) {
     return seeded_float(0, index) / 4;

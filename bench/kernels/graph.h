@@ -5,7 +5,7 @@
 
 #include <headrace/launch.h>
 
-#include "workloads/graph/generator.h"
+#include "apps/graph/generator.h"
 
 /* Columns and values are interleaved, so that one span holds both. */
 struct nonzero {

@@ -18,7 +18,7 @@
 #ifndef HEADRACE_DEVICE_H
 #define HEADRACE_DEVICE_H
 
-#include "impl/port.h"
+#include "impl/port/port.h"
 #include "types.h"
 
 HR_INLINE uint64_t hr_size(hr_view view);
@@ -196,10 +196,10 @@ HR_INLINE uint32_t hr_policy_on_hit(uint32_t note);
 HR_INLINE uint32_t hr_policy_choose(hr_policy_set set);
 #endif
 
-#include "impl/element.h"
-#include "impl/flush.h"
-#include "impl/group.h"
-#include "impl/range.h"
-#include "impl/team.h"
+#include "impl/calls/element.h"
+#include "impl/calls/flush.h"
+#include "impl/calls/group.h"
+#include "impl/calls/range.h"
+#include "impl/calls/team.h"
 
 #endif

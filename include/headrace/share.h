@@ -102,6 +102,6 @@ HR_INLINE bool hr_share_policy_shares(hr_view view, uint64_t offset, uint64_t by
                                       uint32_t references);
 #endif
 
-#include "impl/share.h"
+#include "impl/calls/share.h"
 
 #endif

@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include "base/store_kind.h"
-#include "formats/files.h"
-#include "formats/known_formats.h"
 #include "native.h"
-#include "workloads/table_header.h"
+#include "tensorfile/files.h"
+#include "tensorfile/known_formats.h"
+#include "tensorfile/table_header.h"
 
 enum {
     CACHE_BYTES = 1 << 20

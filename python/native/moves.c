@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "formats/files.h"
 #include "headrace/optim.h"
 #include "headrace/transfer.h"
 #include "native.h"
+#include "tensorfile/files.h"
 
 typedef struct call {
     native_cache *cache;

@@ -1,4 +1,4 @@
-/* The device's side of a list. engine/channels.h has the protocol. */
+/* The device's side of a list. queue/channels.h has the protocol. */
 #ifndef HEADRACE_ROWS_LIST_H
 #define HEADRACE_ROWS_LIST_H
 

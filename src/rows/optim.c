@@ -5,9 +5,9 @@
 #include <math.h>
 #include <sys/param.h>
 
+#include "base/carve.h"
 #include "base/trace.h"
-#include "context/carve.h"
-#include "context/context.h"
+#include "cache/context.h"
 #include "rows/numbers.h"
 
 enum {

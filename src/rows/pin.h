@@ -1,8 +1,8 @@
 /* Pinning the line that each of a tile's ranges starts in, and filling those that miss.
  *
- * As in impl/cache.h, a warp that holds a line never waits for a free one: slots that get none ask
- * again once the others have let go. It waits for other warps' fills only after it has ended or
- * sent its own. */
+ * As in impl/cache/cache.h, a warp that holds a line never waits for a free one: slots that get
+ * none ask again once the others have let go. It waits for other warps' fills only after it has
+ * ended or sent its own. */
 #ifndef HEADRACE_ROWS_PIN_H
 #define HEADRACE_ROWS_PIN_H
 

@@ -6,7 +6,7 @@
 #include <sys/param.h>
 
 #include "base/trace.h"
-#include "context/context.h"
+#include "cache/context.h"
 #include "rows/numbers.h"
 
 enum {

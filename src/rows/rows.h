@@ -16,9 +16,9 @@
 #ifndef HEADRACE_ROWS_ROWS_H
 #define HEADRACE_ROWS_ROWS_H
 
-#include "engine/channels.h"
 #include "headrace/launch.h"
 #include "headrace/rows.h"
+#include "queue/channels.h"
 #include "rows/workspace.h"
 
 enum {

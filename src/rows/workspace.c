@@ -2,7 +2,7 @@
 
 #include <sys/param.h>
 
-#include "context/carve.h"
+#include "base/carve.h"
 #include "rows/rows.h"
 
 enum {

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-#include "context/context.h"
+#include "cache/context.h"
 #include "headrace/transfer.h"
 
 typedef enum hr_way {

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "backend/file/snapshot/history.h"
 #include "base/exit_gate.h"
-#include "snapshot/history.h"
 #include "transfer/cufile_library.h"
 
 /* What is known of one store. */

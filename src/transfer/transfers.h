@@ -2,7 +2,7 @@
 #ifndef HEADRACE_TRANSFER_TRANSFERS_H
 #define HEADRACE_TRANSFER_TRANSFERS_H
 
-#include "store/backend.h"
+#include "backend/backend.h"
 
 typedef struct hr_transfers hr_transfers;
 

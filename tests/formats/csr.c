@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "formats/csr_build.h"
-#include "formats/spool.h"
+#include "apps/common/spool.h"
+#include "apps/graph/formats/csr_build.h"
 #include "headrace/headrace.h"
 
 enum {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "formats/fields.h"
+#include "apps/common/fields.h"
 #include "headrace/headrace.h"
 
 /* Gives each row as "LINE:FIELD|FIELD ", and then the error if there is one. */

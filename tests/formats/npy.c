@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "formats/npy.h"
 #include "headrace/headrace.h"
+#include "tensorfile/npy.h"
 
 enum {
     TEXT_BYTES = 2048,

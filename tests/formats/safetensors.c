@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "formats/safetensors.h"
 #include "headrace/headrace.h"
+#include "tensorfile/safetensors.h"
 
 enum {
     DATA_BYTES = 28

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "formats/criteo.h"
+#include "apps/dlrm/criteo.h"
 
 enum {
     LONGEST_REPEATED_LINE = 64 /* Longer ones are only slower. */

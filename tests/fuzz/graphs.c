@@ -5,9 +5,9 @@
 #include <math.h>
 #include <sys/param.h>
 
-#include "formats/csr_build.h"
-#include "formats/csr_file.h"
-#include "formats/vertex_values.h"
+#include "apps/graph/formats/csr_build.h"
+#include "apps/graph/formats/csr_file.h"
+#include "apps/graph/formats/vertex_values.h"
 
 enum {
     WEIGHT_USES = 3, /* in the two lowest bits */

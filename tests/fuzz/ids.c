@@ -1,6 +1,6 @@
 #include "ids.h"
 
-#include "formats/id_list.h"
+#include "apps/common/id_list.h"
 
 enum {
     ROW_COUNT = 1000

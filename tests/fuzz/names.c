@@ -6,11 +6,11 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "nbd/address.h"
-#include "nbd/nbd.h"
-#include "nbd/paths.h"
-#include "nvme/name.h"
-#include "volume/names.h"
+#include "backend/nbd/address.h"
+#include "backend/nbd/nbd.h"
+#include "backend/nbd/paths.h"
+#include "backend/volume/names.h"
+#include "queue/nvme/name.h"
 
 static uint32_t open_leaves;
 static __uint128_t leaf_bytes;

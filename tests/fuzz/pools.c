@@ -3,7 +3,7 @@
  * on disks in memory. The checksums of what is changed are made to match. */
 #include "input.h"
 
-#include "volume/pool_file.h"
+#include "backend/volume/pool_file.h"
 #include "volume/rig.h"
 
 enum {

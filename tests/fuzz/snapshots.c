@@ -5,9 +5,9 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "backend/file/file.h"
+#include "backend/file/snapshot/log.h"
 #include "input.h"
-#include "snapshot/log.h"
-#include "store/file.h"
 
 enum {
     MENDS_HEADER = 1,

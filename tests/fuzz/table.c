@@ -1,7 +1,7 @@
 #include "table.h"
 
-#include "workloads/stores.h"
-#include "workloads/table_header.h"
+#include "tensorfile/stores.h"
+#include "tensorfile/table_header.h"
 
 static const char *file_name;
 static input stores[2]; /* the file and its shard */

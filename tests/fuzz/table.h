@@ -3,7 +3,7 @@
 #define TESTS_FUZZ_TABLE_H
 
 #include "input.h"
-#include "workloads/table.h"
+#include "tensorfile/table.h"
 
 /* `source` needs no name. Whatever shard an index names, it holds `shard`. Checks that a table
  * which is accepted lies inside its file. */

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "formats/csr_build.h"
+#include "apps/graph/formats/csr_build.h"
+#include "apps/graph/generator.h"
+#include "apps/graph/reference.h"
 #include "support/device.h"
-#include "workloads/graph/generator.h"
-#include "workloads/graph/reference.h"
 
 enum {
     DEGREE = 8,

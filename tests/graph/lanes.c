@@ -2,9 +2,9 @@
 #define HR_LANES_HEADER "lanes/port.h"
 #include <stdlib.h>
 
+#include "apps/graph/kernels.h"
 #include "graph/cases.h"
 #include "headrace/kernel.h"
-#include "workloads/graph/kernels.h"
 
 typedef struct warp_launch {
     void (*body)(graph_arguments, hr_thread);
@@ -33,10 +33,10 @@ static void run_warp(warp_launch launch) {
     static void name##_body(const type arguments, hr_thread thread)
 
 /* NOLINTBEGIN(bugprone-suspicious-include) */
-#include "workloads/graph/sweep_async.cu"
-#include "workloads/graph/sweep_plain.cu"
-#include "workloads/graph/sweep_sync.cu"
-#include "workloads/graph/vertices.cu"
+#include "apps/graph/sweep_async.cu"
+#include "apps/graph/sweep_plain.cu"
+#include "apps/graph/sweep_sync.cu"
+#include "apps/graph/vertices.cu"
 /* NOLINTEND(bugprone-suspicious-include) */
 
 int main(void) {

@@ -1,4 +1,4 @@
-/* The lane operations of impl/port.h on a simulated warp, for -DHR_LANES_HEADER. */
+/* The lane operations of impl/port/port.h on a simulated warp, for -DHR_LANES_HEADER. */
 #ifndef TESTS_LANES_PORT_H
 #define TESTS_LANES_PORT_H
 

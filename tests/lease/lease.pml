@@ -1,4 +1,4 @@
-/* The lease of src/volume/lease.h. Any call to any member may be left out, as in a partition, and a
+/* The lease of src/backend/volume/lease.h. Any call to any member may be left out, as in a partition, and a
  * writer may pause anywhere for any time. Time passes in ticks. A write that was started in time is
  * taken to land up to the very end of the term, so `since_claim < TERM` means "may be writing".
  *

@@ -1,4 +1,4 @@
-/* Leases on ranges: the label's lock of src/volume/label_lock.h, the two rounds of a commit, and the
+/* Leases on ranges: the label's lock of src/backend/volume/label_lock.h, the two rounds of a commit, and the
  * table of who has what. Any call to any member may be left out, as in a partition.
  *
  * It builds on what lease.pml shows of a journal's lease: once a writer has been deposed, none

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "backend/file/page_cache.h"
 #include "nvme/media.h"
-#include "store/page_cache.h"
 
 enum {
     MARGIN = 17,

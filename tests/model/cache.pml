@@ -1,4 +1,4 @@
-/* Lines: impl/table.h, impl/cache.h and impl/writeback.h. The thread wants `key`, and has `way`. */
+/* Lines: impl/cache/table.h, impl/cache/cache.h and impl/cache/writeback.h. The thread wants `key`, and has `way`. */
 
 #define HOLDS(way) (lines[way].key == key && (lines[way].valid || lines[way].busy))
 #define FOUND(way) (lines[way].mark == key && HOLDS(way))

@@ -1,4 +1,4 @@
-/* One doorbell across a reset: hr_drive_ring() against src/nvme/recovery.c. The ring's own turns let
+/* One doorbell across a reset: hr_drive_ring() against src/queue/nvme/recovery.c. The ring's own turns let
  * one thread ring at a time, so one process stands for them all. */
 #define RINGS 4
 

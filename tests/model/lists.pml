@@ -1,4 +1,4 @@
-/* One channel of src/engine/channels.h: rows/list.h against engine/lists.c. Three warps take tickets
+/* One channel of src/queue/channels.h: rows/list.h against queue/engine/lists.c. Three warps take tickets
  * for it, and two engine threads look at it. A warp may give its list up at any moment.
  *
  * Writers write newer and newer versions of one line, one at a time, as the line's WRITING bit has

@@ -1,4 +1,4 @@
-/* One line between the cache, the row tier and the file: rows/evict.h, impl/writeback.h and src/ram.
+/* One line between the cache, the row tier and the file: rows/evict.h, impl/cache/writeback.h and src/backend/ram.
  * Its bytes are a version number. A kernel reads it, writes it or writes it through; a batch offloads
  * or evicts it; a third thread flushes it or reads past the cache; and the drain runs at any time.
  * A step under a shard's lock is atomic. */

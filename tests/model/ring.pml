@@ -1,4 +1,4 @@
-/* The queue pair: impl/submit.h, send.h, reap.h, land.h and the engine's controller. */
+/* The queue pair: impl/queue/submit.h, send.h, reap.h, land.h and the engine's controller. */
 
 /* hr_land() and hr_land_line(). */
 inline land() {

@@ -1,4 +1,4 @@
-/* Commands of several steps, on a drive: impl/steps.h. Three threads each
+/* Commands of several steps, on a drive: impl/queue/steps.h. Three threads each
  * write back one line and leave. Line i ends in block i + 1, where the next begins, so each command
  * reads its two blocks, merges its line, and writes them. A last thread drains. */
 #define LINES 3

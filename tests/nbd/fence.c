@@ -1,5 +1,5 @@
 /* Once its fence has closed, no write of a store reaches the server, however it was held up. */
-#include "store/fence.h"
+#include "backend/fence.h"
 #include "fixture.h"
 
 static bool is_second_block(const hr_fence *fence, uint64_t offset) {

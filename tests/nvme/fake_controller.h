@@ -5,9 +5,9 @@
 #include <pthread.h>
 
 #include "device/device.h"
-#include "headrace/impl/nvme.h"
-#include "nvme/bus.h"
+#include "headrace/impl/queue/nvme.h"
 #include "nvme/fake.h"
+#include "queue/nvme/bus.h"
 
 enum {
     FAKE_MOST_MAPPINGS = 16,

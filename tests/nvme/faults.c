@@ -1,8 +1,8 @@
 /* Drives that fail, stall and die. */
 #include <string.h>
 
-#include "nvme/drive.h"
 #include "nvme/rig.h"
+#include "queue/nvme/drive.h"
 
 enum {
     LINE = 4096,

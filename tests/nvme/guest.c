@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "context/context.h"
+#include "cache/context.h"
 #include "nvme/rig.h"
 
 enum {

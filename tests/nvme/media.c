@@ -5,8 +5,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "nvme/controller.h"
 #include "nvme/fake.h"
+#include "queue/nvme/controller.h"
 
 enum {
     NAMES = 4,

@@ -1,6 +1,6 @@
 /* Stands in for the library's optimiser steps, and runs their kernels on simulated warps. */
 #define HR_LANES_HEADER "lanes/port.h"
-#include "context/context.h"
+#include "cache/context.h"
 #include "rows/step_kernels.cu" /* NOLINT(bugprone-suspicious-include) */
 
 typedef struct warp_step {

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "context/context.h"
+#include "cache/context.h"
 #include "headrace/transfer.h"
 #include "kernels.h"
 #include "rows/rows.h"

@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backend/ram/allowance.h"
 #include "base/host.h"
-#include "context/context.h"
+#include "cache/context.h"
 #include "headrace/transfer.h"
-#include "ram/allowance.h"
 #include "rows/numbers.h"
 #include "suites.h"
 #include "support/child.h"

@@ -1,6 +1,6 @@
 /* Stands in for the library's calls on rows, and runs their kernels on simulated warps. */
 #define HR_LANES_HEADER "lanes/port.h"
-#include "context/context.h"
+#include "cache/context.h"
 #include "rows/row_kernels.cu" /* NOLINT(bugprone-suspicious-include) */
 
 typedef struct warp_launch {

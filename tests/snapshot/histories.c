@@ -8,9 +8,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "backend/file/snapshot/units.h"
 #include "headrace/transfer.h"
 #include "rig.h"
-#include "snapshot/units.h"
 
 static void check_list(const rig *test) {
     hr_snapshot listed[MOST_KEPT];

@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backend/file/snapshot/log.h"
 #include "disk.h"
 #include "headrace/files.h"
 #include "rig.h"
-#include "snapshot/log.h"
 
 static rig *with_three_snapshots(void) {
     rig *test = rig_create(0, HR_AUTO);

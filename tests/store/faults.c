@@ -4,8 +4,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "backend/file/flush.h"
 #include "sandbox.h"
-#include "store/flush.h"
 
 enum {
     OPENAT_FLAGS = 2, /* the numbers of arguments */

@@ -5,8 +5,8 @@
 #include <errno.h>
 #include <stdatomic.h>
 
+#include "backend/backend.h"
 #include "base/clock.h"
-#include "store/backend.h"
 #include "support/scratch.h"
 
 enum {

@@ -4,8 +4,8 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "backend/stripe/stripe.h"
 #include "rig.h"
-#include "store/stripe.h"
 
 enum {
     MEMBERS = 3,

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "context/context.h"
+#include "cache/context.h"
 #include "transfer/rig.h"
 
 enum {

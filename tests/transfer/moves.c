@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "context/context.h"
+#include "cache/context.h"
 #include "transfer/rig.h"
 
 enum {

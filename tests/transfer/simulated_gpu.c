@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "context/context.h"
+#include "cache/context.h"
 
 enum {
     MOST_REGIONS = 64,

@@ -1,8 +1,8 @@
 #include "disks.h"
 
+#include "backend/volume/coding.h"
 #include "io/queue.h"
 #include "support/scratch.h"
-#include "volume/coding.h"
 
 enum {
     SECTOR = 512,

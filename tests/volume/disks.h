@@ -3,7 +3,7 @@
 #ifndef TESTS_VOLUME_DISKS_H
 #define TESTS_VOLUME_DISKS_H
 
-#include "volume/drives.h"
+#include "backend/volume/drives.h"
 
 enum {
     DISKS = 12,

@@ -10,8 +10,8 @@
 #include <limits.h>
 #include <unistd.h>
 
+#include "backend/volume/label_lock.h"
 #include "rig.h"
-#include "volume/label_lock.h"
 
 enum {
     MEMBERS = 4,

@@ -1,6 +1,6 @@
 /* Which members are trusted, and who may write. */
+#include "backend/volume/label.h"
 #include "rig.h"
-#include "volume/label.h"
 
 static disk_image old, other;
 

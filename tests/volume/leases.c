@@ -2,8 +2,8 @@
  * their own. */
 #include <unistd.h>
 
+#include "backend/volume/lease.h"
 #include "rig.h"
-#include "volume/lease.h"
 
 enum {
     MEMBERS = 3,

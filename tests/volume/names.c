@@ -1,5 +1,5 @@
 /* A URI's credentials stay in the pool file. */
-#include "volume/names.h"
+#include "backend/volume/names.h"
 #include "rig.h"
 
 static void assert_clean(const char *text) {

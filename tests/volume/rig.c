@@ -5,8 +5,8 @@
 #include <semaphore.h>
 #include <unistd.h>
 
-#include "volume/lease.h"
-#include "volume/pool_file.h"
+#include "backend/volume/lease.h"
+#include "backend/volume/pool_file.h"
 
 enum {
     NAP = 50 * HR_MICROSECOND,

@@ -4,10 +4,10 @@
 
 #include <stdio.h>
 
+#include "backend/volume/errand.h"
+#include "backend/volume/volume.h"
 #include "disks.h"
 #include "support/scratch.h"
-#include "volume/errand.h"
-#include "volume/volume.h"
 
 enum {
     KIB = 1024,

@@ -1,7 +1,7 @@
 /* Writers that die, pause or lose members, beside others that do not. */
+#include "backend/volume/holders.h"
+#include "backend/volume/label_lock.h"
 #include "rig.h"
-#include "volume/holders.h"
-#include "volume/label_lock.h"
 
 enum {
     MEMBERS = 5,

@@ -1,8 +1,8 @@
 /* Several writers at once. Each opens a copy of the pool file, and so is a process of its own. */
 #include <unistd.h>
 
+#include "backend/volume/history.h"
 #include "rig.h"
-#include "volume/history.h"
 
 enum {
     MEMBERS = 4,

@@ -1,10 +1,10 @@
-#include "workloads/dlrm/inference.h"
+#include "apps/dlrm/inference.h"
 
 #include <errno.h>
 #include <math.h>
 
+#include "apps/scan/seeded.h"
 #include "cases.h"
-#include "workloads/stream/seeded.h"
 
 enum {
     WIDTH = 12,

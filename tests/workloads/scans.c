@@ -2,9 +2,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "apps/scan/kmeans.h"
+#include "apps/scan/matvec.h"
 #include "cases.h"
-#include "workloads/stream/kmeans.h"
-#include "workloads/stream/matvec.h"
 
 typedef struct shape {
     uint32_t rows;

@@ -1,7 +1,7 @@
 /* Stands in for the kernels whose lanes work together, and runs them on simulated warps. */
 #define HR_LANES_HEADER "lanes/port.h"
-#include "workloads/stream/fetch_kernels.cu" /* NOLINT(bugprone-suspicious-include) */
-#include "workloads/stream/scan_kernels.cu"  /* NOLINT(bugprone-suspicious-include) */
+#include "apps/scan/fetch_kernels.cu" /* NOLINT(bugprone-suspicious-include) */
+#include "apps/scan/scan_kernels.cu"  /* NOLINT(bugprone-suspicious-include) */
 
 typedef struct warp_launch {
     const hr_kernel *kernel;

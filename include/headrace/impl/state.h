@@ -4,7 +4,7 @@
 #define HEADRACE_IMPL_STATE_H
 
 #include "layout.h"
-#include "nvme.h"
+#include "queue/nvme.h"
 
 #define HR_NONE 0xFFFFFFFFU
 
@@ -336,7 +336,7 @@ typedef struct HR_ALIGNED(32) hr_counters {
 
 /* ---- Stores and contexts -------------------------------------------------------------------- */
 
-/* What the engine does for a store by list, and not by commands: see src/engine/channels.h. */
+/* What the engine does for a store by list, and not by commands: see src/queue/channels.h. */
 enum {
     HR_LISTS_READ = 1 << 0,
     HR_LISTS_WRITE = 1 << 1

@@ -1,0 +1,62 @@
+/* What the commands of `headrace pool` and `headrace volume` share. */
+#ifndef CLI_ADMIN_POOL_H
+#define CLI_ADMIN_POOL_H
+
+#include "apps/common/options.h"
+#include "headrace/pool.h"
+
+enum {
+    POOL_MOST_OPERANDS = 128,
+    POOL_SIZE_BYTES = 16
+};
+
+/* Every option that one of the commands has. */
+typedef struct pool_request {
+    const char *operands[POOL_MOST_OPERANDS + 1]; /* the pool file first; ends with NULL */
+    const char *domain;
+    const char *layout;
+    const char *size;
+    uint64_t rate;
+    uint32_t lease_ms;
+    uint64_t writers;
+    bool no_wait;
+    bool force;
+    bool json;
+    bool check;
+    bool quiet;
+    hr_pool *pool;
+} pool_request;
+
+typedef struct pool_command {
+    const char *name;
+    const char *usage;
+    const char *about;
+    const option_spec *options;
+    int least_operands;
+    int most_operands;
+    unsigned flags;   /* with which to open the pool; 0 if it does not exist yet */
+    bool forces_open; /* whether --force, and the members named, are for the opening */
+    /* Checks the options before anything is opened. May be NULL. */
+    int (*vet)(const pool_request *request);
+    int (*run)(pool_request *request);
+} pool_command;
+
+/* Parses the command line into `request`, and runs the command. Gives the exit status. */
+int pool_command_run(const pool_command *command, pool_request *request, int argc, char **argv);
+
+/* Prints a line on standard error, unless --quiet was given. */
+void pool_say(const pool_request *request, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Settings that show progress, keep to --rate, and stop at SIGINT or SIGTERM. */
+hr_upkeep pool_upkeep(const pool_request *request, const char *step);
+
+/* "1.5 GiB" */
+const char *pool_size_text(uint64_t bytes, char text[POOL_SIZE_BYTES]);
+
+/* ---- pool_status.c ---- */
+
+int pool_print_status(pool_request *request);
+int pool_print_volumes(pool_request *request);
+
+#endif

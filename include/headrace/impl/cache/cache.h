@@ -1,0 +1,267 @@
+/* Getting hold of lines, and letting go of them.
+ *
+ * Lanes that ask together are not all served together. While any of them holds a line, none waits
+ * for a free one: the warp could not reconverge to release it, and a grid of such warps would hang.
+ * The unserved get -EAGAIN, and ask again once the others have released. */
+#ifndef HEADRACE_IMPL_CACHE_CACHE_H
+#define HEADRACE_IMPL_CACHE_CACHE_H
+
+#include "writeback.h"
+
+/* The key that a lane passes when it is only there to help. */
+#define HR_NO_KEY (~0ULL)
+
+/* Fills each lane's new BUSY line, if it has one. `source`, if not NULL, is about to overwrite the
+ * whole line, so it can stand in for the store. */
+HR_OUTLINE void hr_cache_fill(uint32_t lanes, hr_store_state *store, uint32_t line,
+                              const char *source) {
+    HR_TAKE_ADDRESS(hr_cache_fill);
+    hr_command command = {store, NULL, 0, 0, line, HR_COMMAND_NONE};
+    uint32_t kept = HR_NONE;
+    HR_KEEP_ON_STACK(command);
+    HR_KEEP_ON_STACK(store);
+    HR_KEEP_ON_STACK(source);
+    if (line != HR_NONE) {
+        uint64_t key = hr_line_key(&store->cache.lines[line]);
+        command.to = hr_line_data(store, &store->cache, line);
+        command.offset = hr_key_offset(store, key);
+        command.bytes = hr_key_bytes(store, key);
+        if (store->resident) {
+            source = store->resident + command.offset;
+            hr_tally_resident(store, command.bytes);
+        } else if (!source && store->host_cache.set_count &&
+                   (kept = hr_tier_pin(store, key)) != HR_NONE) {
+            source = hr_line_data(store, &store->host_cache, kept);
+        }
+        command.kind = source ? HR_COMMAND_NONE : HR_COMMAND_FILL;
+    }
+    bool copies = line != HR_NONE && source;
+    if (hr_any(lanes, copies)) {
+        hr_copy_lanes(lanes, command.to, source, copies ? command.bytes : 0);
+        if (kept != HR_NONE)
+            hr_line_unpin(&store->host_cache.lines[kept], 1);
+        hr_land_line(lanes, store, copies ? line : HR_NONE, true, 0, false);
+    }
+    if (hr_any(lanes, command.kind != HR_COMMAND_NONE))
+        hr_submit_commands(lanes, &command);
+}
+
+HR_INLINE void hr_cache_count(const hr_store_state *store, hr_claim claim, uint32_t askers,
+                              uint32_t mode) {
+    bool failed = claim.outcome == HR_CLAIM_FAILED || claim.outcome == HR_CLAIM_UNCLEAN;
+    if (mode & HR_CLAIM_PREFETCH) {
+        if (claim.outcome == HR_CLAIM_NEW || failed)
+            hr_tally(store, failed ? HR_COUNT_PREFETCHES_DROPPED : HR_COUNT_PREFETCHES, 1);
+        return;
+    }
+    if (claim.outcome == HR_CLAIM_NEW) {
+        hr_tally(store, HR_COUNT_MISSES, 1);
+        --askers;
+    }
+    if (!failed && askers)
+        hr_tally(store, claim.outcome == HR_CLAIM_READY ? HR_COUNT_HITS : HR_COUNT_MERGED, askers);
+}
+
+/* One attempt for each lane's key. Gives its line, which is valid or on its way and, unless this is
+ * a prefetch, pinned. Otherwise -EINPROGRESS if it has started making room, or as hr_survey. */
+HR_OUTLINE int hr_cache_request(uint32_t lanes, hr_store_state *store, uint64_t key, uint32_t mode,
+                                const char *source) {
+    HR_TAKE_ADDRESS(hr_cache_request);
+    uint32_t askers = hr_sharing(lanes, store) & hr_match(lanes, key);
+    hr_claim claim = {-EAGAIN, HR_CLAIM_FAILED};
+    if (key != HR_NO_KEY && hr_leads(askers)) {
+        uint32_t pins = mode & HR_CLAIM_PREFETCH ? 0 : hr_count(askers);
+        claim = hr_table_claim(store, &store->cache, key, pins, mode);
+        hr_cache_count(store, claim, hr_count(askers), mode);
+    }
+    hr_converge(lanes);
+    if (hr_any(lanes, claim.outcome == HR_CLAIM_NEW))
+        hr_cache_fill(lanes, store, claim.outcome == HR_CLAIM_NEW ? (uint32_t)claim.line : HR_NONE,
+                      source);
+    bool unclean = claim.outcome == HR_CLAIM_UNCLEAN;
+    if (hr_any(lanes, unclean))
+        hr_write_back(lanes, store, unclean ? (uint32_t)claim.line : HR_NONE, HR_NONE);
+    if (unclean) {
+        hr_line_unpin(&store->cache.lines[claim.line], 1);
+        claim.line = -EINPROGRESS;
+    }
+    return (int)hr_shuffle(lanes, (uint32_t)claim.line, hr_first(askers));
+}
+
+enum {
+    HR_STALL_NAP = 16 * 1024, /* a wait is not suspect until its naps are this long */
+    HR_STALL_TICKS = 2,
+    HR_STALL_TICK_BITS = 8,
+    HR_STALL_TICK_MASK = 0xFF
+};
+
+/* For a lane that found every line of its set pinned: a summary of those lines above the tick at
+ * which it last changed, or HR_NONE once they have stood still for too long. */
+HR_OUTLINE uint32_t hr_cache_stall(const hr_store_state *store, uint64_t key, uint32_t stall) {
+    HR_TAKE_ADDRESS(hr_cache_stall);
+    hr_state *context = store->context;
+    const hr_line *lines = hr_set_lines(&store->cache, hr_key_set(&store->cache, key));
+    uint64_t summary = 0;
+    HR_ROLLED for (uint32_t way = 0; way < store->cache.ways; ++way) {
+        summary =
+            (summary + hr_atomic_load64(&lines[way].word, HR_RELAXED)) * 0xD6E8FEB86659FD93ULL;
+    }
+    uint32_t seen = (uint32_t)(summary >> 42) + 1;
+    uint32_t tick = hr_atomic_load32(&context->tick, HR_RELAXED);
+    /* A call may keep a valid line pinned while it waits for a command, on any other line. */
+    bool slow = hr_atomic_load32(&context->slow_until, HR_RELAXED) - tick <= 1;
+    if (slow || seen != stall >> HR_STALL_TICK_BITS)
+        return seen << HR_STALL_TICK_BITS | (tick & HR_STALL_TICK_MASK);
+    if (((tick - stall) & HR_STALL_TICK_MASK) <= HR_STALL_TICKS)
+        return stall;
+    hr_verdict_pass(context, &context->deadlocked);
+    return HR_NONE;
+}
+
+/* Waits until each lane's pinned line, if it has one, is valid. Gives it, or its fill's error. */
+HR_OUTLINE int hr_cache_settle(uint32_t lanes, hr_store_state *store, int line) {
+    HR_TAKE_ADDRESS(hr_cache_settle);
+    hr_line *held = line >= 0 ? &store->cache.lines[line] : NULL;
+    uint32_t nap = 0;
+    HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_LINE_FILL, held, store,
+                               held ? hr_key_offset(store, hr_line_key(held)) : 0));
+    while (hr_any(lanes, held && hr_atomic_load64(&held->word, HR_RELAXED) & HR_LINE_BUSY))
+        nap = hr_pump(lanes, store->context, nap);
+    /* Pairs with hr_land_line(). */
+    if (held && !(hr_atomic_load64(&held->word, HR_ACQUIRE) & HR_LINE_VALID)) {
+        line = -(int)hr_atomic_load32(&held->waiters, HR_RELAXED);
+        line = line == -EAGAIN ? -EIO : line; /* Callers would take that for "ask again". */
+        hr_line_unpin(held, 1);
+    }
+    HR_IF_DEBUG(hr_debug_waited(lanes, HR_DEBUG_LINE_FILL, held, store->context, line));
+    hr_converge(lanes);
+    return line;
+}
+
+/* Asks until some lane has an answer. The line may still be BUSY. `served` says that some lane
+ * already holds a line, and `source` is as for hr_cache_fill(). */
+HR_OUTLINE int hr_cache_obtain(uint32_t lanes, hr_store_state *store, uint64_t key, bool served,
+                               const char *source) {
+    HR_TAKE_ADDRESS(hr_cache_obtain);
+    HR_KEEP_ON_STACK(store);
+    HR_KEEP_ON_STACK(key);
+    HR_KEEP_ON_STACK(source);
+    uint32_t nap = 0;
+    uint32_t stall = 0;
+    HR_IF_DEBUG(const hr_line *set = hr_debug_set(store, key));
+    HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_SET, set, store, hr_key_offset(store, key)));
+    for (uint32_t mode = 0;; mode = HR_CLAIM_AGAIN) {
+        int line = hr_cache_request(lanes, store, key, mode, source);
+        if (line == -EBUSY && !served &&
+            hr_verdict_stands(store->context, &store->context->deadlocked))
+            stall = HR_NONE;
+        else if (line == -EBUSY && nap >= HR_STALL_NAP)
+            stall = hr_cache_stall(store, key, stall);
+        else if (line != -EBUSY)
+            stall = 0;
+        if (line == -EBUSY || line == -EINPROGRESS)
+            line = stall == HR_NONE ? -EDEADLK : -EAGAIN;
+        if (line == -EAGAIN && key != HR_NO_KEY && hr_aborted(store->context))
+            line = -ECANCELED;
+        if (hr_any(lanes, line != -EAGAIN) || served) {
+            HR_IF_DEBUG(hr_debug_waited(lanes, HR_DEBUG_SET, set, store->context, line));
+            return line;
+        }
+        nap = hr_pump(lanes, store->context, nap);
+    }
+}
+
+/* The line that a lane's key may have. */
+typedef struct hr_guess {
+    uint32_t index;
+    hr_line *line;   /* NULL if there is none */
+    uint32_t askers; /* the lanes that guessed the same */
+    uint64_t word;   /* as it was before they pinned it */
+} hr_guess;
+
+/* One atomic for each distinct line pins it for all the lanes that want it, and tells them whether
+ * it is the right one. `order` is to acquire, as in hr_table_join(). */
+HR_INLINE hr_guess hr_cache_guess(uint32_t lanes, const hr_table *cache, uint64_t key, int order) {
+    hr_guess guess = {key != HR_NO_KEY ? hr_table_find(cache, key, false) : HR_NONE, NULL, 0, 0};
+    guess.line = guess.index != HR_NONE ? &cache->lines[guess.index] : NULL;
+    guess.askers = hr_sharing(lanes, guess.line);
+    if (guess.line && hr_leads(guess.askers))
+        guess.word =
+            hr_atomic_add64(&guess.line->word, hr_count(guess.askers) * HR_LINE_PIN, order);
+    guess.word = hr_shuffle64(lanes, guess.word, hr_first(guess.askers));
+    hr_converge(lanes);
+    return guess;
+}
+
+/* Gives those of `askers` that have hit. */
+HR_INLINE uint32_t hr_cache_count_hits(uint32_t lanes, const hr_store_state *store, uint32_t askers,
+                                       bool hit) {
+    uint32_t hitters = hr_ballot(lanes, hit) & askers;
+    if (hit && hr_leads(hitters))
+        hr_tally(store, HR_COUNT_HITS, hr_count(hitters));
+    return hitters;
+}
+
+HR_INLINE bool hr_guess_is_hit(hr_guess guess, uint64_t key) {
+    return (guess.word & (HR_LINE_KEY | HR_LINE_VALID)) == (key | HR_LINE_VALID) &&
+           guess.word < HR_LINE_CROWDED;
+}
+
+/* Takes back the pins of a guess's askers but its `hitters`, and gives the lane's line or -EAGAIN.
+ */
+HR_INLINE int hr_guess_resolve(const hr_store_state *store, hr_guess guess, uint32_t hitters,
+                               bool hit) {
+    if (guess.line && guess.askers != hitters && hr_leads(guess.askers))
+        hr_atomic_bump64(&guess.line->word, 0 - hr_count(guess.askers & ~hitters) * HR_LINE_PIN,
+                         HR_RELAXED);
+    int line = hit ? (int)guess.index : -EAGAIN;
+    if (hit && hr_leads(hitters) &&
+        ((guess.word & HR_LINE_HISTORY) != store->settled || hr_policy_is_custom(&store->cache)))
+        hr_policy_touch(&store->cache, (uint32_t)line, guess.word);
+    return line;
+}
+
+/* The hit path: gives each lane's line, valid and pinned, or -EAGAIN. */
+HR_INLINE int hr_cache_hit(uint32_t lanes, hr_store_state *store, uint64_t key) {
+    hr_guess guess = hr_cache_guess(lanes, &store->cache, key, HR_ACQUIRE);
+    bool hit = hr_guess_is_hit(guess, key);
+    return hr_guess_resolve(store, guess, hr_cache_count_hits(lanes, store, guess.askers, hit),
+                            hit);
+}
+
+/* A whole hit for one element of `size` bytes, with no call and, if HR_UNFENCED, no fence. Gives
+ * false unless the line is there, and the policy has nothing to learn from the hit. */
+HR_INLINE bool hr_cache_peek(uint32_t lanes, const hr_store_state *store, hr_place place,
+                             uint32_t size, uint64_t *bits) {
+    hr_guess guess = hr_cache_guess(lanes, &store->cache, place.key, HR_BY_DEPENDENCY(HR_ACQUIRE));
+    bool hit = (guess.word & (HR_LINE_KEY | HR_LINE_VALID | HR_LINE_HISTORY)) ==
+               (place.key | HR_LINE_VALID | store->settled);
+    *bits = hit ? hr_load_shared(hr_line_data(store, &store->cache, guess.index) + place.skip, size)
+                : 0;
+    hr_cache_count_hits(lanes, store, guess.askers, hit);
+    /* This is every lane, but no compiler can tell, so the unpinning waits for all their loads. */
+    uint32_t loaded = hr_ballot(lanes, (uint32_t)*bits | store->line_bytes);
+    hr_converge(lanes);
+    if (guess.line && hr_leads(guess.askers & loaded)) /* As in hr_line_unpin(). */
+        hr_atomic_bump64(&guess.line->word, 0 - hr_count(guess.askers) * HR_LINE_PIN,
+                         HR_BY_DEPENDENCY(HR_RELEASE));
+    return hit;
+}
+
+/* Unpins each lane's line, if it has one, with one atomic for each distinct line. */
+HR_INLINE void hr_cache_release(uint32_t lanes, const hr_store_state *store, int line,
+                                bool written) {
+    hr_line *held = line >= 0 ? &store->cache.lines[line] : NULL;
+    uint32_t holders = hr_sharing(lanes, held);
+    written = hr_ballot(lanes, written) & holders;
+    hr_converge(lanes);
+    if (held && hr_leads(holders)) {
+        if (written)
+            hr_line_mark_dirty(held);
+        hr_line_unpin(held, hr_count(holders));
+    }
+    /* No lane's call is complete until its line is marked. */
+    hr_converge(lanes);
+}
+
+#endif

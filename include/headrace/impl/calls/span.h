@@ -1,0 +1,109 @@
+/* Spans: plain pointers into pinned lines. */
+#ifndef HEADRACE_IMPL_CALLS_SPAN_H
+#define HEADRACE_IMPL_CALLS_SPAN_H
+
+#include "../cache/cache.h"
+
+/* `status` is what checking the range gave. Only the user reads a span's `offset`, `bytes` and
+ * `status`, so they cost no registers otherwise. */
+HR_INLINE hr_span hr_span_checked(hr_view view, uint64_t offset, uint64_t bytes, bool writable,
+                                  int status) {
+    uint64_t end = status ? offset : offset + bytes;
+    hr_span span = {NULL, offset, 0, status, view.store, offset, end, HR_NONE, writable, false};
+    return span;
+}
+
+HR_INLINE hr_span hr_span_with(hr_view view, uint64_t offset, uint64_t bytes, bool writable) {
+    return hr_span_checked(view, offset, bytes, writable,
+                           view.store ? hr_check_range(view.store, offset, bytes, writable)
+                                      : -EINVAL);
+}
+
+HR_INLINE hr_span hr_span_of(hr_view view, uint64_t offset, uint64_t bytes) {
+    return hr_span_with(view, offset, bytes, false);
+}
+
+HR_INLINE hr_span hr_span_writable(hr_view view, uint64_t offset, uint64_t bytes) {
+    return hr_span_with(view, offset, bytes, true);
+}
+
+HR_INLINE void hr_span_release(uint32_t lanes, hr_span *span) {
+    HR_IF_DEBUG(
+        hr_debug_end(hr_debug_thread(), HR_DEBUG_PIN, hr_debug_line(span->store, span->line)));
+    hr_cache_release(lanes, span->store, (int)span->line, span->writable);
+    span->line = HR_NONE;
+}
+
+/* The slow half of hr_span_pin(). Lanes that have a `line` get it back. */
+HR_OUTLINE int hr_span_miss(uint32_t lanes, hr_store_state *store, uint64_t offset, uint64_t end,
+                            int line) {
+    HR_TAKE_ADDRESS(hr_span_miss);
+    uint64_t key = line < 0 && offset < end ? hr_place_of(store, offset).key : HR_NO_KEY;
+    int late = hr_cache_obtain(lanes, store, key, hr_any(lanes, line >= 0), NULL);
+    late = hr_cache_settle(lanes, store, late);
+    if (late < 0 && late != -EAGAIN)
+        return hr_report(store, late, HR_CAUSE_READ, offset, end - offset);
+    return line >= 0 ? line : late;
+}
+
+/* Gives each lane whose range is not empty its first line, valid and pinned, or an error that has
+ * been reported, or -EAGAIN; but not -EAGAIN to all. */
+HR_INLINE int hr_span_pin(uint32_t lanes, hr_store_state *store, uint64_t offset, uint64_t end) {
+    int line =
+        hr_cache_hit(lanes, store, offset < end ? hr_place_of(store, offset).key : HR_NO_KEY);
+    return hr_any(lanes, offset < end && line < 0) ? hr_span_miss(lanes, store, offset, end, line)
+                                                   : line;
+}
+
+/* Releases the last piece and asks for the next. Gives true while the loop must go on, which for a
+ * lane that was not served means going round again without running the body. */
+HR_INLINE bool hr_span_advance(hr_span *span) {
+    if (!span->store)
+        return false;
+    uint32_t lanes = hr_lanes();
+    if (hr_any(lanes, span->line != HR_NONE))
+        hr_span_release(lanes, span);
+    span->offset = span->next;
+    span->bytes = 0;
+    /* A piece that is still due was left by `break`. */
+    uint64_t end = span->due ? span->next : span->end;
+    bool wanted = span->next < end;
+    span->due = false;
+    if (!hr_any(lanes, wanted))
+        return false;
+
+    uint32_t skip = hr_place_of(span->store, span->next).skip;
+    int line = hr_span_pin(lanes, span->store, span->next, end);
+    if (line >= 0) {
+        const hr_store_state *store = span->store;
+        span->line = (uint32_t)line;
+        span->due = true;
+        HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_PIN, &store->cache.lines[line], store, span->next));
+        span->data = hr_line_data(store, &store->cache, span->line) + skip;
+        span->bytes = (uint32_t)hr_smaller(span->end - span->next, store->line_bytes - skip);
+        span->next += span->bytes;
+    } else if (line != -EAGAIN) {
+        span->status = line;
+        span->end = span->next;
+    }
+    return wanted && (line >= 0 || line == -EAGAIN);
+}
+
+HR_INLINE bool hr_span_enter(const hr_span *span) {
+    return span->due;
+}
+
+HR_INLINE void hr_span_leave(hr_span *span) {
+    span->due = false;
+}
+
+/* Runs when the loop is left in any way. Only `return` and `goto` leave a line to release. */
+HR_INLINE void hr_span_abandon(hr_span *span) {
+    if (span->line != HR_NONE)
+        hr_span_release(1U << hr_lane(), span);
+}
+
+HR_DEFINE_GUARD(hr_span_abandon, hr_span)
+#define HR_SPAN_GUARD(span) HR_GUARD(hr_span_abandon, hr_span, &(span))
+
+#endif

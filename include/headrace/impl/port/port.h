@@ -1,0 +1,89 @@
+/* Atomics, fences, the clock and lane operations, for GPU threads and for CPU threads. Everything
+ * above this header is the same source on both.
+ *
+ * Atomics take an order, and are scoped to the device:
+ *     hr_atomic_load32(p, order)     hr_atomic_store32(p, value, order)
+ *     hr_atomic_add32, _and32, _or32, _min32, _swap32 (p, value, order) give the old value
+ *     hr_atomic_cas32(p, expected, value, order) gives the old value
+ *     hr_atomic_bump32(p, value, order) adds, and does not wait for the result
+ * and the same with 64. hr_host_load32() and hr_host_store32() are for words shared with the host,
+ * and hr_host_fence() orders all accesses to those. hr_mmio_store32() writes a drive's register.
+ *
+ * `lanes` is a set of the warp's lanes, one bit each. Every lane in it must make the same call.
+ * On the CPU a warp has one lane. */
+#ifndef HEADRACE_IMPL_PORT_PORT_H
+#define HEADRACE_IMPL_PORT_PORT_H
+
+#include "../../types.h"
+
+#ifdef __CUDACC__
+#include "cuda.h"
+#else
+#include "cpu.h"
+#endif
+
+/* Linux's values, since NVRTC has no <errno.h>. */
+#ifdef __CUDACC_RTC__
+#define ENOENT 2
+#define EIO 5
+#define ENOEXEC 8
+#define EBADF 9
+#define EAGAIN 11
+#define EACCES 13
+#define EBUSY 16
+#define ENODEV 19
+#define EINVAL 22
+#define ENOSPC 28
+#define EROFS 30
+#define ERANGE 34
+#define EDEADLK 35
+#define ENODATA 61
+#define ETIMEDOUT 110
+#define EINPROGRESS 115
+#define ESTALE 116
+#define ECANCELED 125
+#else
+#include <errno.h>
+#endif
+
+HR_INLINE bool hr_any(uint32_t lanes, bool condition) {
+    return hr_ballot(lanes, condition) != 0;
+}
+
+/* How many of `lanes` come before the calling lane. */
+HR_INLINE uint32_t hr_rank(uint32_t lanes) {
+    return hr_count(lanes & ((1U << hr_lane()) - 1));
+}
+
+HR_INLINE bool hr_leads(uint32_t lanes) {
+    return hr_first(lanes) == hr_lane();
+}
+
+/* `set` without its `count` lowest members. */
+HR_INLINE uint32_t hr_skip(uint32_t set, uint32_t count) {
+    for (; count && set; --count)
+        set &= set - 1;
+    return set;
+}
+
+/* Whether `condition` holds in the calling lane and in all of `lanes` before it. */
+HR_INLINE bool hr_in_prefix(uint32_t lanes, bool condition) {
+    uint32_t failed = hr_ballot(lanes, !condition);
+    return !failed || hr_lane() < hr_first(failed);
+}
+
+HR_INLINE uint64_t hr_shuffle64(uint32_t lanes, uint64_t value, uint32_t from) {
+    uint64_t high = hr_shuffle(lanes, (uint32_t)(value >> 32), from);
+    return high << 32 | hr_shuffle(lanes, (uint32_t)value, from);
+}
+
+/* Those of `lanes` that name the same object as the calling lane. */
+HR_INLINE uint32_t hr_sharing(uint32_t lanes, const void *object) {
+    return hr_match(lanes, (uintptr_t)object);
+}
+
+HR_INLINE uint64_t hr_smaller(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+#endif

@@ -1,0 +1,179 @@
+/* Reaping. Every thread that waits for anything reaps completions, whoever issued them, so progress
+ * never depends on another thread being scheduled. */
+#ifndef HEADRACE_IMPL_QUEUE_REAP_H
+#define HEADRACE_IMPL_QUEUE_REAP_H
+
+#include "../debug/debug.h"
+#include "steps.h"
+#include "timeouts.h"
+
+enum {
+    HR_REAP_BYTES = 16 * 1024, /* a warp lands about this much, and leaves the rest to others */
+    HR_LONGEST_NAP = 256 * 1024
+};
+
+/* Gives a queue that has commands in flight and no reaper, or HR_NONE. The search starts at the
+ * warp's own queue if `at_home`, and otherwise anywhere. */
+HR_INLINE uint32_t hr_queue_choose(uint32_t lanes, const hr_state *context, bool at_home) {
+    uint32_t count = context->queue_count;
+    uint32_t start = at_home ? hr_warp_number() : (uint32_t)hr_clock() * 0x9E3779B1U >> 16;
+    start = hr_shuffle(lanes, start, hr_first(lanes));
+    HR_ROLLED for (uint32_t seen = 0; seen < count; seen += hr_count(lanes)) {
+        uint32_t index = (start + seen + hr_rank(lanes)) % count;
+        const hr_queue *queue = &context->queues[index];
+        uint32_t credits = hr_atomic_load32(&queue->credits, HR_RELAXED);
+        uint32_t reaping = hr_atomic_load32(&queue->reaping, HR_RELAXED);
+        uint32_t finders = hr_ballot(lanes, credits != queue->depth - 1 && !reaping);
+        if (finders)
+            return hr_shuffle(lanes, index, hr_first(finders));
+    }
+    return HR_NONE;
+}
+
+/* Takes completions off a ring, at most one for each lane. Gives the lane's outcome word, or
+ * HR_NONE. The lock makes sure that waiting threads, however many, poll each ring one at a time.
+ * On a drive, each outcome's credit is the caller's to return. */
+HR_OUTLINE uint32_t hr_queue_take(uint32_t lanes, const hr_state *context, hr_queue *queue,
+                                  bool drive) {
+    HR_TAKE_ADDRESS(hr_queue_take);
+    uint32_t leader = hr_first(lanes);
+    bool locked = hr_leads(lanes) && !hr_atomic_swap32(&queue->reaping, 1, HR_ACQUIRE);
+    if (!hr_any(lanes, locked))
+        return HR_NONE;
+    uint32_t depth = queue->depth;
+    uint32_t head = locked ? hr_atomic_load32(&queue->head, HR_RELAXED) : 0;
+    uint32_t position = hr_shuffle(lanes, head, leader) + hr_rank(lanes);
+    hr_converge(lanes);
+
+    /* Pairs with the controller, which has filled the staging buffer. */
+    uint32_t outcome = 0;
+    bool ready = hr_rank(lanes) < depth - 1;
+    if (ready) {
+        outcome = hr_host_load32(&queue->completions[position & (depth - 1)].outcome, HR_ACQUIRE);
+        ready = (outcome & HR_NVME_PHASE) == hr_nvme_phase(position, depth);
+    }
+    uint32_t id = outcome & HR_NVME_ID_MASK;
+    if (ready && id < context->slot_count)
+        ready = hr_rank(lanes) * context->slots[id].command.bytes < HR_REAP_BYTES;
+    ready = hr_in_prefix(lanes, ready);
+    uint32_t count = hr_count(hr_ballot(lanes, ready));
+    if (drive && ready && id < context->slot_count)
+        hr_host_store64(&hr_drive_entries(queue->ledger)[id], 0, HR_RELAXED);
+    hr_converge(lanes);
+
+    if (locked && count)
+        hr_atomic_store32(&queue->head, head + count, HR_RELAXED);
+    if (locked && count && drive) {
+        hr_drive_ring(queue, HR_COMPLETION_DOORBELL, head + count);
+    } else if (locked && count) {
+        hr_host_store32(queue->completion_doorbell, (head + count) & (depth - 1), HR_RELAXED);
+        hr_atomic_bump32(&queue->credits, count, HR_RELEASE); /* for hr_queue_reserve() */
+    }
+    if (locked)
+        hr_atomic_store32(&queue->reaping, 0, HR_RELEASE); /* for the next reaper */
+    return ready && id < context->slot_count ? outcome : HR_NONE;
+}
+
+/* Gives the slot of an outcome, if there is one and its result has yet to be passed on. */
+HR_OUTLINE hr_slot *hr_reap_slot(hr_state *context, uint32_t outcome) {
+    HR_TAKE_ADDRESS(hr_reap_slot);
+    if (outcome == HR_NONE)
+        return NULL;
+    hr_slot *slot = &context->slots[outcome & HR_NVME_ID_MASK];
+    /* Pairs with hr_slot_expire(). */
+    uint64_t state = hr_atomic_and64(&slot->state, ~(uint64_t)HR_SLOT_HELD, HR_ACQ_REL);
+    if (state & HR_SLOT_HELD && state & HR_SLOT_REPORTED)
+        hr_slot_retire(context, slot, true);
+    if (!(state & HR_SLOT_HELD) || state & HR_SLOT_EXPIRED)
+        return NULL;
+    hr_store_answered(slot->command.store);
+    return slot;
+}
+
+HR_OUTLINE void hr_reap_land(uint32_t lanes, hr_state *context, hr_slot *slot, int status) {
+    HR_TAKE_ADDRESS(hr_reap_land);
+    /* The host has the store give up all its lost commands, some before a sweep has seen them. */
+    if (status == -ETIMEDOUT && hr_aborted(context))
+        status = -ECANCELED;
+    hr_land(lanes, context, slot, status, false);
+    if (slot)
+        hr_slot_retire(context, slot, false);
+}
+
+HR_OUTLINE uint32_t hr_reap_engine(uint32_t lanes, hr_state *context, uint32_t queue) {
+    HR_TAKE_ADDRESS(hr_reap_engine);
+    uint32_t outcome = hr_queue_take(lanes, context, &context->queues[queue], false);
+    uint32_t count = hr_count(hr_ballot(lanes, outcome != HR_NONE));
+    if (count)
+        hr_reap_land(lanes, context, hr_reap_slot(context, outcome),
+                     hr_engine_errno(hr_nvme_status(outcome)));
+    return count;
+}
+
+HR_OUTLINE uint32_t hr_reap_drive(uint32_t lanes, hr_state *context, uint32_t index) {
+    HR_TAKE_ADDRESS(hr_reap_drive);
+    HR_KEEP_ON_STACK(lanes);
+    HR_KEEP_ON_STACK(context);
+    HR_KEEP_ON_STACK(index);
+    hr_queue *queue = &context->queues[index];
+    HR_KEEP_ON_STACK(queue);
+    uint32_t outcome = hr_queue_take(lanes, context, queue, true);
+    uint32_t count = hr_count(hr_ballot(lanes, outcome != HR_NONE));
+    if (!count)
+        return 0;
+    HR_KEEP_ON_STACK(count);
+    hr_slot *slot = hr_reap_slot(context, outcome);
+    uint32_t status = hr_nvme_status(outcome);
+    bool goes_on = hr_steps_continue(lanes, context, index, slot, status);
+    uint32_t credits = count - hr_count(hr_ballot(lanes, goes_on));
+    if (hr_leads(lanes))
+        hr_atomic_bump32(&queue->credits, credits, HR_RELEASE); /* for hr_queue_reserve() */
+    slot = goes_on ? NULL : slot;
+    if (slot && status)
+        hr_host_store32(&queue->ledger->last_error, status, HR_RELAXED);
+    hr_reap_land(lanes, context, slot, hr_drive_errno(status));
+    return count;
+}
+
+/* Reaps from one queue, and gives the number of completions. All lanes name the same context. */
+HR_INLINE uint32_t hr_reap_queue(uint32_t lanes, hr_state *context, uint32_t queue) {
+    return context->queues[queue].notes ? hr_reap_drive(lanes, context, queue)
+                                        : hr_reap_engine(lanes, context, queue);
+}
+
+HR_INLINE uint32_t hr_reap(uint32_t lanes, hr_state *context, bool at_home) {
+    uint32_t queue = hr_queue_choose(lanes, context, at_home);
+    return queue != HR_NONE ? hr_reap_queue(lanes, context, queue) : 0;
+}
+
+/* A completion that came after its time-out has nobody waiting for it, and may lie in any queue. */
+HR_INLINE void hr_reap_all(uint32_t lanes, hr_state *context) {
+    uint32_t team = hr_sharing(lanes, context);
+    HR_ROLLED for (uint32_t queue = 0; queue < context->queue_count; ++queue) {
+        uint32_t left = context->queues[queue].depth - 1;
+        while (left && hr_reap_queue(team, context, queue))
+            --left;
+    }
+    hr_converge(lanes);
+}
+
+/* One turn of any wait: keeps time, reaps, and naps if there was nothing to reap. Start `nap` at 0
+ * and pass back the result, which stays near 1/64 of the time waited: short waits end promptly, and
+ * a full grid of long ones leaves the memory system to the threads that have work. */
+HR_OUTLINE uint32_t hr_pump(uint32_t lanes, hr_state *context, uint32_t nap) {
+    HR_TAKE_ADDRESS(hr_pump);
+    uint32_t team = hr_sharing(lanes, context);
+    nap = hr_shuffle(team, nap, hr_first(team));
+    uint32_t turn = nap % 2;
+    hr_watch(team, context);
+    if (hr_reap(team, context, !turn)) {
+        nap /= 2;
+    } else {
+        hr_pause(nap);
+        nap = (uint32_t)hr_smaller(nap + nap / 64 + 18, HR_LONGEST_NAP);
+    }
+    hr_converge(lanes);
+    return (nap & ~1U) | !turn;
+}
+
+#endif

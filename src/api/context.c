@@ -1,0 +1,125 @@
+/* Creating and destroying contexts. */
+#include "cache/context.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "rows/optim.h"
+
+int hr_context_usable(const hr_context *context, const char *call) {
+    if (!context)
+        return hr_set_error(-EINVAL, "%s: the context or store is NULL", call);
+    if (context->process != getpid())
+        return hr_set_error(-ECHILD,
+                            "%s: a context does not survive fork(); create one in the child", call);
+    return 0;
+}
+
+static void free_context(hr_context *context) {
+    hr_device *device = &context->device;
+    bool transfers_stopped = hr_transfers_stop(context);
+    hr_watchdog_stop(context);
+    hr_service_pause(context->service);
+    /* An operation that is stuck in the kernel keeps what it could still touch. */
+    bool stopped = transfers_stopped;
+    for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
+        stopped &= !context->stores[i] || hr_ram_stop(context->stores[i]->space.ram);
+    stopped &= !context->engine || hr_engine_stop(context->engine);
+    for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
+        if (context->stores[i] && (stopped || context->stores[i]->state.on_drive))
+            hr_store_free(context->stores[i]);
+    if (stopped && context->engine)
+        hr_engine_free(context->engine);
+    if (stopped)
+        hr_service_destroy(context->service);
+    hr_transfers_free(context, stopped);
+    if (device->operations) {
+        device->operations->release(device, context->host_arena);
+        device->operations->release(device, context->arena);
+        device->operations->release(device, context->workspace.header);
+        device->operations->release(device, context->control);
+        device->operations->release(device, stopped ? context->shared : NULL);
+        device->operations->close(device);
+    }
+    hr_share_forget(context, NULL);
+    pthread_mutex_destroy(&context->sharing);
+    pthread_mutex_destroy(&context->lock);
+    pthread_rwlock_destroy(&context->layout);
+    pthread_mutex_destroy(&context->updating);
+    pthread_mutex_destroy(&context->changing);
+    free(context);
+}
+
+static int start_threads(hr_context *context) {
+    const hr_options *options = &context->options;
+    /* On the CPU, the service would only take a core from the threads that it serves. */
+    bool served = options->service == HR_ON ||
+                  (options->service == HR_AUTO && context->device.number != HR_DEVICE_CPU);
+    int status = served ? hr_service_create(&context->device, context->control,
+                                            &context->signals->service_dismissed, &context->service)
+                        : 0;
+    hr_engine_options engine = {options->engine_threads, options->io_uring,
+                                served ? hr_service_request : NULL, context->service,
+                                context->device.has_own_memory};
+    if (!status)
+        status = hr_engine_create(&context->rings, &engine, &context->engine);
+    return status ? status : hr_watchdog_start(context);
+}
+
+int hr_create(const hr_options *options, hr_context **context) {
+    if (!context)
+        return hr_set_error(-EINVAL, "hr_create: the place for the context is NULL");
+    hr_context *made = aligned_alloc(_Alignof(hr_context), sizeof *made);
+    if (!made)
+        return hr_set_error(-ENOMEM, "out of memory for the context");
+    memset(made, 0, sizeof *made);
+    made->process = getpid();
+    pthread_mutex_init(&made->changing, NULL);
+    pthread_mutex_init(&made->updating, NULL);
+    pthread_rwlock_init(&made->layout, NULL);
+    pthread_mutex_init(&made->sharing, NULL);
+    pthread_mutex_init(&made->lock, NULL);
+    int status = hr_options_resolve(options, &made->options);
+    if (!status &&
+        (status = hr_device_open(made->options.device, made->options.cpu_threads, &made->device)))
+        made->device.operations = NULL;
+    if (status || (status = hr_layout_create(made)) || (status = hr_pools_create(made)) ||
+        (status = hr_rows_load_kernels(made)) || (status = hr_optim_load_kernels(made)) ||
+        (status = hr_chore_run(made, NULL, HR_CHORE_NONE, made->device.side_stream)) ||
+        (status = hr_transfers_create(made)) || (status = start_threads(made)))
+        free_context(made);
+    else
+        *context = made;
+    return status;
+}
+
+int hr_destroy(hr_context *context) {
+    if (!context)
+        return 0;
+    int status = hr_context_usable(context, __func__);
+    if (status)
+        return status;
+    char message[HR_MESSAGE_BYTES];
+    snprintf(message, sizeof message, "%s", hr_last_error());
+    context->ending = true;
+    for (uint32_t i = 0; i < HR_MOST_STORES; ++i) {
+        hr_store *store = context->stores[i];
+        int closed = store && !store->closed ? hr_close(store) : 0;
+        if (closed && !status) {
+            status = closed;
+            snprintf(message, sizeof message, "%s", hr_last_error());
+        }
+    }
+    free_context(context);
+    return hr_set_error(status, "%s", message);
+}
+
+int hr_device_of(const hr_context *context) {
+    return context ? context->device.number : HR_DEVICE_CPU;
+}
+
+const char *hr_device_name(const hr_context *context) {
+    return context ? context->device.name : "no context";
+}

@@ -1,0 +1,85 @@
+/* What the engine reads and writes: a file, a block device, or a layer over other back ends. */
+#ifndef HEADRACE_BACKEND_BACKEND_H
+#define HEADRACE_BACKEND_BACKEND_H
+
+#include "headrace/files.h"
+#include "io/io.h"
+
+typedef struct hr_backend hr_backend;
+
+/* Only start() and close() are required. */
+/* How much of a file the page cache has. */
+typedef enum hr_page_cache_share {
+    HR_HOLDS_ALL,
+    HR_WILL_HOLD_ALL,
+    HR_HOLDS_SCATTERED /* and has no room for pages that are read ahead */
+} hr_page_cache_share;
+
+/* Line n starts at `origin + n * line_bytes`. The numbers ascend. */
+typedef struct hr_line_list {
+    const uint64_t *numbers;
+    size_t count;
+    uint64_t origin;
+    uint32_t line_bytes;
+} hr_line_list;
+
+typedef struct hr_backend_operations {
+    /* Starts an operation that lies inside the back end, at any offset and of any length up to
+     * 1 MiB, on any buffer. Several engine threads call it at once. It may copy from the page
+     * cache, but never waits for a device. Writes that are in flight together never overlap. */
+    void (*start)(hr_backend *backend, hr_io *io, hr_executor *executor);
+    /* Gives true if it could do the whole read at once, from the page cache. Otherwise it leaves
+     * none of the bytes in the buffer. Never waits for a device, and never calls io->done. */
+    bool (*copy)(hr_backend *backend, const hr_io *io, const hr_executor *executor);
+    /* For a file or a block device, which alone get a RAM tier: reads and writes go through the
+     * page cache from now on. Called only if the back end is `mappable`. */
+    void (*use_page_cache)(hr_backend *backend, hr_page_cache_share share);
+    /* A hint that the lines will be written in turn. It may wait for a device. Returns how many of
+     * the first it has prepared for, which is at least one. A failure shows at their writes. */
+    size_t (*prepare_writes)(hr_backend *backend, hr_line_list lines);
+    /* Commands have timed out: end, with -ETIMEDOUT, those that will not end by themselves. */
+    void (*abort)(hr_backend *backend);
+    /* Sets the length, with nothing in flight. Sets hr_last_error() on failure. */
+    int (*resize)(hr_backend *backend, uint64_t bytes);
+    /* Nothing is in flight. */
+    void (*close)(hr_backend *backend);
+    /* After a failure, puts what an errno cannot say in `text`, which starts empty. Never waits. */
+    void (*diagnose)(hr_backend *backend, char *text, size_t size);
+} hr_backend_operations;
+
+enum {
+    HR_EXPLANATION_BYTES = 512
+};
+
+struct hr_backend {
+    const hr_backend_operations *operations;
+    uint64_t bytes;
+    hr_path path;
+    int descriptor; /* for mapping a plain file, without O_DIRECT; otherwise -1 */
+    /* It is a local file. Mapped pages of another could not be dropped after others' writes, and a
+     * fault on one could wait for a server. */
+    bool mappable;
+    char explanation[HR_EXPLANATION_BYTES]; /* the path, and why it was chosen */
+    hr_backend *inner; /* for a layer that has the same bytes as the one beneath it: that one */
+};
+
+typedef struct hr_backend_request {
+    unsigned flags; /* as for hr_open(), already checked; HR_RESIDENT is not the back end's job */
+    uint64_t create_bytes; /* the length of a file that HR_CREATE makes */
+    /* Writes start at write_origin plus a multiple of write_unit, and are whole units long, or end
+     * at write_end. That is where the store ends; 0 means where the back end does. */
+    uint64_t write_origin;
+    uint64_t write_end;
+    uint32_t write_unit;
+    const hr_io_system *system;
+    const hr_handle *handle;      /* holds the files to open in place of their paths, or is NULL */
+    struct hr_file_set *files;    /* gets the files that are opened, unless it is NULL */
+    const struct hr_fence *fence; /* limits the time for writing, unless it is NULL */
+    /* Unless this is 0, the writer admits others that have an id too, and keeps the rest out. */
+    uint64_t sharer_id;
+} hr_backend_request;
+
+/* Opens whatever `name` names. Sets hr_last_error() on failure, and leaves nothing behind. */
+int hr_backend_open(const char *name, const hr_backend_request *request, hr_backend **backend);
+
+#endif

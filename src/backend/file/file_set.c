@@ -1,0 +1,124 @@
+#include "backend/file/file_set.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "backend/file/file.h"
+#include "backend/file/handle.h"
+#include "backend/host_read.h"
+
+enum {
+    COMPARED_BYTES = 16 << 10
+};
+
+#define EACH_FILE(file, set)                                                                       \
+    for (hr_file * (file) = LIST_FIRST(&(set)->files); (file); (file) = LIST_NEXT(file, in_set))
+
+uint64_t hr_file_set_version(const hr_file_set *set) {
+    uint64_t version = !set->has_others && !LIST_EMPTY(&set->files);
+    EACH_FILE(file, set) {
+        struct stat now;
+        version = version && fstat(file->backend.descriptor, &now) == 0
+                      ? hr_file_version(&now, version)
+                      : 0;
+    }
+    return version;
+}
+
+hr_file *hr_file_set_only(const hr_file_set *set, const hr_backend *backend) {
+    hr_file *file = LIST_FIRST(&set->files);
+    bool only = file && !LIST_NEXT(file, in_set) && !set->has_others;
+    return only && file->backend.bytes == backend->bytes ? file : NULL;
+}
+
+/* Returns -ESTALE if the header differs, and -ENODATA if the file ends inside it. */
+static int compare_in_file(hr_file_set *set, const hr_file *file) {
+    uint64_t version = hr_file_set_version(set);
+    if (version && version == atomic_load_explicit(&set->checked, memory_order_relaxed))
+        return 0;
+    for (size_t done = 0; done < set->header_bytes;) {
+        char piece[COMPARED_BYTES];
+        ssize_t got = pread(file->backend.descriptor, piece,
+                            MIN(sizeof piece, set->header_bytes - done), (off_t)done);
+        if (got <= 0)
+            return got ? -errno : -ENODATA;
+        if (memcmp(piece, set->header + done, (size_t)got) != 0)
+            return -ESTALE;
+        done += (size_t)got;
+    }
+    atomic_store_explicit(&set->checked, version, memory_order_relaxed);
+    return 0;
+}
+
+static int header_error(int status, const char *name) {
+    if (status == -ESTALE || status == -ENODATA)
+        return hr_set_error(-ESTALE, "%s: it has been rewritten with another header; open it again",
+                            name);
+    return status ? hr_set_error(status, "%s: cannot read its header: %s", name, strerror(-status))
+                  : 0;
+}
+
+int hr_file_set_adopt_header(hr_file_set *set, hr_backend *backend, const hr_handle *handle) {
+    set->header = handle->header;
+    set->header_bytes = handle->header_bytes;
+    atomic_store_explicit(&set->checked, handle->version, memory_order_relaxed);
+    hr_file *file = set->header_bytes ? hr_file_set_only(set, backend) : NULL;
+    if (!file)
+        return 0;
+    file->header_start_bytes = MIN(set->header_bytes, sizeof file->header_start);
+    memcpy(file->header_start, set->header, file->header_start_bytes);
+    return header_error(compare_in_file(set, file), file->name);
+}
+
+void hr_file_set_check_header(hr_file_set *set, hr_backend *backend) {
+    hr_file *file = set->header_bytes ? hr_file_set_only(set, backend) : NULL;
+    if (file && compare_in_file(set, file) == -ESTALE)
+        atomic_store_explicit(&file->loss, HR_LOSS_REWRITTEN, memory_order_relaxed);
+}
+
+static bool is_deleted(const hr_file *file) {
+    return hr_name_change(file->backend.descriptor, file->path) &&
+           hr_is_deleted(file->backend.descriptor);
+}
+
+int hr_file_set_check_kept(const hr_file_set *set) {
+    EACH_FILE(file, set) {
+        if (atomic_load_explicit(&file->written, memory_order_relaxed) && is_deleted(file))
+            return hr_set_error(-ESTALE, "%s: cannot make writes durable: it has been deleted",
+                                file->name);
+    }
+    return 0;
+}
+
+void hr_file_set_drop_pages(const hr_file_set *set) {
+    EACH_FILE(file, set) {
+        if (!file->shared)
+            continue;
+        /* NFS and SMB ask the server for the file's length and times at each open. */
+        int fresh = S_ISREG(file->status.st_mode) ? hr_file_reopen(file, O_RDONLY) : -1;
+        if (fresh >= 0)
+            close(fresh);
+        posix_fadvise(file->backend.descriptor, 0, 0, POSIX_FADV_DONTNEED);
+    }
+}
+
+int hr_file_set_revalidate(hr_file_set *set, hr_backend *backend, const char *name,
+                           uint32_t timeout_ms) {
+    hr_file_set_drop_pages(set);
+    EACH_FILE(file, set) {
+        bool replaced = hr_name_change(file->backend.descriptor, file->path) == HR_CHANGE_REPLACED;
+        if (replaced || is_deleted(file))
+            return hr_set_error(-ESTALE, "%s: it has been %s; open it again", file->name,
+                                replaced ? "replaced" : "deleted");
+    }
+    /* Nobody else can have written an NVMe drive, which this process holds. */
+    if (!set->header_bytes || backend->path == HR_PATH_NVME)
+        return 0;
+    const hr_file *file = hr_file_set_only(set, backend);
+    return header_error(file ? compare_in_file(set, file)
+                             : hr_host_compare(backend, set->header, set->header_bytes, timeout_ms),
+                        name);
+}

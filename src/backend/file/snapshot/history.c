@@ -1,0 +1,373 @@
+/* Finding, taking, deleting and listing a file's snapshots. */
+#include "backend/file/snapshot/history.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <sys/random.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+static const hr_stretch everything = {0, UINT64_MAX};
+
+static int check_name(const hr_file *file, const char *name) {
+    struct stat found;
+    return stat(name, &found) ? errno : hr_same_file(&found, &file->status) ? 0 : ENOENT;
+}
+
+/* The folder goes by the file's own name, whichever link or descriptor it was opened through.
+ * Returns 0, ENOENT if it has no name that this process can reach, or another errno. */
+static int find_name(const hr_file *file, char name[PATH_MAX]) {
+    if (!S_ISREG(file->status.st_mode))
+        return ENOENT;
+    hr_descriptor_path link = hr_path_of_descriptor(file->backend.descriptor);
+    ssize_t length = readlink(link.text, name, PATH_MAX - 1);
+    name[MAX(length, 0)] = '\0';
+    int error = check_name(file, name);
+    if (error && file->path)
+        error = realpath(file->path, name) ? check_name(file, name) : errno;
+    return error == ENOTDIR || error == EACCES || error == ENAMETOOLONG ? ENOENT : error;
+}
+
+/* `nameless` is the status for a file that has no name, and so no folder. */
+static int open_folder(const hr_file *file, int nameless, hr_log_folder *folder) {
+    char name[PATH_MAX];
+    int error = find_name(file, name);
+    folder->descriptor = -1;
+    if (error == ENOENT && nameless)
+        return hr_set_error(nameless, "%s: only a file with a name has snapshots", file->name);
+    if (error)
+        return error == ENOENT ? 0 : hr_file_error(error, "look for snapshots of", file->name);
+    return hr_log_folder_open(folder, name);
+}
+
+static void deactivate(hr_history *history) {
+    atomic_store_explicit(&history->active, false, memory_order_relaxed);
+    hr_log_close(&history->newest);
+    history->has_baseline = false;
+}
+
+/* Logs writes in `log` from now on, and takes it over. `logged` has its units, unless it has none.
+ * The two sets keep their memory, since writes may be looking. */
+static void activate(hr_history *history, hr_log *log, const hr_units *logged) {
+    hr_log_close(&history->newest);
+    history->newest = *log;
+    history->has_baseline = false;
+    *log = (hr_log){.descriptor = -1};
+    hr_units_mark(&history->logged, everything, false);
+    for (hr_stretch rest = everything, run; logged && hr_units_next_run(logged, true, &rest, &run);)
+        hr_units_mark(&history->logged, run, true);
+    /* Pairs with hr_history_is_active(), whose caller then uses the set. */
+    atomic_store_explicit(&history->active, true, memory_order_release);
+}
+
+static int sync_folder(hr_history *history) {
+    int status = history->folder_synced ? 0 : hr_log_folder_sync(&history->folder);
+    history->folder_synced = !status;
+    return status;
+}
+
+int hr_history_commit(hr_history *history, int status) {
+    return hr_log_commit(&history->newest, &history->logged,
+                         status ? status : sync_folder(history));
+}
+
+/* Opens a log to add to it. One of a file of another length is of no use, and is closed again. */
+static int resume(const hr_history *history, uint64_t number, hr_log *log, hr_units *logged) {
+    int status = hr_log_open(&history->folder, number, true, log);
+    if (status)
+        return status;
+    if (log->header.file_bytes != history->logged.file_bytes) {
+        hr_log_close(log);
+        return 0;
+    }
+    status = hr_units_create(logged, log->header.file_bytes);
+    return status ? status : hr_log_resume(log, logged);
+}
+
+static int resume_newest(hr_history *history) {
+    hr_log_numbers numbers;
+    hr_log log = {.descriptor = -1};
+    hr_units logged = {0};
+    int status = hr_log_folder_list(&history->folder, &numbers);
+    if (!status && numbers.count)
+        status = resume(history, numbers.each[numbers.count - 1], &log, &logged);
+    if (!status && log.descriptor >= 0)
+        activate(history, &log, &logged);
+    if (hr_history_has_stamp(history, history->newest.header.stamp))
+        hr_history_know_unlogged(history,
+                                 history->newest.header.digest - history->newest.logged_digest);
+    /* A writer that was killed may have left a new name, or a removed one, that is not durable. */
+    if (!status && history->folder.descriptor >= 0)
+        status = sync_folder(history);
+    hr_log_close(&log);
+    hr_units_free(&logged);
+    free(numbers.each);
+    return status;
+}
+
+void hr_history_close(hr_history *history) {
+    if (!history)
+        return;
+    hr_history_stop_thread(history);
+    hr_log *log = &history->newest;
+    if (log->descriptor >= 0 && log->committed > log->header.durable_bytes)
+        hr_log_seal(log); /* If it fails, damage to the last records would pass for a crash. */
+    hr_log_close(log);
+    hr_log_folder_close(&history->folder);
+    if (history->reader >= 0)
+        close(history->reader);
+    hr_units_free(&history->logged);
+    free(history->old_bytes);
+    free(history);
+}
+
+static int create_history(hr_file *file) {
+    hr_history *history = malloc(sizeof *history);
+    if (!history)
+        return hr_file_error(ENOMEM, "keep the snapshots of", file->name);
+    *history = (hr_history){.file = file,
+                            .reader = hr_file_reopen(file, O_RDONLY),
+                            .folder.descriptor = -1,
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
+                            .newest.descriptor = -1,
+                            .old_bytes = malloc(HR_LOG_RECORD_BYTES),
+                            .queue_lock = PTHREAD_MUTEX_INITIALIZER,
+                            .wake = PTHREAD_COND_INITIALIZER};
+    int error = history->reader < 0 ? -history->reader : history->old_bytes ? 0 : ENOMEM;
+    int status = error ? hr_file_error(error, "keep the snapshots of", file->name) : 0;
+    if (status || (status = hr_units_create(&history->logged, file->backend.bytes)) ||
+        (status = open_folder(file, -ENOTSUP, &history->folder)) ||
+        (status = resume_newest(history)) || (status = hr_history_start_thread(history))) {
+        hr_history_close(history);
+        return status;
+    }
+    /* Pages that were read ahead could be the ones that a direct write is replacing. */
+    posix_fadvise(history->reader, 0, 0, POSIX_FADV_RANDOM);
+    /* Pairs with every load of it. */
+    atomic_store_explicit(&file->history, history, memory_order_release);
+    return 0;
+}
+
+int hr_history_open(hr_file *file) {
+    hr_log_folder folder;
+    int status = open_folder(file, 0, &folder);
+    bool exists = folder.descriptor >= 0;
+    hr_log_folder_close(&folder);
+    if (exists)
+        status = create_history(file);
+    return status == -EBADMSG ? hr_set_error(status, "%s; to give up the snapshots, remove '%s'",
+                                             hr_last_error(), folder.path)
+                              : status;
+}
+
+bool hr_history_is_active(const hr_file *file) {
+    hr_history *history = atomic_load_explicit(&file->history, memory_order_acquire);
+    return history && atomic_load_explicit(&history->active, memory_order_acquire);
+}
+
+int hr_history_end(hr_file *file) {
+    hr_history *history = atomic_load_explicit(&file->history, memory_order_acquire);
+    hr_log_numbers numbers = {NULL, 0};
+    int status = history ? hr_log_folder_list(&history->folder, &numbers) : 0;
+    free(numbers.each);
+    if (!status && numbers.count)
+        status = hr_set_error(-EBUSY, "cannot resize '%s': it has snapshots", file->name);
+    if (!status)
+        hr_history_close(atomic_exchange_explicit(&file->history, NULL, memory_order_acq_rel));
+    return status;
+}
+
+int hr_history_read_log(const hr_history *history, uint64_t number, hr_log *log) {
+    int status = hr_log_open(&history->folder, number, false, log);
+    if (number == history->newest.header.number)
+        log->committed = history->newest.committed;
+    return status;
+}
+
+/* ---- Taking --------------------------------------------------------------------------------- */
+
+/* Beside an old log of another length, the gap in the numbers says that changes went unlogged. */
+static int choose_number(const hr_history *history, uint64_t *number) {
+    if (history->newest.descriptor >= 0) {
+        *number = history->newest.header.through + 1;
+        return 0;
+    }
+    hr_log_numbers numbers;
+    hr_log last = {.descriptor = -1};
+    int status = hr_log_folder_list(&history->folder, &numbers);
+    if (!status && numbers.count)
+        status = hr_log_open(&history->folder, numbers.each[numbers.count - 1], false, &last);
+    *number = numbers.count ? last.header.through + 2 : 1;
+    hr_log_close(&last);
+    free(numbers.each);
+    return status;
+}
+
+static int describe_snapshot(const hr_history *history, hr_log_header *header) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    *header =
+        (hr_log_header){.nanoseconds = (uint64_t)now.tv_sec * HR_SECOND + (uint64_t)now.tv_nsec,
+                        .file_bytes = history->logged.file_bytes};
+    while (!(header->id &= INT64_MAX))
+        if (getrandom(&header->id, sizeof header->id, 0) < 0 && errno != EINTR)
+            return hr_file_error(errno, "name a snapshot of", history->file->name);
+    int status = hr_history_stamp(history, &header->stamp);
+    if (status || (status = hr_history_digest(history, &header->digest)) ||
+        (status = choose_number(history, &header->number)))
+        return status;
+    header->through = header->number;
+    return 0;
+}
+
+static int take(hr_history *history, uint64_t *id) {
+    hr_log_header header;
+    hr_log log;
+    int status = history->newest.descriptor >= 0 ? hr_log_seal(&history->newest)
+                                                 : hr_log_folder_make(&history->folder);
+    if (status || (status = describe_snapshot(history, &header)) ||
+        (status = hr_log_create(&history->folder, header, &log)))
+        return status;
+    history->folder_synced = false;
+    activate(history, &log, NULL);
+    hr_history_know_unlogged(history, header.digest);
+    *id = header.id;
+    return sync_folder(history);
+}
+
+int hr_history_take(hr_file *file, bool doubts, uint64_t *id) {
+    int status =
+        atomic_load_explicit(&file->history, memory_order_acquire) ? 0 : create_history(file);
+    if (status)
+        return status;
+    hr_history *history = atomic_load_explicit(&file->history, memory_order_acquire);
+    pthread_mutex_lock(&history->lock);
+    if (doubts && !hr_history_has_stamp(history, history->newest.header.stamp))
+        history->has_baseline = false;
+    status = take(history, id);
+    pthread_mutex_unlock(&history->lock);
+    return status;
+}
+
+/* ---- Deleting ------------------------------------------------------------------------------- */
+
+/* From the newest, so that damage to a log does not keep later ones from being found. */
+int hr_history_find(const hr_file *file, const hr_history *history, uint64_t id,
+                    hr_log_numbers *numbers, size_t *index) {
+    *numbers = (hr_log_numbers){NULL, 0};
+    int status = history ? hr_log_folder_list(&history->folder, numbers) : 0;
+    for (*index = numbers->count; history && !status && *index;) {
+        hr_log log;
+        status = hr_log_open(&history->folder, numbers->each[--*index], false, &log);
+        bool found = !status && log.header.id == id;
+        hr_log_close(&log);
+        if (found)
+            return 0;
+    }
+    return status ? status : hr_set_error(-ENOKEY, "%s has no snapshot %" PRIu64, file->name, id);
+}
+
+typedef struct merger {
+    hr_log log;
+    hr_units logged;
+} merger;
+
+static int copy_what_it_lacks(void *owner, hr_stretch stretch, const char *data) {
+    merger *into = owner;
+    int status = 0;
+    for (hr_stretch rest = stretch, run;
+         !status && hr_units_next_run(&into->logged, false, &rest, &run);)
+        status = hr_log_append(&into->log, run, data + (run.start - stretch.start));
+    return status;
+}
+
+/* The copies are as true of the earlier snapshot while the later log is still there. */
+static int merge(const hr_history *history, uint64_t number, merger *into) {
+    hr_log from;
+    int status = hr_history_read_log(history, number, &from);
+    if (!status && number <= into->log.header.through + 1 &&
+        from.header.file_bytes == into->log.header.file_bytes) {
+        status = hr_log_scan(&from, HR_LOG_RECORDS_START, copy_what_it_lacks, into, NULL);
+        if (!(status = hr_log_commit(&into->log, &into->logged, status))) {
+            into->log.header.through = MAX(into->log.header.through, from.header.through);
+            status = hr_log_seal(&into->log);
+        }
+    } else if (!status) {
+        /* Changes between the two are missing, and only the later log has shown that so far. */
+        into->log.header.file_bytes = HR_LOG_BROKEN;
+        status = hr_log_seal(&into->log);
+        hr_log_close(&into->log);
+    }
+    hr_log_close(&from);
+    return status;
+}
+
+/* Until the log's removal is durable, no write may count on what only the earlier one has. */
+static int remove_log(hr_history *history, uint64_t number, bool is_newest, merger *earlier) {
+    if (unlinkat(history->folder.descriptor, hr_log_name_of(number).text, 0) != 0)
+        return hr_file_error(errno, "delete a log in", history->folder.path);
+    history->folder_synced = false;
+    int status = sync_folder(history);
+    if (is_newest && earlier->log.descriptor >= 0)
+        activate(history, &earlier->log, &earlier->logged);
+    else if (is_newest)
+        deactivate(history);
+    return status;
+}
+
+static int delete_log(hr_history *history, hr_log_numbers numbers, size_t index) {
+    merger earlier = {.log.descriptor = -1};
+    int status =
+        index ? resume(history, numbers.each[index - 1], &earlier.log, &earlier.logged) : 0;
+    if (!status && earlier.log.descriptor >= 0)
+        status = merge(history, numbers.each[index], &earlier);
+    if (!status)
+        status = remove_log(history, numbers.each[index], index + 1 == numbers.count, &earlier);
+    if (!status && numbers.count == 1 && rmdir(history->folder.path) == 0)
+        hr_log_folder_close(&history->folder);
+    hr_log_close(&earlier.log);
+    hr_units_free(&earlier.logged);
+    return status;
+}
+
+int hr_history_delete(hr_file *file, uint64_t id) {
+    hr_history *history = atomic_load_explicit(&file->history, memory_order_acquire);
+    hr_log_numbers numbers;
+    size_t index = 0;
+    if (!history)
+        return hr_history_find(file, NULL, id, &numbers, &index);
+    pthread_mutex_lock(&history->lock);
+    int status = hr_history_find(file, history, id, &numbers, &index);
+    if (!status)
+        status = delete_log(history, numbers, index);
+    pthread_mutex_unlock(&history->lock);
+    free(numbers.each);
+    return status;
+}
+
+int hr_history_list(const hr_file *file, hr_snapshot *snapshots, size_t room, size_t *count) {
+    hr_log_folder folder;
+    hr_log_numbers numbers = {NULL, 0};
+    int status = open_folder(file, -ENOTSUP, &folder);
+    if (!status)
+        status = hr_log_folder_list(&folder, &numbers);
+    *count = 0;
+    for (size_t i = 0; !status && i < numbers.count; ++i) {
+        hr_log log;
+        struct stat now = {0};
+        status = hr_log_open(&folder, numbers.each[i], false, &log);
+        if (!status && fstat(log.descriptor, &now) == 0 && (*count)++ < room)
+            snapshots[*count - 1] =
+                (hr_snapshot){log.header.id, log.header.nanoseconds, (uint64_t)now.st_size};
+        status = status == -ENOENT ? 0 : status; /* The writer has just deleted it. */
+        hr_log_close(&log);
+    }
+    free(numbers.each);
+    hr_log_folder_close(&folder);
+    return status;
+}

@@ -1,0 +1,121 @@
+/* A file's snapshots, as its one writer keeps them. SQLite's rollback journal is the model.
+ *
+ *     snapshot 1          snapshot 2          snapshot 3          now
+ *         |----- log 1 -------|----- log 2 -------|----- log 3 ----|
+ *
+ * A log has the old bytes of each unit that first changed in its span. So a unit's value at a
+ * snapshot is in the first log from there on that has it, or else still in the file. One rule keeps
+ * that true through any crash: no unit changes until its record in the newest log is durable.
+ *
+ * A write whose units are all there goes straight on. Any other waits for a thread, which logs all
+ * that are waiting with one sync. A writer with a long list has it logged beforehand, so that far
+ * more share a sync than it has in flight (writes.c). Restoring obeys the same rule, and so harms
+ * no snapshot (restore.c). Deleting first copies to the log before what that lacks (history.c).
+ *
+ * Other programs do not obey it, and after a kill or a copy the file's times cannot tell their
+ * writes from ours. So each snapshot has the digest of the whole file, and is restored only if the
+ * logs and the rest of the file add up to that. Two things save most of the reading (contents.c):
+ * one snapshot's digest follows from the last one's and the units that were logged since, and a
+ * file whose stamp has stayed the same needs no check. */
+#ifndef HEADRACE_BACKEND_FILE_SNAPSHOT_HISTORY_H
+#define HEADRACE_BACKEND_FILE_SNAPSHOT_HISTORY_H
+
+#include <pthread.h>
+
+#include "backend/file/file.h"
+#include "backend/file/snapshot/log.h"
+#include "headrace/snapshot.h"
+
+typedef struct hr_history {
+    hr_file *file;
+    int reader; /* of the file, which never reads ahead */
+    hr_log_folder folder;
+    atomic_bool active; /* Writes are being logged. */
+    atomic_int failure; /* of the last attempt at that */
+    hr_units logged;    /* what `newest` durably has */
+
+    pthread_mutex_t lock; /* for the logs, and for changing the members above */
+    hr_log newest;        /* open if `active` */
+    bool folder_synced;
+    char *old_bytes; /* room for one record's */
+    /* The digest of the old bytes in `newest` and of the file's other units, which our own writes
+     * do not change. */
+    uint64_t baseline;
+    bool has_baseline;
+    /* The last snapshot to pass its check, and the file's stamp before that. */
+    uint64_t checked_id;
+    uint64_t checked_stamp;
+
+    pthread_mutex_t queue_lock; /* for the next two */
+    struct hr_waiting_write *waiting;
+    bool stopping;
+    pthread_cond_t wake;
+    pthread_t thread;
+    bool has_thread;
+} hr_history;
+
+/* ---- What the file's back end calls ---- */
+
+/* For a writer that has just taken its lock: sets file->history if the file has snapshots. */
+int hr_history_open(hr_file *file);
+
+/* NULL is ignored. */
+void hr_history_close(hr_history *history);
+
+/* Before the file's length changes. Returns -EBUSY if it has snapshots. */
+int hr_history_end(hr_file *file);
+
+/* Whether the file's writes must go through hr_history_defer(). */
+bool hr_history_is_active(const hr_file *file);
+
+/* Returns false if the write may go ahead. Otherwise the file's start() gets it again once its old
+ * bytes are durable, or it fails. */
+bool hr_history_defer(hr_file *file, hr_io *io, hr_executor *executor);
+
+/* The back end's prepare_writes(): logs the lines that it can read in a short time, with one sync.
+ */
+size_t hr_history_log_ahead(hr_file *file, hr_line_list lines);
+
+/* ---- headrace/snapshot.h, on a file that has been flushed, and is not being resized ---- */
+
+/* With `doubts`, another program may have written the file since it was last taken or restored. */
+int hr_history_take(hr_file *file, bool doubts, uint64_t *id);
+/* Unless it `writes`, it stops just before the file would change. */
+int hr_history_restore(hr_file *file, uint64_t id, hr_stretch stretch, bool writes);
+int hr_history_delete(hr_file *file, uint64_t id);
+int hr_history_list(const hr_file *file, hr_snapshot *snapshots, size_t room, size_t *count);
+
+/* ---- Among the parts. All but the first two need `lock`. ---- */
+
+int hr_history_start_thread(hr_history *history);
+void hr_history_stop_thread(hr_history *history);
+
+/* Lists the logs, and sets `*index` to that of the snapshot. `history` may be NULL. */
+int hr_history_find(const hr_file *file, const hr_history *history, uint64_t id,
+                    hr_log_numbers *numbers, size_t *index);
+
+/* Appends the stretch's units that are not yet logged, as the file has them now. */
+int hr_history_save(hr_history *history, hr_stretch stretch);
+
+/* hr_log_commit() of the newest log, once its name is durable. */
+int hr_history_commit(hr_history *history, int status);
+
+/* Opens a log to scan it. Of the newest, more is known to be durable than its header says. */
+int hr_history_read_log(const hr_history *history, uint64_t number, hr_log *log);
+
+/* Makes the file durable, and sets `*stamp` to a number that any change to it from now on will
+ * alter, or to 0 if there is none. */
+int hr_history_stamp(const hr_history *history, uint64_t *stamp);
+bool hr_history_has_stamp(const hr_history *history, uint64_t stamp);
+
+/* Sets `*digest` to the whole file's. With a baseline, it reads only the logged units. */
+int hr_history_digest(const hr_history *history, uint64_t *digest);
+
+/* hr_digest_file(), with hr_last_error(). */
+int hr_history_read_digest(const hr_history *history, const hr_units *set, bool members,
+                           uint64_t *digest);
+
+/* Sets the baseline, from the digest of the units that are not logged. */
+void hr_history_know_unlogged(hr_history *history, uint64_t digest);
+
+#endif

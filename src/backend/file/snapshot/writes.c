@@ -1,0 +1,190 @@
+/* Holding writes back until the bytes that they replace are durable in the newest log. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "backend/file/snapshot/history.h"
+#include "base/clock.h"
+#include "base/thread.h"
+
+enum {
+    POLL_TIME = 100 * HR_MICROSECOND,
+    GATHERING_TIME = 50 * HR_MICROSECOND, /* for the writes that were started together */
+    AHEAD_TIME = 100 * HR_MILLISECOND,    /* for which logging ahead keeps other writes waiting */
+    LINES_READ_AHEAD = 256,
+    PENDING = 1
+};
+
+/* Only its own executor can start a write, so that polls for the thread's result. */
+typedef struct hr_waiting_write {
+    hr_io timer;
+    hr_io *write;
+    hr_file *file;
+    struct hr_waiting_write *next;
+    atomic_int status;
+} waiting_write;
+
+static hr_stretch stretch_of(const hr_io *io) {
+    return (hr_stretch){io->offset, io->offset + io->bytes};
+}
+
+int hr_history_save(hr_history *history, hr_stretch stretch) {
+    int status = 0;
+    for (hr_stretch run; !status && hr_units_next_run(&history->logged, false, &stretch, &run);) {
+        for (uint64_t at = run.start; !status && at < run.end; at += HR_LOG_RECORD_BYTES) {
+            hr_stretch part = {at, MIN(at + HR_LOG_RECORD_BYTES, run.end)};
+            status = hr_read_all(history->reader, history->old_bytes, part.end - at, at);
+            status = status ? hr_file_error(-status, "read", history->file->name)
+                            : hr_log_append(&history->newest, part, history->old_bytes);
+        }
+    }
+    return status;
+}
+
+static int log_writes(hr_history *history, const waiting_write *first) {
+    if (history->newest.descriptor < 0) /* The last snapshot has just been deleted. */
+        return 0;
+    for (const waiting_write *each = first; each; each = each->next) /* so that reads overlap */
+        posix_fadvise(history->reader, (off_t)each->write->offset, each->write->bytes,
+                      POSIX_FADV_WILLNEED);
+    int status = 0;
+    for (const waiting_write *each = first; each && !status; each = each->next)
+        status = hr_history_save(history, stretch_of(each->write));
+    return hr_history_commit(history, status);
+}
+
+/* Returns the whole units of line `*next` and of those that adjoin them, and moves past the lines.
+ * Two lines that share a unit would otherwise each log it. */
+static hr_stretch next_stretch(const hr_history *history, hr_line_list lines, size_t *next) {
+    uint32_t unit = history->logged.unit_bytes;
+    uint64_t first = (lines.origin + lines.numbers[*next] * lines.line_bytes) / unit * unit;
+    hr_stretch stretch = {first, first};
+    for (; *next < lines.count && stretch.end - first < HR_LOG_RECORD_BYTES; ++*next) {
+        uint64_t start = lines.origin + lines.numbers[*next] * lines.line_bytes;
+        if (start / unit * unit > stretch.end)
+            break;
+        stretch.end = roundup(start + lines.line_bytes, unit);
+    }
+    return stretch;
+}
+
+static void ask_for_old_bytes(const hr_history *history, hr_stretch stretch) {
+    for (hr_stretch run; hr_units_next_run(&history->logged, false, &stretch, &run);)
+        posix_fadvise(history->reader, (off_t)run.start, (off_t)(run.end - run.start),
+                      POSIX_FADV_WILLNEED);
+}
+
+static size_t log_lines(hr_history *history, hr_line_list lines) {
+    uint64_t deadline = hr_now() + AHEAD_TIME;
+    size_t saved = 0;
+    size_t asked = 0;
+    int status = 0;
+    do {
+        while (asked < MIN(saved + LINES_READ_AHEAD, lines.count))
+            ask_for_old_bytes(history, next_stretch(history, lines, &asked));
+        status = hr_history_save(history, next_stretch(history, lines, &saved));
+    } while (!status && saved < lines.count && hr_now() < deadline);
+    /* After a failure, each write tries for itself. */
+    return hr_history_commit(history, status) ? lines.count : saved;
+}
+
+size_t hr_history_log_ahead(hr_file *file, hr_line_list lines) {
+    if (!hr_history_is_active(file))
+        return lines.count;
+    hr_history *history = atomic_load_explicit(&file->history, memory_order_acquire);
+    pthread_mutex_lock(&history->lock);
+    size_t count = history->newest.descriptor < 0 ? lines.count : log_lines(history, lines);
+    pthread_mutex_unlock(&history->lock);
+    return count;
+}
+
+/* Returns NULL when the thread is to end. */
+static waiting_write *take_waiting(hr_history *history) {
+    pthread_mutex_lock(&history->queue_lock);
+    while (!history->waiting && !history->stopping)
+        pthread_cond_wait(&history->wake, &history->queue_lock);
+    pthread_mutex_unlock(&history->queue_lock);
+    hr_sleep(GATHERING_TIME);
+    pthread_mutex_lock(&history->queue_lock);
+    waiting_write *first = history->waiting;
+    history->waiting = NULL;
+    pthread_mutex_unlock(&history->queue_lock);
+    return first;
+}
+
+static void *serve(void *argument) {
+    hr_history *history = argument;
+    for (waiting_write *each = NULL; (each = take_waiting(history));) {
+        pthread_mutex_lock(&history->lock);
+        int status = log_writes(history, each);
+        pthread_mutex_unlock(&history->lock);
+        atomic_store_explicit(&history->failure, status, memory_order_relaxed);
+        while (each) {
+            waiting_write *next = each->next;
+            /* Pairs with poll_write(), which frees it. */
+            atomic_store_explicit(&each->status, status, memory_order_release);
+            each = next;
+        }
+    }
+    return NULL;
+}
+
+int hr_history_start_thread(hr_history *history) {
+    int status = hr_thread_start(&history->thread, "hr-snapshots", serve, history);
+    history->has_thread = !status;
+    return status;
+}
+
+void hr_history_stop_thread(hr_history *history) {
+    pthread_mutex_lock(&history->queue_lock);
+    history->stopping = true;
+    pthread_cond_signal(&history->wake);
+    pthread_mutex_unlock(&history->queue_lock);
+    if (history->has_thread)
+        pthread_join(history->thread, NULL);
+}
+
+static void poll_write(void *owner, hr_io *timer, hr_executor *executor) {
+    waiting_write *waiting = owner;
+    int status = atomic_load_explicit(&waiting->status, memory_order_acquire);
+    if (status == PENDING) {
+        timer->due = hr_now() + POLL_TIME;
+        hr_executor_delay(executor, timer);
+        return;
+    }
+    hr_io *write = waiting->write;
+    hr_backend *backend = &waiting->file->backend;
+    free(waiting);
+    if (status)
+        write->done(write, status);
+    else
+        backend->operations->start(backend, write, executor);
+}
+
+bool hr_history_defer(hr_file *file, hr_io *io, hr_executor *executor) {
+    if (!hr_history_is_active(file))
+        return false;
+    hr_history *history = atomic_load_explicit(&file->history, memory_order_acquire);
+    hr_stretch rest = stretch_of(io);
+    hr_stretch run;
+    if (!hr_units_next_run(&history->logged, false, &rest, &run))
+        return false;
+    waiting_write *waiting = malloc(sizeof *waiting);
+    if (!waiting) {
+        io->done(io, -ENOMEM);
+        return true;
+    }
+    *waiting = (waiting_write){
+        .timer = {.due = hr_now() + POLL_TIME, .resume = poll_write, .owner = waiting},
+        .write = io,
+        .file = file,
+        .status = PENDING};
+    pthread_mutex_lock(&history->queue_lock);
+    waiting->next = history->waiting;
+    history->waiting = waiting;
+    pthread_cond_signal(&history->wake);
+    pthread_mutex_unlock(&history->queue_lock);
+    hr_executor_delay(executor, &waiting->timer);
+    return true;
+}

@@ -1,0 +1,36 @@
+/* The lock that gives a file one writer, and keeps it from being replaced meanwhile.
+ *
+ * It belongs to the descriptor, so it also works within one process. */
+#ifndef HEADRACE_BACKEND_FILE_WRITER_LOCK_H
+#define HEADRACE_BACKEND_FILE_WRITER_LOCK_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Both return 0, -EBUSY, or -ENOLCK if the file system has no locks, and set no error. The first
+ * needs a descriptor for writing. The second needs one for reading, and several may hold it. */
+int hr_lock_as_writer(int descriptor);
+int hr_lock_out_writers(int descriptor);
+
+/* The same for one of several writers that keep out of each other's way, as a pool's do. It keeps
+ * out the two kinds above. Each has a random `id`. */
+int hr_lock_as_sharer(int descriptor, uint64_t id);
+
+/* Whether a sharer has its lock through another descriptor. */
+bool hr_has_sharer(int descriptor);
+
+/* Numbered tokens, each of which one sharer can have. The first returns as those above, at once. */
+int hr_take_token(int descriptor, uint16_t token);
+void hr_return_token(int descriptor, uint16_t token);
+
+/* Closing is not enough: a forked child's copy of the descriptor would keep the lock alive. */
+void hr_unlock(int descriptor);
+
+/* Whether a writer holds the lock through another descriptor. */
+bool hr_has_writer(int descriptor);
+
+/* io_uring can hold a killed writer's file, and so its lock, for some milliseconds after the
+ * process has been reaped. Naps and returns true until `*naps`, from 0, says that this is over. */
+bool hr_wait_for_writer(uint32_t *naps);
+
+#endif

@@ -1,0 +1,120 @@
+/* Keeping a lease, and giving it back. */
+#include "backend/file/writer_lock.h"
+#include "backend/volume/coding.h"
+#include "backend/volume/lease_steps.h"
+
+static void renew(hr_lease *lease) {
+    hr_drives *pool = lease->hand->pool;
+    uint64_t began = hr_fence_now();
+    uint64_t until = atomic_load_explicit(&pool->limit.until, memory_order_relaxed);
+    uint64_t members = 0;
+    if (!hr_lease_write_claim(lease, until + lease->term - lease->term / HR_THIRDS, &members) &&
+        hr_quorum_holds(pool, members) && hr_fence_now() < until)
+        hr_lease_open_fence(lease, began);
+}
+
+/* Returns whether nobody has taken the lease since it lapsed. */
+static bool regain(hr_lease *lease) {
+    for (int tries = 0; tries < HR_LEASE_TRIES; ++tries) {
+        uint64_t own = 0;
+        if (hr_lease_find_free(lease, &own) || !hr_quorum_holds(lease->hand->pool, own))
+            continue;
+        if (!hr_lease_contest(lease) && !hr_time_is_up(&lease->hand->pool->limit))
+            return true;
+    }
+    return false;
+}
+
+static void *keep(void *argument) {
+    hr_lease *lease = argument;
+    hr_drives *pool = lease->hand->pool;
+    pthread_mutex_lock(&lease->lock);
+    /* A frozen writer's lease is left to expire, so that it holds nobody up. */
+    while (!lease->stopping && !atomic_load_explicit(&pool->frozen, memory_order_relaxed)) {
+        if (!hr_time_is_up(&pool->limit) &&
+            hr_condition_wait_until(&lease->wake, &lease->lock,
+                                    hr_now() + lease->term / HR_RENEWALS))
+            continue;
+        pthread_mutex_unlock(&lease->lock);
+        if (!hr_time_is_up(&pool->limit))
+            renew(lease);
+        else if (!(lease->is_held = regain(lease)))
+            hr_drives_freeze(pool, hr_set_error(-ESTALE,
+                                                "this writer could not renew its lease on the pool "
+                                                "'%s' in time, and has stopped: open it again",
+                                                pool->path));
+        pthread_mutex_lock(&lease->lock);
+    }
+    pthread_mutex_unlock(&lease->lock);
+    return NULL;
+}
+
+int hr_lease_acquire(hr_hand *hand, const hr_waiter *waiter) {
+    hr_drives *pool = hand->pool;
+    int status = hr_lease_take_any(hand, waiter);
+    if (status)
+        return status;
+    hr_lease *lease = pool->lease;
+    pthread_mutex_init(&lease->lock, NULL);
+    hr_condition_init(&lease->wake);
+    lease->is_held = true;
+    atomic_store_explicit(&pool->limit.until, lease->until, memory_order_relaxed);
+    if ((status = hr_hand_open(pool, &lease->keepers_hand))) {
+        hr_lease_write_release(lease);
+        lease->is_held = false;
+        return status;
+    }
+    lease->hand = &lease->keepers_hand;
+    status = hr_thread_start(&lease->thread, "hr-pool-lease", keep, lease);
+    lease->has_thread = !status;
+    return status;
+}
+
+void hr_lease_distrust(hr_drives *pool) {
+    pool->lease->is_distrusted = true;
+}
+
+void hr_lease_abandon(hr_drives *pool) {
+    pool->lease->is_abandoned = true;
+}
+
+void hr_lease_stamp(const hr_drives *pool, const hr_link *link, void *block) {
+    if (!pool->lease)
+        return;
+    bool is_locked = link->is_local && !hr_take_token(hr_innermost_layer(link->backend)->descriptor,
+                                                      (uint16_t)pool->journal);
+    hr_lease_record *claim = memcpy(block, &pool->lease->own, sizeof *claim);
+    claim->is_local &= is_locked;
+    hr_seal(claim, sizeof *claim);
+}
+
+static void stop_keeper(hr_lease *lease) {
+    pthread_mutex_lock(&lease->lock);
+    lease->stopping = true;
+    pthread_cond_signal(&lease->wake);
+    pthread_mutex_unlock(&lease->lock);
+    if (lease->has_thread)
+        pthread_join(lease->thread, NULL);
+}
+
+void hr_lease_release(hr_drives *pool) {
+    for (uint32_t journal = 0; journal < HR_MAX_JOURNALS; ++journal) {
+        free(pool->rivals[journal]);
+        pool->rivals[journal] = NULL;
+    }
+    hr_lease *lease = pool->lease;
+    if (!lease)
+        return;
+    stop_keeper(lease);
+    /* After a lapse, a claim of this session may be covering that of a successor. */
+    if (lease->is_held && !lease->is_abandoned && !(lease->is_distrusted && lease->has_outwaited) &&
+        (!hr_time_is_up(&pool->limit) || regain(lease))) {
+        atomic_store_explicit(&pool->limit.until, 0, memory_order_relaxed);
+        hr_lease_write_release(lease);
+    }
+    hr_hand_close(&lease->keepers_hand);
+    pthread_cond_destroy(&lease->wake);
+    pthread_mutex_destroy(&lease->lock);
+    free(lease);
+    pool->lease = NULL;
+}

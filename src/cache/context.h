@@ -1,0 +1,232 @@
+/* What the host knows of a context and its stores. */
+#ifndef HEADRACE_CACHE_CONTEXT_H
+#define HEADRACE_CACHE_CONTEXT_H
+
+#include <pthread.h>
+#include <sys/stat.h>
+#include <sys/types.h>
+
+#include "backend/file/file_set.h"
+#include "base/error.h"
+#include "base/options.h"
+#include "cache/kernels.h"
+#include "cache/service.h"
+#include "device/device.h"
+#include "headrace/impl/state.h"
+#include "queue/engine/engine.h"
+#include "rows/workspace.h"
+#include "transfer/transfers.h"
+
+enum {
+    HR_MOST_LINE_SIZES = 64,
+    HR_SMALLEST_LINE = 128,
+    HR_LARGEST_LINE = 1 << 20,
+    HR_CHORE_WORDS = 32
+};
+
+/* A line is one command, of blocks that divide it. */
+static inline bool hr_line_size_is_valid(uint32_t bytes) {
+    return bytes >= HR_SMALLEST_LINE && bytes <= HR_LARGEST_LINE &&
+           (bytes <= HR_NVME_MOST_BLOCKS || bytes % (1 << HR_ENGINE_BLOCK_SHIFT) == 0);
+}
+
+/* The lines of one size. */
+typedef struct hr_line_pool {
+    uint32_t line_bytes;
+    hr_table cache;
+    hr_table host_cache;
+    uint32_t *ghosts;
+    uint32_t ghost_count;
+    uint64_t store_lines; /* that its stores had when the cache was divided */
+} hr_line_pool;
+
+/* A failure that has been put into words, and awaits a check. */
+typedef struct hr_kept_failure {
+    int status;    /* 0 if there is none */
+    uint64_t rank; /* lower for one that came earlier */
+    char message[HR_MESSAGE_BYTES];
+} hr_kept_failure;
+
+struct hr_store {
+    hr_context *context;
+    char *name;
+    unsigned flags;                       /* as for hr_open() */
+    hr_store_state state;                 /* the host's copy */
+    uint64_t earlier_counts[HR_COUNTERS]; /* of the stores that had its index before */
+    hr_ram_counts retired;                /* of its earlier RAM tiers */
+    hr_namespace space;
+    hr_file_set files;
+    LIST_ENTRY(hr_store) among_writers; /* of the process */
+    /* For the whole of a resize, and of taking, restoring or deleting a snapshot. It is locked
+     * before the context's `changing`. */
+    pthread_mutex_t snapshotting;
+    atomic_bool invalidated; /* since the last snapshot or restore, so others may have written */
+    bool ends_with_file;
+    /* Closed, but the controller still holds commands of it that timed out. It keeps its index,
+     * its keys and its back end until they come back. */
+    bool closed;
+    hr_path path;
+    char explanation[2 * HR_EXPLANATION_BYTES];
+    /* A resident store's pages, and its file as it was when they were mapped. */
+    void *mapping;
+    size_t mapping_bytes;
+    struct stat mapped;
+    bool truncated; /* since then */
+    hr_store_transfers transfers;
+    hr_kept_failure failure; /* under the context's `lock` */
+};
+
+/* Pinned words through which the host and the library's kernels talk. */
+typedef struct hr_signals {
+    hr_mailbox mailbox;
+    uint32_t service_dismissed;
+    uint32_t chore_errors[HR_CHORE_WORDS];
+} hr_signals;
+
+struct hr_context {
+    pid_t process;
+    bool ending;        /* hr_destroy() has begun */
+    hr_options options; /* with the defaults filled in */
+    hr_device device;
+
+    void *control; /* device memory, which starts with the hr_state */
+    size_t control_bytes;
+    hr_state state; /* the host's copy */
+    void *shared;   /* pinned memory: signals, rings and staging */
+    size_t shared_bytes;
+    hr_signals *signals;
+    hr_rings rings;
+    uint32_t chore_words; /* a bit for each of chore_errors that is in use; atomic */
+
+    char *arena; /* device memory for both tiers' tables and the cache's lines */
+    char *host_arena;
+    hr_line_pool pools[HR_MOST_LINE_SIZES];
+    uint32_t pool_count;
+    uint64_t line_bytes;
+    uint64_t metadata_bytes;
+    hr_workspace workspace; /* Its memory comes with the first writable store. */
+    size_t workspace_bytes;
+    uint32_t used_indexes; /* how many have ever had a store; atomic */
+    hr_ram_counts retired; /* of the RAM tiers that have gone */
+    uint64_t resident_bytes;
+    uint64_t transfer_bytes; /* the transfers' pinned buffers */
+
+    hr_engine *engine;
+    struct hr_drive *drives; /* a list, under `changing` */
+    hr_service *service;
+    struct hr_watchdog *watchdog;
+    hr_transfers *transfers;
+    struct hr_share_record *share_tables;
+
+    /* Locks, in the order that they are taken. */
+    pthread_mutex_t changing; /* for the whole of an open, close or resize */
+    pthread_mutex_t updating; /* on the CPU, for the whole of an update of rows */
+    pthread_mutex_t sharing;  /* for `share_tables`, and while one of them is searched */
+    pthread_rwlock_t layout;  /* read to start kernels, written to divide the cache anew */
+    pthread_mutex_t lock;     /* briefly, for `stores`, the byte counts and the failures */
+    hr_store *stores[HR_MOST_STORES];
+    hr_kept_failure failure; /* the first of the stores that have gone, and of the groups */
+    bool has_failures;       /* Some failure may have been kept since the last hr_check(). */
+    uint32_t collections;    /* of failures, for their ranks */
+};
+
+/* -EINVAL for NULL, and -ECHILD after fork(). `call` names the caller. */
+int hr_context_usable(const hr_context *context, const char *call);
+
+static inline hr_store_state *hr_store_on_device(const hr_store *store) {
+    return &store->context->state.stores[store->state.index];
+}
+
+/* All the pinned memory that the context holds. Needs `changing` or `lock`. */
+static inline uint64_t hr_pinned_bytes(const hr_context *context) {
+    return context->shared_bytes + context->options.host_cache_bytes + context->resident_bytes +
+           context->transfer_bytes;
+}
+
+/* options.c: checks hr_options, and fills in their defaults. */
+int hr_options_resolve(const hr_options *given, hr_options *options);
+
+/* launch.c: device memory for hr_free(), with a copy of `header` and then zeros. */
+int hr_alloc_headed(hr_context *context, const void *header, size_t header_bytes, size_t rest_bytes,
+                    void **memory);
+
+/* hr_launch(), for a caller that holds `layout` or `changing`. */
+int hr_launch_locked(hr_context *context, const hr_kernel *kernel, hr_grid grid,
+                     const void *arguments);
+
+/* share.c. Forgets a share table that is being freed, or all of them if `memory` is NULL. */
+void hr_share_forget(hr_context *context, const void *memory);
+/* With the device idle, frees the entries of a store that is closing. Returns -EBUSY if any of them
+ * had changes. */
+int hr_share_evict(hr_store *store);
+
+/* layout.c: allocates and lays out the control block and the shared memory. */
+int hr_layout_create(hr_context *context);
+
+/* pools.c. All but the first need `changing`. */
+int hr_pools_create(hr_context *context);
+int hr_pools_add_workspace(hr_context *context);
+/* Makes a pool for the line size of each open store and of `extra`, which is NULL, new, or has
+ * grown. Does nothing if the pools will do as they are, and nothing is lost if it fails. */
+int hr_pools_divide(hr_context *context, const hr_store *extra);
+/* Gives the store keys for `bytes`, which no other store of its pool has. */
+int hr_pools_find_keys(const hr_store *store, uint64_t bytes, uint64_t *first_key);
+/* Copies the store's state, with its pool's tables, to the device. */
+int hr_store_publish(hr_store *store);
+
+/* chores.c. The caller holds `layout` or `changing`. Each waits for its kernels. */
+int hr_chore_run(hr_context *context, const hr_store *store, hr_chore chore, void *stream);
+/* Leaves none of the store's lines dirty. They may have got no further than its RAM tier. */
+int hr_chore_clean(hr_store *store, void *stream);
+int hr_chore_flush(hr_store *store, void *stream);
+/* Waits for every kernel on the device, then for all requests. */
+int hr_chore_settle(hr_context *context);
+
+/* exit.c: from the one call to the other, exit() flushes a writable store. */
+void hr_exit_add(hr_store *store);
+void hr_exit_remove(hr_store *store);
+
+/* check.c: puts the mailbox's failures into words while their stores are known. Needs `lock`. */
+void hr_failure_collect(hr_context *context);
+/* Leaves the failure of a store that is about to go for hr_check(). Needs `lock`. */
+void hr_failure_bequeath(const hr_store *store);
+/* Keeps `status` and hr_last_error() for a check, as if a kernel had met them. Returns `status`. */
+int hr_failure_keep(hr_store *store, int status);
+/* Returns the store's first failure that nobody has been given, and forgets it. */
+int hr_failure_take(hr_store *store);
+
+/* failure.c: a kernel's report, in words. `store` is NULL if it has gone. */
+void hr_failure_describe(const hr_failure *failure, const hr_store *store, char *text, size_t size);
+/* The cause of an errno from a store, in words. */
+const char *hr_failure_cause(int status);
+/* Adds what the store itself last said of such a failure, if anything, to `text`. */
+void hr_failure_add_detail(const hr_store *store, int status, char *text, size_t size);
+
+/* ram.c. Each needs `changing`, with no kernel or transfer using the store. */
+int hr_store_add_ram(hr_store *store);
+void hr_store_serve_lists(const hr_store *store); /* once it has its index */
+/* Returns false if a thread is stuck in the tier. It can be tried again. */
+bool hr_store_remove_ram(hr_store *store);
+
+/* resident.c */
+int hr_resident_map(hr_store *store);
+void hr_resident_unmap(hr_store *store);
+/* -ESTALE, once for each change, if the file is no longer what was mapped. Needs `lock`. */
+int hr_resident_check(hr_store *store);
+/* -ESTALE from when that has found a truncation, which can leave zeros in the pages, until the file
+ * is mapped afresh. Needs `lock`. */
+int hr_resident_check_whole(const hr_store *store);
+/* Maps the file afresh. Needs `changing`. */
+int hr_resident_refresh(hr_store *store);
+
+/* store.c: frees a store that the controller has let go of. */
+void hr_store_free(hr_store *store);
+
+/* watchdog.c */
+int hr_watchdog_start(hr_context *context);
+void hr_watchdog_stop(hr_context *context);
+/* Asks the back end of `only`, or of every store if that is NULL, to give up the commands that
+ * will not end by themselves. */
+void hr_watchdog_abort_commands(hr_context *context, const hr_store *only);
+
+#endif

@@ -1,0 +1,286 @@
+/* Dividing the cache among line sizes, and each size's keys among stores. */
+#include <inttypes.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "api/shares.h"
+#include "base/carve.h"
+#include "cache/context.h"
+
+enum {
+    ALIGNMENT = 128,
+    FEWEST_LINES = 2,
+    TABLE_BYTES = sizeof(hr_line) + sizeof(uint16_t) + sizeof(hr_set) / HR_MOST_WAYS, /* a line's */
+    BYTES_PER_GHOST = 8 << 10, /* A longer line is read in pieces, each with its own fingerprint. */
+    WORKSPACE_DIVISOR = 16,    /* Updates may have this fraction of a GPU budget. */
+    MOST_LINES = INT32_MAX / HR_MOST_WAYS * HR_MOST_WAYS
+};
+
+int hr_pools_create(hr_context *context) {
+    hr_options *options = &context->options;
+    hr_device *device = &context->device;
+    uint64_t room = options->gpu_bytes ? options->gpu_bytes - context->control_bytes : UINT64_MAX;
+    context->workspace_bytes =
+        hr_workspace_bytes(options->cache_bytes ? room - hr_smaller(options->cache_bytes, room)
+                                                : room / WORKSPACE_DIVISOR);
+    if (!options->cache_bytes && options->gpu_bytes)
+        options->cache_bytes =
+            room > 2 * context->workspace_bytes ? room - context->workspace_bytes : room;
+    else if (!options->cache_bytes)
+        options->cache_bytes = device->default_cache_bytes;
+    if (options->cache_bytes > room)
+        return hr_set_error(-ENOMEM,
+                            "a cache of %" PRIu64 " bytes and %zu bytes of queues exceed the GPU "
+                            "budget of %" PRIu64,
+                            options->cache_bytes, context->control_bytes, options->gpu_bytes);
+    int status = device->operations->allocate(device, HR_MEMORY_DEVICE, options->cache_bytes,
+                                              (void **)&context->arena);
+    if (!status && options->host_cache_bytes)
+        status = device->operations->allocate(device, HR_MEMORY_PINNED, options->host_cache_bytes,
+                                              (void **)&context->host_arena);
+    return status;
+}
+
+int hr_pools_add_workspace(hr_context *context) {
+    const hr_options *options = &context->options;
+    size_t bytes = context->workspace_bytes;
+    void *memory = NULL;
+    if (context->workspace.header)
+        return 0;
+    if (options->gpu_bytes &&
+        context->control_bytes + options->cache_bytes + bytes > options->gpu_bytes)
+        return hr_set_error(-ENOMEM,
+                            "the GPU budget of %" PRIu64 " bytes has no room for the %zu that "
+                            "updates need beside the cache",
+                            options->gpu_bytes, bytes);
+    int status =
+        context->device.operations->allocate(&context->device, HR_MEMORY_DEVICE, bytes, &memory);
+    pthread_mutex_lock(&context->lock);
+    if (!status)
+        context->workspace = hr_workspace_in(memory, bytes);
+    pthread_mutex_unlock(&context->lock);
+    return status;
+}
+
+/* Uses as many of `lines` as sets of one width can. */
+static void carve_table(hr_carver *carver, hr_table *table, uint64_t lines, bool owners) {
+    lines = hr_smaller(lines, MOST_LINES);
+    uint64_t full_sets = lines / HR_MOST_WAYS;
+    uint64_t narrow_ways = lines / (full_sets + 1);
+    bool narrow = narrow_ways * (full_sets + 1) > full_sets * HR_MOST_WAYS;
+    table->set_count = (uint32_t)(full_sets + narrow);
+    table->ways = narrow ? (uint32_t)narrow_ways : HR_MOST_WAYS;
+    lines = (uint64_t)table->set_count * table->ways;
+    table->sets = hr_carve(carver, table->set_count * sizeof(hr_set), _Alignof(hr_set));
+    table->lines = hr_carve(carver, lines * sizeof(hr_line), _Alignof(hr_set));
+    table->owners = owners ? hr_carve(carver, lines * sizeof(uint16_t), sizeof(uint16_t)) : NULL;
+}
+
+static uint64_t line_count(const hr_table *table) {
+    return (uint64_t)table->set_count * table->ways;
+}
+
+static uint64_t ghosts_per_line(uint32_t line_bytes) {
+    return howmany(line_bytes, BYTES_PER_GHOST);
+}
+
+/* What a line takes of the cache. */
+static uint64_t line_cost(uint32_t line_bytes) {
+    return line_bytes + TABLE_BYTES + ghosts_per_line(line_bytes) * sizeof(uint32_t);
+}
+
+/* Lays a pool out in its share of each arena: both tables, then the lines. Gives the size of the
+ * tables, or 0 if too few lines fit. */
+static size_t carve_pool(const hr_context *context, hr_line_pool *pool, hr_share cache,
+                         hr_share host) {
+    hr_carver start = {context->arena + cache.start, 0};
+    /* The host tier's table may take half of the share. */
+    carve_table(&start, &pool->host_cache,
+                hr_smaller(host.bytes / pool->line_bytes, cache.bytes / 2 / TABLE_BYTES), false);
+    pool->host_cache.data = host.bytes ? context->host_arena + host.start : NULL;
+    pool->host_cache.policy = pool->cache.policy = context->options.policy;
+    uint64_t lines =
+        start.used < cache.bytes ? (cache.bytes - start.used) / line_cost(pool->line_bytes) : 0;
+    for (; lines >= FEWEST_LINES; --lines) {
+        hr_carver carver = start;
+        carve_table(&carver, &pool->cache, lines, true);
+        pool->ghost_count =
+            (uint32_t)(line_count(&pool->cache) * ghosts_per_line(pool->line_bytes));
+        pool->ghosts = hr_carve(&carver, pool->ghost_count * sizeof(uint32_t), sizeof(uint32_t));
+        size_t tables = carver.used;
+        pool->cache.data =
+            hr_carve(&carver, line_count(&pool->cache) * pool->line_bytes, ALIGNMENT);
+        if (carver.used <= cache.bytes)
+            return tables;
+    }
+    return 0;
+}
+
+static const hr_line_pool *find_pool(const hr_line_pool *pools, uint32_t count,
+                                     uint32_t line_bytes) {
+    for (uint32_t i = 0; i < count; ++i)
+        if (pools[i].line_bytes == line_bytes)
+            return &pools[i];
+    return NULL;
+}
+
+int hr_store_publish(hr_store *store) {
+    hr_context *context = store->context;
+    const hr_line_pool *pool =
+        find_pool(context->pools, context->pool_count, store->state.line_bytes);
+    store->state.cache = pool->cache;
+    store->state.ghosts = pool->ghosts;
+    store->state.ghost_count = pool->ghost_count;
+    store->state.host_cache = store->state.resident ? (hr_table){0} : pool->host_cache;
+    return context->device.operations->copy(&context->device, hr_store_on_device(store),
+                                            &store->state, sizeof store->state,
+                                            context->device.side_stream);
+}
+
+typedef struct division {
+    hr_line_pool pools[HR_MOST_LINE_SIZES];
+    size_t table_bytes[HR_MOST_LINE_SIZES];
+    uint32_t count;
+    bool changed;
+} division;
+
+static uint64_t key_count(const hr_store *store, uint64_t bytes) {
+    return bytes / store->state.line_bytes + 1;
+}
+
+/* Gives each line size a pool, and counts the lines that its stores have. */
+static int list_pools(const hr_context *context, const hr_store *extra, division *next) {
+    for (uint32_t i = 0; i <= HR_MOST_STORES; ++i) {
+        const hr_store *store = i < HR_MOST_STORES ? context->stores[i] : extra;
+        if (!store || (store == extra && i < HR_MOST_STORES))
+            continue;
+        const hr_line_pool *pool = find_pool(next->pools, next->count, store->state.line_bytes);
+        if (!pool && next->count == HR_MOST_LINE_SIZES)
+            return hr_set_error(-ENOMEM, "a context has at most %d line sizes", HR_MOST_LINE_SIZES);
+        hr_line_pool *listed = &next->pools[pool ? pool - next->pools : next->count++];
+        listed->line_bytes = store->state.line_bytes;
+        listed->store_lines += key_count(store, store->state.bytes);
+    }
+    return 0;
+}
+
+/* Sets fill unevenly, so stores stay wholly cached only in a somewhat larger table. */
+static uint64_t wanted_lines(const hr_line_pool *pool) {
+    return pool->store_lines + pool->store_lines / 4 + HR_MOST_WAYS;
+}
+
+/* Whether the pools that are in place will do. That of a store which is new or has `grown` will
+ * not, if it has too few lines for its stores and would now get markedly more. */
+static bool can_stay(const hr_context *context, const hr_store *grown, const division *next) {
+    if (grown) {
+        const hr_line_pool *planned = find_pool(next->pools, next->count, grown->state.line_bytes);
+        const hr_line_pool *pool =
+            find_pool(context->pools, context->pool_count, planned->line_bytes);
+        uint64_t lines = pool ? line_count(&pool->cache) : 0;
+        if (lines < wanted_lines(planned) && lines + lines / 8 < line_count(&planned->cache))
+            return false;
+    }
+    /* With no store left, the old pools may as well wait for the next. */
+    return !next->count || next->count == context->pool_count;
+}
+
+static int plan(const hr_context *context, const hr_store *extra, division *next) {
+    hr_share cache[HR_MOST_LINE_SIZES];
+    hr_share host[HR_MOST_LINE_SIZES];
+    int status = list_pools(context, extra, next);
+    if (status)
+        return status;
+    uint64_t host_table_bytes = context->options.host_cache_bytes ? TABLE_BYTES : 0;
+    for (uint32_t i = 0; i < next->count; ++i) {
+        const hr_line_pool *pool = &next->pools[i];
+        cache[i].bytes = wanted_lines(pool) * (line_cost(pool->line_bytes) + host_table_bytes);
+        host[i].bytes = wanted_lines(pool) * pool->line_bytes;
+    }
+    hr_shares_divide(cache, next->count, context->options.cache_bytes);
+    hr_shares_divide(host, next->count, context->options.host_cache_bytes);
+    for (uint32_t i = 0; i < next->count; ++i) {
+        next->table_bytes[i] = carve_pool(context, &next->pools[i], cache[i], host[i]);
+        if (!next->table_bytes[i])
+            return hr_set_error(-ENOMEM,
+                                "a cache of %" PRIu64 " bytes%s is too small for %d lines of %u "
+                                "bytes and their metadata",
+                                context->options.cache_bytes,
+                                next->count > 1 ? ", shared among its line sizes," : "",
+                                FEWEST_LINES, next->pools[i].line_bytes);
+    }
+    next->changed = !can_stay(context, extra, next);
+    return 0;
+}
+
+/* Leaves the cache with nothing that would be missed, and no command that refers to it. Whether a
+ * store can make its writes durable is for its own flush to find. */
+static int empty_cache(hr_context *context) {
+    int status = hr_chore_settle(context);
+    for (uint32_t i = 0; !status && i < HR_MOST_STORES; ++i)
+        if (context->stores[i] && !context->stores[i]->closed)
+            status = hr_chore_clean(context->stores[i], context->device.side_stream);
+    if (!status)
+        status = hr_chore_run(context, NULL, HR_CHORE_FIND_HELD, context->device.side_stream);
+    return status ? hr_set_error(status, "cannot divide the cache anew: %s", hr_last_error()) : 0;
+}
+
+static int install(hr_context *context, const division *next) {
+    hr_device *device = &context->device;
+    int status = 0;
+    pthread_mutex_lock(&context->lock);
+    memcpy(context->pools, next->pools, sizeof context->pools);
+    context->pool_count = next->count;
+    context->line_bytes = context->metadata_bytes = 0;
+    for (uint32_t i = 0; i < next->count; ++i) {
+        context->line_bytes += line_count(&next->pools[i].cache) * next->pools[i].line_bytes;
+        context->metadata_bytes += next->table_bytes[i];
+    }
+    pthread_mutex_unlock(&context->lock);
+    for (uint32_t i = 0; !status && i < next->count; ++i)
+        status = device->operations->clear(device, next->pools[i].host_cache.sets,
+                                           next->table_bytes[i], device->side_stream);
+    for (uint32_t i = 0; !status && i < HR_MOST_STORES; ++i)
+        if (context->stores[i])
+            status = hr_store_publish(context->stores[i]);
+    return status;
+}
+
+int hr_pools_divide(hr_context *context, const hr_store *extra) {
+    division next = {0};
+    int status = plan(context, extra, &next);
+    if (status || !next.changed)
+        return status;
+    pthread_rwlock_wrlock(&context->layout);
+    hr_service_pause(context->service);
+    status = context->pool_count ? empty_cache(context) : 0;
+    if (!status)
+        status = install(context, &next);
+    hr_service_resume(context->service);
+    pthread_rwlock_unlock(&context->layout);
+    return status;
+}
+
+int hr_pools_find_keys(const hr_store *store, uint64_t bytes, uint64_t *first_key) {
+    uint64_t count = key_count(store, bytes);
+    uint64_t first = 0;
+    for (bool moved = true; moved;) {
+        moved = false;
+        for (uint32_t i = 0; i < HR_MOST_STORES; ++i) {
+            const hr_store *other = store->context->stores[i];
+            if (!other || other == store || other->state.line_bytes != store->state.line_bytes)
+                continue;
+            uint64_t end = other->state.first_key + key_count(other, other->state.bytes);
+            if (first < end && other->state.first_key < first + count) {
+                first = end;
+                moved = true;
+            }
+        }
+    }
+    if (count > HR_LINE_KEY || first > HR_LINE_KEY - count)
+        return hr_set_error(-EFBIG,
+                            "the stores with %u-byte lines would have over 2^37 lines in all: use "
+                            "larger lines",
+                            store->state.line_bytes);
+    *first_key = first;
+    return 0;
+}

@@ -1,0 +1,66 @@
+/* The host engine: a software NVMe controller, whose namespaces are stores. Its threads make no
+ * CUDA call, because another thread may sit in one, waiting for a kernel that waits for them. */
+#ifndef HEADRACE_QUEUE_ENGINE_ENGINE_H
+#define HEADRACE_QUEUE_ENGINE_ENGINE_H
+
+#include "queue/engine/lists.h"
+
+enum {
+    /* Blocks this small, or smaller ones that divide the line size, let lines start anywhere. Back
+     * ends align for O_DIRECT. */
+    HR_ENGINE_BLOCK_SHIFT = 4,
+    /* Between doorbells, in words. Each pair of rings gets a cache line to itself. */
+    HR_DOORBELL_STRIDE = 8
+};
+
+typedef struct hr_engine hr_engine;
+
+/* The memory that the engine shares with initiators. Queue q has the q-th ring of each kind, and
+ * doorbells 2q and 2q + 1. */
+typedef struct hr_rings {
+    hr_nvme_command *commands;
+    hr_nvme_completion *completions;
+    uint32_t *doorbells;
+    char *staging; /* contiguous, so PRP1 is all that the engine needs of a command's pages */
+    size_t staging_bytes;
+    uint64_t staging_address; /* as commands name it */
+    uint32_t queue_count;
+    uint32_t queue_depth;
+    uint32_t id_count;
+    uint32_t namespace_count;
+    hr_channels channels;
+} hr_rings;
+
+typedef struct hr_engine_options {
+    uint32_t threads;
+    uint32_t io_uring;
+    /* Called on an engine thread, if not NULL, while completions lie unreaped. It must not block.
+     */
+    void (*neglected)(void *argument);
+    void *argument;
+    bool for_gpu;
+} hr_engine_options;
+
+int hr_engine_create(const hr_rings *rings, const hr_engine_options *options, hr_engine **engine);
+
+/* Gives false if an operation is stuck in the kernel. Then the staging buffers and the back ends
+ * may still be used, so the caller must leave them be. */
+bool hr_engine_stop(hr_engine *engine);
+
+/* After hr_engine_stop() has succeeded and the back ends are closed. */
+void hr_engine_free(hr_engine *engine);
+
+const hr_io_system *hr_engine_io_system(const hr_engine *engine);
+hr_drains *hr_engine_drains(const hr_engine *engine);
+hr_lists *hr_engine_lists(const hr_engine *engine);
+
+/* `space` must last until it is replaced and its commands have completed. NULL detaches. */
+void hr_engine_attach(hr_engine *engine, uint32_t namespace_id, const hr_namespace *space);
+
+/* Says that commands are likely to come, so that the first need not wait for a nap to end. */
+void hr_engine_rouse(hr_engine *engine);
+
+/* Wakes one more thread, in case those that are running are stuck. */
+void hr_engine_nudge(hr_engine *engine);
+
+#endif

@@ -1,0 +1,48 @@
+#include "tensorfile/stores.h"
+
+#include <string.h>
+
+#include "headrace/launch.h"
+#include "headrace/transfer.h"
+
+enum {
+    LINE_MULTIPLE = 16,
+    SMALLEST_LINE = 128,
+    SECTOR_BYTES = 512, /* a smaller line saves no I/O, and costs more commands */
+    PAGE_BYTES = 4096,
+    LARGEST_LINE = 64 << 10, /* large enough for a drive's full rate */
+    FEWEST_LINES = 64        /* so that threads seldom wait for a free line */
+};
+
+uint32_t store_line_for(uint64_t item_bytes, uint64_t cache_bytes) {
+    uint64_t limit = LARGEST_LINE;
+    while (cache_bytes && limit > SMALLEST_LINE && limit * FEWEST_LINES > cache_bytes)
+        limit /= 2;
+    if (item_bytes >= limit || limit <= SECTOR_BYTES)
+        return (uint32_t)limit;
+
+    /* A line of several items reads more than was asked for, which is free up to a page. */
+    uint64_t line = item_bytes;
+    while (line && (line % LINE_MULTIPLE || line < SECTOR_BYTES))
+        line += item_bytes;
+    if (line && line <= limit && (line == item_bytes || line <= PAGE_BYTES))
+        return (uint32_t)line;
+
+    for (line = SECTOR_BYTES; line < item_bytes;)
+        line *= 2;
+    return (uint32_t)line;
+}
+
+int store_read(hr_context *context, hr_store *store, uint64_t offset, size_t bytes, void *to) {
+    if (!bytes)
+        return 0;
+    hr_extent extent = {store, offset, bytes, NULL};
+    int status = hr_alloc(context, HR_MEMORY_PINNED, bytes, &extent.buffer);
+    if (status)
+        return status;
+    if (!(status = hr_transfer_enqueue(context, &extent, 1, HR_TRANSFER_READ, NULL, NULL)) &&
+        !(status = hr_sync(context, NULL)))
+        memcpy(to, extent.buffer, bytes);
+    hr_free(context, extent.buffer);
+    return status;
+}

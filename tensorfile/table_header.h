@@ -1,0 +1,20 @@
+/* Finds a table's type, shape and place, by reading its header through a store. */
+#ifndef TENSORFILE_TABLE_HEADER_H
+#define TENSORFILE_TABLE_HEADER_H
+
+#include "tensorfile/table.h"
+
+enum {
+    TABLE_MOST_TRIES = 100 /* at files that keep changing while they are opened */
+};
+
+/* Fills in all of the table but its store. Headers are opened with lines of `line_bytes`. Close the
+ * table even if this fails. */
+int table_describe(hr_context *context, const table_source *source, uint32_t line_bytes,
+                   row_table *table);
+
+/* Fills in only `model`, `name`, `handle`, and `tensors` for a safetensors file or `index` for an
+ * index. Close the table even if this fails. */
+int table_list(hr_context *context, const char *name, row_table *table);
+
+#endif

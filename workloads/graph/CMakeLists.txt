@@ -1,7 +1,0 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-file(GLOB kernels CONFIGURE_DEPENDS *.cu)
-add_library(headrace_graph STATIC ${sources})
-headrace_add_kernels(headrace_graph ${kernels})
-target_include_directories(headrace_graph PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(headrace_graph PUBLIC headrace_formats headrace_static)
-target_link_libraries(headrace_workloads PUBLIC headrace_graph)

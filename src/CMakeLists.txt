@@ -3,7 +3,7 @@
 add_library(headrace_headers INTERFACE)
 target_include_directories(headrace_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
 
-# Everything below the engine needs no CUDA, and has tests of its own.
+# Everything below the providers needs no CUDA, and has tests of its own.
 file(GLOB storage_sources CONFIGURE_DEPENDS base/*.c io/*.c backend/*.c backend/file/*.c
   backend/file/snapshot/*.c backend/sim/*.c backend/stripe/*.c)
 add_library(headrace_storage OBJECT ${storage_sources})
@@ -13,7 +13,7 @@ set_target_properties(headrace_storage PROPERTIES C_VISIBILITY_PRESET hidden)
 headrace_use_library(headrace_storage HR_WITH_LIBURING liburing.h uring
   "the engine will use its thread pool")
 
-file(GLOB core_sources CONFIGURE_DEPENDS api/*.c rows/*.c cache/*.c queue/engine/*.c
+file(GLOB core_sources CONFIGURE_DEPENDS api/*.c rows/*.c cache/*.c queue/*.c queue/engine/*.c
   backend/ram/*.c)
 add_library(headrace_core OBJECT ${core_sources} device/cpu.c device/device.c)
 headrace_add_kernels(headrace_core cache/kernels.cu rows/row_kernels.cu rows/step_kernels.cu)

@@ -1,21 +1,11 @@
 /* Creating and destroying contexts. */
-#include "cache/context.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "api/api.h"
 #include "rows/optim.h"
-
-int hr_context_usable(const hr_context *context, const char *call) {
-    if (!context)
-        return hr_set_error(-EINVAL, "%s: the context or store is NULL", call);
-    if (context->process != getpid())
-        return hr_set_error(-ECHILD,
-                            "%s: a context does not survive fork(); create one in the child", call);
-    return 0;
-}
 
 static void free_context(hr_context *context) {
     hr_device *device = &context->device;
@@ -26,12 +16,12 @@ static void free_context(hr_context *context) {
     bool stopped = transfers_stopped;
     for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
         stopped &= !context->stores[i] || hr_ram_stop(context->stores[i]->space.ram);
-    stopped &= !context->engine || hr_engine_stop(context->engine);
+    stopped &= !context->initiator.engine || hr_engine_stop(context->initiator.engine);
     for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
-        if (context->stores[i] && (stopped || context->stores[i]->state.on_drive))
+        if (context->stores[i] && (stopped || !context->stores[i]->provider->host_io))
             hr_store_free(context->stores[i]);
-    if (stopped && context->engine)
-        hr_engine_free(context->engine);
+    if (stopped && context->initiator.engine)
+        hr_engine_free(context->initiator.engine);
     if (stopped)
         hr_service_destroy(context->service);
     hr_transfers_free(context, stopped);
@@ -60,11 +50,9 @@ static int start_threads(hr_context *context) {
     int status = served ? hr_service_create(&context->device, context->control,
                                             &context->signals->service_dismissed, &context->service)
                         : 0;
-    hr_engine_options engine = {options->engine_threads, options->io_uring,
-                                served ? hr_service_request : NULL, context->service,
-                                context->device.has_own_memory};
+    hr_initiator_init(context);
     if (!status)
-        status = hr_engine_create(&context->rings, &engine, &context->engine);
+        status = hr_engine_create(&context->initiator);
     return status ? status : hr_watchdog_start(context);
 }
 

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "api/api.h"
 #include "base/clock.h"
 #include "base/exit_gate.h"
-#include "cache/context.h"
 
 /* Held for the whole of a flush, so that no store on the list can be freed meanwhile. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -31,7 +31,7 @@ static int flush(hr_store *store) {
     hr_transfers_settle(store, HR_SETTLE_WRITES);
     uint32_t was_aborted = hr_atomic_swap32(aborted, 0, HR_RELAXED);
     pthread_rwlock_rdlock(&context->layout);
-    int status = hr_chore_flush(store, context->device.side_stream);
+    int status = hr_store_flush_locked(store, context->device.side_stream);
     pthread_rwlock_unlock(&context->layout);
     hr_atomic_or32(aborted, was_aborted, HR_RELAXED);
     return status ? status : hr_transfers_check_writes(store);

@@ -1,6 +1,6 @@
 /* Checking options, and their defaults. */
+#include "api/api.h"
 #include "base/host.h"
-#include "cache/context.h"
 
 enum {
     CORES_LEFT_FREE = 2,

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#include "cache/context.h"
+#include "api/api.h"
 
 enum {
     LARGEST_CAPACITY = 1 << 26,

@@ -1,8 +1,8 @@
 /* The calls of headrace/snapshot.h: bringing a store's caches into line with its file. */
 #include <stdio.h>
 
+#include "api/api.h"
 #include "backend/file/snapshot/history.h"
-#include "cache/context.h"
 #include "rows/rows.h"
 
 /* Returns NULL after a failure. */

@@ -1,69 +1,15 @@
 /* The statistics of contexts and of stores. */
-#include "api/stats.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 
+#include "api/api.h"
+#include "cache/counters.h"
+
 enum {
-    WIDE_STORES = 8,
-    NARROW_STORES = 64,
-    NARROW_SHARDS = 16,
-    SHARDS_AT_ONCE = 2 * HR_COUNTER_SHARDS,
     PERCENT = 100
 };
-
-uint32_t hr_first_shard(uint32_t index) {
-    uint32_t wide = (uint32_t)hr_smaller(index, WIDE_STORES);
-    uint32_t narrow = (uint32_t)hr_smaller(index - wide, NARROW_STORES);
-    return (1 + wide) * HR_COUNTER_SHARDS + narrow * NARROW_SHARDS + (index - wide - narrow);
-}
-
-static int sum_shards(hr_context *context, uint32_t first, uint32_t end, uint64_t *sums) {
-    hr_device *device = &context->device;
-    hr_counters shards[SHARDS_AT_ONCE];
-    memset(sums, 0, sizeof(uint64_t) * HR_COUNTERS);
-    for (uint32_t count = 0; first < end; first += count) {
-        count = (uint32_t)hr_smaller(end - first, SHARDS_AT_ONCE);
-        int status = device->operations->copy(device, shards, context->state.counters + first,
-                                              count * sizeof *shards, device->side_stream);
-        if (status)
-            return status;
-        for (uint32_t i = 0; i < count * HR_COUNTERS; ++i)
-            sums[i % HR_COUNTERS] += shards[i / HR_COUNTERS].value[i % HR_COUNTERS];
-    }
-    return 0;
-}
-
-static int sum_store(const hr_store *store, uint64_t *sums) {
-    uint32_t index = store->state.index;
-    return sum_shards(store->context, hr_first_shard(index), hr_first_shard(index + 1), sums);
-}
-
-int hr_stats_start(hr_store *store) {
-    hr_context *context = store->context;
-    uint32_t index = store->state.index;
-    store->state.counters = context->state.counters + hr_first_shard(index);
-    store->state.shard_mask = hr_first_shard(index + 1) - hr_first_shard(index) - 1;
-    if (index < hr_atomic_load32(&context->used_indexes, HR_RELAXED))
-        return sum_store(store, store->earlier_counts);
-    hr_atomic_store32(&context->used_indexes, index + 1, HR_RELAXED);
-    return 0;
-}
-
-static void add_counts(hr_ram_counts *total, hr_ram_counts counts) {
-    total->hits += counts.hits;
-    total->hit_bytes += counts.hit_bytes;
-    total->held_bytes += counts.held_bytes;
-}
-
-void hr_stats_retire(hr_store *store) {
-    hr_ram_counts counts = hr_ram_count(store->space.ram);
-    counts.held_bytes = 0;
-    add_counts(&store->retired, counts);
-    add_counts(&store->context->retired, counts);
-}
 
 /* `all` has the context's counters, and `own` those of `only`, or the same if that is NULL. */
 static hr_stats compose(hr_context *context, const hr_store *only, const uint64_t *all,
@@ -72,7 +18,7 @@ static hr_stats compose(hr_context *context, const hr_store *only, const uint64_
     hr_ram_counts ram = only ? only->retired : context->retired;
     for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
         if (context->stores[i] && (!only || context->stores[i] == only))
-            add_counts(&ram, hr_ram_count(context->stores[i]->space.ram));
+            hr_ram_counts_add(&ram, hr_ram_count(context->stores[i]->space.ram));
     uint64_t from_ram = ram.hit_bytes + own[HR_COUNT_RESIDENT_BYTES];
     uint64_t bytes_read = own[HR_COUNT_BYTES_READ] + own[HR_COUNT_RESIDENT_BYTES];
     hr_stats stats = {.engine_threads = context->options.engine_threads,
@@ -116,9 +62,9 @@ static int get_stats(const char *call, hr_context *context, const hr_store *only
         return hr_set_error(-EINVAL, "%s: the place for the statistics is NULL", call);
     uint64_t all[HR_COUNTERS];
     uint64_t own[HR_COUNTERS];
-    uint32_t stores = only ? 0 : hr_atomic_load32(&context->used_indexes, HR_RELAXED);
-    if ((status = sum_shards(context, 0, hr_first_shard(stores), all)) ||
-        (only && (status = sum_store(only, own))))
+    uint32_t stores = only ? 0 : hr_used_indexes(context);
+    if ((status = hr_counters_sum(context, 0, hr_first_shard(stores), all)) ||
+        (only && (status = hr_counters_sum_store(only, own))))
         return status;
     for (uint32_t i = 0; i < HR_COUNTERS; ++i)
         own[i] = only ? own[i] - only->earlier_counts[i] : all[i];

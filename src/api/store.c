@@ -4,11 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/stats.h"
+#include "api/api.h"
 #include "backend/file/handle.h"
-#include "base/store_kind.h"
-#include "cache/context.h"
-#include "queue/nvme/store.h"
+#include "cache/counters.h"
 
 enum {
     DEFAULT_LINE = 4096,
@@ -57,12 +55,10 @@ static int open_backend(hr_store *store, const hr_handle *handle, unsigned flags
                                   .write_origin = options->offset,
                                   .write_end = options->length ? end : 0,
                                   .write_unit = options->line_bytes,
-                                  .system = hr_engine_io_system(store->context->engine),
                                   .handle = handle,
                                   .files = &store->files};
-    int status = hr_store_kind_of(store->name, NULL) == HR_KIND_NVME
-                     ? hr_nvme_store_open(store, flags)
-                     : hr_backend_open(store->name, &request, &store->space.backend);
+    int status = store->provider->open(&store->context->initiator, store->name, &request,
+                                       &store->space, &store->state);
     if (!status && handle)
         status = hr_file_set_adopt_header(&store->files, store->space.backend, handle);
     if (status)
@@ -96,25 +92,18 @@ static void describe_to_device(hr_store *store, unsigned flags, uint32_t line_by
                    (context->device.unfenced ? HR_STAMP_UNFENCED : 0);
     state->context = context->control;
     state->writable = (flags & HR_WRITE) != 0;
-    if (state->on_drive) {
-        state->origin = store->space.offset;
-        return;
-    }
-    state->largest_step = HR_LARGEST_LINE;
-    state->queues = hr_queue_range(0, context->options.queue_count);
-    state->block_shift = store->space.block_shift =
-        (uint32_t)hr_smaller(hr_first(line_bytes), HR_ENGINE_BLOCK_SHIFT);
 }
 
-static void set_entry(hr_context *context, uint32_t index, hr_store *store) {
+static void set_entry(hr_store *store, bool present) {
+    hr_context *context = store->context;
+    uint32_t index = store->state.index;
     pthread_mutex_lock(&context->lock);
     hr_failure_collect(context);
     if (context->stores[index])
         hr_failure_bequeath(context->stores[index]);
-    context->stores[index] = store;
+    context->stores[index] = present ? store : NULL;
     pthread_mutex_unlock(&context->lock);
-    hr_engine_attach(context->engine, index + 1,
-                     store && !store->state.on_drive ? &store->space : NULL);
+    store->provider->attach(&context->initiator, index, present ? &store->space : NULL);
 }
 
 void hr_store_free(hr_store *store) {
@@ -143,14 +132,14 @@ static void bury(hr_store *store) {
     if (!hr_transfers_hold(store) &&
         hr_chore_run(context, store, HR_CHORE_FIND_HELD, context->device.side_stream) == 0 &&
         hr_store_remove_ram(store)) {
-        set_entry(context, store->state.index, NULL);
+        set_entry(store, false);
         revoke_view(store);
         hr_store_free(store);
     }
     hr_set_error(0, "%s", message);
 }
 
-static int enter_store(hr_store *store) {
+static int choose_index(hr_store *store) {
     hr_context *context = store->context;
     uint32_t index = 0;
     while (index < HR_MOST_STORES && context->stores[index])
@@ -163,15 +152,19 @@ static int enter_store(hr_store *store) {
     store->state.index = index;
     store->state.foreign_flags =
         (hr_foreign_flags){&context->state.failures[index].foreign, &mailbox->news};
-    if (!store->state.on_drive)
-        store->state.namespace_id = index + 1;
+    return 0;
+}
+
+static int enter_store(hr_store *store) {
+    hr_context *context = store->context;
     int status = hr_pools_find_keys(store, store->state.bytes, &store->state.first_key);
     if (!status && store->state.writable)
         status = hr_pools_add_workspace(context);
-    if (status || (status = hr_stats_start(store)) || (status = hr_store_add_ram(store)) ||
-        (status = hr_pools_divide(context, store)) || (status = hr_store_publish(store)))
+    if (status || (status = hr_counters_start(store)) || (status = hr_store_add_ram(store)) ||
+        (status = hr_pools_divide(context, store, hr_store_clean_locked)) ||
+        (status = hr_store_publish(store)))
         return status;
-    set_entry(context, index, store);
+    set_entry(store, true);
     hr_store_serve_lists(store);
     return 0;
 }
@@ -183,11 +176,13 @@ static int open_store(hr_store *store, const hr_handle *handle, unsigned flags,
     for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
         if (context->stores[i] && context->stores[i]->closed)
             bury(context->stores[i]);
-    int status = open_backend(store, handle, flags, options);
+    int status = choose_index(store);
     if (status)
+        return hr_set_error(status, "%s: %s", store->name, hr_last_error());
+    if ((status = open_backend(store, handle, flags, options)) ||
+        (status = hr_transfers_attach(store)))
         return status;
     describe_to_device(store, flags, options->line_bytes);
-    hr_transfers_watch_writes(store);
     if (flags & HR_RESIDENT && (status = hr_resident_map(store)))
         return status;
     status = enter_store(store);
@@ -211,6 +206,7 @@ static int open_named(hr_context *context, const char *name, const hr_handle *ha
     if (made)
         *made = (hr_store){.context = context,
                            .name = strdup(name),
+                           .provider = hr_provider_for(name),
                            .flags = flags,
                            .snapshotting = PTHREAD_MUTEX_INITIALIZER};
     if (!made || !made->name) {
@@ -256,7 +252,7 @@ static int close_store(hr_store *store, bool checks) {
     /* An abort has done its work by now, and must not cost the dirty lines. */
     uint32_t aborted = hr_atomic_swap32(&context->signals->mailbox.aborted, 0, HR_RELAXED);
     if (!status)
-        status = hr_chore_flush(store, stream);
+        status = hr_store_flush_locked(store, stream);
     if (!status)
         status = hr_transfers_check_writes(store);
     hr_exit_remove(store);
@@ -278,7 +274,8 @@ static int close_store(hr_store *store, bool checks) {
     hr_watchdog_abort_commands(context, store);
     bury(store);
     if (!context->ending)
-        hr_pools_divide(context, NULL); /* If it fails, the pools stay as they are. */
+        hr_pools_divide(context, NULL,
+                        hr_store_clean_locked); /* If it fails, the pools stay as they are. */
     return hr_set_error(status, "%s", message);
 }
 
@@ -313,7 +310,8 @@ static int resize_store(hr_store *store, uint64_t bytes) {
     if (hr_transfers_hold(store))
         return hr_set_error(-EBUSY, "%s: it still holds transfers that timed out", store->name);
     int status = hr_pools_find_keys(store, bytes, &first_key);
-    if (status || (status = hr_chore_settle(context)) || (status = hr_chore_flush(store, stream)) ||
+    if (status || (status = hr_chore_settle(context)) ||
+        (status = hr_store_flush_locked(store, stream)) ||
         (status = hr_chore_run(context, store, HR_CHORE_FIND_HELD, stream)) ||
         (status = hr_chore_run(context, store, HR_CHORE_DISCARD, stream)))
         return status;
@@ -336,7 +334,8 @@ static int resize_store(hr_store *store, uint64_t bytes) {
     if (status || added || published)
         return status ? status : added ? added : published;
     if (grows)
-        hr_pools_divide(context, store); /* If it fails, the pools stay as they are. */
+        hr_pools_divide(context, store,
+                        hr_store_clean_locked); /* If it fails, the pools stay as they are. */
     return 0;
 }
 

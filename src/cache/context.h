@@ -11,16 +11,15 @@
 #include "base/options.h"
 #include "cache/kernels.h"
 #include "cache/service.h"
+#include "cache/workspace.h"
 #include "device/device.h"
 #include "headrace/impl/state.h"
 #include "queue/engine/engine.h"
-#include "rows/workspace.h"
-#include "transfer/transfers.h"
 
 enum {
     HR_MOST_LINE_SIZES = 64,
     HR_SMALLEST_LINE = 128,
-    HR_LARGEST_LINE = 1 << 20,
+    HR_LARGEST_LINE = HR_ENGINE_LARGEST_COMMAND,
     HR_CHORE_WORDS = 32
 };
 
@@ -54,6 +53,7 @@ struct hr_store {
     hr_store_state state;                 /* the host's copy */
     uint64_t earlier_counts[HR_COUNTERS]; /* of the stores that had its index before */
     hr_ram_counts retired;                /* of its earlier RAM tiers */
+    const hr_provider *provider;
     hr_namespace space;
     hr_file_set files;
     LIST_ENTRY(hr_store) among_writers; /* of the process */
@@ -72,7 +72,7 @@ struct hr_store {
     size_t mapping_bytes;
     struct stat mapped;
     bool truncated; /* since then */
-    hr_store_transfers transfers;
+    struct hr_store_transfers *transfers;
     hr_kept_failure failure; /* under the context's `lock` */
 };
 
@@ -111,11 +111,10 @@ struct hr_context {
     uint64_t resident_bytes;
     uint64_t transfer_bytes; /* the transfers' pinned buffers */
 
-    hr_engine *engine;
-    struct hr_drive *drives; /* a list, under `changing` */
+    hr_initiator initiator; /* Its stores open and close under `changing`. */
     hr_service *service;
     struct hr_watchdog *watchdog;
-    hr_transfers *transfers;
+    struct hr_transfers *transfers;
     struct hr_share_record *share_tables;
 
     /* Locks, in the order that they are taken. */
@@ -137,70 +136,62 @@ static inline hr_store_state *hr_store_on_device(const hr_store *store) {
     return &store->context->state.stores[store->state.index];
 }
 
+static inline uint32_t hr_used_indexes(const hr_context *context) {
+    return hr_atomic_load32(&context->used_indexes, HR_RELAXED);
+}
+
 /* All the pinned memory that the context holds. Needs `changing` or `lock`. */
 static inline uint64_t hr_pinned_bytes(const hr_context *context) {
     return context->shared_bytes + context->options.host_cache_bytes + context->resident_bytes +
            context->transfer_bytes;
 }
 
-/* options.c: checks hr_options, and fills in their defaults. */
-int hr_options_resolve(const hr_options *given, hr_options *options);
+/* initiator.c: call it once the cache and the service exist. */
+void hr_initiator_init(hr_context *context);
 
-/* launch.c: device memory for hr_free(), with a copy of `header` and then zeros. */
-int hr_alloc_headed(hr_context *context, const void *header, size_t header_bytes, size_t rest_bytes,
-                    void **memory);
-
-/* hr_launch(), for a caller that holds `layout` or `changing`. */
+/* launch.c: hr_launch(), for a caller that holds `layout` or `changing`. */
 int hr_launch_locked(hr_context *context, const hr_kernel *kernel, hr_grid grid,
                      const void *arguments);
-
-/* share.c. Forgets a share table that is being freed, or all of them if `memory` is NULL. */
-void hr_share_forget(hr_context *context, const void *memory);
-/* With the device idle, frees the entries of a store that is closing. Returns -EBUSY if any of them
- * had changes. */
-int hr_share_evict(hr_store *store);
 
 /* layout.c: allocates and lays out the control block and the shared memory. */
 int hr_layout_create(hr_context *context);
 
-/* pools.c. All but the first need `changing`. */
+/* partitions.c. All but the first need `changing`. */
 int hr_pools_create(hr_context *context);
 int hr_pools_add_workspace(hr_context *context);
 /* Makes a pool for the line size of each open store and of `extra`, which is NULL, new, or has
  * grown. Does nothing if the pools will do as they are, and nothing is lost if it fails. */
-int hr_pools_divide(hr_context *context, const hr_store *extra);
+typedef int hr_cleaner(hr_store *store, void *stream); /* leaves none of its lines dirty */
+int hr_pools_divide(hr_context *context, const hr_store *extra, hr_cleaner *clean);
 /* Gives the store keys for `bytes`, which no other store of its pool has. */
 int hr_pools_find_keys(const hr_store *store, uint64_t bytes, uint64_t *first_key);
 /* Copies the store's state, with its pool's tables, to the device. */
 int hr_store_publish(hr_store *store);
 
-/* chores.c. The caller holds `layout` or `changing`. Each waits for its kernels. */
+/* maintenance.c. The caller holds `layout` or `changing`. Each waits for its kernels. */
 int hr_chore_run(hr_context *context, const hr_store *store, hr_chore chore, void *stream);
-/* Leaves none of the store's lines dirty. They may have got no further than its RAM tier. */
-int hr_chore_clean(hr_store *store, void *stream);
-int hr_chore_flush(hr_store *store, void *stream);
 /* Waits for every kernel on the device, then for all requests. */
 int hr_chore_settle(hr_context *context);
 
-/* exit.c: from the one call to the other, exit() flushes a writable store. */
-void hr_exit_add(hr_store *store);
-void hr_exit_remove(hr_store *store);
-
-/* check.c: puts the mailbox's failures into words while their stores are known. Needs `lock`. */
+/* failures.c: puts the mailbox's failures into words while their stores are known. Needs `lock`. */
 void hr_failure_collect(hr_context *context);
 /* Leaves the failure of a store that is about to go for hr_check(). Needs `lock`. */
 void hr_failure_bequeath(const hr_store *store);
 /* Keeps `status` and hr_last_error() for a check, as if a kernel had met them. Returns `status`. */
 int hr_failure_keep(hr_store *store, int status);
-/* Returns the store's first failure that nobody has been given, and forgets it. */
-int hr_failure_take(hr_store *store);
+/* These return a failure that was kept, and forget it. The second takes the earliest of any store,
+ * and forgets them all. They need `lock`. */
+int hr_failure_take_kept(hr_kept_failure *kept);
+int hr_failure_take_first(hr_context *context);
 
-/* failure.c: a kernel's report, in words. `store` is NULL if it has gone. */
+/* messages.c: a kernel's report, in words. `store` is NULL if it has gone. */
 void hr_failure_describe(const hr_failure *failure, const hr_store *store, char *text, size_t size);
 /* The cause of an errno from a store, in words. */
 const char *hr_failure_cause(int status);
 /* Adds what the store itself last said of such a failure, if anything, to `text`. */
 void hr_failure_add_detail(const hr_store *store, int status, char *text, size_t size);
+/* Returns `status`, with a message that the store cannot do `action`, and why. */
+int hr_store_failed(const hr_store *store, int status, const char *action);
 
 /* ram.c. Each needs `changing`, with no kernel or transfer using the store. */
 int hr_store_add_ram(hr_store *store);
@@ -218,9 +209,6 @@ int hr_resident_check(hr_store *store);
 int hr_resident_check_whole(const hr_store *store);
 /* Maps the file afresh. Needs `changing`. */
 int hr_resident_refresh(hr_store *store);
-
-/* store.c: frees a store that the controller has let go of. */
-void hr_store_free(hr_store *store);
 
 /* watchdog.c */
 int hr_watchdog_start(hr_context *context);

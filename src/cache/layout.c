@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "api/stats.h"
 #include "base/carve.h"
 #include "cache/context.h"
+#include "cache/counters.h"
 #include "headrace/impl/queue/bitmap.h"
 
 enum {

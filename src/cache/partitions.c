@@ -3,9 +3,9 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "api/shares.h"
 #include "base/carve.h"
 #include "cache/context.h"
+#include "cache/quotas.h"
 
 enum {
     ALIGNMENT = 128,
@@ -89,12 +89,12 @@ static uint64_t line_cost(uint32_t line_bytes) {
     return line_bytes + TABLE_BYTES + ghosts_per_line(line_bytes) * sizeof(uint32_t);
 }
 
-/* Lays a pool out in its share of each arena: both tables, then the lines. Gives the size of the
+/* Lays a pool out in its quota of each arena: both tables, then the lines. Gives the size of the
  * tables, or 0 if too few lines fit. */
-static size_t carve_pool(const hr_context *context, hr_line_pool *pool, hr_share cache,
-                         hr_share host) {
+static size_t carve_pool(const hr_context *context, hr_line_pool *pool, hr_quota cache,
+                         hr_quota host) {
     hr_carver start = {context->arena + cache.start, 0};
-    /* The host tier's table may take half of the share. */
+    /* The host tier's table may take half of the quota. */
     carve_table(&start, &pool->host_cache,
                 hr_smaller(host.bytes / pool->line_bytes, cache.bytes / 2 / TABLE_BYTES), false);
     pool->host_cache.data = host.bytes ? context->host_arena + host.start : NULL;
@@ -185,8 +185,8 @@ static bool can_stay(const hr_context *context, const hr_store *grown, const div
 }
 
 static int plan(const hr_context *context, const hr_store *extra, division *next) {
-    hr_share cache[HR_MOST_LINE_SIZES];
-    hr_share host[HR_MOST_LINE_SIZES];
+    hr_quota cache[HR_MOST_LINE_SIZES];
+    hr_quota host[HR_MOST_LINE_SIZES];
     int status = list_pools(context, extra, next);
     if (status)
         return status;
@@ -196,8 +196,8 @@ static int plan(const hr_context *context, const hr_store *extra, division *next
         cache[i].bytes = wanted_lines(pool) * (line_cost(pool->line_bytes) + host_table_bytes);
         host[i].bytes = wanted_lines(pool) * pool->line_bytes;
     }
-    hr_shares_divide(cache, next->count, context->options.cache_bytes);
-    hr_shares_divide(host, next->count, context->options.host_cache_bytes);
+    hr_quotas_divide(cache, next->count, context->options.cache_bytes);
+    hr_quotas_divide(host, next->count, context->options.host_cache_bytes);
     for (uint32_t i = 0; i < next->count; ++i) {
         next->table_bytes[i] = carve_pool(context, &next->pools[i], cache[i], host[i]);
         if (!next->table_bytes[i])
@@ -214,11 +214,11 @@ static int plan(const hr_context *context, const hr_store *extra, division *next
 
 /* Leaves the cache with nothing that would be missed, and no command that refers to it. Whether a
  * store can make its writes durable is for its own flush to find. */
-static int empty_cache(hr_context *context) {
+static int empty_cache(hr_context *context, hr_cleaner *clean) {
     int status = hr_chore_settle(context);
     for (uint32_t i = 0; !status && i < HR_MOST_STORES; ++i)
         if (context->stores[i] && !context->stores[i]->closed)
-            status = hr_chore_clean(context->stores[i], context->device.side_stream);
+            status = clean(context->stores[i], context->device.side_stream);
     if (!status)
         status = hr_chore_run(context, NULL, HR_CHORE_FIND_HELD, context->device.side_stream);
     return status ? hr_set_error(status, "cannot divide the cache anew: %s", hr_last_error()) : 0;
@@ -245,14 +245,14 @@ static int install(hr_context *context, const division *next) {
     return status;
 }
 
-int hr_pools_divide(hr_context *context, const hr_store *extra) {
+int hr_pools_divide(hr_context *context, const hr_store *extra, hr_cleaner *clean) {
     division next = {0};
     int status = plan(context, extra, &next);
     if (status || !next.changed)
         return status;
     pthread_rwlock_wrlock(&context->layout);
     hr_service_pause(context->service);
-    status = context->pool_count ? empty_cache(context) : 0;
+    status = context->pool_count ? empty_cache(context, clean) : 0;
     if (!status)
         status = install(context, &next);
     hr_service_resume(context->service);

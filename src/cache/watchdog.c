@@ -54,13 +54,13 @@ static void *watch(void *argument) {
         if (hr_host_load32(&mailbox->overdue, HR_RELAXED) != overdue) {
             overdue = hr_host_load32(&mailbox->overdue, HR_RELAXED);
             hr_watchdog_abort_commands(context, NULL);
-            hr_engine_nudge(context->engine);
+            hr_engine_nudge(context->initiator.engine);
         }
         if (hr_allowance_exceeded())
             shrink_tiers(context);
         /* A flush takes as long as the dirty rows in RAM do, so the clock waits for those. */
         if (sleeps % sleeps_per_tick == 0 &&
-            !hr_drains_take_excuse(hr_engine_drains(context->engine)))
+            !hr_drains_take_excuse(hr_engine_drains(context->initiator.engine)))
             hr_atomic_bump32(&mailbox->tick, 1, HR_RELAXED);
     }
     pthread_mutex_unlock(&watchdog->lock);

@@ -22,6 +22,9 @@ enum {
     LINES_PER_WIDE_ROW = 10
 };
 
+_Static_assert(HR_PARTIAL_BYTES == sizeof(float) * HR_TILE_SLOTS * HR_SLOT_COLUMNS,
+               "a slab has at least the columns that a tile sums at a time");
+
 static uint64_t divide_up(uint64_t amount, uint64_t unit) {
     return amount / unit + (amount % unit != 0);
 }

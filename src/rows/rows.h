@@ -16,10 +16,10 @@
 #ifndef HEADRACE_ROWS_ROWS_H
 #define HEADRACE_ROWS_ROWS_H
 
+#include "cache/workspace.h"
 #include "headrace/launch.h"
 #include "headrace/rows.h"
 #include "queue/channels.h"
-#include "rows/workspace.h"
 
 enum {
     HR_TILE_SLOTS = HR_LIST_ENTRIES,

@@ -7,6 +7,7 @@
 
 #include "cache/context.h"
 #include "headrace/transfer.h"
+#include "transfer/transfers.h"
 
 typedef enum hr_way {
     HR_WAY_STAGED,

@@ -49,7 +49,7 @@ static bool watch_write(void *watcher, uint64_t offset, uint32_t bytes) {
            note_write(transfers, &write);
 }
 
-void hr_transfers_watch_writes(hr_store *store) {
+void hr_bypass_watch_writes(hr_store *store) {
     store->space.note_write = watch_write;
     store->space.watcher = store;
 }

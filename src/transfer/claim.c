@@ -46,13 +46,13 @@ hr_chunk *hr_chunk_claim(hr_pipeline *pipeline, hr_batch *batch, uint64_t bytes)
     chunk->batch = batch;
     chunk->writes = batch->writes;
     ++batch->chunks;
-    batch->parts[batch->next_part].store->transfers.buffers += count;
+    batch->parts[batch->next_part].store->transfers->buffers += count;
     pipeline->claimed_count += count;
     return chunk;
 }
 
 void hr_chunk_free(hr_chunk *chunk) {
-    chunk->part.store->transfers.buffers -= chunk->buffers;
+    chunk->part.store->transfers->buffers -= chunk->buffers;
     chunk->pipeline->claimed_count -= chunk->buffers;
     if (chunk->batch)
         --chunk->batch->chunks;

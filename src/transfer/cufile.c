@@ -67,7 +67,7 @@ static int register_file(const hr_store *store, hr_cufile *file) {
 
 static void decide(void *store_argument) {
     const hr_store *store = store_argument;
-    hr_cufile *file = store->transfers.cufile;
+    hr_cufile *file = store->transfers->cufile;
     hr_cufile_verdict *verdict = &file->verdict;
     const char *no_dma = why_no_dma(store);
     if (no_dma)
@@ -111,10 +111,10 @@ void hr_cufile_judge(hr_store *store, uint32_t setting, hr_cufile_verdict *verdi
         return;
     pthread_mutex_lock(&context->transfers->registering);
     /* The setting only changes while no transfer is under way. */
-    if (store->transfers.cufile && store->transfers.cufile->setting != setting)
+    if (store->transfers->cufile && store->transfers->cufile->setting != setting)
         hr_cufile_close(store);
-    hr_cufile *file = store->transfers.cufile;
-    if (!file && (file = store->transfers.cufile = malloc(sizeof *file))) {
+    hr_cufile *file = store->transfers->cufile;
+    if (!file && (file = store->transfers->cufile = malloc(sizeof *file))) {
         *file = (hr_cufile){.setting = setting, .verdict = *verdict, .descriptor = -1};
         context->device.operations->visit(&context->device, decide, store);
     }
@@ -145,17 +145,17 @@ static void visit_unless_exiting(hr_device *device, void (*call)(void *), void *
 }
 
 void hr_cufile_close(hr_store *store) {
-    hr_cufile *file = store->transfers.cufile;
+    hr_cufile *file = store->transfers->cufile;
     if (file && file->handle)
         visit_unless_exiting(&store->context->device, unregister_file, file);
     if (file && file->descriptor >= 0)
         close(file->descriptor);
     free(file);
-    store->transfers.cufile = NULL;
+    store->transfers->cufile = NULL;
 }
 
 int hr_cufile_move(const hr_part *part, bool writes) {
-    const hr_cufile *file = part->store->transfers.cufile;
+    const hr_cufile *file = part->store->transfers->cufile;
     uint64_t start = part->store->space.offset + part->offset;
     struct stat now;
     /* As in the file's back end, a write must not lengthen a file that has been truncated. */
@@ -181,7 +181,7 @@ int hr_cufile_move(const hr_part *part, bool writes) {
 
 int hr_cufile_failure(hr_store *store, int code) {
     char cause[HR_CUFILE_REASON_BYTES];
-    atomic_store_explicit(&store->transfers.cufile->failure, code, memory_order_relaxed);
+    atomic_store_explicit(&store->transfers->cufile->failure, code, memory_order_relaxed);
     describe_failure(code, cause, sizeof cause);
     return hr_set_error(-code > HR_CUFILE_FIRST_ERROR ? -EIO : code, "%s", cause);
 }

@@ -40,7 +40,7 @@ static void forget_a_failure(hr_transfers *transfers) {
         old = TAILQ_NEXT(old, in_ledger);
     for (size_t i = 0; old->writes && !old->collected && i < old->count; ++i)
         if (old->parts[i].store)
-            old->parts[i].store->transfers.lost_write = old->status;
+            old->parts[i].store->transfers->lost_write = old->status;
     TAILQ_REMOVE(&transfers->failed, old, in_ledger);
     --transfers->failed_count;
     if (old->ticket > transfers->forgotten)
@@ -69,8 +69,8 @@ void hr_ledger_hold(hr_store *store, bool writes, int change) {
     hr_transfers *transfers = store->context->transfers;
     pthread_mutex_lock(&transfers->lock);
     transfers->held += (uint32_t)change;
-    store->transfers.held += (uint32_t)change;
-    store->transfers.held_writes += writes ? (uint32_t)change : 0;
+    store->transfers->held += (uint32_t)change;
+    store->transfers->held_writes += writes ? (uint32_t)change : 0;
     pthread_cond_broadcast(&transfers->changed);
     pthread_mutex_unlock(&transfers->lock);
 }
@@ -177,10 +177,10 @@ void hr_transfers_settle(hr_store *store, hr_settling settling) {
     pthread_mutex_lock(&transfers->lock);
     wait_for_batches(transfers, store, settling, UINT64_MAX);
     const uint32_t *held =
-        settling == HR_SETTLE_WRITES ? &store->transfers.held_writes : &store->transfers.held;
+        settling == HR_SETTLE_WRITES ? &store->transfers->held_writes : &store->transfers->held;
     uint64_t grace = (uint64_t)context->options.timeout_ms * HR_MILLISECOND;
     /* A read that is held delays nothing but the freeing of its store. */
-    if (!store->transfers.held_writes ||
+    if (!store->transfers->held_writes ||
         hr_host_load32(&context->signals->mailbox.aborted, HR_RELAXED))
         grace = hr_smaller(grace, SHORT_GRACE);
     uint64_t deadline = hr_now() + grace;
@@ -192,7 +192,7 @@ void hr_transfers_settle(hr_store *store, hr_settling settling) {
 bool hr_transfers_hold(const hr_store *store) {
     hr_transfers *transfers = store->context->transfers;
     pthread_mutex_lock(&transfers->lock);
-    bool holds = store->transfers.held != 0;
+    bool holds = store->transfers->held != 0;
     pthread_mutex_unlock(&transfers->lock);
     return holds;
 }
@@ -224,11 +224,11 @@ void hr_ledger_strike(hr_transfers *transfers, const hr_store *store, hr_settlin
 int hr_transfers_check_writes(hr_store *store) {
     hr_transfers *transfers = store->context->transfers;
     pthread_mutex_lock(&transfers->lock);
-    int status = store->transfers.lost_write;
+    int status = store->transfers->lost_write;
     if (status)
         hr_set_error(status, "%s: an earlier write failed: %s", store->name,
                      hr_failure_cause(status));
-    store->transfers.lost_write = 0;
+    store->transfers->lost_write = 0;
     for (hr_batch *batch = TAILQ_FIRST(&transfers->failed); batch;
          batch = TAILQ_NEXT(batch, in_ledger)) {
         if (batch->collected || !concerns(batch, store, HR_SETTLE_WRITES))
@@ -237,7 +237,7 @@ int hr_transfers_check_writes(hr_store *store) {
         batch->told = true;
     }
     hr_ledger_strike(transfers, store, HR_SETTLE_WRITES);
-    if (!status && store->transfers.held_writes)
+    if (!status && store->transfers->held_writes)
         status = hr_set_error(-ETIMEDOUT, "%s: it still holds a write that was given up on",
                               store->name);
     pthread_mutex_unlock(&transfers->lock);

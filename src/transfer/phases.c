@@ -124,7 +124,7 @@ bool hr_batch_advance(hr_pipeline *pipeline, hr_batch *batch) {
         return true;
     }
     bool for_crew = batch->phase == HR_PHASE_MOVE && part->way != HR_WAY_CALLS;
-    const hr_store_transfers *store = &part->store->transfers;
+    const hr_store_transfers *store = part->store->transfers;
     uint32_t share = pipeline->chunk_count - pipeline->chunk_count / SPARE_DIVISOR;
     if (pipeline->held_count == pipeline->chunk_count || (for_crew && store->held >= share))
         return wait_for_held(pipeline, batch);

@@ -180,6 +180,9 @@ static inline bool hr_overdue(const hr_pipeline *pipeline, uint32_t since) {
 
 /* ---- bypass.c, for the conductor ---- */
 
+/* Has the store's writes from the cache checked against the batches that are watched. */
+void hr_bypass_watch_writes(hr_store *store);
+
 /* Starts to watch the lines that a batch of writes bypasses, if there are any. Its parts then
  * change only under `watching`. */
 void hr_bypass_begin(hr_transfers *transfers, hr_batch *batch);

@@ -5,7 +5,7 @@
 #include "transfer/pipeline.h"
 
 static const char *why_calls(const hr_transfer_options *settings, const hr_store *store) {
-    if (!store->space.backend->operations->start)
+    if (!store->provider->host_io)
         return "kernels drive the store themselves";
     return settings->staged == HR_OFF ? "staging is switched off" : NULL;
 }

@@ -54,13 +54,22 @@ void hr_transfers_free(hr_context *context, bool stopped) {
     free(transfers);
 }
 
+int hr_transfers_attach(hr_store *store) {
+    hr_bypass_watch_writes(store);
+    store->transfers = calloc(1, sizeof *store->transfers);
+    return store->transfers ? 0 : hr_set_error(-ENOMEM, "%s: out of memory", store->name);
+}
+
 void hr_transfers_forget(hr_store *store) {
     hr_transfers *transfers = store->context->transfers;
+    if (!store->transfers)
+        return;
     hr_cufile_close(store);
     /* A later store may get the same address, and must not inherit these failures. */
     pthread_mutex_lock(&transfers->lock);
     hr_ledger_strike(transfers, store, HR_SETTLE_ALL);
     pthread_mutex_unlock(&transfers->lock);
+    free(store->transfers);
 }
 
 void hr_transfers_count(hr_context *context, hr_stats *stats) {

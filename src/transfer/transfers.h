@@ -25,8 +25,8 @@ bool hr_transfers_stop(hr_context *context);
 /* After the back ends are closed. Unless `stopped`, it leaves what they could still touch. */
 void hr_transfers_free(hr_context *context, bool stopped);
 
-/* For a store whose back end has just been opened: has the transfers see the cache's writes. */
-void hr_transfers_watch_writes(hr_store *store);
+/* For a store whose back end has just been opened. The transfers then see the cache's writes. */
+int hr_transfers_attach(hr_store *store);
 
 /* Waits for the batches that have been started. */
 void hr_transfers_wait(hr_context *context);

@@ -1,6 +1,7 @@
 /* Drives that fail, stall and die. */
 #include <string.h>
 
+#include "cache/context.h"
 #include "nvme/rig.h"
 #include "queue/nvme/drive.h"
 
@@ -246,9 +247,9 @@ static void a_kernel_that_crashes_at_a_doorbell_hangs_nothing(void **state) {
     options.service = HR_OFF;
     hr_context *context = rig_context(&options);
     hr_store *store = test_open(context, fake_name(0, 1, false), HR_READ, 0);
-    hr_doorbell_note *note = hr_rings_notes(&context->drives->sets[HR_RINGS_STAGED], 0);
+    hr_doorbell_note *note = hr_rings_notes(&context->initiator.drives->sets[HR_RINGS_STAGED], 0);
     hr_atomic_or64(&note->news, HR_NOTE_RINGING, HR_RELAXED);
-    assert_in_time(PATIENCE_SECONDS, minder_is_stuck(context->drives));
+    assert_in_time(PATIENCE_SECONDS, minder_is_stuck(context->initiator.drives));
 
     const hr_device_operations *usual = context->device.operations;
     hr_device_operations failing = *usual;

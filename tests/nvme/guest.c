@@ -138,6 +138,7 @@ static void peer(void **state) {
     hr_free(context, context->arena);
     assert_ok(hr_alloc(context, HR_MEMORY_DEVICE, context->options.cache_bytes,
                        (void **)&context->arena));
+    context->initiator.lines = context->arena;
 
     rig_cover(area_open(store, HR_READ), READ, 20ULL * KIB, 0);
     assert_ok(rig_run());

@@ -203,7 +203,7 @@ static void a_store_with_no_host_back_end_takes_the_device_calls(void **state) {
     const char *path = rig_file();
     hr_store *store = test_open(rig, path, HR_WRITE, LINE);
     drive = store->space;
-    hr_engine_attach(rig->engine, store->state.index + 1, &drive);
+    hr_engine_attach(rig->initiator.engine, store->state.index + 1, &drive);
     front = (hr_backend){.operations = &none, .bytes = FILE_BYTES, .descriptor = -1};
     pthread_mutex_lock(&rig->lock);
     store->space.backend = &front;

@@ -46,7 +46,8 @@ typedef struct worker {
 } worker;
 
 struct hr_engine {
-    hr_engine_options options;
+    const hr_initiator *initiator;
+    uint32_t threads;
     uint32_t queue_count;
     hr_controller *controller;
     hr_lists *lists;
@@ -76,9 +77,9 @@ static bool stopping(const hr_engine *engine) {
 static int start_worker(hr_engine *engine) {
     worker *self = &engine->workers[engine->started];
     *self = (worker){.engine = engine, .number = engine->started};
-    self->next_queue = self->number * engine->queue_count / engine->options.threads;
-    self->reader = (hr_list_reader){self->number, engine->options.threads,
-                                    .copier.for_gpu = engine->options.for_gpu};
+    self->next_queue = self->number * engine->queue_count / engine->threads;
+    self->reader = (hr_list_reader){self->number, engine->threads,
+                                    .copier.for_gpu = engine->initiator->device->has_own_memory};
     int status = hr_thread_start(&self->thread, "hr-engine", run_worker, self);
     engine->started += !status;
     return status;
@@ -116,7 +117,7 @@ static void wait_for_call(hr_engine *engine) {
 static uint32_t serve_own(worker *self) {
     hr_engine *engine = self->engine;
     uint32_t served = 0;
-    for (uint32_t i = self->number; i < engine->queue_count; i += engine->options.threads)
+    for (uint32_t i = self->number; i < engine->queue_count; i += engine->threads)
         served += hr_controller_serve(engine->controller, i, HR_LARGEST_BATCH, self->executor);
     return served;
 }
@@ -221,9 +222,9 @@ static void work(worker *self) {
                 hr_engine_nudge(engine);
             self->last_rest = now;
         }
-        if (!self->number && engine->options.neglected && now - checked >= NEGLECT_TIME) {
+        if (!self->number && engine->initiator->request_reaping && now - checked >= NEGLECT_TIME) {
             if (hr_controller_neglected(engine->controller))
-                engine->options.neglected(engine->options.argument);
+                engine->initiator->request_reaping(engine->initiator->reaper);
             checked = now;
         }
         leaving = leaving || stopping(engine) || unneeded(self, now);
@@ -267,14 +268,16 @@ static int start_first_worker(hr_engine *engine) {
         status = hr_set_error(engine->first_status, "cannot set up the engine's I/O: %s",
                               strerror(-engine->first_status));
     if (!status)
-        atomic_store_explicit(&engine->spare, engine->options.threads - 1, memory_order_relaxed);
+        atomic_store_explicit(&engine->spare, engine->threads - 1, memory_order_relaxed);
     pthread_mutex_unlock(&engine->lock);
     return status;
 }
 
-int hr_engine_create(const hr_rings *rings, const hr_engine_options *options, hr_engine **engine) {
+int hr_engine_create(hr_initiator *initiator) {
+    const hr_rings *rings = initiator->rings;
+    const hr_options *options = initiator->options;
     hr_engine *made = calloc(1, sizeof *made);
-    worker *workers = calloc(options->threads, sizeof *workers);
+    worker *workers = calloc(options->engine_threads, sizeof *workers);
     hr_lists *lists = hr_lists_create(&rings->channels, rings->namespace_count);
     if (!made || !workers || !lists) {
         free(made);
@@ -282,7 +285,8 @@ int hr_engine_create(const hr_rings *rings, const hr_engine_options *options, hr
         hr_lists_free(lists);
         return hr_set_error(-ENOMEM, "out of memory for the engine");
     }
-    made->options = *options;
+    made->initiator = initiator;
+    made->threads = options->engine_threads;
     made->queue_count = rings->queue_count;
     made->workers = workers;
     made->lists = lists;
@@ -297,7 +301,7 @@ int hr_engine_create(const hr_rings *rings, const hr_engine_options *options, hr
     if (!status)
         status = start_first_worker(made);
     if (!status)
-        *engine = made;
+        initiator->engine = made;
     else if (hr_engine_stop(made))
         hr_engine_free(made);
     return status;

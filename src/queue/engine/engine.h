@@ -4,44 +4,21 @@
 #define HEADRACE_QUEUE_ENGINE_ENGINE_H
 
 #include "queue/engine/lists.h"
+#include "queue/provider.h"
 
 enum {
     /* Blocks this small, or smaller ones that divide the line size, let lines start anywhere. Back
      * ends align for O_DIRECT. */
     HR_ENGINE_BLOCK_SHIFT = 4,
-    /* Between doorbells, in words. Each pair of rings gets a cache line to itself. */
-    HR_DOORBELL_STRIDE = 8
+    HR_ENGINE_LARGEST_COMMAND = 1 << 20
 };
 
 typedef struct hr_engine hr_engine;
 
-/* The memory that the engine shares with initiators. Queue q has the q-th ring of each kind, and
- * doorbells 2q and 2q + 1. */
-typedef struct hr_rings {
-    hr_nvme_command *commands;
-    hr_nvme_completion *completions;
-    uint32_t *doorbells;
-    char *staging; /* contiguous, so PRP1 is all that the engine needs of a command's pages */
-    size_t staging_bytes;
-    uint64_t staging_address; /* as commands name it */
-    uint32_t queue_count;
-    uint32_t queue_depth;
-    uint32_t id_count;
-    uint32_t namespace_count;
-    hr_channels channels;
-} hr_rings;
+extern const hr_provider hr_engine_provider;
 
-typedef struct hr_engine_options {
-    uint32_t threads;
-    uint32_t io_uring;
-    /* Called on an engine thread, if not NULL, while completions lie unreaped. It must not block.
-     */
-    void (*neglected)(void *argument);
-    void *argument;
-    bool for_gpu;
-} hr_engine_options;
-
-int hr_engine_create(const hr_rings *rings, const hr_engine_options *options, hr_engine **engine);
+/* Sets initiator->engine. */
+int hr_engine_create(hr_initiator *initiator);
 
 /* Gives false if an operation is stuck in the kernel. Then the staging buffers and the back ends
  * may still be used, so the caller must leave them be. */

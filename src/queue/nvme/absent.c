@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "headrace/nvme.h"
-#include "queue/nvme/store.h"
+#include "queue/nvme/provider.h"
 
 static int refuse(void) {
     return hr_set_error(-ENOTSUP, "Headrace was built without its NVMe driver, which needs "
@@ -20,12 +20,11 @@ int hr_nvme_identify(const char *address, hr_nvme_info *info, size_t size,
     return refuse();
 }
 
-int hr_nvme_store_open(hr_store *store, unsigned flags) {
-    (void)flags;
+static int open_store(hr_initiator *initiator, const char *name, const hr_backend_request *request,
+                      hr_namespace *space, hr_store_state *state) {
+    (void)initiator, (void)request, (void)space, (void)state;
     int status = refuse();
-    return hr_set_error(status, "cannot open '%s': %s", store->name, hr_last_error());
+    return hr_set_error(status, "cannot open '%s': %s", name, hr_last_error());
 }
 
-void hr_nvme_store_explain_failure(const hr_store *store, int status, char *text, size_t size) {
-    (void)store, (void)status, (void)text, (void)size;
-}
+const hr_provider hr_nvme_provider = {.open = open_store};

@@ -1,4 +1,4 @@
-/* Joining a drive to a context, and parting them. */
+/* Joining a drive to a initiator, and parting them. */
 #include "queue/nvme/drive.h"
 
 #include <stdio.h>
@@ -11,22 +11,10 @@ enum {
     PAGE = HR_NVME_PAGE_BYTES
 };
 
-/* Device threads read the queues' number and shapes without atomics, so none may be running. */
-static int stop_device(hr_context *context) {
-    pthread_rwlock_wrlock(&context->layout);
-    hr_service_pause(context->service);
-    return context->device.operations->wait_all(&context->device);
-}
-
-static void resume_device(hr_context *context) {
-    hr_service_resume(context->service);
-    pthread_rwlock_unlock(&context->layout);
-}
-
 /* The end of the last set that lies partly between `first` and `end`, or `first` if none does. */
-static uint32_t end_of_sets(const hr_context *context, uint32_t first, uint32_t end) {
+static uint32_t end_of_sets(const hr_initiator *initiator, uint32_t first, uint32_t end) {
     uint32_t last = first;
-    for (const hr_drive *drive = context->drives; drive; drive = drive->next) {
+    for (const hr_drive *drive = initiator->drives; drive; drive = drive->next) {
         for (const hr_ring_set *set = drive->sets; set < drive->sets + HR_RING_KINDS; ++set)
             if (set->first_queue && set->first_queue < end && set->first_queue + set->count > last)
                 last = set->first_queue + set->count;
@@ -35,23 +23,23 @@ static uint32_t end_of_sets(const hr_context *context, uint32_t first, uint32_t 
 }
 
 /* Copies `count` queues to the device, with the number that are now in use. */
-static int install_queues(hr_context *context, uint32_t first, const hr_queue *queues,
+static int install_queues(hr_initiator *initiator, uint32_t first, const hr_queue *queues,
                           uint32_t count) {
-    hr_device *device = &context->device;
-    hr_state *state = &context->state;
-    state->queue_count = end_of_sets(context, context->options.queue_count, HR_MOST_QUEUES);
+    hr_device *device = initiator->device;
+    hr_state *state = initiator->state;
+    state->queue_count = end_of_sets(initiator, initiator->options->queue_count, HR_MOST_QUEUES);
     int status = device->operations->copy(device, state->queues + first, queues,
                                           count * sizeof *queues, device->side_stream);
     return status ? status
-                  : device->operations->copy(device, &((hr_state *)context->control)->queue_count,
+                  : device->operations->copy(device, &initiator->device_state->queue_count,
                                              &state->queue_count, sizeof state->queue_count,
                                              device->side_stream);
 }
 
 static int publish(hr_drive *drive, hr_ring_kind kind) {
     hr_ring_set *set = &drive->sets[kind];
-    uint32_t first = drive->context->options.queue_count;
-    for (uint32_t end; (end = end_of_sets(drive->context, first, first + set->count)) != first;)
+    uint32_t first = drive->initiator->options->queue_count;
+    for (uint32_t end; (end = end_of_sets(drive->initiator, first, first + set->count)) != first;)
         first = end;
     if (first + set->count > HR_MOST_QUEUES)
         return hr_set_error(-EMFILE,
@@ -61,7 +49,7 @@ static int publish(hr_drive *drive, hr_ring_kind kind) {
     for (uint32_t i = 0; i < set->count; ++i)
         queues[i] = hr_rings_describe(drive, kind, i);
     set->first_queue = first;
-    return install_queues(drive->context, first, queues, set->count);
+    return install_queues(drive->initiator, first, queues, set->count);
 }
 
 /* A ring of one entry holds no command, so device threads pass over it. */
@@ -72,7 +60,7 @@ static void withdraw(hr_drive *drive, hr_ring_set *set) {
         gaps[i] = (hr_queue){.depth = 1};
     set->first_queue = 0;
     if (first)
-        install_queues(drive->context, first, gaps, set->count);
+        install_queues(drive->initiator, first, gaps, set->count);
 }
 
 static int create_set(hr_drive *drive, hr_ring_kind kind, const hr_nvme_namespace_info *space) {
@@ -102,7 +90,7 @@ static void abandon_set(hr_drive *drive, hr_ring_kind kind, uint32_t earlier_pai
 /* The minder keeps the lock while a thread is at a doorbell, and a kernel that crashes there never
  * leaves. */
 int hr_drive_lock(hr_drive *drive) {
-    hr_device *device = &drive->context->device;
+    hr_device *device = drive->initiator->device;
     int status = 0;
     while (!status && pthread_mutex_trylock(&drive->lock)) {
         hr_sleep(HR_MILLISECOND);
@@ -114,10 +102,12 @@ int hr_drive_lock(hr_drive *drive) {
 int hr_drive_serve(hr_drive *drive, hr_ring_kind kind, const hr_nvme_namespace_info *space) {
     if (drive->sets[kind].first_queue)
         return 0;
-    int status = stop_device(drive->context);
+    hr_initiator *initiator = drive->initiator;
+    /* Device threads read the queues' number and shapes without atomics, so none may be running. */
+    int status = initiator->operations->pause(initiator);
     /* The test read borrows a page of the cache, into which another drive may be reading. */
     if (!status && kind == HR_RINGS_PEER)
-        status = hr_chore_settle(drive->context);
+        status = initiator->operations->drain(initiator);
     if (!status && !(status = hr_drive_lock(drive))) {
         drive->namespace_id = space->id;
         uint32_t earlier_pairs = drive->controller->pair_count;
@@ -125,14 +115,14 @@ int hr_drive_serve(hr_drive *drive, hr_ring_kind kind, const hr_nvme_namespace_i
             abandon_set(drive, kind, earlier_pairs);
         pthread_mutex_unlock(&drive->lock);
     }
-    resume_device(drive->context);
+    initiator->operations->resume(drive->initiator);
     return status;
 }
 
 /* Kernels get the doorbells' pages alone, and so cannot reach the controller's other registers. */
 static int register_doorbells(hr_drive *drive) {
     const hr_nvme_controller *controller = drive->controller;
-    hr_device *device = &drive->context->device;
+    hr_device *device = drive->initiator->device;
     uint32_t pairs = (uint32_t)hr_smaller(controller->info.queue_count, 2ULL * HR_MOST_DRIVE_PAIRS);
     char *start = (char *)hr_nvme_doorbell(controller, 0);
     size_t last = (size_t)((char *)hr_nvme_doorbell(controller, 2 * pairs + 1) - start);
@@ -146,28 +136,28 @@ static int register_doorbells(hr_drive *drive) {
 }
 
 static int connect_memory(hr_drive *drive) {
-    hr_context *context = drive->context;
+    hr_initiator *initiator = drive->initiator;
     hr_bus *bus = drive->controller->bus;
-    size_t list_bytes = context->state.staging_address - context->state.page_list_address;
-    int status = bus->operations->map(bus, context->rings.staging - list_bytes,
-                                      context->state.page_list_address,
-                                      list_bytes + context->rings.staging_bytes);
+    size_t list_bytes = initiator->state->staging_address - initiator->state->page_list_address;
+    int status = bus->operations->map(bus, initiator->rings->staging - list_bytes,
+                                      initiator->state->page_list_address,
+                                      list_bytes + initiator->rings->staging_bytes);
     if (!status)
-        status = hr_pages_allocate(context, HR_MEMORY_PINNED,
+        status = hr_pages_allocate(initiator, HR_MEMORY_PINNED,
                                    sizeof(hr_drive_ledger) +
-                                       context->state.slot_count * sizeof(uint64_t),
+                                       initiator->state->slot_count * sizeof(uint64_t),
                                    &drive->ledger_pages);
     drive->ledger = (hr_drive_ledger *)drive->ledger_pages.start;
     return status ? status : register_doorbells(drive);
 }
 
-int hr_drive_open(hr_context *context, const char *address, hr_drive **drive) {
+int hr_drive_open(hr_initiator *initiator, const char *address, hr_drive **drive) {
     hr_drive *made = calloc(1, sizeof *made);
     if (!made)
         return hr_set_error(-ENOMEM, "out of memory for the drive");
-    made->context = context;
-    made->next = context->drives;
-    context->drives = made;
+    made->initiator = initiator;
+    made->next = initiator->drives;
+    initiator->drives = made;
     pthread_mutex_init(&made->lock, NULL);
     hr_condition_init(&made->wake);
     int status = hr_nvme_open(address, &made->controller);
@@ -179,17 +169,17 @@ int hr_drive_open(hr_context *context, const char *address, hr_drive **drive) {
 }
 
 static bool holds_commands(const hr_drive *drive) {
-    for (uint32_t id = 0; drive->ledger && id < drive->context->state.slot_count; ++id)
+    for (uint32_t id = 0; drive->ledger && id < drive->initiator->state->slot_count; ++id)
         if (hr_atomic_load64(&hr_drive_entries(drive->ledger)[id], HR_RELAXED))
             return true;
     return false;
 }
 
 void hr_drive_close(hr_drive *drive) {
-    hr_context *context = drive->context;
+    hr_initiator *initiator = drive->initiator;
     char message[HR_MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s", hr_last_error());
-    stop_device(context); /* If that fails, no kernel runs again. */
+    initiator->operations->pause(initiator); /* If that fails, no kernel runs again. */
     hr_minder_stop(drive);
     /* Deleting a queue would wait for the commands that are stuck in it. */
     if (holds_commands(drive) && drive->controller->running && !hr_nvme_disable(drive->controller))
@@ -197,16 +187,16 @@ void hr_drive_close(hr_drive *drive) {
     for (hr_ring_kind kind = 0; kind < HR_RING_KINDS; ++kind)
         withdraw(drive, &drive->sets[kind]);
     if (drive->doorbells)
-        context->device.operations->unregister_doorbells(&context->device, drive->doorbells);
+        initiator->device->operations->unregister_doorbells(initiator->device, drive->doorbells);
     hr_nvme_close(drive->controller);
     drive->controller = NULL;
     hr_peer_unmap(drive);
     for (hr_ring_kind kind = 0; kind < HR_RING_KINDS; ++kind)
         hr_rings_free(drive, kind);
-    hr_pages_free(context, HR_MEMORY_PINNED, &drive->ledger_pages);
-    resume_device(context);
+    hr_pages_free(initiator, HR_MEMORY_PINNED, &drive->ledger_pages);
+    initiator->operations->resume(initiator);
 
-    hr_drive **link = &context->drives;
+    hr_drive **link = &initiator->drives;
     while (*link != drive)
         link = &(*link)->next;
     *link = drive->next;

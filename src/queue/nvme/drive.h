@@ -2,10 +2,12 @@
 #ifndef HEADRACE_QUEUE_NVME_DRIVE_H
 #define HEADRACE_QUEUE_NVME_DRIVE_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 
-#include "cache/context.h"
+#include "base/error.h"
 #include "queue/nvme/controller.h"
+#include "queue/provider.h"
 
 enum {
     /* Their rings then hold about as many commands as a context has slots. */
@@ -40,7 +42,7 @@ typedef struct hr_ring_set {
 
 typedef struct hr_drive {
     struct hr_drive *next;
-    hr_context *context;
+    hr_initiator *initiator;
     struct hr_drive_store *stores;
     hr_nvme_controller *controller;
     uint32_t namespace_id;  /* of any one that is active */
@@ -67,7 +69,7 @@ typedef struct hr_drive {
 } hr_drive;
 
 /* drive.c */
-int hr_drive_open(hr_context *context, const char *address, hr_drive **drive);
+int hr_drive_open(hr_initiator *initiator, const char *address, hr_drive **drive);
 void hr_drive_close(hr_drive *drive);
 /* Takes drive->lock, unless the device fails first. */
 int hr_drive_lock(hr_drive *drive);
@@ -75,8 +77,8 @@ int hr_drive_lock(hr_drive *drive);
 int hr_drive_serve(hr_drive *drive, hr_ring_kind kind, const hr_nvme_namespace_info *space);
 
 /* rings.c */
-int hr_pages_allocate(hr_context *context, hr_memory kind, size_t bytes, hr_pages *pages);
-void hr_pages_free(hr_context *context, hr_memory kind, hr_pages *pages);
+int hr_pages_allocate(hr_initiator *initiator, hr_memory kind, size_t bytes, hr_pages *pages);
+void hr_pages_free(hr_initiator *initiator, hr_memory kind, hr_pages *pages);
 /* Allocates and maps the set's memory. Free it even if this fails. */
 int hr_rings_create(hr_drive *drive, hr_ring_kind kind);
 int hr_rings_map(const hr_drive *drive, hr_ring_kind kind);

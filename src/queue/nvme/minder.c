@@ -23,7 +23,7 @@ void hr_minder_alert(hr_drive *drive) {
 }
 
 static uint64_t timeout_of(const hr_drive *drive) {
-    return (uint64_t)drive->context->options.timeout_ms * HR_MILLISECOND;
+    return (uint64_t)drive->initiator->options->timeout_ms * HR_MILLISECOND;
 }
 
 /* A controller that does not even answer this is reset. */
@@ -88,7 +88,7 @@ static bool look_for_neglect(hr_drive *drive, hr_pair_survey last[][HR_MOST_DRIV
         }
     }
     if (neglected)
-        hr_service_request(drive->context->service);
+        drive->initiator->request_reaping(drive->initiator->reaper);
     return busy;
 }
 
@@ -107,8 +107,8 @@ static void *mind(void *argument) {
             tick(drive);
             next_tick = hr_now() + tick_time;
         }
-        uint64_t nap = drive->context->service || dead ? IDLE_POLL_TIME : tick_time;
-        if (drive->context->service && look_for_neglect(drive, last))
+        uint64_t nap = drive->initiator->request_reaping || dead ? IDLE_POLL_TIME : tick_time;
+        if (drive->initiator->request_reaping && look_for_neglect(drive, last))
             nap = BUSY_POLL_TIME;
         hr_condition_wait_until(&drive->wake, &drive->lock, hr_now() + hr_smaller(nap, tick_time));
     }
@@ -117,11 +117,11 @@ static void *mind(void *argument) {
 }
 
 int hr_minder_start(hr_drive *drive) {
-    size_t slots = drive->context->state.slot_count;
+    size_t slots = drive->initiator->state->slot_count;
     drive->seen = calloc(slots, sizeof *drive->seen);
     drive->ages = calloc(slots, sizeof *drive->ages);
     drive->answered = calloc(slots + 1, sizeof *drive->answered);
-    drive->held = calloc(2 * (size_t)drive->context->options.queue_depth, sizeof *drive->held);
+    drive->held = calloc(2 * (size_t)drive->initiator->options->queue_depth, sizeof *drive->held);
     if (!drive->seen || !drive->ages || !drive->answered || !drive->held)
         return hr_set_error(-ENOMEM, "out of memory for the drive");
     int status = hr_thread_start(&drive->minder, "hr-drive", mind, drive);

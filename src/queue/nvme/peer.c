@@ -10,20 +10,20 @@ enum {
 };
 
 int hr_peer_map(hr_drive *drive) {
-    hr_context *context = drive->context;
+    hr_initiator *initiator = drive->initiator;
     hr_bus *bus = drive->controller->bus;
-    size_t skip = (uintptr_t)context->arena % PAGE;
-    drive->lines.start = context->arena - skip;
-    drive->lines.bytes = (skip + context->options.cache_bytes + PAGE - 1) / PAGE * PAGE;
-    int status = context->device.operations->expose(
-        &context->device, drive->lines.start, drive->lines.bytes, (void **)&drive->lines.window);
+    size_t skip = (uintptr_t)initiator->lines % PAGE;
+    drive->lines.start = initiator->lines - skip;
+    drive->lines.bytes = (skip + initiator->options->cache_bytes + PAGE - 1) / PAGE * PAGE;
+    int status = initiator->device->operations->expose(
+        initiator->device, drive->lines.start, drive->lines.bytes, (void **)&drive->lines.window);
     return status ? status
                   : bus->operations->map(bus, drive->lines.window, HR_ADDRESS_LINES,
                                          drive->lines.bytes);
 }
 
 void hr_peer_unmap(hr_drive *drive) {
-    hr_device *device = &drive->context->device;
+    hr_device *device = drive->initiator->device;
     if (drive->lines.window && drive->controller)
         drive->controller->bus->operations->unmap(drive->controller->bus, HR_ADDRESS_LINES,
                                                   drive->lines.bytes);
@@ -33,7 +33,7 @@ void hr_peer_unmap(hr_drive *drive) {
 }
 
 static int copy(hr_drive *drive, void *to, const void *from, size_t bytes) {
-    hr_device *device = &drive->context->device;
+    hr_device *device = drive->initiator->device;
     return device->operations->copy(device, to, from, bytes, device->side_stream);
 }
 
@@ -63,10 +63,10 @@ static int read_twice(hr_drive *drive, const hr_nvme_namespace_info *space, char
 }
 
 int hr_peer_prove(hr_drive *drive, const hr_nvme_namespace_info *space) {
-    char *arena = drive->context->arena;
+    char *arena = drive->initiator->lines;
     char *place = arena + (PAGE - (uintptr_t)arena % PAGE) % PAGE;
     size_t bytes = hr_smaller(space->block_bytes, PAGE);
-    if (place + bytes > arena + drive->context->options.cache_bytes)
+    if (place + bytes > arena + drive->initiator->options->cache_bytes)
         return hr_set_error(-ENOMEM, "the cache is too small for a test read");
     char saved[PAGE];
     int status = copy(drive, saved, place, bytes);

@@ -46,7 +46,7 @@ static void mark_answered(hr_drive *drive, const hr_nvme_pair *pair, hr_pair_sur
         uint32_t id = outcome & HR_NVME_ID_MASK;
         if ((outcome & HR_NVME_PHASE) != hr_nvme_phase(survey->posted, pair->depth))
             return;
-        id = (uint32_t)hr_smaller(id, drive->context->state.slot_count);
+        id = (uint32_t)hr_smaller(id, drive->initiator->state->slot_count);
         ids[survey->posted++ - survey->reaped] = id;
         drive->answered[id] = true;
     }
@@ -65,7 +65,7 @@ hr_pair_survey hr_recovery_survey(hr_drive *drive, const hr_ring_set *set, uint3
     mark_answered(drive, pair, &survey, ids);
     int32_t missing = list ? (int32_t)(survey.submitted - survey.posted) : 0;
     const uint64_t *entries = hr_drive_entries(drive->ledger);
-    for (uint32_t id = 0; missing > 0 && id < drive->context->state.slot_count; ++id) {
+    for (uint32_t id = 0; missing > 0 && id < drive->initiator->state->slot_count; ++id) {
         uint64_t entry = hr_atomic_load64(&entries[id], HR_RELAXED);
         if (entry && hr_slot_sent_to(entry) == set->first_queue + index && !drive->answered[id] &&
             (int32_t)(survey.submitted - (uint32_t)(entry >> HR_SLOT_POSITION_SHIFT)) > 0) {

@@ -1,6 +1,4 @@
 /* The memory of a drive's I/O rings. */
-#include <inttypes.h>
-
 #include "queue/nvme/drive.h"
 
 enum {
@@ -12,49 +10,30 @@ static size_t round_up(size_t bytes, size_t unit) {
     return (bytes + unit - 1) / unit * unit;
 }
 
-static size_t *budget_use(hr_context *context, hr_memory kind) {
-    return kind == HR_MEMORY_PINNED ? &context->shared_bytes : &context->control_bytes;
-}
-
-static int check_budget(const hr_context *context, hr_memory kind, size_t bytes) {
-    const hr_options *options = &context->options;
-    bool pinned = kind == HR_MEMORY_PINNED;
-    uint64_t budget = pinned ? options->pinned_bytes : options->gpu_bytes;
-    uint64_t used =
-        pinned ? hr_pinned_bytes(context) : context->control_bytes + options->cache_bytes;
-    if (budget && used + bytes > budget)
-        return hr_set_error(
-            -ENOMEM, "the drive's rings need %zu bytes, and the %s budget has %" PRIu64 " left%s",
-            bytes, pinned ? "pinned" : "GPU", budget - used,
-            pinned ? "" : "; leave room with a smaller cache_bytes");
-    return 0;
-}
-
-int hr_pages_allocate(hr_context *context, hr_memory kind, size_t bytes, hr_pages *pages) {
+int hr_pages_allocate(hr_initiator *initiator, hr_memory kind, size_t bytes, hr_pages *pages) {
     size_t unit = kind == HR_MEMORY_PINNED ? PAGE : GPU_PAGE;
     hr_pages made = {.bytes = round_up(bytes, unit), .block_bytes = round_up(bytes, unit) + unit};
-    int status = check_budget(context, kind, made.block_bytes);
-    if (status || (status = context->device.operations->allocate(&context->device, kind,
-                                                                 made.block_bytes, &made.block)))
+    int status = initiator->operations->reserve(initiator, kind, made.block_bytes);
+    if (status)
         return status;
+    if ((status = initiator->device->operations->allocate(initiator->device, kind, made.block_bytes,
+                                                          &made.block))) {
+        initiator->operations->unreserve(initiator, kind, made.block_bytes);
+        return status;
+    }
     made.start = (char *)made.block + (unit - (uintptr_t)made.block % unit) % unit;
     made.window = kind == HR_MEMORY_PINNED ? made.start : NULL;
     *pages = made;
-    pthread_mutex_lock(&context->lock);
-    *budget_use(context, kind) += made.block_bytes;
-    pthread_mutex_unlock(&context->lock);
     return made.window ? 0
-                       : context->device.operations->expose(&context->device, made.start,
-                                                            made.bytes, (void **)&pages->window);
+                       : initiator->device->operations->expose(initiator->device, made.start,
+                                                               made.bytes, (void **)&pages->window);
 }
 
-void hr_pages_free(hr_context *context, hr_memory kind, hr_pages *pages) {
+void hr_pages_free(hr_initiator *initiator, hr_memory kind, hr_pages *pages) {
     if (kind == HR_MEMORY_DEVICE && pages->window)
-        context->device.operations->conceal(&context->device, pages->window, pages->bytes);
-    context->device.operations->release(&context->device, pages->block);
-    pthread_mutex_lock(&context->lock);
-    *budget_use(context, kind) -= pages->block_bytes;
-    pthread_mutex_unlock(&context->lock);
+        initiator->device->operations->conceal(initiator->device, pages->window, pages->bytes);
+    initiator->device->operations->release(initiator->device, pages->block);
+    initiator->operations->unreserve(initiator, kind, pages->block_bytes);
     *pages = (hr_pages){0};
 }
 
@@ -71,13 +50,13 @@ static uint32_t pairs_for(const hr_drive *drive, hr_ring_kind kind) {
     uint32_t granted = drive->controller->info.queue_count;
     uint32_t share = kind == HR_RINGS_PEER ? granted / 2 : granted - granted / 2;
     return (uint32_t)hr_smaller(hr_smaller(share, HR_MOST_DRIVE_PAIRS),
-                                drive->context->options.queue_count);
+                                drive->initiator->options->queue_count);
 }
 
 int hr_rings_create(hr_drive *drive, hr_ring_kind kind) {
-    hr_context *context = drive->context;
+    hr_initiator *initiator = drive->initiator;
     hr_ring_set *set = &drive->sets[kind];
-    uint32_t depth = context->options.queue_depth;
+    uint32_t depth = initiator->options->queue_depth;
     while (depth > drive->controller->info.queue_depth)
         depth /= 2;
     uint32_t count = pairs_for(drive, kind);
@@ -87,12 +66,12 @@ int hr_rings_create(hr_drive *drive, hr_ring_kind kind) {
     size_t command_bytes = round_up(depth * sizeof(hr_nvme_command), PAGE);
     size_t completion_bytes = round_up(depth * sizeof(hr_nvme_completion), PAGE);
     int status =
-        hr_pages_allocate(context, HR_MEMORY_PINNED, count * command_bytes, &set->commands);
+        hr_pages_allocate(initiator, HR_MEMORY_PINNED, count * command_bytes, &set->commands);
     if (status ||
-        (status = hr_pages_allocate(context, completion_memory(kind), count * completion_bytes,
+        (status = hr_pages_allocate(initiator, completion_memory(kind), count * completion_bytes,
                                     &set->completions)) ||
-        (status = hr_pages_allocate(context, HR_MEMORY_PINNED, 2 * sizeof(hr_doorbell_note) * count,
-                                    &set->notes)))
+        (status = hr_pages_allocate(initiator, HR_MEMORY_PINNED,
+                                    2 * sizeof(hr_doorbell_note) * count, &set->notes)))
         return status;
     for (size_t i = 0; i < count; ++i)
         set->pairs[i] = (hr_nvme_pair){
@@ -125,9 +104,9 @@ void hr_rings_unmap(const hr_drive *drive, hr_ring_kind kind) {
 
 void hr_rings_free(hr_drive *drive, hr_ring_kind kind) {
     hr_ring_set *set = &drive->sets[kind];
-    hr_pages_free(drive->context, HR_MEMORY_PINNED, &set->commands);
-    hr_pages_free(drive->context, completion_memory(kind), &set->completions);
-    hr_pages_free(drive->context, HR_MEMORY_PINNED, &set->notes);
+    hr_pages_free(drive->initiator, HR_MEMORY_PINNED, &set->commands);
+    hr_pages_free(drive->initiator, completion_memory(kind), &set->completions);
+    hr_pages_free(drive->initiator, HR_MEMORY_PINNED, &set->notes);
     *set = (hr_ring_set){0};
 }
 

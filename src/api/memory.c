@@ -1,5 +1,5 @@
-/* Memory and launches for the caller's own kernels. */
-#include "cache/context.h"
+/* Memory, groups and grids for the caller's own kernels. */
+#include "api/api.h"
 
 enum {
     BLOCK_THREADS = 256,
@@ -64,26 +64,6 @@ int hr_group_create(hr_context *context, uint32_t capacity, hr_group **group) {
         hr_alloc_headed(context, &header, sizeof header, entries * sizeof(hr_group_entry), &memory);
     if (!status)
         *group = memory;
-    return status;
-}
-
-int hr_launch_locked(hr_context *context, const hr_kernel *kernel, hr_grid grid,
-                     const void *arguments) {
-    if (context->engine) /* The library's own kernels are loaded before there is one. */
-        hr_engine_rouse(context->engine);
-    return context->device.operations->launch(&context->device, kernel, grid, arguments);
-}
-
-int hr_launch(hr_context *context, const hr_kernel *kernel, hr_grid grid, const void *arguments) {
-    int status = hr_context_usable(context, __func__);
-    if (status)
-        return status;
-    if (!kernel || !arguments || !grid.blocks || !grid.block_threads)
-        return hr_set_error(-EINVAL, "hr_launch: %s",
-                            kernel && arguments ? "the grid is empty" : "an argument is NULL");
-    pthread_rwlock_rdlock(&context->layout);
-    status = hr_launch_locked(context, kernel, grid, arguments);
-    pthread_rwlock_unlock(&context->layout);
     return status;
 }
 

@@ -1,6 +1,6 @@
 /* The device memory in which a context's updates sort and sum, one call at a time. */
-#ifndef HEADRACE_ROWS_WORKSPACE_H
-#define HEADRACE_ROWS_WORKSPACE_H
+#ifndef HEADRACE_CACHE_WORKSPACE_H
+#define HEADRACE_CACHE_WORKSPACE_H
 
 #include "headrace/headrace.h"
 
@@ -11,7 +11,9 @@ enum {
     HR_SORTER_ENTRIES = 2048, /* the fewest that are worth another block's sorting */
     HR_MOST_SORTERS = 256,
     HR_FAN_IN_BITS = 6, /* A partial sum has 2^6 terms. */
-    HR_PARTIAL_LEVELS = 2
+    HR_PARTIAL_LEVELS = 2,
+    /* A full batch gets this much for each partial sum, and takes wider rows in several slabs. */
+    HR_PARTIAL_BYTES = 512
 };
 
 typedef struct hr_workspace_header {

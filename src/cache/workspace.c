@@ -1,15 +1,12 @@
-#include "rows/workspace.h"
+#include "cache/workspace.h"
 
 #include <sys/param.h>
 
 #include "base/carve.h"
-#include "rows/rows.h"
 
 enum {
     ALIGNMENT = 128,
-    SMALLEST_CAPACITY = 1 << HR_PARTIAL_LEVELS * HR_FAN_IN_BITS,
-    /* A full batch gets this much for each partial sum, and takes wider rows in several slabs. */
-    PARTIAL_BYTES = sizeof(float) * HR_TILE_SLOTS * HR_SLOT_COLUMNS
+    SMALLEST_CAPACITY = 1 << HR_PARTIAL_LEVELS * HR_FAN_IN_BITS
 };
 
 static size_t carve(hr_workspace *workspace, uint32_t capacity, void *memory) {
@@ -17,7 +14,7 @@ static size_t carve(hr_workspace *workspace, uint32_t capacity, void *memory) {
     uint32_t sorters = MIN(capacity / HR_SORTER_ENTRIES, HR_MOST_SORTERS);
     uint32_t partials = (capacity >> HR_FAN_IN_BITS) + (capacity >> 2 * HR_FAN_IN_BITS);
     workspace->capacity = capacity;
-    workspace->partial_bytes = partials * PARTIAL_BYTES;
+    workspace->partial_bytes = partials * HR_PARTIAL_BYTES;
     workspace->header = hr_carve(&carver, sizeof *workspace->header, ALIGNMENT);
     for (int i = 0; i < 2; ++i)
         workspace->entries[i] = hr_carve(&carver, capacity * sizeof(uint64_t), ALIGNMENT);

@@ -1,4 +1,4 @@
-#include "queue/nvme/store.h"
+#include "queue/nvme/provider.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,6 +6,7 @@
 
 #include "backend/opening.h"
 #include "queue/nvme/drive.h"
+#include "queue/nvme/name.h"
 #include "queue/nvme/status.h"
 
 typedef struct hr_drive_store {
@@ -31,11 +32,11 @@ static void close_store(hr_backend *backend) {
     free(self);
 }
 
-static int find_drive(hr_context *context, const char *address, hr_drive **drive) {
-    for (*drive = context->drives; *drive; *drive = (*drive)->next)
+static int find_drive(hr_initiator *initiator, const char *address, hr_drive **drive) {
+    for (*drive = initiator->drives; *drive; *drive = (*drive)->next)
         if (strcmp((*drive)->controller->address, address) == 0)
             return 0;
-    return hr_drive_open(context, address, drive);
+    return hr_drive_open(initiator, address, drive);
 }
 
 static int find_namespace(const hr_drive_store *self, hr_nvme_namespace_info *space) {
@@ -61,7 +62,7 @@ static int find_namespace(const hr_drive_store *self, hr_nvme_namespace_info *sp
 
 /* The most that one NVMe command moves: what both the controller and a staging buffer can take. */
 static uint32_t largest_step(const hr_drive *drive) {
-    const hr_state *state = &drive->context->state;
+    const hr_state *state = drive->initiator->state;
     uint32_t size = HR_STAGING_SIZES - 1;
     while (!state->staging_count[size])
         --size;
@@ -79,7 +80,7 @@ static void explain(hr_drive_store *self, const hr_store_state *state) {
     hr_explain(&self->backend,
                "nvme: %s threads drive %s themselves, through %u queue%s of depth %u, in blocks of "
                "%u B; %s",
-               drive->context->device.number == HR_DEVICE_CPU ? "CPU" : "GPU",
+               drive->initiator->device->number == HR_DEVICE_CPU ? "CPU" : "GPU",
                drive->controller->info.model, set->count, set->count == 1 ? "" : "s",
                set->pairs[0].depth, 1U << state->block_shift,
                state->peer_queues ? "lines that are whole blocks land straight in the cache, as a "
@@ -110,15 +111,17 @@ static int connect_store(hr_drive_store *self, const hr_nvme_name *name, hr_stor
     return 0;
 }
 
-int hr_nvme_store_open(hr_store *store, unsigned flags) {
+static int open_store(hr_initiator *initiator, const char *store_name,
+                      const hr_backend_request *request, hr_namespace *space,
+                      hr_store_state *state) {
     static const hr_backend_operations operations = {.abort = abort_commands, .close = close_store};
     hr_nvme_name name;
     hr_drive *drive = NULL;
     hr_drive_store *self = calloc(1, sizeof *self);
     if (!self)
-        return hr_set_error(-ENOMEM, "%s: out of memory", store->name);
-    int status = hr_nvme_name_parse(store->name, &name);
-    if (status || (status = find_drive(store->context, name.address, &drive))) {
+        return hr_set_error(-ENOMEM, "%s: out of memory", store_name);
+    int status = hr_nvme_name_parse(store_name, &name);
+    if (status || (status = find_drive(initiator, name.address, &drive))) {
         free(self);
     } else {
         *self = (hr_drive_store){
@@ -126,16 +129,22 @@ int hr_nvme_store_open(hr_store *store, unsigned flags) {
             .drive = drive,
             .next = drive->stores,
             .namespace_id = name.namespace_id,
-            .writes = flags & HR_WRITE};
+            .writes = request->flags & HR_WRITE};
         drive->stores = self;
-        store->space.backend = &self->backend;
-        status = connect_store(self, &name, &store->state);
+        space->backend = &self->backend;
+        state->origin = request->write_origin;
+        status = connect_store(self, &name, state);
     }
-    return status ? hr_set_error(status, "cannot open '%s': %s", store->name, hr_last_error()) : 0;
+    return status ? hr_set_error(status, "cannot open '%s': %s", store_name, hr_last_error()) : 0;
 }
 
-void hr_nvme_store_explain_failure(const hr_store *store, int status, char *text, size_t size) {
-    const hr_drive *drive = ((const hr_drive_store *)store->space.backend)->drive;
+/* A controller serves all its namespaces from the start. */
+static void attach(hr_initiator *initiator, uint32_t index, const hr_namespace *space) {
+    (void)initiator, (void)index, (void)space;
+}
+
+static void explain_failure(const hr_namespace *space, int status, char *text, size_t size) {
+    const hr_drive *drive = ((const hr_drive_store *)space->backend)->drive;
     uint32_t last = hr_host_load32(&drive->ledger->last_error, HR_RELAXED);
     size_t used = strlen(text);
     if (status == -ETIMEDOUT || hr_drive_errno(last) != status)
@@ -146,3 +155,5 @@ void hr_nvme_store_explain_failure(const hr_store *store, int status, char *text
         snprintf(text + used, size - used, "; the drive last reported %s (status 0x%03x)",
                  hr_nvme_status_name(last), last);
 }
+
+const hr_provider hr_nvme_provider = {open_store, attach, explain_failure, .host_io = false};

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "cache/context.h"
-#include "queue/nvme/store.h"
 
 const char *hr_failure_cause(int status) {
     switch (-status) {
@@ -23,15 +22,15 @@ const char *hr_failure_cause(int status) {
 }
 
 void hr_failure_add_detail(const hr_store *store, int status, char *text, size_t size) {
-    hr_backend *backend = store ? store->space.backend : NULL;
-    char diagnosis[HR_MESSAGE_BYTES] = "";
-    size_t used = strlen(text);
-    if (store && store->state.on_drive)
-        hr_nvme_store_explain_failure(store, status, text, size);
-    else if (backend && backend->operations->diagnose)
-        backend->operations->diagnose(backend, diagnosis, sizeof diagnosis);
-    if (*diagnosis)
-        snprintf(text + used, size - used, ": %s", diagnosis);
+    if (store)
+        store->provider->explain_failure(&store->space, status, text, size);
+}
+
+int hr_store_failed(const hr_store *store, int status, const char *action) {
+    char cause[2 * HR_EXPLANATION_BYTES];
+    snprintf(cause, sizeof cause, "%s", hr_failure_cause(status));
+    hr_failure_add_detail(store, status, cause, sizeof cause);
+    return hr_set_error(status, "%s: cannot %s: %s", store->name, action, cause);
 }
 
 static const char *share_cause(int status) {

@@ -9,7 +9,7 @@
 #include "rows/tile.h"
 
 enum {
-    RESIDENT_READERS = 160, /* at once, each with up to 2 KiB in flight */
+    RESIDENT_READERS = 192, /* at once, each with up to 2 KiB in flight */
     PAUSE_PER_READER = 20   /* nanoseconds for each that is ahead: less than any of them takes */
 };
 

@@ -199,6 +199,7 @@ static void a_store_with_no_host_back_end_takes_the_device_calls(void **state) {
     static hr_namespace drive;
     static hr_backend_operations none;
     static hr_backend front;
+    static hr_provider provider;
     rig_start(NULL, NULL);
     const char *path = rig_file();
     hr_store *store = test_open(rig, path, HR_WRITE, LINE);
@@ -206,7 +207,10 @@ static void a_store_with_no_host_back_end_takes_the_device_calls(void **state) {
     hr_engine_attach(rig->initiator.engine, store->state.index + 1, &drive);
     front = (hr_backend){.operations = &none, .bytes = FILE_BYTES, .descriptor = -1};
     pthread_mutex_lock(&rig->lock);
+    provider = hr_engine_provider;
+    provider.host_io = false;
     store->space.backend = &front;
+    store->provider = &provider;
     pthread_mutex_unlock(&rig->lock);
 
     assert_route(store, HR_ROUTE_DEVICE_CALLS, "kernels drive the store");
@@ -220,6 +224,7 @@ static void a_store_with_no_host_back_end_takes_the_device_calls(void **state) {
     }
     pthread_mutex_lock(&rig->lock);
     store->space.backend = drive.backend;
+    store->provider = &hr_engine_provider;
     pthread_mutex_unlock(&rig->lock);
 }
 

@@ -95,4 +95,7 @@ void hr_ram_read_rows(hr_ram *ram, hr_ram_row *rows, uint32_t count, hr_copier *
                       hr_executor *executor);
 void hr_ram_write_rows(hr_ram *ram, hr_ram_row *rows, uint32_t count);
 
+/* For a thread that has written rows and is now idle. Returns true if there may be more to do. */
+bool hr_ram_prepare_writes(hr_ram *ram);
+
 #endif

@@ -7,6 +7,9 @@
 enum {
     PACKED_ROWS = 224, /* for one system call */
     CACHE_LINE = 64,
+    /* Linux copies with REP MOVSB, which on Intel's processors waits for whole blocks of this size,
+     * even those bytes that it was not asked for. */
+    STRING_BLOCK = 128,
     PREFETCH_BYTES = 4096 /* of each row. The processor follows a longer one by itself. */
 };
 
@@ -85,7 +88,7 @@ static void copy_packed(hr_ram *ram, packing *pack, hr_copier *copier) {
     pack->bytes = 0;
 }
 
-/* The whole cache lines that a row touches, which Linux copies faster than a part of one. */
+/* The whole cache lines that a row touches. */
 static struct iovec lines_of(const char *row, size_t bytes) {
     size_t skip = (uintptr_t)row % CACHE_LINE;
     return (struct iovec){(char *)row - skip, roundup(skip + bytes, CACHE_LINE)};
@@ -99,7 +102,10 @@ static void prefetch_lines(struct iovec lines) {
 
 static void pack_row(const hr_ram *ram, packing *pack, hr_ram_row *row) {
     struct iovec range = lines_of(ram->mapping.start + row->offset, row->bytes);
-    prefetch_lines(pack->replica ? lines_of(pack->replica + row->offset, row->bytes) : range);
+    if (pack->replica)
+        prefetch_lines(lines_of(pack->replica + row->offset, row->bytes));
+    else
+        prefetch_lines((struct iovec){range.iov_base, roundup(range.iov_len, STRING_BLOCK)});
     pack->ranges[pack->count] = range;
     pack->rows[pack->count++] = row;
     pack->bytes += range.iov_len;
@@ -121,10 +127,16 @@ static bool is_inside(const hr_ram *ram, const hr_ram_row *row) {
     return row->offset + row->bytes <= ram->store.bytes;
 }
 
-static void prefetch_from_tier(const hr_ram *ram, const hr_ram_row *rows, uint32_t count) {
-    if (hr_tier_bytes(ram->tier))
-        for (const hr_ram_row *row = rows; row < rows + count; ++row)
-            hr_tier_prefetch(ram->tier, row->offset / ram->store.line_bytes);
+/* Call it for each row. Now and then it prefetches for those that follow. */
+static void prefetch_from_tier(const hr_ram *ram, const hr_ram_row *rows, size_t next,
+                               size_t count) {
+    if (next % HR_TIER_PREFETCHES || !hr_tier_bytes(ram->tier))
+        return;
+    uint64_t lines[HR_TIER_PREFETCHES];
+    count = MIN(count - next, HR_TIER_PREFETCHES);
+    for (size_t i = 0; i < count; ++i)
+        lines[i] = rows[next + i].offset / ram->store.line_bytes;
+    hr_tier_prefetch(ram->tier, lines, (uint32_t)count);
 }
 
 void hr_ram_read_rows(hr_ram *ram, hr_ram_row *rows, uint32_t count, hr_copier *copier,
@@ -137,8 +149,8 @@ void hr_ram_read_rows(hr_ram *ram, hr_ram_row *rows, uint32_t count, hr_copier *
     pack.bytes = 0;
     pack.guard = find_guard(&ram->mapping, copier);
     pack.replica = hr_replica_enter(&ram->replica);
-    prefetch_from_tier(ram, rows, count);
     for (hr_ram_row *row = rows; row < rows + count; ++row) {
+        prefetch_from_tier(ram, rows, (size_t)(row - rows), count);
         if (pack.count == PACKED_ROWS ||
             pack.bytes + row->bytes >= HR_COPIER_BYTES - 2 * CACHE_LINE)
             copy_packed(ram, &pack, copier);
@@ -170,10 +182,10 @@ void hr_ram_write_rows(hr_ram *ram, hr_ram_row *rows, uint32_t count) {
     bool crowded = false;
     if (!hr_drain_prepare(ram))
         return;
-    prefetch_from_tier(ram, rows, count);
     for (const hr_ram_row *row = rows; row < rows + count; ++row)
         prefetch_lines(lines_of(row->buffer, row->bytes));
     for (hr_ram_row *row = rows; row < rows + count; ++row) {
+        prefetch_from_tier(ram, rows, (size_t)(row - rows), count);
         uint64_t line = row->offset / line_bytes;
         row->served = is_inside(ram, row) && row->offset == line * line_bytes &&
                       row->bytes == hr_ram_line_bytes(ram, line) &&
@@ -181,4 +193,8 @@ void hr_ram_write_rows(hr_ram *ram, hr_ram_row *rows, uint32_t count) {
     }
     if (crowded)
         hr_drain_suggest(ram);
+}
+
+bool hr_ram_prepare_writes(hr_ram *ram) {
+    return hr_tier_grow_ahead(ram->tier);
 }

@@ -21,6 +21,8 @@ enum {
     LARGE_STEP_DIVISOR = 64,
     RETRY_TIME = 100 * HR_MILLISECOND,
     VICTIM_TRIES = 128,
+    PREFETCH_STEPS = 3,
+    PREFETCHED_BYTES = 1024,
     SHRINK_SHARDS = HR_TIER_SHARDS / 8
 };
 
@@ -56,9 +58,11 @@ typedef struct shard {
     atomic_uint count;     /* These two are read without the lock, to skip a shard. */
     uint64_t tokens;
     _Alignas(CACHE_LINE) entry *entries;
-    _Atomic(uint32_t *) buckets; /* These two are read without the lock, to prefetch. */
-    atomic_uint bucket_count;    /* a power of two, and no less than `capacity` */
+    uint32_t *buckets;
+    uint32_t bucket_count; /* a power of two, and no less than `capacity` */
     uint32_t capacity;
+    uint32_t reserve; /* With fewer free entries, it is hungry. */
+    uint32_t growers;
     slab *slabs;
     bool closing;
     uint64_t full_until; /* It was refused memory, and does not ask again before this time. */
@@ -69,6 +73,9 @@ struct hr_tier {
     uint32_t next_to_shrink;
     uint64_t max_bytes;
     _Atomic uint64_t bytes;
+    _Alignas(CACHE_LINE) _Atomic uint64_t hungry; /* a bit for each shard */
+    /* Written to move or free any shard's entries and buckets, and read to prefetch from them. */
+    _Alignas(CACHE_LINE) pthread_rwlock_t arrays;
     shard shards[HR_TIER_SHARDS];
 };
 
@@ -84,6 +91,7 @@ hr_tier *hr_tier_create(uint32_t line_bytes, uint64_t max_bytes) {
     for (uint32_t i = 0; i < HR_TIER_SHARDS; ++i)
         pthread_mutex_init(&tier->shards[i].lock, &spinning);
     pthread_mutexattr_destroy(&spinning);
+    pthread_rwlock_init(&tier->arrays, NULL);
     return tier;
 }
 
@@ -100,30 +108,31 @@ static void free_slabs(slab *first) {
     }
 }
 
-/* The old buckets are freed. */
-static void set_buckets(shard *part, uint32_t *buckets, uint32_t count) {
-    free(atomic_exchange_explicit(&part->buckets, buckets, memory_order_relaxed));
-    atomic_store_explicit(&part->bucket_count, count, memory_order_relaxed);
-}
-
 static void empty_shard(hr_tier *tier, shard *part) {
     free_slabs(part->slabs);
+    pthread_rwlock_wrlock(&tier->arrays);
     free(part->entries);
-    set_buckets(part, NULL, 0);
+    free(part->buckets);
+    part->entries = NULL;
+    part->buckets = NULL;
+    part->bucket_count = 0;
+    pthread_rwlock_unlock(&tier->arrays);
     hr_allowance_return(cost_of(tier, part->capacity));
     atomic_fetch_sub_explicit(&tier->bytes, cost_of(tier, part->capacity), memory_order_relaxed);
     atomic_store_explicit(&part->count, 0, memory_order_relaxed);
     part->closing = false;
-    part->entries = NULL;
     part->slabs = NULL;
-    part->capacity = part->first_free = part->hand = 0;
+    part->capacity = part->reserve = part->first_free = part->hand = 0;
 }
 
 void hr_tier_free(hr_tier *tier) {
-    for (uint32_t i = 0; tier && i < HR_TIER_SHARDS; ++i) {
+    if (!tier)
+        return;
+    for (uint32_t i = 0; i < HR_TIER_SHARDS; ++i) {
         empty_shard(tier, &tier->shards[i]);
         pthread_mutex_destroy(&tier->shards[i].lock);
     }
+    pthread_rwlock_destroy(&tier->arrays);
     free(tier);
 }
 
@@ -151,22 +160,41 @@ static shard *shard_of(hr_tier *tier, uint64_t line) {
     return &tier->shards[hash_of(line) / (UINT64_MAX / HR_TIER_SHARDS + 1)];
 }
 
-static uint64_t bucket_index(const shard *part, uint64_t line) {
-    return (hash_of(line) * HR_TIER_SHARDS >> 32) *
-               atomic_load_explicit(&part->bucket_count, memory_order_relaxed) >>
-           32;
-}
-
 static uint32_t *bucket_of(const shard *part, uint64_t line) {
-    return atomic_load_explicit(&part->buckets, memory_order_relaxed) + bucket_index(part, line);
+    return &part->buckets[(hash_of(line) * HR_TIER_SHARDS >> 32) * part->bucket_count >> 32];
 }
 
-/* The address may be one that has just been freed, which does a prefetch no harm. */
-void hr_tier_prefetch(hr_tier *tier, uint64_t line) {
-    const shard *part = shard_of(tier, line);
-    uintptr_t buckets = (uintptr_t)atomic_load_explicit(&part->buckets, memory_order_relaxed);
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    __builtin_prefetch((void *)(buckets + bucket_index(part, line) * sizeof(uint32_t)));
+/* Takes one step along the line's chain, to an entry whose number it leaves in `*number`, or to its
+ * data. It reads without the shard's lock, so it may follow a stale link. That is still an index
+ * into `entries`, and a wrong prefetch does no harm, so the race is hidden from ThreadSanitizer. */
+__attribute__((no_sanitize("thread"))) static void
+prefetch_step(const hr_tier *tier, const shard *part, uint64_t line, bool first, uint32_t *number) {
+    const volatile entry *entries = part->entries;
+    if (first) {
+        *number = part->buckets ? *(const volatile uint32_t *)bucket_of(part, line) : 0;
+    } else if (*number && entries[*number].line == line) {
+        const char *data = entries[*number].data;
+        for (size_t at = 0; at < MIN(tier->line_bytes, PREFETCHED_BYTES); at += CACHE_LINE)
+            __builtin_prefetch(data + at, 0, 2);
+        *number = 0;
+    } else if (*number) {
+        *number = entries[*number].next;
+    }
+    if (*number)
+        __builtin_prefetch(&part->entries[*number]);
+}
+
+void hr_tier_prefetch(hr_tier *tier, const uint64_t *lines, uint32_t count) {
+    uint32_t numbers[HR_TIER_PREFETCHES];
+    if (!hr_tier_bytes(tier) || pthread_rwlock_tryrdlock(&tier->arrays) != 0)
+        return;
+    for (uint32_t i = 0; i < count; ++i)
+        if (shard_of(tier, lines[i])->buckets)
+            __builtin_prefetch(bucket_of(shard_of(tier, lines[i]), lines[i]));
+    for (uint32_t step = 0; step < PREFETCH_STEPS; ++step)
+        for (uint32_t i = 0; i < count; ++i)
+            prefetch_step(tier, shard_of(tier, lines[i]), lines[i], !step, &numbers[i]);
+    pthread_rwlock_unlock(&tier->arrays);
 }
 
 static bool is_unwritten(const entry *found) {
@@ -212,18 +240,24 @@ static void remove_entry(shard *part, entry *found) {
 }
 
 /* Makes room for so many entries, in the list and among the buckets. */
-static bool reserve_entries(shard *part, uint32_t capacity) {
-    uint32_t count = atomic_load_explicit(&part->bucket_count, memory_order_relaxed);
-    if (capacity <= count)
+static bool reserve_entries(hr_tier *tier, shard *part, uint32_t capacity) {
+    if (capacity <= part->bucket_count)
         return true;
-    for (count = 1; count < capacity;)
+    uint32_t count = 1;
+    while (count < capacity)
         count *= 2;
-    entry *entries = realloc(part->entries, (count + 1ULL) * sizeof *entries);
-    uint32_t *buckets = entries ? calloc(count, sizeof *buckets) : NULL;
-    part->entries = entries ? entries : part->entries;
-    if (!buckets)
+    uint32_t *buckets = calloc(count, sizeof *buckets);
+    pthread_rwlock_wrlock(&tier->arrays);
+    entry *entries = buckets ? realloc(part->entries, (count + 1ULL) * sizeof *entries) : NULL;
+    free(entries ? part->buckets : buckets);
+    if (entries) {
+        part->entries = entries;
+        part->buckets = buckets;
+        part->bucket_count = count;
+    }
+    pthread_rwlock_unlock(&tier->arrays);
+    if (!entries)
         return false;
-    set_buckets(part, buckets, count);
     part->first_free = 0;
     for (uint32_t number = 1; number <= part->capacity; ++number)
         link_entry(part, number);
@@ -254,7 +288,7 @@ static bool has_room_for(const hr_tier *tier, const shard *part, uint32_t lines)
 }
 
 static bool add_slab(hr_tier *tier, shard *part, slab *added, uint32_t lines) {
-    if (!has_room_for(tier, part, lines) || !reserve_entries(part, part->capacity + lines))
+    if (!has_room_for(tier, part, lines) || !reserve_entries(tier, part, part->capacity + lines))
         return false;
     for (uint32_t i = lines; i; --i) {
         part->entries[part->capacity + i] =
@@ -262,6 +296,7 @@ static bool add_slab(hr_tier *tier, shard *part, slab *added, uint32_t lines) {
         link_entry(part, part->capacity + i);
     }
     part->capacity += lines;
+    part->reserve = added->bytes < HUGE_PAGE ? 0 : lines;
     added->next = part->slabs;
     part->slabs = added;
     atomic_fetch_add_explicit(&tier->bytes, cost_of(tier, lines), memory_order_relaxed);
@@ -283,15 +318,42 @@ static bool grow(hr_tier *tier, shard *part) {
     size_t bytes = slab_bytes(tier, part);
     uint32_t lines = (uint32_t)(bytes / tier->line_bytes);
     bool allowed = has_room_for(tier, part, lines) && hr_allowance_take(cost_of(tier, lines));
+    ++part->growers;
     pthread_mutex_unlock(&part->lock);
     slab *added = allowed ? make_slab(bytes) : NULL;
     pthread_mutex_lock(&part->lock);
+    --part->growers;
     bool grown = added && add_slab(tier, part, added, lines);
     part->full_until = grown ? 0 : hr_now() + RETRY_TIME;
     if (allowed && !grown) {
         free_slabs(added);
         hr_allowance_return(cost_of(tier, lines));
     }
+    return true;
+}
+
+static bool is_hungry(const shard *part) {
+    return part->capacity - atomic_load_explicit(&part->count, memory_order_relaxed) <
+               part->reserve &&
+           !part->growers && !part->full_until;
+}
+
+static void note_hunger(hr_tier *tier, const shard *part) {
+    uint64_t bit = 1ULL << (part - tier->shards);
+    if (is_hungry(part) && !(atomic_load_explicit(&tier->hungry, memory_order_relaxed) & bit))
+        atomic_fetch_or_explicit(&tier->hungry, bit, memory_order_relaxed);
+}
+
+bool hr_tier_grow_ahead(hr_tier *tier) {
+    uint64_t hungry = atomic_load_explicit(&tier->hungry, memory_order_relaxed);
+    if (!hungry)
+        return false;
+    shard *part = &tier->shards[__builtin_ctzll(hungry)];
+    atomic_fetch_and_explicit(&tier->hungry, ~(hungry & -hungry), memory_order_relaxed);
+    pthread_mutex_lock(&part->lock);
+    if (is_hungry(part))
+        grow(tier, part);
+    pthread_mutex_unlock(&part->lock);
     return true;
 }
 
@@ -324,6 +386,7 @@ static entry *lock_or_add_line(hr_tier *tier, shard *part, uint64_t line) {
     *found = (entry){.line = line, .data = found->data, .state = LINE_LOADING};
     link_entry(part, number);
     count_line(&part->count, 1);
+    note_hunger(tier, part);
     return found;
 }
 

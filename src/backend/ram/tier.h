@@ -16,7 +16,8 @@
 typedef struct hr_tier hr_tier;
 
 enum {
-    HR_TIER_SHARDS = 64
+    HR_TIER_SHARDS = 64,
+    HR_TIER_PREFETCHES = 32
 };
 
 /* Returns NULL if there is no memory. */
@@ -28,8 +29,13 @@ uint64_t hr_tier_bytes(const hr_tier *tier);
 /* Whether any line is dirty or being written back. */
 bool hr_tier_is_dirty(const hr_tier *tier);
 
-/* A hint that the line will be looked up soon. */
-void hr_tier_prefetch(hr_tier *tier, uint64_t line);
+/* A hint that up to HR_TIER_PREFETCHES lines will be looked up soon. Each look-up is a chain of
+ * cache misses under a lock, and this lets the chains overlap. */
+void hr_tier_prefetch(hr_tier *tier, const uint64_t *lines, uint32_t count);
+
+/* For a thread with nothing to do: adds memory that writes will soon need, so that they do not wait
+ * for its page faults. Returns false once there is none to add. */
+bool hr_tier_grow_ahead(hr_tier *tier);
 
 /* Returns false if the line is not there. */
 bool hr_tier_read(hr_tier *tier, uint64_t line, uint32_t skip, uint32_t bytes, void *to);

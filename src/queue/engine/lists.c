@@ -178,8 +178,10 @@ static uint32_t answer(hr_lists *lists, hr_list_reader *reader, hr_executor *exe
     hr_ram_row *rows = &batch->rows[list->first_row];
     uint32_t count =
         (end < batch->count ? batch->lists[end].first_row : batch->row_count) - list->first_row;
-    attachment *store =
-        &lists->stores[(list->header >> HR_HEADER_STORE_SHIFT) % lists->store_count];
+    uint32_t index = (list->header >> HR_HEADER_STORE_SHIFT) % lists->store_count;
+    attachment *store = &lists->stores[index];
+    if (list->header & HR_HEADER_WRITES)
+        reader->written = index + 1;
     atomic_fetch_add(&store->users, 1);
     const hr_namespace *space = atomic_load(&store->space);
     if (space && !(list->header & HR_HEADER_WRITES))
@@ -192,6 +194,15 @@ static uint32_t answer(hr_lists *lists, hr_list_reader *reader, hr_executor *exe
     return end;
 }
 
+static void prepare_writes(hr_lists *lists, hr_list_reader *reader) {
+    attachment *store = &lists->stores[reader->written - 1];
+    atomic_fetch_add(&store->users, 1);
+    const hr_namespace *space = atomic_load(&store->space);
+    if (!space || !hr_ram_prepare_writes(space->ram))
+        reader->written = 0;
+    atomic_fetch_sub(&store->users, 1);
+}
+
 uint32_t hr_lists_serve(hr_lists *lists, hr_list_reader *reader, hr_executor *executor,
                         void (*busy)(void *argument), void *argument) {
     if (!atomic_load_explicit(&lists->attached, memory_order_relaxed))
@@ -202,6 +213,8 @@ uint32_t hr_lists_serve(hr_lists *lists, hr_list_reader *reader, hr_executor *ex
     if (take_lines(&lists->shared, reader, reader->number, reader->threads, &batch) ||
         (!batch.count && take_lines(&lists->shared, reader, 0, 1, &batch)))
         busy(argument);
+    if (!batch.count && reader->written)
+        prepare_writes(lists, reader);
     if (!batch.count)
         return 0;
     hr_trace_begin("headrace: serve rows from RAM");

@@ -12,6 +12,7 @@ typedef struct hr_list_reader {
     uint32_t number;  /* of the thread, */
     uint32_t threads; /* among so many */
     uint32_t rounds;
+    uint32_t written; /* 1 more than the index of the store that it last wrote, or 0 */
     hr_copier copier;
 } hr_list_reader;
 

@@ -23,8 +23,8 @@ typedef struct hr_snapshot {
 /* Does hr_store_flush(), and names the result. It is durable when this returns 0, and stays until
  * it is deleted. Nothing else may be writing the store meanwhile.
  *
- * It reads what has changed since the last snapshot, or the whole file if there is none, or if
- * another program may have written it. */
+ * It reads what has changed since the last snapshot, and at most 64 MiB more. If the file's digest
+ * does not follow from that, it is pending until a thread has read the file. */
 HR_API int hr_snapshot_take(hr_store *store, void *stream, uint64_t *id);
 
 /* After the stream's earlier kernels, gives the store the bytes that it had then, durably. Every
@@ -32,8 +32,9 @@ HR_API int hr_snapshot_take(hr_store *store, void *stream, uint64_t *id);
  *
  * -ENOKEY if the file has no such snapshot, and -ESTALE if the result would not be exact, as
  * after another program's write or the loss of a log. To know that, it reads the whole file unless
- * nothing has written it since the snapshot. These and -EBADMSG leave the store as it was. After a
- * crash or another failure it may hold parts of both versions, and the call can be repeated. */
+ * nothing has written it since the snapshot, or only samples while the digest is pending. These and
+ * -EBADMSG leave the store as it was. After a crash or another failure it may hold parts of both
+ * versions, and the call can be repeated. */
 HR_API int hr_snapshot_restore(hr_store *store, uint64_t id, void *stream);
 
 /* Does all that hr_snapshot_restore() does before it changes the store: the checks, and taking room

@@ -12,8 +12,6 @@
 
 #include "base/clock.h"
 
-static const hr_stretch everything = {0, UINT64_MAX};
-
 static int check_name(const hr_file *file, const char *name) {
     struct stat found;
     return stat(name, &found) ? errno : hr_same_file(&found, &file->status) ? 0 : ENOENT;
@@ -48,7 +46,6 @@ static int open_folder(const hr_file *file, int nameless, hr_log_folder *folder)
 static void deactivate(hr_history *history) {
     atomic_store_explicit(&history->active, false, memory_order_relaxed);
     hr_log_close(&history->newest);
-    history->has_baseline = false;
 }
 
 /* Logs writes in `log` from now on, and takes it over. `logged` has its units, unless it has none.
@@ -56,10 +53,10 @@ static void deactivate(hr_history *history) {
 static void activate(hr_history *history, hr_log *log, const hr_units *logged) {
     hr_log_close(&history->newest);
     history->newest = *log;
-    history->has_baseline = false;
     *log = (hr_log){.descriptor = -1};
-    hr_units_mark(&history->logged, everything, false);
-    for (hr_stretch rest = everything, run; logged && hr_units_next_run(logged, true, &rest, &run);)
+    hr_units_mark(&history->logged, HR_WHOLE_FILE, false);
+    for (hr_stretch rest = HR_WHOLE_FILE, run;
+         logged && hr_units_next_run(logged, true, &rest, &run);)
         hr_units_mark(&history->logged, run, true);
     /* Pairs with hr_history_is_active(), whose caller then uses the set. */
     atomic_store_explicit(&history->active, true, memory_order_release);
@@ -98,7 +95,10 @@ static int resume_newest(hr_history *history) {
         status = resume(history, numbers.each[numbers.count - 1], &log, &logged);
     if (!status && log.descriptor >= 0)
         activate(history, &log, &logged);
-    if (hr_history_has_stamp(history, history->newest.header.stamp))
+    if (!status)
+        status = hr_history_judge_ending(history);
+    if (!history->newest.header.pending &&
+        hr_history_has_stamp(history, history->newest.header.stamp))
         hr_history_know_unlogged(history,
                                  history->newest.header.digest - history->newest.logged_digest);
     /* A writer that was killed may have left a new name, or a removed one, that is not durable. */
@@ -115,7 +115,10 @@ void hr_history_close(hr_history *history) {
         return;
     hr_history_stop_thread(history);
     hr_log *log = &history->newest;
-    if (log->descriptor >= 0 && log->committed > log->header.durable_bytes)
+    bool is_pending = hr_history_is_pending(history);
+    if (is_pending)
+        hr_history_note_ending(history);
+    if (is_pending || (log->descriptor >= 0 && log->committed > log->header.durable_bytes))
         hr_log_seal(log); /* If it fails, damage to the last records would pass for a crash. */
     hr_log_close(log);
     hr_log_folder_close(&history->folder);
@@ -123,6 +126,7 @@ void hr_history_close(hr_history *history) {
         close(history->reader);
     hr_units_free(&history->logged);
     free(history->old_bytes);
+    free(history->step_bytes);
     free(history);
 }
 
@@ -148,6 +152,7 @@ static int create_history(hr_file *file) {
     }
     /* Pages that were read ahead could be the ones that a direct write is replacing. */
     posix_fadvise(history->reader, 0, 0, POSIX_FADV_RANDOM);
+    hr_history_wake_thread(history);
     /* Pairs with every load of it. */
     atomic_store_explicit(&file->history, history, memory_order_release);
     return 0;
@@ -208,7 +213,8 @@ static int choose_number(const hr_history *history, uint64_t *number) {
     return status;
 }
 
-static int describe_snapshot(const hr_history *history, hr_log_header *header) {
+static int describe_snapshot(const hr_history *history, hr_log *next) {
+    hr_log_header *header = &next->header;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     *header =
@@ -217,27 +223,40 @@ static int describe_snapshot(const hr_history *history, hr_log_header *header) {
     while (!(header->id &= INT64_MAX))
         if (getrandom(&header->id, sizeof header->id, 0) < 0 && errno != EINTR)
             return hr_file_error(errno, "name a snapshot of", history->file->name);
-    int status = hr_history_stamp(history, &header->stamp);
-    if (status || (status = hr_history_digest(history, &header->digest)) ||
-        (status = choose_number(history, &header->number)))
+    int status = hr_history_describe(history, next);
+    if (status || (status = choose_number(history, &header->number)))
         return status;
     header->through = header->number;
     return 0;
 }
 
-static int take(hr_history *history, uint64_t *id) {
-    hr_log_header header;
+/* A pending digest could not show that the next log is missing. */
+static void note_follower(const hr_history *history, uint64_t number) {
     hr_log log;
+    if (hr_log_reopen(&history->folder, number, &log) == 0) {
+        log.header.ending = HR_LOG_FOLLOWED;
+        hr_log_seal(&log);
+    }
+    hr_log_close(&log);
+}
+
+static int take(hr_history *history, uint64_t *id) {
+    hr_log next = {.descriptor = -1};
+    hr_log log;
+    uint64_t pending_log = hr_history_is_pending(history) ? history->newest.header.number : 0;
     int status = history->newest.descriptor >= 0 ? hr_log_seal(&history->newest)
                                                  : hr_log_folder_make(&history->folder);
-    if (status || (status = describe_snapshot(history, &header)) ||
-        (status = hr_log_create(&history->folder, header, &log)))
+    if (status || (status = describe_snapshot(history, &next)) ||
+        (status = hr_log_create(&history->folder, next.header, &log)))
         return status;
+    log.known_bytes = next.known_bytes;
+    log.known_digest = next.known_digest;
     history->folder_synced = false;
     activate(history, &log, NULL);
-    hr_history_know_unlogged(history, header.digest);
-    *id = header.id;
-    return sync_folder(history);
+    *id = next.header.id;
+    if (!(status = sync_folder(history)) && pending_log)
+        note_follower(history, pending_log);
+    return status;
 }
 
 int hr_history_take(hr_file *file, bool doubts, uint64_t *id) {
@@ -248,9 +267,10 @@ int hr_history_take(hr_file *file, bool doubts, uint64_t *id) {
     hr_history *history = atomic_load_explicit(&file->history, memory_order_acquire);
     pthread_mutex_lock(&history->lock);
     if (doubts && !hr_history_has_stamp(history, history->newest.header.stamp))
-        history->has_baseline = false;
+        hr_history_forget_unlogged(history);
     status = take(history, id);
     pthread_mutex_unlock(&history->lock);
+    hr_history_wake_thread(history);
     return status;
 }
 
@@ -295,6 +315,8 @@ static int merge(const hr_history *history, uint64_t number, merger *into) {
         status = hr_log_scan(&from, HR_LOG_RECORDS_START, copy_what_it_lacks, into, NULL);
         if (!(status = hr_log_commit(&into->log, &into->logged, status))) {
             into->log.header.through = MAX(into->log.header.through, from.header.through);
+            if (into->log.header.ending != HR_LOG_SPOILED)
+                into->log.header.ending = from.header.ending;
             status = hr_log_seal(&into->log);
         }
     } else if (!status) {
@@ -346,6 +368,7 @@ int hr_history_delete(hr_file *file, uint64_t id) {
     if (!status)
         status = delete_log(history, numbers, index);
     pthread_mutex_unlock(&history->lock);
+    hr_history_wake_thread(history);
     free(numbers.each);
     return status;
 }

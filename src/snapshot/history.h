@@ -16,7 +16,11 @@
  * writes from ours. So each snapshot has the digest of the whole file, and is restored only if the
  * logs and the rest of the file add up to that. Two things save most of the reading (contents.c):
  * one snapshot's digest follows from the last one's and the units that were logged since, and a
- * file whose stamp has stayed the same needs no check. */
+ * file whose stamp has stayed the same needs no check.
+ *
+ * Taking never reads a large file whole. A digest that does not follow from the last is left
+ * pending, and the thread reads the file between its other work (pending.c). Until it has done so,
+ * a restore goes by samples, and by the stamp with which the last writer left the file. */
 #ifndef HEADRACE_SNAPSHOT_HISTORY_H
 #define HEADRACE_SNAPSHOT_HISTORY_H
 
@@ -37,18 +41,16 @@ typedef struct hr_history {
     pthread_mutex_t lock; /* for the logs, and for changing the members above */
     hr_log newest;        /* open if `active` */
     bool folder_synced;
-    char *old_bytes; /* room for one record's */
-    /* The digest of the old bytes in `newest` and of the file's other units, which our own writes
-     * do not change. */
-    uint64_t baseline;
-    bool has_baseline;
+    char *old_bytes;  /* room for one record's */
+    char *step_bytes; /* what the thread reads for a pending digest */
     /* The last snapshot to pass its check, and the file's stamp before that. */
     uint64_t checked_id;
     uint64_t checked_stamp;
 
-    pthread_mutex_t queue_lock; /* for the next two */
+    pthread_mutex_t queue_lock; /* for the next three */
     struct hr_waiting_write *waiting;
     bool stopping;
+    bool may_be_pending;
     pthread_cond_t wake;
     pthread_t thread;
     bool has_thread;
@@ -80,15 +82,17 @@ size_t hr_history_log_ahead(hr_file *file, hr_line_list lines);
 
 /* With `doubts`, another program may have written the file since it was last taken or restored. */
 int hr_history_take(hr_file *file, bool doubts, uint64_t *id);
-/* Unless it `writes`, it stops just before the file would change. */
-int hr_history_restore(hr_file *file, uint64_t id, hr_stretch stretch, bool writes);
+/* The same. Unless it `writes`, it stops just before the file would change. */
+int hr_history_restore(hr_file *file, bool doubts, uint64_t id, hr_stretch stretch, bool writes);
 int hr_history_delete(hr_file *file, uint64_t id);
 int hr_history_list(const hr_file *file, hr_snapshot *snapshots, size_t room, size_t *count);
 
-/* ---- Among the parts. All but the first two need `lock`. ---- */
+/* ---- Among the parts. All but the first three need `lock`. ---- */
 
 int hr_history_start_thread(hr_history *history);
 void hr_history_stop_thread(hr_history *history);
+/* Has the thread go on with a pending digest, if there is one. */
+void hr_history_wake_thread(hr_history *history);
 
 /* Lists the logs, and sets `*index` to that of the snapshot. `history` may be NULL. */
 int hr_history_find(const hr_file *file, const hr_history *history, uint64_t id,
@@ -108,14 +112,27 @@ int hr_history_read_log(const hr_history *history, uint64_t number, hr_log *log)
 int hr_history_stamp(const hr_history *history, uint64_t *stamp);
 bool hr_history_has_stamp(const hr_history *history, uint64_t stamp);
 
-/* Sets `*digest` to the whole file's. With a baseline, it reads only the logged units. */
-int hr_history_digest(const hr_history *history, uint64_t *digest);
+/* Leaves the stamps in the newest log's header, for the next writer. */
+void hr_history_note_ending(hr_history *history);
 
-/* hr_digest_file(), with hr_last_error(). */
-int hr_history_read_digest(const hr_history *history, const hr_units *set, bool members,
-                           uint64_t *digest);
+/* For that writer, before its first write: replaces them with what they show. */
+int hr_history_judge_ending(hr_history *history);
 
-/* Sets the baseline, from the digest of the units that are not logged. */
+/* Fills in what a new snapshot's header says of the contents, and what is known of them. */
+int hr_history_describe(const hr_history *history, hr_log *next);
+
+/* These set `*digest` to that of the file's units, or samples, that are not in the set. */
+int hr_history_read_digest(const hr_history *history, const hr_units *set, uint64_t *digest);
+int hr_history_read_samples(const hr_history *history, const hr_units *set, uint64_t *digest);
+
+/* Records the digest of all the units that are not logged, or that nothing is known of them. */
 void hr_history_know_unlogged(hr_history *history, uint64_t digest);
+void hr_history_forget_unlogged(hr_history *history);
+
+/* Whether the newest snapshot's digest is pending, and can be finished. */
+bool hr_history_is_pending(const hr_history *history);
+
+/* Does a short step of that. Returns false if there was none to do, or it failed. */
+bool hr_history_step(hr_history *history);
 
 #endif

@@ -111,6 +111,12 @@ int hr_log_open(const hr_log_folder *folder, uint64_t number, bool writable, hr_
     return 0;
 }
 
+int hr_log_reopen(const hr_log_folder *folder, uint64_t number, hr_log *log) {
+    int status = hr_log_open(folder, number, true, log);
+    log->committed = log->header.durable_bytes;
+    return status;
+}
+
 void hr_log_close(hr_log *log) {
     if (log->descriptor >= 0)
         close(log->descriptor);
@@ -179,18 +185,24 @@ int hr_log_scan(const hr_log *log, uint64_t from, hr_log_visitor *visit, void *o
                                                                             : damaged(log, from);
 }
 
-int hr_log_survey(void *owner, hr_stretch stretch, const char *data) {
-    hr_survey *survey = owner;
-    survey->digest += hr_digest_memory(survey->units, false, stretch, data);
-    hr_units_mark(survey->units, stretch, true);
+typedef struct counter {
+    hr_log *log;
+    hr_units *logged;
+} counter;
+
+static int count_record(void *owner, hr_stretch stretch, const char *data) {
+    const counter *into = owner;
+    hr_stretch known = {stretch.start, MIN(stretch.end, into->log->known_bytes)};
+    uint64_t digest = hr_digest_memory(into->logged, false, stretch, data);
+    into->log->logged_digest += digest;
+    into->log->known_digest -=
+        known.end == stretch.end ? digest : hr_digest_memory(into->logged, false, known, data);
+    hr_units_mark(into->logged, stretch, true);
     return 0;
 }
 
 static int count_records(hr_log *log, uint64_t from, hr_units *logged, uint64_t *end) {
-    hr_survey survey = {logged, log->logged_digest};
-    int status = hr_log_scan(log, from, hr_log_survey, &survey, end);
-    log->logged_digest = survey.digest;
-    return status;
+    return hr_log_scan(log, from, count_record, &(counter){log, logged}, end);
 }
 
 /* What a killed writer appended may not be durable yet, and so counts only after a sync. */

@@ -17,6 +17,13 @@ enum {
 /* In place of the file's length: later changes are missing, so nothing may rely on this log. */
 #define HR_LOG_BROKEN UINT64_MAX
 
+/* What a header's `ending` can be, besides a stamp, which is odd. */
+enum {
+    HR_LOG_OPEN = 0,     /* Its writer is at work, or was killed. */
+    HR_LOG_FOLLOWED = 2, /* There is a later log. */
+    HR_LOG_SPOILED = 4   /* The file has changed in a way that no log has. */
+};
+
 typedef struct hr_log_header {
     char magic[8];
     uint64_t version;
@@ -28,6 +35,12 @@ typedef struct hr_log_header {
     uint64_t through;       /* the highest number of the logs that have been merged into this one */
     uint64_t durable_bytes; /* A bad record before here is damage, and a later one a torn write. */
     uint64_t stamp;         /* hr_history_stamp() at the snapshot */
+    /* While this is not 0, `digest` lacks an unknown term. Logs that agree in it lack the same. */
+    uint64_t pending;
+    /* What a restore has to go by meanwhile. */
+    uint64_t samples;      /* the digest of a few units, or 0 if it was never pending */
+    uint64_t ending;       /* the file's stamp, if its writer has closed it */
+    uint64_t folder_stamp; /* at that time */
     uint64_t checksum;
 } hr_log_header;
 
@@ -38,21 +51,15 @@ typedef struct hr_log {
     uint64_t committed; /* where the records that count end */
     uint64_t written;
     uint64_t logged_digest; /* of the old bytes of the units that it has added to `logged` */
-    char *buffer;           /* of records that have yet to be written */
+    /* The digest of the other units, as far as the file is known. Logged writes keep it true. */
+    uint64_t known_bytes;
+    uint64_t known_digest;
+    char *buffer; /* of records that have yet to be written */
     size_t buffered;
 } hr_log;
 
 /* `data` has the stretch's bytes. Returns 0 to go on. */
 typedef int hr_log_visitor(void *owner, hr_stretch stretch, const char *data);
-
-/* The units that some records have, and the digest of each one's first record. */
-typedef struct hr_survey {
-    hr_units *units;
-    uint64_t digest;
-} hr_survey;
-
-/* The visitor that adds to an hr_survey. */
-int hr_log_survey(void *owner, hr_stretch stretch, const char *data);
 
 uint64_t hr_log_checksum(uint64_t seed, const void *data, size_t bytes);
 
@@ -62,6 +69,8 @@ int hr_log_create(const hr_log_folder *folder, hr_log_header header, hr_log *log
 
 /* Reads and checks the header. A log that failed to open may still be closed. */
 int hr_log_open(const hr_log_folder *folder, uint64_t number, bool writable, hr_log *log);
+/* The same, in order to change the header and seal it. */
+int hr_log_reopen(const hr_log_folder *folder, uint64_t number, hr_log *log);
 void hr_log_close(hr_log *log);
 
 /* Visits each record from byte `from` on, and sets `*end`, if that is not NULL, to their end. */

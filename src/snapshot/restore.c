@@ -6,6 +6,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "snapshot/digest.h"
 #include "snapshot/history.h"
 
 enum {
@@ -20,6 +21,8 @@ typedef struct restoration {
     hr_log_header header;      /* of its own */
     hr_units changed;          /* since the snapshot, and not yet restored */
     uint64_t unchanged_digest; /* what the other units must have */
+    uint64_t unchanged_samples;
+    bool is_spoiled; /* One of the logs says so. */
 } restoration;
 
 static int stale(const restoration *work, const char *why) {
@@ -45,10 +48,30 @@ static int scan_logs(restoration *work, hr_log_visitor *visit, void *owner) {
             status = stale(work, missing);
         else if (!status)
             status = hr_log_scan(&log, HR_LOG_RECORDS_START, visit, owner, NULL);
+        work->is_spoiled |= log.header.ending == HR_LOG_SPOILED;
         work->header = i ? work->header : log.header;
         through = MAX(through, log.header.through);
         hr_log_close(&log);
     }
+    return status;
+}
+
+static int survey(void *owner, hr_stretch stretch, const char *data) {
+    restoration *work = owner;
+    work->unchanged_digest -= hr_digest_memory(&work->changed, false, stretch, data);
+    work->unchanged_samples -= hr_digest_samples_in_memory(&work->changed, stretch, data);
+    hr_units_mark(&work->changed, stretch, true);
+    return 0;
+}
+
+/* Samples count even once the digest is finished, since they are from before it was begun. */
+static int check_samples(const restoration *work) {
+    uint64_t found = 0;
+    if (!work->header.pending && !work->header.samples)
+        return 0;
+    int status = hr_history_read_samples(work->history, &work->changed, &found);
+    if (!status && (found != work->unchanged_samples || (work->header.pending && work->is_spoiled)))
+        return stale(work, different);
     return status;
 }
 
@@ -58,10 +81,13 @@ static int check_contents(restoration *work) {
     if (hr_history_has_stamp(history, work->header.stamp) ||
         (history->checked_id == work->id && hr_history_has_stamp(history, history->checked_stamp)))
         return 0;
+    int status = check_samples(work);
+    if (status || work->header.pending)
+        return status;
     uint64_t stamp = 0;
     uint64_t found = 0;
-    int status = hr_history_stamp(history, &stamp);
-    if (status || (status = hr_history_read_digest(history, &work->changed, false, &found)))
+    status = hr_history_stamp(history, &stamp);
+    if (status || (status = hr_history_read_digest(history, &work->changed, &found)))
         return status;
     if (found != work->unchanged_digest)
         return stale(work, different);
@@ -75,22 +101,22 @@ static int check(restoration *work) {
     struct stat now;
     if (fstat(history->reader, &now) == 0 && (uint64_t)now.st_size != work->changed.file_bytes)
         return stale(work, foreign);
-    hr_survey survey = {&work->changed, 0};
-    int status = scan_logs(work, hr_log_survey, &survey);
+    int status = scan_logs(work, survey, work);
     if (status)
         return status;
     if (history->newest.descriptor < 0)
         return stale(work, foreign);
     if (history->newest.header.number != work->logs.each[work->logs.count - 1])
         return stale(work, missing);
-    work->unchanged_digest = work->header.digest - survey.digest;
+    work->unchanged_digest += work->header.digest;
+    work->unchanged_samples += work->header.samples;
     return check_contents(work);
 }
 
 /* The newest log is among those that were surveyed, so it has no other units. */
 static bool all_changes_are_logged(const restoration *work) {
     hr_stretch unlogged;
-    for (hr_stretch rest = {0, UINT64_MAX}, run;
+    for (hr_stretch rest = HR_WHOLE_FILE, run;
          hr_units_next_run(&work->changed, true, &rest, &run);)
         if (hr_units_next_run(&work->history->logged, false, &run, &unlogged))
             return false;
@@ -133,13 +159,16 @@ static int put_back(void *owner, hr_stretch stretch, const char *data) {
     return status ? hr_file_error(-status, "write to", file->name) : 0;
 }
 
-static int restore(restoration *work, bool writes) {
+static int restore(restoration *work, bool doubts, bool writes) {
     hr_file *file = work->history->file;
-    work->history->has_baseline = false;
     int status = hr_units_create(&work->changed, work->history->logged.file_bytes);
-    if (status || (status = check(work)) || (status = log_present_bytes(work)))
+    if (!status && !(status = check(work)))
+        status = log_present_bytes(work);
+    if (status || doubts || !work->header.pending)
+        hr_history_forget_unlogged(work->history);
+    if (status)
         return status;
-    if (all_changes_are_logged(work))
+    if (!work->header.pending && all_changes_are_logged(work))
         hr_history_know_unlogged(work->history, work->unchanged_digest);
     if (!writes)
         return 0;
@@ -150,7 +179,7 @@ static int restore(restoration *work, bool writes) {
     return status;
 }
 
-int hr_history_restore(hr_file *file, uint64_t id, hr_stretch stretch, bool writes) {
+int hr_history_restore(hr_file *file, bool doubts, uint64_t id, hr_stretch stretch, bool writes) {
     hr_history *history = atomic_load_explicit(&file->history, memory_order_acquire);
     hr_log_numbers numbers;
     size_t index = 0;
@@ -161,7 +190,7 @@ int hr_history_restore(hr_file *file, uint64_t id, hr_stretch stretch, bool writ
     int status = hr_history_find(file, history, id, &numbers, &index);
     if (!status) {
         work.logs = (hr_log_numbers){numbers.each + index, numbers.count - index};
-        status = restore(&work, writes);
+        status = restore(&work, doubts, writes);
     }
     pthread_mutex_unlock(&history->lock);
     hr_units_free(&work.changed);

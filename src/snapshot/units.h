@@ -24,6 +24,8 @@ typedef struct hr_stretch {
     uint64_t end;
 } hr_stretch;
 
+#define HR_WHOLE_FILE ((hr_stretch){0, UINT64_MAX})
+
 /* Units grow with the file, so that a set takes at most 32 MiB up to 64 TiB. */
 uint32_t hr_unit_bytes(uint64_t file_bytes);
 

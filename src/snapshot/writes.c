@@ -99,35 +99,61 @@ size_t hr_history_log_ahead(hr_file *file, hr_line_list lines) {
     return count;
 }
 
-/* Returns NULL when the thread is to end. */
-static waiting_write *take_waiting(hr_history *history) {
+/* Sets `*first` to the writes that are waiting, and `*steps` if a digest may be pending. It waits
+ * until there is one or the other. Returns false when the thread is to end. */
+static bool take_work(hr_history *history, waiting_write **first, bool *steps) {
     pthread_mutex_lock(&history->queue_lock);
-    while (!history->waiting && !history->stopping)
+    while (!history->waiting && !history->stopping && !history->may_be_pending && !*steps)
         pthread_cond_wait(&history->wake, &history->queue_lock);
     pthread_mutex_unlock(&history->queue_lock);
     hr_sleep(GATHERING_TIME);
     pthread_mutex_lock(&history->queue_lock);
-    waiting_write *first = history->waiting;
+    *first = history->waiting;
+    *steps |= history->may_be_pending;
     history->waiting = NULL;
+    history->may_be_pending = false;
+    bool goes_on = *first || !history->stopping;
     pthread_mutex_unlock(&history->queue_lock);
-    return first;
+    return goes_on;
 }
 
+static void serve_writes(hr_history *history, waiting_write *each) {
+    pthread_mutex_lock(&history->lock);
+    int status = log_writes(history, each);
+    pthread_mutex_unlock(&history->lock);
+    atomic_store_explicit(&history->failure, status, memory_order_relaxed);
+    while (each) {
+        waiting_write *next = each->next;
+        /* Pairs with poll_write(), which frees it. */
+        atomic_store_explicit(&each->status, status, memory_order_release);
+        each = next;
+    }
+}
+
+/* After each step of a digest, others have the lock and the disk for as long as it took. */
 static void *serve(void *argument) {
     hr_history *history = argument;
-    for (waiting_write *each = NULL; (each = take_waiting(history));) {
-        pthread_mutex_lock(&history->lock);
-        int status = log_writes(history, each);
-        pthread_mutex_unlock(&history->lock);
-        atomic_store_explicit(&history->failure, status, memory_order_relaxed);
-        while (each) {
-            waiting_write *next = each->next;
-            /* Pairs with poll_write(), which frees it. */
-            atomic_store_explicit(&each->status, status, memory_order_release);
-            each = next;
+    bool steps = false;
+    uint64_t due = 0;
+    for (waiting_write *first = NULL; take_work(history, &first, &steps);) {
+        if (first)
+            serve_writes(history, first);
+        if (steps && hr_now() >= due) {
+            pthread_mutex_lock(&history->lock);
+            uint64_t start = hr_now();
+            steps = hr_history_step(history);
+            due = 2 * hr_now() - start;
+            pthread_mutex_unlock(&history->lock);
         }
     }
     return NULL;
+}
+
+void hr_history_wake_thread(hr_history *history) {
+    pthread_mutex_lock(&history->queue_lock);
+    history->may_be_pending = true;
+    pthread_cond_signal(&history->wake);
+    pthread_mutex_unlock(&history->queue_lock);
 }
 
 int hr_history_start_thread(hr_history *history) {

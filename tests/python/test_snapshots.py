@@ -71,10 +71,12 @@ def test_a_copy_of_the_file_and_its_folder_has_the_snapshots(cache, table):
 def test_a_write_after_a_kill_is_noticed_and_the_kill_alone_is_not(cache, rows):
     headrace.create("a.npy", (rows, 32), "float32", cache=cache).close()
     script = """
-        import os
+        import os, pathlib, time
         table = headrace.open("a.npy", "r+", cache="1MiB", device=DEVICE)
         table[5] = 1
         print(table.snapshot(), flush=True)
+        while any(pathlib.Path("a.npy.snapshots/00000001.log").read_bytes()[80:88]):
+            time.sleep(0.01)  # The digest is pending.
         table[5:9] = 2
         table.flush()
         os._exit(0)
@@ -92,6 +94,26 @@ def test_a_write_after_a_kill_is_noticed_and_the_kill_alone_is_not(cache, rows):
         mapped[777, 3] = 1
         with pytest.raises(OSError, match="another program"):
             table.restore(snapshot)
+
+
+def test_a_kill_right_after_a_large_files_first_snapshot_loses_nothing(cache):
+    numpy.save("a.npy", numpy.ones((2_000_000, 32), "float32"))
+    script = """
+        import os
+        table = headrace.open("a.npy", "r+", cache="1MiB", device=DEVICE)
+        print(table.snapshot(), flush=True)
+        table.close()
+        table = headrace.open("a.npy", "r+", cache="1MiB", device=DEVICE)
+        table[:9] = 2
+        table.flush()
+        os._exit(0)
+    """
+    snapshot = int(run_script(script))
+    mapped = numpy.load("a.npy", mmap_mode="r")
+    assert mapped[8, 0] == 2
+    with headrace.open("a.npy", "r+", cache=cache) as table:
+        table.restore(snapshot)
+    assert (mapped == 1).all()
 
 
 def test_nothing_replaces_a_file_that_has_snapshots(cache, table):
@@ -133,8 +155,8 @@ def test_a_log_that_is_written_as_the_manual_has_version_1_is_restored(cache):
         head = struct.pack("<QII", offset, size, len(stored))
         records += head + struct.pack("<Q", checksum(checksum(snapshot, head), stored)) + stored
         new[offset : offset + size] = b"x" * size
-    fields = (1, snapshot, 10**18, len(old), digest(old), 7, 7, 4096 + len(records), 0)
-    header = struct.pack("<8s9Q", b"HRSNAPS\n", *fields)
+    fields = (1, snapshot, 10**18, len(old), digest(old), 7, 7, 4096 + len(records), 0, 0, 0, 0, 0)
+    header = struct.pack("<8s13Q", b"HRSNAPS\n", *fields)
     header += struct.pack("<Q", checksum(0, header))
     Path("a.npy").write_bytes(new)
     os.mkdir("a.npy.snapshots")

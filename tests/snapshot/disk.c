@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,6 +43,7 @@ static struct {
     uint64_t room;
     int syncs_left;
     bool refused;
+    atomic_bool fails_long_reads;
     void (*visit)(void *owner);
     void *owner;
     void (*interrupt)(void *owner);
@@ -59,6 +61,9 @@ static struct {
 ssize_t __real_pwrite(int descriptor, const void *from, size_t bytes, off_t offset);
 ssize_t __wrap_pwrite(int descriptor, const void *from, size_t bytes, off_t offset);
 ssize_t __wrap_pwrite64(int descriptor, const void *from, size_t bytes, off_t offset);
+ssize_t __real_pread(int descriptor, void *to, size_t bytes, off_t offset);
+ssize_t __wrap_pread(int descriptor, void *to, size_t bytes, off_t offset);
+ssize_t __wrap_pread64(int descriptor, void *to, size_t bytes, off_t offset);
 int __wrap_fsync(int descriptor);
 int __wrap_fdatasync(int descriptor);
 
@@ -74,7 +79,7 @@ static contents read_whole(int descriptor) {
     struct stat now;
     require(fstat(descriptor, &now) == 0);
     contents found = {calloc((size_t)now.st_size + 1, 1), (size_t)now.st_size};
-    require(pread(descriptor, found.bytes, found.size, 0) >= 0);
+    require(__real_pread(descriptor, found.bytes, found.size, 0) >= 0);
     return found;
 }
 
@@ -181,6 +186,17 @@ ssize_t __wrap_pwrite(int descriptor, const void *from, size_t bytes, off_t offs
 ssize_t __wrap_pwrite64(int descriptor, const void *from, size_t bytes, off_t offset) {
     return __wrap_pwrite(descriptor, from, bytes, offset);
 }
+
+ssize_t __wrap_pread(int descriptor, void *to, size_t bytes, off_t offset) {
+    if (bytes <= 1 << 20 || !atomic_load_explicit(&disk.fails_long_reads, memory_order_relaxed))
+        return __real_pread(descriptor, to, bytes, offset);
+    errno = EIO;
+    return -1;
+}
+
+ssize_t __wrap_pread64(int descriptor, void *to, size_t bytes, off_t offset) {
+    return __wrap_pread(descriptor, to, bytes, offset);
+}
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl*,readability-identifier-naming) */
 
 static void set_limits(uint64_t room, int syncs) {
@@ -189,6 +205,10 @@ static void set_limits(uint64_t room, int syncs) {
     disk.syncs_left = syncs;
     disk.refused = false;
     pthread_mutex_unlock(&disk.lock);
+}
+
+void disk_fail_long_reads(bool fail) {
+    atomic_store_explicit(&disk.fails_long_reads, fail, memory_order_relaxed);
 }
 
 void disk_set_room(uint64_t bytes) {

@@ -1,5 +1,5 @@
-/* A disk that fills up, fails to sync, or loses power. It sees the program's pwrite(), fsync() and
- * fdatasync(), so a context on it must do without io_uring. */
+/* A disk that fills up, fails to sync, or loses power. It sees the program's pread(), pwrite(),
+ * fsync() and fdatasync(), so a context on it must do without io_uring. */
 #ifndef TESTS_SNAPSHOT_DISK_H
 #define TESTS_SNAPSHOT_DISK_H
 
@@ -12,6 +12,9 @@ void disk_set_room(uint64_t bytes);
 
 /* Fails the `number`th sync from now of a log or its folder with ENOSPC. 0 fails none. */
 void disk_fail_sync(int number);
+
+/* Whether reads of over 1 MiB fail, which keeps a digest pending. */
+void disk_fail_long_reads(bool fail);
 
 /* Has the next sync of a log or its folder call `interrupt` first. Other syncs go on meanwhile. */
 void disk_interrupt_sync(void (*interrupt)(void *owner), void *owner);

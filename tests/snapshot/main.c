@@ -2,5 +2,5 @@
 
 int main(void) {
     int failed = run_history_tests() + run_refusal_tests() + run_outsider_tests();
-    return failed + run_crash_tests() != 0;
+    return failed + run_pending_tests() + run_crash_tests() != 0;
 }

@@ -2,9 +2,7 @@
  */
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -22,6 +20,11 @@ static rig *of_size(bool large) {
     if (large)
         assert_ok(hr_store_resize(test->store, LARGE_FILE_BYTES));
     return test;
+}
+
+static void take_and_finish(rig *test) {
+    assert_ok(rig_take(test));
+    rig_await_digests(test);
 }
 
 static void step_aside(rig *test, moment when) {
@@ -53,7 +56,7 @@ static void one_changed_bit_is_found_wherever_it_is(void **state) {
         rig *test = of_size(kind / MOMENTS);
         off_t size = (off_t)hr_store_size(test->store);
         off_t places[] = {0, 131, 999, 9000, FILE_BYTES / 2 + 777, size / 3 + 200, size - 1};
-        assert_ok(rig_take(test));
+        take_and_finish(test);
         for (size_t i = 0; i < sizeof places / sizeof *places; ++i) {
             change_a_bit(test, kind % MOMENTS, places[i]);
             assert_fails(rig_restore(test, 0), -ESTALE, "another program");
@@ -71,7 +74,7 @@ static void a_change_that_a_log_took_for_the_old_bytes_is_found(void **state) {
     (void)state;
     for (int kind = 0; kind < 2 * MOMENTS; ++kind) {
         rig *test = of_size(kind / MOMENTS);
-        assert_ok(rig_take(test));
+        take_and_finish(test);
         change_a_bit(test, kind % MOMENTS, 300);
         assert_ok(rig_change_range(test, 0, 1000));
         assert_fails(rig_restore(test, 0), -ESTALE, "another program");
@@ -84,12 +87,12 @@ static void snapshots_after_a_change_hold_it(void **state) {
     (void)state;
     for (int kind = 0; kind < 2 * MOMENTS; ++kind) {
         rig *test = of_size(kind / MOMENTS);
-        assert_ok(rig_take(test));
+        take_and_finish(test);
         change_a_bit(test, kind % MOMENTS, 300);
         if (kind == MOMENTS + WHILE_OPEN)
             assert_ok(hr_store_invalidate(test->store, NULL));
         for (int i = 0; i < 2; ++i) {
-            assert_ok(rig_take(test));
+            take_and_finish(test);
             assert_ok(rig_change_range(test, 5000, 1000));
         }
         assert_fails(rig_restore(test, 0), -ESTALE, "another program");
@@ -104,34 +107,20 @@ static void a_newest_log_that_was_removed_is_missed(void **state) {
     for (int kind = 0; kind < 2 * MOMENTS; ++kind) {
         rig *test = of_size(kind / MOMENTS);
         for (uint64_t i = 1; i <= 2; ++i) {
-            assert_ok(rig_take(test));
+            take_and_finish(test);
             assert_ok(rig_change_range(test, 256 * i, 100));
         }
         step_aside(test, kind % MOMENTS);
         assert_int_equal(unlink(rig_log(test, "00000002.log")), 0);
         come_back(test);
         assert_fails(rig_restore(test, 0), -ESTALE, "missing");
-        assert_ok(rig_take(test));
+        take_and_finish(test);
         assert_ok(rig_change_rows(test));
         assert_fails(rig_restore(test, 0), -ESTALE, "missing");
         assert_ok(rig_restore(test, 2));
         rig_check(test);
         rig_free(test);
     }
-}
-
-static uint64_t bytes_read_since(uint64_t *last) {
-    char line[64] = "";
-    FILE *counts = fopen("/proc/self/io", "re");
-    if (!counts) {
-        print_message("the kernel does not count a process's reads\n");
-        skip();
-    }
-    assert_non_null(fgets(line, sizeof line, counts));
-    fclose(counts);
-    uint64_t before = *last;
-    *last = strtoull(line + strlen("rchar:"), NULL, 10);
-    return *last - before;
 }
 
 static void a_large_file_is_read_whole_only_when_in_doubt(void **state) {
@@ -146,24 +135,26 @@ static void a_large_file_is_read_whole_only_when_in_doubt(void **state) {
     pattern_fill(data, 0, DATA_BYTES);
     assert_ok(hr_store_write(test->store, LITTLE, DATA_BYTES, data, NULL));
     free(data);
-    bytes_read_since(&count);
-    assert_ok(rig_take(test));
-    assert_in_range(bytes_read_since(&count), DATA_BYTES, 2 * DATA_BYTES);
+    bytes_read_since("/proc/self/io", &count);
+    take_and_finish(test);
+    assert_in_range(bytes_read_since("/proc/self/io", &count), DATA_BYTES, 2 * DATA_BYTES);
     assert_ok(rig_change_rows(test));
-    assert_ok(rig_take(test));
-    assert_in_range(bytes_read_since(&count), 0, LITTLE);
+    take_and_finish(test);
+    assert_in_range(bytes_read_since("/proc/self/io", &count), 0, LITTLE);
     rig_reopen(test);
     assert_ok(rig_restore(test, 1));
     assert_ok(rig_change_rows(test));
-    assert_ok(rig_take(test));
+    take_and_finish(test);
     assert_ok(rig_change_rows(test));
     bool times_tell = !rig_is_in_memory(test);
-    assert_in_range(bytes_read_since(&count), 0, LITTLE + (times_tell ? 0 : 2 * DATA_BYTES));
+    assert_in_range(bytes_read_since("/proc/self/io", &count), 0,
+                    LITTLE + (times_tell ? 0 : 2 * DATA_BYTES));
     rig_reopen(test);
     assert_ok(hr_snapshot_prepare(test->store, test->kept[0].id, NULL));
     assert_ok(rig_restore(test, 0));
-    assert_ok(rig_take(test));
-    assert_in_range(bytes_read_since(&count), DATA_BYTES, (times_tell ? 2 : 3) * DATA_BYTES);
+    take_and_finish(test);
+    assert_in_range(bytes_read_since("/proc/self/io", &count), DATA_BYTES,
+                    (times_tell ? 2 : 3) * DATA_BYTES);
     rig_check_snapshots(test);
     rig_free(test);
 }

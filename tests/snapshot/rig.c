@@ -11,6 +11,7 @@
 
 #include "headrace/rows.h"
 #include "headrace/transfer.h"
+#include "snapshot/log.h"
 
 enum {
     CHANGED_ROWS = 40
@@ -93,6 +94,43 @@ int rig_delete(rig *test, size_t index) {
         memmove(&test->kept[index], &test->kept[index + 1],
                 (--test->kept_count - index) * sizeof *test->kept);
     return status;
+}
+
+size_t rig_count_pending(const rig *test) {
+    hr_log_folder folder;
+    hr_log_numbers numbers;
+    size_t count = 0;
+    assert_ok(hr_log_folder_open(&folder, test->path));
+    assert_ok(hr_log_folder_list(&folder, &numbers));
+    for (size_t i = 0; i < numbers.count; ++i) {
+        hr_log log; /* Its header may be being written. */
+        count += hr_log_open(&folder, numbers.each[i], false, &log) || log.header.pending;
+        hr_log_close(&log);
+    }
+    free(numbers.each);
+    hr_log_folder_close(&folder);
+    return count;
+}
+
+void rig_await_digests(const rig *test) {
+    for (int naps = 0; rig_count_pending(test); ++naps) {
+        assert_true(naps < 30000);
+        sleep_ms(2);
+    }
+}
+
+uint64_t bytes_read_since(const char *counter, uint64_t *last) {
+    char line[64] = "";
+    FILE *counts = fopen(counter, "re");
+    if (!counts) {
+        print_message("the kernel does not count a process's reads\n");
+        skip();
+    }
+    assert_non_null(fgets(line, sizeof line, counts));
+    fclose(counts);
+    uint64_t before = *last;
+    *last = strtoull(line + strlen("rchar:"), NULL, 10);
+    return *last - before;
 }
 
 bool rig_is_in_memory(const rig *test) {

@@ -61,6 +61,12 @@ void rig_check_snapshots(rig *test);
 /* "PATH.snapshots/NAME". The string lasts until the next call. */
 const char *rig_log(const rig *test, const char *name);
 
+size_t rig_count_pending(const rig *test);
+void rig_await_digests(const rig *test);
+
+/* `counter` is the `io` file of a process or a thread. Skips the test if there is none. */
+uint64_t bytes_read_since(const char *counter, uint64_t *last);
+
 bool rig_is_in_memory(const rig *test);
 
 /* Of a large file, only the first FILE_BYTES are compared. */
@@ -71,6 +77,7 @@ void flip_bit(const char *path, off_t offset);
 int run_history_tests(void);
 int run_refusal_tests(void);
 int run_outsider_tests(void);
+int run_pending_tests(void);
 int run_crash_tests(void);
 
 #endif

@@ -113,7 +113,7 @@ void hr_recovery_reset(hr_drive *drive, uint32_t guilty_age, uint32_t status);
 /* Fails whatever has been sent to a dead drive. */
 void hr_recovery_refuse(hr_drive *drive);
 
-/* minder.c */
+/* admin.c */
 int hr_minder_start(hr_drive *drive);
 void hr_minder_stop(hr_drive *drive);
 /* Some command has timed out. Never blocks. */

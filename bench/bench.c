@@ -17,11 +17,11 @@
 
 enum {
     DEFAULT_RUNS = 5,
-    MOST_NAMES = 64
+    MAX_NAMES = 64
 };
 
 struct request {
-    const char *names[MOST_NAMES + 1]; /* ends with NULL */
+    const char *names[MAX_NAMES + 1]; /* ends with NULL */
     bool json;
     bool list;
     bool quick;
@@ -69,12 +69,14 @@ static int parse(int argc, char **argv, struct request *request, struct session 
         {"dir", "a folder on the disk to measure (default: .)", "DIR", .text = &session->folder},
         {"device", "auto, cpu or cuda:N", .device = &device},
         {"quick", "tiny sizes, which only show that the figures run", .flag = &request->quick},
-        {"runs", "runs of each side (default: 5)", .integer = &runs, .least = 1, .most = MOST_RUNS},
+        {"runs", "runs of each side (default: 5)", .integer = &runs, .least = 1,
+         .maximum = MAX_RUNS},
         {"list", "name the figures, and run none", .flag = &request->list},
         {"engine-threads", "the engine's threads", .integer = &engine_threads, .least = 1,
-         .most = MOST_CREW},
-        {"queues", "queue pairs", .integer = &queues, .least = 1, .most = UINT32_MAX},
-        {"queue-depth", "entries of each queue", .integer = &depth, .least = 1, .most = UINT32_MAX},
+         .maximum = MAX_CREW},
+        {"queues", "queue pairs", .integer = &queues, .least = 1, .maximum = UINT32_MAX},
+        {"queue-depth", "entries of each queue", .integer = &depth, .least = 1,
+         .maximum = UINT32_MAX},
         {"service", "the service kernel: on, off or auto", "WORD", .text = &service},
         {0}};
     command_spec command = {
@@ -84,7 +86,7 @@ static int parse(int argc, char **argv, struct request *request, struct session 
                  "files of up to 3 GiB. A family is the part of a figure's name before the dot.",
         .options = options,
         .operands = request->names,
-        .most_operands = MOST_NAMES};
+        .max_operands = MAX_NAMES};
     int status = options_parse(&command, argc, argv);
     if (status == OPTIONS_PARSED)
         status = parse_service(service, &session->options.service);

@@ -2,7 +2,7 @@
 #ifndef BENCH_BENCH_H
 #define BENCH_BENCH_H
 
-/* argv[0] is "bench". Gives the exit status: 0, 1 if a figure failed, or 2 for a usage error. */
+/* argv[0] is "bench". Returns the exit status: 0, 1 if a figure failed, or 2 for a usage error. */
 int bench_main(int argc, char **argv);
 
 #endif

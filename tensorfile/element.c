@@ -9,7 +9,7 @@
 #include "headrace/headrace.h"
 
 enum {
-    MOST_NAME_BYTES = 24
+    MAX_NAME_BYTES = 24
 };
 
 static const element_type types[] = {
@@ -56,13 +56,13 @@ const element_type *element_of_npy(const npy_type *wanted) {
 
 /* The byte order is required: "i8" and "f16" alone count bytes in NumPy, and bits elsewhere. */
 static bool is_numpy_spelling(const element_type *type, const char *text) {
-    char spelling[MOST_NAME_BYTES];
+    char spelling[MAX_NAME_BYTES];
     snprintf(spelling, sizeof spelling, "%c%d", type->kind, type->bits / CHAR_BIT);
     return type->kind && *text && strchr("<>|", *text) && strcmp(text + 1, spelling) == 0;
 }
 
 int element_parse(const char *text, const element_type **found, bool *big_endian) {
-    char names[sizeof types / sizeof *types * MOST_NAME_BYTES];
+    char names[sizeof types / sizeof *types * MAX_NAME_BYTES];
     char *end = names;
     const element_type *coded = element_of_code(text);
     for (const element_type *type = types; type->name; ++type) {

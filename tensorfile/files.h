@@ -16,7 +16,7 @@ int file_read(int descriptor, uint64_t offset, void *to, uint64_t bytes, const c
 /* Whether a name ends in `suffix`, in any letter case. */
 bool has_suffix(const char *name, const char *suffix);
 
-/* Zeroed memory for `count` items. Sets an error that says what it was for if it gives NULL. */
+/* Zeroed memory for `count` items. Sets an error that says what it was for if it returns NULL. */
 void *allocate(uint64_t count, size_t item_bytes, const char *purpose);
 
 /* A file with no name, so that nothing is left of it however the process ends. */

@@ -8,14 +8,14 @@
 #include "tensorfile/files.h"
 
 enum {
-    MOST_HEADERS = 512,
-    MOST_TEXT_BYTES = 16 << 20,
-    FEWEST_HEADERS = 2 /* an index and a shard, whatever their size */
+    MAX_HEADERS = 512,
+    MAX_TEXT_BYTES = 16 << 20,
+    MIN_HEADERS = 2 /* an index and a shard, whatever their size */
 };
 
 /* Only ever tried, so that a child of fork() which finds it taken does without the cache. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static parsed_header *kept[MOST_HEADERS]; /* the most recently used first */
+static parsed_header *kept[MAX_HEADERS]; /* the most recently used first */
 static size_t kept_count;
 static size_t kept_bytes;
 
@@ -62,8 +62,8 @@ static void keep(parsed_header *header) {
     if (pthread_mutex_trylock(&lock) != 0)
         return;
     kept_bytes += header->bytes;
-    while (kept_count == MOST_HEADERS ||
-           (kept_count >= FEWEST_HEADERS && kept_bytes > MOST_TEXT_BYTES)) {
+    while (kept_count == MAX_HEADERS ||
+           (kept_count >= MIN_HEADERS && kept_bytes > MAX_TEXT_BYTES)) {
         kept_bytes -= kept[--kept_count]->bytes;
         header_cache_release(kept[kept_count]);
     }

@@ -34,9 +34,9 @@ int headerless_parse_shape(const char *text, headerless_array *array) {
     array->infer_rows = take(&at, "-1");
     bool valid = array->infer_rows || take_size(&at, &shape->sizes[0]);
     while (valid && (take(&at, ",") || take(&at, "x")) && !(*closing && *at == *closing)) {
-        if (shape->dimensions == NPY_MOST_DIMENSIONS)
+        if (shape->dimensions == NPY_MAX_DIMENSIONS)
             return hr_set_error(-EINVAL, "the array has more than %d dimensions",
-                                NPY_MOST_DIMENSIONS);
+                                NPY_MAX_DIMENSIONS);
         valid = take_size(&at, &shape->sizes[shape->dimensions++]);
     }
     if (!valid || !take(&at, closing) || *at)

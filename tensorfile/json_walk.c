@@ -50,9 +50,9 @@ static int pass_value(json_walk *walk, size_t *values) {
             break;
         *values += opens || next == ',';
         depth += opens - closes;
-        if (walk->depth + depth > SAFETENSORS_MOST_JSON_NESTING)
+        if (walk->depth + depth > SAFETENSORS_MAX_JSON_NESTING)
             return hr_set_error(-EINVAL, "the %s is nested more than %d deep", walk->what,
-                                SAFETENSORS_MOST_JSON_NESTING);
+                                SAFETENSORS_MAX_JSON_NESTING);
     }
     return 0;
 }
@@ -69,9 +69,9 @@ int json_walk_parse(json_walk *walk, json_t **value) {
     int status = pass_value(walk, &values);
     if (status)
         return status;
-    if (values > SAFETENSORS_MOST_JSON_VALUES)
+    if (values > SAFETENSORS_MAX_JSON_VALUES)
         return hr_set_error(-EINVAL, "a member of the %s is over the limit of %d JSON values",
-                            walk->what, SAFETENSORS_MOST_JSON_VALUES);
+                            walk->what, SAFETENSORS_MAX_JSON_VALUES);
     json_error_t error;
     *value = json_loadb(walk->text + start, walk->at - start,
                         JSON_DECODE_ANY | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);

@@ -10,8 +10,8 @@
 #include "tensorfile/safetensors.h"
 
 enum {
-    MOST_SUFFIXES = 7,
-    FEWEST_SIZED_ELEMENTS = 16 /* Fewer could match by chance, as 1, 2, 3, 4 does. */
+    MAX_SUFFIXES = 7,
+    MIN_SIZED_ELEMENTS = 16 /* Fewer could match by chance, as 1, 2, 3, 4 does. */
 };
 
 static const char sized_vectors[] = "a file of vectors whose first 8 bytes are its shape";
@@ -22,7 +22,7 @@ static const struct {
     const char *format;
     const char *signature; /* "" if only the name tells, and NULL if neither need be trusted */
     size_t signature_bytes;
-    const char *suffixes[MOST_SUFFIXES];
+    const char *suffixes[MAX_SUFFIXES];
 } formats[] = {
     {"an .npy file", SIGNATURE(NPY_MAGIC), {".npy"}},
     {"a safetensors file", NULL, 0, {SAFETENSORS_SUFFIX}},
@@ -67,7 +67,7 @@ enum {
 };
 
 static bool is_named_as(const char *name, size_t format) {
-    for (size_t i = 0; i < MOST_SUFFIXES && formats[format].suffixes[i]; ++i)
+    for (size_t i = 0; i < MAX_SUFFIXES && formats[format].suffixes[i]; ++i)
         if (has_suffix(name, formats[format].suffixes[i]))
             return true;
     return false;
@@ -102,7 +102,7 @@ const char *known_format_by_size(const void *start, uint64_t file_bytes, uint64_
     uint64_t count = (uint64_t)le32toh(sizes[0]) * le32toh(sizes[1]);
     uint64_t data_bytes = file_bytes - sizeof sizes;
     bool fits = data_bytes % element_bytes == 0 && data_bytes / element_bytes == count;
-    return fits && count >= FEWEST_SIZED_ELEMENTS ? sized_vectors : NULL;
+    return fits && count >= MIN_SIZED_ELEMENTS ? sized_vectors : NULL;
 }
 
 int known_format_check_name(const char *name, const char *suffix) {

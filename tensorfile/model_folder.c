@@ -15,7 +15,7 @@
 #include "tensorfile/safetensors.h"
 
 enum {
-    MOST_CONFIG_BYTES = 16 << 20,
+    MAX_CONFIG_BYTES = 16 << 20,
     CHOICES_BYTES = 2048
 };
 
@@ -71,7 +71,7 @@ static int read_config(const char *folder, char **name) {
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0)
         return 0;
-    size_t bytes = fstat(descriptor, &file) == 0 && file.st_size <= MOST_CONFIG_BYTES
+    size_t bytes = fstat(descriptor, &file) == 0 && file.st_size <= MAX_CONFIG_BYTES
                        ? (size_t)file.st_size
                        : 0;
     char *text = allocate(bytes, 1, "a model's configuration");

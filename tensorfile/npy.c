@@ -18,7 +18,7 @@ enum {
     LENGTH_OFFSET = MAGIC_BYTES + 2, /* after the major and minor version */
     UTF8_VERSION = 3,
     UNICODE_CHARACTER_BYTES = 4,
-    MOST_SIZES_OF_KIND = 5,
+    MAX_SIZES_OF_KIND = 5,
     DATA_ALIGNMENT = 64,
     SIZE_DIGITS = 21, /* NumPy leaves room for the first size to grow to this */
     SHOWN_BYTES = 64
@@ -52,9 +52,9 @@ int npy_header_bytes(const void *start, size_t bytes, size_t *header_bytes) {
     for (size_t i = prefix_bytes(version); i > LENGTH_OFFSET; --i)
         length = length << CHAR_BIT | prefix[i - 1];
     length += prefix_bytes(version);
-    if (length < NPY_PREFIX_BYTES || length > NPY_MOST_HEADER_BYTES)
+    if (length < NPY_PREFIX_BYTES || length > NPY_MAX_HEADER_BYTES)
         return hr_set_error(-EINVAL, "the .npy header claims %zu bytes; the limits are %d and %d",
-                            length, NPY_PREFIX_BYTES, NPY_MOST_HEADER_BYTES);
+                            length, NPY_PREFIX_BYTES, NPY_MAX_HEADER_BYTES);
     *header_bytes = length;
     return 0;
 }
@@ -75,7 +75,7 @@ bool npy_multiply(const npy_shape *shape, int first, uint64_t *product) {
 
 /* ---- Python literals ------------------------------------------------------------------------ */
 
-/* Each take_ function moves past what it names and gives true, or gives false. */
+/* Each take_ function moves past what it names and returns true, or returns false. */
 typedef struct cursor {
     const char *at;
     const char *end;
@@ -156,8 +156,8 @@ static bool take_shape(cursor *text, npy_shape *shape) {
     if (!take(text, "("))
         return false;
     for (bool closed = take(text, ")"); !closed;) {
-        if (shape->dimensions == NPY_MOST_DIMENSIONS)
-            return refuse_above(text, NPY_MOST_DIMENSIONS, "dimensions");
+        if (shape->dimensions == NPY_MAX_DIMENSIONS)
+            return refuse_above(text, NPY_MAX_DIMENSIONS, "dimensions");
         if (!take_number(text, &shape->sizes[shape->dimensions++]) ||
             !take_item_end(text, ")", &closed))
             return false;
@@ -170,7 +170,7 @@ static bool take_shape(cursor *text, npy_shape *shape) {
 static bool is_size_of_kind(char kind, uint64_t size) {
     static const struct {
         const char *kinds;
-        uint8_t sizes[MOST_SIZES_OF_KIND];
+        uint8_t sizes[MAX_SIZES_OF_KIND];
     } fixed[] = {{"b", {1}},
                  {"iu", {1, 2, 4, 8}},
                  {"f", {2, 4, 8, 12, 16}},
@@ -235,8 +235,8 @@ static bool take_type(cursor *text, int depth, npy_type *type) {
     *type = (npy_type){.kind = 'V'};
     if (!take(text, "["))
         return take_simple_type(text, type);
-    if (depth == NPY_MOST_NESTING)
-        return refuse_above(text, NPY_MOST_NESTING, "levels of nested fields");
+    if (depth == NPY_MAX_NESTING)
+        return refuse_above(text, NPY_MAX_NESTING, "levels of nested fields");
     for (bool closed = take(text, "]"); !closed;) {
         npy_type field;
         if (!take(text, "(") || !take_field_name(text) || !take(text, ",") ||
@@ -338,7 +338,7 @@ static size_t padded_bytes(int version, size_t dictionary_bytes) {
 
 int npy_format(const npy_header *like, const npy_shape *shape, char **text, size_t *bytes) {
     static const char opening[] = "{'descr': ";
-    char rest[(NPY_MOST_DIMENSIONS + 4) * (SIZE_DIGITS + 2)];
+    char rest[(NPY_MAX_DIMENSIONS + 4) * (SIZE_DIGITS + 2)];
     char *end = stpcpy(rest, ", 'fortran_order': False, 'shape': (");
     int spare = 0;
     for (int i = 0; i < shape->dimensions; ++i) {

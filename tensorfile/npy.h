@@ -11,9 +11,9 @@
 
 enum {
     NPY_PREFIX_BYTES = 12, /* enough to tell a header's length; every header is longer */
-    NPY_MOST_HEADER_BYTES = 16 << 20,
-    NPY_MOST_DIMENSIONS = 64, /* as in NumPy */
-    NPY_MOST_NESTING = 32     /* of structured types */
+    NPY_MAX_HEADER_BYTES = 16 << 20,
+    NPY_MAX_DIMENSIONS = 64, /* as in NumPy */
+    NPY_MAX_NESTING = 32     /* of structured types */
 };
 
 typedef struct npy_type {
@@ -23,7 +23,7 @@ typedef struct npy_type {
 } npy_type;
 
 typedef struct npy_shape {
-    uint64_t sizes[NPY_MOST_DIMENSIONS];
+    uint64_t sizes[NPY_MAX_DIMENSIONS];
     int dimensions;
 } npy_shape;
 

@@ -26,10 +26,10 @@ int safetensors_header_bytes(const void *start, uint64_t file_bytes, size_t *hea
                             "the file is truncated, or is not safetensors: its header claims "
                             "%" PRIu64 " bytes, but only %" PRIu64 " follow",
                             length, file_bytes - sizeof length);
-    if (length > SAFETENSORS_MOST_JSON_BYTES)
+    if (length > SAFETENSORS_MAX_JSON_BYTES)
         return hr_set_error(-EINVAL,
                             "the safetensors header claims %" PRIu64 " bytes; the limit is %d",
-                            length, SAFETENSORS_MOST_JSON_BYTES);
+                            length, SAFETENSORS_MAX_JSON_BYTES);
     *header_bytes = sizeof length + length;
     return 0;
 }
@@ -64,7 +64,7 @@ static int copy_string(const char *text, char **copy) {
     return *copy ? 0 : hr_set_error(-ENOMEM, "out of memory for the names of tensors");
 }
 
-/* Reads a list of at most `room` whole numbers, and gives how many, or -1. */
+/* Reads a list of at most `room` whole numbers, and returns how many, or -1. */
 static int read_numbers(const json_t *array, size_t room, uint64_t *numbers) {
     if (!json_is_array(array) || json_array_size(array) > room)
         return -1;
@@ -106,7 +106,7 @@ static int add_entry(json_walk *walk, const json_t *name,
  * other tensors readable. */
 static int note_obstacle(const char *code, tensor_entry *entry) {
     if (entry->type)
-        hr_set_error(0, "its shape is not a list of at most %d whole numbers", NPY_MOST_DIMENSIONS);
+        hr_set_error(0, "its shape is not a list of at most %d whole numbers", NPY_MAX_DIMENSIONS);
     else
         hr_set_error(0, "the dtype '%s' is not known", show(code).text);
     entry->type = NULL;
@@ -123,11 +123,11 @@ static int read_tensor(const json_t *value, tensor_entry *entry) {
     entry->offset = range[0];
     entry->bytes = range[1] - range[0];
     const json_t *sizes = json_object_get(value, "shape");
-    if (!(entry->type = element_of_code(code)) || json_array_size(sizes) > NPY_MOST_DIMENSIONS)
+    if (!(entry->type = element_of_code(code)) || json_array_size(sizes) > NPY_MAX_DIMENSIONS)
         return note_obstacle(code, entry);
 
     npy_shape shape;
-    if ((shape.dimensions = read_numbers(sizes, NPY_MOST_DIMENSIONS, shape.sizes)) < 0)
+    if ((shape.dimensions = read_numbers(sizes, NPY_MAX_DIMENSIONS, shape.sizes)) < 0)
         return hr_set_error(-EINVAL, "its shape is not a list of whole numbers");
     uint64_t needed = 0;
     int status = element_bytes(entry->type, &shape, 0, &needed);
@@ -280,7 +280,7 @@ int safetensors_parse_config(const void *text, size_t bytes, char **weights) {
 
 /* ---- Writing -------------------------------------------------------------------------------- */
 
-/* Gives NULL if memory runs out, or the name is not UTF-8. */
+/* Returns NULL if memory runs out, or the name is not UTF-8. */
 static json_t *describe_tensor(const char *name, const element_type *type, const npy_shape *shape,
                                uint64_t data_bytes) {
     json_t *sizes = json_array();

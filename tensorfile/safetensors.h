@@ -9,11 +9,10 @@
 #define SAFETENSORS_SUFFIX ".safetensors"
 
 enum {
-    SAFETENSORS_PREFIX_BYTES = 8,            /* the length of the JSON that follows */
-    SAFETENSORS_MOST_JSON_BYTES = 100000000, /* as in the safetensors package */
-    SAFETENSORS_MOST_JSON_VALUES = 1
-                                   << 20, /* in one member; each takes far more memory than text */
-    SAFETENSORS_MOST_JSON_NESTING = 128
+    SAFETENSORS_PREFIX_BYTES = 8,           /* the length of the JSON that follows */
+    SAFETENSORS_MAX_JSON_BYTES = 100000000, /* as in the safetensors package */
+    SAFETENSORS_MAX_JSON_VALUES = 1 << 20, /* in one member; each takes far more memory than text */
+    SAFETENSORS_MAX_JSON_NESTING = 128
 };
 
 /* A header gives all but `shard`. An index gives only `name` and `shard`. */

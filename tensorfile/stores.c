@@ -11,12 +11,12 @@ enum {
     SECTOR_BYTES = 512, /* a smaller line saves no I/O, and costs more commands */
     PAGE_BYTES = 4096,
     LARGEST_LINE = 64 << 10, /* large enough for a drive's full rate */
-    FEWEST_LINES = 64        /* so that threads seldom wait for a free line */
+    MIN_LINES = 64           /* so that threads seldom wait for a free line */
 };
 
 uint32_t store_line_for(uint64_t item_bytes, uint64_t cache_bytes) {
     uint64_t limit = LARGEST_LINE;
-    while (cache_bytes && limit > SMALLEST_LINE && limit * FEWEST_LINES > cache_bytes)
+    while (cache_bytes && limit > SMALLEST_LINE && limit * MIN_LINES > cache_bytes)
         limit /= 2;
     if (item_bytes >= limit || limit <= SECTOR_BYTES)
         return (uint32_t)limit;

@@ -25,7 +25,7 @@ int table_open(hr_context *context, const table_source *source, unsigned flags,
         if (status || !table->header.data_bytes)
             return status;
         status = open_rows(context, flags, cache_bytes, table);
-        if (status != -ESTALE || tries == TABLE_MOST_TRIES)
+        if (status != -ESTALE || tries == TABLE_MAX_TRIES)
             return status;
     }
 }
@@ -34,9 +34,9 @@ int table_gathered_shape(const row_table *table, const npy_shape *ids, npy_shape
     const npy_shape *shape = &table->header.shape;
     *result = *ids;
     for (int i = 1; i < shape->dimensions; ++i) {
-        if (result->dimensions == NPY_MOST_DIMENSIONS)
+        if (result->dimensions == NPY_MAX_DIMENSIONS)
             return hr_set_error(-EINVAL, "the result would have more than %d dimensions",
-                                NPY_MOST_DIMENSIONS);
+                                NPY_MAX_DIMENSIONS);
         result->sizes[result->dimensions++] = shape->sizes[i];
     }
     uint64_t bytes = table->header.type.bytes;

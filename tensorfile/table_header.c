@@ -129,10 +129,10 @@ static int read_safetensors(reader *from) {
 
 static int read_index(reader *from, const char **shard) {
     row_table *table = from->table;
-    if (from->file_bytes > SAFETENSORS_MOST_JSON_BYTES)
+    if (from->file_bytes > SAFETENSORS_MAX_JSON_BYTES)
         return hr_set_error(-EINVAL,
                             "this JSON has %" PRIu64 " bytes; the limit for an index is %d",
-                            from->file_bytes, SAFETENSORS_MOST_JSON_BYTES);
+                            from->file_bytes, SAFETENSORS_MAX_JSON_BYTES);
     const tensor_entry *tensor = NULL;
     int status = read_json(from, from->file_bytes, true, &table->index);
     if (status || from->listing ||
@@ -284,7 +284,7 @@ static int read_source(hr_context *context, reader from, uint32_t line_bytes) {
         int status = read_model(context, from, line_bytes, &shard, &changed);
         if (!status && shard)
             status = read_shard(context, shard, line_bytes, from.table, &changed);
-        if (!changed || tries == TABLE_MOST_TRIES)
+        if (!changed || tries == TABLE_MAX_TRIES)
             return status;
     }
 }

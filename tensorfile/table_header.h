@@ -5,7 +5,7 @@
 #include "tensorfile/table.h"
 
 enum {
-    TABLE_MOST_TRIES = 100 /* at files that keep changing while they are opened */
+    TABLE_MAX_TRIES = 100 /* at files that keep changing while they are opened */
 };
 
 /* Fills in all of the table but its store. Headers are opened with lines of `line_bytes`. Close the

@@ -65,7 +65,7 @@ int tensor_check_readable(const tensor_entry *entry) {
     return entry->obstacle ? refuse_tensor(entry, entry->obstacle) : 0;
 }
 
-/* Writes the names that contain `part`, as far as they fit, and gives how many there are. */
+/* Writes the names that contain `part`, as far as they fit, and returns how many there are. */
 static size_t list_names(const tensor_list *list, const char *part, char *text) {
     size_t matches = 0;
     size_t shown = 0;

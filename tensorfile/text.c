@@ -35,7 +35,7 @@ static const struct {
 
 int text_open(text_reader *text, FILE *file, const char *name) {
     *text = (text_reader){.file = file, .name = name};
-    text->buffer = allocate(TEXT_MOST_LINE_BYTES + 1, 1, "a line of text");
+    text->buffer = allocate(TEXT_MAX_LINE_BYTES + 1, 1, "a line of text");
     return text->buffer ? 0 : -ENOMEM;
 }
 
@@ -65,7 +65,7 @@ static int read_line(text_reader *text) {
         byte = getc_unlocked(file);
     }
     size_t length = 0;
-    for (; byte > 0 && byte != '\n' && byte != '\r' && length < TEXT_MOST_LINE_BYTES; ++length) {
+    for (; byte > 0 && byte != '\n' && byte != '\r' && length < TEXT_MAX_LINE_BYTES; ++length) {
         buffer[length] = (char)byte;
         byte = getc_unlocked(file);
     }
@@ -86,7 +86,7 @@ static int read_line(text_reader *text) {
             text,
             "a NUL byte: this file is binary, damaged, or UTF-16 text that must be saved as UTF-8");
     if (byte != EOF && byte != '\n' && byte != '\r')
-        return text_error(text, "the line is longer than %d bytes", TEXT_MOST_LINE_BYTES);
+        return text_error(text, "the line is longer than %d bytes", TEXT_MAX_LINE_BYTES);
     /* Files that were joined have a mark on later lines too. */
     if (starts_with(buffer, byte_order_mark))
         buffer += strlen(byte_order_mark);
@@ -116,7 +116,7 @@ int text_next(text_reader *text) {
 }
 
 int text_keep(text_reader *text) {
-    if (!(text->kept = allocate(2, TEXT_MOST_LINE_BYTES + 1, "some lines of text")))
+    if (!(text->kept = allocate(2, TEXT_MAX_LINE_BYTES + 1, "some lines of text")))
         return -ENOMEM;
     text->keeps = true;
     text->first_kept = text->line_number;
@@ -125,7 +125,7 @@ int text_keep(text_reader *text) {
 }
 
 bool text_can_keep(const text_reader *text) {
-    return text->kept_bytes <= TEXT_MOST_LINE_BYTES;
+    return text->kept_bytes <= TEXT_MAX_LINE_BYTES;
 }
 
 void text_rewind(text_reader *text) {

@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 enum {
-    TEXT_MOST_LINE_BYTES = 1 << 20
+    TEXT_MAX_LINE_BYTES = 1 << 20
 };
 
 typedef struct text_reader {
@@ -52,7 +52,7 @@ bool text_starts_remark(const char *at);
 /* Whether the current line is a remark alone, or Excel's "sep=;". */
 bool text_is_comment(const text_reader *text);
 
-/* Sets "NAME:LINE: MESSAGE" as the error, and gives -EINVAL. Bytes of the message that are not
+/* Sets "NAME:LINE: MESSAGE" as the error, and returns -EINVAL. Bytes of the message that are not
  * printable ASCII are shown as \xNN, so it may quote the file. */
 int text_error(const text_reader *text, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

@@ -1,4 +1,4 @@
-/* The program's commands. Each takes its own name in argv[0], and gives the exit status. */
+/* The program's commands. Each takes its own name in argv[0], and returns the exit status. */
 #ifndef APPS_COMMON_COMMANDS_H
 #define APPS_COMMON_COMMANDS_H
 

@@ -6,7 +6,7 @@
 
 enum {
     THOUSANDS_GROUP_DIGITS = 3,
-    MOST_EXPONENT_DIGITS = 3,
+    MAX_EXPONENT_DIGITS = 3,
     PRINTF_DIGITS = 6,      /* to which %g rounds */
     SPREADSHEET_DIGITS = 11 /* A longer number is rounded, and gets an E. */
 };
@@ -133,8 +133,8 @@ int fields_split(text_reader *text, char separator, fields *row) {
         at = skip_padding(at, separator);
         if (!*at && separator == ' ')
             break;
-        if (row->count == MOST_FIELDS)
-            return text_error(text, "the line has more than %d fields", MOST_FIELDS);
+        if (row->count == MAX_FIELDS)
+            return text_error(text, "the line has more than %d fields", MAX_FIELDS);
         status = take_field(text, &at, row);
     }
     return status;
@@ -201,13 +201,13 @@ static bool omits_only_zeros(const decimal *parts, long units) {
            parts->whole_digits + parts->fraction_digits < PRINTF_DIGITS;
 }
 
-/* Gives NULL, or what is wrong with the field. */
+/* Returns NULL, or what is wrong with the field. */
 static const char *read_magnitude(const char *field, uint64_t *magnitude) {
     static const char not_whole[] = "is not a whole number";
     static const char rounded[] = "may have been rounded; write it with all its digits";
     decimal parts;
     if (!split_decimal(field, ".", &parts) ||
-        (parts.exponent && strlen(after_sign(parts.exponent)) > MOST_EXPONENT_DIGITS))
+        (parts.exponent && strlen(after_sign(parts.exponent)) > MAX_EXPONENT_DIGITS))
         return not_whole;
     if (!parts.exponent && parts.fraction_digits == THOUSANDS_GROUP_DIGITS &&
         parts.whole_digits <= THOUSANDS_GROUP_DIGITS && *parts.digits != '0')

@@ -5,14 +5,14 @@
 #include "tensorfile/text.h"
 
 enum {
-    MOST_FIELDS = 1024
+    MAX_FIELDS = 1024
 };
 
 /* Quotes a field in a message, cut to a length that leaves room for the rest. */
 #define FIELD_FORMAT "'%.48s'"
 
 typedef struct fields {
-    const char *at[MOST_FIELDS]; /* in the reader's line, without quotes or blanks around them */
+    const char *at[MAX_FIELDS]; /* in the reader's line, without quotes or blanks around them */
     int count;
     int filled;     /* `count` less the empty fields at the end */
     char separator; /* a comma, a semicolon, a tab, or a space for any run of blanks */

@@ -10,7 +10,7 @@
 #include "apps/common/fields.h"
 #include "headrace/headrace.h"
 
-/* Gives -ERANGE with an error that does not yet say where the id stands. */
+/* Returns -ERANGE with an error that does not yet say where the id stands. */
 static int append_id(whole_number id, uint64_t row_count, spool *rows) {
     if (id.negative ? id.magnitude > row_count : id.magnitude >= row_count)
         return hr_set_error(-ERANGE,

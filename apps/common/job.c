@@ -38,8 +38,8 @@ void job_init(job *work) {
 }
 
 int job_watch(job *work, const hr_handle *files, const char *name) {
-    if (work->watched_count == JOB_MOST_INPUTS)
-        return hr_set_error(-E2BIG, "a command has at most %d inputs", JOB_MOST_INPUTS);
+    if (work->watched_count == JOB_MAX_INPUTS)
+        return hr_set_error(-E2BIG, "a command has at most %d inputs", JOB_MAX_INPUTS);
     work->watched[work->watched_count++] = (job_input){files, NULL, name};
     return 0;
 }

@@ -11,7 +11,7 @@
 
 enum {
     JOB_OPTION_COUNT = 5,
-    JOB_MOST_INPUTS = 3
+    JOB_MAX_INPUTS = 3
 };
 
 /* Files that must stay as they are until the job has finished. */
@@ -30,7 +30,7 @@ typedef struct job {
     FILE *input;
     const char *input_name;
     uint64_t input_bytes; /* 0 for a pipe */
-    job_input watched[JOB_MOST_INPUTS];
+    job_input watched[JOB_MAX_INPUTS];
     size_t watched_count;
     output output;
     hr_context *context;
@@ -70,7 +70,7 @@ int job_finish(job *work, const hr_store *store, const char *format, ...)
  * which could set another error. */
 int job_report(int status);
 
-/* Frees the job, with its output unless that was finished, and gives the exit status. */
+/* Frees the job, with its output unless that was finished, and returns the exit status. */
 int job_end(job *work, int status);
 
 #endif

@@ -13,7 +13,7 @@
 #include "headrace/headrace.h"
 
 enum {
-    MOST_OPTIONS = 48,
+    MAX_OPTIONS = 48,
     FIRST_LONG_CODE = UCHAR_MAX + 1, /* getopt's codes for options that have no letter */
     OPERAND_CODE = 1,
     NAME_COLUMNS = 20,
@@ -22,10 +22,10 @@ enum {
 
 /* A command's tables in the form that getopt_long() takes. */
 typedef struct parser {
-    const option_spec *specs[MOST_OPTIONS];
-    bool given[MOST_OPTIONS];
-    struct option longs[MOST_OPTIONS + 1];
-    char letters[sizeof "-:" + (size_t)2 * MOST_OPTIONS];
+    const option_spec *specs[MAX_OPTIONS];
+    bool given[MAX_OPTIONS];
+    struct option longs[MAX_OPTIONS + 1];
+    char letters[sizeof "-:" + (size_t)2 * MAX_OPTIONS];
     int count;
 } parser;
 
@@ -65,13 +65,13 @@ void options_print(const option_spec *options) {
 }
 
 static int read_integer(const option_spec *option, const char *text) {
-    uint64_t most = option->most ? option->most : UINT64_MAX;
+    uint64_t maximum = option->maximum ? option->maximum : UINT64_MAX;
     char *end = NULL;
     errno = 0;
     uint64_t value = strtoull(text, &end, 10);
-    if (!isdigit((unsigned char)*text) || *end || errno || value < option->least || value > most)
+    if (!isdigit((unsigned char)*text) || *end || errno || value < option->least || value > maximum)
         return hr_set_error(-EINVAL, "'%s' is not a whole number from %" PRIu64 " to %" PRIu64,
-                            text, option->least, most);
+                            text, option->least, maximum);
     *option->integer = value;
     return 0;
 }
@@ -109,7 +109,7 @@ static int read_value(const option_spec *option, const char *text) {
 
 static bool add_options(parser *state, const option_spec *options) {
     for (const option_spec *option = options; option && option->name; ++option) {
-        if (state->count == MOST_OPTIONS)
+        if (state->count == MAX_OPTIONS)
             return false;
         int code = option->letter ? option->letter : FIRST_LONG_CODE + state->count;
         state->specs[state->count] = option;
@@ -151,7 +151,7 @@ static int take_option(const command_spec *command, parser *state, int code, con
 }
 
 static int take_operand(const command_spec *command, int *count, const char *word) {
-    if (*count == command->most_operands)
+    if (*count == command->max_operands)
         return options_usage_error(command->name, "unexpected argument '%s'", word);
     command->operands[(*count)++] = word;
     return OPTIONS_PARSED;
@@ -176,7 +176,7 @@ int options_parse(const command_spec *command, int argc, char **argv) {
     parser state = {.letters = "-:"};
     if (!add_options(&state, command->options) || !add_options(&state, command->shared_options) ||
         !add_options(&state, built_in))
-        return options_usage_error(command->name, "it has more than %d options", MOST_OPTIONS);
+        return options_usage_error(command->name, "it has more than %d options", MAX_OPTIONS);
 
     int status = OPTIONS_PARSED;
     int operands = 0;

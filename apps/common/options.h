@@ -7,7 +7,7 @@
  *         {0}};
  *     command_spec command = {.name = "headrace count", .usage = "FILE", .about = "Counts.",
  *                             .options = options, .operands = &file,
- *                             .least_operands = 1, .most_operands = 1};
+ *                             .least_operands = 1, .max_operands = 1};
  *     int status = options_parse(&command, argc, argv);
  *     if (status != OPTIONS_PARSED)
  *         return status; */
@@ -31,12 +31,12 @@ typedef struct option_spec {
     bool *flag;
     const char **text;
     uint64_t *size;         /* "64KiB", above 0 */
-    uint64_t *integer;      /* from `least` to `most` */
+    uint64_t *integer;      /* from `least` to `maximum` */
     uint32_t *milliseconds; /* typed in seconds, such as "0.5" */
     int *device;            /* for hr_options.device */
     uint64_t least;
-    uint64_t most; /* 0 for no limit */
-    char letter;   /* the short form, if any */
+    uint64_t maximum; /* 0 for no limit */
+    char letter;      /* the short form, if any */
     bool required;
 } option_spec;
 
@@ -46,9 +46,9 @@ typedef struct command_spec {
     const char *about; /* paragraphs for --help, already wrapped */
     const option_spec *options;
     const option_spec *shared_options; /* a second table, or NULL */
-    const char **operands; /* room for `most_operands`; those not given are left alone */
+    const char **operands;             /* room for `max_operands`; those not given are left alone */
     int least_operands;
-    int most_operands;
+    int max_operands;
 } command_spec;
 
 /* Reads argv[1] onward; options and operands may be mixed. Gives OPTIONS_PARSED, or the status to

@@ -14,7 +14,7 @@ enum {
     MESSAGE_BYTES = 4096,
     NAME_BYTES = 64,
     /* A layer's number counts the modules between the layers too. */
-    MOST_MODULES = 4 * DLRM_MOST_LAYERS
+    MAX_MODULES = 4 * DLRM_MAX_LAYERS
 };
 
 static const char *const mlp_names[DLRM_MLPS] = {"bot_l", "top_l"};
@@ -114,7 +114,7 @@ static int read_layer(const dlrm_checkpoint *checkpoint, dlrm_model *model, int 
 static int read_model(dlrm_checkpoint *checkpoint, dlrm_model *model) {
     size_t used = 0;
     for (int mlp = 0; mlp < DLRM_MLPS; ++mlp) {
-        for (int number = 0; number < MOST_MODULES; ++number) {
+        for (int number = 0; number < MAX_MODULES; ++number) {
             const tensor_entry *weights = find(checkpoint, mlp_names[mlp], number, "weight");
             const tensor_entry *biases = find(checkpoint, mlp_names[mlp], number, "bias");
             int status = weights ? read_layer(checkpoint, model, mlp, weights, biases) : 0;

@@ -17,7 +17,7 @@ static const char about[] =
 
 enum {
     DEFAULT_BATCH = 2048,
-    MOST_FETCH_PROCESSORS = 1024
+    MAX_FETCH_PROCESSORS = 1024
 };
 
 static int load_rows(void *state, uint64_t step, dlrm_inputs inputs) {
@@ -52,7 +52,7 @@ static int score(dlrm_job *run) {
     dlrm_feed feed = {load_rows, write_probabilities, NULL, run, .passes = 1};
     int status =
         criteo_open(&run->reader, work->input, work->input_name,
-                    run->leading > CRITEO_MOST_LEADING ? CRITEO_GUESS_LEADING : (int)run->leading);
+                    run->leading > CRITEO_MAX_LEADING ? CRITEO_GUESS_LEADING : (int)run->leading);
     if (status || (status = dlrm_job_open_model(run)) ||
         (status = dlrm_open(&run->engine, work->context, &run->model, &run->tables,
                             (uint32_t)run->batch)) ||
@@ -105,14 +105,14 @@ int dlrm_main(int argc, char **argv) {
         {"bottom", "their hidden layers (default: 512-256-64)", "WIDTHS", .text = &hidden[0]},
         {"top", "likewise (default: 512-256)", "WIDTHS", .text = &hidden[1]},
         {"width", "of an embedding (default: the table's, or 16)", .integer = &run.width,
-         .least = 1, .most = DLRM_MOST_WIDTH},
+         .least = 1, .maximum = DLRM_MAX_WIDTH},
         {"batch", "rows at a time (default: 2048)", .integer = &run.batch, .least = 1,
-         .most = DLRM_MOST_BATCH},
+         .maximum = DLRM_MAX_BATCH},
         {"sync", "fetch a batch only after the one before is computed", .flag = &run.synchronous},
         {"fetch-sms", "fetch on only this many SMs (default: any)",
-         .integer = &run.fetch_processors, .least = 1, .most = MOST_FETCH_PROCESSORS},
+         .integer = &run.fetch_processors, .least = 1, .maximum = MAX_FETCH_PROCESSORS},
         {"leading-columns", "before the counts, without a header (default: found)",
-         .integer = &run.leading, .most = CRITEO_MOST_LEADING},
+         .integer = &run.leading, .maximum = CRITEO_MAX_LEADING},
         {0}};
     const command_spec command = {
         "headrace dlrm", "FILE -o OUT [OPTIONS]", about, options, run.work.options, &file, 1, 1};

@@ -11,7 +11,7 @@
 
 enum {
     COUNT_BYTES = 64,
-    MOST_LINE_BYTES = 1 << 16 /* The preview keeps many lines. */
+    MAX_LINE_BYTES = 1 << 16 /* The preview keeps many lines. */
 };
 
 /* ---- Lines ---------------------------------------------------------------------------------- */
@@ -21,8 +21,8 @@ static int next_line(text_reader *text) {
     while ((status = text_next(text)) > 0)
         if (!text_is_comment(text) && text->line[strspn(text->line, " \t,;\"")])
             break;
-    if (status > 0 && strlen(text->line) > MOST_LINE_BYTES)
-        return text_error(text, "the row is longer than %d bytes", MOST_LINE_BYTES);
+    if (status > 0 && strlen(text->line) > MAX_LINE_BYTES)
+        return text_error(text, "the row is longer than %d bytes", MAX_LINE_BYTES);
     return status;
 }
 

@@ -9,7 +9,7 @@ enum {
     CRITEO_COUNTS = 13,
     CRITEO_CATEGORIES = 26,
     CRITEO_FEATURES = CRITEO_COUNTS + CRITEO_CATEGORIES,
-    CRITEO_MOST_LEADING = 3, /* a data frame's index, an id and a label */
+    CRITEO_MAX_LEADING = 3, /* a data frame's index, an id and a label */
     CRITEO_GUESS_LEADING = -1,
     CRITEO_PREVIEW_LINES = 256
 };

@@ -8,7 +8,7 @@ enum {
     NO_COLUMN = -1,
     NAME_BYTES = 32,
     HASH_DIGITS = 8,
-    MOST_HASH_DIGITS = 16,
+    MAX_HASH_DIGITS = 16,
     KINDS = 2
 };
 
@@ -38,7 +38,7 @@ bool criteo_read_hash(const char *cell, uint64_t *hash) {
         int digit = tolower((unsigned char)cell[digits]);
         *hash = *hash << 4 | (uint64_t)(digit <= '9' ? digit - '0' : digit - 'a' + 10);
     }
-    return digits && digits <= MOST_HASH_DIGITS && !cell[digits];
+    return digits && digits <= MAX_HASH_DIGITS && !cell[digits];
 }
 
 /* The number in a name such as "I7" or "cat_12", if it is of that kind; otherwise -1. */
@@ -52,11 +52,11 @@ static long number_in_name(const char *cell, int kind) {
     return *cell && !*end && field_is_one_of(stem, kinds[kind].stems) ? number : -1;
 }
 
-static int count_names(const fields *cells, int kind, long least, long most) {
+static int count_names(const fields *cells, int kind, long least, long maximum) {
     int count = 0;
     for (int i = 0; i < cells->filled; ++i) {
         long number = number_in_name(cells->at[i], kind);
-        count += number >= least && number <= most;
+        count += number >= least && number <= maximum;
     }
     return count;
 }
@@ -131,7 +131,7 @@ void criteo_weigh(criteo_evidence *evidence, const fields *cells) {
             continue;
         bool is_count = field_is_real(cell);
         bool is_hash = criteo_read_hash(cell, &hash);
-        for (int leading = 0; leading <= CRITEO_MOST_LEADING && leading <= i; ++leading) {
+        for (int leading = 0; leading <= CRITEO_MAX_LEADING && leading <= i; ++leading) {
             int feature = i - leading;
             bool fits = feature < CRITEO_COUNTS ? is_count : feature < CRITEO_FEATURES && is_hash;
             evidence->misfits[leading] += !fits;
@@ -143,19 +143,19 @@ void criteo_weigh(criteo_evidence *evidence, const fields *cells) {
 
 /* The width alone does not tell, as empty cells at the end of every line may have been cut off. */
 int criteo_judge(const criteo_evidence *evidence) {
-    uint64_t fewest = UINT64_MAX;
-    for (int i = 0; i <= CRITEO_MOST_LEADING; ++i)
-        fewest = evidence->misfits[i] < fewest ? evidence->misfits[i] : fewest;
+    uint64_t minimum = UINT64_MAX;
+    for (int i = 0; i <= CRITEO_MAX_LEADING; ++i)
+        minimum = evidence->misfits[i] < minimum ? evidence->misfits[i] : minimum;
     unsigned best = 0;
     unsigned usual = 0;
-    for (int i = 0; i <= CRITEO_MOST_LEADING; ++i) {
-        best |= (unsigned)(evidence->misfits[i] == fewest) << i;
+    for (int i = 0; i <= CRITEO_MAX_LEADING; ++i) {
+        best |= (unsigned)(evidence->misfits[i] == minimum) << i;
         usual |= (unsigned)!evidence->odd_hashes[i] << i;
     }
     int by_width = evidence->widest - CRITEO_FEATURES;
     if (best & usual)
         best &= usual;
-    else if (by_width >= 0 && by_width <= CRITEO_MOST_LEADING && best >> by_width & 1)
+    else if (by_width >= 0 && by_width <= CRITEO_MAX_LEADING && best >> by_width & 1)
         return by_width;
     return __builtin_popcount(best) == 1 ? __builtin_ctz(best) : CRITEO_GUESS_LEADING;
 }

@@ -7,7 +7,7 @@
 #include "apps/scan/relay.h"
 
 enum {
-    DLRM_MOST_BATCH = 1 << 16
+    DLRM_MAX_BATCH = 1 << 16
 };
 
 /* The inputs of `samples` rows, as dlrm_encode() gives them. */

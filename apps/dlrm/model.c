@@ -16,12 +16,12 @@ int dlrm_parse_hidden(const char *text, dlrm_hidden *hidden) {
     for (const char *at = strcmp(text, "none") ? text : ""; *at;) {
         char *end = NULL;
         unsigned long width = *at >= '0' && *at <= '9' ? strtoul(at, &end, 10) : 0;
-        if (!width || width > DLRM_MOST_WIDTH || hidden->count == DLRM_MOST_LAYERS - 1 ||
+        if (!width || width > DLRM_MAX_WIDTH || hidden->count == DLRM_MAX_LAYERS - 1 ||
             (*end && ((*end != '-' && *end != ',') || !end[1])))
             return hr_set_error(-EINVAL,
                                 "'%s' is not a list such as 512-256, of at most %d widths from 1 "
                                 "to %d",
-                                text, DLRM_MOST_LAYERS - 1, DLRM_MOST_WIDTH);
+                                text, DLRM_MAX_LAYERS - 1, DLRM_MAX_WIDTH);
         hidden->widths[hidden->count++] = (uint32_t)width;
         at = end + (*end != 0);
     }
@@ -30,9 +30,9 @@ int dlrm_parse_hidden(const char *text, dlrm_hidden *hidden) {
 
 int dlrm_add_layer(dlrm_model *model, int mlp, uint32_t outputs, dlrm_layer **layer) {
     dlrm_mlp *to = &model->mlps[mlp];
-    if (to->count == DLRM_MOST_LAYERS || !outputs || outputs > DLRM_MOST_WIDTH) {
-        hr_set_error(-EINVAL, "an MLP may have %d layers, of 1 to %d outputs", DLRM_MOST_LAYERS,
-                     DLRM_MOST_WIDTH);
+    if (to->count == DLRM_MAX_LAYERS || !outputs || outputs > DLRM_MAX_WIDTH) {
+        hr_set_error(-EINVAL, "an MLP may have %d layers, of 1 to %d outputs", DLRM_MAX_LAYERS,
+                     DLRM_MAX_WIDTH);
         return -EINVAL;
     }
     uint32_t inputs = to->count            ? to->layers[to->count - 1].outputs
@@ -66,7 +66,7 @@ int dlrm_model_seed(dlrm_model *model, const dlrm_hidden hidden[DLRM_MLPS], uint
             int status = dlrm_add_layer(model, mlp, outputs, &layer);
             if (status)
                 return status;
-            seed_layer(layer, is_last, seeded_word(seed, (uint64_t)mlp * DLRM_MOST_LAYERS + i));
+            seed_layer(layer, is_last, seeded_word(seed, (uint64_t)mlp * DLRM_MAX_LAYERS + i));
         }
     return 0;
 }

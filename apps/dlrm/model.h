@@ -13,8 +13,8 @@
 enum {
     DLRM_VECTORS = CRITEO_CATEGORIES + 1,
     DLRM_PAIRS = DLRM_VECTORS * CRITEO_CATEGORIES / 2,
-    DLRM_MOST_LAYERS = 64, /* of each MLP */
-    DLRM_MOST_WIDTH = 1 << 14
+    DLRM_MAX_LAYERS = 64, /* of each MLP */
+    DLRM_MAX_WIDTH = 1 << 14
 };
 
 enum {
@@ -30,7 +30,7 @@ typedef struct dlrm_layer {
 } dlrm_layer;
 
 typedef struct dlrm_mlp {
-    dlrm_layer layers[DLRM_MOST_LAYERS];
+    dlrm_layer layers[DLRM_MAX_LAYERS];
     uint32_t count;
 } dlrm_mlp;
 
@@ -41,7 +41,7 @@ typedef struct dlrm_model {
 
 /* The widths of an MLP's hidden layers. Its last layer follows from the rest of the model. */
 typedef struct dlrm_hidden {
-    uint32_t widths[DLRM_MOST_LAYERS - 1];
+    uint32_t widths[DLRM_MAX_LAYERS - 1];
     uint32_t count;
 } dlrm_hidden;
 

@@ -39,8 +39,7 @@ int dlrm_network_open(dlrm_network *network, hr_context *context, const dlrm_mod
                       number_format format, uint32_t batch, void *stream) {
     *network =
         (dlrm_network){.context = context, .stream = stream, .model = *model, .format = format};
-    if ((uint64_t)batch * MAX(DLRM_VECTORS * model->width, DLRM_MOST_WIDTH + DLRM_PAIRS) >
-        INT32_MAX)
+    if ((uint64_t)batch * MAX(DLRM_VECTORS * model->width, DLRM_MAX_WIDTH + DLRM_PAIRS) > INT32_MAX)
         return hr_set_error(-EINVAL, "a batch of %u is too large for embeddings of %u columns",
                             batch, model->width);
     int status = multiplier_open(&network->products, context, stream);

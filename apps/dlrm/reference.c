@@ -7,7 +7,7 @@
 #include "tensorfile/files.h"
 
 enum {
-    MOST_VALUES = DLRM_MOST_WIDTH + DLRM_PAIRS
+    MAX_VALUES = DLRM_MAX_WIDTH + DLRM_PAIRS
 };
 
 static void apply_mlp(const dlrm_mlp *mlp, bool ends_linear, double *values, double *spare) {
@@ -26,12 +26,12 @@ static void apply_mlp(const dlrm_mlp *mlp, bool ends_linear, double *values, dou
 
 int dlrm_reference(const dlrm_model *model, const float *dense, const float *embeddings,
                    double *probability) {
-    double *values = allocate(2ULL * MOST_VALUES, sizeof *values, "the reference's activations");
+    double *values = allocate(2ULL * MAX_VALUES, sizeof *values, "the reference's activations");
     if (!values)
         return -ENOMEM;
     for (int i = 0; i < CRITEO_COUNTS; ++i)
         values[i] = dense[i];
-    apply_mlp(&model->mlps[DLRM_BOTTOM], false, values, values + MOST_VALUES);
+    apply_mlp(&model->mlps[DLRM_BOTTOM], false, values, values + MAX_VALUES);
 
     size_t width = model->width;
     double *pair = values + width;
@@ -42,7 +42,7 @@ int dlrm_reference(const dlrm_model *model, const float *dense, const float *emb
                 *pair += embeddings[(i - 1) * width + k] *
                          (j ? embeddings[(j - 1) * width + k] : values[k]);
         }
-    apply_mlp(&model->mlps[DLRM_TOP], true, values, values + MOST_VALUES);
+    apply_mlp(&model->mlps[DLRM_TOP], true, values, values + MAX_VALUES);
     *probability = 1 / (1 + exp(-values[0]));
     free(values);
     return 0;

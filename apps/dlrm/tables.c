@@ -14,12 +14,12 @@ enum {
 };
 
 int dlrm_tables_divide(dlrm_tables *tables, const number_matrix *matrix) {
-    if (matrix->rows < CRITEO_CATEGORIES || matrix->columns > DLRM_MOST_WIDTH)
+    if (matrix->rows < CRITEO_CATEGORIES || matrix->columns > DLRM_MAX_WIDTH)
         return hr_set_error(-EINVAL,
                             "%s is %" PRIu64 " x %u; it needs a row for each of %d tables, and at "
                             "most %d columns",
                             matrix->name, matrix->rows, matrix->columns, CRITEO_CATEGORIES,
-                            DLRM_MOST_WIDTH);
+                            DLRM_MAX_WIDTH);
     *tables = (dlrm_tables){.pieces = {matrix->store, matrix_row_bytes(matrix)},
                             .embedding_pieces = 1,
                             .width = matrix->columns,

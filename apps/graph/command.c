@@ -11,7 +11,7 @@
 
 enum {
     DEFAULT_SORT_BYTES = 256 << 20,
-    MOST_SHARED_OPTIONS = 6
+    MAX_SHARED_OPTIONS = 6
 };
 
 int graph_parse(graph_job *run, const graph_command *command, int argc, char **argv) {
@@ -33,7 +33,7 @@ int graph_parse(graph_job *run, const graph_command *command, int argc, char **a
          .text = &run->text.weight_name},
         {"target-offset", "add N to each target's id, in a bipartite edge list",
          .integer = &run->text.target_offset}};
-    option_spec options[MOST_SHARED_OPTIONS + GRAPH_MOST_OWN_OPTIONS + 1] = {0};
+    option_spec options[MAX_SHARED_OPTIONS + GRAPH_MAX_OWN_OPTIONS + 1] = {0};
     option_spec *next = options;
     if (!command->only_reads)
         next = mempcpy(next, writing, sizeof writing);
@@ -48,7 +48,7 @@ int graph_parse(graph_job *run, const graph_command *command, int argc, char **a
                                .shared_options = run->work.options,
                                .operands = &run->file,
                                .least_operands = 1,
-                               .most_operands = 1};
+                               .max_operands = 1};
     int status = options_parse(&spec, argc, argv);
     run->import.folder = run->work.temporary_folder;
     run->text.undirected = run->import.undirected;

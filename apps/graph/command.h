@@ -6,7 +6,7 @@
 #include "apps/graph/formats/csr.h"
 
 enum {
-    GRAPH_MOST_OWN_OPTIONS = 6
+    GRAPH_MAX_OWN_OPTIONS = 6
 };
 
 typedef struct graph_job {
@@ -22,7 +22,7 @@ typedef struct graph_command {
     const char *name;
     const char *usage;
     const char *about;
-    option_spec options[GRAPH_MOST_OWN_OPTIONS];
+    option_spec options[GRAPH_MAX_OWN_OPTIONS];
     bool only_reads;  /* it has no output */
     bool only_writes; /* it has no input */
 } graph_command;
@@ -39,7 +39,7 @@ int graph_load(graph_job *run);
 /* Sorts a graph anew if it was opened in place, and has weights. */
 int graph_drop_weights(graph_job *run);
 
-/* Frees the job, and gives the exit status. */
+/* Frees the job, and returns the exit status. */
 int graph_end(graph_job *run, int status);
 
 /* Takes the algorithm's name in argv[0]. */

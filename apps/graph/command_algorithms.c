@@ -78,7 +78,7 @@ static void list_options(request *asked, option_spec *next) {
         *next++ = (option_spec){"iterations",
                                 algorithm == GRAPH_SPMV ? "multiply this often (default: 1)"
                                                         : "(default: 20)",
-                                .integer = &asked->iterations, .most = UINT32_MAX};
+                                .integer = &asked->iterations, .maximum = UINT32_MAX};
     if (algorithm == GRAPH_PAGERANK)
         *next++ =
             (option_spec){"damping", "from 0 to 1 (default: 0.85)", "D", .text = &asked->damping};

@@ -11,8 +11,8 @@
 
 enum {
     DEFAULT_DEGREE = 16,
-    MOST_DEGREE = 1 << 12, /* which keeps an edge's number within the generator's streams */
-    MOST_WEIGHT = 255,
+    MAX_DEGREE = 1 << 12, /* which keeps an edge's number within the generator's streams */
+    MAX_WEIGHT = 255,
     PROGRESS_EDGES = 1 << 16
 };
 
@@ -105,7 +105,7 @@ static int generate(graph_job *run, generation *wanted) {
 
 int graph_generate_main(int argc, char **argv) {
     graph_job run;
-    generation wanted = {.recipe = {.most_weight = MOST_WEIGHT}};
+    generation wanted = {.recipe = {.max_weight = MAX_WEIGHT}};
     uint64_t scale = 0;
     uint64_t degree = DEFAULT_DEGREE;
     const graph_command command = {
@@ -114,9 +114,9 @@ int graph_generate_main(int argc, char **argv) {
         .about = "Makes a random graph. The same options always give the same graph. OUT is as\n"
                  "from 'headrace graph import' if its name ends in .hrg, and else an edge list.",
         .options = {{"scale", "there are 2^N vertices", .integer = &scale, .least = 1,
-                     .most = GENERATOR_MOST_SCALE, .required = true},
+                     .maximum = GENERATOR_MAX_SCALE, .required = true},
                     {"degree", "edges for each vertex (default: 16)", .integer = &degree,
-                     .least = 1, .most = MOST_DEGREE},
+                     .least = 1, .maximum = MAX_DEGREE},
                     {"seed", "(default: 0)", .integer = &wanted.recipe.seed},
                     {"weighted", "give edges whole weights from 1 to 255",
                      .flag = &wanted.weighted}},

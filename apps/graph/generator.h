@@ -19,7 +19,7 @@ enum graph_kind {
 };
 
 enum {
-    GENERATOR_MOST_SCALE = 31,
+    GENERATOR_MAX_SCALE = 31,
     GENERATOR_WEIGHT_STREAM = (1 << 16) + 1,
     GENERATOR_EDGE_STREAM,
     GENERATOR_STREAM_SHIFT = 44,
@@ -33,8 +33,8 @@ enum {
 
 typedef struct graph_recipe {
     enum graph_kind kind;
-    uint32_t scale;       /* there are 2^scale vertices */
-    uint32_t most_weight; /* weights are whole numbers from 1 to this */
+    uint32_t scale;      /* there are 2^scale vertices */
+    uint32_t max_weight; /* weights are whole numbers from 1 to this */
     uint64_t seed;
 } graph_recipe;
 
@@ -76,7 +76,7 @@ GENERATOR_INLINE generated_edge generate_edge(graph_recipe recipe, uint64_t inde
         from = from << 1 | lower;
         to = to << 1 | (chance >= (uint32_t)(lower ? CHANCE_ABC : CHANCE_A));
     }
-    uint64_t weight = generator_word(recipe, GENERATOR_WEIGHT_STREAM, index) % recipe.most_weight;
+    uint64_t weight = generator_word(recipe, GENERATOR_WEIGHT_STREAM, index) % recipe.max_weight;
     generated_edge made = {generator_scramble(from, recipe.scale),
                            generator_scramble(to, recipe.scale), (uint32_t)weight + 1};
     return made;

@@ -7,11 +7,11 @@
 
 enum {
     DEFAULT_LINE_BYTES = 4096,
-    FEWEST_LINES = 64,      /* so that several warps can work */
-    MOST_STRIPS = INT32_MAX /* which leaves room for the claims that overshoot */
+    MIN_LINES = 64,        /* so that several warps can work */
+    MAX_STRIPS = INT32_MAX /* which leaves room for the claims that overshoot */
 };
 
-static_assert(CSR_BLOCK_EDGES % GRAPH_MOST_STRIP_EDGES == 0, "a checksum covers whole strips");
+static_assert(CSR_BLOCK_EDGES % GRAPH_MAX_STRIP_EDGES == 0, "a checksum covers whole strips");
 
 uint32_t graph_line_bytes(const device_graph *graph) {
     return graph->layout.edge_words * (uint32_t)sizeof(uint32_t) << graph->layout.strip_shift;
@@ -22,11 +22,11 @@ uint32_t graph_line_bytes(const device_graph *graph) {
 static void choose_strip(device_graph *graph, const graph_options *options) {
     graph_layout *layout = &graph->layout;
     uint32_t wanted = options->line_bytes ? options->line_bytes : DEFAULT_LINE_BYTES;
-    layout->strip_shift = (uint32_t)__builtin_ctz(GRAPH_MOST_STRIP_EDGES);
-    for (; 1U << layout->strip_shift > GRAPH_FEWEST_STRIP_EDGES; --layout->strip_shift) {
+    layout->strip_shift = (uint32_t)__builtin_ctz(GRAPH_MAX_STRIP_EDGES);
+    for (; 1U << layout->strip_shift > GRAPH_MIN_STRIP_EDGES; --layout->strip_shift) {
         uint64_t bytes = graph_line_bytes(graph);
         bool halves_well = bytes / 2 % DEFAULT_LINE_BYTES == 0 || wanted < DEFAULT_LINE_BYTES;
-        bool crowded = options->cache_bytes && bytes * FEWEST_LINES > options->cache_bytes;
+        bool crowded = options->cache_bytes && bytes * MIN_LINES > options->cache_bytes;
         if (!crowded && !(bytes > wanted && halves_well))
             break;
     }
@@ -107,9 +107,9 @@ int graph_open(hr_context *context, const csr_graph *csr, const graph_options *o
     choose_strip(graph, options);
     uint32_t shift = graph->layout.strip_shift;
     uint64_t strips = (csr->edge_count + (1U << shift) - 1) >> shift;
-    if (strips > MOST_STRIPS)
+    if (strips > MAX_STRIPS)
         return hr_set_error(-EFBIG, "%s has more than %d cache lines of edges", csr->name,
-                            MOST_STRIPS);
+                            MAX_STRIPS);
     graph->layout.strip_count = (uint32_t)strips;
     int status = upload_index(graph, csr);
     if (status || !strips || (csr->block_edges && (status = make_sums(graph))))

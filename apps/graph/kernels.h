@@ -15,10 +15,10 @@
 #define GRAPH_WHOLE_RANK 4611686018427387904.0 /* 2^62 */
 
 enum {
-    GRAPH_FEWEST_STRIP_EDGES = 32,
-    GRAPH_MOST_STRIP_EDGES = 4096,
-    GRAPH_MOST_BLOCK_WARPS = 8,
-    GRAPH_MOST_WINDOW = 32,
+    GRAPH_MIN_STRIP_EDGES = 32,
+    GRAPH_MAX_STRIP_EDGES = 4096,
+    GRAPH_MAX_BLOCK_WARPS = 8,
+    GRAPH_MAX_WINDOW = 32,
     GRAPH_RUN_VERTICES = 128
 };
 
@@ -107,7 +107,7 @@ typedef struct graph_arguments {
 
 #ifndef __CUDACC__
 
-/* Blocks are whole warps, at most GRAPH_MOST_BLOCK_WARPS. Any number of blocks will do. */
+/* Blocks are whole warps, at most GRAPH_MAX_BLOCK_WARPS. Any number of blocks will do. */
 #define GRAPH_DECLARE_SWEEPS(name, algorithm)                                                      \
     extern const hr_kernel graph_##name##_async, graph_##name##_sync, graph_##name##_plain;
 GRAPH_SWEEPS(GRAPH_DECLARE_SWEEPS)

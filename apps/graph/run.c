@@ -78,13 +78,13 @@ static hr_grid shape_sweep(graph_run *run) {
         at_once = MIN(MIN(at_once, READS_AHEAD), MAX(graph->cache_lines / CACHE_FRACTION, 1));
     uint32_t each = !on_gpu ? 1 : form == GRAPH_ASYNC ? SM_ASYNC_WARPS : SM_WARPS;
     uint32_t warps = (uint32_t)MIN(at_once, (uint64_t)processors * each);
-    arguments->window = (uint32_t)MIN(at_once / warps, GRAPH_MOST_WINDOW);
+    arguments->window = (uint32_t)MIN(at_once / warps, GRAPH_MAX_WINDOW);
     arguments->sm_limit = on_gpu && processors < all ? processors : 0;
     if (!on_gpu)
         return (hr_grid){warps, 1, NULL};
     /* Blocks are dealt to all SMs in turn, and those on SMs beyond the limit leave at once. */
     uint32_t sm_warps = howmany(warps, processors);
-    uint32_t sm_blocks = howmany(sm_warps, GRAPH_MOST_BLOCK_WARPS);
+    uint32_t sm_blocks = howmany(sm_warps, GRAPH_MAX_BLOCK_WARPS);
     uint32_t block_warps = howmany(sm_warps, sm_blocks);
     uint32_t blocks = arguments->sm_limit ? sm_blocks * all : howmany(warps, block_warps);
     return (hr_grid){blocks, block_warps * GPU_LANES, NULL};

@@ -9,16 +9,16 @@
 
 enum {
     GROUP_EDGES = 32, /* that one word of a mask describes */
-    MOST_GROUPS = GRAPH_MOST_STRIP_EDGES / GROUP_EDGES,
+    MAX_GROUPS = GRAPH_MAX_STRIP_EDGES / GROUP_EDGES,
     /* Edges that a lane loads before it visits the first. A BFS has registers for more. */
     LOADS_AHEAD = 4,
     BFS_LOADS_AHEAD = 8
 };
 
 typedef struct strip_plan {
-    uint32_t due[MOST_GROUPS];    /* in a search: the edges of the frontier */
-    uint32_t starts[MOST_GROUPS]; /* the edges that start a row, but for a group's first, */
-    uint32_t rows[MOST_GROUPS];   /* whose row is here */
+    uint32_t due[MAX_GROUPS];    /* in a search: the edges of the frontier */
+    uint32_t starts[MAX_GROUPS]; /* the edges that start a row, but for a group's first, */
+    uint32_t rows[MAX_GROUPS];   /* whose row is here */
 } strip_plan;
 
 /* A row has the strip's edges from `begin` up to `end`. */

@@ -2,7 +2,7 @@
 #include "apps/graph/strip.h"
 
 enum {
-    LANE_SLOTS = GRAPH_MOST_WINDOW / HR_WARP_SIZE /* reads under way for each lane */
+    LANE_SLOTS = GRAPH_MAX_WINDOW / HR_WARP_SIZE /* reads under way for each lane */
 };
 
 /* Reading one word brings in its line, and the ticket says when. The strip is then used where it

@@ -12,7 +12,7 @@
 
 /* Declares `name`, a pointer to memory that the lanes of this warp share. */
 #define WARP_SHARED(type, name)                                                                    \
-    __shared__ type name##_of_warp[GRAPH_MOST_BLOCK_WARPS];                                        \
+    __shared__ type name##_of_warp[GRAPH_MAX_BLOCK_WARPS];                                         \
     type *name = &name##_of_warp[threadIdx.x / HR_WARP_SIZE]
 
 HR_INLINE void shared_or(uint32_t *word, uint32_t bits) {

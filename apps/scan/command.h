@@ -31,7 +31,7 @@ typedef struct scan_job {
 /* Parses the command line as options_parse() does. Its one operand is the matrix. */
 int scan_job_parse(scan_job *run, command_spec command, int argc, char **argv);
 
-/* Opens everything, runs `body`, and gives the exit status. `body` ends with job_finish(). */
+/* Opens everything, runs `body`, and returns the exit status. `body` ends with job_finish(). */
 int scan_job_run(scan_job *run, int (*body)(scan_job *run, void *state), void *state);
 
 scan_form scan_job_form(const scan_job *run);

@@ -37,12 +37,12 @@ static int check_start(const scan_job *run, kmeans_job *task) {
     if (start->columns != run->matrix.columns)
         return hr_set_error(-EINVAL, "the centres in %s have %u columns, but %s has %u",
                             start->name, start->columns, run->matrix.name, run->matrix.columns);
-    if (!start->rows || start->rows > KMEANS_MOST_CLUSTERS ||
+    if (!start->rows || start->rows > KMEANS_MAX_CLUSTERS ||
         (task->clusters && task->clusters != start->rows))
         return hr_set_error(-EINVAL,
                             "%s has %" PRIu64 " centres; they must be 1 to %d, and as "
                             "many as --clusters",
-                            start->name, start->rows, KMEANS_MOST_CLUSTERS);
+                            start->name, start->rows, KMEANS_MAX_CLUSTERS);
     for (uint64_t i = 0; i < start->rows * start->columns; ++i)
         if (!(fabs(run->extra_values[i]) <= FLT_MAX))
             return hr_set_error(-EINVAL, "%s: centre %" PRIu64 " is not finite as float32",
@@ -105,7 +105,7 @@ int kmeans_main(int argc, char **argv) {
     kmeans_job task = {.iterations = DEFAULT_ITERATIONS};
     const option_spec options[] = {
         {"clusters", "how many", .integer = &task.clusters, .least = 1,
-         .most = KMEANS_MOST_CLUSTERS, .letter = 'k'},
+         .maximum = KMEANS_MAX_CLUSTERS, .letter = 'k'},
         {"init", "the first centres (default: k-means++ on a sample)", "FILE",
          .text = &run.extra.name},
         {"seed", "for k-means++ (default: 0)", .integer = &task.seed},

@@ -39,7 +39,7 @@ HR_INLINE double element_load(number_format format, const void *array, uint64_t 
         return format.bytes == sizeof(float) ? float_from_bits((uint32_t)bits)
                                              : float_from_half((uint32_t)bits);
     if (format.kind == 'B')
-        return float_from_bits((uint32_t)bits << BRAIN_SHIFT);
+        return float_from_bits((uint32_t)bits << BF16_SHIFT);
     uint64_t sign = 1ULL << (format.bytes * 8 - 1);
     return format.kind == 'i' ? (double)(int64_t)((bits ^ sign) - sign) : (double)bits;
 }

@@ -10,7 +10,7 @@
 enum {
     FETCH_PROCESSORS = 2, /* They land over 30 GB/s. */
     COPIED_TOTALS = 1 << 16,
-    MOST_COPIES = 256
+    MAX_COPIES = 256
 };
 
 static size_t total_count(const kmeans *run) {
@@ -35,7 +35,7 @@ int kmeans_open(kmeans *run, hr_context *context, const number_matrix *matrix, u
                     .call = {.columns = matrix->columns,
                              .clusters = clusters,
                              .stride = (clusters + KMEANS_TILE - 1) / KMEANS_TILE * KMEANS_TILE}};
-    run->call.copies = (uint32_t)MAX(MIN(COPIED_TOTALS / total_count(run), MOST_COPIES), 1);
+    run->call.copies = (uint32_t)MAX(MIN(COPIED_TOTALS / total_count(run), MAX_COPIES), 1);
     size_t bytes = lay_out(run, NULL, NULL);
     int status =
         scan_open(&run->pass, context, matrix, chunk_bytes, sizeof(int32_t), FETCH_PROCESSORS);

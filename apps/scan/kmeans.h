@@ -6,7 +6,7 @@
 #include "apps/scan/scan_kernels.h"
 
 enum {
-    KMEANS_MOST_CLUSTERS = 1 << 24
+    KMEANS_MAX_CLUSTERS = 1 << 24
 };
 
 typedef struct kmeans {
@@ -35,7 +35,7 @@ int kmeans_seed(kmeans *run, uint64_t seed);
  * if it has a function. Fails, naming the row, where a distance is not finite. */
 int kmeans_pass(kmeans *run, scan_form form, scan_sink labels);
 
-/* Moves each centre to the mean of its rows, and gives whether any moved. An empty one stays. */
+/* Moves each centre to the mean of its rows, and returns whether any moved. An empty one stays. */
 bool kmeans_move(kmeans *run);
 
 #endif

@@ -7,7 +7,7 @@
 #include "tensorfile/files.h"
 
 enum {
-    MOST_COLUMNS = 1 << 28
+    MAX_COLUMNS = 1 << 28
 };
 
 int alloc_unless(int status, hr_context *context, hr_memory kind, size_t bytes, void *pointer) {
@@ -20,14 +20,14 @@ int alloc_unless(int status, hr_context *context, hr_memory kind, size_t bytes, 
 
 int number_format_of(const element_type *type, bool big_endian, const char *name,
                      number_format *format) {
-    bool is_brain = type && strcmp(type->name, "bfloat16") == 0;
-    if (!type || !(is_brain || (type->kind && strchr("fiub", type->kind)))) {
+    bool is_bf16 = type && strcmp(type->name, "bfloat16") == 0;
+    if (!type || !(is_bf16 || (type->kind && strchr("fiub", type->kind)))) {
         hr_set_error(-EINVAL,
                      "%s: its elements are %s; they must be integers, or floats of 16 to 64 bits",
                      name, type ? type->name : "not plain numbers");
         return -EINVAL;
     }
-    *format = (number_format){(char)(is_brain            ? 'B'
+    *format = (number_format){(char)(is_bf16             ? 'B'
                                      : type->kind == 'b' ? 'u'
                                                          : type->kind),
                               type->bits / CHAR_BIT, big_endian};
@@ -41,9 +41,9 @@ int matrix_of_table(const row_table *table, const char *name, number_matrix *mat
     if (status)
         return status;
     uint64_t columns = table->row_bytes / matrix->format.bytes;
-    if (!columns || columns > MOST_COLUMNS)
+    if (!columns || columns > MAX_COLUMNS)
         return hr_set_error(-EINVAL, "%s: a row has %" PRIu64 " elements; it must have 1 to %d",
-                            name, columns, MOST_COLUMNS);
+                            name, columns, MAX_COLUMNS);
     matrix->columns = (uint32_t)columns;
     return 0;
 }

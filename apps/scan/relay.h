@@ -23,7 +23,8 @@ typedef struct relay {
     void *computed[RELAY_SLOTS];
 } relay;
 
-/* Each gives 0, or a negative errno with its error set. Those with a stream enqueue their work. */
+/* Each returns 0, or a negative errno with its error set. Those with a stream enqueue their work.
+ */
 typedef struct relay_stages {
     /* Prepares the step on the host. Gives 1, or 0 if there is no such step. */
     int (*load)(void *state, uint64_t step);

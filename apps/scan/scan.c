@@ -6,7 +6,7 @@ enum {
     /* The most that one uncached command reads. Two default chunks fill its staging buffers. */
     PIECE_BYTES = 128 << 10,
     DEFAULT_CHUNK_BYTES = 8 << 20,
-    MOST_CHUNK_BYTES = 1 << 30,
+    MAX_CHUNK_BYTES = 1 << 30,
     ROW_MULTIPLE = 16 /* so that chunks start at the alignment that the copies like */
 };
 
@@ -20,7 +20,7 @@ int scan_open(scan *pass, hr_context *context, const number_matrix *matrix, uint
               uint32_t result_bytes, uint32_t fetch_processors) {
     uint64_t row_bytes = matrix_row_bytes(matrix);
     uint64_t rows =
-        MIN(chunk_bytes ? chunk_bytes : DEFAULT_CHUNK_BYTES, MOST_CHUNK_BYTES) / row_bytes;
+        MIN(chunk_bytes ? chunk_bytes : DEFAULT_CHUNK_BYTES, MAX_CHUNK_BYTES) / row_bytes;
     rows -= rows > ROW_MULTIPLE ? rows % ROW_MULTIPLE : 0;
     rows = MAX(MIN(rows, matrix->rows), 1);
     *pass = (scan){.context = context,

@@ -19,7 +19,7 @@ typedef struct scan_chunk {
     void *results; /* pinned */
 } scan_chunk;
 
-/* Takes the next bytes of a result. Gives 0, or a negative errno with its error set. */
+/* Takes the next bytes of a result. Returns 0, or a negative errno with its error set. */
 typedef struct scan_sink {
     int (*write)(void *state, const void *data, size_t bytes);
     void *state;

@@ -18,7 +18,7 @@ enum {
 struct shared {
     const struct pread_loop *loop;
     uint32_t *held; /* for each place in the rings, its block's id plus 1 */
-    int descriptors[MOST_CREW];
+    int descriptors[MAX_CREW];
     atomic_uint next;
     atomic_uint wrong_words;
 };

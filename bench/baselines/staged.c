@@ -9,7 +9,7 @@
 #include "harness/crew.h"
 
 enum {
-    FEWEST_SHARED_ROWS = 1024, /* Waking the threads takes longer than copying fewer. */
+    MIN_SHARED_ROWS = 1024, /* Waking the threads takes longer than copying fewer. */
     ROWS_AHEAD = 8,
     CPU_LINE_BYTES = 64
 };
@@ -33,7 +33,7 @@ static void copy_share(const struct staged_rows *rows, size_t rank, size_t threa
 }
 
 void staged_gather(struct staged_crew *crew, struct staged_rows rows) {
-    if (rows.count < FEWEST_SHARED_ROWS) {
+    if (rows.count < MIN_SHARED_ROWS) {
         copy_share(&rows, 0, 1);
         return;
     }
@@ -63,7 +63,7 @@ static int work(void *state, uint32_t rank) {
 int staged_run(int (*body)(void *state, struct staged_crew *crew), void *state,
                struct timer *timer) {
     struct staged_crew crew = {
-        .body = body, .state = state, .threads = MIN(hr_core_count(), MOST_CREW)};
+        .body = body, .state = state, .threads = MIN(hr_core_count(), MAX_CREW)};
     pthread_barrier_init(&crew.barrier, NULL, crew.threads);
     int status =
         crew_run(&(struct crew_job){.work = work, .state = &crew, .threads = crew.threads}, timer);

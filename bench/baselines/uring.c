@@ -24,7 +24,7 @@ struct shared {
     int descriptor;
     atomic_uint next;
     atomic_uint finished;
-    struct worker workers[URING_MOST_THREADS];
+    struct worker workers[URING_MAX_THREADS];
 };
 
 static int uring_error(int status, const char *what) {

@@ -6,7 +6,7 @@
 #include "harness/trial.h"
 
 enum {
-    URING_MOST_THREADS = 8
+    URING_MAX_THREADS = 8
 };
 
 /* Block i of the buffer belongs to block ids[i] of the file. */

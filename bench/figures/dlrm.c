@@ -7,8 +7,8 @@
 #include "figures/figures.h"
 
 enum {
-    MOST_QUEUES = 16,
-    MOST_POINTS = 3 * MOST_ROWS,
+    MAX_QUEUES = 16,
+    MAX_POINTS = 3 * MAX_ROWS,
     CONFIRMED_POINTS = 2,
     BALANCING_ROUNDS = 2,
     LIBRARY_FORMS = 2
@@ -197,7 +197,7 @@ struct sweeps {
         struct dlrm_point point;
         char name[NAME_BYTES];
         double speed_up;
-    } points[MOST_POINTS];
+    } points[MAX_POINTS];
     uint32_t count;
 };
 
@@ -222,7 +222,7 @@ static int sweep(struct sweeps *all, struct dlrm_point base) {
         TRY(visit(all, table, point, "batch", point.batch, ""));
     table = result_table(result, "queues, k rows/s", with_hits);
     point = base;
-    for (point.queues = 1; point.queues <= MOST_QUEUES; point.queues <<= shift)
+    for (point.queues = 1; point.queues <= MAX_QUEUES; point.queues <<= shift)
         TRY(visit(all, table, point, "queues", point.queues, ""));
     table = result_table(result, "cache, k rows/s", with_hits);
     point = base;

@@ -12,7 +12,7 @@
 #include "kernels/embeddings.h"
 
 enum {
-    MOST_WIDTH = 128,
+    MAX_WIDTH = 128,
     REFERENCE_SAMPLES = 16,
     DENSE_SEED = 1,
     RANK_SEED = 2,
@@ -24,8 +24,8 @@ static const double reference_tolerance = 1e-4;
 static const uint64_t large_prime = 2654435761; /* Multiplying by it permutes a table's rows. */
 
 static const struct dlrm_sizes all_sizes[SCALE_COUNT] = {
-    {16 * GIB, 64 * MIB, 2 * GIB, MOST_WIDTH, 2048, 40, 256, {512, 1024}, 1},
-    {256 * MIB, 2 * MIB, 32 * MIB, MOST_WIDTH, 128, 16, 64, {32, 64}, 1},
+    {16 * GIB, 64 * MIB, 2 * GIB, MAX_WIDTH, 2048, 40, 256, {512, 1024}, 1},
+    {256 * MIB, 2 * MIB, 32 * MIB, MAX_WIDTH, 128, 16, 64, {32, 64}, 1},
     {2 * MIB, 64 * KIB, 2 * MIB, 32, 4, 8, 8, {8, 16}, 4}};
 
 struct generation {
@@ -93,7 +93,7 @@ static int generate(struct dlrm_data *data) {
         weights[i] = (i ? weights[i - 1] : 0) + pow((double)i + 1, -zipf_exponent);
     for (size_t i = 0; i < samples * CRITEO_COUNTS; i++)
         data->dense[i] = seeded_float(DENSE_SEED, i) + 1;
-    struct generation job = {data, weights, MIN(hr_core_count(), MOST_CREW)};
+    struct generation job = {data, weights, MIN(hr_core_count(), MAX_CREW)};
     return crew_run(
         &(struct crew_job){.work = generate_share, .state = &job, .threads = job.threads}, NULL);
 }
@@ -159,7 +159,7 @@ int dlrm_confirm_expected(struct dlrm_data *data) {
     for (size_t i = 0; i < REFERENCE_SAMPLES; i++) {
         size_t sample = i * (data->samples - 1) / (REFERENCE_SAMPLES - 1);
         const int64_t *ids = data->ids + sample * CRITEO_CATEGORIES;
-        float embeddings[CRITEO_CATEGORIES * MOST_WIDTH];
+        float embeddings[CRITEO_CATEGORIES * MAX_WIDTH];
         for (size_t j = 0; j < CRITEO_CATEGORIES * width; j++)
             embeddings[j] = table_element((uint64_t)ids[j / width] * width + j % width);
         double wanted = 0;

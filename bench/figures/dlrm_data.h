@@ -15,8 +15,8 @@ struct dlrm_sizes {
     uint64_t largest_cache;
     uint32_t width;
     uint32_t batch;
-    uint32_t batches;      /* in a run; a multiple of RELAY_SLOTS */
-    uint32_t most_batches; /* in a run of smaller batches */
+    uint32_t batches;     /* in a run; a multiple of RELAY_SLOTS */
+    uint32_t max_batches; /* in a run of smaller batches */
     uint32_t hidden[DLRM_MLPS];
     uint32_t sweep_shift; /* each point of a sweep is the last, shifted by this */
 };

@@ -197,7 +197,7 @@ static int open_rig(struct dlrm_rig *rig) {
 
 int dlrm_with_rig(struct dlrm_data *data, struct dlrm_point point,
                   int (*body)(struct dlrm_rig *rig, void *state), void *state) {
-    struct dlrm_rig rig = {data, point, MIN(data->samples / point.batch, data->sizes->most_batches),
+    struct dlrm_rig rig = {data, point, MIN(data->samples / point.batch, data->sizes->max_batches),
                            .passes = 1};
     if (point.simulated)
         rig.batches = MIN(rig.batches, SIMULATED_BATCHES);

@@ -6,7 +6,7 @@
 
 enum {
     PAGERANK_ITERATIONS = 3,
-    MOST_WARM_UPS = 8
+    MAX_WARM_UPS = 8
 };
 
 #define SIMULATED_DRIVE "latency=80us,iops=1000000"
@@ -95,8 +95,8 @@ int graph_place(struct graph_rig *rig, enum graph_kind kind, enum medium medium,
     struct sample *sample = &rig->samples[kind];
     struct scratch_file *file = medium == MEDIUM_DISK ? &sample->on_disk : &sample->in_memory;
     hr_context *context = rig->context;
-    if (rig->placement_count == MOST_PLACEMENTS)
-        return hr_set_error(-ENOSPC, "a figure may place at most %d graphs", MOST_PLACEMENTS);
+    if (rig->placement_count == MAX_PLACEMENTS)
+        return hr_set_error(-ENOSPC, "a figure may place at most %d graphs", MAX_PLACEMENTS);
     TRY(need_file(trial, sample, file));
     TRY(medium == MEDIUM_CACHE
             ? need_plain(rig, sample)
@@ -125,7 +125,7 @@ static int time_warm(const struct graph_side *side, graph_run *run, struct timer
     hr_context *context = run->graph->context;
     hr_stats before = {0};
     /* This loads the kernels and the cache. Another graph's lines can take some passes to leave. */
-    for (uint64_t pass = 0, misses = 1; pass < MOST_WARM_UPS && misses != before.misses; pass++) {
+    for (uint64_t pass = 0, misses = 1; pass < MAX_WARM_UPS && misses != before.misses; pass++) {
         misses = before.misses;
         TRY(graph_run_compute(run));
         TRY(hr_get_stats(context, &before, sizeof(before)));
@@ -150,7 +150,7 @@ static int time_cold(struct graph_side *side, graph_run *run, struct timer *time
     TRY(hr_get_stats(graph->context, &after, sizeof(after)));
     uint64_t reads = (after.bytes_read - before.bytes_read) / graph_line_bytes(graph);
     reads = reads < run->strips_swept ? reads : run->strips_swept;
-    side->reads_per_second[side->runs++ % MOST_RUNS] = (double)reads / timer->seconds;
+    side->reads_per_second[side->runs++ % MAX_RUNS] = (double)reads / timer->seconds;
     return 0;
 }
 

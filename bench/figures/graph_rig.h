@@ -13,7 +13,7 @@ enum medium {
 };
 
 enum {
-    MOST_PLACEMENTS = 8,
+    MAX_PLACEMENTS = 8,
     COLD_CACHE_FRACTION = 8
 };
 
@@ -38,7 +38,7 @@ struct graph_rig {
     struct trial *trial;
     hr_context *context; /* for MEDIUM_CACHE, and for generating */
     struct sample samples[GRAPH_KINDS];
-    struct placement placements[MOST_PLACEMENTS];
+    struct placement placements[MAX_PLACEMENTS];
     uint32_t placement_count;
 };
 
@@ -59,7 +59,7 @@ struct graph_side {
     uint32_t processors; /* 0 for all */
     uint32_t repeats;    /* in one timing, on a warm medium; 0 for one */
     /* Of each cold run so far. A line that was read twice in one sweep counts once. */
-    double reads_per_second[MOST_RUNS];
+    double reads_per_second[MAX_RUNS];
     uint32_t runs;
 };
 

@@ -8,8 +8,8 @@
 #include "figures/requests.h"
 
 enum {
-    MOST_DRIVES = 3,
-    MOST_THREAD_COUNTS = 6,
+    MAX_DRIVES = 3,
+    MAX_THREAD_COUNTS = 6,
     WARPS = 128, /* whose batches fill the 4,096 small staging buffers */
     CHUNK_BLOCKS = 64
 };
@@ -31,7 +31,7 @@ static struct requests block_requests(struct request_rig *rig, hr_operation oper
                              .bytes = BLOCK_BYTES,
                              .count = count,
                              .warps = WARPS,
-                             .batch = MOST_BATCH};
+                             .batch = MAX_BATCH};
 }
 
 /* Each member gets its share of the pattern, so that the stripe holds it in order. */
@@ -62,13 +62,13 @@ static int open_stripe(struct requests *requests, unsigned flags) {
 }
 
 /* Leaves the name and series of each number of drives in `sides`. */
-static int measure_drives(struct request_rig *rig, struct scratch_file files[][MOST_DRIVES],
+static int measure_drives(struct request_rig *rig, struct scratch_file files[][MAX_DRIVES],
                           bool writes, struct side *sides) {
     static const char *const names[] = {"1 drive", "2 drives", "3 drives"};
     struct trial *trial = rig->trial;
     enum scale scale = trial->session->scale;
-    struct requests requests[MOST_DRIVES];
-    for (uint32_t i = 0; i < MOST_DRIVES; i++) {
+    struct requests requests[MAX_DRIVES];
+    for (uint32_t i = 0; i < MAX_DRIVES; i++) {
         requests[i] = writes ? block_requests(rig, HR_OP_WRITE_THROUGH, stripes[scale].writes)
                              : block_requests(rig, HR_OP_READ_UNCACHED, stripes[scale].reads);
         requests[i].files = files[i];
@@ -80,9 +80,9 @@ static int measure_drives(struct request_rig *rig, struct scratch_file files[][M
         result_note(trial->result, "path", "%s; several are striped by 4 KiB",
                     hr_store_explain(requests[0].store));
     double warm_up = 0;
-    TRY(measure_once(&sides[MOST_DRIVES - 1], &warm_up));
-    TRY(measure_sides(trial, writes ? "writes" : "reads", sides, MOST_DRIVES));
-    for (uint32_t i = 0; i < MOST_DRIVES; i++)
+    TRY(measure_once(&sides[MAX_DRIVES - 1], &warm_up));
+    TRY(measure_sides(trial, writes ? "writes" : "reads", sides, MAX_DRIVES));
+    for (uint32_t i = 0; i < MAX_DRIVES; i++)
         TRY(hr_close(requests[i].store));
     return 0;
 }
@@ -90,29 +90,29 @@ static int measure_drives(struct request_rig *rig, struct scratch_file files[][M
 int measure_io_drives(struct trial *trial) {
     static const char *const columns[] = {"reads", "writes", "ideal", NULL};
     enum scale scale = trial->session->scale;
-    struct scratch_file files[MOST_DRIVES][MOST_DRIVES];
+    struct scratch_file files[MAX_DRIVES][MAX_DRIVES];
     uint64_t *chunk = NULL;
     TRY(trial_host_alloc(trial, (size_t)CHUNK_BLOCKS * BLOCK_BYTES, &chunk));
-    for (uint32_t i = 0; i < MOST_DRIVES; i++)
+    for (uint32_t i = 0; i < MAX_DRIVES; i++)
         TRY(make_members(trial, i + 1, chunk, files[i]));
     struct request_rig rig;
     TRY(request_rig_open(trial, 0, stripes[scale].blocks,
                          (uint64_t)stripes[scale].reads * BLOCK_BYTES, &rig));
-    struct side reads[MOST_DRIVES], writes[MOST_DRIVES];
+    struct side reads[MAX_DRIVES], writes[MAX_DRIVES];
     TRY(measure_drives(&rig, files, false, reads));
     TRY(measure_drives(&rig, files, true, writes));
 
     struct result *result = trial->result;
     struct table *table = result_table(result, "simulated drives, k requests/s", columns);
-    for (uint32_t i = 0; i < MOST_DRIVES; i++) {
+    for (uint32_t i = 0; i < MAX_DRIVES; i++) {
         double *cells = result_row(result, table, "%s", reads[i].name);
         cells[0] = series_median(reads[i].series);
         cells[1] = series_median(writes[i].series);
         cells[2] = (i + 1) * stripes[scale].drive_rate * 1e-3;
     }
     result->value = result_ratio(result, "reads", "3 drives / 1 drive",
-                                 reads[MOST_DRIVES - 1].series, reads[0].series);
-    result_ratio(result, "writes", "3 drives / 1 drive", writes[MOST_DRIVES - 1].series,
+                                 reads[MAX_DRIVES - 1].series, reads[0].series);
+    result_ratio(result, "writes", "3 drives / 1 drive", writes[MAX_DRIVES - 1].series,
                  writes[0].series);
     return 0;
 }
@@ -126,11 +126,11 @@ int measure_io_threads(struct trial *trial) {
         struct request_rig rig;
         struct requests requests;
         char name[NAME_BYTES];
-    } engines[MOST_THREAD_COUNTS];
-    struct side sides[MOST_THREAD_COUNTS];
+    } engines[MAX_THREAD_COUNTS];
+    struct side sides[MAX_THREAD_COUNTS];
     uint32_t count = 0;
     for (uint32_t threads = 0; threads < all; count++) {
-        threads = count + 1 < MOST_THREAD_COUNTS ? MIN(1U << count, all) : all;
+        threads = count + 1 < MAX_THREAD_COUNTS ? MIN(1U << count, all) : all;
         struct requests *requests = &engines[count].requests;
         TRY(request_rig_open(trial, threads, (uint32_t)(file->bytes / BLOCK_BYTES),
                              (uint64_t)reads * BLOCK_BYTES, &engines[count].rig));

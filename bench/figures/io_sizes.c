@@ -7,8 +7,8 @@
 #include "figures/requests.h"
 
 enum {
-    MOST_WARPS = 256,
-    MOST_IN_FLIGHT = 32 << 20,
+    MAX_WARPS = 256,
+    MAX_IN_FLIGHT = 32 << 20,
     LARGEST_LINE = 64 << 10 /* so that several warps can land or send one large request */
 };
 
@@ -81,7 +81,7 @@ static int measure_size(const struct medium *medium, struct requests *requests,
     take_percentiles(requests, &cells[3]);
 
     requests->count = count_of(medium->loaded[scale], bytes);
-    requests->warps = MIN(MOST_WARPS, MOST_IN_FLIGHT / bytes);
+    requests->warps = MIN(MAX_WARPS, MAX_IN_FLIGHT / bytes);
     struct side side = requests_side(medium->name, requests, bytes * 1e-9, "GB/s");
     TRY(measure_sides(trial, size, &side, 1));
     cells[0] = series_median(side.series) * 1e6 / bytes;
@@ -123,8 +123,8 @@ static int measure_medium(struct trial *trial, const struct medium *medium,
 static void note_load(struct trial *trial, const char *call) {
     if (trial_on_gpu(trial))
         result_note(trial->result, "load",
-                    "%s from %d warps, one request each, up to %d MiB in all", call, MOST_WARPS,
-                    MOST_IN_FLIGHT >> 20);
+                    "%s from %d warps, one request each, up to %d MiB in all", call, MAX_WARPS,
+                    MAX_IN_FLIGHT >> 20);
     else
         result_note(trial->result, "load", "%s from %u CPU threads, one request each", call,
                     trial->session->processors);

@@ -25,7 +25,7 @@ static const struct sizes {
     uint64_t chunk_bytes;
     uint32_t chunks;       /* a multiple of RELAY_SLOTS */
     uint32_t cluster_step; /* as many as a warp compares at once */
-    uint32_t most_clusters;
+    uint32_t max_clusters;
 } all_sizes[SCALE_COUNT] = {{8 * MIB, 64, 128, 1 << 16}, {MIB, 32, 4, 1024}, {16 * KIB, 8, 4, 16}};
 
 struct points {
@@ -136,11 +136,11 @@ static int balance(struct points *points, const struct side *compute, const stru
     double read_time = 0, compute_time = 0;
     TRY(open_model(points, &points->lightest, 1));
     TRY(measure_once(reads, &read_time));
-    TRY(open_model(points, &points->balanced, sizes->most_clusters / 64 + sizes->cluster_step));
+    TRY(open_model(points, &points->balanced, sizes->max_clusters / 64 + sizes->cluster_step));
     for (uint32_t round = 0; round < BALANCING_ROUNDS; round++) {
         TRY(measure_once(compute, &compute_time));
         double wanted =
-            MIN(points->balanced.clusters * read_time / compute_time, sizes->most_clusters);
+            MIN(points->balanced.clusters * read_time / compute_time, sizes->max_clusters);
         uint32_t steps = (uint32_t)MAX(lround(wanted / sizes->cluster_step), 1);
         TRY(open_model(points, &points->balanced, steps * sizes->cluster_step));
     }

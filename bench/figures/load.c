@@ -16,7 +16,7 @@
 #include "kernels/transfer.h"
 
 enum {
-    MOST_EXTENTS = 16,
+    MAX_EXTENTS = 16,
     GRAIN = 4 << 20, /* Every size is a multiple of the largest request. */
     SWEEP_DIVISOR = 8
 };
@@ -64,7 +64,7 @@ static uint32_t extents_of(const struct load *load, hr_store *store, hr_extent *
 
 static int run_loader(void *state, struct timer *timer) {
     const struct loader *loader = state;
-    hr_extent extents[MOST_EXTENTS];
+    hr_extent extents[MAX_EXTENTS];
     hr_transfer_ticket ticket = 0;
     TRY(begin_run(loader->load));
     uint32_t count = extents_of(loader->load, loader->store, extents);
@@ -78,7 +78,7 @@ static int run_loader(void *state, struct timer *timer) {
 static int run_copy(void *state, struct timer *timer) {
     struct load *load = state;
     struct trial *trial = load->checker.blocks.trial;
-    hr_extent extents[MOST_EXTENTS];
+    hr_extent extents[MAX_EXTENTS];
     TRY(begin_run(load));
     uint32_t count = extents_of(load, NULL, extents);
     timer_start(timer);
@@ -113,11 +113,11 @@ static struct side side_of(const struct load *load, const char *name,
 static int choose_size(const struct scratch_file *file, uint64_t *bytes) {
     const char *asked = getenv("HEADRACE_BENCH_LOAD_BYTES");
     if (asked && (hr_parse_size(asked, bytes) || !*bytes || *bytes % GRAIN ||
-                  *bytes > (MOST_EXTENTS - 1) * file->bytes))
+                  *bytes > (MAX_EXTENTS - 1) * file->bytes))
         return hr_set_error(-EINVAL,
                             "HEADRACE_BENCH_LOAD_BYTES is '%s', not a multiple of 4 MiB up "
                             "to %d times the file",
-                            asked, MOST_EXTENTS - 1);
+                            asked, MAX_EXTENTS - 1);
     return 0;
 }
 

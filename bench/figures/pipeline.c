@@ -6,7 +6,7 @@ enum {
     BALANCE_READ_RUNS = 3,
     BALANCE_COMPUTE_RUNS = 4,
     FIRST_ROUNDS = 64,
-    MOST_ROUNDS = 1 << 28
+    MAX_ROUNDS = 1 << 28
 };
 
 int pipeline_create(struct blocks *blocks, const hr_kernel *kernel, hr_grid grid,
@@ -80,7 +80,7 @@ int pipeline_balance(const struct pipeline *pipeline, enum pipeline_mode mode, d
         double compute = 0;
         TRY(time_once(pipeline, PIPELINE_NO_READS, *rounds, &compute));
         double estimate = *rounds * *milliseconds / compute + 0.5;
-        *rounds = estimate < 1 ? 1 : estimate > MOST_ROUNDS ? MOST_ROUNDS : (uint32_t)estimate;
+        *rounds = estimate < 1 ? 1 : estimate > MAX_ROUNDS ? MAX_ROUNDS : (uint32_t)estimate;
     }
     return 0;
 }

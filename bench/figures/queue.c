@@ -72,7 +72,7 @@ int measure_queue_rate(struct trial *trial) {
     struct request_rig rig;
     TRY(request_rig_open(trial, CONTROLLER_THREADS, 1, (uint64_t)count * COMMAND_BYTES, &rig));
     struct requests requests = {&rig,  NULL,           HR_OP_READ_UNCACHED, COMMAND_BYTES,
-                                count, warp_counts[2], .batch = MOST_BATCH};
+                                count, warp_counts[2], .batch = MAX_BATCH};
     char name[NAME_BYTES];
     snprintf(name, sizeof(name), "sim:data=none:%s", file.path);
     TRY(hr_open(rig.context, name, HR_READ, NULL, &requests.store));
@@ -86,7 +86,7 @@ int measure_queue_rate(struct trial *trial) {
         TRY(choose_warps(&requests));
     result_note(trial->result, "run", "%u commands of %d B, from %u %s of %d each, to %d threads",
                 count, COMMAND_BYTES, on_gpu ? requests.warps : trial->session->processors,
-                on_gpu ? "warps" : "CPU threads", MOST_BATCH, CONTROLLER_THREADS);
+                on_gpu ? "warps" : "CPU threads", MAX_BATCH, CONTROLLER_THREADS);
     TRY(measure_sides(trial, NULL, &side, 1));
     trial->result->value = side.series;
     return 0;

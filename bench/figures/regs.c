@@ -17,8 +17,8 @@ static int measure_kernels(struct trial *trial, const char *const *names) {
     struct result *result = trial->result;
     struct table *registers = result_table(result, "each thread, registers", counts);
     struct table *memory = result_table(result, "other memory, B", sizes);
-    struct series *most = result_series(result, NULL, "most", "registers");
-    most->runs = 1;
+    struct series *maximum = result_series(result, NULL, "most", "registers");
+    maximum->runs = 1;
     for (; *names; names++) {
         struct compiled_kernel kernel, mixed, plain;
         char twin[NAME_BYTES];
@@ -34,14 +34,14 @@ static int measure_kernels(struct trial *trial, const char *const *names) {
         cells[0] = kernel.stack_bytes;
         cells[1] = kernel.spill_bytes;
         cells[2] = kernel.constant_bytes;
-        if (kernel.registers > most->values[0])
-            most->values[0] = kernel.registers;
+        if (kernel.registers > maximum->values[0])
+            maximum->values[0] = kernel.registers;
     }
     result_note(result, "compiler", "%.*s, with no register cap or launch bounds",
                 (int)strcspn(compiled_alone, "\n"), compiled_alone);
     result_note(result, "path", "none: the kernels are compiled, not run");
     result_note(result, "mixed file", "the same kernel, in one file with those on plain memory");
-    result->value = most;
+    result->value = maximum;
     result->exact = true;
     return 0;
 }

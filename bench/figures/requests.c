@@ -18,32 +18,32 @@ enum {
 
 static const uint64_t cache_bytes[SCALE_COUNT] = {256 * MIB, 32 * MIB, 4 * MIB};
 
-int request_rig_open(struct trial *trial, uint32_t engine_threads, uint32_t most_places,
-                     uint64_t most_bytes, struct request_rig *rig) {
+int request_rig_open(struct trial *trial, uint32_t engine_threads, uint32_t max_places,
+                     uint64_t max_bytes, struct request_rig *rig) {
     struct session *session = trial->session;
     *rig = (struct request_rig){.trial = trial,
-                                .most_places = most_places,
-                                .most_bytes = most_bytes,
+                                .max_places = max_places,
+                                .max_bytes = max_bytes,
                                 .draws = (uint64_t)session->block_sets++ << 32};
     hr_options options = session->options;
     options.cache_bytes = cache_bytes[session->scale];
     if (engine_threads)
         options.engine_threads = engine_threads;
     TRY(trial_context_with(trial, &options, &rig->context));
-    size_t id_bytes = most_places * sizeof(uint32_t);
+    size_t id_bytes = max_places * sizeof(uint32_t);
     TRY(trial_host_alloc(trial, id_bytes, &rig->ids));
     TRY(trial_alloc(trial, rig->context, HR_MEMORY_DEVICE, id_bytes + sizeof(uint32_t),
                     &rig->device_ids));
-    rig->wrong_words = rig->device_ids + most_places;
-    TRY(trial_alloc(trial, rig->context, HR_MEMORY_DEVICE, most_places * sizeof(double),
+    rig->wrong_words = rig->device_ids + max_places;
+    TRY(trial_alloc(trial, rig->context, HR_MEMORY_DEVICE, max_places * sizeof(double),
                     &rig->device_times));
-    return trial_alloc(trial, rig->context, HR_MEMORY_DEVICE, most_bytes, &rig->buffer);
+    return trial_alloc(trial, rig->context, HR_MEMORY_DEVICE, max_bytes, &rig->buffer);
 }
 
 int requests_draw(struct request_rig *rig, uint32_t places, uint32_t count) {
-    if (count > places || places > rig->most_places)
+    if (count > places || places > rig->max_places)
         return hr_set_error(-ERANGE, "cannot draw %u of %u places, with room for %u", count, places,
-                            rig->most_places);
+                            rig->max_places);
     for (uint32_t i = 0; i < places; i++)
         rig->ids[i] = i;
     for (uint32_t i = 0; i < count; i++) { /* Fisher and Yates */
@@ -118,7 +118,7 @@ struct request_arguments requests_arguments(const struct requests *requests) {
 
 int requests_launch(const struct requests *requests, const struct request_arguments *arguments) {
     const struct request_rig *rig = requests->rig;
-    if ((uint64_t)requests->count * requests->bytes > rig->most_bytes)
+    if ((uint64_t)requests->count * requests->bytes > rig->max_bytes)
         return hr_set_error(-ERANGE, "a run does not fit in its buffer");
     uint32_t lanes = trial_on_gpu(rig->trial) ? GPU_WARP_LANES : 1;
     uint32_t block_warps = MIN(requests->warps, REQUEST_BLOCK_WARPS);

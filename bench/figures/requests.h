@@ -17,15 +17,15 @@ struct request_rig {
     uint64_t *buffer;
     double *device_times;
     uint32_t *wrong_words;
-    uint32_t most_places; /* into which a run may divide its store */
-    uint64_t most_bytes;
+    uint32_t max_places; /* into which a run may divide its store */
+    uint64_t max_bytes;
     uint64_t draws;
     uint32_t generation;
 };
 
 /* 0 for `engine_threads` keeps the session's choice. */
-int request_rig_open(struct trial *trial, uint32_t engine_threads, uint32_t most_places,
-                     uint64_t most_bytes, struct request_rig *rig);
+int request_rig_open(struct trial *trial, uint32_t engine_threads, uint32_t max_places,
+                     uint64_t max_bytes, struct request_rig *rig);
 
 /* One side: a store, and the requests that each run makes of it. No two touch the same block. */
 struct requests {

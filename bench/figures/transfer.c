@@ -210,7 +210,7 @@ int uring_side_tune(struct uring_side *uring) {
     for (uint32_t i = 0; i < COUNT_OF(depths); i++)
         TRY(try_uring((struct uring_side){transfer, 1, depths[i]}, table, uring, &best_rate));
     uint32_t depth = uring->depth;
-    for (uint32_t threads = 2; threads <= URING_MOST_THREADS; threads *= 2)
+    for (uint32_t threads = 2; threads <= URING_MAX_THREADS; threads *= 2)
         TRY(try_uring((struct uring_side){transfer, threads, depth}, table, uring, &best_rate));
     result_note(result, "io_uring", "%u x depth %u", uring->threads, uring->depth);
     return 0;

@@ -8,7 +8,7 @@
 #include "kernels/transfer.h"
 
 enum {
-    MOST_SIDES = 3
+    MAX_SIDES = 3
 };
 
 static int warm_up_and_measure(struct trial *trial, struct side *sides, uint32_t count) {
@@ -25,8 +25,8 @@ static void note_path(struct volume_rig *rig, const hr_store *store) {
 /* Random reads by a kernel, on the grid that suits the first store, which is the baseline. */
 static int compare_random_reads(struct volume_rig *rig, hr_store **stores, const char *const *names,
                                 uint32_t count, struct side *sides) {
-    struct transfer transfers[MOST_SIDES];
-    struct kernel_side kernels[MOST_SIDES];
+    struct transfer transfers[MAX_SIDES];
+    struct kernel_side kernels[MAX_SIDES];
     for (uint32_t i = 0; i < count; i++) {
         transfers[i] = rig->transfer;
         transfers[i].blocks.store = stores[i];
@@ -62,7 +62,7 @@ static int compare_layouts(struct volume_rig *rig) {
 static int compare_with_file(struct volume_rig *rig) {
     static const char *const names[] = {"plain file", "checksums cached", "checksums uncached"};
     hr_store *stores[] = {rig->transfer.blocks.store, NULL, NULL};
-    struct side sides[MOST_SIDES];
+    struct side sides[MAX_SIDES];
     TRY(volume_rig_open_writer(rig, 0));
     TRY(volume_rig_create_filled(rig, "stripe"));
     TRY(volume_rig_close_writer(rig));
@@ -70,7 +70,7 @@ static int compare_with_file(struct volume_rig *rig) {
     /* The last store shares this writer's cache, which is the smallest there is: four pages. */
     TRY(volume_rig_open_writer(rig, 1));
     TRY(volume_rig_open(rig, rig->pool_path, "stripe", HR_READ, &stores[2]));
-    TRY(compare_random_reads(rig, stores, names, MOST_SIDES, sides));
+    TRY(compare_random_reads(rig, stores, names, MAX_SIDES, sides));
     struct result *result = rig->trial->result;
     result->value = result_ratio(result, NULL, "cached / file", sides[1].series, sides[0].series);
     result_ratio(result, NULL, "uncached / file", sides[2].series, sides[0].series);
@@ -124,11 +124,11 @@ static int compare_sequential(struct sequential *states, int (*run)(void *, stru
                               const char *ratio) {
     struct volume_rig *rig = states->rig;
     struct result *result = rig->trial->result;
-    struct side sides[MOST_SIDES];
-    for (uint32_t i = 0; i < MOST_SIDES; i++)
+    struct side sides[MAX_SIDES];
+    for (uint32_t i = 0; i < MAX_SIDES; i++)
         sides[i] = (struct side){states[i].name, run, &states[i],
                                  .work = (double)rig->plain.bytes * 1e-9, .unit = "GB/s"};
-    TRY(warm_up_and_measure(rig->trial, sides, MOST_SIDES));
+    TRY(warm_up_and_measure(rig->trial, sides, MAX_SIDES));
     result->value = result_ratio(result, NULL, ratio, sides[0].series, sides[1].series);
     return 0;
 }

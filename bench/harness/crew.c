@@ -46,10 +46,10 @@ static void *run_member(void *argument) {
 }
 
 int crew_run(const struct crew_job *job, struct timer *timer) {
-    if (job->threads > MOST_CREW)
-        return hr_set_error(-EINVAL, "the benchmarks use at most %d threads", MOST_CREW);
+    if (job->threads > MAX_CREW)
+        return hr_set_error(-EINVAL, "the benchmarks use at most %d threads", MAX_CREW);
     struct crew crew = {.job = job, .gate = PTHREAD_MUTEX_INITIALIZER};
-    pthread_t threads[MOST_CREW];
+    pthread_t threads[MAX_CREW];
     uint32_t started = 0;
     pthread_mutex_lock(&crew.gate);
     for (; started < job->threads; started++) {

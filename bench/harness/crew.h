@@ -7,10 +7,10 @@
 #include "harness/timer.h"
 
 enum {
-    MOST_CREW = 256
+    MAX_CREW = 256
 };
 
-/* Each step runs on every thread, and gives 0 or a negative errno with hr_set_error(). */
+/* Each step runs on every thread, and returns 0 or a negative errno with hr_set_error(). */
 struct crew_job {
     int (*prepare)(void *state, uint32_t rank); /* optional */
     int (*work)(void *state, uint32_t rank);
@@ -19,7 +19,7 @@ struct crew_job {
     uint32_t threads;
 };
 
-/* Gives the first error. `timer`, if given, covers `work` alone. */
+/* Returns the first error. `timer`, if given, covers `work` alone. */
 int crew_run(const struct crew_job *job, struct timer *timer);
 
 #endif

@@ -19,7 +19,7 @@
 
 enum {
     CHUNK_BYTES = 1 << 20,
-    MOST_FILE_THREADS = 16
+    MAX_FILE_THREADS = 16
 };
 
 /* One pass of all cores over a file. */
@@ -109,7 +109,7 @@ static int run_pass(struct pass *pass) {
     uint32_t cores = hr_core_count();
     struct crew_job job = {.work = pass_work,
                            .state = pass,
-                           .threads = cores < MOST_FILE_THREADS ? cores : MOST_FILE_THREADS};
+                           .threads = cores < MAX_FILE_THREADS ? cores : MAX_FILE_THREADS};
     return crew_run(&job, NULL);
 }
 

@@ -17,15 +17,15 @@ static int cuda_status(cudaError_t error, const char *call) {
 int gpu_kernel_facts(int device, const void *entry, uint32_t block_threads,
                      struct kernel_facts *facts) {
     struct cudaFuncAttributes attributes;
-    int blocks = 0, most_threads = 0;
+    int blocks = 0, max_threads = 0;
     TRY_CUDA(cudaSetDevice(device));
     TRY_CUDA(cudaFuncGetAttributes(&attributes, entry));
     TRY_CUDA(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, entry, (int)block_threads, 0));
-    TRY_CUDA(cudaDeviceGetAttribute(&most_threads, cudaDevAttrMaxThreadsPerMultiProcessor, device));
+    TRY_CUDA(cudaDeviceGetAttribute(&max_threads, cudaDevAttrMaxThreadsPerMultiProcessor, device));
     *facts = (struct kernel_facts){.registers = (uint32_t)attributes.numRegs,
                                    .stack_bytes = (uint32_t)attributes.localSizeBytes,
                                    .blocks_per_processor = (uint32_t)blocks,
-                                   .occupancy = (double)blocks * block_threads / most_threads};
+                                   .occupancy = (double)blocks * block_threads / max_threads};
     return 0;
 }
 

@@ -14,16 +14,16 @@
     } while (0)
 
 /* A full array gives its last place again, so that callers have no failure to handle. */
-static uint32_t next_place(struct result *result, uint32_t *count, uint32_t most) {
-    if (*count < most)
+static uint32_t next_place(struct result *result, uint32_t *count, uint32_t maximum) {
+    if (*count < maximum)
         return (*count)++;
     result->overflowed = true;
-    return most - 1;
+    return maximum - 1;
 }
 
 struct series *result_series(struct result *result, const char *setting, const char *name,
                              const char *unit) {
-    struct series *series = &result->series[next_place(result, &result->series_count, MOST_SERIES)];
+    struct series *series = &result->series[next_place(result, &result->series_count, MAX_SERIES)];
     *series = (struct series){.unit = unit};
     snprintf(series->name, sizeof(series->name), "%s%s%s", setting ? setting : "",
              setting ? ": " : "", name);
@@ -50,19 +50,19 @@ struct series *result_overlap(struct result *result, const char *setting, const 
 }
 
 void result_note(struct result *result, const char *key, const char *format, ...) {
-    struct note *note = &result->notes[next_place(result, &result->note_count, MOST_NOTES)];
+    struct note *note = &result->notes[next_place(result, &result->note_count, MAX_NOTES)];
     note->key = key;
     FORMAT_INTO(note->text, format);
 }
 
 struct table *result_table(struct result *result, const char *title, const char *const *columns) {
-    struct table *table = &result->tables[next_place(result, &result->table_count, MOST_TABLES)];
+    struct table *table = &result->tables[next_place(result, &result->table_count, MAX_TABLES)];
     *table = (struct table){.title = title, .columns = columns};
     return table;
 }
 
 double *result_row(struct result *result, struct table *table, const char *format, ...) {
-    struct table_row *row = &table->rows[next_place(result, &table->row_count, MOST_ROWS)];
+    struct table_row *row = &table->rows[next_place(result, &table->row_count, MAX_ROWS)];
     FORMAT_INTO(row->label, format);
     return row->cells;
 }
@@ -81,7 +81,7 @@ struct summary series_summary(const struct series *series) {
     uint32_t runs = series->runs;
     if (!runs)
         return (struct summary){0};
-    double sorted[MOST_RUNS];
+    double sorted[MAX_RUNS];
     memcpy(sorted, series->values, sizeof(sorted));
     qsort(sorted, runs, sizeof(double), compare_numbers);
     double median = (sorted[(runs - 1) / 2] + sorted[runs / 2]) / 2;

@@ -7,12 +7,12 @@
 #include <stdint.h>
 
 enum {
-    MOST_RUNS = 99,
-    MOST_SERIES = 32,
-    MOST_NOTES = 12,
-    MOST_TABLES = 8,
-    MOST_ROWS = 24,
-    MOST_COLUMNS = 8,
+    MAX_RUNS = 99,
+    MAX_SERIES = 32,
+    MAX_NOTES = 12,
+    MAX_TABLES = 8,
+    MAX_ROWS = 24,
+    MAX_COLUMNS = 8,
     NAME_BYTES = 64,
     TEXT_BYTES = 512
 };
@@ -32,7 +32,7 @@ struct figure {
 struct series {
     char name[NAME_BYTES];
     const char *unit;
-    double values[MOST_RUNS];
+    double values[MAX_RUNS];
     uint32_t runs;
     double seconds; /* of all its runs together; 0 for a series that was not timed itself */
     double cpu_seconds;
@@ -41,7 +41,7 @@ struct series {
 struct summary {
     double median;
     double least;
-    double most;
+    double maximum;
     double spread; /* (most - least) / median */
 };
 
@@ -56,8 +56,8 @@ struct table {
     const char *const *columns; /* ends with NULL */
     struct table_row {
         char label[NAME_BYTES];
-        double cells[MOST_COLUMNS];
-    } rows[MOST_ROWS];
+        double cells[MAX_COLUMNS];
+    } rows[MAX_ROWS];
     uint32_t row_count;
 };
 
@@ -72,9 +72,9 @@ struct result {
     enum outcome outcome;
     char reason[TEXT_BYTES];    /* why it was skipped or failed */
     const struct series *value; /* the series whose median is the figure */
-    struct series series[MOST_SERIES];
-    struct note notes[MOST_NOTES];
-    struct table tables[MOST_TABLES];
+    struct series series[MAX_SERIES];
+    struct note notes[MAX_NOTES];
+    struct table tables[MAX_TABLES];
     uint32_t series_count;
     uint32_t note_count;
     uint32_t table_count;

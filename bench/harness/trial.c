@@ -30,9 +30,9 @@ static int release_file(const struct resource *resource) {
 }
 
 static int adopt(struct trial *trial, struct resource resource) {
-    if (trial->resource_count == MOST_RESOURCES) {
+    if (trial->resource_count == MAX_RESOURCES) {
         resource.release(&resource);
-        return hr_set_error(-ENOSPC, "a figure may hold at most %d resources", MOST_RESOURCES);
+        return hr_set_error(-ENOSPC, "a figure may hold at most %d resources", MAX_RESOURCES);
     }
     trial->resources[trial->resource_count++] = resource;
     return 0;

@@ -43,7 +43,7 @@ struct session {
 };
 
 enum {
-    MOST_RESOURCES = 64
+    MAX_RESOURCES = 64
 };
 
 struct trial {
@@ -54,7 +54,7 @@ struct trial {
         hr_context *context;
         void *object;
         int descriptor;
-    } resources[MOST_RESOURCES];
+    } resources[MAX_RESOURCES];
     uint32_t resource_count;
 };
 

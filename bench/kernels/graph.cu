@@ -4,8 +4,8 @@
 
 enum {
     X_STREAM = 1 << 16, /* past any generation of a file */
-    MOST_X = 8,
-    MOST_VALUE = 4
+    MAX_X = 8,
+    MAX_VALUE = 4
 };
 
 struct entry {
@@ -14,11 +14,11 @@ struct entry {
 };
 
 BENCH_INLINE float x_of(uint32_t column) {
-    return (float)(random_word(X_STREAM, column) % MOST_X + 1);
+    return (float)(random_word(X_STREAM, column) % MAX_X + 1);
 }
 
 BENCH_INLINE struct entry entry_of(struct matrix_arguments graph, uint64_t index) {
-    graph_recipe recipe = {graph.kind, graph.scale, MOST_VALUE, 0};
+    graph_recipe recipe = {graph.kind, graph.scale, MAX_VALUE, 0};
     generated_edge made = generate_edge(recipe, index);
     struct entry entry = {made.from, {made.to, (float)made.weight}};
     return entry;

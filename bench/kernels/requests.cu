@@ -20,10 +20,10 @@ BENCH_INLINE hr_ticket start(const struct request_arguments *arguments, uint32_t
  * Failures reach the host through hr_sync(). */
 HR_KERNEL(bench_requests, struct request_arguments) {
     struct warp warp = warp_of(thread);
-    uint32_t turns = LANES < MOST_BATCH ? arguments.batch : 1;
+    uint32_t turns = LANES < MAX_BATCH ? arguments.batch : 1;
     for (uint32_t first = warp.index * arguments.batch; first < arguments.count;
          first += warp.count * arguments.batch) {
-        hr_ticket tickets[MOST_BATCH / LANES];
+        hr_ticket tickets[MAX_BATCH / LANES];
         uint64_t started = arguments.microseconds ? clock_now() : 0;
         for (uint32_t turn = 0; turn < turns; turn++)
             tickets[turn] = start(&arguments, first, turn * LANES + warp.lane);

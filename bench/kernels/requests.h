@@ -8,7 +8,7 @@
 #include "kernels/pattern.h"
 
 enum {
-    MOST_BATCH = 32,
+    MAX_BATCH = 32,
     REQUEST_BLOCK_WARPS = 4
 };
 

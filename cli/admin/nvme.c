@@ -97,7 +97,7 @@ static int identify_main(int argc, char **argv) {
         .options = (const option_spec[]){{0}},
         .operands = &address,
         .least_operands = 1,
-        .most_operands = 1};
+        .max_operands = 1};
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)
         return status;

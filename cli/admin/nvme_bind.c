@@ -172,7 +172,7 @@ int nvme_bind_main(int argc, char **argv) {
         .options = options,
         .operands = &address,
         .least_operands = 1,
-        .most_operands = 1};
+        .max_operands = 1};
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)
         return status;
@@ -205,7 +205,7 @@ int nvme_unbind_main(int argc, char **argv) {
         .options = (const option_spec[]){{0}},
         .operands = &address,
         .least_operands = 1,
-        .most_operands = 1};
+        .max_operands = 1};
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)
         return status;

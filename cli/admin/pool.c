@@ -59,7 +59,7 @@ static int vet_domains(const pool_request *request) {
 }
 
 static int create(pool_request *request) {
-    const char *domains[POOL_MOST_OPERANDS] = {0};
+    const char *domains[POOL_MAX_OPERANDS] = {0};
     char *list = strdup(request->domain ? request->domain : "");
     if (!list)
         return hr_set_error(-ENOMEM, "out of memory");
@@ -87,7 +87,7 @@ static int create_main(int argc, char **argv) {
         "block device, an export, or a blank file that already has its full size.",
         options,
         .least_operands = 2,
-        .most_operands = POOL_MOST_OPERANDS,
+        .max_operands = POOL_MAX_OPERANDS,
         .vet = vet_domains,
         .run = create};
     return pool_command_run(&command, &request, argc, argv);
@@ -104,7 +104,7 @@ static int import_main(int argc, char **argv) {
         "POOL MEMBER...",
         "Writes a lost pool file anew, from its members in any order. They are not changed.",
         .least_operands = 2,
-        .most_operands = POOL_MOST_OPERANDS,
+        .max_operands = POOL_MAX_OPERANDS,
         .run = import};
     return pool_command_run(&command, &(pool_request){0}, argc, argv);
 }
@@ -118,7 +118,7 @@ static int status_main(int argc, char **argv) {
                                   "Shows the pool's members and volumes. Changes nothing.",
                                   options,
                                   .least_operands = 1,
-                                  .most_operands = 1,
+                                  .max_operands = 1,
                                   .flags = HR_READ,
                                   .run = pool_print_status};
     return pool_command_run(&command, &request, argc, argv);
@@ -140,7 +140,7 @@ static int add_main(int argc, char **argv) {
                                   "Adds room for new and growing volumes. Data stays where it is.",
                                   options,
                                   .least_operands = 2,
-                                  .most_operands = 2,
+                                  .max_operands = 2,
                                   .flags = HR_WRITE,
                                   .run = add};
     return pool_command_run(&command, &request, argc, argv);
@@ -177,7 +177,7 @@ static int replace_main(int argc, char **argv) {
         "rebuild is stopped, 'headrace pool rebuild' goes on from there.",
         options,
         .least_operands = 3,
-        .most_operands = 3,
+        .max_operands = 3,
         .flags = HR_WRITE,
         .run = replace};
     return pool_command_run(&command, &request, argc, argv);
@@ -197,7 +197,7 @@ static int rebuild_main(int argc, char **argv) {
         "Brings members that are behind up to date, from where the last rebuild stopped.",
         options,
         .least_operands = 1,
-        .most_operands = 1,
+        .max_operands = 1,
         .flags = HR_WRITE,
         .run = rebuild};
     return pool_command_run(&command, &request, argc, argv);
@@ -232,7 +232,7 @@ static int scrub_main(int argc, char **argv) {
         "Checks every written block, and repairs the bad ones. Fails if any remain.",
         options,
         .least_operands = 1,
-        .most_operands = 1,
+        .max_operands = 1,
         .flags = HR_WRITE,
         .run = scrub};
     return pool_command_run(&command, &request, argc, argv);
@@ -262,7 +262,7 @@ static int recover_main(int argc, char **argv) {
         "only those members have are lost.",
         options,
         .least_operands = 1,
-        .most_operands = POOL_MOST_OPERANDS,
+        .max_operands = POOL_MAX_OPERANDS,
         .vet = vet_recovery,
         .flags = HR_WRITE,
         .forces_open = true,
@@ -289,7 +289,7 @@ static int set_main(int argc, char **argv) {
         {.name = "writers",
          .integer = &request.writers,
          .least = 1,
-         .most = UINT32_MAX,
+         .maximum = UINT32_MAX,
          .help = "raise the number of writers that it takes at once"},
         {0}};
     const pool_command command = {"headrace pool set",
@@ -297,7 +297,7 @@ static int set_main(int argc, char **argv) {
                                   "Changes a setting of the pool, for every host.",
                                   options,
                                   .least_operands = 1,
-                                  .most_operands = 1,
+                                  .max_operands = 1,
                                   .flags = HR_WRITE,
                                   .vet = vet_settings,
                                   .run = set};

@@ -6,13 +6,13 @@
 #include "headrace/pool.h"
 
 enum {
-    POOL_MOST_OPERANDS = 128,
+    POOL_MAX_OPERANDS = 128,
     POOL_SIZE_BYTES = 16
 };
 
 /* Every option that one of the commands has. */
 typedef struct pool_request {
-    const char *operands[POOL_MOST_OPERANDS + 1]; /* the pool file first; ends with NULL */
+    const char *operands[POOL_MAX_OPERANDS + 1]; /* the pool file first; ends with NULL */
     const char *domain;
     const char *layout;
     const char *size;
@@ -33,7 +33,7 @@ typedef struct pool_command {
     const char *about;
     const option_spec *options;
     int least_operands;
-    int most_operands;
+    int max_operands;
     unsigned flags;   /* with which to open the pool; 0 if it does not exist yet */
     bool forces_open; /* whether --force, and the members named, are for the opening */
     /* Checks the options before anything is opened. May be NULL. */
@@ -41,7 +41,7 @@ typedef struct pool_command {
     int (*run)(pool_request *request);
 } pool_command;
 
-/* Parses the command line into `request`, and runs the command. Gives the exit status. */
+/* Parses the command line into `request`, and runs the command. Returns the exit status. */
 int pool_command_run(const pool_command *command, pool_request *request, int argc, char **argv);
 
 /* Prints a line on standard error, unless --quiet was given. */

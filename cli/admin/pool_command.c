@@ -85,7 +85,7 @@ int pool_command_run(const pool_command *command, pool_request *request, int arg
                          .shared_options = shared,
                          .operands = request->operands,
                          .least_operands = command->least_operands,
-                         .most_operands = command->most_operands};
+                         .max_operands = command->max_operands};
     int status = options_parse(&spec, argc, argv);
     if (status != OPTIONS_PARSED)
         return status;

@@ -61,7 +61,7 @@ static int create_main(int argc, char **argv) {
         "K of every K + M bytes are usable.",
         options,
         .least_operands = 2,
-        .most_operands = 2,
+        .max_operands = 2,
         .flags = HR_WRITE,
         .vet = vet_size,
         .run = create};
@@ -77,7 +77,7 @@ static int list_main(int argc, char **argv) {
                                   "Shows the pool's volumes.",
                                   options,
                                   .least_operands = 1,
-                                  .most_operands = 1,
+                                  .max_operands = 1,
                                   .flags = HR_READ,
                                   .run = pool_print_volumes};
     return pool_command_run(&command, &request, argc, argv);
@@ -99,7 +99,7 @@ static int grow_main(int argc, char **argv) {
                                   "Makes a volume larger. The new bytes are zeros.",
                                   options,
                                   .least_operands = 2,
-                                  .most_operands = 2,
+                                  .max_operands = 2,
                                   .flags = HR_WRITE,
                                   .vet = vet_size,
                                   .run = grow};
@@ -118,7 +118,7 @@ static int delete_main(int argc, char **argv) {
                                   "POOL NAME [OPTIONS]",
                                   "Deletes a volume for good, and frees its room.",
                                   .least_operands = 2,
-                                  .most_operands = 2,
+                                  .max_operands = 2,
                                   .flags = HR_WRITE,
                                   .run = delete_volume};
     return pool_command_run(&command, &(pool_request){0}, argc, argv);

@@ -168,7 +168,7 @@ int cp_main(int argc, char **argv) {
                                   .options = work->options,
                                   .operands = operands,
                                   .least_operands = 2,
-                                  .most_operands = 2};
+                                  .max_operands = 2};
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)
         return status;

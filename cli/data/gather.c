@@ -112,7 +112,7 @@ int gather_main(int argc, char **argv) {
                                   .shared_options = run.work.options,
                                   .operands = operands,
                                   .least_operands = 2,
-                                  .most_operands = 2};
+                                  .max_operands = 2};
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)
         return status;

@@ -7,7 +7,7 @@
 #include "tensorfile/table.h"
 
 typedef struct gather_sink {
-    /* Takes the next bytes of the result. Gives 0, or a negative errno with its error set. */
+    /* Takes the next bytes of the result. Returns 0, or a negative errno with its error set. */
     int (*write)(void *state, const void *data, size_t bytes);
     void *state;
 } gather_sink;

@@ -12,11 +12,11 @@
 #define COMMAND "headrace report"
 
 enum {
-    MOST_FILES = 64
+    MAX_FILES = 64
 };
 
 typedef struct request {
-    const char *files[MOST_FILES + 1]; /* ends with NULL */
+    const char *files[MAX_FILES + 1]; /* ends with NULL */
     const char *output;
     const char *chart;
     bool list;
@@ -140,7 +140,7 @@ int report_main(int argc, char **argv) {
         .options = options,
         .operands = asked.files,
         .least_operands = 1,
-        .most_operands = MOST_FILES};
+        .max_operands = MAX_FILES};
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)
         return status;

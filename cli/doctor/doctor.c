@@ -224,7 +224,7 @@ int doctor_main(int argc, char **argv) {
                                   .about = about,
                                   .options = options,
                                   .operands = &path,
-                                  .most_operands = 1};
+                                  .max_operands = 1};
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)
         return status;

@@ -112,23 +112,23 @@ static void examine_link(examination *exam) {
     int64_t generation = link_generation(&exam->gpu, "current_link_speed");
     int64_t best = link_generation(&exam->gpu, "max_link_speed");
     int64_t lanes = sysfs_number(&exam->gpu, "current_link_width");
-    int64_t most = sysfs_number(&exam->gpu, "max_link_width");
-    bool known = generation > 0 && best > 0 && lanes > 0 && most > 0;
+    int64_t maximum = sysfs_number(&exam->gpu, "max_link_width");
+    bool known = generation > 0 && best > 0 && lanes > 0 && maximum > 0;
     if (known)
         report_topic(found, "link", "PCIe link",
                      "generation %" PRId64 " x%" PRId64 "; the GPU can do generation %" PRId64
                      " x%" PRId64,
-                     generation, lanes, best, most);
+                     generation, lanes, best, maximum);
     else
         report_topic(found, "link", "PCIe link", "unknown");
     report_number(found, "generation", generation);
     report_number(found, "lanes", known ? lanes : -1);
     report_number(found, "best_generation", best);
-    report_number(found, "most_lanes", known ? most : -1);
-    if (known && lanes < most)
+    report_number(found, "most_lanes", known ? maximum : -1);
+    if (known && lanes < maximum)
         report_advice(found,
                       "The GPU has %" PRId64 " of its %" PRId64 " lanes. Move it to a wider slot.",
-                      lanes, most);
+                      lanes, maximum);
     if (known && generation < best)
         report_advice(found,
                       "The link is slower than the GPU allows. An idle GPU slows it down, so look "

@@ -15,7 +15,7 @@ typedef struct report_entry entry;
 
 /* The number of entries does not depend on the input, and stays below the limit. */
 static entry *add(report *found, entry_kind kind, const char *key) {
-    found->count += found->count < REPORT_MOST_ENTRIES;
+    found->count += found->count < REPORT_MAX_ENTRIES;
     entry *added = &found->entries[found->count - 1];
     *added = (entry){.kind = kind, .key = key};
     return added;

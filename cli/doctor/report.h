@@ -7,7 +7,7 @@
 
 enum {
     REPORT_TEXT_BYTES = 2048,
-    REPORT_MOST_ENTRIES = 80
+    REPORT_MAX_ENTRIES = 80
 };
 
 typedef enum entry_kind {
@@ -26,7 +26,7 @@ typedef struct report {
         const char *label;
         int64_t number;
         char text[REPORT_TEXT_BYTES];
-    } entries[REPORT_MOST_ENTRIES];
+    } entries[REPORT_MAX_ENTRIES];
     int count;
 } report;
 

@@ -8,7 +8,7 @@
 #include "cli/doctor/doctor.h"
 
 enum {
-    MOST_LAYERS = 8,
+    MAX_LAYERS = 8,
     BEHIND_SWITCH = 2 /* bridges in common: a root port, and a switch's upstream port */
 };
 
@@ -46,7 +46,7 @@ static int follow_path(const char *path, void *state) {
         return 0;
     dev_t device = S_ISBLK(file.st_mode) ? file.st_rdev : file.st_dev;
     sysfs_node block = sysfs_find("/sys/dev/block/%u:%u", major(device), minor(device));
-    for (int layer = 0; layer < MOST_LAYERS && *block.path; ++layer) {
+    for (int layer = 0; layer < MAX_LAYERS && *block.path; ++layer) {
         exam->drive = pci_device_of(block);
         if (*exam->drive.path)
             break;

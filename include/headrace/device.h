@@ -4,7 +4,7 @@
  * make a call together share its work, so converged warps are fastest; a lane with nothing to do
  * can help by passing 0 bytes or a zeroed ticket.
  *
- * A call gives 0 or a negative errno, and the first failure also reaches the host's hr_check():
+ * A call returns 0 or a negative errno, and the first failure also reaches the host's hr_check():
  *   -ERANGE     the range is not inside the store
  *   -EINVAL     an asynchronous buffer is in local or shared memory, or an argument is bad
  *   -EROFS      a write to a store opened without HR_WRITE
@@ -143,7 +143,7 @@ typedef struct hr_completion {
     int status;
 } hr_completion;
 
-/* Collects one ended request; each goes to exactly one caller. Gives 0, -EINPROGRESS if none has
+/* Collects one ended request; each goes to exactly one caller. Returns 0, -EINPROGRESS if none has
  * ended yet, or -ENOENT if none is left. The request's own status is in `completion`. */
 HR_INLINE int hr_group_poll(hr_group *group, hr_completion *completion);
 

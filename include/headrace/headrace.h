@@ -1,6 +1,6 @@
 /* Headrace's host API: contexts, stores, errors and statistics.
  *
- * A call that returns int gives 0, or a negative errno with its cause in hr_last_error(). Every
+ * A call that returns int returns 0, or a negative errno with its cause in hr_last_error(). Every
  * call may be made from any thread, and none changes the caller's current CUDA device. A `stream`
  * is a cudaStream_t; NULL is the default stream, and a CPU context ignores it. A context does not
  * survive fork(): in the child, calls on it give -ECHILD. */
@@ -179,8 +179,8 @@ typedef struct hr_store_options {
  * `options` may be NULL. Gives open(2)'s errors, -ERANGE if the file is shorter than the options
  * say, and -ENOMEM if a budget has no room for the store.
  *
- * An "nvme://" name (docs/nvme.md) also gives -ENODEV for a drive that is not bound, -EBUSY for one
- * that is open elsewhere, and -ENOTSUP for a format that cannot be used.
+ * An "nvme://" name (docs/nvme.md) also returns -ENODEV for a drive that is not bound, -EBUSY for
+ * one that is open elsewhere, and -ENOTSUP for a format that cannot be used.
  *
  * Line sizes share the cache. So opening the first store of a line size, or one that outgrows that
  * size's share, and closing the last, waits for the device, writes back and empties the cache, and

@@ -2,7 +2,7 @@
  * (docs/volumes.md). A volume is read and written as the store "vol:POOL#NAME", and a range of
  * its stripes as "vol:POOL#NAME@OFFSET+BYTES". Writers of different ranges work side by side.
  *
- * Errors are as in headrace.h. Every call gives -ENOTSUP where ISA-L is not installed. Any thread
+ * Errors are as in headrace.h. Every call returns -ENOTSUP where ISA-L is not installed. Any thread
  * may make any call on an open pool, while its volumes are in use. A pool does not survive fork():
  * in the child, calls on it give -ECHILD. */
 #ifndef HEADRACE_POOL_H
@@ -49,7 +49,7 @@ typedef struct hr_pool_options {
     uint32_t max_writers;
     /* Where the opening, or a call on this handle, says that it waits for other writers, it calls
      * this a few times a second. `cause` names one, and a result other than 0 stops the call with
-     * -ECANCELED. Without it, the call gives -EBUSY instead. */
+     * -ECANCELED. Without it, the call returns -EBUSY instead. */
     int (*waiting)(void *argument, const char *cause);
     void *argument;
 } hr_pool_options;
@@ -174,7 +174,7 @@ HR_API int hr_volume_delete(hr_pool *pool, const char *name);
 
 /* ---- Upkeep --------------------------------------------------------------------------------- */
 
-/* In a process, these calls and hr_volume_delete() run one at a time: a second gives -EBUSY. A
+/* In a process, these calls and hr_volume_delete() run one at a time: a second returns -EBUSY. A
  * scrub or a rebuild holds one volume after another, and waits for the writers of those that are
  * left. Adding, replacing or taking back a member waits until the pool has no other writer. */
 

@@ -5,7 +5,7 @@
  * or pinned memory, and their rows are packed.
  *
  * A call itself fails only for bad arguments. What a kernel meets reaches hr_check(): an id that
- * is out of range gives -ERANGE, and a row that could not be read counts as a row of zeros. */
+ * is out of range returns -ERANGE, and a row that could not be read counts as a row of zeros. */
 #ifndef HEADRACE_ROWS_H
 #define HEADRACE_ROWS_H
 

@@ -3,8 +3,8 @@
  * The file stays ordinary and current. Before any store changes a part of it for the first time
  * since a snapshot, the old bytes are made durable in the folder FILE.snapshots.
  *
- * The store must be one ordinary file that has a name, or each call gives -ENOTSUP. All but
- * hr_snapshot_list() need HR_WRITE. A log that is damaged gives -EBADMSG. */
+ * The store must be one ordinary file that has a name, or each call returns -ENOTSUP. All but
+ * hr_snapshot_list() need HR_WRITE. A log that is damaged returns -EBADMSG. */
 #ifndef HEADRACE_SNAPSHOT_H
 #define HEADRACE_SNAPSHOT_H
 

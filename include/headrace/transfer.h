@@ -5,7 +5,7 @@
  * sees every write that completed before it started, and later device calls see a write.
  *
  * A read that crosses the store's end, or starts past it, moves the bytes that exist and leaves the
- * rest of its buffer alone. A write that would cross it gives -ERANGE and moves nothing.
+ * rest of its buffer alone. A write that would cross it returns -ERANGE and moves nothing.
  *
  * Where a kernel writes the same bytes as a running transfer, either may win, and no other byte is
  * affected. exit() finishes the writes that have been started, so their buffers must last.

@@ -1,5 +1,5 @@
-/* Clients' reads and writes, from any number of threads. Each gives 0, or a negative errno with its
- * cause in hr_last_error(). */
+/* Clients' reads and writes, from any number of threads. Each returns 0, or a negative errno with
+ * its cause in hr_last_error(). */
 #ifndef PLUGINS_NBDKIT_REQUESTS_H
 #define PLUGINS_NBDKIT_REQUESTS_H
 

@@ -15,7 +15,7 @@ from ._elements import Element, Shape
 from ._native import check, encode, library
 
 # At files that keep changing while they are opened.
-MOST_TRIES = 100
+MAX_TRIES = 100
 # How the C library spells a null character in a tensor's name.
 NULL_CHARACTER = b"\xc0\x80"
 

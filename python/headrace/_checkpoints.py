@@ -32,7 +32,7 @@ COPIED_BYTES = 64 << 20
 SMALL_BYTES = 256 << 10
 JOINED_BYTES = 4 << 20
 # Shards that are written but have no name yet, and so leave nothing if the process is killed.
-MOST_UNNAMED_SHARDS = 64
+MAX_UNNAMED_SHARDS = 64
 
 _element_of = functools.lru_cache(typed=True)(_elements.of)
 
@@ -267,8 +267,8 @@ def _save_shards(
         like = _one_of_each_mode([*old, layout.path])
         placed = list(zip(paths, files, strict=True))
         try:
-            for first in range(0, len(placed), MOST_UNNAMED_SHARDS):
-                _write_shards(cache, placed[first : first + MOST_UNNAMED_SHARDS], like)
+            for first in range(0, len(placed), MAX_UNNAMED_SHARDS):
+                _write_shards(cache, placed[first : first + MAX_UNNAMED_SHARDS], like)
             _commit(index, layout, old)
         finally:
             if not index.is_in_place():

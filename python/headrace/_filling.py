@@ -15,7 +15,7 @@ Distribution: TypeAlias = Literal["normal", "uniform"]
 
 # Each chunk has a generator of its own, so this number decides a seed's values.
 CHUNK_ELEMENTS = 1 << 20
-MOST_THREADS = 8
+MAX_THREADS = 8
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
@@ -72,7 +72,7 @@ class Filling:
 
     def run(self, write: Callable[[Array], None]) -> None:
         """Has `write` called with each chunk in turn, while other threads make the next few."""
-        threads, done = min(library.native_core_count(), MOST_THREADS), 0
+        threads, done = min(library.native_core_count(), MAX_THREADS), 0
         with ThreadPoolExecutor(threads, "headrace") as pool:
             for chunk in self._chunks(pool, threads):
                 write(chunk)

@@ -11,8 +11,8 @@ from ._elements import Element, Shape
 
 METADATA = "__metadata__"
 # What can be read back, as in src/formats.
-MOST_JSON_BYTES = 100_000_000
-MOST_DIMENSIONS = 64
+MAX_JSON_BYTES = 100_000_000
+MAX_DIMENSIONS = 64
 
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -51,17 +51,17 @@ def _check_name(name: str) -> None:
 def _type_and_shape(name: str, element: Element, shape: Shape) -> str:
     if element.code is None:
         raise TypeError(f"safetensors has no type for {name!r}, which is {element.name}")
-    if len(shape) > MOST_DIMENSIONS:
-        raise ValueError(f"{name!r} has more than {MOST_DIMENSIONS} dimensions")
+    if len(shape) > MAX_DIMENSIONS:
+        raise ValueError(f"{name!r} has more than {MAX_DIMENSIONS} dimensions")
     if math.prod(filter(None, shape)) * element.bytes >= 1 << 63:
         raise ValueError(f"the shape of {name!r} is too large for a 64-bit offset")
     return f'"dtype":"{element.code}","shape":{_compact(element.stored_shape(shape))}'
 
 
 def check_length(text: bytes, what: str) -> None:
-    if len(text) > MOST_JSON_BYTES:
+    if len(text) > MAX_JSON_BYTES:
         raise ValueError(
-            f"the {what} would have {len(text)} bytes, and no more than {MOST_JSON_BYTES} can be "
+            f"the {what} would have {len(text)} bytes, and no more than {MAX_JSON_BYTES} can be "
             "loaded; save less metadata, or fewer tensors in it"
         )
 

@@ -21,7 +21,7 @@ WRITTEN = 4
 # load() holds shards open with at most this fraction of the process's descriptors.
 DESCRIPTOR_SHARE = 8
 # How often it starts again after it has read data that turned out to be changing.
-MOST_REREADS = 3
+MAX_REREADS = 3
 
 # A file, and the tensors that are wanted of it.
 Part = tuple[Catalog, list[Stored]]
@@ -117,7 +117,7 @@ def _read(
     else:
         if not file.changes() & WRITTEN:
             return arrays
-    raise _ChangedError(_catalog.MOST_TRIES // MOST_REREADS + 1)
+    raise _ChangedError(_catalog.MAX_TRIES // MAX_REREADS + 1)
 
 
 def _load(
@@ -167,7 +167,7 @@ def load(
         raise TypeError("names must be a list of strings, not one string")
     wanted = None if names is None else list(dict.fromkeys(names))
     tries = 0
-    while tries < _catalog.MOST_TRIES:
+    while tries < _catalog.MAX_TRIES:
         try:
             with _catalog.listing(encode(path)) as model, for_transfers(cache, device) as used:
                 return _load(model, wanted, framework, used)

@@ -111,7 +111,7 @@ def open(
                     )
                     break
                 except OSError as error:  # The file may have changed since its header was read.
-                    if error.errno != errno.ESTALE or tries == _catalog.MOST_TRIES:
+                    if error.errno != errno.ESTALE or tries == _catalog.MAX_TRIES:
                         raise
         undo.pop_all()
     assert isinstance(stored, Stored)

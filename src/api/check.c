@@ -33,7 +33,7 @@ int hr_check(hr_context *context) {
         status = check_residents(context);
     if (aborted)
         hr_host_store32(&mailbox->aborted, 0, HR_RELAXED);
-    hr_atomic_bump32(&mailbox->pardons, 1, HR_RELAXED);
+    hr_atomic_bump32(&mailbox->reset_epoch, 1, HR_RELAXED);
     return status;
 }
 
@@ -59,7 +59,7 @@ int hr_store_check(hr_store *store) {
         status = hr_resident_check_whole(store);
         pthread_mutex_unlock(&context->lock);
     }
-    hr_atomic_bump32(&context->signals->mailbox.pardons, 1, HR_RELAXED);
+    hr_atomic_bump32(&context->signals->mailbox.reset_epoch, 1, HR_RELAXED);
     return status;
 }
 

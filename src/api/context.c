@@ -14,10 +14,10 @@ static void free_context(hr_context *context) {
     hr_service_pause(context->service);
     /* An operation that is stuck in the kernel keeps what it could still touch. */
     bool stopped = transfers_stopped;
-    for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
+    for (uint32_t i = 0; i < HR_MAX_STORES; ++i)
         stopped &= !context->stores[i] || hr_ram_stop(context->stores[i]->space.ram);
     stopped &= !context->initiator.engine || hr_engine_stop(context->initiator.engine);
-    for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
+    for (uint32_t i = 0; i < HR_MAX_STORES; ++i)
         if (context->stores[i] && (stopped || !context->stores[i]->provider->host_io))
             hr_store_free(context->stores[i]);
     if (stopped && context->initiator.engine)
@@ -73,9 +73,9 @@ int hr_create(const hr_options *options, hr_context **context) {
     if (!status &&
         (status = hr_device_open(made->options.device, made->options.cpu_threads, &made->device)))
         made->device.operations = NULL;
-    if (status || (status = hr_layout_create(made)) || (status = hr_pools_create(made)) ||
+    if (status || (status = hr_layout_create(made)) || (status = hr_partitions_create(made)) ||
         (status = hr_rows_load_kernels(made)) || (status = hr_optim_load_kernels(made)) ||
-        (status = hr_chore_run(made, NULL, HR_CHORE_NONE, made->device.side_stream)) ||
+        (status = hr_maintain(made, NULL, HR_MAINTENANCE_NONE, made->device.side_stream)) ||
         (status = hr_transfers_create(made)) || (status = start_threads(made)))
         free_context(made);
     else
@@ -92,7 +92,7 @@ int hr_destroy(hr_context *context) {
     char message[HR_MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s", hr_last_error());
     context->ending = true;
-    for (uint32_t i = 0; i < HR_MOST_STORES; ++i) {
+    for (uint32_t i = 0; i < HR_MAX_STORES; ++i) {
         hr_store *store = context->stores[i];
         int closed = store && !store->closed ? hr_close(store) : 0;
         if (closed && !status) {

@@ -7,13 +7,13 @@ int hr_store_clean_locked(hr_store *store, void *stream) {
     if (!store->state.writable)
         return 0;
     hr_file_set_check_header(&store->files, store->space.backend);
-    hr_atomic_bump32(&context->signals->mailbox.pardons, 1, HR_RELAXED);
+    hr_atomic_bump32(&context->signals->mailbox.reset_epoch, 1, HR_RELAXED);
     /* Asynchronous writes that nobody waited for count too. */
-    int status = hr_chore_run(context, NULL, HR_CHORE_DRAIN, stream);
+    int status = hr_maintain(context, NULL, HR_MAINTENANCE_DRAIN, stream);
     /* The RAM tier puts the lines in order. Commands take those that it has no room for. */
     if (status || (status = hr_rows_offload(store, stream)))
         return status;
-    return hr_chore_run(context, store, HR_CHORE_WRITE_BACK, stream);
+    return hr_maintain(context, store, HR_MAINTENANCE_WRITE_BACK, stream);
 }
 
 int hr_store_flush_locked(hr_store *store, void *stream) {
@@ -24,7 +24,7 @@ int hr_store_flush_locked(hr_store *store, void *stream) {
     status = hr_ram_write_back(store->space.ram, context->options.timeout_ms,
                                &context->signals->mailbox.aborted);
     return status ? hr_failure_keep(store, hr_store_failed(store, status, "write dirty lines back"))
-                  : hr_chore_run(context, store, HR_CHORE_SYNC, stream);
+                  : hr_maintain(context, store, HR_MAINTENANCE_SYNC, stream);
 }
 
 int hr_drain(hr_context *context, void *stream) {
@@ -33,7 +33,7 @@ int hr_drain(hr_context *context, void *stream) {
         return status;
     hr_transfers_wait(context);
     pthread_rwlock_rdlock(&context->layout);
-    status = hr_chore_run(context, NULL, HR_CHORE_DRAIN, stream);
+    status = hr_maintain(context, NULL, HR_MAINTENANCE_DRAIN, stream);
     pthread_rwlock_unlock(&context->layout);
     return status;
 }
@@ -74,14 +74,14 @@ int hr_store_invalidate(hr_store *store, void *stream) {
     }
     pthread_rwlock_rdlock(&context->layout);
     status = store->state.writable ? hr_store_flush_locked(store, stream)
-                                   : hr_chore_run(context, NULL, HR_CHORE_DRAIN, stream);
+                                   : hr_maintain(context, NULL, HR_MAINTENANCE_DRAIN, stream);
     /* The outer tiers go first, so that they cannot refill the others. */
     if (!status)
         hr_ram_forget(store->space.ram, 0, store->state.bytes);
     if (!status && store->state.host_cache.set_count)
-        status = hr_chore_run(context, store, HR_CHORE_INVALIDATE_HOST, stream);
+        status = hr_maintain(context, store, HR_MAINTENANCE_INVALIDATE_HOST, stream);
     if (!status)
-        status = hr_chore_run(context, store, HR_CHORE_INVALIDATE, stream);
+        status = hr_maintain(context, store, HR_MAINTENANCE_INVALIDATE, stream);
     pthread_rwlock_unlock(&context->layout);
     return status;
 }

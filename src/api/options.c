@@ -4,16 +4,18 @@
 
 enum {
     CORES_LEFT_FREE = 2,
-    DEFAULT_MOST_ENGINE_THREADS = 16,
-    MOST_THREADS = 1024,
-    MOST_QUEUES = 128,
+    DEFAULT_MAX_ENGINE_THREADS = 16,
+    MAX_THREADS = 1024,
+    MAX_QUEUES = 128,
     DEFAULT_DEPTH = 256,
-    MOST_DEPTH = 4096,
+    MAX_DEPTH = 4096,
     DEFAULT_TIMEOUT_MS = 30000
 };
 
-static int check_most(const char *name, uint32_t value, uint32_t most) {
-    return value <= most ? 0 : hr_set_error(-EINVAL, "%s is %u, but at most %u", name, value, most);
+static int check_max(const char *name, uint32_t value, uint32_t maximum) {
+    return value <= maximum
+               ? 0
+               : hr_set_error(-EINVAL, "%s is %u, but at most %u", name, value, maximum);
 }
 
 static int check(const hr_options *options) {
@@ -21,15 +23,15 @@ static int check(const hr_options *options) {
     if (options->device < HR_DEVICE_AUTO)
         return hr_set_error(-EINVAL, "device %d is neither a GPU's number nor the CPU",
                             options->device);
-    if (depth == 1 || depth > MOST_DEPTH || depth & (depth - 1))
+    if (depth == 1 || depth > MAX_DEPTH || depth & (depth - 1))
         return hr_set_error(-EINVAL, "queue_depth is %u, not a power of two from 2 to %d", depth,
-                            MOST_DEPTH);
-    if (check_most("queue_count", options->queue_count, MOST_QUEUES) ||
-        check_most("engine_threads", options->engine_threads, MOST_THREADS) ||
-        check_most("cpu_threads", options->cpu_threads, MOST_THREADS) ||
-        check_most("policy", options->policy, HR_POLICY_S3FIFO) ||
-        check_most("io_uring", options->io_uring, HR_OFF) ||
-        check_most("service", options->service, HR_OFF))
+                            MAX_DEPTH);
+    if (check_max("queue_count", options->queue_count, MAX_QUEUES) ||
+        check_max("engine_threads", options->engine_threads, MAX_THREADS) ||
+        check_max("cpu_threads", options->cpu_threads, MAX_THREADS) ||
+        check_max("policy", options->policy, HR_POLICY_S3FIFO) ||
+        check_max("io_uring", options->io_uring, HR_OFF) ||
+        check_max("service", options->service, HR_OFF))
         return -EINVAL;
     return 0;
 }
@@ -37,7 +39,7 @@ static int check(const hr_options *options) {
 static uint32_t default_engine_threads(void) {
     uint32_t cores = hr_core_count();
     return cores > CORES_LEFT_FREE
-               ? (uint32_t)hr_smaller(cores - CORES_LEFT_FREE, DEFAULT_MOST_ENGINE_THREADS)
+               ? (uint32_t)hr_smaller(cores - CORES_LEFT_FREE, DEFAULT_MAX_ENGINE_THREADS)
                : 1;
 }
 

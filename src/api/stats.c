@@ -16,7 +16,7 @@ static hr_stats compose(hr_context *context, const hr_store *only, const uint64_
                         const uint64_t *own) {
     pthread_mutex_lock(&context->lock);
     hr_ram_counts ram = only ? only->retired : context->retired;
-    for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
+    for (uint32_t i = 0; i < HR_MAX_STORES; ++i)
         if (context->stores[i] && (!only || context->stores[i] == only))
             hr_ram_counts_add(&ram, hr_ram_count(context->stores[i]->space.ram));
     uint64_t from_ram = ram.hit_bytes + own[HR_COUNT_RESIDENT_BYTES];

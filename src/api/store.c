@@ -130,7 +130,7 @@ static void bury(hr_store *store) {
     char message[HR_MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s", hr_last_error());
     if (!hr_transfers_hold(store) &&
-        hr_chore_run(context, store, HR_CHORE_FIND_HELD, context->device.side_stream) == 0 &&
+        hr_maintain(context, store, HR_MAINTENANCE_FIND_HELD, context->device.side_stream) == 0 &&
         hr_store_remove_ram(store)) {
         set_entry(store, false);
         revoke_view(store);
@@ -142,10 +142,10 @@ static void bury(hr_store *store) {
 static int choose_index(hr_store *store) {
     hr_context *context = store->context;
     uint32_t index = 0;
-    while (index < HR_MOST_STORES && context->stores[index])
+    while (index < HR_MAX_STORES && context->stores[index])
         ++index;
-    if (index == HR_MOST_STORES)
-        return hr_set_error(-EMFILE, "a context has at most %d stores", HR_MOST_STORES);
+    if (index == HR_MAX_STORES)
+        return hr_set_error(-EMFILE, "a context has at most %d stores", HR_MAX_STORES);
     if (index == context->state.failure_count)
         return hr_set_error(-ENOMEM, "the pinned budget has room for only %u stores", index);
     hr_mailbox *mailbox = &context->signals->mailbox;
@@ -157,11 +157,11 @@ static int choose_index(hr_store *store) {
 
 static int enter_store(hr_store *store) {
     hr_context *context = store->context;
-    int status = hr_pools_find_keys(store, store->state.bytes, &store->state.first_key);
+    int status = hr_partitions_find_keys(store, store->state.bytes, &store->state.first_key);
     if (!status && store->state.writable)
-        status = hr_pools_add_workspace(context);
+        status = hr_partitions_add_workspace(context);
     if (status || (status = hr_counters_start(store)) || (status = hr_store_add_ram(store)) ||
-        (status = hr_pools_divide(context, store, hr_store_clean_locked)) ||
+        (status = hr_partitions_divide(context, store, hr_store_clean_locked)) ||
         (status = hr_store_publish(store)))
         return status;
     set_entry(store, true);
@@ -173,7 +173,7 @@ static int open_store(hr_store *store, const hr_handle *handle, unsigned flags,
                       const hr_store_options *options) {
     hr_context *context = store->context;
     /* A closed store may hold the very lock that this one needs. */
-    for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
+    for (uint32_t i = 0; i < HR_MAX_STORES; ++i)
         if (context->stores[i] && context->stores[i]->closed)
             bury(context->stores[i]);
     int status = choose_index(store);
@@ -247,7 +247,7 @@ static int close_store(hr_store *store, bool checks) {
     hr_context *context = store->context;
     void *stream = context->device.side_stream;
     hr_transfers_settle(store, HR_SETTLE_ALL);
-    int status = hr_chore_settle(context);
+    int status = hr_settle(context);
     bool is_idle = !status;
     /* An abort has done its work by now, and must not cost the dirty lines. */
     uint32_t aborted = hr_atomic_swap32(&context->signals->mailbox.aborted, 0, HR_RELAXED);
@@ -261,9 +261,9 @@ static int close_store(hr_store *store, bool checks) {
     int evicted = is_idle ? hr_share_evict(store) : 0;
     if (!status && (status = evicted))
         snprintf(message, sizeof message, "%s", hr_last_error());
-    hr_chore_run(context, store, HR_CHORE_DISCARD, stream);
-    /* Another thread's miss may still be landing a write-back of one of its lines. */
-    hr_chore_run(context, NULL, HR_CHORE_DRAIN, stream);
+    hr_maintain(context, store, HR_MAINTENANCE_DISCARD, stream);
+    /* Another thread's miss may still be completing a write-back of one of its lines. */
+    hr_maintain(context, NULL, HR_MAINTENANCE_DRAIN, stream);
     hr_atomic_or32(&context->signals->mailbox.aborted, aborted, HR_RELAXED);
     int met = checks ? hr_failure_take(store) : 0;
     if (!status && (status = met))
@@ -274,8 +274,9 @@ static int close_store(hr_store *store, bool checks) {
     hr_watchdog_abort_commands(context, store);
     bury(store);
     if (!context->ending)
-        hr_pools_divide(context, NULL,
-                        hr_store_clean_locked); /* If it fails, the pools stay as they are. */
+        hr_partitions_divide(
+            context, NULL,
+            hr_store_clean_locked); /* If it fails, the partitions stay as they are. */
     return hr_set_error(status, "%s", message);
 }
 
@@ -309,11 +310,11 @@ static int resize_store(hr_store *store, uint64_t bytes) {
     hr_transfers_settle(store, HR_SETTLE_ALL);
     if (hr_transfers_hold(store))
         return hr_set_error(-EBUSY, "%s: it still holds transfers that timed out", store->name);
-    int status = hr_pools_find_keys(store, bytes, &first_key);
-    if (status || (status = hr_chore_settle(context)) ||
+    int status = hr_partitions_find_keys(store, bytes, &first_key);
+    if (status || (status = hr_settle(context)) ||
         (status = hr_store_flush_locked(store, stream)) ||
-        (status = hr_chore_run(context, store, HR_CHORE_FIND_HELD, stream)) ||
-        (status = hr_chore_run(context, store, HR_CHORE_DISCARD, stream)))
+        (status = hr_maintain(context, store, HR_MAINTENANCE_FIND_HELD, stream)) ||
+        (status = hr_maintain(context, store, HR_MAINTENANCE_DISCARD, stream)))
         return status;
     if (!hr_store_remove_ram(store)) {
         store->state.lists = 0; /* Nobody answers them now. */
@@ -334,8 +335,9 @@ static int resize_store(hr_store *store, uint64_t bytes) {
     if (status || added || published)
         return status ? status : added ? added : published;
     if (grows)
-        hr_pools_divide(context, store,
-                        hr_store_clean_locked); /* If it fails, the pools stay as they are. */
+        hr_partitions_divide(
+            context, store,
+            hr_store_clean_locked); /* If it fails, the partitions stay as they are. */
     return 0;
 }
 

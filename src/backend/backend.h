@@ -28,7 +28,7 @@ typedef struct hr_backend_operations {
      * 1 MiB, on any buffer. Several engine threads call it at once. It may copy from the page
      * cache, but never waits for a device. Writes that are in flight together never overlap. */
     void (*start)(hr_backend *backend, hr_io *io, hr_executor *executor);
-    /* Gives true if it could do the whole read at once, from the page cache. Otherwise it leaves
+    /* Returns true if it could do the whole read at once, from the page cache. Otherwise it leaves
      * none of the bytes in the buffer. Never waits for a device, and never calls io->done. */
     bool (*copy)(hr_backend *backend, const hr_io *io, const hr_executor *executor);
     /* For a file or a block device, which alone get a RAM tier: reads and writes go through the

@@ -80,8 +80,8 @@ void hr_explain(hr_backend *backend, const char *format, ...) {
 
 static int open_nested(hr_opener *open, hr_opening *opening, const char *rest,
                        const hr_backend_request *request, hr_backend **backend) {
-    if (opening->depth == HR_MOST_LAYERS)
-        return hr_set_error(-ELOOP, "the store's name is nested more than %d deep", HR_MOST_LAYERS);
+    if (opening->depth == HR_MAX_LAYERS)
+        return hr_set_error(-ELOOP, "the store's name is nested more than %d deep", HR_MAX_LAYERS);
     ++opening->depth;
     int status = open(opening, rest, request, backend);
     --opening->depth;

@@ -12,7 +12,7 @@ enum {
 };
 
 enum {
-    HR_MOST_LAYERS = 8
+    HR_MAX_LAYERS = 8
 };
 
 typedef struct hr_opening {

@@ -20,7 +20,7 @@ void hr_exit_gate_run_first(void (*work)(void), bool needs_cuda);
 /* For `work`: goes on with exit(), now with a failing status, and does not call it again. */
 _Noreturn void hr_exit_gate_fail(void);
 
-/* Gives false if the process is exiting. Otherwise exit() waits for hr_exit_gate_leave(). */
+/* Returns false if the process is exiting. Otherwise exit() waits for hr_exit_gate_leave(). */
 bool hr_exit_gate_enter(void);
 void hr_exit_gate_leave(void);
 

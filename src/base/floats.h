@@ -11,11 +11,11 @@
 #define HALF_SIGN 0x8000U
 #define HALF_INFINITY 0x7C00U
 #define HALF_NAN 0x7E00U
-#define BRAIN_NAN 0x7FC0U
+#define BF16_NAN 0x7FC0U
 
 enum {
     HALF_SHIFT = 13, /* how many more bits a float's fraction has */
-    BRAIN_SHIFT = 16,
+    BF16_SHIFT = 16,
     HALF_REBIAS = (127 - 15) << 23
 };
 
@@ -55,14 +55,13 @@ HR_INLINE uint16_t half_from_float(float value) {
     else if (magnitude <= FLOAT_INFINITY)
         half = (uint32_t)hr_smaller(shift_rounding(magnitude - HALF_REBIAS, HALF_SHIFT),
                                     HALF_INFINITY);
-    return (uint16_t)(half | (bits >> BRAIN_SHIFT & HALF_SIGN));
+    return (uint16_t)(half | (bits >> BF16_SHIFT & HALF_SIGN));
 }
 
-HR_INLINE uint16_t brain_from_float(float value) {
+HR_INLINE uint16_t bf16_from_float(float value) {
     uint32_t bits = bits_from_float(value);
-    return (uint16_t)((bits & FLOAT_MAGNITUDE) > FLOAT_INFINITY
-                          ? BRAIN_NAN
-                          : shift_rounding(bits, BRAIN_SHIFT));
+    return (uint16_t)((bits & FLOAT_MAGNITUDE) > FLOAT_INFINITY ? BF16_NAN
+                                                                : shift_rounding(bits, BF16_SHIFT));
 }
 
 #endif

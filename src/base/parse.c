@@ -7,10 +7,10 @@
 #include "headrace/headrace.h"
 
 enum {
-    MOST_DECIMALS = 9
+    MAX_DECIMALS = 9
 };
 
-/* Reads decimal digits. Gives how many, or -1 if their value does not fit. */
+/* Reads decimal digits. Returns how many, or -1 if their value does not fit. */
 static int read_digits(const char **text, uint64_t *value) {
     int count = 0;
     for (*value = 0; **text >= '0' && **text <= '9'; ++*text, ++count)
@@ -54,7 +54,7 @@ int hr_parse_size(const char *text, uint64_t *bytes) {
         decimals = read_digits(&rest, &fraction);
     }
     uint64_t unit = unit_bytes(rest + (*rest == ' '));
-    if (!digits || decimals < 0 || decimals > MOST_DECIMALS || !unit || (unit == 1 && fraction))
+    if (!digits || decimals < 0 || decimals > MAX_DECIMALS || !unit || (unit == 1 && fraction))
         return hr_set_error(-EINVAL, "'%s' is not a size, such as 4096, 64KiB or 1.5GiB", text);
 
     uint64_t scale = 1;

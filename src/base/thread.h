@@ -14,13 +14,13 @@ int hr_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), v
 void hr_threads_run(const char *name, uint32_t helpers, void *(*help)(void *),
                     void *(*lead)(void *), void *argument);
 
-/* Gives false, and detaches the thread, if it has not ended by `deadline` on hr_now()'s clock. */
+/* Returns false, and detaches the thread, if it has not ended by `deadline` on hr_now()'s clock. */
 bool hr_thread_join_by(pthread_t thread, uint64_t deadline);
 
 /* A condition variable for hr_condition_wait_until(), whose deadline is on hr_now()'s clock. */
 void hr_condition_init(pthread_cond_t *condition);
 
-/* Gives false if the deadline has passed. */
+/* Returns false if the deadline has passed. */
 bool hr_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64_t deadline);
 
 #endif

@@ -17,27 +17,27 @@
 #include "queue/engine/engine.h"
 
 enum {
-    HR_MOST_LINE_SIZES = 64,
+    HR_MAX_LINE_SIZES = 64,
     HR_SMALLEST_LINE = 128,
     HR_LARGEST_LINE = HR_ENGINE_LARGEST_COMMAND,
-    HR_CHORE_WORDS = 32
+    HR_MAINTENANCE_WORDS = 32
 };
 
 /* A line is one command, of blocks that divide it. */
 static inline bool hr_line_size_is_valid(uint32_t bytes) {
     return bytes >= HR_SMALLEST_LINE && bytes <= HR_LARGEST_LINE &&
-           (bytes <= HR_NVME_MOST_BLOCKS || bytes % (1 << HR_ENGINE_BLOCK_SHIFT) == 0);
+           (bytes <= HR_NVME_MAX_BLOCKS || bytes % (1 << HR_ENGINE_BLOCK_SHIFT) == 0);
 }
 
 /* The lines of one size. */
-typedef struct hr_line_pool {
+typedef struct hr_partition {
     uint32_t line_bytes;
     hr_table cache;
     hr_table host_cache;
     uint32_t *ghosts;
     uint32_t ghost_count;
     uint64_t store_lines; /* that its stores had when the cache was divided */
-} hr_line_pool;
+} hr_partition;
 
 /* A failure that has been put into words, and awaits a check. */
 typedef struct hr_kept_failure {
@@ -80,7 +80,7 @@ struct hr_store {
 typedef struct hr_signals {
     hr_mailbox mailbox;
     uint32_t service_dismissed;
-    uint32_t chore_errors[HR_CHORE_WORDS];
+    uint32_t maintenance_errors[HR_MAINTENANCE_WORDS];
 } hr_signals;
 
 struct hr_context {
@@ -96,12 +96,12 @@ struct hr_context {
     size_t shared_bytes;
     hr_signals *signals;
     hr_rings rings;
-    uint32_t chore_words; /* a bit for each of chore_errors that is in use; atomic */
+    uint32_t maintenance_words; /* a bit for each of maintenance_errors that is in use; atomic */
 
     char *arena; /* device memory for both tiers' tables and the cache's lines */
     char *host_arena;
-    hr_line_pool pools[HR_MOST_LINE_SIZES];
-    uint32_t pool_count;
+    hr_partition partitions[HR_MAX_LINE_SIZES];
+    uint32_t partition_count;
     uint64_t line_bytes;
     uint64_t metadata_bytes;
     hr_workspace workspace; /* Its memory comes with the first writable store. */
@@ -123,7 +123,7 @@ struct hr_context {
     pthread_mutex_t sharing;  /* for `share_tables`, and while one of them is searched */
     pthread_rwlock_t layout;  /* read to start kernels, written to divide the cache anew */
     pthread_mutex_t lock;     /* briefly, for `stores`, the byte counts and the failures */
-    hr_store *stores[HR_MOST_STORES];
+    hr_store *stores[HR_MAX_STORES];
     hr_kept_failure failure; /* the first of the stores that have gone, and of the groups */
     bool has_failures;       /* Some failure may have been kept since the last hr_check(). */
     uint32_t collections;    /* of failures, for their ranks */
@@ -157,21 +157,21 @@ int hr_launch_locked(hr_context *context, const hr_kernel *kernel, hr_grid grid,
 int hr_layout_create(hr_context *context);
 
 /* partitions.c. All but the first need `changing`. */
-int hr_pools_create(hr_context *context);
-int hr_pools_add_workspace(hr_context *context);
-/* Makes a pool for the line size of each open store and of `extra`, which is NULL, new, or has
- * grown. Does nothing if the pools will do as they are, and nothing is lost if it fails. */
+int hr_partitions_create(hr_context *context);
+int hr_partitions_add_workspace(hr_context *context);
+/* Makes a partition for the line size of each open store and of `extra`, which is NULL, new, or has
+ * grown. Does nothing if the partitions will do as they are, and nothing is lost if it fails. */
 typedef int hr_cleaner(hr_store *store, void *stream); /* leaves none of its lines dirty */
-int hr_pools_divide(hr_context *context, const hr_store *extra, hr_cleaner *clean);
-/* Gives the store keys for `bytes`, which no other store of its pool has. */
-int hr_pools_find_keys(const hr_store *store, uint64_t bytes, uint64_t *first_key);
-/* Copies the store's state, with its pool's tables, to the device. */
+int hr_partitions_divide(hr_context *context, const hr_store *extra, hr_cleaner *clean);
+/* Gives the store keys for `bytes`, which no other store of its partition has. */
+int hr_partitions_find_keys(const hr_store *store, uint64_t bytes, uint64_t *first_key);
+/* Copies the store's state, with its partition's tables, to the device. */
 int hr_store_publish(hr_store *store);
 
 /* maintenance.c. The caller holds `layout` or `changing`. Each waits for its kernels. */
-int hr_chore_run(hr_context *context, const hr_store *store, hr_chore chore, void *stream);
+int hr_maintain(hr_context *context, const hr_store *store, hr_maintenance task, void *stream);
 /* Waits for every kernel on the device, then for all requests. */
-int hr_chore_settle(hr_context *context);
+int hr_settle(hr_context *context);
 
 /* failures.c: puts the mailbox's failures into words while their stores are known. Needs `lock`. */
 void hr_failure_collect(hr_context *context);

@@ -21,7 +21,7 @@ static void resume_kernels(hr_initiator *initiator) {
 }
 
 static int drain(hr_initiator *initiator) {
-    return hr_chore_settle(context_of(initiator));
+    return hr_settle(context_of(initiator));
 }
 
 static void count_bytes(hr_context *context, hr_memory kind, size_t change) {

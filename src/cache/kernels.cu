@@ -33,7 +33,7 @@ HR_INLINE void drain(uint32_t lanes, hr_state *context, hr_thread thread) {
         if (request != HR_NONE)
             then = hr_atomic_load64(&context->requests[request].ended, HR_RELAXED);
         bool running = i < count;
-        for (uint32_t nap = 0;; nap = hr_pump(lanes, context, nap)) {
+        for (uint32_t backoff = 0;; backoff = hr_poll(lanes, context, backoff)) {
             running = running && (slot ? slot_is_running(slot, then)
                                        : request_is_running(context, request, then));
             if (!hr_any(lanes, running))
@@ -42,8 +42,8 @@ HR_INLINE void drain(uint32_t lanes, hr_state *context, hr_thread thread) {
     }
 }
 
-/* Gives false if the line is the store's, and in use. A dirty line is newer than the file, so it is
- * right that it stays. */
+/* Returns false if the line is the store's, and in use. A dirty line is newer than the file, so it
+ * is right that it stays. */
 HR_INLINE bool invalidate_line(const hr_store_state *store, hr_line *line) {
     for (uint32_t tries = 0; tries < INVALIDATE_TRIES; ++tries) {
         uint64_t word = hr_atomic_load64(&line->word, HR_RELAXED);
@@ -66,7 +66,7 @@ HR_INLINE int invalidate(const hr_store_state *store, const hr_table *table, hr_
     return status;
 }
 
-/* Gives false if it must be tried again. Another store's miss may take the line at any moment, or
+/* Returns false if it must be tried again. Another store's miss may take the line at any moment, or
  * be writing it back; if that failed after the line was dropped, it would be dirty again. */
 HR_INLINE bool discard_line(const hr_store_state *store, hr_line *line) {
     uint64_t word = hr_atomic_load64(&line->word, HR_RELAXED);
@@ -82,9 +82,9 @@ HR_INLINE void discard(uint32_t lanes, const hr_store_state *store, const hr_tab
                        hr_thread thread) {
     uint64_t count = (uint64_t)table->set_count * table->ways;
     for (uint64_t i = thread.index; hr_any(lanes, i < count); i += thread.count) {
-        uint32_t nap = 0;
+        uint32_t backoff = 0;
         while (hr_any(lanes, i < count && !discard_line(store, &table->lines[i])))
-            nap = hr_pump(lanes, store->context, nap);
+            backoff = hr_poll(lanes, store->context, backoff);
     }
 }
 
@@ -99,24 +99,24 @@ HR_INLINE int find_held(const hr_state *context, const hr_store_state *store, hr
     return 0;
 }
 
-HR_KERNEL_BOUNDED(hr_chore_kernel, hr_chore_arguments, HR_CHORE_BLOCK, 4) {
+HR_KERNEL_BOUNDED(hr_maintenance_kernel, hr_maintenance_arguments, HR_MAINTENANCE_BLOCK, 4) {
     uint32_t lanes = hr_warp_lanes();
     hr_store_state *store = arguments.store;
     int status = 0;
-    if (arguments.chore == HR_CHORE_DRAIN) {
+    if (arguments.task == HR_MAINTENANCE_DRAIN) {
         drain(lanes, arguments.context, thread);
-    } else if (arguments.chore == HR_CHORE_WRITE_BACK) {
+    } else if (arguments.task == HR_MAINTENANCE_WRITE_BACK) {
         status = hr_flush_lines(lanes, store, thread.index, thread.count);
-    } else if (arguments.chore == HR_CHORE_SYNC) {
+    } else if (arguments.task == HR_MAINTENANCE_SYNC) {
         status = hr_flush_store(lanes, store);
-    } else if (arguments.chore == HR_CHORE_FIND_HELD) {
+    } else if (arguments.task == HR_MAINTENANCE_FIND_HELD) {
         hr_reap_all(lanes, arguments.context);
         status = find_held(arguments.context, store, thread);
-    } else if (arguments.chore == HR_CHORE_INVALIDATE_HOST) {
+    } else if (arguments.task == HR_MAINTENANCE_INVALIDATE_HOST) {
         status = invalidate(store, &store->host_cache, thread);
-    } else if (arguments.chore == HR_CHORE_INVALIDATE) {
+    } else if (arguments.task == HR_MAINTENANCE_INVALIDATE) {
         status = invalidate(store, &store->cache, thread);
-    } else if (arguments.chore == HR_CHORE_DISCARD) {
+    } else if (arguments.task == HR_MAINTENANCE_DISCARD) {
         discard(lanes, store, &store->host_cache, thread);
         discard(lanes, store, &store->cache, thread);
     }

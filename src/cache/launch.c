@@ -15,7 +15,7 @@ int hr_context_usable(const hr_context *context, const char *call) {
 int hr_launch_locked(hr_context *context, const hr_kernel *kernel, hr_grid grid,
                      const void *arguments) {
     if (context->initiator.engine) /* The library's own kernels are loaded before there is one. */
-        hr_engine_rouse(context->initiator.engine);
+        hr_engine_wake(context->initiator.engine);
     return context->device.operations->launch(&context->device, kernel, grid, arguments);
 }
 

@@ -10,12 +10,12 @@
 enum {
     GPU_QUEUES = 32, /* A warp looks at them all in one step. */
     CPU_QUEUES = 4,
-    MOST_STAGING = 80 << 20,
+    MAX_STAGING = 80 << 20,
     CPU_CHANNELS = 2 * HR_HEADERS_PER_LINE,
     CHANNEL_DIVISOR = 8,  /* Lists get at most this fraction of the pinned budget. */
     FAILURE_DIVISOR = 32, /* The stores' failures get at most this fraction. */
-    RECORDS_PER_SLOT = 2, /* Merged reads need requests and pieces, but no slot. */
-    FEWEST_RECORDS = 256,
+    RECORDS_PER_SLOT = 2, /* Merged reads need requests and waiters, but no slot. */
+    MIN_RECORDS = 256,
     ALIGNMENT = 128
 };
 
@@ -26,7 +26,7 @@ static const uint32_t staging_sizes[HR_STAGING_SIZES] = {4 << 10, 16 << 10, 128 
                                                          HR_LARGEST_LINE};
 enum {
     UNCACHED_SIZE = 2
-}; /* Smaller commands let several warps land one large read. */
+}; /* Smaller commands let several warps complete one large read. */
 
 static uint32_t words_for(uint32_t bits) {
     return (bits + HR_BITMAP_WORD_BITS - 1) / HR_BITMAP_WORD_BITS;
@@ -35,7 +35,7 @@ static uint32_t words_for(uint32_t bits) {
 /* Each size gets a part of the budget, and the smallest two. Large sizes come first and pass on
  * what they cannot use, so a small budget has only small buffers. */
 static void count_slots(hr_state *state, uint64_t budget) {
-    /* A slot outlives its place in the ring while its data is being landed. */
+    /* A slot outlives its place in the ring while its data is being copied out. */
     uint64_t useful = 2ULL * state->engine_credits;
     state->slot_count = 0;
     for (uint32_t size = HR_STAGING_SIZES; size--;) {
@@ -50,11 +50,11 @@ static void count_slots(hr_state *state, uint64_t budget) {
             state->uncached_bytes = staging_sizes[size];
     }
     state->request_count =
-        words_for(FEWEST_RECORDS + RECORDS_PER_SLOT * state->slot_count) * HR_BITMAP_WORD_BITS;
+        words_for(MIN_RECORDS + RECORDS_PER_SLOT * state->slot_count) * HR_BITMAP_WORD_BITS;
 }
 
 static uint32_t count_channels(const hr_context *context, uint64_t budget) {
-    uint32_t count = context->device.number == HR_DEVICE_CPU ? CPU_CHANNELS : HR_MOST_CHANNELS;
+    uint32_t count = context->device.number == HR_DEVICE_CPU ? CPU_CHANNELS : HR_MAX_CHANNELS;
     while (count * (HR_LIST_BYTES + sizeof(hr_channel) + sizeof(uint32_t)) > budget)
         count /= 2;
     return count >= HR_HEADERS_PER_LINE ? count : 0;
@@ -68,7 +68,7 @@ static size_t carve_shared(hr_context *context, char *base, uint64_t **page_list
     *rings = (hr_rings){.queue_count = state->queue_count,
                         .queue_depth = context->options.queue_depth,
                         .id_count = state->slot_count,
-                        .namespace_count = HR_MOST_STORES,
+                        .namespace_count = HR_MAX_STORES,
                         .channels.count = rings->channels.count};
     for (uint32_t size = 0; size < HR_STAGING_SIZES; ++size)
         rings->staging_bytes += (size_t)state->staging_count[size] * state->staging_bytes[size];
@@ -95,14 +95,14 @@ static int create_shared(hr_context *context) {
     hr_state *state = &context->state;
     uint64_t *page_list = NULL;
     state->failure_count = (uint32_t)hr_smaller(
-        options->pinned_bytes / FAILURE_DIVISOR / sizeof(hr_failure), HR_MOST_STORES);
+        options->pinned_bytes / FAILURE_DIVISOR / sizeof(hr_failure), HR_MAX_STORES);
     uint64_t fixed = carve_shared(context, NULL, &page_list) + options->host_cache_bytes;
     /* Half of what is left stays for resident files, and covers the page list. */
     if (options->host_cache_bytes < options->pinned_bytes && fixed < options->pinned_bytes) {
         uint64_t left = options->pinned_bytes - fixed;
         context->rings.channels.count = count_channels(context, left / CHANNEL_DIVISOR);
         left -= carve_shared(context, NULL, &page_list) + options->host_cache_bytes - fixed;
-        count_slots(state, hr_smaller(left - (options->pinned_bytes - fixed) / 2, MOST_STAGING));
+        count_slots(state, hr_smaller(left - (options->pinned_bytes - fixed) / 2, MAX_STAGING));
     }
     if (!state->staging_count[0])
         return hr_set_error(-ENOMEM,
@@ -134,22 +134,22 @@ static hr_bitmap carve_bitmap(hr_carver *carver, uint32_t first, uint32_t count)
     return (hr_bitmap){hr_carve(carver, words * sizeof(uint32_t), ALIGNMENT), words, first};
 }
 
-/* Gives the size of it all. The part that does not start as zeros ends at `*preset`. */
+/* Returns the size of it all. The part that does not start as zeros ends at `*preset`. */
 static size_t carve_control(hr_state *state, hr_channels *lists, char *base, size_t *preset) {
     hr_carver carver = {base, sizeof(hr_state)};
-    state->queues = hr_carve(&carver, HR_MOST_QUEUES * sizeof(hr_queue), ALIGNMENT);
+    state->queues = hr_carve(&carver, HR_MAX_QUEUES * sizeof(hr_queue), ALIGNMENT);
     state->slots = hr_carve(&carver, state->slot_count * sizeof(hr_slot), ALIGNMENT);
     /* Largest first, so that each buffer's PRP list lies within one page of the page list. */
     for (uint32_t size = HR_STAGING_SIZES, first = 0; size--; first += state->staging_count[size])
         state->free_slots[size] = carve_bitmap(&carver, first, state->staging_count[size]);
-    state->free_pieces = carve_bitmap(&carver, 0, state->request_count);
+    state->free_waiters = carve_bitmap(&carver, 0, state->request_count);
     state->free_requests = carve_bitmap(&carver, 0, state->request_count);
     *preset = carver.used;
-    state->pieces = hr_carve(&carver, state->request_count * sizeof(hr_piece), ALIGNMENT);
+    state->waiters = hr_carve(&carver, state->request_count * sizeof(hr_waiter), ALIGNMENT);
     state->requests = hr_carve(&carver, state->request_count * sizeof(hr_request), ALIGNMENT);
-    state->stores = hr_carve(&carver, HR_MOST_STORES * sizeof(hr_store_state), ALIGNMENT);
+    state->stores = hr_carve(&carver, HR_MAX_STORES * sizeof(hr_store_state), ALIGNMENT);
     state->counters =
-        hr_carve(&carver, hr_first_shard(HR_MOST_STORES) * sizeof(hr_counters), ALIGNMENT);
+        hr_carve(&carver, hr_first_shard(HR_MAX_STORES) * sizeof(hr_counters), ALIGNMENT);
     lists->turns = hr_carve(&carver, sizeof *lists->turns, ALIGNMENT);
     return carver.used;
 }
@@ -178,7 +178,7 @@ static void preset_control(const hr_state *image, const hr_rings *rings) {
         }
         free_all(&image->free_slots[size], image->staging_count[size]);
     }
-    free_all(&image->free_pieces, image->request_count);
+    free_all(&image->free_waiters, image->request_count);
     free_all(&image->free_requests, image->request_count);
 }
 

@@ -9,14 +9,14 @@
 
 enum {
     ALIGNMENT = 128,
-    FEWEST_LINES = 2,
-    TABLE_BYTES = sizeof(hr_line) + sizeof(uint16_t) + sizeof(hr_set) / HR_MOST_WAYS, /* a line's */
+    MIN_LINES = 2,
+    TABLE_BYTES = sizeof(hr_line) + sizeof(uint16_t) + sizeof(hr_set) / HR_MAX_WAYS, /* a line's */
     BYTES_PER_GHOST = 8 << 10, /* A longer line is read in pieces, each with its own fingerprint. */
     WORKSPACE_DIVISOR = 16,    /* Updates may have this fraction of a GPU budget. */
-    MOST_LINES = INT32_MAX / HR_MOST_WAYS * HR_MOST_WAYS
+    MAX_LINES = INT32_MAX / HR_MAX_WAYS * HR_MAX_WAYS
 };
 
-int hr_pools_create(hr_context *context) {
+int hr_partitions_create(hr_context *context) {
     hr_options *options = &context->options;
     hr_device *device = &context->device;
     uint64_t room = options->gpu_bytes ? options->gpu_bytes - context->control_bytes : UINT64_MAX;
@@ -41,7 +41,7 @@ int hr_pools_create(hr_context *context) {
     return status;
 }
 
-int hr_pools_add_workspace(hr_context *context) {
+int hr_partitions_add_workspace(hr_context *context) {
     const hr_options *options = &context->options;
     size_t bytes = context->workspace_bytes;
     void *memory = NULL;
@@ -64,12 +64,12 @@ int hr_pools_add_workspace(hr_context *context) {
 
 /* Uses as many of `lines` as sets of one width can. */
 static void carve_table(hr_carver *carver, hr_table *table, uint64_t lines, bool owners) {
-    lines = hr_smaller(lines, MOST_LINES);
-    uint64_t full_sets = lines / HR_MOST_WAYS;
+    lines = hr_smaller(lines, MAX_LINES);
+    uint64_t full_sets = lines / HR_MAX_WAYS;
     uint64_t narrow_ways = lines / (full_sets + 1);
-    bool narrow = narrow_ways * (full_sets + 1) > full_sets * HR_MOST_WAYS;
+    bool narrow = narrow_ways * (full_sets + 1) > full_sets * HR_MAX_WAYS;
     table->set_count = (uint32_t)(full_sets + narrow);
-    table->ways = narrow ? (uint32_t)narrow_ways : HR_MOST_WAYS;
+    table->ways = narrow ? (uint32_t)narrow_ways : HR_MAX_WAYS;
     lines = (uint64_t)table->set_count * table->ways;
     table->sets = hr_carve(carver, table->set_count * sizeof(hr_set), _Alignof(hr_set));
     table->lines = hr_carve(carver, lines * sizeof(hr_line), _Alignof(hr_set));
@@ -89,57 +89,60 @@ static uint64_t line_cost(uint32_t line_bytes) {
     return line_bytes + TABLE_BYTES + ghosts_per_line(line_bytes) * sizeof(uint32_t);
 }
 
-/* Lays a pool out in its quota of each arena: both tables, then the lines. Gives the size of the
- * tables, or 0 if too few lines fit. */
-static size_t carve_pool(const hr_context *context, hr_line_pool *pool, hr_quota cache,
-                         hr_quota host) {
+/* Lays a partition out in its quota of each arena: both tables, then the lines. Returns the size of
+ * the tables, or 0 if too few lines fit. */
+static size_t carve_partition(const hr_context *context, hr_partition *partition, hr_quota cache,
+                              hr_quota host) {
     hr_carver start = {context->arena + cache.start, 0};
     /* The host tier's table may take half of the quota. */
-    carve_table(&start, &pool->host_cache,
-                hr_smaller(host.bytes / pool->line_bytes, cache.bytes / 2 / TABLE_BYTES), false);
-    pool->host_cache.data = host.bytes ? context->host_arena + host.start : NULL;
-    pool->host_cache.policy = pool->cache.policy = context->options.policy;
-    uint64_t lines =
-        start.used < cache.bytes ? (cache.bytes - start.used) / line_cost(pool->line_bytes) : 0;
-    for (; lines >= FEWEST_LINES; --lines) {
+    carve_table(&start, &partition->host_cache,
+                hr_smaller(host.bytes / partition->line_bytes, cache.bytes / 2 / TABLE_BYTES),
+                false);
+    partition->host_cache.data = host.bytes ? context->host_arena + host.start : NULL;
+    partition->host_cache.policy = partition->cache.policy = context->options.policy;
+    uint64_t lines = start.used < cache.bytes
+                         ? (cache.bytes - start.used) / line_cost(partition->line_bytes)
+                         : 0;
+    for (; lines >= MIN_LINES; --lines) {
         hr_carver carver = start;
-        carve_table(&carver, &pool->cache, lines, true);
-        pool->ghost_count =
-            (uint32_t)(line_count(&pool->cache) * ghosts_per_line(pool->line_bytes));
-        pool->ghosts = hr_carve(&carver, pool->ghost_count * sizeof(uint32_t), sizeof(uint32_t));
+        carve_table(&carver, &partition->cache, lines, true);
+        partition->ghost_count =
+            (uint32_t)(line_count(&partition->cache) * ghosts_per_line(partition->line_bytes));
+        partition->ghosts =
+            hr_carve(&carver, partition->ghost_count * sizeof(uint32_t), sizeof(uint32_t));
         size_t tables = carver.used;
-        pool->cache.data =
-            hr_carve(&carver, line_count(&pool->cache) * pool->line_bytes, ALIGNMENT);
+        partition->cache.data =
+            hr_carve(&carver, line_count(&partition->cache) * partition->line_bytes, ALIGNMENT);
         if (carver.used <= cache.bytes)
             return tables;
     }
     return 0;
 }
 
-static const hr_line_pool *find_pool(const hr_line_pool *pools, uint32_t count,
-                                     uint32_t line_bytes) {
+static const hr_partition *find_partition(const hr_partition *partitions, uint32_t count,
+                                          uint32_t line_bytes) {
     for (uint32_t i = 0; i < count; ++i)
-        if (pools[i].line_bytes == line_bytes)
-            return &pools[i];
+        if (partitions[i].line_bytes == line_bytes)
+            return &partitions[i];
     return NULL;
 }
 
 int hr_store_publish(hr_store *store) {
     hr_context *context = store->context;
-    const hr_line_pool *pool =
-        find_pool(context->pools, context->pool_count, store->state.line_bytes);
-    store->state.cache = pool->cache;
-    store->state.ghosts = pool->ghosts;
-    store->state.ghost_count = pool->ghost_count;
-    store->state.host_cache = store->state.resident ? (hr_table){0} : pool->host_cache;
+    const hr_partition *partition =
+        find_partition(context->partitions, context->partition_count, store->state.line_bytes);
+    store->state.cache = partition->cache;
+    store->state.ghosts = partition->ghosts;
+    store->state.ghost_count = partition->ghost_count;
+    store->state.host_cache = store->state.resident ? (hr_table){0} : partition->host_cache;
     return context->device.operations->copy(&context->device, hr_store_on_device(store),
                                             &store->state, sizeof store->state,
                                             context->device.side_stream);
 }
 
 typedef struct division {
-    hr_line_pool pools[HR_MOST_LINE_SIZES];
-    size_t table_bytes[HR_MOST_LINE_SIZES];
+    hr_partition partitions[HR_MAX_LINE_SIZES];
+    size_t table_bytes[HR_MAX_LINE_SIZES];
     uint32_t count;
     bool changed;
 } division;
@@ -148,16 +151,18 @@ static uint64_t key_count(const hr_store *store, uint64_t bytes) {
     return bytes / store->state.line_bytes + 1;
 }
 
-/* Gives each line size a pool, and counts the lines that its stores have. */
-static int list_pools(const hr_context *context, const hr_store *extra, division *next) {
-    for (uint32_t i = 0; i <= HR_MOST_STORES; ++i) {
-        const hr_store *store = i < HR_MOST_STORES ? context->stores[i] : extra;
-        if (!store || (store == extra && i < HR_MOST_STORES))
+/* Gives each line size a partition, and counts the lines that its stores have. */
+static int list_partitions(const hr_context *context, const hr_store *extra, division *next) {
+    for (uint32_t i = 0; i <= HR_MAX_STORES; ++i) {
+        const hr_store *store = i < HR_MAX_STORES ? context->stores[i] : extra;
+        if (!store || (store == extra && i < HR_MAX_STORES))
             continue;
-        const hr_line_pool *pool = find_pool(next->pools, next->count, store->state.line_bytes);
-        if (!pool && next->count == HR_MOST_LINE_SIZES)
-            return hr_set_error(-ENOMEM, "a context has at most %d line sizes", HR_MOST_LINE_SIZES);
-        hr_line_pool *listed = &next->pools[pool ? pool - next->pools : next->count++];
+        const hr_partition *partition =
+            find_partition(next->partitions, next->count, store->state.line_bytes);
+        if (!partition && next->count == HR_MAX_LINE_SIZES)
+            return hr_set_error(-ENOMEM, "a context has at most %d line sizes", HR_MAX_LINE_SIZES);
+        hr_partition *listed =
+            &next->partitions[partition ? partition - next->partitions : next->count++];
         listed->line_bytes = store->state.line_bytes;
         listed->store_lines += key_count(store, store->state.bytes);
     }
@@ -165,48 +170,50 @@ static int list_pools(const hr_context *context, const hr_store *extra, division
 }
 
 /* Sets fill unevenly, so stores stay wholly cached only in a somewhat larger table. */
-static uint64_t wanted_lines(const hr_line_pool *pool) {
-    return pool->store_lines + pool->store_lines / 4 + HR_MOST_WAYS;
+static uint64_t wanted_lines(const hr_partition *partition) {
+    return partition->store_lines + partition->store_lines / 4 + HR_MAX_WAYS;
 }
 
-/* Whether the pools that are in place will do. That of a store which is new or has `grown` will
- * not, if it has too few lines for its stores and would now get markedly more. */
+/* Whether the partitions that are in place will do. That of a store which is new or has `grown`
+ * will not, if it has too few lines for its stores and would now get markedly more. */
 static bool can_stay(const hr_context *context, const hr_store *grown, const division *next) {
     if (grown) {
-        const hr_line_pool *planned = find_pool(next->pools, next->count, grown->state.line_bytes);
-        const hr_line_pool *pool =
-            find_pool(context->pools, context->pool_count, planned->line_bytes);
-        uint64_t lines = pool ? line_count(&pool->cache) : 0;
+        const hr_partition *planned =
+            find_partition(next->partitions, next->count, grown->state.line_bytes);
+        const hr_partition *partition =
+            find_partition(context->partitions, context->partition_count, planned->line_bytes);
+        uint64_t lines = partition ? line_count(&partition->cache) : 0;
         if (lines < wanted_lines(planned) && lines + lines / 8 < line_count(&planned->cache))
             return false;
     }
-    /* With no store left, the old pools may as well wait for the next. */
-    return !next->count || next->count == context->pool_count;
+    /* With no store left, the old partitions may as well wait for the next. */
+    return !next->count || next->count == context->partition_count;
 }
 
 static int plan(const hr_context *context, const hr_store *extra, division *next) {
-    hr_quota cache[HR_MOST_LINE_SIZES];
-    hr_quota host[HR_MOST_LINE_SIZES];
-    int status = list_pools(context, extra, next);
+    hr_quota cache[HR_MAX_LINE_SIZES];
+    hr_quota host[HR_MAX_LINE_SIZES];
+    int status = list_partitions(context, extra, next);
     if (status)
         return status;
     uint64_t host_table_bytes = context->options.host_cache_bytes ? TABLE_BYTES : 0;
     for (uint32_t i = 0; i < next->count; ++i) {
-        const hr_line_pool *pool = &next->pools[i];
-        cache[i].bytes = wanted_lines(pool) * (line_cost(pool->line_bytes) + host_table_bytes);
-        host[i].bytes = wanted_lines(pool) * pool->line_bytes;
+        const hr_partition *partition = &next->partitions[i];
+        cache[i].bytes =
+            wanted_lines(partition) * (line_cost(partition->line_bytes) + host_table_bytes);
+        host[i].bytes = wanted_lines(partition) * partition->line_bytes;
     }
     hr_quotas_divide(cache, next->count, context->options.cache_bytes);
     hr_quotas_divide(host, next->count, context->options.host_cache_bytes);
     for (uint32_t i = 0; i < next->count; ++i) {
-        next->table_bytes[i] = carve_pool(context, &next->pools[i], cache[i], host[i]);
+        next->table_bytes[i] = carve_partition(context, &next->partitions[i], cache[i], host[i]);
         if (!next->table_bytes[i])
             return hr_set_error(-ENOMEM,
                                 "a cache of %" PRIu64 " bytes%s is too small for %d lines of %u "
                                 "bytes and their metadata",
                                 context->options.cache_bytes,
-                                next->count > 1 ? ", shared among its line sizes," : "",
-                                FEWEST_LINES, next->pools[i].line_bytes);
+                                next->count > 1 ? ", shared among its line sizes," : "", MIN_LINES,
+                                next->partitions[i].line_bytes);
     }
     next->changed = !can_stay(context, extra, next);
     return 0;
@@ -215,12 +222,12 @@ static int plan(const hr_context *context, const hr_store *extra, division *next
 /* Leaves the cache with nothing that would be missed, and no command that refers to it. Whether a
  * store can make its writes durable is for its own flush to find. */
 static int empty_cache(hr_context *context, hr_cleaner *clean) {
-    int status = hr_chore_settle(context);
-    for (uint32_t i = 0; !status && i < HR_MOST_STORES; ++i)
+    int status = hr_settle(context);
+    for (uint32_t i = 0; !status && i < HR_MAX_STORES; ++i)
         if (context->stores[i] && !context->stores[i]->closed)
             status = clean(context->stores[i], context->device.side_stream);
     if (!status)
-        status = hr_chore_run(context, NULL, HR_CHORE_FIND_HELD, context->device.side_stream);
+        status = hr_maintain(context, NULL, HR_MAINTENANCE_FIND_HELD, context->device.side_stream);
     return status ? hr_set_error(status, "cannot divide the cache anew: %s", hr_last_error()) : 0;
 }
 
@@ -228,31 +235,32 @@ static int install(hr_context *context, const division *next) {
     hr_device *device = &context->device;
     int status = 0;
     pthread_mutex_lock(&context->lock);
-    memcpy(context->pools, next->pools, sizeof context->pools);
-    context->pool_count = next->count;
+    memcpy(context->partitions, next->partitions, sizeof context->partitions);
+    context->partition_count = next->count;
     context->line_bytes = context->metadata_bytes = 0;
     for (uint32_t i = 0; i < next->count; ++i) {
-        context->line_bytes += line_count(&next->pools[i].cache) * next->pools[i].line_bytes;
+        context->line_bytes +=
+            line_count(&next->partitions[i].cache) * next->partitions[i].line_bytes;
         context->metadata_bytes += next->table_bytes[i];
     }
     pthread_mutex_unlock(&context->lock);
     for (uint32_t i = 0; !status && i < next->count; ++i)
-        status = device->operations->clear(device, next->pools[i].host_cache.sets,
+        status = device->operations->clear(device, next->partitions[i].host_cache.sets,
                                            next->table_bytes[i], device->side_stream);
-    for (uint32_t i = 0; !status && i < HR_MOST_STORES; ++i)
+    for (uint32_t i = 0; !status && i < HR_MAX_STORES; ++i)
         if (context->stores[i])
             status = hr_store_publish(context->stores[i]);
     return status;
 }
 
-int hr_pools_divide(hr_context *context, const hr_store *extra, hr_cleaner *clean) {
+int hr_partitions_divide(hr_context *context, const hr_store *extra, hr_cleaner *clean) {
     division next = {0};
     int status = plan(context, extra, &next);
     if (status || !next.changed)
         return status;
     pthread_rwlock_wrlock(&context->layout);
     hr_service_pause(context->service);
-    status = context->pool_count ? empty_cache(context, clean) : 0;
+    status = context->partition_count ? empty_cache(context, clean) : 0;
     if (!status)
         status = install(context, &next);
     hr_service_resume(context->service);
@@ -260,12 +268,12 @@ int hr_pools_divide(hr_context *context, const hr_store *extra, hr_cleaner *clea
     return status;
 }
 
-int hr_pools_find_keys(const hr_store *store, uint64_t bytes, uint64_t *first_key) {
+int hr_partitions_find_keys(const hr_store *store, uint64_t bytes, uint64_t *first_key) {
     uint64_t count = key_count(store, bytes);
     uint64_t first = 0;
     for (bool moved = true; moved;) {
         moved = false;
-        for (uint32_t i = 0; i < HR_MOST_STORES; ++i) {
+        for (uint32_t i = 0; i < HR_MAX_STORES; ++i) {
             const hr_store *other = store->context->stores[i];
             if (!other || other == store || other->state.line_bytes != store->state.line_bytes)
                 continue;

@@ -98,7 +98,7 @@ int hr_resident_check_whole(const hr_store *store) {
 int hr_resident_refresh(hr_store *store) {
     hr_context *context = store->context;
     pthread_rwlock_wrlock(&context->layout);
-    int status = hr_chore_settle(context);
+    int status = hr_settle(context);
     if (!status) {
         hr_resident_unmap(store);
         hr_file_set_drop_pages(&store->files);

@@ -22,7 +22,7 @@ typedef struct hr_watchdog {
 
 void hr_watchdog_abort_commands(hr_context *context, const hr_store *only) {
     pthread_mutex_lock(&context->lock);
-    for (uint32_t i = 0; i < HR_MOST_STORES; ++i) {
+    for (uint32_t i = 0; i < HR_MAX_STORES; ++i) {
         const hr_store *store = context->stores[i];
         if (store && (!only || store == only) && store->space.backend->operations->abort)
             store->space.backend->operations->abort(store->space.backend);
@@ -32,7 +32,7 @@ void hr_watchdog_abort_commands(hr_context *context, const hr_store *only) {
 
 static void shrink_tiers(hr_context *context) {
     pthread_mutex_lock(&context->lock);
-    for (uint32_t i = 0; i < HR_MOST_STORES; ++i)
+    for (uint32_t i = 0; i < HR_MAX_STORES; ++i)
         if (context->stores[i])
             hr_ram_shrink(context->stores[i]->space.ram);
     pthread_mutex_unlock(&context->lock);
@@ -54,7 +54,7 @@ static void *watch(void *argument) {
         if (hr_host_load32(&mailbox->overdue, HR_RELAXED) != overdue) {
             overdue = hr_host_load32(&mailbox->overdue, HR_RELAXED);
             hr_watchdog_abort_commands(context, NULL);
-            hr_engine_nudge(context->initiator.engine);
+            hr_engine_wake_helper(context->initiator.engine);
         }
         if (hr_allowance_exceeded())
             shrink_tiers(context);

@@ -11,7 +11,7 @@ enum {
 
 static size_t carve(hr_workspace *workspace, uint32_t capacity, void *memory) {
     hr_carver carver = {memory, 0};
-    uint32_t sorters = MIN(capacity / HR_SORTER_ENTRIES, HR_MOST_SORTERS);
+    uint32_t sorters = MIN(capacity / HR_SORTER_ENTRIES, HR_MAX_SORTERS);
     uint32_t partials = (capacity >> HR_FAN_IN_BITS) + (capacity >> 2 * HR_FAN_IN_BITS);
     workspace->capacity = capacity;
     workspace->partial_bytes = partials * HR_PARTIAL_BYTES;

@@ -9,7 +9,7 @@ enum {
     HR_DIGIT_BITS = 8,
     HR_DIGITS = 1 << HR_DIGIT_BITS,
     HR_SORTER_ENTRIES = 2048, /* the fewest that are worth another block's sorting */
-    HR_MOST_SORTERS = 256,
+    HR_MAX_SORTERS = 256,
     HR_FAN_IN_BITS = 6, /* A partial sum has 2^6 terms. */
     HR_PARTIAL_LEVELS = 2,
     /* A full batch gets this much for each partial sum, and takes wider rows in several slabs. */

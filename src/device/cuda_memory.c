@@ -59,8 +59,8 @@ int hr_cuda_locate(hr_device *device, const void *memory, size_t bytes, hr_locat
 
 /* The length of the piece that starts at `memory`. No two pieces share a page. */
 static size_t piece_bytes(const char *memory, size_t left) {
-    size_t most = REGISTER_BYTES - (uintptr_t)memory % (size_t)sysconf(_SC_PAGESIZE);
-    return left < most ? left : most;
+    size_t maximum = REGISTER_BYTES - (uintptr_t)memory % (size_t)sysconf(_SC_PAGESIZE);
+    return left < maximum ? left : maximum;
 }
 
 /* Memory that was registered whole goes with its first piece, and the second ends the calls. */

@@ -18,11 +18,11 @@ typedef struct hr_bounce {
     bool taken[HR_BOUNCE_CHUNKS];
 } hr_bounce;
 
-/* Gives false if there is no memory. */
+/* Returns false if there is no memory. */
 bool hr_bounce_init(hr_bounce *bounce);
 void hr_bounce_destroy(hr_bounce *bounce);
 
-/* Gives NULL if there is no room until something has been given back. */
+/* Returns NULL if there is no room until something has been given back. */
 void *hr_bounce_take(hr_bounce *bounce, uint32_t bytes);
 void hr_bounce_give_back(hr_bounce *bounce, const void *buffer, uint32_t bytes);
 

@@ -14,7 +14,7 @@
 
 /* A longer operation takes several transfers. */
 enum {
-    MOST_TRANSFER_BYTES = HR_BOUNCE_BYTES / 2
+    MAX_TRANSFER_BYTES = HR_BOUNCE_BYTES / 2
 };
 
 struct hr_executor {
@@ -27,7 +27,7 @@ struct hr_executor {
     hr_io_queue unused;
     hr_io *delayed;
     hr_bounce bounce;
-    hr_transfer transfers[HR_MOST_TRANSFERS];
+    hr_transfer transfers[HR_MAX_TRANSFERS];
     _Atomic(hr_io *) ended_in_pool;
 };
 
@@ -51,7 +51,7 @@ int hr_executor_create(hr_io_system *system, hr_executor **executor) {
         note_ring_failure(system);
     made->system = system;
     made->number = atomic_fetch_add_explicit(&system->executor_count, 1, memory_order_relaxed);
-    for (int i = 0; i < HR_MOST_TRANSFERS; ++i) {
+    for (int i = 0; i < HR_MAX_TRANSFERS; ++i) {
         made->transfers[i].ended = &made->ended_in_pool;
         hr_io_queue_push(&made->unused, &made->transfers[i].call);
     }
@@ -92,7 +92,7 @@ uint64_t hr_executor_next_due(const hr_executor *executor) {
     return executor->delayed ? executor->delayed->due : UINT64_MAX;
 }
 
-/* Sets up the transfer for what remains of `io`. Gives false if it must wait for a bounce buffer.
+/* Sets up the transfer for what remains of `io`. Returns false if it must wait for a bounce buffer.
  */
 static bool prepare(hr_executor *executor, hr_transfer *transfer, hr_io *io) {
     hr_io *call = &transfer->call;
@@ -103,7 +103,7 @@ static bool prepare(hr_executor *executor, hr_transfer *transfer, hr_io *io) {
     if (io->kind == HR_IO_FLUSH)
         return true;
     char *buffer = (char *)io->buffer + io->moved;
-    uint32_t bytes = MIN(io->bytes - io->moved, MOST_TRANSFER_BYTES);
+    uint32_t bytes = MIN(io->bytes - io->moved, MAX_TRANSFER_BYTES);
     call->buffer = buffer;
     call->bytes = bytes;
     call->offset = io->offset + io->moved;
@@ -147,7 +147,7 @@ static uint32_t submit(hr_executor *executor) {
     return count;
 }
 
-/* Gives how many of the operation's own bytes the transfer moved, and frees its bounce buffer. */
+/* Returns how many of the operation's own bytes the transfer moved, and frees its bounce buffer. */
 static uint32_t land(hr_executor *executor, const hr_transfer *transfer) {
     const hr_io *call = &transfer->call;
     const hr_io *io = transfer->operation;

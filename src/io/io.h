@@ -21,7 +21,7 @@ typedef struct hr_io {
     uint64_t offset;
     void *buffer;
     /* Called exactly once, from any thread, perhaps before the call that started the operation has
-     * returned. 0 means that every byte moved; a file that ends early gives -ENODATA. From this
+     * returned. 0 means that every byte moved; a file that ends early returns -ENODATA. From this
      * call on, the operation, its buffer and its store may be reused or freed. */
     void (*done)(struct hr_io *io, int status);
 
@@ -49,7 +49,7 @@ typedef struct hr_executor hr_executor;
  * demand, with every signal blocked. */
 int hr_io_system_create(uint32_t io_uring, hr_io_system **system);
 
-/* Gives false, and frees nothing, if a pool thread is still inside a system call after `wait_ms`.
+/* Returns false, and frees nothing, if a pool thread is still inside a system call after `wait_ms`.
  */
 bool hr_io_system_destroy(hr_io_system *system, uint32_t wait_ms);
 
@@ -67,10 +67,10 @@ void hr_executor_destroy(hr_executor *executor);
 void hr_executor_start(hr_executor *executor, hr_io *io);
 
 /* The same for a descriptor with O_DIRECT, which takes multiples of `alignment`, a power of two up
- * to HR_MOST_ALIGNMENT. Reads may lie anywhere, and buffers too: those go through a bounce buffer.
+ * to HR_MAX_ALIGNMENT. Reads may lie anywhere, and buffers too: those go through a bounce buffer.
  * A write's offset and length must be aligned. */
 enum {
-    HR_MOST_ALIGNMENT = 64 * 1024
+    HR_MAX_ALIGNMENT = 64 * 1024
 };
 void hr_executor_start_direct(hr_executor *executor, hr_io *io, uint32_t alignment);
 
@@ -83,7 +83,7 @@ uint64_t hr_executor_next_due(const hr_executor *executor);
 /* The executors of a system are numbered from 0, in the order of their creation. */
 uint32_t hr_executor_number(const hr_executor *executor);
 
-/* Submits what is queued and finishes what has ended, without blocking. Gives the number of
+/* Submits what is queued and finishes what has ended, without blocking. Returns the number of
  * operations that it submitted or finished. Makes no system call when there is nothing to do. */
 uint32_t hr_executor_poll(hr_executor *executor);
 

@@ -56,7 +56,7 @@ static void *serve(void *argument) {
 /* Starts a thread for each call that has none. Fewer will do, but with none at all the calls fail:
  * as -ENOMEM, because the executor would retry pthread_create()'s -EAGAIN without end. */
 static void start_threads(hr_thread_pool *pool) {
-    while (pool->thread_count < pool->unfinished && pool->thread_count < HR_MOST_POOL_THREADS &&
+    while (pool->thread_count < pool->unfinished && pool->thread_count < HR_MAX_POOL_THREADS &&
            hr_thread_start(&pool->threads[pool->thread_count], "hr-io", serve, pool) == 0)
         ++pool->thread_count;
     if (pool->thread_count)

@@ -7,7 +7,7 @@
 #include "io/transfer.h"
 
 enum {
-    HR_MOST_POOL_THREADS = 64
+    HR_MAX_POOL_THREADS = 64
 };
 
 typedef struct hr_thread_pool {
@@ -18,12 +18,12 @@ typedef struct hr_thread_pool {
     uint32_t thread_count;
     bool stopping;
     bool abandoned; /* A thread did not end in time, and may yet return to the pool. */
-    pthread_t threads[HR_MOST_POOL_THREADS];
+    pthread_t threads[HR_MAX_POOL_THREADS];
 } hr_thread_pool;
 
 void hr_thread_pool_init(hr_thread_pool *pool);
 
-/* Gives false if a thread has not ended by `deadline`. The pool's memory must then be kept. */
+/* Returns false if a thread has not ended by `deadline`. The pool's memory must then be kept. */
 bool hr_thread_pool_stop(hr_thread_pool *pool, uint64_t deadline);
 
 /* Takes all of `calls`. Each comes back on its transfer's `ended` stack. */

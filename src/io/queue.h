@@ -16,7 +16,7 @@ static inline void hr_io_queue_push(hr_io_queue *queue, hr_io *io) {
     queue->last = io;
 }
 
-/* Gives NULL if the queue is empty. */
+/* Returns NULL if the queue is empty. */
 static inline hr_io *hr_io_queue_pop(hr_io_queue *queue) {
     hr_io *io = queue->first;
     if (io)

@@ -47,9 +47,9 @@ int hr_ring_create(hr_ring **ring) {
     hr_ring *made = calloc(1, sizeof *made);
     if (!made)
         return -ENOMEM;
-    int status = io_uring_queue_init(HR_MOST_TRANSFERS, &made->uring, COOPERATIVE);
+    int status = io_uring_queue_init(HR_MAX_TRANSFERS, &made->uring, COOPERATIVE);
     if (status == -EINVAL)
-        status = io_uring_queue_init(HR_MOST_TRANSFERS, &made->uring, 0);
+        status = io_uring_queue_init(HR_MAX_TRANSFERS, &made->uring, 0);
     if (status) {
         free(made);
         return status;
@@ -67,7 +67,7 @@ void hr_ring_destroy(hr_ring *ring) {
     free(ring);
 }
 
-/* Gives false if the ring is full. */
+/* Returns false if the ring is full. */
 static bool prepare(hr_ring *ring, hr_io *call) {
     struct io_uring_sqe *entry = io_uring_get_sqe(&ring->uring);
     if (!entry)
@@ -82,7 +82,7 @@ static bool prepare(hr_ring *ring, hr_io *call) {
     return true;
 }
 
-/* Gives 0, or the errno for which the ring is of no more use. */
+/* Returns 0, or the errno for which the ring is of no more use. */
 static int submit(hr_ring *ring, hr_io_queue *calls) {
     unsigned offered_before = io_uring_sq_ready(&ring->uring);
     unsigned count = 0;

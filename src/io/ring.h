@@ -6,7 +6,7 @@
 
 typedef struct hr_ring hr_ring;
 
-/* Gives NULL if a real read works through io_uring. Otherwise gives what went wrong, with its
+/* Returns NULL if a real read works through io_uring. Otherwise gives what went wrong, with its
  * errno, or 0, in `error`. */
 const char *hr_ring_probe(int *error);
 
@@ -17,7 +17,7 @@ int hr_ring_create(hr_ring **ring);
 void hr_ring_destroy(hr_ring *ring);
 
 /* Takes from `calls` those that the kernel accepts; the rest must be offered again, in the same
- * order. Gives false if the ring will accept no more, after which it may only be reaped. */
+ * order. Returns false if the ring will accept no more, after which it may only be reaped. */
 bool hr_ring_submit(hr_ring *ring, hr_io_queue *calls);
 
 /* Adds the transfers that have ended to `ended`, but to `dropped` those that the kernel has

@@ -7,7 +7,7 @@
 
 void hr_timers_add(hr_io **heap, hr_io *io);
 
-/* Takes the earliest operation if it is due by `now`. Otherwise gives NULL. */
+/* Takes the earliest operation if it is due by `now`. Otherwise returns NULL. */
 hr_io *hr_timers_take(hr_io **heap, uint64_t now);
 
 #endif

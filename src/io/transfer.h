@@ -9,7 +9,7 @@
 
 /* The most transfers that one executor has in the kernel at once. */
 enum {
-    HR_MOST_TRANSFERS = 128
+    HR_MAX_TRANSFERS = 128
 };
 
 typedef struct hr_transfer {

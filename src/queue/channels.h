@@ -28,7 +28,7 @@ enum {
     HR_LIST_PAYLOAD = 16 << 10,
     HR_LIST_BYTES = HR_LIST_PAYLOAD + 128, /* so that a whole payload fits at any alignment */
     HR_HEADERS_PER_LINE = 16,
-    HR_MOST_CHANNELS = 1024
+    HR_MAX_CHANNELS = 1024
 };
 
 /* A header's fields, from the lowest: entries, whether it writes, the units from one entry's place
@@ -68,7 +68,7 @@ typedef struct HR_ALIGNED(128) hr_channel_turns {
     uint32_t HR_ALIGNED(128) readers_done;
     /* In the low word, the first ticket of the lap whose turn it is. In the high word, the number
      * of the channel's last list, and a top bit that is set if that was abandoned. */
-    uint64_t HR_ALIGNED(128) turns[HR_MOST_CHANNELS];
+    uint64_t HR_ALIGNED(128) turns[HR_MAX_CHANNELS];
 } hr_channel_turns;
 
 /* All but `turns` is pinned host memory. */

@@ -10,7 +10,7 @@ enum {
     GROUP_GAP = 4,
     NAME_GAP = 8,
     WIDEST_NAME = 176,
-    MOST_NAME_LINES = 4,
+    MAX_NAME_LINES = 4,
     NUMBER_ROOM = 52
 };
 
@@ -32,7 +32,7 @@ static void draw_bar(canvas *page, const chart *shown, const axis *scale, size_t
     cell content = shown->cells[row][column];
     const char *name = is_grouped(shown) ? shown->columns[column].text : shown->rows[row].text;
     text_box box = {MARGIN, page->y + BAR - 2, scale->from - NAME_GAP - MARGIN,
-                    FONT,   MOST_NAME_LINES,   ""};
+                    FONT,   MAX_NAME_LINES,    ""};
     int lines = draw_wrapped(page, box, name);
     double extra = lines > 1 ? (lines - 1) * (FONT + 2) : 0, top = page->y + extra / 2;
     double zero = axis_place(scale, 0), end = axis_place(scale, content.value);
@@ -41,10 +41,11 @@ static void draw_bar(canvas *page, const chart *shown, const axis *scale, size_t
          fmin(zero, end), top, fmax(fabs(end - zero), 1), BAR, colour_of(column));
     draw_tooltip(page, "rect", shown->rows[row].text, shown->columns[column].text, content.value,
                  shown->unit.text);
-    if (content.least < content.most) {
-        double least = axis_place(scale, content.least), most = axis_place(scale, content.most);
+    if (content.least < content.maximum) {
+        double least = axis_place(scale, content.least),
+               maximum = axis_place(scale, content.maximum);
         draw(page, "<path d=\"M%.1f %.1fv6m0 -3H%.1fm0 -3v6\" fill=\"none\" stroke=\"" INK "\"/>\n",
-             least, middle - 3, most);
+             least, middle - 3, maximum);
     }
     draw_text(page, RIGHT_EDGE, top + BAR - 2, "font-weight=\"600\" text-anchor=\"end\"",
               number_text(content.value).text);
@@ -75,10 +76,10 @@ static void draw_heading(canvas *page, const char *text) {
 }
 
 void draw_bars(canvas *page, const chart *shown) {
-    double least = 0, most = 0;
-    chart_extent(shown, &least, &most);
+    double least = 0, maximum = 0;
+    chart_extent(shown, &least, &maximum);
     axis scale = {.least = fmin(least, 0),
-                  .most = most > 0 || least < 0 ? fmax(most, 0) : 1,
+                  .maximum = maximum > 0 || least < 0 ? fmax(maximum, 0) : 1,
                   .from = MARGIN + name_width(shown) + NAME_GAP,
                   .to = RIGHT_EDGE - NUMBER_ROOM};
     bool grouped = is_grouped(shown);

@@ -6,7 +6,7 @@
 
 enum {
     WANTED_STEPS = 4,
-    MOST_PARAGRAPH_LINES = 5,
+    MAX_PARAGRAPH_LINES = 5,
 
     FIRST_WIDE_LEAD = 0xE3 /* of the UTF-8 of East Asian scripts, and of emoji */
 };
@@ -83,9 +83,9 @@ int draw_wrapped(canvas *page, text_box box, const char *text) {
     int lines = 0;
     if (strstr(box.style, "font-weight"))
         box.width /= BOLD_WIDTH;
-    while (*text && lines < box.most_lines) {
+    while (*text && lines < box.max_lines) {
         const char *end = line_end(text, box.width / box.font);
-        bool cut = *end && lines + 1 == box.most_lines;
+        bool cut = *end && lines + 1 == box.max_lines;
         if (cut)
             end = line_end(text, box.width / box.font - 1);
         draw(page, "<text x=\"%.1f\" y=\"%.1f\" font-size=\"%g\" %s>", box.x,
@@ -98,7 +98,7 @@ int draw_wrapped(canvas *page, text_box box, const char *text) {
 }
 
 void draw_paragraph(canvas *page, double font, const char *style, const char *text) {
-    text_box box = {MARGIN, page->y + font, RIGHT_EDGE - MARGIN, font, MOST_PARAGRAPH_LINES, style};
+    text_box box = {MARGIN, page->y + font, RIGHT_EDGE - MARGIN, font, MAX_PARAGRAPH_LINES, style};
     int lines = draw_wrapped(page, box, text);
     page->y += lines * (font + 2) + (lines ? 2 : 0);
 }
@@ -125,40 +125,41 @@ const char *colour_of(size_t index) {
     return colours[index % (sizeof colours / sizeof *colours)];
 }
 
-axis axis_for(double least, double most, bool logarithmic, double from, double to) {
+axis axis_for(double least, double maximum, bool logarithmic, double from, double to) {
     static const double tiny = 1e-30;
     axis scale = {.logarithmic = logarithmic, .from = from, .to = to};
     double low = logarithmic ? log10(least) : fmin(least, 0);
-    double high = logarithmic ? log10(most) : fmax(most, 0);
+    double high = logarithmic ? log10(maximum) : fmax(maximum, 0);
     if (!(high - low > tiny))
         high = low + 1;
     double rough = (high - low) / WANTED_STEPS, step = pow(10, floor(log10(rough)));
     step *= rough > 5 * step ? 10 : rough > 2.5 * step ? 5 : rough > 1.25 * step ? 2 : 1;
     if (logarithmic)
         step = fmax(step, 1);
-    for (long count = lround(floor(low / step)); scale.tick_count < MOST_TICKS; ++count) {
+    for (long count = lround(floor(low / step)); scale.tick_count < MAX_TICKS; ++count) {
         double tick = (double)count * step;
         scale.ticks[scale.tick_count++] = logarithmic ? pow(10, tick) : tick;
         if (tick >= high)
             break;
     }
     scale.least = scale.ticks[0];
-    scale.most = scale.ticks[scale.tick_count - 1];
+    scale.maximum = scale.ticks[scale.tick_count - 1];
     return scale;
 }
 
 double axis_place(const axis *scale, double value) {
-    double share = scale->logarithmic ? log(value / scale->least) / log(scale->most / scale->least)
-                                      : (value - scale->least) / (scale->most - scale->least);
+    double share = scale->logarithmic
+                       ? log(value / scale->least) / log(scale->maximum / scale->least)
+                       : (value - scale->least) / (scale->maximum - scale->least);
     return scale->from + fmin(fmax(share, 0), 1) * (scale->to - scale->from);
 }
 
-void chart_extent(const chart *shown, double *least, double *most) {
-    *least = *most = shown->has_target ? shown->figure->required : NAN;
+void chart_extent(const chart *shown, double *least, double *maximum) {
+    *least = *maximum = shown->has_target ? shown->figure->required : NAN;
     for (size_t row = 0; row < shown->row_count; ++row)
         for (size_t column = 0; column < shown->column_count; ++column) {
             cell content = shown->cells[row][column];
             *least = fmin(*least, fmin(content.value, content.least));
-            *most = fmax(*most, fmax(content.value, content.most));
+            *maximum = fmax(*maximum, fmax(content.value, content.maximum));
         }
 }

@@ -37,14 +37,14 @@ void write_escaped(FILE *out, const char *text);
 /* `style` is attributes of the element, or "". */
 void draw_text(canvas *page, double x, double y, const char *style, const char *text);
 
-/* Wraps text into at most `most_lines`, the first of which has its baseline at `y`. Gives their
+/* Wraps text into at most `max_lines`, the first of which has its baseline at `y`. Gives their
  * number. What does not fit ends in an ellipsis. */
 typedef struct text_box {
     double x;
     double y;
     double width;
     double font;
-    int most_lines;
+    int max_lines;
     const char *style;
 } text_box;
 
@@ -65,25 +65,25 @@ void draw_rule(canvas *page, double x1, double y1, double x2, double y2, const c
 const char *colour_of(size_t index);
 
 enum {
-    MOST_TICKS = 12
+    MAX_TICKS = 12
 };
 
 typedef struct axis {
     double least;
-    double most;
+    double maximum;
     bool logarithmic;
     double from; /* where those two are drawn */
     double to;
-    double ticks[MOST_TICKS];
+    double ticks[MAX_TICKS];
     size_t tick_count;
 } axis;
 
 /* An axis with round ticks that holds both values. A linear one holds 0 too. */
-axis axis_for(double least, double most, bool logarithmic, double from, double to);
+axis axis_for(double least, double maximum, bool logarithmic, double from, double to);
 double axis_place(const axis *scale, double value);
 
 /* The least and most of a chart's values and ranges, and of its target if it shows one. */
-void chart_extent(const chart *shown, double *least, double *most);
+void chart_extent(const chart *shown, double *least, double *maximum);
 
 /* Each draws a chart's plot. */
 void draw_bars(canvas *page, const chart *shown);

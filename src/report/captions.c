@@ -121,7 +121,7 @@ size_t paths_of(const report_figure *figure, const chart *shown, path *paths) {
 }
 
 const char *simulation_text(const report_figure *figure, const chart *shown) {
-    path paths[MOST_FIELDS];
+    path paths[MAX_FIELDS];
     size_t count = paths_of(figure, shown, paths), simulated = 0;
     for (size_t i = 0; i < count; ++i)
         simulated += paths[i].simulated;

@@ -27,7 +27,7 @@ typedef struct path {
     bool simulated;
 } path;
 
-/* The paths that a figure's notes tell, up to MOST_FIELDS. With a chart, only those it shows. */
+/* The paths that a figure's notes tell, up to MAX_FIELDS. With a chart, only those it shows. */
 size_t paths_of(const report_figure *figure, const chart *shown, path *paths);
 
 /* "simulated", "partly simulated" or "", by those paths. */

@@ -8,8 +8,8 @@
 #include "headrace/headrace.h"
 
 enum {
-    FEWEST_POINTS = 3, /* of a line */
-    MOST_CURVES = 8
+    MIN_POINTS = 3, /* of a line */
+    MAX_CURVES = 8
 };
 
 struct planner {
@@ -64,7 +64,7 @@ static void put_cell(chart *made, label row, label column, cell content) {
     size_t c = index_of(made->columns, made->column_count, column.text);
     if (r == made->row_count) {
         made->rows[made->row_count++] = row;
-        for (size_t i = 0; i < MOST_LINES; ++i)
+        for (size_t i = 0; i < MAX_LINES; ++i)
             made->cells[r][i] = absent;
     }
     if (c == made->column_count)
@@ -119,7 +119,7 @@ static void copy_row(chart *to, const chart *from, size_t row) {
 static bool take_line(planner *plan, size_t first, bool *taken) {
     const chart *whole = &plan->whole;
     chart *part = &plan->part;
-    size_t members[MOST_LINES], count = 0;
+    size_t members[MAX_LINES], count = 0;
     for (size_t row = first; row < whole->row_count; ++row) {
         position *at = &part->positions[count];
         if (taken[row] || !label_position(whole->rows[row].text, at) ||
@@ -135,7 +135,7 @@ static bool take_line(planner *plan, size_t first, bool *taken) {
     start(part, whole->figure, whole->subject, whole->unit);
     for (size_t i = 0; i < count; ++i)
         copy_row(part, whole, members[i]);
-    if (count < FEWEST_POINTS || part->column_count > MOST_CURVES)
+    if (count < MIN_POINTS || part->column_count > MAX_CURVES)
         return false;
     for (size_t i = 0; i < count; ++i)
         taken[members[i]] = true;
@@ -152,7 +152,7 @@ static bool take_line(planner *plan, size_t first, bool *taken) {
 /* Rows that lie along an axis make a line chart for each setting, and the rest make bars. */
 static int show_whole(planner *plan) {
     const chart *whole = &plan->whole;
-    bool taken[MOST_LINES] = {false};
+    bool taken[MAX_LINES] = {false};
     int status = 0;
     for (size_t row = 0; !status && row < whole->row_count; ++row)
         if (take_line(plan, row, taken))
@@ -172,7 +172,7 @@ static label whole_label(const char *text) {
 
 /* A series called "SETTING: NAME" goes in row SETTING and column NAME. */
 static int show_series(planner *plan, const report_figure *figure) {
-    label units[MOST_LINES];
+    label units[MAX_LINES];
     size_t unit_count = 0;
     const char *name = NULL;
     json_t *series = NULL;
@@ -223,7 +223,7 @@ static size_t list_columns(json_t *table, column *columns) {
             size_t i = 0;
             while (i < count && strcmp(columns[i].key, key))
                 ++i;
-            if (i == count && count < MOST_FIELDS)
+            if (i == count && count < MAX_FIELDS)
                 columns[count++] = (column){.key = key, .shown = is_axis(table, key)};
         }
     return count;
@@ -263,7 +263,7 @@ static void find_units(const report_figure *figure, label common, column *column
 
 static int show_table(planner *plan, const report_figure *figure, const char *title,
                       json_t *table) {
-    column columns[MOST_FIELDS];
+    column columns[MAX_FIELDS];
     label subject, common;
     label_split_unit(title, &subject, &common);
     size_t count = list_columns(table, columns);

@@ -14,7 +14,7 @@ typedef enum chart_kind {
 typedef struct cell {
     double value;
     double least;
-    double most;
+    double maximum;
 } cell;
 
 /* Numbers of one unit. A line chart's rows have positions, in rising order. */
@@ -28,16 +28,16 @@ typedef struct chart {
     bool has_target;
     size_t row_count;
     size_t column_count;
-    label rows[MOST_LINES];
-    position positions[MOST_LINES];
-    label columns[MOST_LINES];
-    cell cells[MOST_LINES][MOST_LINES];
+    label rows[MAX_LINES];
+    position positions[MAX_LINES];
+    label columns[MAX_LINES];
+    cell cells[MAX_LINES][MAX_LINES];
 } chart;
 
 /* Whether a cell is the figure itself, or one of those that a lone series sums up. */
 bool target_applies(const chart *shown, size_t row, size_t column);
 
-/* Gives 0 to go on. The chart lasts until it returns. */
+/* Returns 0 to go on. The chart lasts until it returns. */
 typedef int (*chart_visitor)(const chart *shown, void *state);
 
 typedef struct planner planner;

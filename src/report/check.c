@@ -35,11 +35,11 @@ static int check_members(json_t *object, const member *members) {
     return status;
 }
 
-static int check_each(json_t *object, size_t most, checker check) {
+static int check_each(json_t *object, size_t maximum, checker check) {
     if (!json_is_object(object))
         return refuse("it must be an object");
-    if (json_object_size(object) > most)
-        return hr_set_error(-E2BIG, ": it has more than %zu members", most);
+    if (json_object_size(object) > maximum)
+        return hr_set_error(-E2BIG, ": it has more than %zu members", maximum);
     const char *key = NULL;
     json_t *value = NULL;
     json_object_foreach (object, key, value) {
@@ -84,31 +84,31 @@ static int a_series(json_t *value) {
 }
 
 static int all_series(json_t *value) {
-    return check_each(value, MOST_LINES, a_series);
+    return check_each(value, MAX_LINES, a_series);
 }
 
 static int all_notes(json_t *value) {
-    return check_each(value, MOST_FIELDS, a_text);
+    return check_each(value, MAX_FIELDS, a_text);
 }
 
 static int a_row(json_t *value) {
-    return check_each(value, MOST_FIELDS, a_number);
+    return check_each(value, MAX_FIELDS, a_number);
 }
 
 static int a_table(json_t *value) {
-    int status = check_each(value, MOST_LINES, a_row);
+    int status = check_each(value, MAX_LINES, a_row);
     json_t *columns = json_object(), *row = NULL;
     const char *name = NULL;
     json_object_foreach (value, name, row)
         json_object_update(columns, row);
-    if (!status && json_object_size(columns) > MOST_FIELDS)
-        status = hr_set_error(-E2BIG, ": it has more than %d columns", MOST_FIELDS);
+    if (!status && json_object_size(columns) > MAX_FIELDS)
+        status = hr_set_error(-E2BIG, ": it has more than %d columns", MAX_FIELDS);
     json_decref(columns);
     return status;
 }
 
 static int all_tables(json_t *value) {
-    return check_each(value, MOST_FIELDS, a_table);
+    return check_each(value, MAX_FIELDS, a_table);
 }
 
 static int a_figure(json_t *value) {
@@ -121,11 +121,11 @@ static int a_figure(json_t *value) {
 }
 
 static int all_details(json_t *value) {
-    return check_each(value, MOST_FIGURES, a_figure);
+    return check_each(value, MAX_FIGURES, a_figure);
 }
 
 static int all_figures(json_t *value) {
-    return check_each(value, MOST_FIGURES, a_number);
+    return check_each(value, MAX_FIGURES, a_number);
 }
 
 static int some_hardware(json_t *value) {

@@ -9,7 +9,7 @@
 #define DIGITS "0123456789"
 
 enum {
-    MOST_DIGITS = 20,
+    MAX_DIGITS = 20,
     SIZE_STEP_BITS = 10
 };
 
@@ -49,7 +49,7 @@ bool label_position(const char *text, position *at) {
     if (!start)
         return false;
     const char *end = start + strspn(start, DIGITS ".");
-    if (end - start > MOST_DIGITS || next_number(last, end))
+    if (end - start > MAX_DIGITS || next_number(last, end))
         return false;
     at->x = strtod(label_of(start, (size_t)(end - start)).text, NULL);
     const char *word = end + (*end == ' ');

@@ -103,9 +103,9 @@ static void draw_curve(canvas *page, const chart *shown, size_t column, const ax
         double place = axis_place(x, shown->positions[row].x);
         if (isnan(content.value))
             continue;
-        if (content.least < content.most)
-            draw_rule(page, place, axis_place(y, content.least), place, axis_place(y, content.most),
-                      colour_of(column));
+        if (content.least < content.maximum)
+            draw_rule(page, place, axis_place(y, content.least), place,
+                      axis_place(y, content.maximum), colour_of(column));
         draw(page, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"3\" fill=\"%s\"", place,
              axis_place(y, content.value), colour_of(column));
         draw_tooltip(page, "circle", shown->rows[row].text, shown->columns[column].text,
@@ -117,14 +117,14 @@ void draw_lines(canvas *page, const chart *shown) {
     if (shown->column_count > 1 || !strstr(shown->title, shown->columns[0].text))
         draw_legend(page, shown);
     page->y += FONT / 2.0;
-    double least = 0, most = 0;
-    chart_extent(shown, &least, &most);
-    axis y = axis_for(least, most, least > SMALLEST_LOGARITHMIC && most > least * WIDE_Y,
+    double least = 0, maximum = 0;
+    chart_extent(shown, &least, &maximum);
+    axis y = axis_for(least, maximum, least > SMALLEST_LOGARITHMIC && maximum > least * WIDE_Y,
                       page->y + PLOT_HEIGHT, page->y);
     double left = draw_y_axis(page, &y);
     const position *first = &shown->positions[0], *last = &shown->positions[shown->row_count - 1];
     axis x = {.least = first->x,
-              .most = last->x,
+              .maximum = last->x,
               .logarithmic = first->x > 0 && last->x >= first->x * WIDE_X,
               .from = left + KEY_GAP,
               .to = RIGHT_EDGE - fmax(text_width(last->tick.text, FONT) / 2, KEY_GAP)};

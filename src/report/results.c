@@ -8,8 +8,8 @@
 #include "headrace/headrace.h"
 
 enum {
-    MOST_MEBIBYTES = 8,
-    MOST_BYTES = MOST_MEBIBYTES << 20
+    MAX_MEBIBYTES = 8,
+    MAX_BYTES = MAX_MEBIBYTES << 20
 };
 
 const char *text_in(json_t *object, const char *key) {
@@ -24,8 +24,8 @@ double number_in(json_t *object, const char *key) {
 
 static int parse(const char *text, size_t bytes, json_t **file) {
     static const char mark[] = "\xEF\xBB\xBF";
-    if (bytes > MOST_BYTES)
-        return hr_set_error(-EFBIG, "it is over %d MiB, too large for results", MOST_MEBIBYTES);
+    if (bytes > MAX_BYTES)
+        return hr_set_error(-EFBIG, "it is over %d MiB, too large for results", MAX_MEBIBYTES);
     if (!bytes)
         return hr_set_error(-EINVAL, "it is empty");
     if (bytes > 1 && (!memcmp(text, "\xFF\xFE", 2) || !memcmp(text, "\xFE\xFF", 2)))
@@ -59,8 +59,8 @@ static verdict judge(const report_figure *figure, json_t *details) {
 }
 
 static int add_figure(results *all, json_t *file, const char *name) {
-    if (all->count == MOST_FIGURES)
-        return hr_set_error(-E2BIG, "a report holds at most %d figures", MOST_FIGURES);
+    if (all->count == MAX_FIGURES)
+        return hr_set_error(-E2BIG, "a report holds at most %d figures", MAX_FIGURES);
     json_t *details = json_object_get(json_object_get(file, "details"), name);
     json_t *own = json_object_get(details, "figure");
     report_figure *figure = &all->figures[all->count++];
@@ -103,10 +103,10 @@ static int add_figures(results *all, json_t *file) {
 
 int results_read(results *all, FILE *stream, const char *name) {
     json_t *file = NULL;
-    char *text = malloc(MOST_BYTES + 1);
+    char *text = malloc(MAX_BYTES + 1);
     if (!text)
         return hr_set_error(-ENOMEM, "no memory to read %s", name);
-    size_t bytes = fread(text, 1, MOST_BYTES + 1, stream);
+    size_t bytes = fread(text, 1, MAX_BYTES + 1, stream);
     int status = ferror(stream) ? hr_set_error(-EIO, "cannot read it: %s", strerror(errno))
                                 : parse(text, bytes, &file);
     if (!status)

@@ -9,9 +9,9 @@
 #include "report/labels.h"
 
 enum {
-    MOST_FIGURES = 512,
-    MOST_LINES = 128, /* series of a figure, or rows of a table */
-    MOST_FIELDS = 32  /* tables or notes of a figure, or columns of a table */
+    MAX_FIGURES = 512,
+    MAX_LINES = 128, /* series of a figure, or rows of a table */
+    MAX_FIELDS = 32  /* tables or notes of a figure, or columns of a table */
 };
 
 typedef enum verdict {
@@ -46,7 +46,7 @@ typedef struct report_figure {
 
 /* Start from zeros. */
 typedef struct results {
-    report_figure figures[MOST_FIGURES];
+    report_figure figures[MAX_FIGURES];
     size_t count;
 } results;
 

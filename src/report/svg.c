@@ -16,7 +16,7 @@ enum {
 static const double SHOWN_SCALE = 1.5; /* of a file by itself; a page sets its own */
 
 static void draw_paths(canvas *page, const chart *shown) {
-    path paths[MOST_FIELDS];
+    path paths[MAX_FIELDS];
     size_t count = paths_of(shown->figure, shown, paths);
     for (const path *next = paths; next < paths + count; ++next) {
         sentence line = {""};

@@ -7,7 +7,7 @@ enum {
     TRACK = 12,
     TRACK_GAP = 2,
     LANE_GAP = 4,
-    MOST_TRACKS = 4,
+    MAX_TRACKS = 4,
     NAME_WIDTH = 58
 };
 
@@ -30,20 +30,20 @@ static bool interval_in(json_t *row, size_t lane, interval *found) {
     return true;
 }
 
-static void widen(json_t *table, double *least, double *most) {
+static void widen(json_t *table, double *least, double *maximum) {
     const char *name = NULL, *key = NULL;
     json_t *row = NULL, *value = NULL;
     json_object_foreach (table, name, row)
         json_object_foreach (row, key, value) {
             *least = fmin(*least, json_number_value(value));
-            *most = fmax(*most, json_number_value(value));
+            *maximum = fmax(*maximum, json_number_value(value));
         }
 }
 
-/* Intervals that overlap go on tracks of their own. Gives false if no row has the lane. */
+/* Intervals that overlap go on tracks of their own. Returns false if no row has the lane. */
 static bool draw_lane(canvas *page, const chart *shown, json_t *table, size_t lane,
                       const axis *time) {
-    double busy_until[MOST_TRACKS];
+    double busy_until[MAX_TRACKS];
     size_t tracks = 0;
     const char *name = NULL;
     json_t *row = NULL;
@@ -52,7 +52,7 @@ static bool draw_lane(canvas *page, const chart *shown, json_t *table, size_t la
         if (!interval_in(row, lane, &next))
             continue;
         size_t track = 0;
-        while (track < tracks && track + 1 < MOST_TRACKS && busy_until[track] > next.start)
+        while (track < tracks && track + 1 < MAX_TRACKS && busy_until[track] > next.start)
             ++track;
         tracks += track == tracks;
         busy_until[track] = next.end;
@@ -95,18 +95,18 @@ static void draw_bands(canvas *page, const chart *shown, const axis *time) {
 }
 
 void draw_timeline(canvas *page, const chart *shown) {
-    double least = 0, most = 0;
+    double least = 0, maximum = 0;
     const char *title = NULL;
     json_t *table = NULL;
     json_object_foreach (shown->figure->sweeps, title, table)
         if (is_timeline(table))
-            widen(table, &least, &most);
-    axis time = axis_for(least, most, false, MARGIN + NAME_WIDTH, RIGHT_EDGE - FONT);
-    if (most > time.least) /* The longest band takes the whole width. */
-        time.most = most;
+            widen(table, &least, &maximum);
+    axis time = axis_for(least, maximum, false, MARGIN + NAME_WIDTH, RIGHT_EDGE - FONT);
+    if (maximum > time.least) /* The longest band takes the whole width. */
+        time.maximum = maximum;
     canvas trial = {NULL, page->y};
     draw_bands(&trial, shown, &time);
-    for (size_t i = 0; i < time.tick_count && time.ticks[i] <= time.most; ++i) {
+    for (size_t i = 0; i < time.tick_count && time.ticks[i] <= time.maximum; ++i) {
         double x = axis_place(&time, time.ticks[i]);
         draw_rule(page, x, page->y + LINE_HEIGHT, x, trial.y, GRID);
         draw_text(page, x, trial.y + FONT, "text-anchor=\"middle\" fill=\"" FAINT_INK "\"",

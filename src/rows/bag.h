@@ -29,7 +29,7 @@ HR_INLINE uint64_t bag_start(const hr_rows_arguments *call, uint64_t bag) {
 
 HR_INLINE bag_sum bag_open(const hr_rows_arguments *call, uint64_t item, bool leads) {
     bag_sum sum = {item, 0, 0, 0, 0, {{0, 0}}};
-    sum.start = split_item(&sum.bag, call->row_pieces) * call->piece_bytes;
+    sum.start = split_item(&sum.bag, call->row_segments) * call->segment_bytes;
     if (sum.bag >= call->bags.count)
         return sum;
     sum.position = bag_start(call, sum.bag);
@@ -43,8 +43,8 @@ HR_INLINE bag_sum bag_open(const hr_rows_arguments *call, uint64_t item, bool le
     return sum;
 }
 
-/* Gives the slot the piece of its next id, and returns whether that counts in the bag. The range's
- * buffer is the result's row, which tells how far the range has come. */
+/* Gives the slot the segment of its next id, and returns whether that counts in the bag. The
+ * range's buffer is the result's row, which tells how far the range has come. */
 HR_INLINE bool load_member(const hr_rows_arguments *call, tile *work, const bag_sum *sum,
                            uint32_t slot) {
     uint64_t position = sum->position + (slot & (call->team_slots - 1));
@@ -53,7 +53,7 @@ HR_INLINE bool load_member(const hr_rows_arguments *call, tile *work, const bag_
         position < sum->end && !(call->bags.padded && (int64_t)row == call->bags.padding_id);
     hr_range range = {0, 0, NULL};
     if (member && row < call->row_count)
-        range = bytes_of_row(call, sum->bag, row, sum->start, sum->start + call->piece_bytes);
+        range = bytes_of_row(call, sum->bag, row, sum->start, sum->start + call->segment_bytes);
     else if (member)
         report_bad_id(call, position);
     work->ranges[slot] = range;
@@ -111,20 +111,20 @@ HR_INLINE void add_members(const hr_rows_arguments *call, uint32_t type, const t
 }
 
 HR_INLINE void add_tile(const hr_rows_arguments *call, uint32_t type, tile *work, bag_sum *sums) {
-    uint32_t nap = 0;
+    uint32_t backoff = 0;
     for (uint32_t left = 0; (left = tile_unfinished(work));) {
         /* If the first slot got no line, it asks alone. */
-        tile_pin(call, work, nap ? left & (0 - left) : left, TO_SUM, nap);
+        tile_pin(call, work, backoff ? left & (0 - left) : left, TO_SUM, backoff);
         uint32_t ready = slots_in_order(call, work);
         EACH_SLOT (i)
             add_members(call, type, work, &sums[i_turn], i, ready & team_of(call, i));
-        nap = tile_release(call, work, ready, false, nap);
+        backoff = tile_release(call, work, ready, false, backoff);
     }
 }
 
 HR_INLINE void bag_close(const hr_rows_arguments *call, uint32_t type, const bag_sum *sum,
                          uint32_t slot) {
-    hr_range result = bytes_of_row(call, sum->bag, 0, sum->start, sum->start + call->piece_bytes);
+    hr_range result = bytes_of_row(call, sum->bag, 0, sum->start, sum->start + call->segment_bytes);
     bool averages = call->bags.pooling == HR_POOLING_MEAN && sum->members;
     HR_UNROLLED for (uint32_t k = 0; k < HR_SLOT_COLUMNS; ++k) {
         uint32_t column = k * call->team_slots + (slot & (call->team_slots - 1));
@@ -139,7 +139,7 @@ HR_INLINE void pool_bags(const hr_rows_arguments *call, uint32_t type, tile *wor
     uint32_t team_shift = hr_first(call->team_slots);
     uint32_t teams = HR_TILE_SLOTS >> team_shift;
     for (uint64_t first = thread.index / HR_WARP_SIZE * teams;
-         first < call->bags.count * call->row_pieces;
+         first < call->bags.count * call->row_segments;
          first += thread.count / HR_WARP_SIZE * teams) {
         bag_sum sums[LANE_SLOTS];
         uint32_t open = 0;

@@ -36,7 +36,8 @@ HR_INLINE uint32_t offload_lines(const hr_rows_arguments *call, tile *work, hr_s
             command.kind = HR_COMMAND_NONE;
         }
         if (in_turn(moved, i))
-            hr_land_line(ALL_LANES, owner, has_slot(moved, i) ? line : HR_NONE, false, 0, false);
+            hr_complete_line(ALL_LANES, owner, has_slot(moved, i) ? line : HR_NONE, false, 0,
+                             false);
         if (in_turn(slots ^ moved, i))
             hr_submit_commands(ALL_LANES, &command);
     }

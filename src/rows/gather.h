@@ -1,4 +1,4 @@
-/* Gathering and prefetching rows. Each slot takes a piece of one. */
+/* Gathering and prefetching rows. Each slot takes a segment of one. */
 #ifndef HEADRACE_ROWS_GATHER_H
 #define HEADRACE_ROWS_GATHER_H
 
@@ -9,16 +9,16 @@ HR_INLINE void clear_bytes(void *buffer, uint64_t bytes) {
     HR_ROLLED for (uint64_t i = 0; i < bytes; ++i)((char *)buffer)[i] = 0;
 }
 
-/* Gives the slots the items from `first` on, of `count`. A gather clears a bad id's piece. */
-HR_INLINE void load_pieces(const hr_rows_arguments *call, tile *work, uint64_t first,
-                           uint64_t count) {
+/* Gives the slots the items from `first` on, of `count`. A gather clears a bad id's segment. */
+HR_INLINE void load_segments(const hr_rows_arguments *call, tile *work, uint64_t first,
+                             uint64_t count) {
     EACH_SLOT (i) {
         hr_range range = {0, 0, NULL};
         uint64_t position = first + i;
         if (i < call->tile_slots && position < count) {
-            uint64_t piece = split_item(&position, call->row_pieces);
+            uint64_t segment = split_item(&position, call->row_segments);
             uint64_t row = row_at(call, position);
-            range = piece_of(call, position, row < call->row_count ? row : 0, piece);
+            range = segment_of(call, position, row < call->row_count ? row : 0, segment);
             if (row >= call->row_count && call->rows) {
                 report_bad_id(call, position);
                 clear_bytes(range.buffer, range.bytes);
@@ -52,10 +52,10 @@ HR_OUTLINE void read_refused(const hr_rows_arguments *call, tile *work, uint32_t
 }
 
 HR_INLINE void gather_tile(const hr_rows_arguments *call, tile *work) {
-    uint32_t nap = 0;
+    uint32_t backoff = 0;
     for (uint32_t left = 0; (left = tile_unfinished(work));) {
         uint32_t refused = 0;
-        tile_pin(call, work, left, TO_COPY, nap);
+        tile_pin(call, work, left, TO_COPY, backoff);
         EACH_SLOT (i) {
             const hr_range *range = &work->ranges[i];
             int line = work->lines[i];
@@ -64,17 +64,17 @@ HR_INLINE void gather_tile(const hr_rows_arguments *call, tile *work) {
             refused |= vote(i, line == LINE_REFUSED);
         }
         tile_copy(call, work, false);
-        nap = tile_release(call, work, left, false, nap);
+        backoff = tile_release(call, work, left, false, backoff);
         if (refused)
             read_refused(call, work, refused);
     }
 }
 
 HR_INLINE void gather_rows(const hr_rows_arguments *call, tile *work, hr_thread thread) {
-    uint64_t count = call->ids.count * call->row_pieces;
+    uint64_t count = call->ids.count * call->row_segments;
     for (uint64_t first = thread.index / HR_WARP_SIZE * call->tile_slots; first < count;
          first += thread.count / HR_WARP_SIZE * call->tile_slots) {
-        load_pieces(call, work, first, count);
+        load_segments(call, work, first, count);
         gather_tile(call, work);
     }
 }
@@ -87,10 +87,10 @@ HR_INLINE void prefetch_rows(const hr_rows_arguments *call, tile *work, hr_threa
     const hr_store_state *store = call->table.store;
     uint64_t room = (uint64_t)store->cache.set_count * store->cache.ways * store->line_bytes;
     uint64_t count =
-        hr_smaller(call->ids.count, (room - 1) / call->row_bytes + 1) * call->row_pieces;
+        hr_smaller(call->ids.count, (room - 1) / call->row_bytes + 1) * call->row_segments;
     for (uint64_t first = thread.index / HR_WARP_SIZE * call->tile_slots; first < count;
          first += thread.count / HR_WARP_SIZE * call->tile_slots) {
-        load_pieces(call, work, first, count);
+        load_segments(call, work, first, count);
         for (uint32_t left = 0; (left = tile_unfinished(work));) {
             tile_miss(call, work, left, TO_PREFETCH, false);
             EACH_SLOT (i) {

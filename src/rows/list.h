@@ -24,7 +24,7 @@ typedef struct list_turn {
 } list_turn;
 
 HR_INLINE uint32_t pause_after(uint64_t waited, uint32_t shortest) {
-    return (uint32_t)hr_smaller(shortest + waited / WAIT_DIVISOR, HR_LONGEST_NAP);
+    return (uint32_t)hr_smaller(shortest + waited / WAIT_DIVISOR, HR_MAX_BACKOFF);
 }
 
 /* One lane waits for a channel. Those ahead of it are running, and wait only for the host. */

@@ -35,7 +35,7 @@ HR_INLINE number number_load(uint32_t type, const void *array, uint64_t index) {
     else if (type == HR_TYPE_F32)
         value.f32 = ((const float *)array)[index];
     else if (type == HR_TYPE_BF16)
-        value.f32 = float_from_bits((uint32_t)((const uint16_t *)array)[index] << BRAIN_SHIFT);
+        value.f32 = float_from_bits((uint32_t)((const uint16_t *)array)[index] << BF16_SHIFT);
     else
 #ifdef __CUDACC__
         value.f32 = __half2float(((const __half *)array)[index]);
@@ -52,7 +52,7 @@ HR_INLINE void number_store(uint32_t type, void *array, uint64_t index, number v
         ((float *)array)[index] = value.f32;
     else
         ((uint16_t *)array)[index] =
-            type == HR_TYPE_F16 ? half_from_float(value.f32) : brain_from_float(value.f32);
+            type == HR_TYPE_F16 ? half_from_float(value.f32) : bf16_from_float(value.f32);
 }
 
 /* Returns sum + factor * term. */

@@ -13,7 +13,7 @@
 enum {
     SCRATCH_ALIGNMENT = 16,
     ARRAY_ALIGNMENT = 128,
-    MOST_COLUMNS = 1 << 30,
+    MAX_COLUMNS = 1 << 30,
     /* sum_level() counts the columns of all its partial sums in 32 bits. */
     GRADIENT_ELEMENT_BITS = 38
 };
@@ -72,7 +72,7 @@ static int describe_gradient(const char *name, hr_rows table, hr_gradient given,
     int status = hr_rows_describe(name, table, given.ids, call);
     if (status || (status = hr_rows_describe_bags(name, table.store, given.bags, call)))
         return status;
-    if (!is_float(call->bags.type) || !given.columns || given.columns > MOST_COLUMNS)
+    if (!is_float(call->bags.type) || !given.columns || given.columns > MAX_COLUMNS)
         return hr_set_error(-EINVAL, "%s: a gradient has 1 to 2^30 floating-point columns", name);
     gradient->columns = (uint32_t)given.columns;
     gradient->position_bits = bit_width(given.ids.count ? (uint32_t)given.ids.count - 1 : 0);
@@ -83,8 +83,8 @@ static int describe_gradient(const char *name, hr_rows table, hr_gradient given,
     call->rows = (char *)given.rows;
     uint64_t element_bytes = 1U << HR_TYPE_SHIFT(call->type);
     call->row_bytes = given.columns * element_bytes;
-    call->row_pieces = 1;
-    call->piece_bytes = (uint32_t)hr_smaller(call->row_bytes, UINT32_MAX);
+    call->row_segments = 1;
+    call->segment_bytes = (uint32_t)hr_smaller(call->row_bytes, UINT32_MAX);
     hr_rows_form_teams(call);
     *grid = hr_rows_update_grid(table.store->context, call, MAX(given.ids.count, 1), NULL);
     status = check_buffer(name, table.store, "gradient's rows", given.rows,
@@ -113,7 +113,7 @@ static uint64_t carve_scratch(hr_gradient_arguments *gradient, hr_grid grid, voi
     for (int i = 0; i < 2; ++i)
         workspace->entries[i] = carve_if(&carver, true, count * sizeof(uint64_t));
     workspace->digit_counts = carve_if(
-        &carver, true, sizeof(uint32_t) * HR_DIGITS * hr_smaller(grid.blocks, HR_MOST_SORTERS));
+        &carver, true, sizeof(uint32_t) * HR_DIGITS * hr_smaller(grid.blocks, HR_MAX_SORTERS));
     workspace->partials = carve_if(&carver, true, partials * row_bytes);
     gradient->refused = carve_if(&carver, true, sizeof(uint32_t));
     gradient->members = carve_if(&carver, averages, call->bags.count * sizeof(uint32_t));

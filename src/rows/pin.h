@@ -17,10 +17,10 @@ enum {
 };
 
 enum {
-    /* A tile that gets nowhere asks again with ever longer naps. Only then does it wait as a single
-     * call does, whose misses cannot use lists. Times are in nanoseconds. */
-    NAP_STEP = 128,
-    PATIENT_NAP = 16 * NAP_STEP
+    /* A tile that gets nowhere asks again with ever longer back-offs. Only then does it wait as a
+     * single call does, whose misses cannot use lists. Times are in nanoseconds. */
+    BACKOFF_STEP = 128,
+    PATIENT_BACKOFF = 16 * BACKOFF_STEP
 };
 
 HR_INLINE uint32_t bytes_in_line(const hr_store_state *store, const hr_range *range) {
@@ -100,7 +100,8 @@ HR_INLINE void tile_fill(const hr_rows_arguments *call, tile *work, claims claim
         if (in_turn(filled, i) && store->host_cache.set_count)
             hr_tier_keep(ALL_LANES, store, has_slot(filled, i) ? line : HR_NONE);
         if (in_turn(filled, i))
-            hr_land_line(ALL_LANES, store, has_slot(filled, i) ? line : HR_NONE, true, 0, false);
+            hr_complete_line(ALL_LANES, store, has_slot(filled, i) ? line : HR_NONE, true, 0,
+                             false);
         if (in_turn(unfilled, i))
             hr_cache_fill(ALL_LANES, store, has_slot(unfilled, i) ? line : HR_NONE,
                           replacement(store, &work->ranges[i], why));
@@ -171,12 +172,12 @@ HR_INLINE uint32_t tile_probe(const hr_store_state *store, tile *work, uint32_t 
 }
 
 /* Sets every slot's line and part; those outside `slots` get -EAGAIN. A part has a buffer only if
- * its line is pinned. `nap` is 0, or what tile_release() last returned. From PATIENT_NAP on, at
- * least one of `slots` gets something other than -EAGAIN. */
+ * its line is pinned. `backoff` is 0, or what tile_release() last returned. From PATIENT_BACKOFF
+ * on, at least one of `slots` gets something other than -EAGAIN. */
 HR_INLINE void tile_pin(const hr_rows_arguments *call, tile *work, uint32_t slots, intent why,
-                        uint32_t nap) {
+                        uint32_t backoff) {
     const hr_store_state *store = call->table.store;
-    bool patient = nap >= PATIENT_NAP;
+    bool patient = backoff >= PATIENT_BACKOFF;
     uint32_t missed = tile_probe(store, work, patient ? 0 : slots) | (patient ? slots : 0);
     if (missed)
         tile_miss(call, work, missed, why, patient);
@@ -191,9 +192,9 @@ HR_INLINE void tile_pin(const hr_rows_arguments *call, tile *work, uint32_t slot
 }
 
 /* Unpins the tile's lines. The ranges of `used` move on, and those that failed end. Returns 0 if
- * any did either, and otherwise naps and returns a longer `nap`. */
+ * any did either, and otherwise backs off and returns a longer `backoff`. */
 HR_INLINE uint32_t tile_release(const hr_rows_arguments *call, tile *work, uint32_t used,
-                                bool written, uint32_t nap) {
+                                bool written, uint32_t backoff) {
     uint32_t changed = 0;
     hr_converge(ALL_LANES);
     EACH_SLOT (i) {
@@ -208,9 +209,9 @@ HR_INLINE uint32_t tile_release(const hr_rows_arguments *call, tile *work, uint3
     }
     if (changed)
         return 0;
-    /* hr_pump() shortens the nap when it finds work, which need not be this tile's. */
-    hr_pump(ALL_LANES, call->table.store->context, nap);
-    return nap + NAP_STEP;
+    /* hr_poll() shortens the back-off when it finds work, which need not be this tile's. */
+    hr_poll(ALL_LANES, call->table.store->context, backoff);
+    return backoff + BACKOFF_STEP;
 }
 
 #endif

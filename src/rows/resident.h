@@ -18,7 +18,7 @@ HR_INLINE void resident_take_turn(hr_channel_turns *turns) {
     for (int32_t ahead = 0;
          (ahead = (int32_t)(ticket - hr_atomic_load32(&turns->readers_done, HR_RELAXED)) -
                   RESIDENT_READERS) >= 0;)
-        hr_pause((uint32_t)hr_smaller((uint64_t)(ahead + 1) * PAUSE_PER_READER, HR_LONGEST_NAP));
+        hr_pause((uint32_t)hr_smaller((uint64_t)(ahead + 1) * PAUSE_PER_READER, HR_MAX_BACKOFF));
 }
 
 HR_INLINE void read_resident(const hr_rows_arguments *call, const tile *work, uint32_t slots) {

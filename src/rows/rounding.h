@@ -10,11 +10,11 @@ HR_INLINE uint32_t shift_at_random(uint32_t bits, uint32_t shift, uint32_t noise
     return (bits + (noise & ((1U << shift) - 1))) >> shift;
 }
 
-HR_INLINE uint16_t brain_at_random(float value, uint32_t noise) {
+HR_INLINE uint16_t bf16_at_random(float value, uint32_t noise) {
     uint32_t bits = bits_from_float(value);
     return (bits & FLOAT_MAGNITUDE) >= FLOAT_INFINITY
-               ? brain_from_float(value)
-               : (uint16_t)shift_at_random(bits, BRAIN_SHIFT, noise);
+               ? bf16_from_float(value)
+               : (uint16_t)shift_at_random(bits, BF16_SHIFT, noise);
 }
 
 HR_INLINE uint16_t half_at_random(float value, uint32_t noise) {
@@ -26,8 +26,7 @@ HR_INLINE uint16_t half_at_random(float value, uint32_t noise) {
     uint32_t finer = float_from_bits(magnitude) < 0x1p-14F
                          ? (uint32_t)(float_from_bits(magnitude) * 0x1p37F)
                          : magnitude - HALF_REBIAS;
-    return (uint16_t)(shift_at_random(finer, HALF_SHIFT, noise) |
-                      (bits >> BRAIN_SHIFT & HALF_SIGN));
+    return (uint16_t)(shift_at_random(finer, HALF_SHIFT, noise) | (bits >> BF16_SHIFT & HALF_SIGN));
 }
 
 /* number_store(), at random for 16 bits. */
@@ -36,7 +35,7 @@ HR_INLINE void number_store_at_random(uint32_t type, void *array, uint64_t index
     if (type == HR_TYPE_F16)
         ((uint16_t *)array)[index] = half_at_random(value.f32, noise);
     else if (type == HR_TYPE_BF16)
-        ((uint16_t *)array)[index] = brain_at_random(value.f32, noise);
+        ((uint16_t *)array)[index] = bf16_at_random(value.f32, noise);
     else
         number_store(type, array, index, value);
 }

@@ -14,8 +14,8 @@ enum {
     PROCESSOR_WARPS = 32, /* that run at once, given the kernels' registers */
     TILE_BYTES = 4 << 10, /* A smaller tile would be all latency. */
     VECTOR_BYTES = 16,
-    MOST_BLOCKS = 1 << 20,
-    FEWEST_CACHED_LINES = 16,
+    MAX_BLOCKS = 1 << 20,
+    MIN_CACHED_LINES = 16,
     /* One warp fills a line, so a wide row comes faster in several. */
     LONGEST_ROW_LINE = 64 << 10,
     /* A row of this many lines loses at most a fifth to the two that it shares. */
@@ -30,15 +30,15 @@ static uint64_t divide_up(uint64_t amount, uint64_t unit) {
 }
 
 uint32_t hr_rows_line_bytes(uint64_t row_bytes, uint64_t cache_bytes) {
-    uint64_t most = hr_smaller(cache_bytes / FEWEST_CACHED_LINES, LONGEST_ROW_LINE);
+    uint64_t maximum = hr_smaller(cache_bytes / MIN_CACHED_LINES, LONGEST_ROW_LINE);
     if (row_bytes <= HR_SMALLEST_LINE)
         return row_bytes ? (uint32_t)(divide_up(HR_SMALLEST_LINE, row_bytes) * row_bytes)
                          : HR_SMALLEST_LINE;
-    if (row_bytes <= most)
+    if (row_bytes <= maximum)
         return (uint32_t)row_bytes;
     uint32_t line_bytes = HR_SMALLEST_LINE;
-    while (line_bytes * 2ULL <= most && (row_bytes % (line_bytes * 2ULL) == 0 ||
-                                         line_bytes * 2ULL <= row_bytes / LINES_PER_WIDE_ROW))
+    while (line_bytes * 2ULL <= maximum && (row_bytes % (line_bytes * 2ULL) == 0 ||
+                                            line_bytes * 2ULL <= row_bytes / LINES_PER_WIDE_ROW))
         line_bytes *= 2;
     return line_bytes;
 }
@@ -47,22 +47,22 @@ static bool on_gpu(const hr_context *context) {
     return context->device.number != HR_DEVICE_CPU;
 }
 
-/* A warp for each tile, in blocks of `block_warps`, but no more than `most_blocks` on a GPU. */
+/* A warp for each tile, in blocks of `block_warps`, but no more than `max_blocks` on a GPU. */
 static hr_grid grid_for_tiles(const hr_context *context, uint64_t tiles, uint32_t block_warps,
-                              uint32_t most_blocks, void *stream) {
+                              uint32_t max_blocks, void *stream) {
     if (!on_gpu(context))
         return (hr_grid){(uint32_t)hr_smaller(tiles, context->device.processors), 1, NULL};
-    return (hr_grid){(uint32_t)hr_smaller(divide_up(tiles, block_warps), most_blocks),
+    return (hr_grid){(uint32_t)hr_smaller(divide_up(tiles, block_warps), max_blocks),
                      block_warps * WARP_THREADS, stream};
 }
 
-/* Sets how many of the pieces go in a tile, and returns the number of tiles. */
-static uint64_t fill_tiles(const hr_context *context, hr_rows_arguments *call, uint64_t pieces,
+/* Sets how many of the segments go in a tile, and returns the number of tiles. */
+static uint64_t fill_tiles(const hr_context *context, hr_rows_arguments *call, uint64_t segments,
                            uint64_t warps) {
     uint64_t slots =
-        MAX(divide_up(pieces, warps), TILE_BYTES / MIN(call->piece_bytes, call->row_bytes));
+        MAX(divide_up(segments, warps), TILE_BYTES / MIN(call->segment_bytes, call->row_bytes));
     call->tile_slots = on_gpu(context) ? (uint32_t)MIN(slots, HR_TILE_SLOTS) : HR_TILE_SLOTS;
-    return divide_up(pieces, call->tile_slots);
+    return divide_up(segments, call->tile_slots);
 }
 
 static int launch(const char *name, hr_context *context, const hr_kernel *kernel, hr_grid grid,
@@ -138,13 +138,13 @@ static int set_type(const char *name, const hr_store *store, hr_rows_arguments *
     return 0;
 }
 
-/* As piece_of() cuts them. A row that starts inside a line may touch one more. */
+/* As segment_of() cuts them. A row that starts inside a line may touch one more. */
 static void cut_rows(const hr_store *store, hr_rows_arguments *call, uint32_t longest) {
     uint32_t line_bytes = store->state.line_bytes;
-    call->piece_bytes = MIN(line_bytes, longest);
-    call->row_pieces = divide_up(call->row_bytes, call->piece_bytes);
-    call->row_pieces +=
-        call->row_pieces > 1 && call->piece_bytes == line_bytes && call->row_bytes % line_bytes;
+    call->segment_bytes = MIN(line_bytes, longest);
+    call->row_segments = divide_up(call->row_bytes, call->segment_bytes);
+    call->row_segments +=
+        call->row_segments > 1 && call->segment_bytes == line_bytes && call->row_bytes % line_bytes;
 }
 
 static void choose_units(const hr_store *store, hr_rows_arguments *call) {
@@ -152,7 +152,7 @@ static void choose_units(const hr_store *store, hr_rows_arguments *call) {
         (uintptr_t)call->rows | call->row_bytes | store->state.line_bytes | VECTOR_BYTES;
     uint32_t alignment = 1U << hr_first64(edges);
     call->unit_bytes = alignment == VECTOR_BYTES ? alignment : MIN(alignment, sizeof(uint32_t));
-    call->part_units = (uint32_t)MIN(call->piece_bytes, call->row_bytes) / call->unit_bytes;
+    call->part_units = (uint32_t)MIN(call->segment_bytes, call->row_bytes) / call->unit_bytes;
     call->part_inverse = divide_up(1ULL << HR_PART_INVERSE_BITS, call->part_units);
 }
 
@@ -173,7 +173,7 @@ static int read_rows(const char *name, const hr_store *store, const hr_kernel *k
         MIN((uint64_t)blocks * block_warps, (uint64_t)context->device.processors * PROCESSOR_WARPS);
     cut_rows(store, call, HR_LIST_PAYLOAD);
     choose_units(store, call);
-    uint64_t tiles = fill_tiles(context, call, call->ids.count * call->row_pieces, warps);
+    uint64_t tiles = fill_tiles(context, call, call->ids.count * call->row_segments, warps);
     return launch(name, context, kernel,
                   grid_for_tiles(context, tiles, block_warps, blocks, stream), call);
 }
@@ -183,7 +183,7 @@ int hr_rows_gather(hr_rows table, hr_ids ids, void *to, void *stream) {
     int status = hr_rows_describe(__func__, table, ids, &call);
     if (status || (status = set_buffer(__func__, table.store, &call, to, ids.count)))
         return status;
-    return read_rows(__func__, table.store, &hr_gather_kernel, &call, MOST_BLOCKS,
+    return read_rows(__func__, table.store, &hr_gather_kernel, &call, MAX_BLOCKS,
                      HR_READ_BLOCK_WARPS, stream);
 }
 
@@ -215,11 +215,11 @@ int hr_rows_check_writable(const char *name, const hr_store *store) {
 
 /* All of an update's blocks run at once. They take half of the GPU, so that they can start beside
  * other kernels. */
-hr_grid hr_rows_update_grid(const hr_context *context, hr_rows_arguments *call, uint64_t pieces,
+hr_grid hr_rows_update_grid(const hr_context *context, hr_rows_arguments *call, uint64_t segments,
                             void *stream) {
     uint32_t processors = context->device.processors;
     uint64_t tiles =
-        fill_tiles(context, call, pieces, (uint64_t)processors * HR_UPDATE_BLOCK_WARPS);
+        fill_tiles(context, call, segments, (uint64_t)processors * HR_UPDATE_BLOCK_WARPS);
     return grid_for_tiles(context, tiles, HR_UPDATE_BLOCK_WARPS, processors, stream);
 }
 
@@ -244,8 +244,8 @@ static int update(const char *name, const hr_store *store, const hr_kernel *kern
         return 0;
     hr_context *context = store->context;
     call->workspace = context->workspace;
-    uint64_t pieces = hr_smaller(call->ids.count, call->workspace.capacity) * call->row_pieces;
-    hr_grid grid = hr_rows_update_grid(context, call, pieces, stream);
+    uint64_t segments = hr_smaller(call->ids.count, call->workspace.capacity) * call->row_segments;
+    hr_grid grid = hr_rows_update_grid(context, call, segments, stream);
     hr_rows_begin_update(context);
     status = launch(name, context, kernel, grid, call);
     hr_rows_end_update(context);
@@ -313,12 +313,13 @@ int hr_rows_bag(hr_rows table, hr_ids ids, const hr_bags *bags, void *to, void *
                                       ids.count << HR_TYPE_SHIFT(call.type))))
         return status;
     hr_rows_form_teams(&call);
-    call.piece_bytes = call.team_slots * HR_SLOT_COLUMNS << HR_TYPE_SHIFT(call.type);
-    call.row_pieces = divide_up(call.row_bytes, call.piece_bytes);
+    call.segment_bytes = call.team_slots * HR_SLOT_COLUMNS << HR_TYPE_SHIFT(call.type);
+    call.row_segments = divide_up(call.row_bytes, call.segment_bytes);
     hr_context *context = table.store->context;
-    uint64_t tiles = divide_up(call.bags.count * call.row_pieces, HR_TILE_SLOTS / call.team_slots);
+    uint64_t tiles =
+        divide_up(call.bags.count * call.row_segments, HR_TILE_SLOTS / call.team_slots);
     return launch(__func__, context, call.type == HR_TYPE_F64 ? &hr_bag_f64_kernel : &hr_bag_kernel,
-                  grid_for_tiles(context, tiles, HR_READ_BLOCK_WARPS, MOST_BLOCKS, stream), &call);
+                  grid_for_tiles(context, tiles, HR_READ_BLOCK_WARPS, MAX_BLOCKS, stream), &call);
 }
 
 int hr_rows_offload(const hr_store *store, void *stream) {

@@ -37,9 +37,9 @@ typedef struct hr_rows_arguments {
     uint64_t row_count;
     hr_ids ids;
     char *rows; /* the caller's buffer */
-    /* Rows are cut into pieces, so that a few wide ones occupy many warps. */
-    uint64_t row_pieces;
-    uint32_t piece_bytes;
+    /* Rows are cut into segments, so that a few wide ones occupy many warps. */
+    uint64_t row_segments;
+    uint32_t segment_bytes;
     uint32_t tile_slots; /* how many of a tile's slots are used, so that few rows use many warps */
     /* A copy moves units to which every part is aligned. */
     uint32_t unit_bytes;
@@ -79,7 +79,7 @@ int hr_rows_check_reach(const char *name, const hr_store *store, const char *wha
                         const void *array, uint64_t bytes);
 int hr_rows_check_writable(const char *name, const hr_store *store);
 void hr_rows_form_teams(hr_rows_arguments *call);
-hr_grid hr_rows_update_grid(const hr_context *context, hr_rows_arguments *call, uint64_t pieces,
+hr_grid hr_rows_update_grid(const hr_context *context, hr_rows_arguments *call, uint64_t segments,
                             void *stream);
 
 /* These go round the launch of a kernel that calls grid_barrier(). */

@@ -107,7 +107,7 @@ HR_INLINE sort_pass plan_sort(const hr_workspace *workspace, uint32_t count, uin
                               hr_thread thread) {
     uint32_t worth = (count + HR_SORTER_ENTRIES - 1) / HR_SORTER_ENTRIES;
     uint32_t blocks =
-        (uint32_t)hr_smaller(thread.count / hr_block_size(), hr_smaller(worth, HR_MOST_SORTERS));
+        (uint32_t)hr_smaller(thread.count / hr_block_size(), hr_smaller(worth, HR_MAX_SORTERS));
     uint32_t warps = blocks * (hr_block_size() / HR_WARP_SIZE);
     uint64_t slice = (count + warps - 1) / warps;
     uint64_t start = thread.index / HR_WARP_SIZE * slice;

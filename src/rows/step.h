@@ -114,17 +114,17 @@ HR_INLINE uint32_t change_rows(const hr_step_arguments *call, bool wide, bool of
         work->ranges[i] = range;
     }
     hr_converge(ALL_LANES);
-    uint32_t nap = 0;
+    uint32_t backoff = 0;
     for (uint32_t left = 0; (left = tile_unfinished(work));) {
         uint32_t pinned = 0;
-        tile_pin(rows, work, left, TO_CHANGE, nap);
+        tile_pin(rows, work, left, TO_CHANGE, backoff);
         EACH_SLOT (i) {
             pinned |= vote(i, work->lines[i] >= 0);
             owners &= ~vote(i, work->lines[i] < 0 && work->lines[i] != -EAGAIN);
         }
         EACH_SLOT (i)
             change_parts(call, wide, of_state, block, sums, pinned, i);
-        nap = tile_release(rows, work, left, true, nap);
+        backoff = tile_release(rows, work, left, true, backoff);
     }
     return owners;
 }

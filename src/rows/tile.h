@@ -77,12 +77,12 @@ HR_INLINE void report_bad_id(const hr_rows_arguments *call, uint64_t position) {
               (uint64_t)integer_load(call->ids.type, call->ids.data, position), call->row_count);
 }
 
-/* Returns the number of the row's piece that an item of work stands for, and leaves the row's in
- * `item`. Most rows are one piece, and need no division. */
-HR_INLINE uint64_t split_item(uint64_t *item, uint64_t row_pieces) {
+/* Returns the number of the row's segment that an item of work stands for, and leaves the row's in
+ * `item`. Most rows are one segment, and need no division. */
+HR_INLINE uint64_t split_item(uint64_t *item, uint64_t row_segments) {
     uint64_t whole = *item;
-    *item = row_pieces == 1 ? whole : whole / row_pieces;
-    return whole - *item * row_pieces;
+    *item = row_segments == 1 ? whole : whole / row_segments;
+    return whole - *item * row_segments;
 }
 
 /* The bytes from `start` to `end` of a row, beside those of the caller's row `position`. */
@@ -95,14 +95,14 @@ HR_INLINE hr_range bytes_of_row(const hr_rows_arguments *call, uint64_t position
     return range;
 }
 
-/* Pieces as long as a line are cut where lines are, so that replacing one need not read it. */
-HR_INLINE hr_range piece_of(const hr_rows_arguments *call, uint64_t position, uint64_t row,
-                            uint64_t piece) {
+/* Segments as long as a line are cut where lines are, so that replacing one need not read it. */
+HR_INLINE hr_range segment_of(const hr_rows_arguments *call, uint64_t position, uint64_t row,
+                              uint64_t segment) {
     const hr_store_state *store = call->table.store;
-    bool by_lines = call->row_pieces > 1 && call->piece_bytes == store->line_bytes;
-    uint64_t end = (piece + 1) * call->piece_bytes -
+    bool by_lines = call->row_segments > 1 && call->segment_bytes == store->line_bytes;
+    uint64_t end = (segment + 1) * call->segment_bytes -
                    (by_lines ? hr_place_of(store, row * call->row_bytes).skip : 0);
-    return bytes_of_row(call, position, row, piece ? end - call->piece_bytes : 0, end);
+    return bytes_of_row(call, position, row, segment ? end - call->segment_bytes : 0, end);
 }
 
 #endif

@@ -1,5 +1,5 @@
-/* Replacing rows, and adding to them. With the ids sorted, one slot of one tile owns each piece of
- * a row that changes, and changes it once. */
+/* Replacing rows, and adding to them. With the ids sorted, one slot of one tile owns each segment
+ * of a row that changes, and changes it once. */
 #ifndef HEADRACE_ROWS_UPDATE_H
 #define HEADRACE_ROWS_UPDATE_H
 
@@ -27,11 +27,11 @@ HR_INLINE bool ends_run(const hr_rows_arguments *call, const sorted_ids *ids, ui
 }
 
 HR_INLINE void replace_tile(const hr_rows_arguments *call, tile *work) {
-    uint32_t nap = 0;
+    uint32_t backoff = 0;
     for (uint32_t left = 0; (left = tile_unfinished(work));) {
-        tile_pin(call, work, left, TO_REPLACE, nap);
+        tile_pin(call, work, left, TO_REPLACE, backoff);
         tile_copy(call, work, true);
-        nap = tile_release(call, work, left, true, nap);
+        backoff = tile_release(call, work, left, true, backoff);
     }
 }
 
@@ -39,15 +39,15 @@ HR_INLINE void replace_tile(const hr_rows_arguments *call, tile *work) {
 HR_INLINE void replace_rows(const hr_rows_arguments *call, tile *work, const sorted_ids *ids,
                             hr_thread thread) {
     for (uint64_t first = thread.index / HR_WARP_SIZE * call->tile_slots;
-         first < ids->count * call->row_pieces;
+         first < ids->count * call->row_segments;
          first += thread.count / HR_WARP_SIZE * call->tile_slots) {
         EACH_SLOT (i) {
             uint64_t index = first + i;
-            uint64_t piece = split_item(&index, call->row_pieces);
+            uint64_t segment = split_item(&index, call->row_segments);
             hr_range range = {0, 0, NULL};
             if (i < call->tile_slots && ends_run(call, ids, index, index + 1))
-                range = piece_of(call, sorted_position(ids, (uint32_t)index),
-                                 sorted_row(ids, (uint32_t)index), piece);
+                range = segment_of(call, sorted_position(ids, (uint32_t)index),
+                                   sorted_row(ids, (uint32_t)index), segment);
             work->ranges[i] = range;
         }
         hr_converge(ALL_LANES);
@@ -98,10 +98,10 @@ HR_INLINE void add_to_part(const hr_rows_arguments *call, uint32_t type, const s
 HR_INLINE void add_tile_runs(const hr_rows_arguments *call, uint32_t type, const slab *part,
                              update_block *block) {
     tile *work = &block->tiles[warp_in_block()];
-    uint32_t nap = 0;
+    uint32_t backoff = 0;
     for (uint32_t left = 0; (left = tile_unfinished(work));) {
         uint32_t pinned = 0;
-        tile_pin(call, work, left, TO_CHANGE, nap);
+        tile_pin(call, work, left, TO_CHANGE, backoff);
         EACH_SLOT (i)
             pinned |= vote(i, work->lines[i] >= 0);
         EACH_SLOT (i) {
@@ -109,7 +109,7 @@ HR_INLINE void add_tile_runs(const hr_rows_arguments *call, uint32_t type, const
                 add_to_part(call, type, part, work, hr_first(owners),
                             block->runs[warp_in_block()][hr_first(owners)], i);
         }
-        nap = tile_release(call, work, left, true, nap);
+        backoff = tile_release(call, work, left, true, backoff);
     }
 }
 
@@ -118,20 +118,20 @@ HR_INLINE void add_slab(const hr_rows_arguments *call, uint32_t type, const slab
                         update_block *block, hr_thread thread) {
     uint64_t start = part->first << HR_TYPE_SHIFT(type);
     uint64_t bytes = (uint64_t)part->columns << HR_TYPE_SHIFT(type);
-    uint64_t pieces = (bytes + call->piece_bytes - 1) / call->piece_bytes;
+    uint64_t segments = (bytes + call->segment_bytes - 1) / call->segment_bytes;
     for (uint64_t first = thread.index / HR_WARP_SIZE * call->tile_slots;
-         first < part->ids.count * pieces;
+         first < part->ids.count * segments;
          first += thread.count / HR_WARP_SIZE * call->tile_slots) {
         EACH_SLOT (i) {
             uint64_t index = first + i;
-            uint64_t at = split_item(&index, pieces) * call->piece_bytes;
+            uint64_t at = split_item(&index, segments) * call->segment_bytes;
             uint32_t *run = block->runs[warp_in_block()][i];
             hr_range range = {0, 0, NULL};
             if (i < call->tile_slots && ends_run(call, &part->ids, index, index - 1)) {
                 run[0] = (uint32_t)index;
                 run[1] = run_end(&part->ids, run[0]);
                 range = bytes_of_row(call, 0, sorted_row(&part->ids, run[0]), start + at,
-                                     start + hr_smaller(at + call->piece_bytes, bytes));
+                                     start + hr_smaller(at + call->segment_bytes, bytes));
             }
             block->tiles[warp_in_block()].ranges[i] = range;
         }

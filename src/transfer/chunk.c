@@ -36,15 +36,15 @@ static void fail_chunk(hr_chunk *chunk, int status, const char *cause) {
     hr_chunk_free(chunk);
 }
 
-/* Cuts up to `most` bytes off what is left of the batch. */
-static hr_part cut(hr_batch *batch, uint64_t most) {
+/* Cuts up to `maximum` bytes off what is left of the batch. */
+static hr_part cut(hr_batch *batch, uint64_t maximum) {
     hr_part piece = batch->parts[batch->next_part];
     uint64_t left = piece.bytes - batch->part_done;
     piece.offset += batch->part_done;
     piece.buffer += batch->part_done;
-    piece.bytes = hr_smaller(left, most);
-    batch->part_done = left > most ? batch->part_done + most : 0;
-    batch->next_part += left <= most;
+    piece.bytes = hr_smaller(left, maximum);
+    batch->part_done = left > maximum ? batch->part_done + maximum : 0;
+    batch->next_part += left <= maximum;
     return piece;
 }
 
@@ -114,12 +114,12 @@ void hr_chunk_start_part(hr_pipeline *pipeline, hr_batch *batch) {
     bool staged = part->way == HR_WAY_STAGED;
     uint64_t left = part->bytes - batch->part_done;
     hr_chunk *chunk = hr_chunk_claim(pipeline, batch, joins_buffers(batch, part) ? left : 0);
-    uint64_t most =
+    uint64_t maximum =
         staged ? (uint64_t)chunk->buffers * pipeline->settings.buffer_bytes : CUFILE_CHUNK;
-    most -= batch->writes
-                ? most % store->state.line_bytes
-                : (store->space.offset + part->offset + batch->part_done) % HR_CHUNK_ALIGNMENT;
-    chunk->part = cut(batch, most);
+    maximum -= batch->writes
+                   ? maximum % store->state.line_bytes
+                   : (store->space.offset + part->offset + batch->part_done) % HR_CHUNK_ALIGNMENT;
+    chunk->part = cut(batch, maximum);
     if (staged && batch->writes && !hr_part_on_host(part))
         send_to_lane(chunk, HR_STAGE_COPY);
     else

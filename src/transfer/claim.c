@@ -8,12 +8,12 @@
 
 enum {
     RUN_BYTES = 8 << 20,
-    FEWEST_RUNS = 8 /* in the pool, so that a store's last one still leaves buffers to others */
+    MIN_RUNS = 8 /* in the pool, so that a store's last one still leaves buffers to others */
 };
 
 static uint32_t run_length(const hr_pipeline *pipeline) {
     uint32_t length = (uint32_t)hr_smaller(RUN_BYTES / pipeline->settings.buffer_bytes,
-                                           pipeline->chunk_count / FEWEST_RUNS);
+                                           pipeline->chunk_count / MIN_RUNS);
     return length ? length : 1;
 }
 
@@ -23,7 +23,7 @@ static bool are_free(const hr_chunk *first, uint32_t count) {
     return !count;
 }
 
-/* Gives the first of `count` free buffers, or else of one, and then sets `count` to 1. */
+/* Returns the first of `count` free buffers, or else of one, and then sets `count` to 1. */
 static uint32_t find_free(const hr_pipeline *pipeline, uint32_t *count) {
     uint32_t length = run_length(pipeline);
     for (uint32_t end = pipeline->chunk_count; *count > 1 && end >= length; end -= length)

@@ -36,7 +36,7 @@ void hr_conductor_return(hr_chunk *chunk) {
     pthread_mutex_unlock(&pipeline->lock);
 }
 
-/* Each step of a round gives whether it made progress. */
+/* Each step of a round returns whether it made progress. */
 static bool take_mail(hr_pipeline *pipeline) {
     if (!atomic_load_explicit(&pipeline->has_mail, memory_order_relaxed))
         return false;
@@ -185,7 +185,7 @@ static bool go_round(hr_pipeline *pipeline) {
     return progress;
 }
 
-/* Gives false when it is time to stop. The crew wakes the conductor, but a stream cannot. */
+/* Returns false when it is time to stop. The crew wakes the conductor, but a stream cannot. */
 static bool rest(hr_pipeline *pipeline, uint64_t now, uint64_t idle) {
     bool polls = pipeline->in_lanes || !TAILQ_EMPTY(&pipeline->behind_streams);
     uint64_t nap = polls ? hr_smaller(idle / NAP_DIVISOR, LONGEST_NAP) : LONGEST_NAP;

@@ -18,7 +18,7 @@ struct hr_crew {
     /* Not the engine's: a stuck thread keeps it, and neither's operations queue behind the other's.
      */
     hr_io_system *system;
-    uint32_t most;
+    uint32_t maximum;
     atomic_uint queued;  /* shares; written under the lock */
     atomic_uint working; /* threads that are starting one */
 
@@ -49,7 +49,7 @@ static hr_chunk *take(hr_crew *crew, uint32_t *share) {
     return chunk;
 }
 
-/* Until `deadline` if the thread has operations to poll. Gives false when it is time to stop. */
+/* Until `deadline` if the thread has operations to poll. Returns false when it is time to stop. */
 static bool rest(hr_crew *crew, bool busy, uint64_t deadline) {
     pthread_mutex_lock(&crew->lock);
     bool has_work = !STAILQ_EMPTY(&crew->queue);
@@ -116,7 +116,7 @@ void hr_crew_give(hr_crew *crew, hr_chunk *chunk) {
     uint32_t awake = crew->started - crew->sleeping;
     uint32_t wakes = wanted > awake ? (uint32_t)hr_smaller(wanted - awake, shares) : 0;
     /* If one fails to start, the crew does with fewer. */
-    for (uint32_t i = 0; i < shares && wanted > crew->started && crew->started < crew->most; ++i)
+    for (uint32_t i = 0; i < shares && wanted > crew->started && crew->started < crew->maximum; ++i)
         start_thread(crew);
     pthread_mutex_unlock(&crew->lock);
     for (; wakes; --wakes)
@@ -127,7 +127,7 @@ int hr_crew_create(uint32_t threads, uint32_t io_uring, hr_crew **crew) {
     hr_crew *made = calloc(1, sizeof *made + threads * sizeof *made->threads);
     if (!made)
         return hr_set_error(-ENOMEM, "out of memory for the transfers' threads");
-    made->most = threads;
+    made->maximum = threads;
     pthread_mutex_init(&made->lock, NULL);
     hr_condition_init(&made->wake);
     STAILQ_INIT(&made->queue);

@@ -17,13 +17,13 @@ typedef struct hr_cufile_verdict {
 void hr_cufile_judge(hr_store *store, uint32_t setting, hr_cufile_verdict *verdict);
 void hr_cufile_close(hr_store *store);
 
-/* Blocks, on a thread for which the GPU is current. Gives 0 or a code for hr_cufile_failure(). */
+/* Blocks, on a thread for which the GPU is current. Returns 0 or a code for hr_cufile_failure(). */
 int hr_cufile_move(const hr_part *part, bool writes);
 
 /* Gives the errno of such a code and sets its message, and has the store's verdict mention it. */
 int hr_cufile_failure(hr_store *store, int code);
 
-/* Gives whether cuFile is in use and took the buffer. */
+/* Returns whether cuFile is in use and took the buffer. */
 bool hr_cufile_register(hr_device *device, uint32_t setting, void *buffer, size_t bytes);
 void hr_cufile_unregister(hr_device *device, void *buffer);
 

@@ -53,7 +53,7 @@ typedef struct hr_cufile_library {
     unsigned drivers;
 } hr_cufile_library;
 
-/* Loads and starts it, once for the process. Gives NULL, with the cause in hr_last_error(). */
+/* Loads and starts it, once for the process. Returns NULL, with the cause in hr_last_error(). */
 const hr_cufile_library *hr_cufile_library_get(void);
 
 /* Why it could do no DMA at all, as far as can be told without loading it; or NULL. */

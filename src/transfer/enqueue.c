@@ -4,7 +4,7 @@
 
 enum {
     BLOCK_WARPS = HR_MOVE_BLOCK / 32,
-    MOST_BLOCKS = 32,         /* A warp copies over 1 GB/s, and staging has room for 128 pieces. */
+    MAX_BLOCKS = 32,          /* A warp copies over 1 GB/s, and staging has room for 128 pieces. */
     CPU_LOOK_BYTES = 64 << 20 /* what is worth a CPU thread, where lines are only looked up */
 };
 
@@ -16,7 +16,7 @@ int hr_move_launch(hr_context *context, const hr_move_arguments *arguments, void
         bytes += arguments->ranges[i].bytes;
     uint64_t warps = bytes / (on_cpu && !moves ? CPU_LOOK_BYTES : HR_MOVE_PIECE) +
                      (moves && arguments->count ? arguments->count : 1);
-    warps = hr_smaller(warps, (uint64_t)MOST_BLOCKS * BLOCK_WARPS);
+    warps = hr_smaller(warps, (uint64_t)MAX_BLOCKS * BLOCK_WARPS);
     hr_grid grid = {(uint32_t)warps, 1, stream};
     if (!on_cpu)
         grid = (hr_grid){(grid.blocks + BLOCK_WARPS - 1) / BLOCK_WARPS, HR_MOVE_BLOCK, stream};

@@ -78,7 +78,8 @@ HR_INLINE int clean_keys(uint32_t lanes, hr_store_state *store, uint64_t key, ui
                     true);
 }
 
-/* One attempt. Gives -EINPROGRESS while the key's line is being filled, and -EBUSY if it is in use.
+/* One attempt. Returns -EINPROGRESS while the key's line is being filled, and -EBUSY if it is in
+ * use.
  */
 HR_INLINE int drop_line(const hr_table *table, uint64_t key) {
     uint32_t index = table->set_count ? hr_table_find(table, key, true) : HR_NONE;
@@ -107,7 +108,7 @@ HR_INLINE int drop_key(uint32_t lanes, hr_store_state *store, const hr_table *ta
         if (!hr_any(lanes, status && tries < DROP_TRIES))
             return status;
         if (hr_any(lanes, status == -EINPROGRESS))
-            nap = hr_pump(lanes, store->context, nap);
+            nap = hr_poll(lanes, store->context, nap);
         else
             hr_pause(DROP_PAUSE);
     }

@@ -80,11 +80,11 @@ static uint32_t operation_count(const hr_chunk *chunk) {
 
 static void start_operation(hr_chunk *chunk, uint32_t number, hr_executor *executor) {
     const hr_part *part = &chunk->part;
-    uint64_t most = operation_bytes(chunk);
-    uint64_t done = number * most;
+    uint64_t maximum = operation_bytes(chunk);
+    uint64_t done = number * maximum;
     hr_chunk_io *operation = &chunk->operations[number];
     *operation = (hr_chunk_io){{.kind = chunk->writes ? HR_IO_WRITE : HR_IO_READ,
-                                .bytes = (uint32_t)hr_smaller(most, part->bytes - done),
+                                .bytes = (uint32_t)hr_smaller(maximum, part->bytes - done),
                                 .offset = part->store->space.offset + part->offset + done,
                                 .buffer = chunk->staging + done,
                                 .done = end_operation},

@@ -13,7 +13,8 @@ static void enter_phase(hr_batch *batch, hr_phase phase) {
     batch->blocked = false;
 }
 
-/* For a batch that only a back end can free, by letting go of chunks. Gives whether it has failed.
+/* For a batch that only a back end can free, by letting go of chunks. Returns whether it has
+ * failed.
  */
 static bool wait_for_held(const hr_pipeline *pipeline, hr_batch *batch) {
     if (!batch->blocked)

@@ -8,7 +8,7 @@
 #include "base/thread.h"
 
 enum {
-    FEWEST_CHUNKS = 8 /* Buffers shrink before there are fewer, unless fewer were asked for. */
+    MIN_CHUNKS = 8 /* Buffers shrink before there are fewer, unless fewer were asked for. */
 };
 
 static void count_pinned(hr_context *context, uint64_t bytes) {
@@ -28,7 +28,7 @@ static int fit_budget(hr_pipeline *pipeline) {
     uint64_t room = context->options.pinned_bytes - hr_pinned_bytes(context);
     uint64_t wanted = pipeline->settings.buffers;
     while (*buffer_bytes >= 2 * HR_CHUNK_ALIGNMENT &&
-           bytes_for(hr_smaller(wanted, FEWEST_CHUNKS), *buffer_bytes) > room)
+           bytes_for(hr_smaller(wanted, MIN_CHUNKS), *buffer_bytes) > room)
         *buffer_bytes = *buffer_bytes / 2 / HR_CHUNK_ALIGNMENT * HR_CHUNK_ALIGNMENT;
     pipeline->chunk_count = (uint32_t)hr_smaller(wanted, room / bytes_for(1, *buffer_bytes));
     if (!pipeline->chunk_count)

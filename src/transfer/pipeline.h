@@ -135,7 +135,7 @@ void hr_conductor_return(hr_chunk *chunk);
 
 /* ---- phases.c, for the conductor ---- */
 
-/* Takes a running batch one step further, if it can. Gives whether it did. */
+/* Takes a running batch one step further, if it can. Returns whether it did. */
 bool hr_batch_advance(hr_pipeline *pipeline, hr_batch *batch);
 
 /* ---- claim.c, for the conductor ---- */
@@ -203,7 +203,7 @@ int hr_crew_create(uint32_t threads, uint32_t io_uring, hr_crew **crew);
 /* The chunk comes back through hr_conductor_return(), with its status. */
 void hr_crew_give(hr_crew *crew, hr_chunk *chunk);
 
-/* Gives false if a thread is stuck. Otherwise the crew is gone. */
+/* Returns false if a thread is stuck. Otherwise the crew is gone. */
 bool hr_crew_destroy(hr_crew *crew);
 
 /* ---- operations.c, for the crew ---- */

@@ -6,8 +6,8 @@
 #include "transfer/pipeline.h"
 
 enum {
-    MOST_THREADS = 64,
-    MOST_BUFFERS = 1024,
+    MAX_THREADS = 64,
+    MAX_BUFFERS = 1024,
     DEFAULT_BUFFERS = 32,
     DEFAULT_BUFFER_BYTES = 2 << 20
 };
@@ -18,14 +18,14 @@ static const char *variable(const char *name) {
 }
 
 static int resolve_number(const char *field, const char *name, uint32_t *value, uint32_t usual,
-                          uint32_t unit, uint32_t most) {
+                          uint32_t unit, uint32_t maximum) {
     const char *text = *value ? NULL : variable(name);
     uint64_t number = *value ? *value : usual;
     if (text && hr_parse_size(text, &number))
         return hr_set_error(-EINVAL, "%s: %s", name, hr_last_error());
-    if (!number || number > most || number % unit)
+    if (!number || number > maximum || number % unit)
         return hr_set_error(-EINVAL, "%s is %" PRIu64 ", not %s from %u to %u", text ? name : field,
-                            number, unit > 1 ? "a multiple of 4 KiB" : "a number", unit, most);
+                            number, unit > 1 ? "a multiple of 4 KiB" : "a number", unit, maximum);
     *value = (uint32_t)number;
     return 0;
 }
@@ -47,12 +47,12 @@ static int resolve_switch(const char *field, const char *name, uint32_t *value) 
 int hr_settings_resolve(const hr_context *context, const hr_transfer_options *given,
                         hr_transfer_options *settings) {
     *settings = (hr_transfer_options)HR_TRANSFER_OPTIONS_INIT;
-    uint32_t threads = (uint32_t)hr_smaller(context->options.engine_threads, MOST_THREADS);
+    uint32_t threads = (uint32_t)hr_smaller(context->options.engine_threads, MAX_THREADS);
     if (hr_options_copy(settings, sizeof *settings, given, "hr_transfer_options") ||
         resolve_number("threads", "HEADRACE_TRANSFER_THREADS", &settings->threads, threads, 1,
-                       MOST_THREADS) ||
+                       MAX_THREADS) ||
         resolve_number("buffers", "HEADRACE_TRANSFER_BUFFERS", &settings->buffers, DEFAULT_BUFFERS,
-                       1, MOST_BUFFERS) ||
+                       1, MAX_BUFFERS) ||
         resolve_number("buffer_bytes", "HEADRACE_TRANSFER_BUFFER_BYTES", &settings->buffer_bytes,
                        DEFAULT_BUFFER_BYTES, HR_CHUNK_ALIGNMENT, HR_LARGEST_CHUNK) ||
         resolve_switch("cufile", "HEADRACE_CUFILE", &settings->cufile) ||

@@ -19,7 +19,7 @@ typedef struct hr_store_transfers {
 /* Loads the kernel. Threads and buffers wait for the first transfer. */
 int hr_transfers_create(hr_context *context);
 
-/* With every store closed. Gives false if an operation is stuck, as hr_engine_stop() does. */
+/* With every store closed. Returns false if an operation is stuck, as hr_engine_stop() does. */
 bool hr_transfers_stop(hr_context *context);
 
 /* After the back ends are closed. Unless `stopped`, it leaves what they could still touch. */

@@ -15,7 +15,7 @@
 #endif
 
 enum {
-    MOST_ARGUMENTS = 24,
+    MAX_ARGUMENTS = 24,
     OUTPUT_BYTES = 1 << 20
 };
 
@@ -42,8 +42,8 @@ static void collect(int descriptor, int saved, char *text) {
 
 static int bench_with(const char *const *extra) {
     const char *device = getenv("HEADRACE_TEST_DEVICE");
-    const char *arguments[MOST_ARGUMENTS] = {"bench", "--quick",  "--dir",
-                                             folder,  "--device", device ? device : "cpu"};
+    const char *arguments[MAX_ARGUMENTS] = {"bench", "--quick",  "--dir",
+                                            folder,  "--device", device ? device : "cpu"};
     int count = 0;
     while (arguments[count])
         count++;
@@ -84,16 +84,16 @@ static void assert_reported(json_t *report, const char *name, int runs) {
         assert_null(value);
         return;
     }
-    double median = -1, least = 0, most = 0;
+    double median = -1, least = 0, maximum = 0;
     json_t *values = NULL;
     const char *path = NULL;
     assert_int_equal(json_unpack(details, "{s{sF sF sF so} s{ss}}", "figure", "median", &median,
-                                 "least", &least, "most", &most, "values", &values, "notes", "path",
-                                 &path),
+                                 "least", &least, "most", &maximum, "values", &values, "notes",
+                                 "path", &path),
                      0);
     assert_int_equal(json_array_size(values), strncmp(name, "regs.", 5) ? runs : 1);
     assert_true(json_is_number(value) && json_number_value(value) == median);
-    assert_true(least <= median && median <= most && most > 0);
+    assert_true(least <= median && median <= maximum && maximum > 0);
     assert_true(*path);
     assert_contains(errors, name);
 }

@@ -120,7 +120,7 @@ static void assert_figure_is_cubins(int (*measure)(struct trial *), uint32_t ker
     trial_run(&session, &result);
     assert_string_equal(result.reason, "");
     assert_int_equal(result.tables[0].row_count, kernels);
-    uint32_t most = 0;
+    uint32_t maximum = 0;
     for (uint32_t i = 0; i < kernels; i++) {
         const struct table_row *counts = &result.tables[0].rows[i];
         const double *sizes = result.tables[1].rows[i].cells;
@@ -133,9 +133,9 @@ static void assert_figure_is_cubins(int (*measure)(struct trial *), uint32_t ker
                     in_cubin(CUBIN_FOLDER "/twins.cubin", counts->label).registers);
         assert_true(counts->cells[2] == counts->cells[1]); /* whatever else its file holds */
         assert_true(sizes[0] == made.stack_bytes && sizes[2] == made.constant_bytes);
-        most = made.registers > most ? made.registers : most;
+        maximum = made.registers > maximum ? made.registers : maximum;
     }
-    assert_true(series_median(result.value) == most);
+    assert_true(series_median(result.value) == maximum);
 }
 
 static void the_figures_are_what_the_cubins_record(void **state) {

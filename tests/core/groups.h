@@ -1,4 +1,4 @@
-/* Each runs one file's tests, and gives how many failed. */
+/* Each runs one file's tests, and returns how many failed. */
 #ifndef TESTS_CORE_GROUPS_H
 #define TESTS_CORE_GROUPS_H
 

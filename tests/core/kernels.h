@@ -43,7 +43,7 @@ enum {
 };
 
 enum {
-    MOST_SOURCES = 4,
+    MAX_SOURCES = 4,
     ALIGNMENTS = 16,
     GUARD_BYTES = 16,         /* of zeros on each side of a buffer */
     SMALL_READ_BYTES = 144,   /* what a local or shared buffer holds */
@@ -66,7 +66,7 @@ typedef struct task_source {
 } task_source;
 
 typedef struct task_list {
-    task_source sources[MOST_SOURCES];
+    task_source sources[MAX_SOURCES];
     task *tasks;
     uint64_t count;
     uint8_t *buffers;

@@ -180,9 +180,9 @@ static void many_stores_and_line_sizes_come_and_go(void **state) {
             origins[i] = ++opened;
             stores[i] = open_part(context, 0, lines[i % COUNT(lines)], origins[i], STORE_BYTES);
         }
-        for (uint32_t i = 0; i < STORES; i += MOST_SOURCES) {
+        for (uint32_t i = 0; i < STORES; i += MAX_SOURCES) {
             batch *work = batch_for(context, stores[i], origins[i]);
-            for (uint32_t j = i + 1; j < i + MOST_SOURCES; ++j)
+            for (uint32_t j = i + 1; j < i + MAX_SOURCES; ++j)
                 batch_add_source(work, stores[j], origins[j]);
             batch_add_random(work, WARP, STORE_BYTES, LINE);
             assert_runs(work);

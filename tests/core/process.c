@@ -180,7 +180,7 @@ static long sleeps_so_far(void) {
 static void an_idle_context_seldom_wakes(void **state) {
     (void)state;
     enum {
-        MOST_WAKE_UPS = 120
+        MAX_WAKE_UPS = 120
     };
     batch *work = batch_open(NULL, pattern_file());
     assert_usable(work);
@@ -188,7 +188,7 @@ static void an_idle_context_seldom_wakes(void **state) {
     long before = sleeps_so_far();
     double start = seconds_now();
     sleep_ms(400);
-    assert_in_range((sleeps_so_far() - before) * 0.4 / (seconds_now() - start), 0, MOST_WAKE_UPS);
+    assert_in_range((sleeps_so_far() - before) * 0.4 / (seconds_now() - start), 0, MAX_WAKE_UPS);
     batch_add_lines(work, READ, PATTERN_FILE_BYTES / LINE - 1, 1);
     assert_runs(work);
 }

@@ -32,7 +32,7 @@ static pthread_t resume_later(uint32_t *word) {
 
 static void a_prefetch_outwaits_the_holder_of_a_lock(void **state) {
     (void)state;
-    hr_view view = open_on_cpu(options_for_lines(HR_MOST_WAYS), pattern_file(), HR_READ);
+    hr_view view = open_on_cpu(options_for_lines(HR_MAX_WAYS), pattern_file(), HR_READ);
     uint32_t *lock = &view.store->cache.sets[0].version;
     hr_atomic_bump32(lock, 1, HR_RELAXED);
     pthread_t holder = resume_later(lock);
@@ -71,8 +71,8 @@ static void a_late_read_does_not_share_a_write_back_s_failure(void **state) {
     int line = hr_cache_hit(1, view.store, view.store->first_key);
     assert_true(line >= 0);
     uint32_t request = hr_request_open(1, shared, HR_NONE, true);
-    uint32_t piece = hr_bitmap_take(1, &shared->free_pieces, true);
-    shared->pieces[piece] = (hr_piece){read, 0, sizeof read, request, 0, false};
+    uint32_t piece = hr_bitmap_take(1, &shared->free_waiters, true);
+    shared->waiters[piece] = (hr_waiter){read, 0, sizeof read, request, 0, false};
     hr_request_add_part(shared, request);
     assert_true(hr_line_attach(1, shared, &view.store->cache.lines[line], piece));
     hr_cache_release(1, view.store, line, false);

@@ -11,7 +11,7 @@ enum {
     TAIL_BYTES = 77 /* of a short last line */
 };
 
-/* Invalidating gives -EBUSY if any call has left a line pinned. */
+/* Invalidating returns -EBUSY if any call has left a line pinned. */
 static void assert_runs_and_unpins(batch *work) {
     assert_runs(work);
     assert_ok(hr_store_invalidate(work->store, NULL));
@@ -183,20 +183,20 @@ static void lanes_use_different_stores_and_contexts(void **state) {
     hr_options small = options_for_lines(16);
     hr_context *first = rig_context(NULL);
     hr_context *second = rig_context(&small);
-    hr_store *stores[MOST_SOURCES] = {
+    hr_store *stores[MAX_SOURCES] = {
         open_part(first, 0, LINE, 0, 0), open_part(first, HR_RESIDENT, LINE, 1, 0),
         open_part(first, 0, ODD_LINE, 2, 0), open_part(second, 0, LINE, 3, 0)};
     static const method methods[] = {READ, ASYNC, UNCACHED, POLL, SPAN, READING_METHODS};
     for (size_t i = 0; i < COUNT(methods); ++i) {
         batch *work = batch_for(first, stores[0], 0);
-        for (uint32_t origin = 1; origin < MOST_SOURCES; ++origin)
+        for (uint32_t origin = 1; origin < MAX_SOURCES; ++origin)
             batch_add_source(work, stores[origin], origin);
         batch_add_random(work, test_scale(200, 2000), WITHIN, 2ULL * LINE);
         if (methods[i] != READING_METHODS) /* Otherwise they stay mixed. */
             batch_set_method(work, methods[i]);
         assert_runs(work);
         assert_ok(hr_check(second));
-        for (uint32_t j = 0; j < MOST_SOURCES; ++j)
+        for (uint32_t j = 0; j < MAX_SOURCES; ++j)
             assert_ok(hr_store_invalidate(stores[j], NULL));
     }
     assert_true(test_stats(second).misses > 0);

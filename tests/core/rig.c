@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 enum {
-    MOST_CONTEXTS = 8,
+    MAX_CONTEXTS = 8,
     HUNG_SECONDS = 120,
     HUNG_SECONDS_ON_GPU = 20,
     LONGEST_BUFFER = 4 * MIB, /* A longer range is one that must be refused. */
@@ -15,7 +15,7 @@ enum {
     SMALL_CACHE_METADATA = 512 /* enough for one set, and not for another line */
 };
 
-static hr_context *contexts[MOST_CONTEXTS];
+static hr_context *contexts[MAX_CONTEXTS];
 static uint32_t context_count;
 static batch *batches;
 static double started;
@@ -66,7 +66,7 @@ const char *pattern_file(void) {
 }
 
 hr_context *rig_context(const hr_options *options) {
-    assert_true(context_count < MOST_CONTEXTS);
+    assert_true(context_count < MAX_CONTEXTS);
     hr_context *context = test_create(options);
     contexts[context_count++] = context;
     return context;
@@ -109,7 +109,7 @@ batch *batch_for(hr_context *context, hr_store *store, uint64_t origin) {
 }
 
 void batch_add_source(batch *work, hr_store *store, uint64_t origin) {
-    assert_true(work->source_count < MOST_SOURCES);
+    assert_true(work->source_count < MAX_SOURCES);
     work->list.sources[work->source_count++] = (task_source){hr_view_of(store), origin};
 }
 

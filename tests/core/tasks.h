@@ -135,7 +135,7 @@ HR_INLINE int read_nested(const task_source *from, const task *job) {
     return status ? status : outcome;
 }
 
-/* A load that fails gives 0. */
+/* A load that fails returns 0. */
 HR_INLINE int judge_element(int status, const task_source *from, const task *job, uint64_t bits) {
     uint64_t mask = ~0ULL >> (64 - 8 * job->bytes);
     uint64_t wanted = status ? 0 : pattern_from(from->origin + job->offset * job->bytes) & mask;

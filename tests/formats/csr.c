@@ -46,7 +46,7 @@ static int build(const csr_options *options, csr_graph *graph) {
 static void assert_next_edge(const csr_graph *graph, uint64_t *seen, uint64_t from, uint64_t to,
                              double weight) {
     uint32_t vertex = 0;
-    uint32_t words[CSR_MOST_EDGE_WORDS];
+    uint32_t words[CSR_MAX_EDGE_WORDS];
     size_t bytes = csr_edge_words(graph) * sizeof *words;
     assert_true(csr_find(graph, from, &vertex));
     uint64_t position = graph->offsets[vertex] + seen[vertex]++;

@@ -45,14 +45,14 @@ static void each_line_shows_its_separator(void **state) {
 
 static void limits_are_exact(void **state) {
     (void)state;
-    char *line = calloc(TEXT_MOST_LINE_BYTES + 2, 1);
+    char *line = calloc(TEXT_MAX_LINE_BYTES + 2, 1);
     assert_non_null(line);
-    memset(line, ',', MOST_FIELDS);
+    memset(line, ',', MAX_FIELDS);
     assert_string_equal(rows_of(line), "f:1: the line has more than 1024 fields");
-    memset(line, ' ', TEXT_MOST_LINE_BYTES);
+    memset(line, ' ', TEXT_MAX_LINE_BYTES);
     line[0] = '7';
     assert_string_equal(rows_of(line), "1:7 ");
-    line[TEXT_MOST_LINE_BYTES] = ' ';
+    line[TEXT_MAX_LINE_BYTES] = ' ';
     assert_string_equal(rows_of(line), "f:1: the line is longer than 1048576 bytes");
     free(line);
 }

@@ -103,9 +103,9 @@ static void limits_are_exact(void **state) {
     char text[TEXT_BYTES];
     npy_header header;
     for (int extra = 0; extra <= 1; ++extra) {
-        stpcpy(repeat(stpcpy(text, "("), "1,", NPY_MOST_DIMENSIONS + extra), ")");
+        stpcpy(repeat(stpcpy(text, "("), "1,", NPY_MAX_DIMENSIONS + extra), ")");
         assert_int_equal(parse_array("'<f4'", "False", text, &header), extra ? -EINVAL : 0);
-        int depth = NPY_MOST_NESTING + extra;
+        int depth = NPY_MAX_NESTING + extra;
         repeat(stpcpy(repeat(text, "[('a',", depth), "'<f4'"), ")]", depth);
         assert_int_equal(parse_array(text, "False", "()", &header), extra ? -EINVAL : 0);
     }

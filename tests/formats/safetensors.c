@@ -41,12 +41,12 @@ static void assert_refused(const char *json, size_t length, int status, const ch
 static void the_length_limit_is_exact(void **state) {
     (void)state;
     size_t bytes = 0;
-    uint64_t prefix = htole64(SAFETENSORS_MOST_JSON_BYTES);
+    uint64_t prefix = htole64(SAFETENSORS_MAX_JSON_BYTES);
     assert_int_equal(safetensors_header_bytes(&prefix, UINT64_MAX, &bytes), 0);
-    assert_int_equal(bytes, sizeof prefix + SAFETENSORS_MOST_JSON_BYTES);
+    assert_int_equal(bytes, sizeof prefix + SAFETENSORS_MAX_JSON_BYTES);
     assert_int_equal(safetensors_header_bytes(&prefix, bytes, &bytes), 0);
     assert_int_equal(safetensors_header_bytes(&prefix, bytes - 1, &bytes), -EINVAL);
-    prefix = htole64(SAFETENSORS_MOST_JSON_BYTES + 1);
+    prefix = htole64(SAFETENSORS_MAX_JSON_BYTES + 1);
     assert_int_equal(safetensors_header_bytes(&prefix, UINT64_MAX, &bytes), -EINVAL);
 }
 
@@ -103,7 +103,7 @@ static void values_are_limited_but_commas_in_strings_are_not(void **state) {
     (void)state;
     static const char opening[] = "{\"__metadata__\":\"\\\"";
     static const char list_opening[] = "{\"a\":[";
-    size_t length = (size_t)2 * SAFETENSORS_MOST_JSON_VALUES;
+    size_t length = (size_t)2 * SAFETENSORS_MAX_JSON_VALUES;
     char *json = malloc(length);
     assert_non_null(json);
     memset(json, ',', length);
@@ -120,14 +120,14 @@ static void values_are_limited_but_commas_in_strings_are_not(void **state) {
 
 static void the_nesting_limit_is_exact(void **state) {
     (void)state;
-    char json[4 * SAFETENSORS_MOST_JSON_NESTING];
-    for (size_t lists = SAFETENSORS_MOST_JSON_NESTING - 1; lists <= SAFETENSORS_MOST_JSON_NESTING;
+    char json[4 * SAFETENSORS_MAX_JSON_NESTING];
+    for (size_t lists = SAFETENSORS_MAX_JSON_NESTING - 1; lists <= SAFETENSORS_MAX_JSON_NESTING;
          ++lists) {
         char *at = stpcpy(json, "{\"__metadata__\":");
         at = stpcpy((char *)memset(at, '[', lists) + lists, "\"[{\"");
         stpcpy((char *)memset(at, ']', lists) + lists, "}");
         tensor_list list = {0};
-        if (lists < SAFETENSORS_MOST_JSON_NESTING)
+        if (lists < SAFETENSORS_MAX_JSON_NESTING)
             assert_int_equal(parse(json, strlen(json), &list), 0);
         else
             assert_refused(json, strlen(json), -EINVAL, "nested more than 128 deep");

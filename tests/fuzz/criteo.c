@@ -25,7 +25,7 @@ static char *repeat_first_line(input rest, uint64_t times, input *whole) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     input content = input_start(data, size);
-    int leading = (int)(input_number(&content, 1) % (CRITEO_MOST_LEADING + 2)) - 1;
+    int leading = (int)(input_number(&content, 1) % (CRITEO_MAX_LEADING + 2)) - 1;
     uint64_t times = input_number(&content, 1);
     char *memory = repeat_first_line(content, times, &content);
     FILE *file = input_file(content, false);
@@ -34,7 +34,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     int status = criteo_open(&reader, file, "rows", leading);
     while (status >= 0 && (status = criteo_next(&reader, &row)) > 0) {
         /* A row has been held to the width of some layout. */
-        assert_in_range(reader.columns.count, CRITEO_FEATURES, MOST_FIELDS);
+        assert_in_range(reader.columns.count, CRITEO_FEATURES, MAX_FIELDS);
         for (int i = 0; i < CRITEO_COUNTS; ++i)
             assert_true(isfinite(row.counts[i]));
     }

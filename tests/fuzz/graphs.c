@@ -19,8 +19,8 @@ enum {
 };
 
 enum {
-    SORT_BYTES = 1024,             /* so that a few dozen edges need buckets */
-    MOST_SORTED_VERTICES = 1 << 12 /* More are only slower. */
+    SORT_BYTES = 1024,            /* so that a few dozen edges need buckets */
+    MAX_SORTED_VERTICES = 1 << 12 /* More are only slower. */
 };
 
 /* As docs/graph-format.md has it. */
@@ -108,7 +108,7 @@ static int check_text(FILE *file, const char *name, const csr_options *options) 
     csr_graph graph = {0};
     const edge_options text = {.weights = options->weights, .undirected = options->undirected};
     int status = edge_reader_open(&from.reader, file, name, &text);
-    if (!status && from.reader.set.vertex_count > MOST_SORTED_VERTICES) {
+    if (!status && from.reader.set.vertex_count > MAX_SORTED_VERTICES) {
         status = feed(&from, NULL);
     } else if (!status && !(status = csr_build(&(csr_source){&from.reader.set, feed, &from},
                                                options, &graph))) {

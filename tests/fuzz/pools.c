@@ -48,7 +48,7 @@ static void check_pool_file(input content) {
     hr_listing listing = {0};
     int status = hr_pool_file_read(&pool, &listing);
     assert_explained(status);
-    assert_true(status || (listing.count && listing.count <= HR_MOST_LISTED));
+    assert_true(status || (listing.count && listing.count <= HR_MAX_LISTED));
     for (uint32_t i = 0; i < listing.count; ++i) {
         /* This is what becomes of a member that cannot be opened. */
         hr_link *link = listing.links[i];

@@ -122,7 +122,7 @@ static void every_form_with_a_hub_and_the_longest_strips(void **state) {
     rig test;
     build_graph(&test, hub_degree, 0, false);
     open_graph(&test, ROOMY_CACHE, 16 << 10, NULL);
-    assert_int_equal(1U << test.graph.layout.strip_shift, GRAPH_MOST_STRIP_EDGES);
+    assert_int_equal(1U << test.graph.layout.strip_shift, GRAPH_MAX_STRIP_EDGES);
     void *plain = test_alloc(test.context, HR_MEMORY_DEVICE, csr_edge_bytes(&test.csr));
     assert_ok(hr_memcpy(test.context, plain, test.words, csr_edge_bytes(&test.csr), NULL));
     test.graph.layout.plain = plain;

@@ -7,7 +7,7 @@
 enum {
     TAIL = ROW + 7,
     TIMEOUT_MS = 120,
-    MOST_TRIES = 200,
+    MAX_TRIES = 200,
     NEW_DATA = 1 << 30 /* where in the pattern written bytes come from */
 };
 
@@ -73,7 +73,7 @@ void a_silent_server_times_out_and_comes_back(void **state) {
         assert_int_equal(user_read(&reader, way, 1), -ETIMEDOUT);
         server_freeze(&subject.remote, false);
         for (int tries = 0; user_read(&reader, way, FEW_ROWS); ++tries) {
-            assert_true(tries < MOST_TRIES);
+            assert_true(tries < MAX_TRIES);
             hr_sleep(10ULL * HR_MILLISECOND);
         }
         assert_true(user_has_pattern(&reader, 0, FEW_ROWS));

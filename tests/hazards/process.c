@@ -46,7 +46,7 @@ static struct {
     user users[CALLERS]; /* of one context and one buffer, each with its own store */
 } crowd;
 
-/* Gives NULL if all is well. */
+/* Returns NULL if all is well. */
 static void *open_and_read(void *argument) {
     user *self = argument;
     uint32_t number = (uint32_t)(self - crowd.users);

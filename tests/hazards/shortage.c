@@ -9,8 +9,8 @@
 #include "support/scarcity.h"
 
 enum {
-    FEWEST_FAILURES = 3,
-    MOST_DESCRIPTORS = 256
+    MIN_FAILURES = 3,
+    MAX_DESCRIPTORS = 256
 };
 
 /* Each life refuses the allocation with that `number`, unless it is 0. This one leaves those of
@@ -62,7 +62,7 @@ void refuse_each_allocation(int (*live)(long number), void (*afterwards)(int sta
             break;
         }
     }
-    assert_true(failures >= FEWEST_FAILURES);
+    assert_true(failures >= MIN_FAILURES);
 }
 
 void any_allocation_may_fail(void **state) {
@@ -81,7 +81,7 @@ void descriptors_may_run_out(void **state) {
     close(lowest_free);
     int status = -EMFILE;
     for (int room = 0; status; ++room) {
-        assert_true(room < MOST_DESCRIPTORS);
+        assert_true(room < MAX_DESCRIPTORS);
         struct rlimit tight = {(rlim_t)(lowest_free + room), usual.rlim_max};
         assert_int_equal(setrlimit(RLIMIT_NOFILE, &tight), 0);
         status = use_the_store(0);

@@ -7,8 +7,8 @@
 #include "mix/run.h"
 
 enum {
-    FEWEST_WARPS = 2,
-    MOST_WARPS = FIBERS_ARE_CHECKED ? 3 : 8,
+    MIN_WARPS = 2,
+    MAX_WARPS = FIBERS_ARE_CHECKED ? 3 : 8,
     GPU_THREADS_PER_WARP = 512,
     PARTIAL_WARP = 19, /* two copy teams, and lanes left over */
     OPERATIONS = 20000,
@@ -38,16 +38,16 @@ static mix_shape shape(const hr_context *context, const mix_configuration *confi
     static const hr_kernel kernel = {"mix on simulated warps", run_warp, NULL};
     (void)context;
     uint32_t warps = configuration->gpu_threads / GPU_THREADS_PER_WARP;
-    warps = warps < MOST_WARPS ? warps : MOST_WARPS;
+    warps = warps < MAX_WARPS ? warps : MAX_WARPS;
     return (mix_shape){&kernel,
-                       {warps > FEWEST_WARPS ? warps : FEWEST_WARPS, 1, NULL},
+                       {warps > MIN_WARPS ? warps : MIN_WARPS, 1, NULL},
                        configuration->odd_blocks ? PARTIAL_WARP : WARP_SIZE};
 }
 
 int main(void) {
     setenv("HEADRACE_TEST_DEVICE", "cpu", 1);
     mix_target target = {"lanes", test_options(), shape, WARP_SIZE, OPERATIONS, MILLISECONDS};
-    target.options.cpu_threads = MOST_WARPS;
+    target.options.cpu_threads = MAX_WARPS;
     int failed = mix_run(&target);
     failed += run_crowds_on_a_warp();
     return failed != 0;

@@ -25,10 +25,10 @@ static void run_warp(const void *arguments, hr_thread warp) {
     step_arguments steps = *(const step_arguments *)arguments;
     const hr_state *context = steps.steps->view.store->context;
     toggle_most(&context->free_requests);
-    toggle_most(&context->free_pieces);
+    toggle_most(&context->free_waiters);
     warp_run(WARP_SIZE, warp.index, run_lane, &steps);
     toggle_most(&context->free_requests);
-    toggle_most(&context->free_pieces);
+    toggle_most(&context->free_waiters);
 }
 
 int run_crowds_on_a_warp(void) {

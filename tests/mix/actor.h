@@ -90,12 +90,12 @@ HR_INLINE uint8_t *buffer_of(const actor *self) {
            (uint64_t)(self->thread - self->rank) * (mix->region_bytes + MIX_BUFFER_SLACK);
 }
 
-/* Up to `most`, and as likely to have any one number of digits as another. */
-HR_INLINE uint64_t pick_length(uint64_t *dice, uint64_t most) {
+/* Up to `maximum`, and as likely to have any one number of digits as another. */
+HR_INLINE uint64_t pick_length(uint64_t *dice, uint64_t maximum) {
     uint32_t bits = 1;
-    while (most >> bits)
+    while (maximum >> bits)
         ++bits;
-    return hr_smaller(roll(dice, 4ULL << roll(dice, bits)), most);
+    return hr_smaller(roll(dice, 4ULL << roll(dice, bits)), maximum);
 }
 
 /* Where the actor's region starts, or else one of its rows in the zone, if it has any. */
@@ -108,12 +108,12 @@ HR_INLINE uint64_t pick_home(actor *self) {
     return mix->zone_offset + (turn * MIX_ZONE_OWNERS + MIX_CALLERS) * mix->zone_row_bytes;
 }
 
-/* Picks up to `most` bytes that the actor may write, or read. It has no buffer yet. */
-HR_OUTLINE part pick_part(actor *self, bool writes, uint64_t most) {
+/* Picks up to `maximum` bytes that the actor may write, or read. It has no buffer yet. */
+HR_OUTLINE part pick_part(actor *self, bool writes, uint64_t maximum) {
     const mix_arguments *mix = self->mix;
     uint64_t first = pick_home(self);
     uint64_t room = (uint64_t)mix->region_bytes * self->size;
-    uint64_t bytes = pick_length(&self->dice, hr_smaller(most, room));
+    uint64_t bytes = pick_length(&self->dice, hr_smaller(maximum, room));
     part chosen = {mix->work, mix->work_array, {0, bytes, NULL}, 0, writes};
     uint64_t *dice = &self->dice;
     uint64_t common = self->style++;
@@ -155,8 +155,8 @@ HR_OUTLINE void give_buffer(actor *self, part *chosen, uint8_t *memory) {
 
 /* A part that is ready for a call. Now and then it runs past the store's end, so that lanes which
  * fail make calls together with lanes which do not. */
-HR_OUTLINE part begin_part(actor *self, bool writes, uint8_t *memory, uint64_t most) {
-    part chosen = pick_part(self, writes, most);
+HR_OUTLINE part begin_part(actor *self, bool writes, uint8_t *memory, uint64_t maximum) {
+    part chosen = pick_part(self, writes, maximum);
     if (chosen.range.bytes &&
         one_in(&self->dice, (uint64_t)REFUSAL_RARITY * self->mix->costly_rarity)) {
         chosen.range.offset = hr_size(chosen.view) - chosen.range.bytes + 1;

@@ -11,20 +11,20 @@
 #include "mix/rig.h"
 
 enum {
-    MOST_IDS = 200,
-    MOST_LINES = 128, /* that one call touches, roughly */
-    MOST_BAGS = 40,
+    MAX_IDS = 200,
+    MAX_LINES = 128, /* that one call touches, roughly */
+    MAX_BAGS = 40,
     LARGEST_NUMBER = 100,
-    MOST_PROCESSORS = 3,
+    MAX_PROCESSORS = 3,
     ALIGNMENT = 16,
     FLUSH_RARITY = 4,
     GUARD_BYTE = 0xA5
 };
 
 typedef struct mix_batch {
-    int64_t ids[MOST_IDS];
-    int64_t offsets[MOST_BAGS];
-    double weights[MOST_IDS];
+    int64_t ids[MAX_IDS];
+    int64_t offsets[MAX_BAGS];
+    double weights[MAX_IDS];
     _Alignas(ALIGNMENT) uint8_t data[];
 } mix_batch;
 
@@ -33,16 +33,16 @@ typedef struct plan {
     hr_rows table;
     hr_ids ids;
     uint8_t *data;
-    uint8_t *arrays[MOST_IDS]; /* what each id's row must hold */
+    uint8_t *arrays[MAX_IDS]; /* what each id's row must hold */
 } plan;
 
 static uint32_t roll(mix_caller *self, uint64_t limit) {
     return (uint32_t)(pattern_word(self->dice++) % limit);
 }
 
-/* From 1 to `most`, and often far less. */
-static uint32_t roll_size(mix_caller *self, uint64_t most) {
-    return 1 + roll(self, roll(self, 2) ? most : 1 + most / ALIGNMENT);
+/* From 1 to `maximum`, and often far less. */
+static uint32_t roll_size(mix_caller *self, uint64_t maximum) {
+    return 1 + roll(self, roll(self, 2) ? maximum : 1 + maximum / ALIGNMENT);
 }
 
 static double roll_number(mix_caller *self, uint32_t largest) {
@@ -84,8 +84,8 @@ static size_t data_bytes(const mix_caller *self) {
 }
 
 static uint32_t roll_count(mix_caller *self, uint64_t row_bytes, uint32_t line_bytes) {
-    uint64_t most = MIN(data_bytes(self), (uint64_t)MOST_LINES * line_bytes) / row_bytes;
-    return roll_size(self, MAX(MIN(most, MOST_IDS), 1));
+    uint64_t maximum = MIN(data_bytes(self), (uint64_t)MAX_LINES * line_bytes) / row_bytes;
+    return roll_size(self, MAX(MIN(maximum, MAX_IDS), 1));
 }
 
 static void begin_plan(mix_caller *self, plan *call, hr_rows table, uint32_t count) {
@@ -192,7 +192,7 @@ static void call_gather(mix_caller *self, plan *call) {
 
 static void call_gather_on(mix_caller *self, plan *call) {
     plan_reads(self, call);
-    gather(self, call, 1 + roll(self, MOST_PROCESSORS));
+    gather(self, call, 1 + roll(self, MAX_PROCESSORS));
 }
 
 static void call_prefetch(mix_caller *self, plan *call) {
@@ -235,7 +235,7 @@ static void call_bag(mix_caller *self, plan *call) {
     plan_own(self, call, false);
     hr_bags bags = HR_BAGS_INIT;
     bags.type = type_of(self);
-    bags.count = roll_size(self, MIN(call->ids.count, MOST_BAGS));
+    bags.count = roll_size(self, MIN(call->ids.count, MAX_BAGS));
     bags.offsets = batch->offsets;
     bags.weights = roll(self, 2) ? batch->weights : NULL;
     memset(self->expected, 0, bags.count * call->table.row_bytes);

@@ -65,7 +65,7 @@ static bool evict(const char *path, uint64_t bytes) {
 
 void mix_files_create(mix_files *files, const char *label, mix_store kind, uint64_t base,
                       uint64_t bytes, uint64_t seed) {
-    uint32_t count = kind == MIX_STRIPED ? MIX_MOST_MEMBERS : kind < MIX_DRIVE;
+    uint32_t count = kind == MIX_STRIPED ? MIX_MAX_MEMBERS : kind < MIX_DRIVE;
     *files = (mix_files){.kind = kind, .count = count, .bytes = bytes, .base = count ? 0 : base};
     files->image = malloc(image_bytes(files));
     assert_non_null(files->image);

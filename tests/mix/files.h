@@ -22,12 +22,12 @@ typedef enum mix_store {
 } mix_store;
 
 enum {
-    MIX_MOST_MEMBERS = 3
+    MIX_MAX_MEMBERS = 3
 };
 
 typedef struct mix_files {
     mix_store kind;
-    const char *paths[MIX_MOST_MEMBERS];
+    const char *paths[MIX_MAX_MEMBERS];
     uint32_t count;
     bool cold; /* They have left the page cache. */
     char name[PATH_MAX];

@@ -12,11 +12,11 @@ enum {
     TABLE_TAIL = 13,
     DRIVE_TABLE_BYTES = 5 << 20, /* On a drive, the work store follows the table. */
     THREADS_PER_ROW = 8,
-    FEWEST_ROWS = 2,
+    MIN_ROWS = 2,
     ZONE_OWNER_BYTES = 256 << 10,
-    FEWEST_ZONE_TURNS = 2,
-    MOST_ZONE_TURNS = 64,
-    MOST_GROUPS = 128,
+    MIN_ZONE_TURNS = 2,
+    MAX_ZONE_TURNS = 64,
+    MAX_GROUPS = 128,
     LONGEST_GROUP_RUN = 24, /* so that some warps span two groups */
     STEPS_PER_FLUSH = 48,   /* over all warps */
     BULK_STEPS_PER_FLUSH = 512,
@@ -55,7 +55,7 @@ static void place_zone(mix_arguments *mix, uint64_t start) {
     uint64_t row_bytes = roundup(mix->region_bytes, sizeof(double));
     mix->zone_row_bytes = (uint32_t)row_bytes;
     mix->zone_turns =
-        (uint32_t)MIN(MAX(ZONE_OWNER_BYTES / row_bytes, FEWEST_ZONE_TURNS), MOST_ZONE_TURNS);
+        (uint32_t)MIN(MAX(ZONE_OWNER_BYTES / row_bytes, MIN_ZONE_TURNS), MAX_ZONE_TURNS);
     mix->zone_offset = roundup(start, row_bytes);
     mix->regions_offset = mix->zone_offset + row_bytes * mix->zone_turns * MIX_ZONE_OWNERS;
 }
@@ -67,7 +67,7 @@ static void create_stores(mix_rig *rig, const mix_configuration *configuration) 
         configuration->table_line_bytes ? configuration->table_line_bytes : line_bytes;
     uint64_t common_end = MIX_COMMON_OFFSET + 2ULL * (line_bytes + mix->region_bytes);
     mix->rows_offset = divide_up(common_end, MIX_ROW_BYTES) * MIX_ROW_BYTES;
-    mix->row_count = FEWEST_ROWS + mix->thread_count / THREADS_PER_ROW;
+    mix->row_count = MIN_ROWS + mix->thread_count / THREADS_PER_ROW;
     place_zone(mix, mix->rows_offset + (uint64_t)mix->row_count * MIX_ROW_BYTES);
     mix_files_create(&rig->work_files, "work", configuration->store, DRIVE_TABLE_BYTES,
                      mix->regions_offset + (uint64_t)mix->thread_count * mix->region_bytes,
@@ -94,9 +94,9 @@ static void create_groups(mix_rig *rig) {
     uint32_t half = mix->thread_count / 2;
     mix->group_run = half < LONGEST_GROUP_RUN ? half : LONGEST_GROUP_RUN;
     uint64_t runs = divide_up(mix->thread_count, mix->group_run);
-    rig->groups = calloc(MOST_GROUPS, sizeof(hr_group *));
+    rig->groups = calloc(MAX_GROUPS, sizeof(hr_group *));
     assert_non_null(rig->groups);
-    mix->group_count = runs < MOST_GROUPS ? (uint32_t)runs : MOST_GROUPS;
+    mix->group_count = runs < MAX_GROUPS ? (uint32_t)runs : MAX_GROUPS;
     uint32_t capacity = (uint32_t)divide_up(runs, mix->group_count) * mix->group_run;
     for (uint32_t i = 0; i < mix->group_count; ++i)
         assert_ok(hr_group_create(rig->context, capacity, &rig->groups[i]));

@@ -10,8 +10,8 @@
 
 enum {
     FIRST_STEPS = 2,
-    FEWEST_STEPS = 4,
-    MOST_STEPS = 512,
+    MIN_STEPS = 4,
+    MAX_STEPS = 512,
     STUCK_SECONDS = 100,
     GPU_STUCK_SECONDS = 12,
     SECONDS_TO_ABORT = 5
@@ -113,10 +113,9 @@ static mix_results run_quota(mix_rig *rig, mix_quota quota) {
         uint64_t now = mix_milliseconds();
         mix->first_step += mix->steps;
         if (mix->first_step >= all_steps ||
-            (!quota.unlimited && now - start >= quota.milliseconds &&
-             mix->first_step >= FEWEST_STEPS))
+            (!quota.unlimited && now - start >= quota.milliseconds && mix->first_step >= MIN_STEPS))
             return results;
-        if (mix->steps < MOST_STEPS && now - before < quota.milliseconds / 4)
+        if (mix->steps < MAX_STEPS && now - before < quota.milliseconds / 4)
             mix->steps *= 2;
         if (mix->steps > all_steps - mix->first_step)
             mix->steps = (uint32_t)(all_steps - mix->first_step);

@@ -55,7 +55,7 @@ extern const hr_kernel mix_kernel, mix_kernel_bounded;
 /* The kernels above, on the device that HEADRACE_TEST_DEVICE names. */
 mix_target mix_test_device(void);
 
-/* Gives the number of failures. */
+/* Returns the number of failures. */
 int mix_run(const mix_target *target);
 
 #endif

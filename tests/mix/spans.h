@@ -11,7 +11,7 @@ enum {
 
 enum {
     EARLY_EXIT_RARITY = 8,
-    MOST_COUNTERS_AT_ONCE = 4
+    MAX_COUNTERS_AT_ONCE = 4
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `type` is a type */
@@ -92,7 +92,7 @@ HR_INLINE void add_to_counters(actor *self, void *data, uint64_t offset, uint32_
 }
 
 HR_OUTLINE void call_atomics(actor *self) {
-    uint32_t count = 1 + roll(&self->dice, MOST_COUNTERS_AT_ONCE);
+    uint32_t count = 1 + roll(&self->dice, MAX_COUNTERS_AT_ONCE);
     uint64_t first = roll(&self->dice, MIX_COUNTERS - count + 1);
     hr_span span =
         hr_span_writable(self->mix->work, first * sizeof(uint32_t), count * sizeof(uint32_t));

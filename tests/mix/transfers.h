@@ -6,7 +6,7 @@
 
 enum {
     LOCAL_BYTES = 144, /* over one line of the smallest size */
-    MOST_PIECES = 3,
+    MAX_PIECES = 3,
     TAG_STEP_SHIFT = 32
 };
 
@@ -89,8 +89,8 @@ HR_OUTLINE void call_read_ahead(actor *self) {
 /* Submits a part as a batch of pieces, last first. */
 HR_OUTLINE hr_ticket submit_pieces(actor *self, const part *chosen, hr_operation operation,
                                    hr_group *group, uint64_t tag) {
-    hr_range pieces[MOST_PIECES];
-    uint32_t count = 1 + roll(&self->dice, MOST_PIECES);
+    hr_range pieces[MAX_PIECES];
+    uint32_t count = 1 + roll(&self->dice, MAX_PIECES);
     uint64_t end = chosen->range.bytes;
     for (uint32_t i = 0; i < count; ++i) {
         uint64_t start = i + 1 < count ? roll(&self->dice, end + 1) : 0;
@@ -145,8 +145,8 @@ HR_OUTLINE void call_team_submit(actor *self) {
     hr_operation operation = pick_operation(self);
     part chosen = pick_part(self, operation_writes(operation), ANY_LENGTH);
     give_buffer(self, &chosen, buffer_of(self));
-    hr_ticket tickets[MOST_PIECES];
-    uint32_t size = 1 + roll(&self->dice, MOST_PIECES);
+    hr_ticket tickets[MAX_PIECES];
+    uint32_t size = 1 + roll(&self->dice, MAX_PIECES);
     for (uint32_t rank = 0; rank < size; ++rank)
         tickets[rank] = hr_team_submit(chosen.view, operation, chosen.range, rank, size);
     int status = 0;

@@ -114,7 +114,7 @@ inline obtain() {
     od
 }
 
-/* hr_job_defer(): leaves the copy to whoever lands the line, if its list is still open. */
+/* hr_job_defer(): leaves the copy to whoever completes the line, if its list is still open. */
 inline defer(list) {
     if
     :: lines[way].busy ->

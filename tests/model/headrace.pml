@@ -96,7 +96,7 @@ inline call_once() {
 
 proctype thread() {
     byte calls, call, key, way = NONE, written, id, position;
-    byte done, landed, readers, writers, watchers;
+    byte done, completed, readers, writers, watchers;
     bit started, clean, rings, deferred;
     do
     :: calls == CALL_COUNT -> break

@@ -1,46 +1,46 @@
 /* The queue pair: impl/queue/submit.h, send.h, reap.h, land.h and the engine's controller. */
 
-/* hr_land() and hr_land_line(). */
-inline land() {
+/* hr_complete() and hr_complete_line(). */
+inline complete() {
     d_step {
-        landed = slots[done].line;
+        completed = slots[done].line;
         if
-        :: !slots[done].writes && !slots[done].failed -> lines[landed].data = slots[done].staging
-        :: slots[done].writes && slots[done].failed -> lines[landed].dirty = 1
+        :: !slots[done].writes && !slots[done].failed -> lines[completed].data = slots[done].staging
+        :: slots[done].writes && slots[done].failed -> lines[completed].dirty = 1
         :: else
         fi
     }
     d_step {
-        readers = lines[landed].readers;
-        writers = lines[landed].writers;
-        watchers = lines[landed].watchers;
-        lines[landed].open = 0;
-        lines[landed].readers = 0;
-        lines[landed].writers = 0;
-        lines[landed].watchers = 0
+        readers = lines[completed].readers;
+        writers = lines[completed].writers;
+        watchers = lines[completed].watchers;
+        lines[completed].open = 0;
+        lines[completed].readers = 0;
+        lines[completed].writers = 0;
+        lines[completed].watchers = 0
     }
     d_step {
         if
-        :: slots[done].writes -> lines[landed].writing = 0
-        :: else -> lines[landed].busy = 0; lines[landed].valid = !slots[done].failed
+        :: slots[done].writes -> lines[completed].writing = 0
+        :: else -> lines[completed].busy = 0; lines[completed].valid = !slots[done].failed
         fi;
-        lines[landed].pins = lines[landed].pins + ((readers | writers | watchers) != 0)
+        lines[completed].pins = lines[completed].pins + ((readers | writers | watchers) != 0)
     }
     if
     :: readers | writers | watchers ->
         d_step {
             if
             :: slots[done].failed -> refused = refused | watchers; writers = 0
-            :: !slots[done].failed && writers -> write_line(landed, slots[done].key)
-            :: else -> read_line(landed, slots[done].key)
+            :: !slots[done].failed && writers -> write_line(completed, slots[done].key)
+            :: else -> read_line(completed, slots[done].key)
             fi;
             ended = ended | watchers
         }
         if
-        :: atomic { writers -> lines[landed].dirty = 1 }
+        :: atomic { writers -> lines[completed].dirty = 1 }
         :: else
         fi;
-        lines[landed].pins--
+        lines[completed].pins--
     :: else
     fi
 }
@@ -51,7 +51,7 @@ inline land() {
 #define REAPABLE (completions[reaped] != NONE)
 #endif
 
-/* A turn of hr_pump() that finds a completion. Turns that would change nothing are left out, so a
+/* A turn of hr_poll() that finds a completion. Turns that would change nothing are left out, so a
  * thread that would spin for ever blocks, and Spin reports an invalid end state. */
 inline reap_if(waiting) {
     d_step { waiting && REAPABLE && !reaping -> reaping = 1 }
@@ -62,11 +62,11 @@ inline reap_if(waiting) {
         credits++
     }
     reaping = 0;
-    land();
+    complete();
     d_step { /* hr_slot_retire(). Clearing the rest only keeps the search small. */
         slots[done].taken = 0; slots[done].writes = 0; slots[done].failed = 0;
         slots[done].line = 0; slots[done].key = 0; slots[done].staging = 0;
-        done = 0; landed = 0; readers = 0; writers = 0; watchers = 0
+        done = 0; completed = 0; readers = 0; writers = 0; watchers = 0
     }
 }
 

@@ -11,7 +11,7 @@
 
 enum {
     REGISTER_BYTES = 128 << 10,
-    MOST_WINDOWS = 8,
+    MAX_WINDOWS = 8,
     IDLE_TURNS = 200, /* before it starts to nap */
     NAP_TIME = 100 * HR_MICROSECOND,
     NAMES = 4
@@ -58,7 +58,7 @@ static struct window {
     char *start;
     char *memory;
     size_t bytes;
-} windows[MOST_WINDOWS];
+} windows[MAX_WINDOWS];
 static pthread_mutex_t window_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static int expose(hr_device *device, void *memory, size_t bytes, void **start) {
@@ -69,7 +69,7 @@ static int expose(hr_device *device, void *memory, size_t bytes, void **start) {
     assert_ptr_not_equal(*start, MAP_FAILED);
     pthread_mutex_lock(&window_lock);
     struct window *window = windows;
-    while (window < windows + MOST_WINDOWS - 1 && window->start)
+    while (window < windows + MAX_WINDOWS - 1 && window->start)
         ++window;
     *window = (struct window){*start, memory, bytes};
     pthread_mutex_unlock(&window_lock);
@@ -79,7 +79,7 @@ static int expose(hr_device *device, void *memory, size_t bytes, void **start) {
 static void conceal(hr_device *device, void *start, size_t bytes) {
     pthread_mutex_lock(&window_lock);
     struct window *window = windows;
-    while (window < windows + MOST_WINDOWS - 1 && window->start != start)
+    while (window < windows + MAX_WINDOWS - 1 && window->start != start)
         ++window;
     *window = (struct window){0};
     pthread_mutex_unlock(&window_lock);
@@ -109,7 +109,7 @@ int __wrap_hr_device_open(int number, uint32_t cpu_threads, hr_device *device) {
 static char *behind_window(const char *place) {
     char *memory = NULL;
     pthread_mutex_lock(&window_lock);
-    for (const struct window *window = windows; window < windows + MOST_WINDOWS; ++window)
+    for (const struct window *window = windows; window < windows + MAX_WINDOWS; ++window)
         if ((uintptr_t)place - (uintptr_t)window->start < window->bytes)
             memory = window->memory + (place - window->start);
     pthread_mutex_unlock(&window_lock);
@@ -124,7 +124,7 @@ void fake_violation(fake_controller *self, const char *what) {
 }
 
 static char *translate(fake_controller *self, uint64_t address, size_t bytes) {
-    for (const fake_mapping *at = self->mappings; at < self->mappings + FAKE_MOST_MAPPINGS; ++at)
+    for (const fake_mapping *at = self->mappings; at < self->mappings + FAKE_MAX_MAPPINGS; ++at)
         if (address >= at->address && address + bytes <= at->address + at->bytes)
             return at->memory + (address - at->address);
     fake_violation(self, "an address that is not mapped");
@@ -171,7 +171,7 @@ static int map(hr_bus *bus, void *memory, uint64_t address, size_t bytes) {
     if (((uintptr_t)memory | address | bytes) % HR_NVME_PAGE_BYTES || (address + bytes) >> 39)
         fake_violation(self, "a mapping that an IOMMU would refuse");
     fake_mapping *unused = self->mappings;
-    for (fake_mapping *at = self->mappings; at < self->mappings + FAKE_MOST_MAPPINGS; ++at) {
+    for (fake_mapping *at = self->mappings; at < self->mappings + FAKE_MAX_MAPPINGS; ++at) {
         if (address < at->address + at->bytes && at->address < address + bytes)
             fake_violation(self, "mappings that overlap");
         unused = at->bytes ? unused : at;
@@ -183,7 +183,7 @@ static int map(hr_bus *bus, void *memory, uint64_t address, size_t bytes) {
 
 static void unmap(hr_bus *bus, uint64_t address, size_t bytes) {
     fake_controller *self = enter(bus);
-    for (fake_mapping *at = self->mappings; at < self->mappings + FAKE_MOST_MAPPINGS; ++at)
+    for (fake_mapping *at = self->mappings; at < self->mappings + FAKE_MAX_MAPPINGS; ++at)
         if (at->address - address < bytes)
             *at = (fake_mapping){0};
     pthread_mutex_unlock(&self->lock);
@@ -242,7 +242,7 @@ int __wrap_hr_vfio_open(const char *address, hr_bus **bus) {
         return __real_hr_vfio_open(address, bus);
     fake_drive *drive = &fake_drives[(address[strlen(domain)] - '0') % FAKE_DRIVES];
     /* A reset clears every doorbell, and no sanitizer sees a write past the end of a mapping. */
-    assert_true(FAKE_DOORBELLS + (sizeof(uint32_t) * 2 * FAKE_MOST_PAIRS << drive->stride_shift) <=
+    assert_true(FAKE_DOORBELLS + (sizeof(uint32_t) * 2 * FAKE_MAX_PAIRS << drive->stride_shift) <=
                 REGISTER_BYTES);
     if (atomic_exchange(&drive->open, true))
         return hr_set_error(-EBUSY, "another process or context has the drive open");

@@ -40,7 +40,7 @@ static void drop_everything(fake_controller *self, uint32_t status) {
     self->pending_count = 0;
     self->drive->holding = 0;
     memset(self->pairs, 0, sizeof self->pairs);
-    for (uint32_t i = 0; i < 2 * FAKE_MOST_PAIRS; ++i)
+    for (uint32_t i = 0; i < 2 * FAKE_MAX_PAIRS; ++i)
         set(self, doorbell(self, i), 0);
     set(self, NVME_REG_CSTS, status);
 }
@@ -82,7 +82,7 @@ static void follow_settings(fake_controller *self) {
     }
 }
 
-/* Follows the command's PRP entries. Gives whether the data went to the device's memory. */
+/* Follows the command's PRP entries. Returns whether the data went to the device's memory. */
 static bool transfer(fake_controller *self, const hr_nvme_command *entry, uint8_t *data,
                      size_t bytes, bool to_host) {
     uint64_t address = entry->prp1;
@@ -154,7 +154,7 @@ static void abort_matching(fake_controller *self, uint32_t pair, uint32_t id, bo
 static uint32_t manage_queue(fake_controller *self, const hr_nvme_command *entry, uint32_t opcode) {
     uint32_t id = entry->first_block & UINT16_MAX;
     uint32_t depth = ((uint32_t)entry->first_block >> 16) + 1;
-    fake_pair *pair = &self->pairs[id % FAKE_MOST_PAIRS];
+    fake_pair *pair = &self->pairs[id % FAKE_MAX_PAIRS];
     if (!id || id > self->drive->pair_count || depth > self->drive->depth || entry->prp1 % PAGE) {
         fake_violation(self, "a queue beyond the controller's limits");
     } else if (opcode == nvme_admin_create_cq) {
@@ -193,7 +193,7 @@ static uint32_t administer(fake_controller *self, const hr_nvme_command *entry, 
     return 0;
 }
 
-/* Gives the status. `*to_device` says where data went, if any came this way. */
+/* Returns the status. `*to_device` says where data went, if any came this way. */
 static uint32_t move_data(fake_controller *self, fake_command *command, int *to_device) {
     fake_drive *drive = self->drive;
     const hr_nvme_command *entry = &command->entry;
@@ -227,7 +227,7 @@ static uint32_t move_data(fake_controller *self, fake_command *command, int *to_
     return 0;
 }
 
-/* Gives false if the command must wait. */
+/* Returns false if the command must wait. */
 static bool execute(fake_controller *self, fake_command *command) {
     fake_command copy = *command; /* An admin command may reorder the list. */
     uint32_t id = copy.pair;
@@ -264,7 +264,7 @@ static bool fetch(fake_controller *self, uint32_t id) {
         fake_violation(self, "a doorbell beyond its ring");
         return false;
     }
-    for (; pair->head != tail && self->pending_count < FAKE_MOST_PENDING;
+    for (; pair->head != tail && self->pending_count < FAKE_MAX_PENDING;
          pair->head = (pair->head + 1) % pair->depth) {
         fake_command *command = &self->pending[self->pending_count++];
         *command = (fake_command){.pair = id};

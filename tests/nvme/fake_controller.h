@@ -10,9 +10,9 @@
 #include "queue/nvme/bus.h"
 
 enum {
-    FAKE_MOST_MAPPINGS = 16,
-    FAKE_MOST_PAIRS = 64,
-    FAKE_MOST_PENDING = 8192,
+    FAKE_MAX_MAPPINGS = 16,
+    FAKE_MAX_PAIRS = 64,
+    FAKE_MAX_PENDING = 8192,
     FAKE_DOORBELLS = 0x1000
 };
 
@@ -48,23 +48,23 @@ typedef struct fake_controller {
     bool isolated;
     bool enabled;
     uint32_t settings; /* CC, as it was enabled */
-    fake_mapping mappings[FAKE_MOST_MAPPINGS];
-    fake_pair pairs[FAKE_MOST_PAIRS];
-    fake_command pending[FAKE_MOST_PENDING];
+    fake_mapping mappings[FAKE_MAX_MAPPINGS];
+    fake_pair pairs[FAKE_MAX_PAIRS];
+    fake_command pending[FAKE_MAX_PENDING];
     uint32_t pending_count;
     uint64_t dice;
 } fake_controller;
 
 /* fake_bus.c */
 void fake_violation(fake_controller *self, const char *what);
-/* Each stays within one page. A read gives zeros where nothing is mapped. A write gives whether it
- * went to the device's memory. */
+/* Each stays within one page. A read gives zeros where nothing is mapped. A write returns whether
+ * it went to the device's memory. */
 void fake_read(fake_controller *self, void *to, uint64_t address, size_t bytes);
 bool fake_write(fake_controller *self, uint64_t address, const void *from, size_t bytes);
 
 /* fake_controller.c */
 void fake_power_on(fake_controller *self);
-/* Does what there is to do, and gives whether there was anything. */
+/* Does what there is to do, and returns whether there was anything. */
 bool fake_step(fake_controller *self);
 
 #endif

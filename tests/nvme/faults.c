@@ -232,7 +232,7 @@ static int crashed(hr_device *device, void *stream) {
     return hr_set_error(-EIO, "a kernel crashed");
 }
 
-static bool minder_is_stuck(hr_drive *driven) {
+static bool admin_is_stuck(hr_drive *driven) {
     for (int tries = 0; tries < 20; ++tries, sleep_ms(2))
         if (pthread_mutex_trylock(&driven->lock) == 0)
             return pthread_mutex_unlock(&driven->lock);
@@ -249,7 +249,7 @@ static void a_kernel_that_crashes_at_a_doorbell_hangs_nothing(void **state) {
     hr_store *store = test_open(context, fake_name(0, 1, false), HR_READ, 0);
     hr_doorbell_note *note = hr_rings_notes(&context->initiator.drives->sets[HR_RINGS_STAGED], 0);
     hr_atomic_or64(&note->news, HR_NOTE_RINGING, HR_RELAXED);
-    assert_in_time(PATIENCE_SECONDS, minder_is_stuck(context->initiator.drives));
+    assert_in_time(PATIENCE_SECONDS, admin_is_stuck(context->initiator.drives));
 
     const hr_device_operations *usual = context->device.operations;
     hr_device_operations failing = *usual;

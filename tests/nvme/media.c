@@ -69,16 +69,16 @@ static void move(const char *name, uint32_t opcode, uint64_t offset, char *data,
     if (!status)
         status = hr_nvme_create_pair(controller, &pair);
     uint64_t limit = controller->info.largest_transfer;
-    size_t most = hr_smaller(HR_NVME_SCRATCH_BYTES, limit ? limit : UINT32_MAX);
-    for (size_t done = 0; !status && done < bytes; done += most) {
-        size_t part = hr_smaller(most, bytes - done);
+    size_t maximum = hr_smaller(HR_NVME_SCRATCH_BYTES, limit ? limit : UINT32_MAX);
+    for (size_t done = 0; !status && done < bytes; done += maximum) {
+        size_t part = hr_smaller(maximum, bytes - done);
         uint32_t blocks = (uint32_t)((part + space.block_bytes - 1) / space.block_bytes);
         hr_nvme_command command = {.header = opcode,
                                    .namespace_id = space.id,
                                    .first_block = (offset + done) / space.block_bytes,
                                    .more_blocks = blocks - 1};
         hr_nvme_use_scratch(&command, blocks * space.block_bytes);
-        memset(controller->scratch, 0, most);
+        memset(controller->scratch, 0, maximum);
         if (opcode == HR_NVME_WRITE)
             memcpy(controller->scratch, data + done, part);
         status = hr_nvme_execute(controller, &pair, command, "move the test's data");

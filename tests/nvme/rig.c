@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 enum {
-    MOST_AREAS = 6,
-    MOST_CALLS = 16384,
+    MAX_AREAS = 6,
+    MAX_CALLS = 16384,
     BLOCK_THREADS = 96,
     HUNG_SECONDS = 200,
     HUNG_SECONDS_ON_GPU = 20
@@ -16,10 +16,10 @@ enum {
 
 static struct {
     hr_context *context;
-    area areas[MOST_AREAS];
+    area areas[MAX_AREAS];
     uint32_t area_count;
     call_list list;
-    area *owners[MOST_CALLS];
+    area *owners[MAX_CALLS];
     bool ran;
     uint64_t dice;
 } rig;
@@ -66,7 +66,7 @@ int rig_tear_down(void **state) {
 hr_context *rig_context(const hr_options *options) {
     if (!rig.context) {
         rig.context = test_create(options);
-        rig.list.calls = test_alloc(rig.context, HR_MEMORY_PINNED, MOST_CALLS * sizeof(call));
+        rig.list.calls = test_alloc(rig.context, HR_MEMORY_PINNED, MAX_CALLS * sizeof(call));
     }
     return rig.context;
 }
@@ -79,7 +79,7 @@ static void fill(uint8_t *data, uint64_t bytes, uint64_t first_word) {
 }
 
 static area *add_area(const char *name, hr_store_options options, uint64_t first_word) {
-    assert_true(rig.area_count < MOST_AREAS);
+    assert_true(rig.area_count < MAX_AREAS);
     area *self = &rig.areas[rig.area_count++];
     uint64_t bytes = ((options.offset + options.length) / MEDIA_ALIGNMENT + 1) * MEDIA_ALIGNMENT;
     *self = (area){.options = options, .image = malloc(bytes), .image_bytes = bytes};
@@ -119,7 +119,7 @@ void area_close(area *self) {
 call *rig_add(area *self, verb what, uint64_t offset, uint64_t bytes) {
     rig.list.count = rig.ran ? 0 : rig.list.count;
     rig.ran = false;
-    assert_true(rig.list.count < MOST_CALLS);
+    assert_true(rig.list.count < MAX_CALLS);
     uint8_t *buffer = self->buffer + offset;
     if (what == WRITE || what == WRITE_THROUGH) {
         fill(buffer, bytes, pattern_word(rig.dice++) >> 8);

@@ -33,7 +33,7 @@ static void assert_unbiased(hr_type type, uint16_t infinity, uint32_t noises) {
 static void each_value_rounds_up_as_often_as_it_should(void **state) {
     (void)state;
     assert_unbiased(HR_TYPE_F16, HALF_INFINITY, 1U << HALF_SHIFT);
-    assert_unbiased(HR_TYPE_BF16, FLOAT_INFINITY >> BRAIN_SHIFT, 1U << BRAIN_SHIFT);
+    assert_unbiased(HR_TYPE_BF16, FLOAT_INFINITY >> BF16_SHIFT, 1U << BF16_SHIFT);
 }
 
 enum {

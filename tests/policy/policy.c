@@ -18,7 +18,7 @@ enum {
     TEXT_BYTES = 1 << 16
 };
 
-/* Reads `count` lines in order, and gives how many were hits. */
+/* Reads `count` lines in order, and returns how many were hits. */
 static uint64_t hits(rig *self, uint64_t first, uint64_t count) {
     uint64_t before = test_stats(self->context).hits;
     for (uint64_t line = first; line < first + count; ++line)
@@ -177,15 +177,15 @@ static void the_example_is_short_and_hits_in_a_loop(void **state) {
     (void)state;
     enum {
         FILE_BYTES = 1 << 19,
-        MOST_LINES = 79,
-        FEWEST_HITS = 2 * 50 /* Its cache has about 60 lines, and the later passes find most. */
+        MAX_LINES = 79,
+        MIN_HITS = 2 * 50 /* Its cache has about 60 lines, and the later passes find most. */
     };
     static char text[TEXT_BYTES];
     read_text(beside_program(SOURCES "examples/custom_policy.cu"), text);
     int lines = 0;
     for (const char *at = text; *at; ++at)
         lines += *at == '\n';
-    assert_true(lines <= MOST_LINES);
+    assert_true(lines <= MAX_LINES);
 
     const char *device = getenv("HEADRACE_TEST_DEVICE");
     run_program((const char *[]){beside_program("../examples/custom_policy"),
@@ -198,7 +198,7 @@ static void the_example_is_short_and_hits_in_a_loop(void **state) {
     char expected[64];
     snprintf(expected, sizeof expected, "pass 3: sum %" PRIu64 ", ", sum);
     const char *last = strstr(text, expected);
-    assert_true(last && strtol(last + strlen(expected), NULL, 10) >= FEWEST_HITS);
+    assert_true(last && strtol(last + strlen(expected), NULL, 10) >= MIN_HITS);
 }
 
 static void the_manual_has_the_hit_rates_of_today(void **state) {

@@ -43,7 +43,7 @@ def test_a_fill_has_its_distribution(filled, dtype, fill, deviation):
 def test_only_the_seed_decides_the_values(filled, monkeypatch):
     first = filled(fill="normal", seed=1)
     assert not (first == filled(fill="normal", seed=2)).any()
-    monkeypatch.setattr(_filling, "MOST_THREADS", 1)
+    monkeypatch.setattr(_filling, "MAX_THREADS", 1)
     for name in ("a.npy", "sim:latency=0:a.npy"):
         assert_same(filled(name=name, fill="normal", seed=1), first)
     for dtype in (torch.float16, torch.bfloat16):

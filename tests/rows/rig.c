@@ -92,9 +92,9 @@ uint64_t rig_row(const rig *test, hr_ids ids, uint64_t position) {
 }
 
 uint64_t rig_id_count(table_shape shape) {
-    uint64_t most = test_scale(300, shape.cache_bytes < 256 * KIB ? 3000 : 100000);
+    uint64_t maximum = test_scale(300, shape.cache_bytes < 256 * KIB ? 3000 : 100000);
     uint64_t fitting = test_scale(MIB / 4, 32 * MIB) / shape.row_bytes + 3;
-    return fitting < most ? fitting : most;
+    return fitting < maximum ? fitting : maximum;
 }
 
 void rig_assert_rows(const rig *test, hr_ids ids, const uint8_t *rows) {

@@ -22,7 +22,7 @@ HR_INLINE int step(const step_arguments *arguments) {
     }
 }
 
-/* Gives how many additions the row has had, this visit's included. */
+/* Returns how many additions the row has had, this visit's included. */
 HR_INLINE uint64_t visit(const crowd_arguments *arguments, uint64_t row, hr_share_access access,
                          uint64_t *buffer) {
     crowd_totals *totals = arguments->totals;

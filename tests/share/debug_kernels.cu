@@ -44,7 +44,7 @@ HR_INLINE int take_row(const stall_arguments *arguments, uint64_t row, uint64_t 
                             HR_SHARE_READ, arguments->buffers + buffer * ROW_WORDS, shared);
 }
 
-/* Gives the status of the reclaim that stalls, if all else works and a second one succeeds. */
+/* Returns the status of the reclaim that stalls, if all else works and a second one succeeds. */
 HR_INLINE int reclaim_as_guest(const stall_arguments *arguments, uint64_t party) {
     bool alone = arguments->kind == STALL_OVERFLOW;
     uint32_t count = alone ? OVERFLOW_GUESTS : 1;

@@ -10,7 +10,7 @@
 #include "rig.h"
 
 enum {
-    MOST_IMAGES = 1000,
+    MAX_IMAGES = 1000,
     VERSIONS = 5
 };
 
@@ -20,7 +20,7 @@ typedef struct power_cuts {
     version versions[VERSIONS];
     size_t version_count;
     char stem[PATH_MAX / 2];
-    unsigned promised_in[MOST_IMAGES];
+    unsigned promised_in[MAX_IMAGES];
     size_t image_count;
 } power_cuts;
 
@@ -33,7 +33,7 @@ static const char *image_path(const power_cuts *cuts, size_t number) {
 static void cut_power(void *owner) {
     power_cuts *cuts = owner;
     sleep_ms(1); /* A write that had not waited for this sync would land meanwhile. */
-    for (survivor kind = 0; kind < SURVIVORS && cuts->image_count < MOST_IMAGES; ++kind) {
+    for (survivor kind = 0; kind < SURVIVORS && cuts->image_count < MAX_IMAGES; ++kind) {
         cuts->promised_in[cuts->image_count] = atomic_load(&cuts->promised);
         disk_write_image(image_path(cuts, cuts->image_count++), kind);
     }
@@ -86,7 +86,7 @@ static void a_power_cut_at_any_sync_loses_no_snapshot(void **state) {
     delete_version(test, cuts, 0, 0);
     rig_check_snapshots(test);
     disk_watch(NULL, NULL, NULL);
-    assert_in_range(cuts->image_count, 100, MOST_IMAGES - 1);
+    assert_in_range(cuts->image_count, 100, MAX_IMAGES - 1);
     for (size_t image = 0; image < cuts->image_count; ++image)
         recover(test, cuts, image);
     free(cuts);

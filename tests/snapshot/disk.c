@@ -16,7 +16,7 @@
 #include "support/pattern.h"
 
 enum {
-    MOST_FILES = 64,
+    MAX_FILES = 64,
     SECTOR_BYTES = 512
 };
 
@@ -34,8 +34,8 @@ typedef struct known_file {
 
 typedef struct listing {
     size_t count;
-    char names[MOST_FILES][NAME_MAX + 1];
-    known_file *files[MOST_FILES];
+    char names[MAX_FILES][NAME_MAX + 1];
+    known_file *files[MAX_FILES];
 } listing;
 
 static struct {
@@ -49,7 +49,7 @@ static struct {
     void (*interrupt)(void *owner);
     void *interrupter;
     char folder[PATH_MAX];
-    known_file files[MOST_FILES]; /* The first is the watched one. */
+    known_file files[MAX_FILES]; /* The first is the watched one. */
     size_t file_count;
     listing durable_names;
     bool folder_is_durable;
@@ -94,7 +94,7 @@ static known_file *know(const char *path) {
             return &disk.files[i];
         }
     }
-    require(disk.file_count < MOST_FILES);
+    require(disk.file_count < MAX_FILES);
     disk.files[disk.file_count] = (known_file){descriptor, found.st_ino, {NULL, 0}};
     return &disk.files[disk.file_count++];
 }

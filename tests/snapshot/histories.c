@@ -13,9 +13,9 @@
 #include "rig.h"
 
 static void check_list(const rig *test) {
-    hr_snapshot listed[MOST_KEPT];
+    hr_snapshot listed[MAX_KEPT];
     size_t count = 0;
-    assert_ok(hr_snapshot_list(test->store, listed, MOST_KEPT, &count));
+    assert_ok(hr_snapshot_list(test->store, listed, MAX_KEPT, &count));
     assert_int_equal(count, test->kept_count);
     for (size_t i = 0; i < count; ++i) {
         assert_int_equal(listed[i].id, test->kept[i].id);
@@ -26,7 +26,7 @@ static void check_list(const rig *test) {
 static void act_at_random(rig *test) {
     uint64_t choice = rig_draw(test, 12);
     uint64_t offset = rig_draw(test, FILE_BYTES);
-    if (choice < 3 && test->kept_count < MOST_KEPT)
+    if (choice < 3 && test->kept_count < MAX_KEPT)
         assert_ok(rig_take(test));
     else if (choice < 5 && test->kept_count)
         assert_ok(rig_delete(test, rig_draw(test, test->kept_count)));
@@ -60,10 +60,10 @@ static void any_history_can_be_gone_back_to(void **state) {
 }
 
 static uint64_t newest_log_bytes(const rig *test) {
-    hr_snapshot listed[MOST_KEPT];
+    hr_snapshot listed[MAX_KEPT];
     size_t count = 0;
     assert_ok(hr_store_flush(test->store, NULL));
-    assert_ok(hr_snapshot_list(test->store, listed, MOST_KEPT, &count));
+    assert_ok(hr_snapshot_list(test->store, listed, MAX_KEPT, &count));
     return listed[count - 1].log_bytes;
 }
 
@@ -146,7 +146,7 @@ static void *write_on(void *argument) {
 static void snapshots_may_be_deleted_beside_writes(void **state) {
     (void)state;
     rig *test = rig_create(HR_DIRECT, HR_AUTO);
-    while (test->kept_count < MOST_KEPT) {
+    while (test->kept_count < MAX_KEPT) {
         assert_ok(rig_take(test));
         assert_ok(rig_change_rows(test));
     }

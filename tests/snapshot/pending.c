@@ -11,7 +11,7 @@
 enum {
     UNSAMPLED = FILE_BYTES + 1000,
     SAMPLE_STRIDE = (LARGE_FILE_BYTES / 256 / 128 + 1) * 128,
-    MOST_IMAGES = 40
+    MAX_IMAGES = 40
 };
 
 /* Past the part that the rig compares. */
@@ -65,7 +65,7 @@ static void taking_reads_little_and_the_digests_are_finished_beside_writes(void 
     (void)state;
     rig *test = large();
     write_far(test, FILE_BYTES, LARGE_FILE_BYTES - FILE_BYTES);
-    for (int i = 0; i < MOST_KEPT; ++i) {
+    for (int i = 0; i < MAX_KEPT; ++i) {
         uint64_t count = 0;
         if (i == 1)
             assert_ok(hr_store_invalidate(test->store, NULL));
@@ -146,13 +146,13 @@ static void a_write_to_a_sample_is_found_before_and_after_the_digest_is_finished
 
 typedef struct images {
     const char *path;
-    char paths[MOST_IMAGES][PATH_MAX];
+    char paths[MAX_IMAGES][PATH_MAX];
     size_t count;
 } images;
 
 static void cut_power(void *owner) {
     images *cuts = owner;
-    if (cuts->count == MOST_IMAGES)
+    if (cuts->count == MAX_IMAGES)
         return;
     snprintf(cuts->paths[cuts->count], PATH_MAX, "%s.image%zu", cuts->path, cuts->count);
     disk_write_image(cuts->paths[cuts->count],
@@ -176,7 +176,7 @@ static void a_power_cut_before_the_digests_are_written_loses_no_snapshot(void **
     finish_in_next_writer(test);
     close_store(test);
     disk_watch(NULL, NULL, NULL);
-    assert_in_range(cuts->count, promised_from[1] + 4, MOST_IMAGES - 1);
+    assert_in_range(cuts->count, promised_from[1] + 4, MAX_IMAGES - 1);
     for (size_t image = promised_from[0]; image < cuts->count; ++image) {
         test->path = cuts->paths[image];
         test->kept_count = image < promised_from[1] ? 1 : 2;

@@ -9,9 +9,9 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "backend/file/snapshot/log.h"
 #include "headrace/rows.h"
 #include "headrace/transfer.h"
-#include "backend/file/snapshot/log.h"
 
 enum {
     CHANGED_ROWS = 40
@@ -74,7 +74,7 @@ int rig_change_range(rig *test, uint64_t offset, uint64_t bytes) {
 }
 
 int rig_take(rig *test) {
-    assert_true(test->kept_count < MOST_KEPT);
+    assert_true(test->kept_count < MAX_KEPT);
     int status = hr_snapshot_take(test->store, NULL, &test->now.id);
     if (!status)
         test->kept[test->kept_count++] = test->now;

@@ -18,7 +18,7 @@ enum {
     FILE_BYTES = 300 * 1024 + 77,       /* over one record, and not whole units */
     LARGE_FILE_BYTES = (70 << 20) + 77, /* too much to read whole for every snapshot */
     ROW_BYTES = 200,
-    MOST_KEPT = 6
+    MAX_KEPT = 6
 };
 
 typedef struct version {
@@ -33,7 +33,7 @@ typedef struct rig {
     unsigned flags;
     uint64_t draws;
     version now;
-    version kept[MOST_KEPT]; /* the oldest first */
+    version kept[MAX_KEPT]; /* the oldest first */
     size_t kept_count;
 } rig;
 

@@ -13,8 +13,8 @@ void growth_measure(int device, bool warming);
 /* Prints the last measurement, and ends the line. */
 void growth_print(void);
 
-/* Prints the baseline beside the least of the last few measurements, and gives whether any of those
- * has grown by more than is allowed. */
+/* Prints the baseline beside the least of the last few measurements, and returns whether any of
+ * those has grown by more than is allowed. */
 bool growth_report(int device);
 
 #endif

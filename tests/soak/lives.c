@@ -66,11 +66,11 @@ static void create_context(worker *self, hr_options options) {
 
 static void allocate_buffers(worker *self) {
     hr_context *context = self->context;
-    require(hr_alloc(context, HR_MEMORY_DEVICE, MOST_MOVED, (void **)&self->buffers[IN_DEVICE]));
-    require(hr_alloc(context, HR_MEMORY_PINNED, MOST_MOVED, (void **)&self->buffers[IN_PINNED]));
-    require(hr_alloc(context, HR_MEMORY_PINNED, MOST_IDS * sizeof *self->ids, (void **)&self->ids));
-    self->buffers[IN_PAGEABLE] = malloc(MOST_MOVED);
-    self->fetched = malloc(MOST_MOVED);
+    require(hr_alloc(context, HR_MEMORY_DEVICE, MAX_MOVED, (void **)&self->buffers[IN_DEVICE]));
+    require(hr_alloc(context, HR_MEMORY_PINNED, MAX_MOVED, (void **)&self->buffers[IN_PINNED]));
+    require(hr_alloc(context, HR_MEMORY_PINNED, MAX_IDS * sizeof *self->ids, (void **)&self->ids));
+    self->buffers[IN_PAGEABLE] = malloc(MAX_MOVED);
+    self->fetched = malloc(MAX_MOVED);
     if (!self->buffers[IN_PAGEABLE] || !self->fetched)
         soak_fail("out of memory");
 }

@@ -19,8 +19,8 @@ enum {
     MAIN_THREAD = WORKERS,
     USUAL_SECONDS = 1,
     WARM_UP_DIVISOR = 4,
-    FEWEST_WARM_LAPS = 2,
-    FEWEST_LAPS = 4, /* one for each fault */
+    MIN_WARM_LAPS = 2,
+    MIN_LAPS = 4,    /* one for each fault */
     MIX_STRIDE = 11, /* through the configurations, so that a short run gets unlike ones */
     MIX_MILLISECONDS = 100,
     PATIENCE_SECONDS = 100,
@@ -64,14 +64,13 @@ static void compare_by_transfer(mix_rig *rig) {
 
 /* Gives the device's number. */
 static int run_lap(uint64_t lap, const mix_configuration *configuration) {
-    static const fault faults[FEWEST_LAPS] = {FAULT_ERRORS, FAULT_ABORTS, FAULT_ABSENCE,
-                                              FAULT_NONE};
+    static const fault faults[MIN_LAPS] = {FAULT_ERRORS, FAULT_ABORTS, FAULT_ABSENCE, FAULT_NONE};
     mix_rig rig;
     watchdog_note(MAIN_THREAD, "lap %" PRIu64 ", the mix \"%s\"", lap, configuration->name);
     mix_rig_create(&rig, &target, configuration, pattern_word(seed) + lap);
     int device = hr_device_of(rig.context);
-    worker_start(&workers[0], faults[lap % FEWEST_LAPS]);
-    worker_start(&workers[1], faults[(lap + 1) % FEWEST_LAPS]);
+    worker_start(&workers[0], faults[lap % MIN_LAPS]);
+    worker_start(&workers[1], faults[(lap + 1) % MIN_LAPS]);
     worker_start(&workers[2], FAULT_LOSSES);
     mix_quota quota = {target.operations, MIX_MILLISECONDS, false};
     device_calls += mix_run_rounds(&rig, quota).operations;
@@ -123,9 +122,8 @@ static void nothing_goes_wrong_or_grows(void **state) {
     uint64_t elapsed = 0;
     uint64_t laps = 0;
     uint64_t warm_laps = 0;
-    for (uint64_t printed = 0;
-         elapsed < seconds * 1000 || laps < FEWEST_LAPS || laps == warm_laps;) {
-        bool warming = laps < FEWEST_WARM_LAPS || elapsed < seconds * 1000 / WARM_UP_DIVISOR;
+    for (uint64_t printed = 0; elapsed < seconds * 1000 || laps < MIN_LAPS || laps == warm_laps;) {
+        bool warming = laps < MIN_WARM_LAPS || elapsed < seconds * 1000 / WARM_UP_DIVISOR;
         warm_laps += warming;
         /* Later laps repeat the warm-up's configurations, so they load no new kernel. */
         device = run_lap(laps, configuration_for(laps % warm_laps));

@@ -11,7 +11,7 @@
 #include "soak/worker.h"
 
 enum {
-    MOST_EXTENTS = 6,
+    MAX_EXTENTS = 6,
     WIDEST_ROW = 6000,
     ABORT_RARITY = 3,
     LATEST_ABORT_MICROSECONDS = 600,
@@ -46,7 +46,7 @@ typedef struct operation {
     uint64_t salt; /* where in the pattern its written bytes start */
     uint64_t range_bytes;
     uint32_t count;
-    range ranges[MOST_IDS];
+    range ranges[MAX_IDS];
 } operation;
 
 static uint64_t bytes_of(const operation *work) {
@@ -68,7 +68,7 @@ static int move_rows(worker *self, const operation *work) {
 
 static int move_batches(hr_context *context, const hr_extent *extents, uint32_t batches,
                         uint32_t each, unsigned flags) {
-    hr_transfer_ticket tickets[MOST_EXTENTS] = {0};
+    hr_transfer_ticket tickets[MAX_EXTENTS] = {0};
     for (size_t i = 0; i < batches; ++i)
         if (hr_transfer_start(context, extents + i * each, each, flags, NULL, &tickets[i],
                               OWN_STREAM))
@@ -82,7 +82,7 @@ static int move_batches(hr_context *context, const hr_extent *extents, uint32_t 
 }
 
 static int move_extents(worker *self, const operation *work) {
-    hr_extent extents[MOST_EXTENTS] = {{0}};
+    hr_extent extents[MAX_EXTENTS] = {{0}};
     for (uint32_t i = 0; i < work->count; ++i)
         extents[i] =
             (hr_extent){work->ranges[i].target->store, work->ranges[i].offset, work->range_bytes,
@@ -150,7 +150,7 @@ static void copy(const worker *self, void *to, const void *from, size_t bytes) {
         soak_fail("%s", hr_last_error());
 }
 
-/* Gives whether it succeeded. */
+/* Returns whether it succeeded. */
 static bool attempt(worker *self, const operation *work, bool aborted) {
     if (work->writes)
         pattern_fill(self->fetched, work->salt, bytes_of(work));
@@ -217,7 +217,7 @@ static void perform(worker *self, const operation *work) {
 /* Of rows that repeat, the last is kept, as it is in the model. */
 static void choose_rows(worker *self, operation *work) {
     work->range_bytes = roll(self, 2) ? 1 + roll(self, WIDEST_ROW) : 16ULL << roll(self, 9);
-    work->count = 1 + (uint32_t)roll(self, MIN(MOST_IDS, MOST_MOVED / work->range_bytes));
+    work->count = 1 + (uint32_t)roll(self, MIN(MAX_IDS, MAX_MOVED / work->range_bytes));
     for (uint32_t i = 0; i < work->count; ++i)
         work->ranges[i] = (range){work->ranges->target,
                                   roll(self, TABLE_BYTES / work->range_bytes) * work->range_bytes};
@@ -225,9 +225,9 @@ static void choose_rows(worker *self, operation *work) {
 
 /* Extents have no order, so each keeps to its own share of the offsets. */
 static void choose_extents(worker *self, operation *work) {
-    work->count = work->way == BY_BLOCKING_CALL ? 1 : 1 + (uint32_t)roll(self, MOST_EXTENTS);
+    work->count = work->way == BY_BLOCKING_CALL ? 1 : 1 + (uint32_t)roll(self, MAX_EXTENTS);
     uint64_t share = TABLE_BYTES / work->count;
-    uint64_t longest = MOST_MOVED / work->count;
+    uint64_t longest = MAX_MOVED / work->count;
     work->range_bytes = 1 + roll(self, roll(self, 3) ? longest : self->line_bytes);
     for (uint32_t i = 0; i < work->count; ++i)
         work->ranges[i] = (range){&self->tables[roll(self, self->table_count)],
@@ -249,9 +249,9 @@ void operate_at_random(worker *self) {
 }
 
 void compare_table(worker *self, table *target) {
-    for (uint64_t offset = 0; offset < TABLE_BYTES; offset += MOST_MOVED)
+    for (uint64_t offset = 0; offset < TABLE_BYTES; offset += MAX_MOVED)
         perform(self, &(operation){.way = BY_BLOCKING_CALL,
-                                   .range_bytes = MIN(MOST_MOVED, TABLE_BYTES - offset),
+                                   .range_bytes = MIN(MAX_MOVED, TABLE_BYTES - offset),
                                    .count = 1,
                                    .ranges = {{target, offset}}});
 }

@@ -8,10 +8,10 @@
 #include "support/stores.h"
 
 enum {
-    MOST_TABLES = 3,
+    MAX_TABLES = 3,
     TABLE_BYTES = 1 << 20,
-    MOST_MOVED = 192 << 10, /* by one operation */
-    MOST_IDS = 256
+    MAX_MOVED = 192 << 10, /* by one operation */
+    MAX_IDS = 256
 };
 
 typedef enum fault {
@@ -46,7 +46,7 @@ typedef struct tally {
 
 typedef struct worker {
     uint32_t number; /* for the watchdog */
-    table tables[MOST_TABLES];
+    table tables[MAX_TABLES];
     uint32_t table_count;
     const char *hiding_place; /* for a volume's absent member */
     uint64_t dice;

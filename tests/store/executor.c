@@ -67,13 +67,13 @@ static void ten_thousand_operations_wait_their_turn(void **state) {
     for (int i = 0; i < COUNT; ++i)
         start_read(&jobs[i], file, i, 1, bytes + i);
     /* One poll submits a kernel's worth, and may finish those too. */
-    assert_in_range(hr_executor_poll(rig_executor), HR_MOST_TRANSFERS, 2 * HR_MOST_TRANSFERS);
-    assert_int_equal(job_status(&jobs[HR_MOST_TRANSFERS]), PENDING);
+    assert_in_range(hr_executor_poll(rig_executor), HR_MAX_TRANSFERS, 2 * HR_MAX_TRANSFERS);
+    assert_int_equal(job_status(&jobs[HR_MAX_TRANSFERS]), PENDING);
     for (int i = 0; i < COUNT; ++i)
         assert_int_equal(job_wait(&jobs[i], rig_executor), 0);
     assert_pattern(bytes, 0, COUNT);
     if (*(uint32_t *)*state == HR_OFF) /* ThreadSanitizer may start one thread of its own. */
-        assert_true(count_entries("/proc/self/task") <= threads + HR_MOST_POOL_THREADS + 1);
+        assert_true(count_entries("/proc/self/task") <= threads + HR_MAX_POOL_THREADS + 1);
     free(bytes);
     free(jobs);
     close(file);

@@ -12,7 +12,7 @@
 #include "rig.h"
 
 enum {
-    MOST_ARGUMENTS = 32,
+    MAX_ARGUMENTS = 32,
     PATIENCE_MS = 60000,
     PORT_TRIES = 5
 };
@@ -73,13 +73,13 @@ static bool try_to_start(server *self, const char *const *arguments) {
     snprintf(port, sizeof port, "%u", (uint16_t)self->port);
     const char *socket = scratch_path(self->name);
     const char *ready = scratch_path("server.pid");
-    const char *all[MOST_ARGUMENTS] = {"nbdkit", "--exit-with-parent", "--pidfile", ready};
+    const char *all[MAX_ARGUMENTS] = {"nbdkit", "--exit-with-parent", "--pidfile", ready};
     size_t count = 4;
     all[count++] = self->tcp ? "--port" : "--unix";
     all[count++] = self->tcp ? port : socket;
     if (self->tcp)
         all[count++] = "--ipaddr=127.0.0.1";
-    while (*arguments && count < MOST_ARGUMENTS - 1)
+    while (*arguments && count < MAX_ARGUMENTS - 1)
         all[count++] = *arguments++;
     unlink(socket);
     unlink(ready);

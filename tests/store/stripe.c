@@ -255,7 +255,7 @@ static void bad_names_are_explained(void **state) {
     for (size_t i = 0; i < sizeof cases / sizeof *cases; ++i)
         assert_refused(cases[i][0], HR_READ, -EINVAL, cases[i][1]);
     const char *name = "stripe:4K:a";
-    for (int i = 0; i < HR_MOST_MEMBERS; ++i)
+    for (int i = 0; i < HR_MAX_MEMBERS; ++i)
         name = text("%s|a", name);
     assert_refused(name, HR_READ, -E2BIG, "more than 256 members");
 }

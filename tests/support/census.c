@@ -7,7 +7,7 @@
 
 enum {
     NAP_MICROSECONDS = 500,
-    MOST_NAPS = 4000,
+    MAX_NAPS = 4000,
     DOTS = 2 /* the entries "." and ".." */
 };
 
@@ -32,7 +32,7 @@ census census_take(void) {
 int count_threads(int expected) {
     for (int naps = 0;; ++naps) {
         int threads = count_entries("/proc/self/task") - DOTS;
-        if (threads <= expected || naps == MOST_NAPS)
+        if (threads <= expected || naps == MAX_NAPS)
             return threads;
         usleep(NAP_MICROSECONDS);
     }

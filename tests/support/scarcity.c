@@ -57,7 +57,7 @@ WRAP_ALLOCATOR(malloc, (size_t bytes), (bytes))
 WRAP_ALLOCATOR(calloc, (size_t count, size_t size), (count, size))
 WRAP_ALLOCATOR(aligned_alloc, (size_t alignment, size_t bytes), (alignment, bytes))
 WRAP_ALLOCATOR(strdup, (const char *text), (text))
-WRAP_ALLOCATOR(strndup, (const char *text, size_t most), (text, most))
+WRAP_ALLOCATOR(strndup, (const char *text, size_t maximum), (text, maximum))
 
 /* The stream stands for its buffer, which its user frees. */
 WRAP(FILE *, open_memstream, (char **text, size_t *size)) {

@@ -14,7 +14,7 @@ typedef enum resource {
 /* Makes the `number`th request from now fail. */
 void scarcity_begin(resource kind, long number);
 
-/* Stops that, and gives whether the request came. */
+/* Stops that, and returns whether the request came. */
 bool scarcity_end(resource kind);
 
 /* Blocks of memory taken, less those given back. */

@@ -211,7 +211,7 @@ static void a_kernels_write_inside_a_running_batch_costs_no_other_byte(void **st
     hr_transfer_ticket ticket = rig_begin((hr_extent){store, 0, MIB, source}, HR_TRANSFER_WRITE);
     assert_soon(test_stats(rig).bytes_written >= 2 * (uint64_t)CHUNK);
     assert_ok(rig_call(store, CALL_WRITE, BYTE, 1, source + BYTE));
-    assert_ok(hr_chore_run(rig, store, HR_CHORE_WRITE_BACK, OWN_STREAM));
+    assert_ok(hr_maintain(rig, store, HR_MAINTENANCE_WRITE_BACK, OWN_STREAM));
     assert_ok(hr_transfer_wait(rig, ticket));
     assert_ok(hr_close(store));
     assert_file_has(path, 0, MIB, WRITTEN);

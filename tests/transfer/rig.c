@@ -9,14 +9,14 @@
 #include "transfer/simulated_gpu.h"
 
 enum {
-    MOST_BUFFERS = 32
+    MAX_BUFFERS = 32
 };
 
 hr_context *rig;
 static struct {
     void *memory;
     memory_kind kind;
-} buffers[MOST_BUFFERS];
+} buffers[MAX_BUFFERS];
 static size_t buffer_count;
 static uint8_t *scratch;
 
@@ -74,7 +74,7 @@ static void upload(void *buffer, size_t bytes) {
 }
 
 uint8_t *rig_buffer(memory_kind kind, size_t bytes) {
-    assert_true(buffer_count < MOST_BUFFERS);
+    assert_true(buffer_count < MAX_BUFFERS);
     void *memory =
         kind == IN_PAGEABLE
             ? malloc(bytes + 1)

@@ -12,7 +12,7 @@
 
 enum {
     ALREADY_OPEN = 5026,
-    MOST_AT_ONCE = 100 * 1000 /* so that callers meet short counts */
+    MAX_AT_ONCE = 100 * 1000 /* so that callers meet short counts */
 };
 
 cufile_controls simulated_cufile;
@@ -68,14 +68,14 @@ ssize_t cuFileRead(void *handle, void *buffer, size_t bytes, off_t offset, off_t
     if (simulated_cufile.move_error)
         return -simulated_cufile.move_error;
     return count(buffer,
-                 pread(*(int *)handle, (char *)buffer + skip, MIN(bytes, MOST_AT_ONCE), offset));
+                 pread(*(int *)handle, (char *)buffer + skip, MIN(bytes, MAX_AT_ONCE), offset));
 }
 
 ssize_t cuFileWrite(void *handle, const void *buffer, size_t bytes, off_t offset, off_t skip) {
     if (simulated_cufile.move_error)
         return -simulated_cufile.move_error;
     return count(buffer, pwrite(*(int *)handle, (const char *)buffer + skip,
-                                MIN(bytes, MOST_AT_ONCE), offset));
+                                MIN(bytes, MAX_AT_ONCE), offset));
 }
 
 /* NOLINTEND(readability-identifier-naming) */

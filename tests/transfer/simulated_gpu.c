@@ -7,7 +7,7 @@
 #include "cache/context.h"
 
 enum {
-    MOST_REGIONS = 64,
+    MAX_REGIONS = 64,
     POLLS = 3
 };
 
@@ -25,13 +25,13 @@ static struct region {
     const char *start;
     size_t bytes;
     hr_location location;
-} regions[MOST_REGIONS];
+} regions[MAX_REGIONS];
 static atomic_bool callers_stream;
 static atomic_uint copies_until_failure;
 
 static void replace_region(const void *old, struct region fresh) {
     pthread_mutex_lock(&lock);
-    for (struct region *region = regions; region < regions + MOST_REGIONS; ++region) {
+    for (struct region *region = regions; region < regions + MAX_REGIONS; ++region) {
         if (region->start == old) {
             *region = fresh;
             break;
@@ -68,7 +68,7 @@ static int locate(hr_device *device, const void *memory, size_t bytes, hr_locati
     (void)device, (void)bytes;
     *location = HR_IN_PAGEABLE;
     pthread_mutex_lock(&lock);
-    for (const struct region *region = regions; region < regions + MOST_REGIONS; ++region)
+    for (const struct region *region = regions; region < regions + MAX_REGIONS; ++region)
         if ((uintptr_t)memory - (uintptr_t)region->start < region->bytes)
             *location = region->location;
     pthread_mutex_unlock(&lock);

@@ -14,7 +14,7 @@ enum {
     MEMBER_BYTES = 16 << 20,
     RECORD_BYTES = RECORD_WORDS * sizeof(uint64_t),
     BLOCK_THREADS = 128,
-    MOST_THREADS = 8192,
+    MAX_THREADS = 8192,
     CACHE_BYTES = 1 << 20
 };
 
@@ -59,7 +59,7 @@ static int tear_down(void **state) {
 
 static int launch(const hr_kernel *kernel, hr_store *store, uint32_t every, uint32_t generation) {
     record_arguments arguments = {hr_view_of(store), records, every, generation, wrong};
-    return test_run(context, kernel, MOST_THREADS, BLOCK_THREADS, &arguments);
+    return test_run(context, kernel, MAX_THREADS, BLOCK_THREADS, &arguments);
 }
 
 static void assert_records(hr_store *store, uint32_t every, uint32_t generation) {

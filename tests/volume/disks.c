@@ -7,8 +7,8 @@
 enum {
     SECTOR = 512,
     SECTORS = HR_BLOCK_BYTES / SECTOR,
-    MOST_EVENTS = 1 << 16,
-    MOST_BLOCKS = 1 << 18,
+    MAX_EVENTS = 1 << 16,
+    MAX_BLOCKS = 1 << 18,
     RUBBISH = 0xDB
 };
 
@@ -27,7 +27,7 @@ const char *const disk_names[DISKS] = {"mem://0", "mem://1", "mem://2",  "mem://
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static disk_image now;
-static uint8_t *made[MOST_BLOCKS];
+static uint8_t *made[MAX_BLOCKS];
 static size_t made_count;
 static disk_history *recording;
 static hr_io_queue held;
@@ -35,7 +35,7 @@ static uint64_t ignored_first, ignored_end;
 static const uint8_t zeros[HR_BLOCK_BYTES];
 
 static uint8_t *new_block(const void *data) {
-    assert_true(made_count < MOST_BLOCKS);
+    assert_true(made_count < MAX_BLOCKS);
     uint8_t *block = made[made_count++] = malloc(HR_BLOCK_BYTES);
     assert_non_null(block);
     return memcpy(block, data, HR_BLOCK_BYTES);
@@ -123,7 +123,7 @@ void disks_release_journals(uint64_t journals) {
         uint64_t lease =
             journal ? disks[number].blocks - hr_end_blocks(label) - journal * hr_journal_span(label)
                     : HR_FIRST_LEASE_BLOCK;
-        if (!(journals >> journal & 1) || lease > MOST_DISK_BLOCKS - HR_LEASE_BLOCKS ||
+        if (!(journals >> journal & 1) || lease > MAX_DISK_BLOCKS - HR_LEASE_BLOCKS ||
             !memcmp(disk_block(number, lease + HR_CLAIM_BLOCK), zeros, sizeof record))
             continue;
         memcpy(disk_edit(number, lease + HR_CLAIM_BLOCK), &record, sizeof record);
@@ -138,7 +138,7 @@ void disks_release_leases(void) {
 static void record(uint32_t number, uint64_t block, const uint8_t *data) {
     if (!recording)
         return;
-    assert_true(recording->count < MOST_EVENTS);
+    assert_true(recording->count < MAX_EVENTS);
     recording->events[recording->count++] = (struct disk_event){number, (uint32_t)block, data};
 }
 
@@ -253,7 +253,7 @@ void disks_record(disk_history *history) {
     if (history) {
         disks_save(&history->start);
         if (!history->events)
-            history->events = calloc(MOST_EVENTS, sizeof *history->events);
+            history->events = calloc(MAX_EVENTS, sizeof *history->events);
         assert_non_null(history->events);
         history->count = 0;
     }

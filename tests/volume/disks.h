@@ -7,12 +7,12 @@
 
 enum {
     DISKS = 12,
-    MOST_DISK_BLOCKS = 4096
+    MAX_DISK_BLOCKS = 4096
 };
 
 /* NULL is a block of zeros. */
 typedef struct disk_image {
-    const uint8_t *blocks[DISKS][MOST_DISK_BLOCKS];
+    const uint8_t *blocks[DISKS][MAX_DISK_BLOCKS];
 } disk_image;
 
 typedef struct disk {

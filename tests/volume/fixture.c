@@ -173,7 +173,7 @@ static void so_does_one_that_adds_journals(void **state) {
     (void)state;
     load_pool(folder_of("format-1"));
     for (uint32_t member = 0; member < MEMBERS; ++member)
-        while (disks[member].blocks < MOST_DISK_BLOCKS)
+        while (disks[member].blocks < MAX_DISK_BLOCKS)
             memset(disk_edit(member, disks[member].blocks++), 1, BLOCK);
     crash_upgrade(assert_every_volume, true, 4);
     hr_backend *first = open_elsewhere("coded");
@@ -214,7 +214,7 @@ static void an_upgrade_that_reached_one_member_lets_in_one_writer(void **state) 
     hr_pool *blind = NULL;
     load_pool(folder_of("format-1"));
     for (uint32_t member = 0; member < MEMBERS; ++member)
-        disks[member].blocks = MOST_DISK_BLOCKS;
+        disks[member].blocks = MAX_DISK_BLOCKS;
     pool_options.lease_ms = TERM_MS;
     uint32_t upgraded = crash_while_adding_journals(4);
     begin_opening(&seeing);

@@ -326,7 +326,7 @@ static void a_table_that_has_anything_twice_is_refused_untouched(void **state) {
     /* A free piece, but on a member that has one of this extent already. */
     pool = with_second_volume();
     uint32_t beside = places_of(pool, 1, 0)[0] + 1;
-    assert_true(beside % HR_MOST_PIECES < pool->drives->members[0].piece_count);
+    assert_true(beside % HR_MAX_PIECES < pool->drives->members[0].piece_count);
     assert_refused_as_double(pool, places_of(pool, 1, 0) + 1, &beside, one);
 
     pool = with_second_volume();

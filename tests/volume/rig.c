@@ -10,7 +10,7 @@
 
 enum {
     NAP = 50 * HR_MICROSECOND,
-    MOST_THREADS = 16,
+    MAX_THREADS = 16,
     FIXTURE_MEMBERS = 4
 };
 
@@ -221,7 +221,7 @@ hr_upkeep scrub_pool(unsigned flags, int status) {
 
 /* Executors are kept for good, and a thread borrows one for each operation. */
 static pthread_mutex_t executors_lock = PTHREAD_MUTEX_INITIALIZER;
-static hr_executor *executors[MOST_THREADS];
+static hr_executor *executors[MAX_THREADS];
 static uint32_t executor_count;
 
 static hr_executor *borrow_executor(void) {

@@ -94,14 +94,14 @@ static void any_data_count_of_the_roles_restores_the_rest(void **state) {
         TRIALS = 40
     };
     static const uint32_t shapes[][2] = {{1, 7}, {2, 8}, {8, 2}, {24, 8}, {31, 1}};
-    static uint8_t whole[HR_MOST_WIDTH][BYTES], broken[HR_MOST_WIDTH][BYTES];
+    static uint8_t whole[HR_MAX_WIDTH][BYTES], broken[HR_MAX_WIDTH][BYTES];
     static hr_code code;
     assert_ok(hr_coding_load());
     assert_int_equal(hr_crc("123456789", 9), 0xE3069283); /* CRC32C's check value */
     for (uint64_t trial = 0; trial < TRIALS * sizeof shapes / sizeof *shapes; ++trial) {
         uint32_t data = shapes[trial / TRIALS][0];
         uint32_t width = data + shapes[trial / TRIALS][1];
-        uint8_t *roles[HR_MOST_WIDTH];
+        uint8_t *roles[HR_MAX_WIDTH];
         hr_code_init(&code, data, width - data);
         fill(whole, 0, sizeof whole, (uint32_t)trial + 1);
         for (uint32_t role = 0; role < width; ++role)

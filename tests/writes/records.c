@@ -9,7 +9,7 @@ enum {
     SMALL_CROWD = 1536,
     PROCESSOR_THREADS = 512,
     FLUSHES = 16,
-    MOST_REQUESTS = 4
+    MAX_REQUESTS = 4
 };
 
 typedef struct request {
@@ -20,7 +20,7 @@ typedef struct request {
 /* Neighbouring threads take the requests in turn. */
 typedef struct crowd {
     uint32_t count;
-    request requests[MOST_REQUESTS];
+    request requests[MAX_REQUESTS];
     bool flushes; /* A few threads flush instead. */
 } crowd;
 

@@ -13,7 +13,7 @@ enum {
     TABLE_BYTES_PER_LINE = 20,
     CACHE_SLACK = 256,
     PINNED_BYTES = 8 << 20, /* Pinning the default would take most of a GPU run's time. */
-    MOST_STEPS = 16384,
+    MAX_STEPS = 16384,
     BLOCK_THREADS = 64,
     NOT_RUN = 1,
     VERSION_SHIFT = 40,
@@ -70,7 +70,7 @@ rig *rig_start(rig *self, plan wanted) {
     rig_stop(self);
     wanted.line_bytes = wanted.line_bytes ? wanted.line_bytes : LINE;
     wanted.flags = wanted.flags ? wanted.flags : HR_WRITE | HR_BUFFERED;
-    wanted.steps += MOST_STEPS;
+    wanted.steps += MAX_STEPS;
     self->plan = wanted;
     self->kernel = &run_steps;
     self->context = create_context(&wanted);
@@ -117,7 +117,7 @@ int rig_close(rig *self) {
 }
 
 static void *keep(rig *self, void *block) {
-    assert_true(self->block_count < MOST_BLOCKS);
+    assert_true(self->block_count < MAX_BLOCKS);
     return self->blocks[self->block_count++] = block;
 }
 
@@ -162,7 +162,7 @@ void rig_add_all(rig *self, call what, uint64_t piece) {
 step_arguments rig_take(rig *self, uint64_t length) {
     step_arguments arguments = {self->steps + self->first, self->count - self->first, length};
     /* Steps stay where they are for a while, so that tests and later steps can look at them. */
-    self->first = self->count = self->count > MOST_STEPS / 2 ? 0 : self->count;
+    self->first = self->count = self->count > MAX_STEPS / 2 ? 0 : self->count;
     return arguments;
 }
 

@@ -10,7 +10,7 @@
 #define LINE 512UL /* unless the plan names another size */
 
 enum {
-    MOST_BLOCKS = 16,
+    MAX_BLOCKS = 16,
     IN_ORDER = 1 << 20 /* a length that gives all the steps to one thread */
 };
 
@@ -47,7 +47,7 @@ typedef struct rig {
     pthread_t thread;
     bool started;
     int status;
-    void *blocks[MOST_BLOCKS];
+    void *blocks[MAX_BLOCKS];
     uint32_t block_count;
 } rig;
 

@@ -119,7 +119,7 @@ static void prepare(life *self, const char *settings) {
     snprintf(self->name, sizeof self->name, "%s", test_simulated(settings, self->path));
 }
 
-/* Fails the `number`th request for `kind`, unless that is 0. Gives whether the request came. */
+/* Fails the `number`th request for `kind`, unless that is 0. Returns whether the request came. */
 static bool live_cleanly(life *self, resource kind, long number) {
     /* The CUDA runtime keeps host memory of its own, so on a GPU only its blocks are counted. */
     resource counted = self->options.device == HR_DEVICE_CPU ? RESOURCE_HOST : RESOURCE_CUDA;
@@ -179,7 +179,7 @@ static void io_may_be_lost(void **state) {
         fail_io(self, "lose", number, -ETIMEDOUT, "timed out");
 }
 
-static void fail_each_allocation(life *self, resource kind, long fewest) {
+static void fail_each_allocation(life *self, resource kind, long minimum) {
     long failures = 0;
     for (long number = 1;; ++number) {
         prepare(self, "hang=1000,hang_for=1s"); /* for the thread that such a drive starts */
@@ -193,7 +193,7 @@ static void fail_each_allocation(life *self, resource kind, long fewest) {
         failures += self->error != 0;
     }
     assert_int_equal(self->error, 0);
-    assert_true(failures >= fewest);
+    assert_true(failures >= minimum);
 }
 
 static const plan everything = {.options = {.service = HR_ON, .host_cache_bytes = 16 * LINE}};

@@ -23,14 +23,15 @@ int csr_check_memory(uint64_t vertex_count, uint64_t vertex_bytes) {
     if (sysinfo(&machine) || getrlimit(RLIMIT_RSS, &limit))
         return 0;
     uint64_t usable = hr_memory_bytes() + (uint64_t)machine.totalswap * machine.mem_unit;
-    uint64_t most = MIN(usable, limit.rlim_cur);
-    if (vertex_count * vertex_bytes <= most)
+    uint64_t maximum = MIN(usable, limit.rlim_cur);
+    if (vertex_count * vertex_bytes <= maximum)
         return 0;
     return hr_set_error(-ENOMEM,
                         "the graph's %" PRIu64 " vertices need at least %" PRIu64
                         " MiB of memory, but %s %" PRIu64 " MiB",
                         vertex_count, howmany(vertex_count * vertex_bytes, MIB),
-                        most < usable ? "ulimit -m allows" : "this process may use", most / MIB);
+                        maximum < usable ? "ulimit -m allows" : "this process may use",
+                        maximum / MIB);
 }
 
 void csr_free(csr_graph *graph) {
@@ -113,7 +114,7 @@ static int read_edges(const csr_graph *graph, uint64_t first, size_t count, uint
 }
 
 int csr_sum_edges(const csr_graph *graph, uint64_t first, uint64_t count, uint64_t *sum) {
-    uint32_t words[CSR_BLOCK_EDGES * CSR_MOST_EDGE_WORDS];
+    uint32_t words[CSR_BLOCK_EDGES * CSR_MAX_EDGE_WORDS];
     int status = 0;
     for (uint64_t done = 0; done < count && !status; done += CSR_BLOCK_EDGES)
         status = read_edges(graph, first + done, MIN(count - done, CSR_BLOCK_EDGES), words, sum);
@@ -131,7 +132,7 @@ static int check_targets(const csr_graph *graph, uint64_t first, size_t count,
 }
 
 int csr_scan(const csr_graph *graph, csr_progress *progress, csr_visitor *visit, void *state) {
-    uint32_t words[CSR_BLOCK_EDGES * CSR_MOST_EDGE_WORDS];
+    uint32_t words[CSR_BLOCK_EDGES * CSR_MAX_EDGE_WORDS];
     uint64_t sum = 0;
     int status = 0;
     for (uint64_t first = 0; first < graph->edge_count && !status; first += CSR_BLOCK_EDGES) {

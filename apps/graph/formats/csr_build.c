@@ -132,7 +132,7 @@ static int count_degrees(csr_builder *build) {
 }
 
 static int place_edge(csr_builder *build, uint32_t from, uint32_t to, double weight) {
-    uint32_t words[CSR_MOST_EDGE_WORDS] = {to};
+    uint32_t words[CSR_MAX_EDGE_WORDS] = {to};
     if (build->graph->weights == CSR_FLOAT32)
         memcpy(words + 1, &(float){(float)weight}, sizeof(float));
     else

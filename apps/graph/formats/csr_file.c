@@ -22,7 +22,7 @@ enum {
 };
 
 /* Few enough that no size below can overflow. */
-static const uint64_t MOST_EDGES = 1ULL << 56;
+static const uint64_t MAX_EDGES = 1ULL << 56;
 static const char MAGIC[MAGIC_BYTES + 1] = "\x89HRG\r\n\x1A\n";
 
 typedef struct header {
@@ -102,7 +102,7 @@ static int take_header(const header *head, csr_graph *graph) {
     if (head->flags & ~(uint32_t)(FLAG_UNDIRECTED | FLAG_IDS) || head->reserved ||
         head->weights >= CSR_WEIGHT_KINDS)
         return hr_set_error(-ENOTSUP, "%s has a feature that needs a newer Headrace", graph->name);
-    if (head->vertex_count > MOST_VERTICES || head->edge_count > MOST_EDGES)
+    if (head->vertex_count > MAX_VERTICES || head->edge_count > MAX_EDGES)
         return damaged(graph, "it claims too many vertices or edges");
     graph->vertex_count = (uint32_t)head->vertex_count;
     graph->edge_count = head->edge_count;
@@ -123,7 +123,7 @@ static int open_own(csr_graph *graph, uint64_t file_bytes) {
     graph->edges_at =
         roundup(sizeof head + offset_bytes(graph) + id_bytes(graph, has_ids), EDGE_ALIGNMENT);
     /* Version 1 has one checksum, however many edges there are. */
-    graph->block_edges = head.version == 1 ? MOST_EDGES : CSR_BLOCK_EDGES;
+    graph->block_edges = head.version == 1 ? MAX_EDGES : CSR_BLOCK_EDGES;
     uint64_t checksums = head.version == 1 ? 1 : howmany(graph->edge_count, CSR_BLOCK_EDGES);
     uint64_t expected = graph->edges_at + csr_edge_bytes(graph) + checksums * sizeof(uint64_t);
     if (file_bytes != expected)
@@ -142,7 +142,7 @@ static int open_own(csr_graph *graph, uint64_t file_bytes) {
 static bool fits_gap(const unsigned char *start, uint64_t file_bytes, csr_graph *graph) {
     uint64_t counts[2];
     memcpy(counts, start + 1, sizeof counts);
-    if (*start > 1 || counts[0] > MOST_EDGES || counts[1] > INT32_MAX)
+    if (*start > 1 || counts[0] > MAX_EDGES || counts[1] > INT32_MAX)
         return false;
     graph->undirected = !*start;
     graph->edge_count = counts[0];

@@ -11,7 +11,7 @@ typedef enum csr_weights {
 } csr_weights;
 
 enum {
-    CSR_MOST_EDGE_WORDS = 3
+    CSR_MAX_EDGE_WORDS = 3
 };
 
 #endif

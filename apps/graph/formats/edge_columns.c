@@ -8,12 +8,12 @@
 #include "headrace/headrace.h"
 
 enum {
-    MOST_NAMES = 16
+    MAX_NAMES = 16
 };
 
 static const struct {
     column_kind kind;
-    const char *names[MOST_NAMES];
+    const char *names[MAX_NAMES];
 } vocabulary[] = {
     {COLUMN_SOURCE, {"source", "src", "from", "start", "origin"}},
     {COLUMN_TARGET, {"target", "dst", "to", "end", "dest", "tgt", "destination"}},
@@ -185,7 +185,7 @@ static int find_weight(const header *head, bool weighs) {
         (status = find_column(head, COLUMN_MEASURE, "weight", &columns->weight)) ||
         columns->weight != NO_COLUMN)
         return status;
-    for (int i = 0; i < MOST_FIELDS; ++i)
+    for (int i = 0; i < MAX_FIELDS; ++i)
         if (!is_vertex(columns, i) &&
             (i >= head->names->filled || edge_column_kind(head->names->at[i]) != COLUMN_OTHER))
             columns->doubts[i] |= MAY_BE_WEIGHT;

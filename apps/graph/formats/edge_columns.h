@@ -35,7 +35,7 @@ typedef struct edge_columns {
     int type;     /* "Directed" or "Undirected", as in Gephi */
     int directed; /* true or false */
     bool named;   /* Otherwise the columns are in their usual order, for all that is known. */
-    uint8_t doubts[MOST_FIELDS];
+    uint8_t doubts[MAX_FIELDS];
 } edge_columns;
 
 /* For a name in any case, with any punctuation, and perhaps with an ending as in "FromNodeId". */

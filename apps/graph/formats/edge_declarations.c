@@ -76,9 +76,9 @@ static int read_konect(edge_declarations *declared, const text_reader *text, con
 
 static int declare_counts(edge_declarations *declared, const text_reader *text, uint64_t rows,
                           uint64_t vertices, uint64_t targets) {
-    if (vertices > MOST_VERTICES || targets > MOST_VERTICES ||
-        (declared->bipartite && vertices + targets > MOST_VERTICES))
-        return text_error(text, "the graph has more than %u vertices", MOST_VERTICES);
+    if (vertices > MAX_VERTICES || targets > MAX_VERTICES ||
+        (declared->bipartite && vertices + targets > MAX_VERTICES))
+        return text_error(text, "the graph has more than %u vertices", MAX_VERTICES);
     declared->counts_line = text->line_number;
     declared->rows = rows;
     declared->vertices = declared->bipartite || vertices > targets ? vertices : targets;

@@ -9,7 +9,7 @@
 
 enum {
     MULTIPLICITY_COLUMN = 2,
-    MOST_MULTIPLICITY = 1 << 24 /* which keeps a time from passing for one */
+    MAX_MULTIPLICITY = 1 << 24 /* which keeps a time from passing for one */
 };
 
 static const char *field_at(const fields *row, int column) {
@@ -18,13 +18,13 @@ static const char *field_at(const fields *row, int column) {
 
 /* ---- Vertices ------------------------------------------------------------------------------- */
 
-static int check_declared_id(const edge_reader *reader, uint64_t id, uint64_t most) {
-    if (id && id <= most)
+static int check_declared_id(const edge_reader *reader, uint64_t id, uint64_t maximum) {
+    if (id && id <= maximum)
         return 0;
     return text_error(&reader->text,
                       "the vertex %" PRIu64 " is out of bounds: line %" PRIu64
                       " declares ids from 1 to %" PRIu64,
-                      id, reader->declared.counts_line, most);
+                      id, reader->declared.counts_line, maximum);
 }
 
 static int take_vertices(const edge_reader *reader, edge *result) {
@@ -119,13 +119,13 @@ static int take_multiplicity(edge_reader *reader, const edge *result) {
     const char *field = field_at(&reader->row, MULTIPLICITY_COLUMN);
     uint64_t count = 1;
     if (*field && (field_unsigned(&reader->text, field, "count", &count) || !count ||
-                   count > MOST_MULTIPLICITY))
+                   count > MAX_MULTIPLICITY))
         return text_error(&reader->text,
                           "line %" PRIu64
                           " declares that the third column counts edges, but " FIELD_FORMAT
                           " is no count from 1 to %d; if it is something else, "
                           "give --columns",
-                          reader->declared.konect_line, field, MOST_MULTIPLICITY);
+                          reader->declared.konect_line, field, MAX_MULTIPLICITY);
     reader->owed = *result;
     reader->owed_count = count - 1;
     return 0;
@@ -176,7 +176,7 @@ static int take_row(edge_reader *reader, edge *result) {
     const fields *row = &reader->row;
     const edge_columns *columns = &reader->columns;
     /* This catches lines cut short, adjacency lists, and separators inside numbers. */
-    if (row->count < reader->least_fields || row->filled > reader->most_fields)
+    if (row->count < reader->least_fields || row->filled > reader->max_fields)
         return text_error(&reader->text, "expected %d fields as on line %" PRIu64 ", but found %d",
                           reader->least_fields, reader->first_line, row->filled);
     int status = 0;

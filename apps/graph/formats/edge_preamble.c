@@ -11,7 +11,7 @@
 #include "tensorfile/files.h"
 
 enum {
-    MOST_TITLES = 32
+    MAX_TITLES = 32
 };
 
 /* How likely a comment is to name the columns. */
@@ -210,11 +210,11 @@ static bool is_title(const line_shape *line, const fields *first_edge, bool is_l
 static int pass_titles(edge_reader *reader, uint64_t *start) {
     text_reader *text = &reader->text;
     fields *row = &reader->row;
-    line_shape lines[MOST_TITLES];
+    line_shape lines[MAX_TITLES];
     int count = 0;
     int status = 1;
     *start = text->line_number;
-    for (; status > 0 && count < MOST_TITLES; status = text_can_keep(text) ? text_next(text) : 0) {
+    for (; status > 0 && count < MAX_TITLES; status = text_can_keep(text) ? text_next(text) : 0) {
         if (text_is_comment(text))
             continue;
         bool is_prose = !field_starts_number(text->line + strspn(text->line, " \t\""));
@@ -259,7 +259,7 @@ static int take_first_line(preamble *above) {
                           "found " FIELD_FORMAT,
                           row->at[0]);
     reader->least_fields = row->filled;
-    reader->most_fields = row->count;
+    reader->max_fields = row->count;
     reader->first_line = reader->text.line_number;
     /* A line with any number in it is data, so that a mistyped first edge is not dropped. */
     if (!count_numbers(row))
@@ -306,7 +306,7 @@ int edge_preamble_read(edge_reader *reader) {
     if (!status)
         status = find_first_row(&above);
     free(above.comment);
-    if (status < 0 && reader->row.count == MOST_FIELDS)
+    if (status < 0 && reader->row.count == MAX_FIELDS)
         return hr_set_error(status, "%s; write one edge on each line", hr_last_error());
     if (status < 0)
         return status;

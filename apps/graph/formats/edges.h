@@ -69,7 +69,7 @@ typedef struct edge_reader {
     int least_fields;
 
     /* For edge lists */
-    int most_fields;
+    int max_fields;
     uint64_t first_line; /* the line that set those two */
     char separator;      /* the header's, or 0 */
     edge_columns columns;

@@ -92,8 +92,8 @@ static int take_sizes(edge_reader *reader) {
         return text_error(text,
                           "a graph needs a square matrix, but this is %" PRIu64 " by %" PRIu64,
                           reader->set.vertex_count, columns);
-    if (columns > MOST_VERTICES)
-        return text_error(text, "the graph has more than %u vertices", MOST_VERTICES);
+    if (columns > MAX_VERTICES)
+        return text_error(text, "the graph has more than %u vertices", MAX_VERTICES);
     return 0;
 }
 

@@ -51,8 +51,8 @@ int vertex_map_add(vertex_map *map, uint64_t id, uint32_t *number) {
         return -ENOMEM;
     uint32_t *slot = find_slot(map, id);
     if (!*slot) {
-        if (map->count == MOST_VERTICES)
-            return hr_set_error(-EFBIG, "the graph has more than %u vertices", MOST_VERTICES);
+        if (map->count == MAX_VERTICES)
+            return hr_set_error(-EFBIG, "the graph has more than %u vertices", MAX_VERTICES);
         map->ids[map->count] = id;
         *slot = ++map->count;
     }

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 /* One value of 32 bits stays free to mean "none". */
-#define MOST_VERTICES (UINT32_MAX - 1)
+#define MAX_VERTICES (UINT32_MAX - 1)
 
 /* Start from zeros. */
 typedef struct vertex_map {

@@ -3,6 +3,6 @@
 #ifndef HEADRACE_IMPL_LAYOUT_H
 #define HEADRACE_IMPL_LAYOUT_H
 
-#define HR_LAYOUT 0x02BED466
+#define HR_LAYOUT 0x07FE0CFC
 
 #endif

@@ -72,7 +72,7 @@ HR_OUTLINE int hr_report(const hr_store_state *store, int status, hr_cause cause
     return status;
 }
 
-/* Gives 0 if the range may be read, or written; otherwise reports why not. The stamp shares the
+/* Returns 0 if the range may be read, or written; otherwise reports why not. The stamp shares the
  * range's branch, so that a hit waits for no further load. */
 HR_INLINE int hr_check_range(const hr_store_state *store, uint64_t offset, uint64_t bytes,
                              bool writes) {
@@ -84,20 +84,20 @@ HR_INLINE int hr_check_range(const hr_store_state *store, uint64_t offset, uint6
                      outside ? HR_CAUSE_RANGE : HR_CAUSE_READ_ONLY, offset, bytes);
 }
 
-/* A verdict lets later calls fail at once, where each would otherwise wait out its own deadline.
- * It stands until the host's next pardon. */
-HR_INLINE void hr_verdict_pass(const hr_state *context, uint32_t *verdict) {
-    hr_atomic_store32(verdict, hr_host_load32(&context->mailbox->pardons, HR_RELAXED) + 1,
+/* A latch lets later calls fail at once, where each would otherwise wait out its own deadline.
+ * It stays set until the host raises `reset_epoch`. */
+HR_INLINE void hr_latch_set(const hr_state *context, uint32_t *latch) {
+    hr_atomic_store32(latch, hr_host_load32(&context->mailbox->reset_epoch, HR_RELAXED) + 1,
                       HR_RELAXED);
 }
 
-HR_INLINE bool hr_verdict_stands(const hr_state *context, uint32_t *verdict) {
-    uint32_t passed = hr_atomic_load32(verdict, HR_RELAXED);
+HR_INLINE bool hr_latch_is_set(const hr_state *context, uint32_t *latch) {
+    uint32_t passed = hr_atomic_load32(latch, HR_RELAXED);
     if (!passed)
         return false;
-    if (passed == hr_host_load32(&context->mailbox->pardons, HR_RELAXED) + 1)
+    if (passed == hr_host_load32(&context->mailbox->reset_epoch, HR_RELAXED) + 1)
         return true;
-    hr_atomic_cas32(verdict, passed, 0, HR_RELAXED);
+    hr_atomic_cas32(latch, passed, 0, HR_RELAXED);
     return false;
 }
 

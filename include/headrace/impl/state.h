@@ -51,7 +51,7 @@ typedef struct hr_foreign_flags {
 #define HR_LINE_CROWDED (0xA0000 * HR_LINE_PIN)
 
 /* While a fill or write-back is under way, `waiters` is OPEN plus one more than the index of the
- * first piece in its list. Afterwards it holds that operation's errno. */
+ * first waiter in its list. Afterwards it holds that operation's errno. */
 #define HR_WAITERS_OPEN (1U << 31)
 #define HR_WAITERS_HELD (1U << 30) /* the write-back timed out, and the controller still has it */
 #define HR_WAITERS_VALUE (HR_WAITERS_HELD - 1)
@@ -63,18 +63,18 @@ typedef struct HR_ALIGNED(16) hr_line {
 } hr_line;
 
 enum {
-    HR_MOST_WAYS = 16
+    HR_MAX_WAYS = 16
 };
 
 typedef struct HR_ALIGNED(32) hr_set {
     /* A byte of each way's key's hash, so that a look-up is one small read. Way w has byte w / 2 of
-     * word w % 2. Marks only say where to look: the line's word decides. */
-    uint64_t marks[2];
+     * word w % 2. Fingerprints only say where to look: the line's word decides. */
+    uint64_t fingerprints[2];
     uint32_t version; /* odd while a thread replaces a line; that lock guards the rest */
     uint16_t hand;
     uint16_t ageing; /* the next way to check for a forgotten prefetch */
     union {
-        uint64_t ghosts; /* S3-FIFO: the marks of lines that left without being used again */
+        uint64_t ghosts; /* S3-FIFO: the fingerprints of lines that left without being used again */
         uint32_t uses;   /* LRU: its clock, which hits advance without the lock */
     };
 } hr_set;
@@ -121,14 +121,14 @@ typedef struct hr_command {
     uint32_t kind;
 } hr_command;
 
-/* A slot's state: flags, its age in sweeps, its queue, and its position there in the high word. */
+/* A slot's state: flags, its age in scans, its queue, and its position there in the high word. */
 enum {
     HR_SLOT_SENT = 1 << 0,
     HR_SLOT_HELD = 1 << 1,      /* by the controller */
-    HR_SLOT_EXPIRED = 1 << 2,   /* a sweep has taken on reporting its failure, */
+    HR_SLOT_EXPIRED = 1 << 2,   /* a scan has taken on reporting its failure, */
     HR_SLOT_REPORTED = 1 << 3,  /* and has done so */
     HR_SLOT_CONTINUED = 1 << 4, /* this is not the command's first step; see steps.h */
-    HR_SLOT_SEEN = 1 << 5,      /* by a sweep */
+    HR_SLOT_SEEN = 1 << 5,      /* by a scan */
     HR_SLOT_AGE_SHIFT = 8,
     HR_SLOT_QUEUE_SHIFT = 16,
     HR_SLOT_FIELD_MASK = 0xFF,
@@ -152,14 +152,14 @@ typedef struct HR_ALIGNED(64) hr_slot {
 } hr_slot;
 
 /* A request's interest in part of a line that is being filled or written back. */
-typedef struct HR_ALIGNED(32) hr_piece {
+typedef struct HR_ALIGNED(32) hr_waiter {
     char *buffer;
     uint32_t skip;
     uint32_t bytes;
     uint32_t request;
-    uint32_t next; /* one more than the index of the next piece, or 0 */
+    uint32_t next; /* one more than the index of the next waiter, or 0 */
     uint32_t writes;
-} hr_piece;
+} hr_waiter;
 
 enum {
     HR_REMEMBERED_FAILURES = 3
@@ -169,7 +169,7 @@ enum {
  * failures, each a generation above an errno byte, for tickets that are asked about later. */
 typedef struct HR_ALIGNED(64) hr_request {
     uint64_t ended;   /* how many requests have ended here */
-    uint32_t pending; /* its pieces and commands, and one for the thread that is starting it */
+    uint32_t pending; /* its waiters and commands, and one for the thread that is starting it */
     uint32_t error;
     hr_group *group;
     uint64_t tag;
@@ -212,17 +212,17 @@ typedef struct HR_ALIGNED(64) hr_doorbell_note {
 } hr_doorbell_note;
 
 /* An entry for each slot follows: its state as it was sent, or 0 once it has been reaped. */
-typedef struct HR_ALIGNED(64) hr_drive_ledger {
+typedef struct HR_ALIGNED(64) hr_drive_inflight {
     uint32_t last_error; /* an NVMe status */
-} hr_drive_ledger;
+} hr_drive_inflight;
 
-HR_INLINE uint64_t *hr_drive_entries(hr_drive_ledger *ledger) {
-    return (uint64_t *)(ledger + 1);
+HR_INLINE uint64_t *hr_drive_entries(hr_drive_inflight *inflight) {
+    return (uint64_t *)(inflight + 1);
 }
 
 /* The host engine's queues come first, and then the drives'. */
 enum {
-    HR_MOST_QUEUES = HR_SLOT_FIELD_MASK + 1,
+    HR_MAX_QUEUES = HR_SLOT_FIELD_MASK + 1,
     HR_RANGE_COUNT_SHIFT = 16,
     HR_RANGE_FIRST_MASK = 0xFFFF
 };
@@ -237,7 +237,7 @@ typedef struct HR_ALIGNED(128) hr_queue {
     uint32_t credits; /* how many more commands the rings can take; below 0 only in passing */
     uint32_t reaping; /* held for one read of the completion ring */
     uint32_t head;
-    uint32_t swept_head; /* `head` at the last sweep */
+    uint32_t scanned_head; /* `head` at the last scan */
     uint32_t reserved;
     uint32_t published;
     hr_nvme_command *commands;
@@ -249,7 +249,7 @@ typedef struct HR_ALIGNED(128) hr_queue {
     uint32_t to_lines;       /* Its reads land in the cache, and not in staging. */
     uint64_t line_bias;      /* turns a pointer into the cache into the drive's address */
     hr_doorbell_note *notes; /* one for each doorbell; NULL for the host engine */
-    hr_drive_ledger *ledger;
+    hr_drive_inflight *inflight;
 } hr_queue;
 
 /* ---- Errors and counters -------------------------------------------------------------------- */
@@ -271,7 +271,7 @@ typedef enum hr_cause {
 } hr_cause;
 
 enum {
-    HR_MOST_STORES = 2048
+    HR_MAX_STORES = 2048
 };
 
 /* A store's first failure since the host last looked, in pinned host memory. */
@@ -291,7 +291,7 @@ typedef struct hr_mailbox {
     /* From the host. */
     uint32_t tick; /* the watchdog's clock, which stops when the process does */
     uint32_t aborted;
-    uint32_t pardons; /* a change ends failing fast after a deadlock or a dead store */
+    uint32_t reset_epoch; /* a change ends failing fast after a deadlock or a dead store */
     /* From the device. */
     uint32_t overdue; /* changes while the controller holds commands that have timed out */
     uint32_t news;    /* set after each failure, and cleared by the host before it looks for them */
@@ -364,7 +364,7 @@ typedef struct HR_ALIGNED(128) hr_store_state {
     uint64_t origin; /* the byte of the namespace at which the store starts */
     uint32_t block_shift;
     uint32_t alarm; /* one more than the tick of the first time-out since the store last answered */
-    uint32_t dead;  /* one more than `pardons` when a later command timed out too */
+    uint32_t dead;  /* one more than `reset_epoch` when a later command timed out too */
     uint32_t namespace_id;
     uint32_t largest_step; /* in bytes; a longer command takes several */
     uint32_t queues;       /* an hr_queue_range() */
@@ -386,7 +386,7 @@ enum {
 typedef struct HR_ALIGNED(128) hr_state {
     hr_queue *queues;
     hr_slot *slots;
-    hr_piece *pieces;
+    hr_waiter *waiters;
     hr_request *requests;
     hr_store_state *stores;
     hr_counters *counters;
@@ -405,7 +405,7 @@ typedef struct HR_ALIGNED(128) hr_state {
     uint32_t staging_bytes[HR_STAGING_SIZES];
     uint32_t staging_count[HR_STAGING_SIZES];
     hr_bitmap free_slots[HR_STAGING_SIZES];
-    hr_bitmap free_pieces;
+    hr_bitmap free_waiters;
     hr_bitmap free_requests;
 
     /* What threads update. */
@@ -413,13 +413,14 @@ typedef struct HR_ALIGNED(128) hr_state {
     uint32_t tick;
     uint32_t aborted;
     uint32_t jammed; /* what timed-out commands have used up: staging sizes, the engine's rings */
-    uint32_t deadlocked;       /* one more than `pardons` when a deadlock was last found */
-    uint32_t turn_completions; /* since every queue last had its turn; see sweep.h */
+    uint32_t deadlocked;       /* one more than `reset_epoch` when a deadlock was last found */
+    uint32_t turn_completions; /* since every queue last had its turn; see timeouts.h */
     uint32_t reports;          /* how many failures have been written to the mailbox */
-    uint32_t explained;  /* HR_DEBUG: odd while a chain is printed, then twice `pardons` plus two */
+    uint32_t
+        explained; /* HR_DEBUG: odd while a chain is printed, then twice `reset_epoch` plus two */
     uint32_t slow_until; /* the last tick at which a slow command may be what keeps a line pinned */
     uint32_t HR_ALIGNED(128) block_locks[HR_BLOCK_LOCK_WORDS]; /* see steps.h */
-    uint32_t reporting[HR_MOST_STORES]; /* the `reported` that a thread has taken on writing */
+    uint32_t reporting[HR_MAX_STORES]; /* the `reported` that a thread has taken on writing */
 } hr_state;
 
 /* The ring entry of the command whose slot has that state. */

@@ -19,8 +19,8 @@
 #include "backend/file/writer_lock.h"
 
 enum {
-    READER_SHARE = 8,       /* Readers take at most an eighth of the process's descriptors. */
-    MOST_REPLACEMENTS = 100 /* that a writer follows while it opens a path */
+    READER_SHARE = 8,      /* Readers take at most an eighth of the process's descriptors. */
+    MAX_REPLACEMENTS = 100 /* that a writer follows while it opens a path */
 };
 
 /* Across all stores, since the limit is the process's. */
@@ -227,7 +227,7 @@ static int open_descriptor(hr_file *file, const hr_held_file *held, bool shares)
 /* The file may have been replaced before the lock was taken, and its writes would then be lost. */
 static int open_and_lock(hr_file *file, const hr_held_file *held, uint64_t sharer_id,
                          bool *locked) {
-    for (int tries = held ? 1 : MOST_REPLACEMENTS; tries; --tries) {
+    for (int tries = held ? 1 : MAX_REPLACEMENTS; tries; --tries) {
         int status = open_descriptor(file, held, sharer_id != 0);
         if (status || !file->writable)
             return status;

@@ -11,7 +11,7 @@
 #include "base/clock.h"
 
 enum {
-    MOST_SAMPLES = 128,
+    MAX_SAMPLES = 128,
     BEYOND_ANY_FOLIO = 1 << 18 /* pages past the file's end */
 };
 
@@ -50,7 +50,7 @@ uint32_t hr_page_cache_percent(int descriptor, uint64_t file_bytes, uint64_t sta
                                uint64_t bytes) {
     uint64_t page_bytes = (uint64_t)sysconf(_SC_PAGESIZE);
     uint64_t pages = howmany(start % page_bytes + bytes, page_bytes);
-    uint64_t samples = MIN(pages, MOST_SAMPLES);
+    uint64_t samples = MIN(pages, MAX_SAMPLES);
     if (!samples)
         return 0;
     /* To a user who may not write the file, mincore() calls every page cached, even one that does

@@ -99,7 +99,7 @@ static uint32_t direct_alignment(const hr_file *file) {
 /* Some file systems accept the flag and then refuse the reads. Gives an errno. */
 static int probe_direct(hr_file *file) {
     file->alignment = direct_alignment(file);
-    if (!file->alignment || file->alignment > HR_MOST_ALIGNMENT || !powerof2(file->alignment))
+    if (!file->alignment || file->alignment > HR_MAX_ALIGNMENT || !powerof2(file->alignment))
         return EOPNOTSUPP;
     void *block = aligned_alloc(HR_BLOCK_BYTES, MAX(file->alignment, HR_BLOCK_BYTES));
     if (!block)

@@ -8,7 +8,7 @@
 
 enum {
     CLASS_BITS = 3,
-    MOST_ACL_BYTES = 4096 /* about 500 entries */
+    MAX_ACL_BYTES = 4096 /* about 500 entries */
 };
 
 static const char acl_name[] = "system.posix_acl_access";
@@ -44,7 +44,7 @@ void hr_permissions_limit(hr_permissions *permissions, const char *path,
 
 int hr_permissions_inherit(hr_permissions *permissions, const char *path,
                            const struct stat *status) {
-    char acl[MOST_ACL_BYTES];
+    char acl[MAX_ACL_BYTES];
     ssize_t found = getxattr(path, acl_name, acl, sizeof acl);
     bool too_long = found < 0 && errno == ERANGE;
     size_t bytes = found > 0 ? (size_t)found : 0;

@@ -21,7 +21,7 @@
 enum {
     KNOWN_FLAGS = HR_REPLACE_NOTHING | HR_REPLACE_NAMED,
     PRIVATE_MODE = S_IRUSR | S_IWUSR,
-    MOST_LINKS = 40 /* as in Linux */
+    MAX_LINKS = 40 /* as in Linux */
 };
 
 struct hr_replacement {
@@ -45,7 +45,7 @@ static int cannot_write(int error, const char *name) {
 static bool leads_into_proc(const char *start) {
     char path[2 * PATH_MAX];
     snprintf(path, PATH_MAX, "%s", start);
-    for (int links = 0; links < MOST_LINKS && strlen(path) < PATH_MAX; ++links) {
+    for (int links = 0; links < MAX_LINKS && strlen(path) < PATH_MAX; ++links) {
         char target[PATH_MAX];
         struct statfs system;
         ssize_t bytes = readlink(path, target, sizeof target - 1);

@@ -46,9 +46,9 @@ static int decode(const char *text, char *to, size_t size, const char *what) {
     return status ? hr_set_error(status, "%s is longer than %zu bytes", what, size - 1) : 0;
 }
 
-static bool read_number(const char *text, uint64_t least, uint64_t most, uint64_t *value) {
+static bool read_number(const char *text, uint64_t least, uint64_t maximum, uint64_t *value) {
     *value = strtoull(text, NULL, 10);
-    return *text && !text[strspn(text, "0123456789")] && *value >= least && *value <= most;
+    return *text && !text[strspn(text, "0123456789")] && *value >= least && *value <= maximum;
 }
 
 static bool read_switch(const char *text, bool *value) {

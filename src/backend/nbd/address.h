@@ -34,7 +34,8 @@ typedef struct hr_nbd_address {
     char shown[HR_NBD_SHOWN_BYTES];
 } hr_nbd_address;
 
-/* Undoes the percent-encoding of `length` bytes. Gives -EINVAL or -ENAMETOOLONG, and no message. */
+/* Undoes the percent-encoding of `length` bytes. Returns -EINVAL or -ENAMETOOLONG, and no message.
+ */
 int hr_nbd_decode(const char *text, size_t length, char *to, size_t size);
 
 /* Sets hr_last_error() on failure, and quotes no part of the URI that could be a key. */

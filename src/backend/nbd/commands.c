@@ -9,10 +9,10 @@
 #include "backend/nbd/dial.h"
 
 enum {
-    MOST_SENT = 128, /* of each kind */
-    MOST_SENT_BYTES = 4 << 20,
+    MAX_SENT = 128, /* of each kind */
+    MAX_SENT_BYTES = 4 << 20,
     FLUSH_AT_BYTES = 16 << 20, /* of kept writes, at which a flush starts unasked, */
-    MOST_KEPT_BYTES = 32 << 20 /* and at which new writes wait for it */
+    MAX_KEPT_BYTES = 32 << 20  /* and at which new writes wait for it */
 };
 
 typedef enum step {
@@ -83,7 +83,7 @@ static void call(hr_nbd_command *command, uint32_t at, uint32_t end) {
     nbd_completion_callback callback = {note_answer, command, NULL};
     uint32_t flags = !traits->can_flush && traits->can_force ? LIBNBD_CMD_FLAG_FUA : 0;
     do {
-        uint32_t bytes = MIN(end - at, traits->most_bytes);
+        uint32_t bytes = MIN(end - at, traits->max_bytes);
         uint64_t offset = command->offset + at;
         ++command->calls;
         int64_t cookie =
@@ -127,7 +127,7 @@ static void send_command(hr_nbd_command *command, step first) {
  * also for one that has timed out, which could otherwise land on top of it. */
 static bool has_room(const hr_nbd_commands *all, hr_io_kind kind, uint64_t offset, uint64_t end) {
     const hr_nbd_lane *lane = &all->lanes[kind];
-    if (lane->count >= MOST_SENT || lane->bytes >= MOST_SENT_BYTES)
+    if (lane->count >= MAX_SENT || lane->bytes >= MAX_SENT_BYTES)
         return false;
     if (kind == HR_IO_WRITE)
         for (const hr_nbd_command *sent = TAILQ_FIRST(&lane->sent); sent;
@@ -198,7 +198,7 @@ static void send_what_fits(hr_nbd_commands *all) {
         return;
     send_flush(all);
     send_transfers(all, HR_IO_READ);
-    if (all->kept_bytes < MOST_KEPT_BYTES)
+    if (all->kept_bytes < MAX_KEPT_BYTES)
         send_transfers(all, HR_IO_WRITE);
 }
 

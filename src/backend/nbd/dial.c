@@ -185,16 +185,16 @@ static int read_traits(const hr_nbd_dial *dial, hr_nbd_traits *traits) {
     if (bytes < 0)
         return failure(dial);
     int64_t least = hr_libnbd.get_block_size(handle, LIBNBD_SIZE_MINIMUM);
-    int64_t most = hr_libnbd.get_block_size(handle, LIBNBD_SIZE_MAXIMUM);
+    int64_t maximum = hr_libnbd.get_block_size(handle, LIBNBD_SIZE_MAXIMUM);
     least = MAX(least, 1);
-    most = most > 0 ? MIN(most, LONGEST_COMMAND) : LONGEST_COMMAND;
-    if (least > LARGEST_BLOCK || least & (least - 1) || most < least)
+    maximum = maximum > 0 ? MIN(maximum, LONGEST_COMMAND) : LONGEST_COMMAND;
+    if (least > LARGEST_BLOCK || least & (least - 1) || maximum < least)
         return hr_set_error(-EPROTO, "the server's limits on block size are not valid");
     char *description = hr_libnbd.get_export_description(handle);
     *traits = (hr_nbd_traits){.bytes = (uint64_t)bytes,
                               .description = hr_nbd_hash(0, description ? description : ""),
                               .least_bytes = (uint32_t)least,
-                              .most_bytes = (uint32_t)(most - most % least),
+                              .max_bytes = (uint32_t)(maximum - maximum % least),
                               .read_only = hr_libnbd.is_read_only(handle) != 0,
                               .can_flush = hr_libnbd.can_flush(handle) > 0,
                               .can_force = hr_libnbd.can_fua(handle) > 0};
@@ -216,8 +216,8 @@ static const uint8_t *call_witness(hr_nbd_dial *dial, uint32_t index, uint8_t *b
     uint64_t start = witness->offset + witness->from - skipped;
     uint64_t bytes = roundup(skipped + witness->to - witness->from, traits->least_bytes);
     nbd_completion_callback callback = {note_read, &dial->read_errors[index], NULL};
-    for (uint64_t at = 0; at < bytes; at += traits->most_bytes)
-        if (hr_libnbd.aio_pread(dial->handle, blocks + at, MIN(traits->most_bytes, bytes - at),
+    for (uint64_t at = 0; at < bytes; at += traits->max_bytes)
+        if (hr_libnbd.aio_pread(dial->handle, blocks + at, MIN(traits->max_bytes, bytes - at),
                                 start + at, callback, 0) < 0)
             dial->read_errors[index] = EIO;
     return blocks + skipped;

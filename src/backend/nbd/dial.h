@@ -9,11 +9,11 @@
 
 typedef struct hr_nbd_dial hr_nbd_dial;
 
-/* With a `known` identity, any other export gives -ESTALE. Sets hr_last_error() on failure. */
+/* With a `known` identity, any other export returns -ESTALE. Sets hr_last_error() on failure. */
 int hr_nbd_dial_start(const hr_nbd_address *address, const hr_nbd_identity *known, bool writable,
                       hr_nbd_dial **dial);
 
-/* Gives -EINPROGRESS if the attempt has not ended within `wait` nanoseconds, or else its outcome,
+/* Returns -EINPROGRESS if the attempt has not ended within `wait` nanoseconds, or else its outcome,
  * with hr_last_error(). On success the caller owns `handle`. `identity` may be NULL. */
 int hr_nbd_dial_take(hr_nbd_dial *dial, uint64_t wait, struct nbd_handle **handle,
                      hr_nbd_identity *identity);

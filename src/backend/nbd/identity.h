@@ -18,7 +18,7 @@ typedef struct hr_nbd_traits {
     uint64_t bytes;
     uint64_t description; /* a hash */
     uint32_t least_bytes; /* A command's offset and length are multiples of this, */
-    uint32_t most_bytes;  /* and it is no longer than this. */
+    uint32_t max_bytes;   /* and it is no longer than this. */
     bool read_only;
     bool can_flush;
     bool can_force; /* to make a write durable at once */

@@ -146,7 +146,7 @@ static void check_deadlines(pump *self) {
         hr_nbd_commands_expire(self->commands, UINT64_MAX, self->impostor ? -ESTALE : -ENOTCONN);
 }
 
-/* Gives false once the export is closing. */
+/* Returns false once the export is closing. */
 static bool read_mail(pump *self) {
     hr_nbd_export *export = self->export;
     uint64_t now = hr_now();

@@ -10,7 +10,7 @@
 #include "base/thread.h"
 
 enum {
-    MOST_THREADS = 4, /* so that a drive that hangs holds up no other */
+    MAX_THREADS = 4, /* so that a drive that hangs holds up no other */
     STOP_WAIT = 2 * HR_SECOND
 };
 
@@ -21,8 +21,8 @@ struct hr_drains {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     STAILQ_HEAD(, hr_ram) queue;
-    hr_ram *running[MOST_THREADS];
-    pthread_t threads[MOST_THREADS];
+    hr_ram *running[MAX_THREADS];
+    pthread_t threads[MAX_THREADS];
     uint32_t started;
     uint32_t settled; /* how many have set themselves up, or failed to */
     uint32_t idle;
@@ -109,7 +109,7 @@ static void *run_thread(void *argument) {
 
 /* Under the lock. */
 static void add_thread(hr_drains *drains) {
-    if (drains->started == drains->settled && drains->started < MOST_THREADS && !drains->stopping)
+    if (drains->started == drains->settled && drains->started < MAX_THREADS && !drains->stopping)
         drains->started +=
             hr_thread_start(&drains->threads[drains->started], "hr-drain", run_thread, drains) == 0;
 }
@@ -181,7 +181,7 @@ bool hr_drain_stands_still(hr_ram *ram, uint64_t *seen) {
     bool sorting = false;
     pthread_mutex_lock(&drains->lock);
     bool queued = ram->drain.begun == ram->drain.ended;
-    for (uint32_t i = 0; i < MOST_THREADS; ++i) {
+    for (uint32_t i = 0; i < MAX_THREADS; ++i) {
         const hr_ram *other = drains->running[i];
         if (other && (queued || other == ram)) {
             progress += atomic_load_explicit(&other->drain.progress, memory_order_relaxed);

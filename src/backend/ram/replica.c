@@ -17,7 +17,7 @@ typedef enum replica_state {
 
 enum {
     BYTES_PER_ROW = 4096, /* A store earns its first replica by one narrow row for so many. */
-    MOST_DOUBLINGS = 12,
+    MAX_DOUBLINGS = 12,
     SPARE_SIZES = 3, /* times the store's size must stay available beside it */
     STEP_BYTES = 8 << 20,
     HELPERS = 3
@@ -94,7 +94,7 @@ bool hr_replica_review(hr_ram *ram) {
     }
     uint32_t attempts = atomic_load_explicit(&replica->attempts, memory_order_relaxed);
     return atomic_load_explicit(&replica->narrow_rows, memory_order_relaxed) >
-               howmany(ram->store.bytes, BYTES_PER_ROW) << MIN(attempts, MOST_DOUBLINGS) &&
+               howmany(ram->store.bytes, BYTES_PER_ROW) << MIN(attempts, MAX_DOUBLINGS) &&
            leaves_room(ram, ram->store.bytes);
 }
 

@@ -12,7 +12,7 @@
 enum {
     WRITES = 64, /* in flight */
     WRITE_BYTES = 128 << 10,
-    FEWEST_LINES = 4096,        /* that are sorted together, when memory is short */
+    MIN_LINES = 4096,           /* that are sorted together, when memory is short */
     LIST_DIVISOR = 8,           /* A longer list may take this part of the available memory. */
     SMALL_LIST_BYTES = 8 << 20, /* It can always have this much. */
     LINES_READ_AHEAD = 256,
@@ -186,7 +186,7 @@ int hr_writer_run_pass(hr_writer *self, hr_ram *ram) {
     self->ram = ram;
     self->status = 0;
     for (uint32_t shard = 0, cursor = 0; shard < HR_TIER_SHARDS;) {
-        uint32_t room = (uint32_t)MIN(self->room - self->count, FEWEST_LINES);
+        uint32_t room = (uint32_t)MIN(self->room - self->count, MIN_LINES);
         uint32_t listed =
             hr_tier_list_dirty(self->ram->tier, shard, &cursor, self->lines + self->count, room);
         self->count += listed;
@@ -200,7 +200,7 @@ int hr_writer_run_pass(hr_writer *self, hr_ram *ram) {
             write_listed(self);
     }
     write_listed(self);
-    resize_list(self, FEWEST_LINES);
+    resize_list(self, MIN_LINES);
     hr_trace_end();
     return self->status;
 }
@@ -209,8 +209,8 @@ hr_writer *hr_writer_create(hr_io_system *system) {
     hr_writer *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;
-    self->buffers = aligned_alloc(HR_MOST_ALIGNMENT, (size_t)WRITES * WRITE_BYTES);
-    resize_list(self, FEWEST_LINES);
+    self->buffers = aligned_alloc(HR_MAX_ALIGNMENT, (size_t)WRITES * WRITE_BYTES);
+    resize_list(self, MIN_LINES);
     if (self->buffers && self->lines && hr_executor_create(system, &self->executor) == 0)
         return self;
     hr_writer_destroy(self);

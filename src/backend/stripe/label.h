@@ -19,7 +19,7 @@ typedef struct hr_stripe_label {
     uint8_t id[HR_STRIPE_ID_BYTES]; /* the same on all files of a stripe, and of those inside it */
     uint64_t data_bytes;
     /* In the outermost stripe first, then in each one inside it, then zeros. */
-    hr_stripe_place places[HR_MOST_LAYERS];
+    hr_stripe_place places[HR_MAX_LAYERS];
 } hr_stripe_label;
 
 /* Whether the back end is a regular file, perhaps behind simulated drives. Only such a member can

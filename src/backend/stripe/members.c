@@ -25,7 +25,7 @@ static hr_stripe *inner_stripe(hr_backend *member) {
 static int compare_labels(const hr_stripe_label *found, const hr_stripe_label *wanted) {
     if (memcmp(found->id, wanted->id, sizeof found->id) != 0)
         return hr_set_error(-EINVAL, "it belongs to another stripe than the members before it");
-    for (int i = 0; i < HR_MOST_LAYERS; ++i) {
+    for (int i = 0; i < HR_MAX_LAYERS; ++i) {
         const hr_stripe_place *place = &found->places[i];
         if (memcmp(place, &wanted->places[i], sizeof *place) == 0)
             continue;
@@ -64,7 +64,7 @@ static int check_member(hr_stripe *stripe, uint32_t member, bool created) {
     return compare_labels(&found, &wanted);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): stripes nest at most HR_MOST_LAYERS deep. */
+/* NOLINTNEXTLINE(misc-no-recursion): stripes nest at most HR_MAX_LAYERS deep. */
 static int label_members(const hr_stripe *stripe) {
     int status = 0;
     for (uint32_t i = 0; i < stripe->count && !status; ++i) {
@@ -91,7 +91,7 @@ int hr_stripe_check_members(hr_stripe *stripe, bool created) {
     return label_members(stripe);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): stripes nest at most HR_MOST_LAYERS deep. */
+/* NOLINTNEXTLINE(misc-no-recursion): stripes nest at most HR_MAX_LAYERS deep. */
 bool hr_stripe_can_resize(hr_backend *member) {
     const hr_stripe *inner = inner_stripe(member);
     for (uint32_t i = 0; inner && i < inner->count; ++i)

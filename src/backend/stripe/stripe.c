@@ -118,8 +118,8 @@ static int split_names(char *names, uint32_t *count) {
         }
         if (to == name)
             return hr_set_error(-EINVAL, "stripe: the name of member %u is empty", *count + 1);
-        if (*count == HR_MOST_MEMBERS)
-            return hr_set_error(-E2BIG, "stripe: there are more than %d members", HR_MOST_MEMBERS);
+        if (*count == HR_MAX_MEMBERS)
+            return hr_set_error(-E2BIG, "stripe: there are more than %d members", HR_MAX_MEMBERS);
         ++*count;
         *to++ = '\0';
         name = to;

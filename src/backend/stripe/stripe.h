@@ -5,7 +5,7 @@
 #include "backend/stripe/label.h"
 
 enum {
-    HR_MOST_MEMBERS = 256
+    HR_MAX_MEMBERS = 256
 };
 
 /* Unit number u of the store is unit number u / count of member u % count. */
@@ -14,14 +14,14 @@ typedef struct hr_stripe {
     uint64_t unit;
     uint32_t count;
     bool writable;
-    hr_backend *members[HR_MOST_MEMBERS];
-    uint64_t lengths[HR_MOST_MEMBERS]; /* of the members' data, without their labels */
+    hr_backend *members[HR_MAX_MEMBERS];
+    uint64_t lengths[HR_MAX_MEMBERS]; /* of the members' data, without their labels */
 
     /* A member may be a stripe itself. This one is inside `depth` others, and `places` are those of
      * the member that was opened last. */
     struct hr_stripe *outermost;
     uint32_t depth;
-    hr_stripe_place places[HR_MOST_LAYERS];
+    hr_stripe_place places[HR_MAX_LAYERS];
 
     /* Only the outermost stripe keeps these, for all members that are not stripes. */
     uint32_t checked_count;

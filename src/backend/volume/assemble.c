@@ -155,7 +155,7 @@ static void vet(hr_drives *pool, const hr_sighting *sighting, uint32_t slot) {
 
 static int seat_by_label(muster *all) {
     hr_drives *pool = all->pool;
-    const hr_sighting *seated[HR_MOST_POOL_MEMBERS] = {0};
+    const hr_sighting *seated[HR_MAX_POOL_MEMBERS] = {0};
     for (uint32_t i = 0; i < all->count; ++i) {
         const hr_sighting *sighting = &all->sightings[i];
         if (!is_candidate(sighting))

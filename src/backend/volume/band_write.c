@@ -46,7 +46,7 @@ static int fetch_old(hr_hand *hand, const hr_stripe_write *write, const uint32_t
 }
 
 static void toggle(const hr_hand *hand, const hr_volume *volume, uint32_t role, uint32_t rows) {
-    uint8_t *roles[HR_MOST_WIDTH];
+    uint8_t *roles[HR_MAX_WIDTH];
     for (uint32_t row = 0; rows;) {
         uint32_t count = hr_take_run(&rows, &row);
         hr_frame_row(hand, volume, row, roles);
@@ -65,7 +65,7 @@ static void compute(const hr_hand *hand, const hr_dirty_batch *batch, const hr_s
         }
         toggle(hand, volume, role, by_change ? write->rows[role] : 0);
     }
-    uint8_t *roles[HR_MOST_WIDTH];
+    uint8_t *roles[HR_MAX_WIDTH];
     uint32_t rows = by_change || !volume->entry.parity ? 0 : write->rows[volume->entry.data];
     for (uint32_t row = 0; rows;) {
         uint32_t count = hr_take_run(&rows, &row);

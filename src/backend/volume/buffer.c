@@ -9,7 +9,7 @@
 enum {
     LONGEST_STAY = 250 * HR_MILLISECOND, /* of a write that nobody flushes */
     POLL_NAP = 5 * HR_MILLISECOND,
-    MOST_SLOTS = 1 << 20
+    MAX_SLOTS = 1 << 20
 };
 
 typedef struct hr_buffer {
@@ -214,7 +214,7 @@ int hr_buffer_start(hr_drives *pool) {
     buffer->pool = pool;
     pthread_mutex_init(&buffer->lock, NULL);
     hr_condition_init(&buffer->wake);
-    uint32_t slots = (uint32_t)MIN(pool->options.write_buffer_bytes / hr_bytes_of(2), MOST_SLOTS);
+    uint32_t slots = (uint32_t)MIN(pool->options.write_buffer_bytes / hr_bytes_of(2), MAX_SLOTS);
     int status = hr_dirty_init(&buffer->batches[0], slots);
     if (!status && !(status = hr_dirty_init(&buffer->batches[1], slots)))
         status = hr_thread_start(&buffer->thread, "hr-commit", run_committer, buffer);

@@ -99,9 +99,9 @@ uint32_t hr_code_sources(const hr_code *code, uint32_t present) {
  * e by e matrix needs inverting, which is cheap enough to do for every read. */
 void hr_code_decode(const hr_code *code, uint32_t sources, uint32_t wanted, uint8_t **roles,
                     size_t bytes) {
-    uint32_t source[HR_MOST_WIDTH] = {0};
-    uint32_t missing[HR_MOST_WIDTH] = {0};
-    uint8_t *from[HR_MOST_WIDTH];
+    uint32_t source[HR_MAX_WIDTH] = {0};
+    uint32_t missing[HR_MAX_WIDTH] = {0};
+    uint8_t *from[HR_MAX_WIDTH];
     uint32_t count = 0;
     uint32_t order = 0;
     for (uint32_t role = 0; role < code->data + code->parity; ++role) {
@@ -113,9 +113,9 @@ void hr_code_decode(const hr_code *code, uint32_t sources, uint32_t wanted, uint
         }
     }
     uint32_t known = code->data - order;
-    const uint8_t *equations[HR_MOST_PARITY];
-    uint8_t matrix[HR_MOST_PARITY * HR_MOST_PARITY];
-    uint8_t inverse[HR_MOST_PARITY * HR_MOST_PARITY];
+    const uint8_t *equations[HR_MAX_PARITY];
+    uint8_t matrix[HR_MAX_PARITY * HR_MAX_PARITY];
+    uint8_t inverse[HR_MAX_PARITY * HR_MAX_PARITY];
     for (uint32_t e = 0; e < order; ++e) {
         equations[e] = code->factors + (size_t)(source[known + e] - code->data) * code->data;
         for (uint32_t m = 0; m < order; ++m)
@@ -123,8 +123,8 @@ void hr_code_decode(const hr_code *code, uint32_t sources, uint32_t wanted, uint
     }
     isal.gf_invert_matrix(matrix, inverse, (int)order);
 
-    uint8_t factors[HR_MOST_PARITY * HR_MOST_WIDTH] = {0};
-    uint8_t *to[HR_MOST_PARITY];
+    uint8_t factors[HR_MAX_PARITY * HR_MAX_WIDTH] = {0};
+    uint8_t *to[HR_MAX_PARITY];
     size_t outputs = 0;
     for (uint32_t m = 0; m < order; ++m) {
         if (!(wanted >> missing[m] & 1))

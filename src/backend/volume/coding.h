@@ -24,8 +24,8 @@ enum {
 typedef struct hr_code {
     uint32_t data;
     uint32_t parity;
-    uint8_t factors[HR_MOST_PARITY * HR_MOST_WIDTH];
-    uint8_t tables[HR_MOST_PARITY * HR_MOST_WIDTH * HR_TABLE_BYTES_PER_FACTOR];
+    uint8_t factors[HR_MAX_PARITY * HR_MAX_WIDTH];
+    uint8_t tables[HR_MAX_PARITY * HR_MAX_WIDTH * HR_TABLE_BYTES_PER_FACTOR];
 } hr_code;
 
 void hr_code_init(hr_code *code, uint32_t data, uint32_t parity);

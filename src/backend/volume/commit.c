@@ -7,20 +7,20 @@
 #include "backend/volume/pages.h"
 
 enum {
-    MOST_BANDS = 4096 /* in a transaction */
+    MAX_BANDS = 4096 /* in a transaction */
 };
 
 /* Works out how much of a batch fits in the records. */
 typedef struct planner {
     hr_committer *committer;
-    uint32_t load[HR_MOST_POOL_MEMBERS]; /* in blocks */
-    hr_spot mapped;                      /* the extent that `map` is of */
+    uint32_t load[HR_MAX_POOL_MEMBERS]; /* in blocks */
+    hr_spot mapped;                     /* the extent that `map` is of */
     hr_page map;
     bool map_is_counted;
 } planner;
 
 void hr_committer_open(hr_drives *pool, hr_committer *committer) {
-    *committer = (hr_committer){.bands = malloc(MOST_BANDS * sizeof(hr_band_write))};
+    *committer = (hr_committer){.bands = malloc(MAX_BANDS * sizeof(hr_band_write))};
     int status = hr_hand_open(pool, &committer->hand);
     if (status || !committer->bands)
         hr_drives_freeze(pool, status ? status : hr_no_memory());
@@ -54,7 +54,7 @@ static bool count_stripe(planner *plan, const hr_stripe_write *write, bool start
     uint32_t width = spot->volume->width;
     uint32_t index = hr_page_index(spot);
     bool band_is_new = !hr_map_has(&plan->map, index - 1);
-    uint32_t sums[HR_MOST_WIDTH * HR_ROWS];
+    uint32_t sums[HR_MAX_WIDTH * HR_ROWS];
     uint32_t stamp = 0;
     bool known = hr_page_peek(spot, index, hr_first_word(spot), width * HR_ROWS, sums, &stamp);
     for (size_t role = 0; role < width && !band_is_new; ++role)
@@ -103,7 +103,7 @@ static uint32_t plan_bands(hr_committer *committer, uint32_t first) {
         bool shares = hr_page_is_shared(&write.spot, hr_page_index(&write.spot)) ||
                       (is_new && hr_page_is_shared(&write.spot, 0));
         if (band &&
-            (shares != committer->shares || (starts_band && committer->band_count == MOST_BANDS)))
+            (shares != committer->shares || (starts_band && committer->band_count == MAX_BANDS)))
             break;
         if (!count_stripe(&plan, &write, starts_band) && band)
             break;

@@ -39,9 +39,9 @@ typedef struct hr_committer {
 /* One stripe's share of a batch. */
 typedef struct hr_stripe_write {
     hr_spot spot;
-    const hr_dirty_chunk *chunks[HR_MOST_WIDTH]; /* for each data role, or NULL */
-    uint32_t rows[HR_MOST_WIDTH];                /* that change, for each role */
-    uint32_t end;                                /* the first sorted chunk after the stripe */
+    const hr_dirty_chunk *chunks[HR_MAX_WIDTH]; /* for each data role, or NULL */
+    uint32_t rows[HR_MAX_WIDTH];                /* that change, for each role */
+    uint32_t end;                               /* the first sorted chunk after the stripe */
 } hr_stripe_write;
 
 /* ---- commit.c ---- */

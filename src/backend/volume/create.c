@@ -22,7 +22,7 @@ enum {
     USUAL_JOURNAL_COUNT = 8,
     SMALL_SHARE = 16, /* what one part may take of a member that is too small for the above */
     PIECE_SHARE = 512,
-    MOST_PIECES_AT_FIRST = 8192,
+    MAX_PIECES_AT_FIRST = 8192,
     USUAL_PIECE = 256,
     LARGEST_PIECE = 1 << 18,
     PAGE_SHARE = 256, /* of a piece */
@@ -31,8 +31,8 @@ enum {
     SAMPLES = 256
 };
 
-static uint64_t clamp(uint64_t value, uint64_t least, uint64_t most) {
-    return MAX(MIN(value, most), least);
+static uint64_t clamp(uint64_t value, uint64_t least, uint64_t maximum) {
+    return MAX(MIN(value, maximum), least);
 }
 
 static uint64_t with_pages(uint64_t blocks) {
@@ -75,7 +75,7 @@ static void choose_geometry(hr_drives *pool) {
         total += blocks;
     }
     uint64_t small = smallest / SMALL_SHARE;
-    uint64_t piece = MAX(smallest / PIECE_SHARE, largest / MOST_PIECES_AT_FIRST);
+    uint64_t piece = MAX(smallest / PIECE_SHARE, largest / MAX_PIECES_AT_FIRST);
     piece = MIN(clamp(piece, USUAL_PIECE, LARGEST_PIECE), small) / HR_ROWS * HR_ROWS;
     label->journal_blocks = (uint32_t)clamp(
         smallest / JOURNAL_SHARE, clamp(small, LEAST_JOURNAL, USUAL_JOURNAL), LARGEST_JOURNAL);
@@ -151,7 +151,7 @@ int hr_recruit_check_blank(hr_hand *hand, hr_link *link) {
 uint32_t hr_pieces_fitting(const hr_drives *pool, const hr_link *link, bool with_end_labels) {
     uint64_t taken = hr_fixed_blocks(pool, with_end_labels);
     return (uint32_t)MIN((MAX(hr_link_blocks(link), taken) - taken) / pool->piece_blocks,
-                         HR_MOST_PIECES);
+                         HR_MAX_PIECES);
 }
 
 int hr_recruit_describe(const hr_drives *pool, hr_link *link, const char *domain,
@@ -170,8 +170,8 @@ int hr_recruit_describe(const hr_drives *pool, hr_link *link, const char *domain
 }
 
 static int open_all(hr_drives *pool, const char *const *members, uint32_t count, hr_link **links) {
-    if (!members || !count || count > HR_MOST_POOL_MEMBERS)
-        return hr_set_error(-EINVAL, "a pool has from 1 to %d members", HR_MOST_POOL_MEMBERS);
+    if (!members || !count || count > HR_MAX_POOL_MEMBERS)
+        return hr_set_error(-EINVAL, "a pool has from 1 to %d members", HR_MAX_POOL_MEMBERS);
     int status = hr_pool_file_check_new(pool);
     for (uint32_t i = 0; i < count && !status; ++i)
         status = hr_recruit_open(pool, members[i], &links[i]);
@@ -198,7 +198,7 @@ static int create(hr_hand *hand, const char *const *members, const char *const *
                   uint32_t count, bool force) {
     hr_drives *pool = hand->pool;
     hr_label *label = &pool->label;
-    hr_link *links[HR_MOST_POOL_MEMBERS];
+    hr_link *links[HR_MAX_POOL_MEMBERS];
     int status = open_all(pool, members, count, links);
     for (uint32_t slot = 0; slot < count && !status; ++slot) {
         hr_drives_seat(pool, slot, links[slot]);
@@ -250,7 +250,7 @@ int hr_pool_import(const char *path, const char *const *members, uint32_t count)
     if (status)
         return status;
     hr_hand hand;
-    hr_link *links[HR_MOST_POOL_MEMBERS];
+    hr_link *links[HR_MAX_POOL_MEMBERS];
     if (!(status = hr_hand_open(pool, &hand)) &&
         !(status = open_all(pool, members, count, links)) &&
         !(status = hr_assemble(&hand, links, count, NULL)))

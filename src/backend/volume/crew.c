@@ -7,8 +7,8 @@
 #include "io/queue.h"
 
 enum {
-    MOST_THREADS = 16,
-    MOST_HELPERS = MOST_THREADS / 2, /* Writes to a hung member must leave threads for reads. */
+    MAX_THREADS = 16,
+    MAX_HELPERS = MAX_THREADS / 2, /* Writes to a hung member must leave threads for reads. */
     POLL_NAP = 5 * HR_MILLISECOND
 };
 
@@ -29,7 +29,7 @@ typedef struct hr_pool_crew {
         uint32_t count;
         uint32_t helpers;
     } spread;
-    pthread_t threads[MOST_THREADS];
+    pthread_t threads[MAX_THREADS];
 } hr_pool_crew;
 
 /* With the lock held. */
@@ -70,7 +70,7 @@ static void *serve(void *argument) {
                 io->done(io, status ? status : hr_read_carefully(&hand, io->owner, io));
             pthread_mutex_lock(&crew->lock);
         } else if (!status && crew->spread.next < crew->spread.count &&
-                   crew->spread.helpers < MOST_HELPERS) {
+                   crew->spread.helpers < MAX_HELPERS) {
             ++crew->spread.helpers;
             work_on_spread(crew, &hand);
             --crew->spread.helpers;
@@ -86,7 +86,7 @@ static void *serve(void *argument) {
 
 /* With the lock held. Fewer threads will do. */
 static void start_thread(hr_pool_crew *crew) {
-    if (crew->started < MOST_THREADS &&
+    if (crew->started < MAX_THREADS &&
         hr_thread_start(&crew->threads[crew->started], "hr-volume", serve, crew) == 0)
         ++crew->started;
 }
@@ -144,8 +144,8 @@ void hr_pool_crew_spread(hr_hand *hand, uint32_t count,
     crew->spread.state = state;
     crew->spread.next = 0;
     crew->spread.count = count;
-    for (uint32_t helper = 1; helper < count && helper <= MOST_HELPERS; ++helper) {
-        if (helper > crew->idle && crew->started < MOST_HELPERS)
+    for (uint32_t helper = 1; helper < count && helper <= MAX_HELPERS; ++helper) {
+        if (helper > crew->idle && crew->started < MAX_HELPERS)
             start_thread(crew);
         pthread_cond_signal(&crew->wake);
     }

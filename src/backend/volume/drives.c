@@ -173,7 +173,7 @@ int hr_drives_check_frozen(hr_drives *pool) {
 
 void hr_drives_name_members(const hr_drives *pool, uint64_t members, char *text, size_t size) {
     const char *separator = "";
-    for (uint32_t slot = 0; slot < HR_MOST_POOL_MEMBERS; ++slot) {
+    for (uint32_t slot = 0; slot < HR_MAX_POOL_MEMBERS; ++slot) {
         const hr_link *link = members >> slot & 1 ? hr_link_at(pool, slot) : NULL;
         if (!link)
             continue;
@@ -190,7 +190,7 @@ void hr_drives_name_members(const hr_drives *pool, uint64_t members, char *text,
 
 uint64_t hr_drives_suspects(const hr_drives *pool) {
     uint64_t suspects = hr_out(pool) | hr_shunned(pool);
-    for (uint32_t slot = 0; slot < HR_MOST_POOL_MEMBERS; ++slot) {
+    for (uint32_t slot = 0; slot < HR_MAX_POOL_MEMBERS; ++slot) {
         const hr_link *link = hr_link_at(pool, slot);
         if (link && atomic_load_explicit(&link->bad_blocks, memory_order_relaxed) >
                         atomic_load_explicit(&link->repaired_blocks, memory_order_relaxed))

@@ -40,7 +40,7 @@ typedef struct hr_waiter {
 
 struct hr_drives {
     /* What reads look at */
-    _Atomic(hr_link *) links[HR_MOST_POOL_MEMBERS];
+    _Atomic(hr_link *) links[HR_MAX_POOL_MEMBERS];
     _Atomic uint64_t out;     /* the members that cannot be used */
     _Atomic uint64_t shunned; /* those that reads would rather do without */
     atomic_int frozen;        /* why nothing more may be written, or 0 */
@@ -83,9 +83,9 @@ struct hr_drives {
 
     /* Under the turn */
     hr_label label;
-    hr_member_entry members[HR_MOST_POOL_MEMBERS];
-    hr_volume *volumes[HR_MOST_VOLUMES];
-    uint64_t journal_ends[HR_MOST_POOL_MEMBERS];
+    hr_member_entry members[HR_MAX_POOL_MEMBERS];
+    hr_volume *volumes[HR_MAX_VOLUMES];
+    uint64_t journal_ends[HR_MAX_POOL_MEMBERS];
     hr_absences absences[HR_MAX_JOURNALS];
     hr_range *ranges;
     uint32_t range_count;

@@ -7,7 +7,7 @@
 enum {
     WAITING = 2, /* in place of a status */
     RUNNING = 1,
-    MOST_CALL_BLOCKS = 256,
+    MAX_CALL_BLOCKS = 256,
     /* Calls in flight to one member. Hung members must leave room in the executors for the rest. */
     WINDOW = 24,
     FIRST_ROOM = 64,
@@ -122,7 +122,7 @@ static void append(hr_errand *errand, hr_io_kind kind, hr_link *link, uint64_t b
     if (last && bytes && last->link == link && last->io.kind == kind &&
         last->io.offset + last->io.bytes == hr_bytes_of(block) &&
         (uint8_t *)last->io.buffer + last->io.bytes == buffer &&
-        last->io.bytes + bytes <= hr_bytes_of(MOST_CALL_BLOCKS)) {
+        last->io.bytes + bytes <= hr_bytes_of(MAX_CALL_BLOCKS)) {
         last->io.bytes += bytes;
         return;
     }
@@ -146,8 +146,8 @@ static void append(hr_errand *errand, hr_io_kind kind, hr_link *link, uint64_t b
 void hr_errand_add(hr_errand *errand, hr_io_kind kind, hr_link *link, uint64_t block,
                    uint64_t count, void *buffer) {
     const hr_drives *pool = errand->pool;
-    for (uint64_t done = 0; done < count; done += MOST_CALL_BLOCKS) {
-        uint32_t part = (uint32_t)MIN(count - done, MOST_CALL_BLOCKS);
+    for (uint64_t done = 0; done < count; done += MAX_CALL_BLOCKS) {
+        uint32_t part = (uint32_t)MIN(count - done, MAX_CALL_BLOCKS);
         uint8_t *from = (uint8_t *)buffer + hr_bytes_of(done);
         append(errand, kind, link, block + done, part, from);
         if (kind == HR_IO_WRITE && block >= pool->first_piece_block &&

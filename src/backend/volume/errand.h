@@ -25,7 +25,7 @@ typedef struct hr_errand {
     uint32_t room;
     bool overflowed;
     atomic_uint users;
-    atomic_uint ended[HR_MOST_POOL_MEMBERS + 2]; /* for each link that it calls */
+    atomic_uint ended[HR_MAX_POOL_MEMBERS + 2]; /* for each link that it calls */
 } hr_errand;
 
 /* What one thread needs to reach the members. */

@@ -34,20 +34,20 @@ enum {
     HR_HISTORY_LENGTH = 112,
     HR_MAX_JOURNALS = 64,
     HR_PAGE_WORDS = 1016,
-    HR_MOST_BANDS = HR_PAGE_WORDS * 32, /* in an extent: one for each bit of its map */
-    HR_PLACE_MEMBER_SHIFT = 24,         /* A piece's place is its member, and its index there. */
-    HR_MOST_PIECES = 1 << HR_PLACE_MEMBER_SHIFT
+    HR_MAX_BANDS = HR_PAGE_WORDS * 32, /* in an extent: one for each bit of its map */
+    HR_PLACE_MEMBER_SHIFT = 24,        /* A piece's place is its member, and its index there. */
+    HR_MAX_PIECES = 1 << HR_PLACE_MEMBER_SHIFT
 };
 
 /* What this release can handle. */
 enum {
-    HR_MOST_POOL_MEMBERS = 64,
-    HR_MOST_VOLUMES = 1024,
+    HR_MAX_POOL_MEMBERS = 64,
+    HR_MAX_VOLUMES = 1024,
     HR_MAX_RANGES = 4096,
-    HR_MOST_WIDTH = 32,
-    HR_MOST_PARITY = 8,
-    HR_MOST_TABLE_BLOCKS = 4096,
-    HR_MOST_JOURNAL_BLOCKS = 4096
+    HR_MAX_WIDTH = 32,
+    HR_MAX_PARITY = 8,
+    HR_MAX_TABLE_BLOCKS = 4096,
+    HR_MAX_JOURNAL_BLOCKS = 4096
 };
 
 /* Each structure that starts with `checksum` has there the CRC32C of the rest of its blocks. */
@@ -150,7 +150,7 @@ typedef struct hr_volume_entry {
 /* Only the debts of the pool's members are stored. */
 typedef struct hr_absences {
     uint64_t members; /* that the journal's writer, or whoever replayed it, has left out */
-    hr_debt debts[HR_MOST_POOL_MEMBERS];
+    hr_debt debts[HR_MAX_POOL_MEMBERS];
 } hr_absences;
 
 /* Stripes that one journal's writer has to itself. */

@@ -4,9 +4,9 @@
 typedef struct survey {
     hr_hand *hand;
     hr_fetch *fetch;
-    uint32_t written[HR_MOST_WIDTH];
-    uint32_t good[HR_MOST_WIDTH]; /* checked, or never written */
-    uint32_t bad[HR_MOST_WIDTH];  /* read, and found wanting */
+    uint32_t written[HR_MAX_WIDTH];
+    uint32_t good[HR_MAX_WIDTH]; /* checked, or never written */
+    uint32_t bad[HR_MAX_WIDTH];  /* read, and found wanting */
     bool mismatched;
 } survey;
 
@@ -82,7 +82,7 @@ static bool reconstruct(const survey *seen, uint32_t row) {
     if (hr_bits(present) < volume->entry.data)
         return false;
     needed &= ~present;
-    uint8_t *roles[HR_MOST_WIDTH];
+    uint8_t *roles[HR_MAX_WIDTH];
     hr_frame_row(seen->hand, volume, row, roles);
     uint32_t sources = hr_code_sources(&volume->code, present);
     hr_code_decode(&volume->code, sources, ~sources, roles, HR_BLOCK_BYTES);

@@ -6,11 +6,11 @@
 
 typedef struct hr_fetch {
     const hr_spot *spot;
-    const uint32_t *sums;           /* the stripe's */
-    uint32_t wanted[HR_MOST_WIDTH]; /* rows, for each role */
-    bool thorough;                  /* Slow members are waited for, not gone round. */
-    hr_tally *tally;                /* or NULL */
-    uint32_t lost_rows;             /* those in which a wanted block could not be had */
+    const uint32_t *sums;          /* the stripe's */
+    uint32_t wanted[HR_MAX_WIDTH]; /* rows, for each role */
+    bool thorough;                 /* Slow members are waited for, not gone round. */
+    hr_tally *tally;               /* or NULL */
+    uint32_t lost_rows;            /* those in which a wanted block could not be had */
 } hr_fetch;
 
 /* Puts the wanted blocks in hand->frame, and gives -EIO if some are lost. Those are taken out of

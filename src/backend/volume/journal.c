@@ -28,7 +28,7 @@ bool hr_journal_header_is(const hr_journal_header *found, size_t bytes, const ch
 }
 
 int hr_records_begin(hr_drives *pool, hr_records *records) {
-    for (uint32_t slot = 0; slot < HR_MOST_POOL_MEMBERS; ++slot)
+    for (uint32_t slot = 0; slot < HR_MAX_POOL_MEMBERS; ++slot)
         atomic_store_explicit(&records->counts[slot], 0, memory_order_relaxed);
     return hr_errand_renew(pool, &records->errand,
                            hr_bytes_of(pool->label.member_count * hr_record_blocks(&pool->label)));

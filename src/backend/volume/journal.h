@@ -10,7 +10,7 @@
 /* The records of the transaction that is being made. */
 typedef struct hr_records {
     hr_errand *errand; /* Its memory has one record for each member. */
-    atomic_uint counts[HR_MOST_POOL_MEMBERS];
+    atomic_uint counts[HR_MAX_POOL_MEMBERS];
 } hr_records;
 
 int hr_records_begin(hr_drives *pool, hr_records *records);

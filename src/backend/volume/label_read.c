@@ -7,7 +7,7 @@ enum {
     SLOTS = 2,
     MAX_LOOKS = 1024,
     LEAST_JOURNAL_BLOCKS = HR_ROWS + 2,
-    MOST_PIECE_BLOCKS = 1 << 24
+    MAX_PIECE_BLOCKS = 1 << 24
 };
 
 /* One pass over the labels at the members' starts, or at their ends. */
@@ -34,12 +34,12 @@ static bool is_header(const hr_label *header) {
 
 static bool is_known(const hr_label *header) {
     return header->version >= HR_FIRST_POOL_FORMAT && header->version <= HR_POOL_FORMAT &&
-           !header->features && header->member_count <= HR_MOST_POOL_MEMBERS &&
-           header->volume_count <= HR_MOST_VOLUMES &&
+           !header->features && header->member_count <= HR_MAX_POOL_MEMBERS &&
+           header->volume_count <= HR_MAX_VOLUMES &&
            (header->version == HR_FIRST_POOL_FORMAT || header->journal_count <= HR_MAX_JOURNALS) &&
-           header->table_blocks <= HR_MOST_TABLE_BLOCKS &&
-           header->journal_blocks <= HR_MOST_JOURNAL_BLOCKS &&
-           header->piece_blocks <= MOST_PIECE_BLOCKS;
+           header->table_blocks <= HR_MAX_TABLE_BLOCKS &&
+           header->journal_blocks <= HR_MAX_JOURNAL_BLOCKS &&
+           header->piece_blocks <= MAX_PIECE_BLOCKS;
 }
 
 static bool is_sound(const hr_label *header, const hr_link *link) {

@@ -66,7 +66,7 @@ static int adopt_volumes(hr_drives *pool, hr_drives *read) {
                 pool->volumes[i] = copy;
                 break;
             }
-    for (uint32_t i = 0; i < HR_MOST_VOLUMES; ++i) {
+    for (uint32_t i = 0; i < HR_MAX_VOLUMES; ++i) {
         hr_volume *taken = read->volumes[i];
         read->volumes[i] = pool->volumes[i];
         pool->volumes[i] = taken;

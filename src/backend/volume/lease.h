@@ -43,8 +43,8 @@ typedef struct hr_lease_view {
     uint64_t answered;
     uint64_t unclaimed; /* Their claims are blank or released. */
     uint64_t damaged;   /* Their claims are neither blank nor sound. */
-    hr_lease_record bids[HR_MOST_POOL_MEMBERS];
-    hr_lease_record claims[HR_MOST_POOL_MEMBERS];
+    hr_lease_record bids[HR_MAX_POOL_MEMBERS];
+    hr_lease_record claims[HR_MAX_POOL_MEMBERS];
 } hr_lease_view;
 
 /* These two pass over members that are out, and fail only for lack of memory. */

@@ -8,7 +8,7 @@
 static uint64_t choose(const hr_drives *pool, uint64_t members) {
     uint64_t usable = 0;
     uint64_t prompt = 0;
-    for (uint32_t slot = 0; slot < HR_MOST_POOL_MEMBERS; ++slot) {
+    for (uint32_t slot = 0; slot < HR_MAX_POOL_MEMBERS; ++slot) {
         hr_link *link = (members & ~hr_out(pool)) >> slot & 1 ? hr_link_at(pool, slot) : NULL;
         if (!link)
             continue;
@@ -53,9 +53,9 @@ static void add_call(hr_hand *hand, const lease_call *step, uint32_t slot) {
 static int run(hr_hand *hand, const lease_call *step, uint64_t members, uint64_t *reached) {
     *reached = 0;
     int status = hr_errand_renew(hand->pool, &hand->side,
-                                 hr_bytes_of((uint64_t)HR_MOST_POOL_MEMBERS * HR_LEASE_BLOCKS));
+                                 hr_bytes_of((uint64_t)HR_MAX_POOL_MEMBERS * HR_LEASE_BLOCKS));
     members = choose(hand->pool, members);
-    for (uint32_t slot = 0; slot < HR_MOST_POOL_MEMBERS && !status; ++slot)
+    for (uint32_t slot = 0; slot < HR_MAX_POOL_MEMBERS && !status; ++slot)
         if (members >> slot & 1)
             add_call(hand, step, slot);
     if (status || (status = hr_errand_run(hand, hand->side, HR_QUORATE)))
@@ -80,7 +80,7 @@ static const hr_lease_record *record_at(const hr_hand *hand, uint32_t slot, uint
 }
 
 static bool is_released(const hr_hand *hand, const hr_lease_view *view, uint32_t slot) {
-    for (uint32_t other = 0; other < HR_MOST_POOL_MEMBERS; ++other) {
+    for (uint32_t other = 0; other < HR_MAX_POOL_MEMBERS; ++other) {
         const hr_lease_record *release = record_at(hand, other, HR_RELEASE_BLOCK);
         if (view->answered >> other & 1 && release->session == view->claims[slot].session &&
             release->settled >> slot & 1 && is_sound(release))
@@ -96,7 +96,7 @@ int hr_lease_read(hr_hand *hand, uint32_t journal, uint64_t members, hr_lease_vi
         run(hand, &(lease_call){HR_IO_READ, journal, HR_BID_BLOCK, NULL}, members, &view->answered);
     if (status)
         return status;
-    for (uint32_t slot = 0; slot < HR_MOST_POOL_MEMBERS; ++slot) {
+    for (uint32_t slot = 0; slot < HR_MAX_POOL_MEMBERS; ++slot) {
         if (!(view->answered >> slot & 1))
             continue;
         view->bids[slot] = *record_at(hand, slot, HR_BID_BLOCK);
@@ -139,7 +139,7 @@ hr_lease_record hr_lease_holder(const hr_lease_view *view, uint64_t session) {
     uint32_t best = hr_bits(view->unclaimed);
     for (uint64_t members = standing; members;) {
         const hr_lease_record *claim = &view->claims[hr_take_bit64(&members)];
-        uint32_t count = claim->session == session ? HR_MOST_POOL_MEMBERS : 0;
+        uint32_t count = claim->session == session ? HR_MAX_POOL_MEMBERS : 0;
         for (uint64_t others = standing; others;)
             count += view->claims[hr_take_bit64(&others)].session == claim->session;
         if (count > best || (count == best && claim->serial >= holder.serial)) {

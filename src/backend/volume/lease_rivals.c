@@ -9,7 +9,7 @@ enum {
     WAITING_NAP = 200 * HR_MILLISECOND,
     STAGGER_SHARE = 4, /* of a term, over which those who would depose one holder spread out */
     MAX_CONTESTS = 8,
-    MAX_CHANGES = 16 * HR_MOST_POOL_MEMBERS /* of claims, after which a wait is given up */
+    MAX_CHANGES = 16 * HR_MAX_POOL_MEMBERS /* of claims, after which a wait is given up */
 };
 
 uint64_t hr_lease_poll_time(const hr_drives *pool) {

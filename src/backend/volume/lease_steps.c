@@ -24,7 +24,7 @@ static int write_blocks(hr_lease *lease, uint64_t *members, const hr_lease_recor
 static uint64_t members_that(const hr_drives *pool, uint64_t among,
                              bool (*wanted)(const hr_link *link)) {
     uint64_t members = 0;
-    for (uint32_t slot = 0; slot < HR_MOST_POOL_MEMBERS; ++slot) {
+    for (uint32_t slot = 0; slot < HR_MAX_POOL_MEMBERS; ++slot) {
         const hr_link *link = among >> slot & 1 ? hr_link_at(pool, slot) : NULL;
         members |= (uint64_t)(link && wanted(link)) << slot;
     }
@@ -144,7 +144,7 @@ int hr_lease_find_free(hr_lease *lease, uint64_t *free_members) {
 
 static uint64_t members_with_bid(const hr_lease_view *view, const hr_lease_record *bid) {
     uint64_t members = 0;
-    for (uint32_t slot = 0; slot < HR_MOST_POOL_MEMBERS; ++slot)
+    for (uint32_t slot = 0; slot < HR_MAX_POOL_MEMBERS; ++slot)
         if (view->answered >> slot & 1 && view->bids[slot].session == bid->session &&
             view->bids[slot].serial == bid->serial)
             members |= 1ULL << slot;

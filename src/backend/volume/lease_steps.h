@@ -35,8 +35,8 @@ typedef struct hr_lease {
     uint32_t changes;
     uint32_t contests;
     uint64_t watched; /* the members for which the next two are set */
-    hr_lease_record seen[HR_MOST_POOL_MEMBERS];
-    uint64_t seen_since[HR_MOST_POOL_MEMBERS];
+    hr_lease_record seen[HR_MAX_POOL_MEMBERS];
+    uint64_t seen_since[HR_MAX_POOL_MEMBERS];
 
     hr_hand keepers_hand;
     pthread_t thread;

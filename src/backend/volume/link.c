@@ -9,7 +9,7 @@
 #include "backend/volume/pool_file.h"
 
 enum {
-    MOST_STRIKES = 3 /* One bad sector costs two: the direct read, and the careful one. */
+    MAX_STRIKES = 3 /* One bad sector costs two: the direct read, and the careful one. */
 };
 
 void hr_link_place_journals(hr_link *link, const hr_label *label, uint64_t end) {
@@ -154,7 +154,7 @@ static void *run_opener(void *argument) {
 }
 
 void hr_link_open_all(hr_drives *pool, hr_link *const *links, uint32_t count) {
-    opener openers[HR_MOST_LISTED];
+    opener openers[HR_MAX_LISTED];
     for (uint32_t i = 0; i < count; ++i) {
         opener *self = &openers[i];
         *self = (opener){.pool = pool, .link = links[i]};
@@ -208,8 +208,7 @@ void hr_link_finish_read(hr_drives *pool, hr_link *link, const hr_io *io, int st
     if (status) {
         hr_count(&link->read_errors, 1);
         atomic_store_explicit(&link->read_error, status, memory_order_relaxed);
-        if (atomic_fetch_add_explicit(&link->strikes, 1, memory_order_relaxed) + 1 >=
-                MOST_STRIKES ||
+        if (atomic_fetch_add_explicit(&link->strikes, 1, memory_order_relaxed) + 1 >= MAX_STRIKES ||
             status == -ETIMEDOUT)
             hr_link_shun(pool, link);
         return;

@@ -112,7 +112,7 @@ static int add(hr_sweep *sweep, recruit *newcomer) {
     hr_drives *pool = hand->pool;
     hr_label larger = pool->label;
     newcomer->slot = larger.member_count++;
-    if (newcomer->slot == HR_MOST_POOL_MEMBERS ||
+    if (newcomer->slot == HR_MAX_POOL_MEMBERS ||
         hr_table_needs(pool, &larger) > hr_bytes_of(pool->label.table_blocks))
         return hr_set_error(-ENOSPC, "the pool '%s' can take no more members", pool->path);
     int status = examine(hand, newcomer);

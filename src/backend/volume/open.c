@@ -33,7 +33,7 @@ static void prepare_for_forks(void) {
 }
 
 static int open_members(hr_drives *pool, const hr_listing *listing) {
-    hr_link *links[HR_MOST_LISTED] = {0};
+    hr_link *links[HR_MAX_LISTED] = {0};
     uint32_t count = 0;
     for (uint32_t i = 0; i < listing->count; ++i) {
         bool repeated = false;

@@ -34,7 +34,7 @@ static int read_copies(void *state, hr_attempt *how) {
     if (status)
         return status;
     hr_errand *errand = search->hand->side;
-    uint32_t pieces[HR_MOST_PARITY + 1] = {0};
+    uint32_t pieces[HR_MAX_PARITY + 1] = {0};
     search->bad = search->silent = 0;
     for (uint32_t copy = 0; copy < copies; ++copy) {
         uint32_t piece = hr_page_piece(spot->volume, search->index, copy);

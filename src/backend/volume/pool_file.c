@@ -9,7 +9,7 @@
 #include "headrace/files.h"
 
 enum {
-    MOST_FILE_BYTES = 1 << 20,
+    MAX_FILE_BYTES = 1 << 20,
     ID_DIGITS = 2 * HR_POOL_ID_BYTES
 };
 
@@ -76,11 +76,11 @@ static int parse(hr_drives *pool, char *text, size_t bytes, hr_listing *listing)
         } else if (strcmp(key, "id") == 0 && parse_id(value, listing->id)) {
             has_id = true;
         } else if ((strcmp(key, "member") != 0 && !is_given_up) || !*value ||
-                   listing->count == HR_MOST_LISTED) {
+                   listing->count == HR_MAX_LISTED) {
             return hr_set_error(-EINVAL,
                                 "%s, line %u: expected 'id' and 32 hexadecimal digits, or 'member' "
                                 "and a name, of at most %d",
-                                pool->path, number, HR_MOST_POOL_MEMBERS);
+                                pool->path, number, HR_MAX_POOL_MEMBERS);
         } else if (!(listing->links[listing->count++] = hr_link_new(pool, value))) {
             return -ENOMEM;
         } else {
@@ -96,11 +96,11 @@ static int parse(hr_drives *pool, char *text, size_t bytes, hr_listing *listing)
 }
 
 static int check_kind(const hr_drives *pool, const struct stat *status) {
-    if (S_ISREG(status->st_mode) && status->st_size <= MOST_FILE_BYTES)
+    if (S_ISREG(status->st_mode) && status->st_size <= MAX_FILE_BYTES)
         return 0;
     return hr_set_error(-EINVAL,
                         "'%s' is not a pool file, which is a regular file of at most %d bytes",
-                        pool->path, MOST_FILE_BYTES);
+                        pool->path, MAX_FILE_BYTES);
 }
 
 static int read_open_file(hr_drives *pool, int file, hr_listing *listing) {

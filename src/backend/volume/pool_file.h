@@ -5,12 +5,12 @@
 #include "backend/volume/drives.h"
 
 enum {
-    HR_MOST_LISTED = HR_MOST_POOL_MEMBERS + 1 /* A replacement is listed beside the old member. */
+    HR_MAX_LISTED = HR_MAX_POOL_MEMBERS + 1 /* A replacement is listed beside the old member. */
 };
 
 typedef struct hr_listing {
     uint8_t id[HR_POOL_ID_BYTES];
-    hr_link *links[HR_MOST_LISTED]; /* not yet open */
+    hr_link *links[HR_MAX_LISTED]; /* not yet open */
     uint32_t count;
 } hr_listing;
 

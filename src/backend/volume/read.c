@@ -92,7 +92,7 @@ static bool gather(hr_job *job) {
 /* The sources need no check of their own, since what comes out of them gets one. */
 static void decode(const hr_job *job) {
     const hr_volume *volume = job->spot.volume;
-    uint8_t *roles[HR_MOST_WIDTH];
+    uint8_t *roles[HR_MAX_WIDTH];
     for (uint32_t used = job->sources | job->decoded; used;) {
         uint32_t role = hr_take_bit(&used);
         roles[role] = block_in(job, role, job->decoded_row);
@@ -144,7 +144,7 @@ typedef struct plan {
     uint32_t decoded;
     uint32_t decoded_rows;
     uint32_t blocks;
-    uint32_t rows[HR_MOST_WIDTH]; /* each one run */
+    uint32_t rows[HR_MAX_WIDTH]; /* each one run */
 } plan;
 
 static uint32_t hull_of(uint32_t rows) {
@@ -277,7 +277,7 @@ static bool copy_run(const hr_spot *spot, uint32_t role, uint32_t rows, const ui
  * cannot hang. Gives false at the first thing out of the ordinary. */
 static bool read_at_once(const hr_spot *spot, const hr_io *io, const hr_executor *executor) {
     cover range = cover_of(spot->volume, io);
-    uint32_t sums[HR_MOST_WIDTH * HR_ROWS];
+    uint32_t sums[HR_MAX_WIDTH * HR_ROWS];
     uint32_t stamp = 0;
     if ((io->offset | io->bytes) % HR_BLOCK_BYTES ||
         !hr_page_peek(spot, hr_page_index(spot), hr_first_word(spot) + range.first, range.count,

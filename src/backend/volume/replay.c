@@ -176,7 +176,7 @@ static int judge_records(hr_hand *hand, uint32_t journal, record *records) {
 
 static int load_journal(hr_hand *hand, uint32_t journal) {
     hr_drives *pool = hand->pool;
-    record records[HR_MOST_POOL_MEMBERS] = {0};
+    record records[HR_MAX_POOL_MEMBERS] = {0};
     int status = hr_journals_to_read(pool) >> journal & 1 ? find_last(hand, journal) : 0;
     for (uint32_t slot = 0; slot < pool->label.member_count && !status; ++slot)
         if (!(hr_out(pool) >> slot & 1))

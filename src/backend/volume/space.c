@@ -9,7 +9,7 @@ static void each_piece(const hr_drives *pool,
             hr_spot spot = hr_spot_in(pool->volumes[v], e, 0);
             for (uint32_t piece = 0; piece < spot.volume->width; ++piece)
                 visit(state, hr_piece_member(&spot, piece),
-                      spot.extent->places[piece] % HR_MOST_PIECES,
+                      spot.extent->places[piece] % HR_MAX_PIECES,
                       hr_stale_pieces(&spot) >> piece & 1);
         }
 }
@@ -91,7 +91,7 @@ int hr_space_survey(const hr_drives *pool, hr_space *space) {
 }
 
 void hr_space_release(hr_space *space) {
-    for (uint32_t slot = 0; slot < HR_MOST_POOL_MEMBERS; ++slot)
+    for (uint32_t slot = 0; slot < HR_MAX_POOL_MEMBERS; ++slot)
         free(space->taken[slot]);
 }
 
@@ -105,9 +105,9 @@ uint32_t hr_space_domains(const hr_space *space) {
 /* One extent's choice. With nothing to protect, a plain stripe's groups are single members. */
 typedef struct choice {
     const hr_space *space;
-    uint32_t group[HR_MOST_POOL_MEMBERS];
-    uint32_t uses[HR_MOST_POOL_MEMBERS]; /* These two are for each group. */
-    uint64_t room[HR_MOST_POOL_MEMBERS];
+    uint32_t group[HR_MAX_POOL_MEMBERS];
+    uint32_t uses[HR_MAX_POOL_MEMBERS]; /* These two are for each group. */
+    uint64_t room[HR_MAX_POOL_MEMBERS];
 } choice;
 
 /* Drawing on the emptiest domains first leaves the least that no extent can use. */
@@ -123,7 +123,7 @@ static bool is_better(const choice *so_far, uint32_t slot, uint32_t other) {
 
 bool hr_space_take(hr_space *space, const hr_volume_entry *entry, uint32_t *places) {
     uint32_t count = space->pool->label.member_count;
-    uint32_t most = hr_most_on_member(space->pool, entry);
+    uint32_t maximum = hr_max_on_member(space->pool, entry);
     choice so_far = {.space = space};
     for (uint32_t slot = 0; slot < count; ++slot) {
         so_far.group[slot] = entry->parity ? space->domain[slot] : slot;
@@ -132,7 +132,7 @@ bool hr_space_take(hr_space *space, const hr_volume_entry *entry, uint32_t *plac
     for (uint32_t piece = 0; piece < entry->data + entry->parity; ++piece) {
         uint32_t best = count;
         for (uint32_t slot = 0; slot < count; ++slot)
-            if (space->free[slot] && so_far.uses[so_far.group[slot]] < most &&
+            if (space->free[slot] && so_far.uses[so_far.group[slot]] < maximum &&
                 (best == count || is_better(&so_far, slot, best)))
                 best = slot;
         if (best == count)

@@ -9,10 +9,10 @@ typedef struct hr_space {
     /* A plain stripe is spread evenly, or with this in proportion to the members' room. That is
      * slower, but fills members of different sizes. */
     bool packs;
-    uint32_t free[HR_MOST_POOL_MEMBERS];   /* 0 for a member that is out */
-    uint32_t next[HR_MOST_POOL_MEMBERS];   /* No free piece lies before this. */
-    uint32_t domain[HR_MOST_POOL_MEMBERS]; /* the first member of the same domain */
-    bool *taken[HR_MOST_POOL_MEMBERS];
+    uint32_t free[HR_MAX_POOL_MEMBERS];   /* 0 for a member that is out */
+    uint32_t next[HR_MAX_POOL_MEMBERS];   /* No free piece lies before this. */
+    uint32_t domain[HR_MAX_POOL_MEMBERS]; /* the first member of the same domain */
+    bool *taken[HR_MAX_POOL_MEMBERS];
 } hr_space;
 
 /* Release it even if this fails. */
@@ -24,7 +24,7 @@ bool hr_space_take(hr_space *space, const hr_volume_entry *entry, uint32_t *plac
 
 /* The most pieces of one extent that a member may have. Its share of one stripe, and two pages,
  * must fit in a record of any journal. */
-static inline uint32_t hr_most_on_member(const hr_drives *pool, const hr_volume_entry *entry) {
+static inline uint32_t hr_max_on_member(const hr_drives *pool, const hr_volume_entry *entry) {
     uint32_t last = hr_journal_count(&pool->label) - 1;
     return entry->parity ? 1 : (hr_journal_capacity(&pool->label, last) - 2) / HR_ROWS;
 }

@@ -96,7 +96,7 @@ static bool is_word(const char text[HR_POOL_NAME_BYTES]) {
 
 static bool is_sound(const hr_drives *pool, const hr_volume_entry *entry) {
     return is_word(entry->name) && entry->kind <= HR_LAYOUT_CODED && entry->data &&
-           entry->parity <= HR_MOST_PARITY && entry->data <= HR_MOST_WIDTH - entry->parity &&
+           entry->parity <= HR_MAX_PARITY && entry->data <= HR_MAX_WIDTH - entry->parity &&
            entry->extent_stripes &&
            entry->extent_stripes <= hr_layout_stripes(entry, pool->piece_blocks) && entry->bytes &&
            (entry->bytes - 1) / HR_CHUNK_BYTES / entry->data / entry->extent_stripes <
@@ -111,12 +111,12 @@ static bool take_extent(reader *from, const hr_spot *spot) {
         !take(from, spot->extent->places, width * sizeof(uint32_t)))
         return false;
     atomic_init(&spot->extent->stale, stale);
-    uint8_t on_member[HR_MOST_POOL_MEMBERS] = {0};
+    uint8_t on_member[HR_MAX_POOL_MEMBERS] = {0};
     for (uint32_t piece = 0; piece < width; ++piece) {
         uint32_t member = hr_piece_member(spot, piece);
         if (member >= pool->label.member_count ||
-            spot->extent->places[piece] % HR_MOST_PIECES >= pool->members[member].piece_count ||
-            ++on_member[member] > hr_most_on_member(pool, &spot->volume->entry))
+            spot->extent->places[piece] % HR_MAX_PIECES >= pool->members[member].piece_count ||
+            ++on_member[member] > hr_max_on_member(pool, &spot->volume->entry))
             return false;
     }
     return true;
@@ -184,7 +184,7 @@ static int take_writers(reader *from, hr_drives *pool) {
 }
 
 void hr_table_free(hr_drives *pool) {
-    for (uint32_t i = 0; i < HR_MOST_VOLUMES; ++i)
+    for (uint32_t i = 0; i < HR_MAX_VOLUMES; ++i)
         hr_volume_free(pool->volumes[i]);
     free(pool->ranges);
 }
@@ -193,7 +193,7 @@ int hr_table_decode(hr_drives *pool, const uint8_t *table) {
     reader from = {table, pool->label.table_bytes};
     for (uint32_t i = 0; i < pool->label.member_count; ++i) {
         hr_member_entry *member = &pool->members[i];
-        if (!take(&from, member, sizeof *member) || member->piece_count > HR_MOST_PIECES ||
+        if (!take(&from, member, sizeof *member) || member->piece_count > HR_MAX_PIECES ||
             (*member->domain && !is_word(member->domain)))
             return malformed(pool);
     }

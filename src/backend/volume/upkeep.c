@@ -102,7 +102,7 @@ int hr_sweep_volumes(hr_sweep *sweep, const char *verb, bool (*wanted)(const hr_
                      int (*work)(hr_sweep *sweep, const hr_volume *volume)) {
     const hr_drives *pool = sweep->hand.pool;
     tour round = {sweep, verb, work};
-    uint64_t ids[HR_MOST_VOLUMES];
+    uint64_t ids[HR_MAX_VOLUMES];
     uint32_t count = 0;
     for (uint32_t v = 0; v < pool->label.volume_count; ++v)
         if (!wanted || wanted(pool->volumes[v]))
@@ -167,10 +167,10 @@ int hr_sweep_step(hr_sweep *sweep) {
     if ((status = hr_page_load(&sweep->hand, &sweep->spot, 0, HR_PAGE_CACHED, &sweep->map, NULL)))
         return explain(sweep, status);
     step work = {.sweep = sweep};
-    uint32_t most = sweep->settings.bytes_per_second ? 1 : STEP_BANDS;
+    uint32_t maximum = sweep->settings.bytes_per_second ? 1 : STEP_BANDS;
     uint32_t count = 0;
     uint32_t band = sweep->band;
-    for (; band < sweep->spot.volume->extent_bands && count < most; ++band)
+    for (; band < sweep->spot.volume->extent_bands && count < maximum; ++band)
         if (hr_map_has(&sweep->map, band))
             work.bands[count++] = band;
     hr_pool_crew_spread(&sweep->hand, count, visit_band, &work);

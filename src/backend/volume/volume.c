@@ -8,7 +8,7 @@
 /* Reads a small number, and moves past it. Gives 0 if there is none. */
 static uint32_t take_number(const char **text) {
     uint32_t value = 0;
-    for (; isdigit((unsigned char)**text) && value <= HR_MOST_WIDTH; ++*text)
+    for (; isdigit((unsigned char)**text) && value <= HR_MAX_WIDTH; ++*text)
         value = value * 10 + (uint32_t)(**text - '0');
     return value;
 }
@@ -31,20 +31,20 @@ int hr_layout_parse(const char *text, hr_volume_entry *entry) {
         entry->kind = HR_LAYOUT_MIRROR;
         entry->data = 1;
         entry->parity = copies - 1;
-        valid = copies >= 2 && copies <= HR_MOST_PARITY;
+        valid = copies >= 2 && copies <= HR_MAX_PARITY;
     } else if (take_word(&rest, "ec:")) {
         entry->kind = HR_LAYOUT_CODED;
         entry->data = take_number(&rest);
         entry->parity = take_word(&rest, "+") ? take_number(&rest) : 0;
-        valid = entry->data && entry->parity && entry->parity <= HR_MOST_PARITY &&
-                entry->data + entry->parity <= HR_MOST_WIDTH;
+        valid = entry->data && entry->parity && entry->parity <= HR_MAX_PARITY &&
+                entry->data + entry->parity <= HR_MAX_WIDTH;
     }
     if (valid && !*rest)
         return 0;
     return hr_set_error(-EINVAL,
                         "'%s' is not a layout: use stripe, mirror:N with N from 2 to %d, or ec:K+M "
                         "with M from 1 to %d and K+M up to %d",
-                        text ? text : "", HR_MOST_PARITY, HR_MOST_PARITY, HR_MOST_WIDTH);
+                        text ? text : "", HR_MAX_PARITY, HR_MAX_PARITY, HR_MAX_WIDTH);
 }
 
 void hr_layout_text(const hr_volume_entry *entry, char text[HR_POOL_NAME_BYTES]) {
@@ -62,7 +62,7 @@ static uint32_t band_stripes(const hr_volume_entry *entry) {
 
 uint32_t hr_layout_stripes(const hr_volume_entry *entry, uint32_t piece_blocks) {
     uint32_t abreast = (entry->data + entry->parity) / (entry->parity + 1);
-    uint32_t stripes = MIN(piece_blocks / HR_ROWS, HR_MOST_BANDS * band_stripes(entry));
+    uint32_t stripes = MIN(piece_blocks / HR_ROWS, HR_MAX_BANDS * band_stripes(entry));
     while (stripes &&
            stripes * HR_ROWS + howmany(1 + howmany(stripes, band_stripes(entry)), abreast) >
                piece_blocks)
@@ -135,16 +135,16 @@ hr_volume *hr_volume_with_id(const hr_drives *pool, uint64_t id) {
 }
 
 uint32_t hr_volume_losses(const hr_volume *volume, uint64_t *members) {
-    uint32_t most = 0;
+    uint32_t maximum = 0;
     *members = 0;
     for (uint32_t i = 0; i < volume->entry.extent_count; ++i) {
         hr_spot spot = hr_spot_in(volume, i, 0);
         uint32_t lost = hr_lost_pieces(&spot);
-        most = MAX(most, hr_bits(lost));
+        maximum = MAX(maximum, hr_bits(lost));
         while (lost)
             *members |= 1ULL << hr_piece_member(&spot, hr_take_bit(&lost));
     }
-    return most;
+    return maximum;
 }
 
 int hr_volume_check_available(const hr_volume *volume) {

@@ -99,7 +99,7 @@ static inline hr_link *hr_piece_link(const hr_spot *spot, uint32_t piece) {
 static inline uint64_t hr_piece_block(const hr_spot *spot, uint32_t piece) {
     const hr_drives *pool = spot->volume->pool;
     return pool->first_piece_block +
-           (uint64_t)(spot->extent->places[piece] % HR_MOST_PIECES) * pool->piece_blocks;
+           (uint64_t)(spot->extent->places[piece] % HR_MAX_PIECES) * pool->piece_blocks;
 }
 
 /* The extent's pieces that lie on any of those members. */

@@ -45,14 +45,14 @@ static int fit_layout(const hr_space *space, const char *layout, hr_volume_entry
 /* How many more extents there is room for, on the members and in the table. */
 static int count_room(const hr_drives *pool, const hr_volume_entry *entry, bool packs,
                       uint64_t *extents) {
-    uint32_t places[HR_MOST_WIDTH];
+    uint32_t places[HR_MAX_WIDTH];
     uint64_t used = hr_table_needs(pool, &pool->label) + (entry->extent_count ? 0 : sizeof *entry);
     uint64_t left = MAX(hr_bytes_of(pool->label.table_blocks), used) - used;
-    uint64_t most = left / ((1 + entry->data + entry->parity) * sizeof(uint32_t));
+    uint64_t maximum = left / ((1 + entry->data + entry->parity) * sizeof(uint32_t));
     hr_space space;
     int status = hr_space_survey(pool, &space);
     space.packs = packs;
-    for (*extents = 0; !status && *extents < most && hr_space_take(&space, entry, places);)
+    for (*extents = 0; !status && *extents < maximum && hr_space_take(&space, entry, places);)
         ++*extents;
     hr_space_release(&space);
     return status;
@@ -60,12 +60,12 @@ static int count_room(const hr_drives *pool, const hr_volume_entry *entry, bool 
 
 /* The room when it is spread evenly, and the most that there is. */
 static int find_room(const hr_drives *pool, const hr_volume_entry *entry, uint64_t *spread,
-                     uint64_t *most) {
+                     uint64_t *maximum) {
     int status = count_room(pool, entry, false, spread);
-    *most = 0;
+    *maximum = 0;
     if (!status && !entry->parity)
-        status = count_room(pool, entry, true, most);
-    *most = MAX(*most, *spread);
+        status = count_room(pool, entry, true, maximum);
+    *maximum = MAX(*maximum, *spread);
     return status;
 }
 
@@ -153,8 +153,8 @@ static int create(hr_hand *hand, const char *name, uint64_t bytes, const char *l
         return hr_set_error(-EEXIST, "the pool '%s' has a volume '%s' already", pool->path, name);
     if (!bytes)
         return hr_set_error(-EINVAL, "a volume's size must not be 0");
-    if (pool->label.volume_count == HR_MOST_VOLUMES)
-        return hr_set_error(-ENOSPC, "a pool has at most %d volumes", HR_MOST_VOLUMES);
+    if (pool->label.volume_count == HR_MAX_VOLUMES)
+        return hr_set_error(-ENOSPC, "a pool has at most %d volumes", HR_MAX_VOLUMES);
     if ((status = new_entry(pool, layout, &entry)) ||
         (status = hr_draw_random(&entry.id, sizeof entry.id)))
         return status;

@@ -8,8 +8,8 @@ enum {
     CACHE_LINE = 64,
     HEADER_BLOCKS = (sizeof(hr_job) + HR_BLOCK_BYTES - 1) / HR_BLOCK_BYTES,
     SIZE_CLASSES = 11,
-    MOST_SPARE_BLOCKS = 1024, /* in a lane */
-    CLOGGED = 64,             /* abandoned jobs in a lane: half of an executor's transfers */
+    MAX_SPARE_BLOCKS = 1024, /* in a lane */
+    CLOGGED = 64,            /* abandoned jobs in a lane: half of an executor's transfers */
     TICK = 100 * HR_MILLISECOND,
     /* A read is late once its member has been silent for this long, */
     QUIET_TICKS = 4,
@@ -77,7 +77,7 @@ hr_job *hr_job_take(hr_drives *pool, const hr_executor *executor, uint32_t block
 void hr_job_give_back(hr_job *job) {
     hr_lane *lane = job->lane;
     pthread_mutex_lock(&lane->lock);
-    bool kept = lane->spare_blocks < MOST_SPARE_BLOCKS;
+    bool kept = lane->spare_blocks < MAX_SPARE_BLOCKS;
     if (kept) {
         job->next = lane->spare[job->size_class];
         lane->spare[job->size_class] = job;
@@ -212,7 +212,7 @@ static void *keep_watch(void *argument) {
         atomic_fetch_add_explicit(&watch->tick, 1, memory_order_relaxed);
         for (uint32_t i = 0; i < LANES; ++i)
             inspect(watch, &watch->lanes[i]);
-        for (uint32_t slot = 0; slot < HR_MOST_POOL_MEMBERS; ++slot)
+        for (uint32_t slot = 0; slot < HR_MAX_POOL_MEMBERS; ++slot)
             if ((hr_shunned(watch->pool) & ~hr_out(watch->pool)) >> slot & 1)
                 review(watch->pool, hr_link_at(watch->pool, slot));
     }

@@ -38,9 +38,9 @@ typedef struct hr_job {
     struct hr_share {
         uint8_t *data;
         uint32_t row;
-    } shares[HR_MOST_WIDTH];
-    hr_leg legs[HR_MOST_WIDTH + 1]; /* one for each data role, and the copies of the page */
-    uint32_t sums[HR_MOST_WIDTH * HR_ROWS];
+    } shares[HR_MAX_WIDTH];
+    hr_leg legs[HR_MAX_WIDTH + 1]; /* one for each data role, and the copies of the page */
+    uint32_t sums[HR_MAX_WIDTH * HR_ROWS];
 } hr_job;
 
 int hr_watch_start(hr_drives *pool);

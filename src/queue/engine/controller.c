@@ -198,7 +198,7 @@ static void warm_lines(const hr_controller *controller, uint32_t index,
     }
 }
 
-uint32_t hr_controller_serve(hr_controller *controller, uint32_t queue_index, uint32_t most,
+uint32_t hr_controller_serve(hr_controller *controller, uint32_t queue_index, uint32_t maximum,
                              hr_executor *executor) {
     const hr_rings *rings = &controller->rings;
     queue *pair = &controller->queues[queue_index];
@@ -214,7 +214,7 @@ uint32_t hr_controller_serve(hr_controller *controller, uint32_t queue_index, ui
     uint32_t head = atomic_load_explicit(&pair->head, memory_order_relaxed);
     uint32_t mask = rings->queue_depth - 1;
     uint32_t room = mask - ((head - reaped) & mask);
-    uint32_t count = (uint32_t)hr_smaller(hr_smaller((tail - head) & mask, room), most);
+    uint32_t count = (uint32_t)hr_smaller(hr_smaller((tail - head) & mask, room), maximum);
     /* Copied out, since the completion of any one command frees the oldest entry. */
     hr_nvme_command batch[HR_LARGEST_BATCH];
     for (uint32_t i = 0; i < count; ++i)

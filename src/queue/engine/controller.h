@@ -12,12 +12,13 @@ void hr_controller_attach(hr_controller *controller, uint32_t namespace_id,
                           const hr_namespace *space);
 
 enum {
-    HR_LARGEST_BATCH = 32 /* as many as a warp sends or lands at once */
+    HR_LARGEST_BATCH = 32 /* as many as a warp sends or completes at once */
 };
 
-/* Starts up to `most` of one queue's commands, and gives how many. Any thread may serve any queue.
+/* Starts up to `maximum` of one queue's commands, and returns how many. Any thread may serve any
+ * queue.
  */
-uint32_t hr_controller_serve(hr_controller *controller, uint32_t queue, uint32_t most,
+uint32_t hr_controller_serve(hr_controller *controller, uint32_t queue, uint32_t maximum,
                              hr_executor *executor);
 
 /* Whether some completion that was waiting at the last call is waiting still. One caller only. */

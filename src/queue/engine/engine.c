@@ -1,5 +1,5 @@
 /* The engine's threads. A GPU cannot wake a CPU, so the first thread always watches the doorbells,
- * ever more drowsily while nothing happens. The others sleep until a thread that cannot keep up
+ * ever less often while nothing happens. The others sleep until a thread that cannot keep up
  * calls for help, and go back to sleep when there is little for them to do. */
 #include "queue/engine/engine.h"
 
@@ -14,10 +14,10 @@
 #include "queue/engine/controller.h"
 
 enum {
-    SPIN_TIME = 5 * HR_MILLISECOND, /* after the last command, before naps begin */
-    NAP_DIVISOR = 32,               /* a nap is this fraction of the time spent idle */
-    LONGEST_NAP = 8 * HR_MILLISECOND,
-    DEEP_NAP = 500 * HR_MICROSECOND, /* or more, and a launch cuts it short */
+    SPIN_TIME = 5 * HR_MILLISECOND, /* after the last command, before it sleeps */
+    SLEEP_DIVISOR = 32,             /* a sleep lasts this fraction of the time spent idle */
+    LONGEST_SLEEP = 8 * HR_MILLISECOND,
+    DEEP_SLEEP = 500 * HR_MICROSECOND, /* or more, and a launch cuts it short */
     ROUND_TIME = 40 * HR_MICROSECOND,
     OVERLOAD_TIME = 200 * HR_MICROSECOND, /* without a break, before a thread calls for help */
     REVIEW_TIME = 2 * HR_MILLISECOND,     /* between a helper's checks that it is still needed, */
@@ -55,12 +55,12 @@ struct hr_engine {
     hr_drains *drains;
     worker *workers;
     atomic_bool stopping;
-    atomic_bool dozing; /* The first thread is in a deep nap. Written under the lock. */
+    atomic_bool asleep; /* The first thread is in a deep sleep. Written under the lock. */
     atomic_uint spare;  /* threads that are asleep or not yet started, less the calls for them */
 
     pthread_mutex_t lock;
     pthread_cond_t wake;
-    pthread_cond_t rouse;
+    pthread_cond_t wake_first;
     uint32_t started;
     uint32_t sleeping;
     uint32_t calls;
@@ -85,7 +85,7 @@ static int start_worker(hr_engine *engine) {
     return status;
 }
 
-void hr_engine_nudge(hr_engine *engine) {
+void hr_engine_wake_helper(hr_engine *engine) {
     if (!atomic_load_explicit(&engine->spare, memory_order_relaxed))
         return;
     pthread_mutex_lock(&engine->lock);
@@ -152,7 +152,7 @@ static uint32_t serve_queues(worker *self, uint64_t start) {
 }
 
 static void call_for_help(void *engine) {
-    hr_engine_nudge(engine);
+    hr_engine_wake_helper(engine);
 }
 
 static uint32_t serve(worker *self, uint64_t start) {
@@ -161,21 +161,21 @@ static uint32_t serve(worker *self, uint64_t start) {
            serve_queues(self, start);
 }
 
-void hr_engine_rouse(hr_engine *engine) {
-    if (!atomic_load_explicit(&engine->dozing, memory_order_relaxed))
+void hr_engine_wake(hr_engine *engine) {
+    if (!atomic_load_explicit(&engine->asleep, memory_order_relaxed))
         return;
     pthread_mutex_lock(&engine->lock);
-    atomic_store_explicit(&engine->dozing, false, memory_order_relaxed);
-    pthread_cond_signal(&engine->rouse);
+    atomic_store_explicit(&engine->asleep, false, memory_order_relaxed);
+    pthread_cond_signal(&engine->wake_first);
     pthread_mutex_unlock(&engine->lock);
 }
 
-static void doze(worker *self, uint64_t until) {
+static void sleep_deeply(worker *self, uint64_t until) {
     hr_engine *engine = self->engine;
     pthread_mutex_lock(&engine->lock);
-    atomic_store_explicit(&engine->dozing, true, memory_order_relaxed);
-    hr_condition_wait_until(&engine->rouse, &engine->lock, until);
-    if (!atomic_exchange_explicit(&engine->dozing, false, memory_order_relaxed))
+    atomic_store_explicit(&engine->asleep, true, memory_order_relaxed);
+    hr_condition_wait_until(&engine->wake_first, &engine->lock, until);
+    if (!atomic_exchange_explicit(&engine->asleep, false, memory_order_relaxed))
         self->last_work = hr_now();
     pthread_mutex_unlock(&engine->lock);
 }
@@ -183,13 +183,13 @@ static void doze(worker *self, uint64_t until) {
 static void rest(worker *self, uint64_t now) {
     uint64_t idle = now - self->last_work;
     uint64_t due = hr_executor_next_due(self->executor);
-    uint64_t nap = hr_smaller(idle / NAP_DIVISOR, LONGEST_NAP);
+    uint64_t pause = hr_smaller(idle / SLEEP_DIVISOR, LONGEST_SLEEP);
     if (idle < SPIN_TIME || due <= now)
         sched_yield();
-    else if (nap < DEEP_NAP || self->number)
-        hr_sleep(hr_smaller(nap, due - now));
+    else if (pause < DEEP_SLEEP || self->number)
+        hr_sleep(hr_smaller(pause, due - now));
     else
-        doze(self, hr_smaller(now + nap, due));
+        sleep_deeply(self, hr_smaller(now + pause, due));
 }
 
 /* Whether a helper has had too little to do. */
@@ -219,7 +219,7 @@ static void work(worker *self) {
         }
         if (!served || now - self->last_rest >= OVERLOAD_TIME) {
             if (served)
-                hr_engine_nudge(engine);
+                hr_engine_wake_helper(engine);
             self->last_rest = now;
         }
         if (!self->number && engine->initiator->request_reaping && now - checked >= NEGLECT_TIME) {
@@ -292,7 +292,7 @@ int hr_engine_create(hr_initiator *initiator) {
     made->lists = lists;
     pthread_mutex_init(&made->lock, NULL);
     hr_condition_init(&made->wake);
-    hr_condition_init(&made->rouse);
+    hr_condition_init(&made->wake_first);
     int status = hr_controller_create(rings, &made->controller);
     if (!status)
         status = hr_io_system_create(options->io_uring, &made->system);
@@ -311,7 +311,7 @@ bool hr_engine_stop(hr_engine *engine) {
     pthread_mutex_lock(&engine->lock);
     atomic_store_explicit(&engine->stopping, true, memory_order_relaxed);
     pthread_cond_broadcast(&engine->wake);
-    pthread_cond_signal(&engine->rouse);
+    pthread_cond_signal(&engine->wake_first);
     uint32_t started = engine->started;
     pthread_mutex_unlock(&engine->lock);
 
@@ -327,7 +327,7 @@ void hr_engine_free(hr_engine *engine) {
     hr_controller_free(engine->controller);
     hr_lists_free(engine->lists);
     hr_drains_free(engine->drains);
-    pthread_cond_destroy(&engine->rouse);
+    pthread_cond_destroy(&engine->wake_first);
     pthread_cond_destroy(&engine->wake);
     pthread_mutex_destroy(&engine->lock);
     free(engine->workers);

@@ -20,7 +20,7 @@ extern const hr_provider hr_engine_provider;
 /* Sets initiator->engine. */
 int hr_engine_create(hr_initiator *initiator);
 
-/* Gives false if an operation is stuck in the kernel. Then the staging buffers and the back ends
+/* Returns false if an operation is stuck in the kernel. Then the staging buffers and the back ends
  * may still be used, so the caller must leave them be. */
 bool hr_engine_stop(hr_engine *engine);
 
@@ -34,10 +34,10 @@ hr_lists *hr_engine_lists(const hr_engine *engine);
 /* `space` must last until it is replaced and its commands have completed. NULL detaches. */
 void hr_engine_attach(hr_engine *engine, uint32_t namespace_id, const hr_namespace *space);
 
-/* Says that commands are likely to come, so that the first need not wait for a nap to end. */
-void hr_engine_rouse(hr_engine *engine);
+/* Says that commands are likely to come, so that the first need not wait for a sleep to end. */
+void hr_engine_wake(hr_engine *engine);
 
 /* Wakes one more thread, in case those that are running are stuck. */
-void hr_engine_nudge(hr_engine *engine);
+void hr_engine_wake_helper(hr_engine *engine);
 
 #endif

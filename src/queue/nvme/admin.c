@@ -9,16 +9,17 @@
 #include "queue/nvme/drive.h"
 
 enum {
-    ABORT_AGE = HR_TICKS_PER_TIMEOUT + 1, /* in ticks since the minder first saw the command */
+    ABORT_AGE =
+        HR_TICKS_PER_TIMEOUT + 1, /* in ticks since the admin thread first saw the command */
     RESET_AGE = ABORT_AGE + 2,
     SUSPICION_TICKS = RESET_AGE + 4,
-    MOST_ABORTS = 16, /* at one tick; a reset is quicker for more */
+    MAX_ABORTS = 16, /* at one tick; a reset is quicker for more */
     LEAST_ABORT_TIME = HR_SECOND,
     BUSY_POLL_TIME = 200 * HR_MICROSECOND,
     IDLE_POLL_TIME = 4 * HR_MILLISECOND
 };
 
-void hr_minder_alert(hr_drive *drive) {
+void hr_admin_alert(hr_drive *drive) {
     atomic_store_explicit(&drive->suspicion, SUSPICION_TICKS, memory_order_relaxed);
 }
 
@@ -40,13 +41,13 @@ static void abort_command(hr_drive *drive, uint32_t pair_id, uint32_t id) {
 /* Ages the commands that the controller holds, and gives the oldest's age plus one. */
 static uint32_t age_commands(hr_drive *drive, bool aborts) {
     uint32_t oldest = 0;
-    uint32_t aborts_left = aborts ? MOST_ABORTS : 0;
+    uint32_t aborts_left = aborts ? MAX_ABORTS : 0;
     for (const hr_ring_set *set = drive->sets; set < drive->sets + HR_RING_KINDS; ++set) {
         for (uint32_t i = 0; i < set->count; ++i) {
             uint32_t count = hr_recovery_survey(drive, set, i, true).held_count;
             for (const uint32_t *id = drive->held; id < drive->held + count; ++id) {
                 uint64_t entry =
-                    hr_atomic_load64(&hr_drive_entries(drive->ledger)[*id], HR_RELAXED);
+                    hr_atomic_load64(&hr_drive_entries(drive->inflight)[*id], HR_RELAXED);
                 uint8_t *age = &drive->ages[*id];
                 /* It waits for an alert at the age of abort, so that an abort precedes a reset. */
                 *age = entry != drive->seen[*id] ? 0 : *age + (*age < ABORT_AGE || aborts);
@@ -74,9 +75,9 @@ static void tick(hr_drive *drive) {
         hr_recovery_reset(drive, ABORT_AGE, HR_NVME_ABORT_REQUESTED);
 }
 
-/* Calls the service if a completion has lain since the last look. Gives whether the rings are in
+/* Calls the service if a completion has lain since the last look. Returns whether the rings are in
  * use. */
-static bool look_for_neglect(hr_drive *drive, hr_pair_survey last[][HR_MOST_DRIVE_PAIRS]) {
+static bool look_for_neglect(hr_drive *drive, hr_pair_survey last[][HR_MAX_DRIVE_PAIRS]) {
     bool busy = false;
     bool neglected = false;
     for (hr_ring_kind kind = 0; kind < HR_RING_KINDS; ++kind) {
@@ -92,9 +93,9 @@ static bool look_for_neglect(hr_drive *drive, hr_pair_survey last[][HR_MOST_DRIV
     return busy;
 }
 
-static void *mind(void *argument) {
+static void *run_admin(void *argument) {
     hr_drive *drive = argument;
-    hr_pair_survey last[HR_RING_KINDS][HR_MOST_DRIVE_PAIRS];
+    hr_pair_survey last[HR_RING_KINDS][HR_MAX_DRIVE_PAIRS];
     memset(last, 0, sizeof last);
     uint64_t tick_time = timeout_of(drive) / HR_TICKS_PER_TIMEOUT;
     uint64_t next_tick = hr_now() + tick_time;
@@ -107,16 +108,17 @@ static void *mind(void *argument) {
             tick(drive);
             next_tick = hr_now() + tick_time;
         }
-        uint64_t nap = drive->initiator->request_reaping || dead ? IDLE_POLL_TIME : tick_time;
+        uint64_t backoff = drive->initiator->request_reaping || dead ? IDLE_POLL_TIME : tick_time;
         if (drive->initiator->request_reaping && look_for_neglect(drive, last))
-            nap = BUSY_POLL_TIME;
-        hr_condition_wait_until(&drive->wake, &drive->lock, hr_now() + hr_smaller(nap, tick_time));
+            backoff = BUSY_POLL_TIME;
+        hr_condition_wait_until(&drive->wake, &drive->lock,
+                                hr_now() + hr_smaller(backoff, tick_time));
     }
     pthread_mutex_unlock(&drive->lock);
     return NULL;
 }
 
-int hr_minder_start(hr_drive *drive) {
+int hr_admin_start(hr_drive *drive) {
     size_t slots = drive->initiator->state->slot_count;
     drive->seen = calloc(slots, sizeof *drive->seen);
     drive->ages = calloc(slots, sizeof *drive->ages);
@@ -124,18 +126,18 @@ int hr_minder_start(hr_drive *drive) {
     drive->held = calloc(2 * (size_t)drive->initiator->options->queue_depth, sizeof *drive->held);
     if (!drive->seen || !drive->ages || !drive->answered || !drive->held)
         return hr_set_error(-ENOMEM, "out of memory for the drive");
-    int status = hr_thread_start(&drive->minder, "hr-drive", mind, drive);
-    drive->minded = !status;
+    int status = hr_thread_start(&drive->admin, "hr-drive", run_admin, drive);
+    drive->has_admin = !status;
     return status;
 }
 
-void hr_minder_stop(hr_drive *drive) {
+void hr_admin_stop(hr_drive *drive) {
     atomic_store_explicit(&drive->stopping, true, memory_order_relaxed);
     pthread_mutex_lock(&drive->lock);
     pthread_cond_signal(&drive->wake);
     pthread_mutex_unlock(&drive->lock);
-    if (drive->minded)
-        pthread_join(drive->minder, NULL);
+    if (drive->has_admin)
+        pthread_join(drive->admin, NULL);
     free(drive->seen);
     free(drive->ages);
     free(drive->answered);

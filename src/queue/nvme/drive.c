@@ -27,7 +27,7 @@ static int install_queues(hr_initiator *initiator, uint32_t first, const hr_queu
                           uint32_t count) {
     hr_device *device = initiator->device;
     hr_state *state = initiator->state;
-    state->queue_count = end_of_sets(initiator, initiator->options->queue_count, HR_MOST_QUEUES);
+    state->queue_count = end_of_sets(initiator, initiator->options->queue_count, HR_MAX_QUEUES);
     int status = device->operations->copy(device, state->queues + first, queues,
                                           count * sizeof *queues, device->side_stream);
     return status ? status
@@ -41,11 +41,11 @@ static int publish(hr_drive *drive, hr_ring_kind kind) {
     uint32_t first = drive->initiator->options->queue_count;
     for (uint32_t end; (end = end_of_sets(drive->initiator, first, first + set->count)) != first;)
         first = end;
-    if (first + set->count > HR_MOST_QUEUES)
+    if (first + set->count > HR_MAX_QUEUES)
         return hr_set_error(-EMFILE,
                             "a context has at most %d queues in all: use a smaller queue_count",
-                            HR_MOST_QUEUES);
-    hr_queue queues[HR_MOST_DRIVE_PAIRS];
+                            HR_MAX_QUEUES);
+    hr_queue queues[HR_MAX_DRIVE_PAIRS];
     for (uint32_t i = 0; i < set->count; ++i)
         queues[i] = hr_rings_describe(drive, kind, i);
     set->first_queue = first;
@@ -54,7 +54,7 @@ static int publish(hr_drive *drive, hr_ring_kind kind) {
 
 /* A ring of one entry holds no command, so device threads pass over it. */
 static void withdraw(hr_drive *drive, hr_ring_set *set) {
-    hr_queue gaps[HR_MOST_DRIVE_PAIRS];
+    hr_queue gaps[HR_MAX_DRIVE_PAIRS];
     uint32_t first = set->first_queue;
     for (uint32_t i = 0; i < set->count; ++i)
         gaps[i] = (hr_queue){.depth = 1};
@@ -87,8 +87,8 @@ static void abandon_set(hr_drive *drive, hr_ring_kind kind, uint32_t earlier_pai
     hr_set_error(0, "%s%s", kind == HR_RINGS_PEER ? "cannot read peer to peer: " : "", message);
 }
 
-/* The minder keeps the lock while a thread is at a doorbell, and a kernel that crashes there never
- * leaves. */
+/* The admin thread keeps the lock while a thread is at a doorbell, and a kernel that crashes there
+ * never leaves. */
 int hr_drive_lock(hr_drive *drive) {
     hr_device *device = drive->initiator->device;
     int status = 0;
@@ -123,7 +123,7 @@ int hr_drive_serve(hr_drive *drive, hr_ring_kind kind, const hr_nvme_namespace_i
 static int register_doorbells(hr_drive *drive) {
     const hr_nvme_controller *controller = drive->controller;
     hr_device *device = drive->initiator->device;
-    uint32_t pairs = (uint32_t)hr_smaller(controller->info.queue_count, 2ULL * HR_MOST_DRIVE_PAIRS);
+    uint32_t pairs = (uint32_t)hr_smaller(controller->info.queue_count, 2ULL * HR_MAX_DRIVE_PAIRS);
     char *start = (char *)hr_nvme_doorbell(controller, 0);
     size_t last = (size_t)((char *)hr_nvme_doorbell(controller, 2 * pairs + 1) - start);
     size_t bytes = (last / PAGE + 1) * PAGE;
@@ -144,10 +144,10 @@ static int connect_memory(hr_drive *drive) {
                                       list_bytes + initiator->rings->staging_bytes);
     if (!status)
         status = hr_pages_allocate(initiator, HR_MEMORY_PINNED,
-                                   sizeof(hr_drive_ledger) +
+                                   sizeof(hr_drive_inflight) +
                                        initiator->state->slot_count * sizeof(uint64_t),
-                                   &drive->ledger_pages);
-    drive->ledger = (hr_drive_ledger *)drive->ledger_pages.start;
+                                   &drive->inflight_pages);
+    drive->inflight = (hr_drive_inflight *)drive->inflight_pages.start;
     return status ? status : register_doorbells(drive);
 }
 
@@ -161,7 +161,7 @@ int hr_drive_open(hr_initiator *initiator, const char *address, hr_drive **drive
     pthread_mutex_init(&made->lock, NULL);
     hr_condition_init(&made->wake);
     int status = hr_nvme_open(address, &made->controller);
-    if (status || (status = connect_memory(made)) || (status = hr_minder_start(made)))
+    if (status || (status = connect_memory(made)) || (status = hr_admin_start(made)))
         hr_drive_close(made);
     else
         *drive = made;
@@ -169,8 +169,8 @@ int hr_drive_open(hr_initiator *initiator, const char *address, hr_drive **drive
 }
 
 static bool holds_commands(const hr_drive *drive) {
-    for (uint32_t id = 0; drive->ledger && id < drive->initiator->state->slot_count; ++id)
-        if (hr_atomic_load64(&hr_drive_entries(drive->ledger)[id], HR_RELAXED))
+    for (uint32_t id = 0; drive->inflight && id < drive->initiator->state->slot_count; ++id)
+        if (hr_atomic_load64(&hr_drive_entries(drive->inflight)[id], HR_RELAXED))
             return true;
     return false;
 }
@@ -180,7 +180,7 @@ void hr_drive_close(hr_drive *drive) {
     char message[HR_MESSAGE_BYTES];
     snprintf(message, sizeof message, "%s", hr_last_error());
     initiator->operations->pause(initiator); /* If that fails, no kernel runs again. */
-    hr_minder_stop(drive);
+    hr_admin_stop(drive);
     /* Deleting a queue would wait for the commands that are stuck in it. */
     if (holds_commands(drive) && drive->controller->running && !hr_nvme_disable(drive->controller))
         hr_nvme_enable(drive->controller);
@@ -193,7 +193,7 @@ void hr_drive_close(hr_drive *drive) {
     hr_peer_unmap(drive);
     for (hr_ring_kind kind = 0; kind < HR_RING_KINDS; ++kind)
         hr_rings_free(drive, kind);
-    hr_pages_free(initiator, HR_MEMORY_PINNED, &drive->ledger_pages);
+    hr_pages_free(initiator, HR_MEMORY_PINNED, &drive->inflight_pages);
     initiator->operations->resume(initiator);
 
     hr_drive **link = &initiator->drives;

@@ -11,7 +11,7 @@
 
 enum {
     /* Their rings then hold about as many commands as a context has slots. */
-    HR_MOST_DRIVE_PAIRS = 16
+    HR_MAX_DRIVE_PAIRS = 16
 };
 
 /* Pairs whose completions go where their data goes: to pinned memory, or to the device's. PCIe
@@ -32,7 +32,7 @@ typedef struct hr_pages {
 } hr_pages;
 
 typedef struct hr_ring_set {
-    hr_nvme_pair pairs[HR_MOST_DRIVE_PAIRS];
+    hr_nvme_pair pairs[HR_MAX_DRIVE_PAIRS];
     uint32_t count;
     uint32_t first_queue; /* among the context's; 0 until device threads know of the set */
     hr_pages commands;
@@ -48,19 +48,19 @@ typedef struct hr_drive {
     uint32_t namespace_id;  /* of any one that is active */
     char *doorbells;        /* the pages that the device has registered, */
     char *device_doorbells; /* and where it sees them */
-    hr_pages ledger_pages;
-    hr_drive_ledger *ledger;
+    hr_pages inflight_pages;
+    hr_drive_inflight *inflight;
     hr_ring_set sets[HR_RING_KINDS];
     hr_pages lines; /* the cache, once the drive can reach it */
 
-    /* The minder's. */
-    pthread_t minder;
-    bool minded;
+    /* The admin thread's. */
+    pthread_t admin;
+    bool has_admin;
     pthread_mutex_t lock; /* for the controller and the sets */
     pthread_cond_t wake;
     atomic_bool stopping;
     atomic_uint suspicion; /* the ticks left in which to act on a time-out */
-    uint64_t *seen;        /* each slot's entry in the ledger at the last tick, */
+    uint64_t *seen;        /* each slot's entry in the in-flight table at the last tick, */
     uint8_t *ages;         /* and for how many ticks it had been there */
     uint32_t *held;        /* room for twice the slots of one pair */
     bool *answered;        /* a flag for each slot, all clear between uses */
@@ -114,9 +114,9 @@ void hr_recovery_reset(hr_drive *drive, uint32_t guilty_age, uint32_t status);
 void hr_recovery_refuse(hr_drive *drive);
 
 /* admin.c */
-int hr_minder_start(hr_drive *drive);
-void hr_minder_stop(hr_drive *drive);
+int hr_admin_start(hr_drive *drive);
+void hr_admin_stop(hr_drive *drive);
 /* Some command has timed out. Never blocks. */
-void hr_minder_alert(hr_drive *drive);
+void hr_admin_alert(hr_drive *drive);
 
 #endif

@@ -15,7 +15,7 @@ enum {
     SMALLEST_BLOCK_SHIFT = 9,
     LARGEST_BLOCK_SHIFT = 16,
     LEAST_SHUTDOWN_SECONDS = 5,
-    MOST_SHUTDOWN_SECONDS = 60,
+    MAX_SHUTDOWN_SECONDS = 60,
     LIST_ENTRIES = HR_NVME_PAGE_BYTES / sizeof(uint32_t),
     ENTRY_SIZE_MASK = 0xF
 };
@@ -55,7 +55,7 @@ int hr_nvme_identify_controller(hr_nvme_controller *controller) {
     info->write_cache = data->vwc & NVME_CTRL_VWC_PRESENT;
     controller->namespace_count = data->nn;
     uint64_t stated = hr_smaller((uint64_t)data->rtd3e * HR_MICROSECOND,
-                                 (uint64_t)MOST_SHUTDOWN_SECONDS * HR_SECOND);
+                                 (uint64_t)MAX_SHUTDOWN_SECONDS * HR_SECOND);
     if (stated > controller->shutdown_time)
         controller->shutdown_time = stated;
     if (1U << (data->sqes & ENTRY_SIZE_MASK) > sizeof(hr_nvme_command) ||

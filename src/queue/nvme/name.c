@@ -10,15 +10,15 @@
 
 enum {
     DOMAIN_DIGITS = 8,
-    MOST_DEVICE = 0x1F,
-    MOST_FUNCTION = 7,
+    MAX_DEVICE = 0x1F,
+    MAX_FUNCTION = 7,
     NAMESPACE_DIGITS = 10
 };
 
 /* Gives what follows the number and its `separator`, or NULL. Passes a NULL `text` on. */
-static const char *read_hex(const char *text, size_t most_digits, char separator, unsigned *value) {
+static const char *read_hex(const char *text, size_t max_digits, char separator, unsigned *value) {
     size_t digits = text ? strspn(text, "0123456789abcdefABCDEF") : 0;
-    if (!digits || digits > most_digits || text[digits] != separator)
+    if (!digits || digits > max_digits || text[digits] != separator)
         return NULL;
     *value = (unsigned)strtoul(text, NULL, 16);
     return text + digits + (separator != '\0');
@@ -35,7 +35,7 @@ static const char *read_address(const char *text, char separator, char *address)
         rest = read_hex(text, 2, ':', &bus);
     }
     rest = read_hex(read_hex(rest, 2, '.', &device), 1, separator, &function);
-    if (!rest || device > MOST_DEVICE || function > MOST_FUNCTION)
+    if (!rest || device > MAX_DEVICE || function > MAX_FUNCTION)
         return NULL;
     snprintf(address, HR_PCI_ADDRESS_BYTES, "%04x:%02x:%02x.%x", domain, (uint8_t)bus, device,
              function);

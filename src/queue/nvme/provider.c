@@ -18,7 +18,7 @@ typedef struct hr_drive_store {
 } hr_drive_store;
 
 static void abort_commands(hr_backend *backend) {
-    hr_minder_alert(((hr_drive_store *)backend)->drive);
+    hr_admin_alert(((hr_drive_store *)backend)->drive);
 }
 
 static void close_store(hr_backend *backend) {
@@ -145,7 +145,7 @@ static void attach(hr_initiator *initiator, uint32_t index, const hr_namespace *
 
 static void explain_failure(const hr_namespace *space, int status, char *text, size_t size) {
     const hr_drive *drive = ((const hr_drive_store *)space->backend)->drive;
-    uint32_t last = hr_host_load32(&drive->ledger->last_error, HR_RELAXED);
+    uint32_t last = hr_host_load32(&drive->inflight->last_error, HR_RELAXED);
     size_t used = strlen(text);
     if (status == -ETIMEDOUT || hr_drive_errno(last) != status)
         return;

@@ -52,8 +52,9 @@ static void mark_answered(hr_drive *drive, const hr_nvme_pair *pair, hr_pair_sur
     }
 }
 
-/* A command is held if it is in the ledger, has been rung for, and is not among the completions.
- * Threads strike a command out before they move the head past it, so the order of reading counts.
+/* A command is held if it is in the in-flight table, has been rung for, and is not among the
+ * completions. Threads strike a command out before they move the head past it, so the order of
+ * reading counts.
  */
 hr_pair_survey hr_recovery_survey(hr_drive *drive, const hr_ring_set *set, uint32_t index,
                                   bool list) {
@@ -64,7 +65,7 @@ hr_pair_survey hr_recovery_survey(hr_drive *drive, const hr_ring_set *set, uint3
     uint32_t *ids = drive->held + pair->depth;
     mark_answered(drive, pair, &survey, ids);
     int32_t missing = list ? (int32_t)(survey.submitted - survey.posted) : 0;
-    const uint64_t *entries = hr_drive_entries(drive->ledger);
+    const uint64_t *entries = hr_drive_entries(drive->inflight);
     for (uint32_t id = 0; missing > 0 && id < drive->initiator->state->slot_count; ++id) {
         uint64_t entry = hr_atomic_load64(&entries[id], HR_RELAXED);
         if (entry && hr_slot_sent_to(entry) == set->first_queue + index && !drive->answered[id] &&
@@ -85,7 +86,7 @@ static hr_pair_survey complete_held(hr_drive *drive, const hr_ring_set *set, uin
     hr_pair_survey survey = hr_recovery_survey(drive, set, index, true);
     for (uint32_t i = 0; i < survey.held_count; ++i, ++survey.posted) {
         uint32_t id = drive->held[i];
-        uint64_t entry = hr_atomic_load64(&hr_drive_entries(drive->ledger)[id], HR_RELAXED);
+        uint64_t entry = hr_atomic_load64(&hr_drive_entries(drive->inflight)[id], HR_RELAXED);
         bool guilty = (entry == drive->seen[id] ? drive->ages[id] : 0U) >= guilty_age;
         uint32_t outcome = id | hr_nvme_phase(survey.posted, pair->depth) |
                            (guilty ? status : HR_NVME_HOST_ABORT) << HR_NVME_STATUS_SHIFT;
@@ -182,7 +183,7 @@ static void shut_doorbells(hr_drive *drive) {
 }
 
 static int restart(hr_drive *drive, uint32_t guilty_age, uint32_t failure) {
-    hr_pair_survey surveys[HR_RING_KINDS][HR_MOST_DRIVE_PAIRS];
+    hr_pair_survey surveys[HR_RING_KINDS][HR_MAX_DRIVE_PAIRS];
     int status = hr_nvme_disable(drive->controller);
     if (status)
         return status;

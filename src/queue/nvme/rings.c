@@ -49,7 +49,7 @@ static uint64_t address_of(hr_ring_kind kind) {
 static uint32_t pairs_for(const hr_drive *drive, hr_ring_kind kind) {
     uint32_t granted = drive->controller->info.queue_count;
     uint32_t share = kind == HR_RINGS_PEER ? granted / 2 : granted - granted / 2;
-    return (uint32_t)hr_smaller(hr_smaller(share, HR_MOST_DRIVE_PAIRS),
+    return (uint32_t)hr_smaller(hr_smaller(share, HR_MAX_DRIVE_PAIRS),
                                 drive->initiator->options->queue_count);
 }
 
@@ -123,7 +123,7 @@ hr_queue hr_rings_describe(const hr_drive *drive, hr_ring_kind kind, uint32_t in
     size_t place = (size_t)((char *)pair->completions - set->completions.window);
     return (hr_queue){.credits = pair->depth - 1,
                       .head = pair->position,
-                      .swept_head = pair->position,
+                      .scanned_head = pair->position,
                       .reserved = pair->position,
                       .published = pair->position,
                       .commands = pair->commands,
@@ -133,6 +133,6 @@ hr_queue hr_rings_describe(const hr_drive *drive, hr_ring_kind kind, uint32_t in
                       .depth = pair->depth,
                       .to_lines = kind == HR_RINGS_PEER,
                       .notes = notes,
-                      .ledger = drive->ledger,
+                      .inflight = drive->inflight,
                       .line_bias = HR_ADDRESS_LINES - (uintptr_t)drive->lines.start};
 }

@@ -40,7 +40,7 @@ HR_OUTLINE void hr_cache_fill(uint32_t lanes, hr_store_state *store, uint32_t li
         hr_copy_lanes(lanes, command.to, source, copies ? command.bytes : 0);
         if (kept != HR_NONE)
             hr_line_unpin(&store->host_cache.lines[kept], 1);
-        hr_land_line(lanes, store, copies ? line : HR_NONE, true, 0, false);
+        hr_complete_line(lanes, store, copies ? line : HR_NONE, true, 0, false);
     }
     if (hr_any(lanes, command.kind != HR_COMMAND_NONE))
         hr_submit_commands(lanes, &command);
@@ -89,7 +89,7 @@ HR_OUTLINE int hr_cache_request(uint32_t lanes, hr_store_state *store, uint64_t 
 }
 
 enum {
-    HR_STALL_NAP = 16 * 1024, /* a wait is not suspect until its naps are this long */
+    HR_STALL_BACKOFF = 16 * 1024, /* a wait is not suspect until it backs off for this long */
     HR_STALL_TICKS = 2,
     HR_STALL_TICK_BITS = 8,
     HR_STALL_TICK_MASK = 0xFF
@@ -114,7 +114,7 @@ HR_OUTLINE uint32_t hr_cache_stall(const hr_store_state *store, uint64_t key, ui
         return seen << HR_STALL_TICK_BITS | (tick & HR_STALL_TICK_MASK);
     if (((tick - stall) & HR_STALL_TICK_MASK) <= HR_STALL_TICKS)
         return stall;
-    hr_verdict_pass(context, &context->deadlocked);
+    hr_latch_set(context, &context->deadlocked);
     return HR_NONE;
 }
 
@@ -122,12 +122,12 @@ HR_OUTLINE uint32_t hr_cache_stall(const hr_store_state *store, uint64_t key, ui
 HR_OUTLINE int hr_cache_settle(uint32_t lanes, hr_store_state *store, int line) {
     HR_TAKE_ADDRESS(hr_cache_settle);
     hr_line *held = line >= 0 ? &store->cache.lines[line] : NULL;
-    uint32_t nap = 0;
+    uint32_t backoff = 0;
     HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_LINE_FILL, held, store,
                                held ? hr_key_offset(store, hr_line_key(held)) : 0));
     while (hr_any(lanes, held && hr_atomic_load64(&held->word, HR_RELAXED) & HR_LINE_BUSY))
-        nap = hr_pump(lanes, store->context, nap);
-    /* Pairs with hr_land_line(). */
+        backoff = hr_poll(lanes, store->context, backoff);
+    /* Pairs with hr_complete_line(). */
     if (held && !(hr_atomic_load64(&held->word, HR_ACQUIRE) & HR_LINE_VALID)) {
         line = -(int)hr_atomic_load32(&held->waiters, HR_RELAXED);
         line = line == -EAGAIN ? -EIO : line; /* Callers would take that for "ask again". */
@@ -146,16 +146,16 @@ HR_OUTLINE int hr_cache_obtain(uint32_t lanes, hr_store_state *store, uint64_t k
     HR_KEEP_ON_STACK(store);
     HR_KEEP_ON_STACK(key);
     HR_KEEP_ON_STACK(source);
-    uint32_t nap = 0;
+    uint32_t backoff = 0;
     uint32_t stall = 0;
     HR_IF_DEBUG(const hr_line *set = hr_debug_set(store, key));
     HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_SET, set, store, hr_key_offset(store, key)));
     for (uint32_t mode = 0;; mode = HR_CLAIM_AGAIN) {
         int line = hr_cache_request(lanes, store, key, mode, source);
         if (line == -EBUSY && !served &&
-            hr_verdict_stands(store->context, &store->context->deadlocked))
+            hr_latch_is_set(store->context, &store->context->deadlocked))
             stall = HR_NONE;
-        else if (line == -EBUSY && nap >= HR_STALL_NAP)
+        else if (line == -EBUSY && backoff >= HR_STALL_BACKOFF)
             stall = hr_cache_stall(store, key, stall);
         else if (line != -EBUSY)
             stall = 0;
@@ -167,7 +167,7 @@ HR_OUTLINE int hr_cache_obtain(uint32_t lanes, hr_store_state *store, uint64_t k
             HR_IF_DEBUG(hr_debug_waited(lanes, HR_DEBUG_SET, set, store->context, line));
             return line;
         }
-        nap = hr_pump(lanes, store->context, nap);
+        backoff = hr_poll(lanes, store->context, backoff);
     }
 }
 

@@ -6,19 +6,20 @@
 #include "../state.h"
 
 enum {
-    HR_MARK_BITS = 8,
-    HR_MARK_MASK = 0xFF,
+    HR_FINGERPRINT_BITS = 8,
+    HR_FINGERPRINT_MASK = 0xFF,
     HR_NOTE_MAIN = 1,   /* S3-FIFO: the line has left the queue that new lines start in */
     HR_SMALL_QUEUE = 2, /* ways that queue may keep */
-    HR_S3FIFO_ROUNDS = 3 * HR_MOST_WAYS,
+    HR_S3FIFO_ROUNDS = 3 * HR_MAX_WAYS,
     HR_NOTE_TIME_SHIFT = 6 /* leaves an even time for each of those rounds between two misses */
 };
 
 #define HR_EVERY_BYTE 0x0101010101010101ULL
 
-/* Sets the top bit of each byte of `marks` that equals `mark`, and sometimes of the byte above. */
-HR_INLINE uint64_t hr_marks_equal(uint64_t marks, uint32_t mark) {
-    uint64_t difference = marks ^ mark * HR_EVERY_BYTE;
+/* Sets the top bit of each byte of `fingerprints` that equals `fingerprint`, and sometimes of the
+ * byte above. */
+HR_INLINE uint64_t hr_fingerprints_equal(uint64_t fingerprints, uint32_t fingerprint) {
+    uint64_t difference = fingerprints ^ fingerprint * HR_EVERY_BYTE;
     return (difference - HR_EVERY_BYTE) & ~difference & HR_EVERY_BYTE << 7;
 }
 
@@ -170,16 +171,18 @@ HR_OUTLINE uint32_t hr_policy_victim(const hr_table *table, uint32_t set_index, 
                                 : hr_policy_now(set));
 }
 
-/* Gives the note of a line that takes `way` from the line marked `old_mark`, or from none if 0. */
-HR_INLINE uint32_t hr_policy_admit(const hr_table *table, hr_set *set, uint32_t way, uint32_t mark,
-                                   uint32_t old_mark, uint32_t old_note) {
+/* Gives the note of a line that takes `way` from the line with `old_fingerprint`, or from none if
+ * 0. */
+HR_INLINE uint32_t hr_policy_admit(const hr_table *table, hr_set *set, uint32_t way,
+                                   uint32_t fingerprint, uint32_t old_fingerprint,
+                                   uint32_t old_note) {
     uint32_t note = table->policy == HR_POLICY_LRU ? hr_policy_next_use(set) : hr_policy_now(set);
     set->hand = (uint16_t)(way + 1 < table->ways ? way + 1 : 0);
     if (table->policy == HR_POLICY_S3FIFO) {
-        if (hr_marks_equal(set->ghosts, mark))
+        if (hr_fingerprints_equal(set->ghosts, fingerprint))
             note |= HR_NOTE_MAIN;
-        if (old_mark && !(old_note & HR_NOTE_MAIN))
-            set->ghosts = set->ghosts << HR_MARK_BITS | old_mark;
+        if (old_fingerprint && !(old_note & HR_NOTE_MAIN))
+            set->ghosts = set->ghosts << HR_FINGERPRINT_BITS | old_fingerprint;
     }
     return note;
 }

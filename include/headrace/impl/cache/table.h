@@ -60,22 +60,24 @@ HR_INLINE uint32_t hr_key_set(const hr_table *table, uint64_t key) {
     return (uint32_t)((key * 0x9E3779B97F4A7C15ULL >> 32) * table->set_count >> 32);
 }
 
-/* Never 0 or 1, which hr_marks_equal() could confuse with a way that the set does not have. */
-HR_INLINE uint32_t hr_key_mark(uint64_t key) {
+/* Never 0 or 1, which hr_fingerprints_equal() could confuse with a way that the set does not have.
+ */
+HR_INLINE uint32_t hr_key_fingerprint(uint64_t key) {
     uint32_t mixed = (uint32_t)(key ^ key >> 13) * 0x85EBCA6BU;
-    uint32_t mark = (mixed ^ mixed >> 15) * 0xC2B2AE35U >> 24;
-    return mark < 2 ? mark + 2 : mark;
+    uint32_t fingerprint = (mixed ^ mixed >> 15) * 0xC2B2AE35U >> 24;
+    return fingerprint < 2 ? fingerprint + 2 : fingerprint;
 }
 
 /* Gives the line that held `key` a moment ago, or HR_NONE. Unless `sure`, a lone way with the right
- * mark is taken on trust, since pinning it will tell. */
+ * fingerprint is taken on trust, since pinning it will tell. */
 HR_INLINE uint32_t hr_table_find(const hr_table *table, uint64_t key, bool sure) {
     uint32_t set = hr_key_set(table, key);
-    uint32_t mark = hr_key_mark(key);
-    uint64_t even = hr_atomic_load64(&table->sets[set].marks[0], HR_RELAXED);
-    uint64_t odd = hr_atomic_load64(&table->sets[set].marks[1], HR_RELAXED);
+    uint32_t fingerprint = hr_key_fingerprint(key);
+    uint64_t even = hr_atomic_load64(&table->sets[set].fingerprints[0], HR_RELAXED);
+    uint64_t odd = hr_atomic_load64(&table->sets[set].fingerprints[1], HR_RELAXED);
     /* Bit 4w stands for way w. */
-    uint64_t ways = hr_marks_equal(even, mark) >> 7 | hr_marks_equal(odd, mark) >> 3;
+    uint64_t ways = hr_fingerprints_equal(even, fingerprint) >> 7 |
+                    hr_fingerprints_equal(odd, fingerprint) >> 3;
     HR_ROLLED while (ways) {
         uint32_t line = set * table->ways + hr_first64(ways) / 4;
         ways &= ways - 1;
@@ -88,9 +90,10 @@ HR_INLINE uint32_t hr_table_find(const hr_table *table, uint64_t key, bool sure)
 
 enum {
     HR_CLAIM_PREFETCH = 1 << 0,
-    HR_CLAIM_AGAIN = 1 << 1,  /* The caller has tried before, and may have started a write-back. */
-    HR_CLAIM_UNUSED = 1 << 2, /* Takes only a line that has not been hit, or else gives -ENOSPC. */
-    HR_CLAIM_EMPTY = 1 << 3   /* With that, only a line that holds nothing. */
+    HR_CLAIM_AGAIN = 1 << 1, /* The caller has tried before, and may have started a write-back. */
+    HR_CLAIM_UNUSED =
+        1 << 2,             /* Takes only a line that has not been hit, or else returns -ENOSPC. */
+    HR_CLAIM_EMPTY = 1 << 3 /* With that, only a line that holds nothing. */
 };
 
 /* What a set has to offer. */
@@ -203,14 +206,16 @@ HR_OUTLINE hr_claim hr_set_replace(hr_store_state *store, const hr_table *table,
     HR_KEEP_ON_STACK(claim);
     HR_KEEP_ON_STACK(word);
     hr_atomic_store32(&line->waiters, HR_WAITERS_OPEN, HR_RELAXED);
-    uint32_t shift = way / 2 * HR_MARK_BITS;
-    uint32_t mark = hr_key_mark(key);
-    uint64_t marks = hr_atomic_load64(&set->marks[way % 2], HR_RELAXED);
-    uint32_t old_mark = (uint32_t)(marks >> shift) & HR_MARK_MASK;
-    hr_atomic_store64(&set->marks[way % 2], marks ^ (uint64_t)(old_mark ^ mark) << shift,
+    uint32_t shift = way / 2 * HR_FINGERPRINT_BITS;
+    uint32_t fingerprint = hr_key_fingerprint(key);
+    uint64_t fingerprints = hr_atomic_load64(&set->fingerprints[way % 2], HR_RELAXED);
+    uint32_t old_fingerprint = (uint32_t)(fingerprints >> shift) & HR_FINGERPRINT_MASK;
+    hr_atomic_store64(&set->fingerprints[way % 2],
+                      fingerprints ^ (uint64_t)(old_fingerprint ^ fingerprint) << shift,
                       HR_RELAXED);
-    uint32_t note = hr_policy_admit(table, set, way, mark, word & HR_LINE_VALID ? old_mark : 0,
-                                    hr_policy_note(ways, way));
+    uint32_t note =
+        hr_policy_admit(table, set, way, fingerprint, word & HR_LINE_VALID ? old_fingerprint : 0,
+                        hr_policy_note(ways, way));
     if (hr_policy_is_custom(table)) {
         hr_view view = {store};
         note = hr_policy_on_fill(view, hr_key_offset(store, key));

@@ -4,7 +4,7 @@
 
 #include "span.h"
 
-/* Gives 0 if the element may be read, or written; otherwise reports why not. `size` is a power of
+/* Returns 0 if the element may be read, or written; otherwise reports why not. `size` is a power of
  * two. An index whose offset would wrap becomes an offset that is out of range. */
 HR_INLINE int hr_element_check(const hr_store_state *store, uint64_t index, uint32_t size,
                                bool writes) {

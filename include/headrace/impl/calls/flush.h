@@ -21,7 +21,7 @@ HR_OUTLINE int hr_flush_lines(uint32_t lanes, hr_store_state *store, uint64_t fi
     hr_converge(lanes);
     for (uint64_t index = first; hr_any(lanes, index < count); index += step) {
         hr_line *line = index < count ? &store->cache.lines[index] : NULL;
-        /* Pairs with hr_land_line(): a line that is clean here has reached the store. */
+        /* Pairs with hr_complete_line(): a line that is clean here has reached the store. */
         bool pinned =
             line && hr_word_is_unwritten(store, hr_atomic_load64(&line->word, HR_ACQUIRE));
         if (!hr_any(lanes, pinned))

@@ -57,14 +57,15 @@ HR_OUTLINE int hr_group_await(uint32_t lanes, hr_group *group, hr_completion *co
                               bool patient) {
     HR_TAKE_ADDRESS(hr_group_await);
     int status = group->capacity && completion ? -EINPROGRESS : -EINVAL;
-    uint32_t nap = patient ? 0 : (uint32_t)hr_clock() * 0x9E3779B1U >> 31; /* as in hr_await() */
+    uint32_t backoff =
+        patient ? 0 : (uint32_t)hr_clock() * 0x9E3779B1U >> 31; /* as in hr_await() */
     HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_GROUP, group, NULL, 0));
     for (bool waits = true;; waits = patient) {
         int collected = hr_group_collect(lanes, group, status == -EINPROGRESS, completion);
         status = status == -EINPROGRESS ? collected : status;
         if (!hr_any(lanes, waits && status == -EINPROGRESS))
             break;
-        nap = hr_pump(lanes, group->context, nap);
+        backoff = hr_poll(lanes, group->context, backoff);
     }
     HR_IF_DEBUG(hr_debug_waited(lanes, HR_DEBUG_GROUP, group, group->context,
                                 status ? status : completion->status));
@@ -97,7 +98,7 @@ HR_INLINE int hr_group_wait_all(hr_group *group) {
     uint32_t lanes = hr_lanes();
     bool running = true;
     HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_GROUP, group, NULL, 0));
-    for (uint32_t nap = 0;; nap = hr_pump(lanes, group->context, nap)) {
+    for (uint32_t backoff = 0;; backoff = hr_poll(lanes, group->context, backoff)) {
         running = running && hr_atomic_load32(&group->running, HR_RELAXED);
         if (!hr_any(lanes, running))
             break;

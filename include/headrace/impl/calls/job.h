@@ -11,7 +11,7 @@ typedef struct hr_job {
     uint32_t request; /* taken when the first part is left for later */
     int status;
     uint32_t operation;
-    bool defers; /* Parts may be left for whoever lands their line. */
+    bool defers; /* Parts may be left for whoever completes their line. */
 } hr_job;
 
 HR_INLINE bool hr_job_writes(const hr_job *job) {
@@ -36,15 +36,15 @@ HR_OUTLINE void hr_job_need_request(uint32_t lanes, hr_job *job) {
     HR_TAKE_ADDRESS(hr_job_need_request);
     hr_state *context = job->store->context;
     bool wanted = hr_leads(lanes);
-    for (uint32_t nap = 0;; nap = hr_pump(lanes, context, nap)) {
+    for (uint32_t backoff = 0;; backoff = hr_poll(lanes, context, backoff)) {
         job->request = hr_request_open(lanes, context, job->request, wanted);
         if (!hr_any(lanes, wanted && job->request == HR_NONE))
             return;
     }
 }
 
-/* Leaves each lane's part with its pinned line, if that is still BUSY. Gives false where it is not,
- * or where records have run out, and the lane must wait for the line itself. */
+/* Leaves each lane's part with its pinned line, if that is still BUSY. Returns false where it is
+ * not, or where records have run out, and the lane must wait for the line itself. */
 HR_OUTLINE bool hr_job_defer(uint32_t lanes, hr_job *job, int line, uint32_t skip, uint32_t bytes) {
     HR_TAKE_ADDRESS(hr_job_defer);
     hr_state *context = job->store->context;
@@ -53,16 +53,17 @@ HR_OUTLINE bool hr_job_defer(uint32_t lanes, hr_job *job, int line, uint32_t ski
     if (!hr_any(lanes, busy))
         return false;
     job->request = hr_request_open(lanes, context, job->request, busy);
-    uint32_t piece = hr_bitmap_take(lanes, &context->free_pieces, busy && job->request != HR_NONE);
-    if (piece != HR_NONE) {
-        hr_piece part = {(char *)job->range.buffer, skip, bytes, job->request, 0,
-                         hr_job_writes(job)};
-        context->pieces[piece] = part;
+    uint32_t waiter =
+        hr_bitmap_take(lanes, &context->free_waiters, busy && job->request != HR_NONE);
+    if (waiter != HR_NONE) {
+        hr_waiter part = {(char *)job->range.buffer, skip, bytes, job->request, 0,
+                          hr_job_writes(job)};
+        context->waiters[waiter] = part;
         hr_request_add_part(context, job->request);
     }
-    bool attached = hr_line_attach(lanes, context, held, piece);
-    if (piece != HR_NONE && !attached) {
-        hr_bitmap_give(&context->free_pieces, piece);
+    bool attached = hr_line_attach(lanes, context, held, waiter);
+    if (waiter != HR_NONE && !attached) {
+        hr_bitmap_give(&context->free_waiters, waiter);
         hr_request_end_part(context, job->request, 0);
     }
     return attached;
@@ -122,21 +123,21 @@ HR_INLINE uint32_t hr_job_uncached_bytes(const hr_job *job) {
     uint32_t skew =
         (uint32_t)(store->origin + job->range.offset) & ((1U << store->block_shift) - 1);
     uint64_t room = hr_smaller(store->context->uncached_bytes,
-                               (uint64_t)HR_NVME_MOST_BLOCKS << store->block_shift);
-    uint32_t most = (uint32_t)hr_smaller(job->range.bytes, room - skew);
+                               (uint64_t)HR_NVME_MAX_BLOCKS << store->block_shift);
+    uint32_t maximum = (uint32_t)hr_smaller(job->range.bytes, room - skew);
     if (!store->writable)
-        return most;
+        return maximum;
     uint32_t bytes = 0;
-    HR_ROLLED while (bytes < most) {
+    HR_ROLLED while (bytes < maximum) {
         hr_place place = hr_place_of(store, job->range.offset + bytes);
         if (hr_table_find(&store->cache, place.key, true) != HR_NONE)
             break;
         bytes += store->line_bytes - place.skip;
     }
-    return (uint32_t)hr_smaller(bytes, most);
+    return (uint32_t)hr_smaller(bytes, maximum);
 }
 
-/* Reads past the cache for each lane that can, and gives whether this one did. */
+/* Reads past the cache for each lane that can, and returns whether this one did. */
 HR_OUTLINE bool hr_job_step_uncached(uint32_t lanes, hr_job *job, bool active) {
     HR_TAKE_ADDRESS(hr_job_step_uncached);
     hr_store_state *store = job->store;
@@ -159,7 +160,7 @@ HR_OUTLINE bool hr_job_step_uncached(uint32_t lanes, hr_job *job, bool active) {
     return bytes != 0;
 }
 
-/* Gives 0 if the job's range and buffer are fit for its operation; otherwise reports why not. */
+/* Returns 0 if the job's range and buffer are fit for its operation; otherwise reports why not. */
 HR_INLINE int hr_job_check(const hr_job *job) {
     const hr_range *range = &job->range;
     if (job->operation > HR_OP_WRITE_THROUGH || (range->bytes && !range->buffer))

@@ -34,14 +34,14 @@ HR_OUTLINE hr_ticket hr_start(uint32_t lanes, hr_store_state *store, uint32_t op
         job.status = hr_report(store, -EINVAL, HR_CAUSE_ARGUMENT, 0, 0);
     /* Each lane seals as soon as it can, since a neighbour may be waiting for its record. */
     hr_ticket ticket = {-EINPROGRESS};
-    for (uint32_t next = 0, nap = 0; hr_any(lanes, ticket.value == -EINPROGRESS);) {
+    for (uint32_t next = 0, backoff = 0; hr_any(lanes, ticket.value == -EINPROGRESS);) {
         if (!job.range.bytes && next < count && !job.status)
             job.range = ranges[next++];
         hr_job_run(lanes, &job);
         if (ticket.value == -EINPROGRESS && !job.range.bytes && (next == count || job.status))
             ticket = hr_request_seal(store->context, job.request, job.status, group, tag);
         if (hr_any(lanes, job.range.bytes != 0))
-            nap = hr_pump(lanes, store->context, nap);
+            backoff = hr_poll(lanes, store->context, backoff);
     }
     hr_converge(lanes);
     return ticket;

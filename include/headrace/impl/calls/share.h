@@ -56,7 +56,7 @@ HR_OUTLINE int hr_share_drop(uint32_t lanes, hr_store_state *store, hr_share_ent
     return (int)hr_shuffle(lanes, (uint32_t)status, hr_first(holders));
 }
 
-/* Gives 0 if the request is fit; otherwise reports why not. */
+/* Returns 0 if the request is fit; otherwise reports why not. */
 HR_INLINE int hr_share_check(const hr_share_request *request) {
     const hr_store_state *store = request->store;
     const hr_share_table *table = request->table;
@@ -91,7 +91,7 @@ HR_OUTLINE int hr_share_enter(uint32_t lanes, const hr_share_request *request, h
     askers &= hr_match(lanes, range->bytes << 1 | request->access);
     int way = set ? -EAGAIN : 0;
     uint32_t before = 0;
-    for (uint32_t nap = 0;; nap = hr_pump(lanes, request->store->context, nap)) {
+    for (uint32_t backoff = 0;; backoff = hr_poll(lanes, request->store->context, backoff)) {
         bool tries = way == -EAGAIN && hr_leads(askers);
         if (tries) {
             hr_share_claim claim = hr_share_try(set, request, hr_count(askers));
@@ -127,10 +127,10 @@ HR_OUTLINE int hr_share_enter(uint32_t lanes, const hr_share_request *request, h
 /* Waits until each lane's entry, if it has one, is filled, and gives the fill's status. */
 HR_INLINE int hr_share_settle(uint32_t lanes, hr_shared *shared) {
     const hr_share_entry *entry = shared->entry;
-    uint32_t nap = 0;
+    uint32_t backoff = 0;
     HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_BUFFER_FILL, entry, shared->store, shared->offset));
     while (hr_any(lanes, entry && hr_atomic_load64(&entry->word, HR_RELAXED) & HR_ENTRY_FILLING))
-        nap = hr_pump(lanes, shared->store->context, nap);
+        backoff = hr_poll(lanes, shared->store->context, backoff);
     HR_IF_DEBUG(hr_debug_end(hr_debug_thread(), HR_DEBUG_BUFFER_FILL, entry));
     if (!entry)
         return 0;
@@ -203,7 +203,7 @@ HR_OUTLINE int hr_share_await(uint32_t lanes, const hr_shared *shared) {
     uint32_t turns = 0;
     uint32_t start = 0;
     HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_GUESTS, entry, shared->store, shared->offset));
-    for (uint32_t nap = 0;; nap = hr_pump(lanes, context, nap)) {
+    for (uint32_t backoff = 0;; backoff = hr_poll(lanes, context, backoff)) {
         uint64_t word = hr_atomic_load64(&entry->word, HR_RELAXED);
         bool retries = false;
         if (status != -EINPROGRESS) {

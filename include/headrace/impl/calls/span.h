@@ -55,8 +55,8 @@ HR_INLINE int hr_span_pin(uint32_t lanes, hr_store_state *store, uint64_t offset
                                                    : line;
 }
 
-/* Releases the last piece and asks for the next. Gives true while the loop must go on, which for a
- * lane that was not served means going round again without running the body. */
+/* Releases the last piece and asks for the next. Returns true while the loop must go on, which for
+ * a lane that was not served means going round again without running the body. */
 HR_INLINE bool hr_span_advance(hr_span *span) {
     if (!span->store)
         return false;

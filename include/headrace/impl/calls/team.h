@@ -51,7 +51,7 @@ HR_INLINE int hr_block_transfer(hr_view view, hr_operation operation, hr_range r
 }
 
 enum {
-    HR_COPY_PIECE = 1 << 30,
+    HR_COPY_STEP = 1 << 30,
     HR_COPY_BOUNCE = 128,
     HR_COPY_LOOKAHEAD = 4 /* lines */
 };
@@ -59,7 +59,7 @@ enum {
 HR_INLINE void hr_copy_buffer(void *to, const void *from, uint64_t bytes) {
     uint32_t lanes = hr_lanes();
     for (uint64_t done = 0; hr_any(lanes, done < bytes);) {
-        uint32_t part = (uint32_t)hr_smaller(bytes - done, HR_COPY_PIECE);
+        uint32_t part = (uint32_t)hr_smaller(bytes - done, HR_COPY_STEP);
         hr_copy_lanes(lanes, part ? (char *)to + done : NULL,
                       part ? (const char *)from + done : NULL, part);
         done += part;

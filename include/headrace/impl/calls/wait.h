@@ -12,14 +12,14 @@ HR_OUTLINE int hr_await(uint32_t lanes, const hr_store_state *store, hr_ticket t
     HR_KEEP_ON_STACK(ticket);
     hr_state *context = store->context;
     int status = hr_ticket_status(context, ticket);
-    uint32_t nap = 0;
+    uint32_t backoff = 0;
     HR_IF_DEBUG(const void *awaited = ticket.value > 0 ? context : NULL);
     HR_IF_DEBUG(hr_debug_begin(HR_DEBUG_REQUEST, awaited, store, (uint64_t)ticket.value));
     /* A caller that polls never gets to a second turn, so its turns must not all start at home. */
     if (!patient)
-        nap = (uint32_t)hr_clock() * 0x9E3779B1U >> 31;
+        backoff = (uint32_t)hr_clock() * 0x9E3779B1U >> 31;
     for (bool waits = true; hr_any(lanes, waits && status == -EINPROGRESS); waits = patient) {
-        nap = hr_pump(lanes, context, nap);
+        backoff = hr_poll(lanes, context, backoff);
         if (status == -EINPROGRESS)
             status = hr_ticket_status(context, ticket);
     }

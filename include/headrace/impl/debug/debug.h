@@ -21,7 +21,7 @@ HR_OUTLINE void hr_debug_waited(uint32_t lanes, hr_debug_kind kind, const void *
     bool late = object && (status == -EDEADLK || status == -ETIMEDOUT);
     if (hr_any(lanes, late)) {
         if (late) {
-            uint32_t round = hr_host_load32(&context->mailbox->pardons, HR_RELAXED) * 2 + 1;
+            uint32_t round = hr_host_load32(&context->mailbox->reset_epoch, HR_RELAXED) * 2 + 1;
             uint32_t last = hr_atomic_load32(&context->explained, HR_RELAXED);
             if (last % 2 == 0 && last != round + 1 &&
                 hr_atomic_cas32(&context->explained, last, round, HR_RELAXED) == last) {

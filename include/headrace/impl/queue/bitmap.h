@@ -1,4 +1,4 @@
-/* Taking and returning records: slots, pieces and requests. */
+/* Taking and returning records: slots, waiters and requests. */
 #ifndef HEADRACE_IMPL_QUEUE_BITMAP_H
 #define HEADRACE_IMPL_QUEUE_BITMAP_H
 

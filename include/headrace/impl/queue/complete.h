@@ -12,38 +12,38 @@ HR_INLINE void hr_line_mark_dirty(hr_line *line) {
     hr_atomic_or64(&line->word, HR_LINE_DIRTY, HR_RELEASE);
 }
 
-/* Does and ends the pieces of a list, whose line the lane has pinned. `next` is 0 for no list. A
- * piece with bytes waits for a fill, but a late one can join a write-back, whose `status` is not
+/* Does and ends the waiters of a list, whose line the lane has pinned. `next` is 0 for no list. A
+ * waiter with bytes waits for a fill, but a late one can join a write-back, whose `status` is not
  * its concern. */
-HR_OUTLINE void hr_land_pieces(uint32_t lanes, hr_store_state *store, uint32_t line, uint32_t next,
-                               bool filled, int status) {
-    HR_TAKE_ADDRESS(hr_land_pieces);
+HR_OUTLINE void hr_complete_waiters(uint32_t lanes, hr_store_state *store, uint32_t line,
+                                    uint32_t next, bool filled, int status) {
+    HR_TAKE_ADDRESS(hr_complete_waiters);
     HR_KEEP_ON_STACK(store);
     HR_KEEP_ON_STACK(line);
     HR_KEEP_ON_STACK(status);
     while (hr_any(lanes, next != 0)) {
-        hr_piece *piece = NULL;
+        hr_waiter *waiter = NULL;
         char *to = NULL;
         char *from = NULL;
         if (next) {
-            piece = &store->context->pieces[next - 1];
-            char *cached = hr_line_data(store, &store->cache, line) + piece->skip;
-            to = piece->writes ? cached : piece->buffer;
-            from = piece->writes ? piece->buffer : cached;
+            waiter = &store->context->waiters[next - 1];
+            char *cached = hr_line_data(store, &store->cache, line) + waiter->skip;
+            to = waiter->writes ? cached : waiter->buffer;
+            from = waiter->writes ? waiter->buffer : cached;
         }
-        int outcome = piece && piece->bytes && !filled ? 0 : status;
-        hr_copy_lanes(lanes, to, from, piece && !outcome ? piece->bytes : 0);
-        if (!piece)
+        int outcome = waiter && waiter->bytes && !filled ? 0 : status;
+        hr_copy_lanes(lanes, to, from, waiter && !outcome ? waiter->bytes : 0);
+        if (!waiter)
             continue;
         hr_line *held = &store->cache.lines[line];
-        if (piece->bytes && outcome)
-            hr_report(store, outcome, piece->writes ? HR_CAUSE_WRITE : HR_CAUSE_READ,
-                      hr_key_offset(store, hr_line_key(held)) + piece->skip, piece->bytes);
-        else if (piece->bytes && piece->writes)
+        if (waiter->bytes && outcome)
+            hr_report(store, outcome, waiter->writes ? HR_CAUSE_WRITE : HR_CAUSE_READ,
+                      hr_key_offset(store, hr_line_key(held)) + waiter->skip, waiter->bytes);
+        else if (waiter->bytes && waiter->writes)
             hr_line_mark_dirty(held);
-        uint32_t request = piece->request;
-        uint32_t after = piece->next;
-        hr_bitmap_give(&store->context->free_pieces, next - 1);
+        uint32_t request = waiter->request;
+        uint32_t after = waiter->next;
+        hr_bitmap_give(&store->context->free_waiters, next - 1);
         hr_request_end_part(store->context, request, outcome);
         next = after;
     }
@@ -59,28 +59,28 @@ HR_OUTLINE void hr_line_keep_unwritten(const hr_store_state *store, uint32_t lin
 
 /* Ends a line's fill or write-back, and serves those who waited for it. `held` says that the
  * controller still has the command. */
-HR_OUTLINE void hr_land_line(uint32_t lanes, hr_store_state *store, uint32_t line, bool filled,
-                             int status, bool held) {
-    HR_TAKE_ADDRESS(hr_land_line);
+HR_OUTLINE void hr_complete_line(uint32_t lanes, hr_store_state *store, uint32_t line, bool filled,
+                                 int status, bool held) {
+    HR_TAKE_ADDRESS(hr_complete_line);
     if (line != HR_NONE && !filled && status)
         hr_line_keep_unwritten(store, line, status);
     uint32_t first = 0;
     if (line != HR_NONE) {
-        hr_line *landed = &store->cache.lines[line];
+        hr_line *completed = &store->cache.lines[line];
         /* Pairs with hr_line_attach(). */
         uint32_t closed = (uint32_t)-status | (held && !filled ? HR_WAITERS_HELD : 0);
-        first = hr_atomic_swap32(&landed->waiters, closed, HR_ACQUIRE) & HR_WAITERS_VALUE;
+        first = hr_atomic_swap32(&completed->waiters, closed, HR_ACQUIRE) & HR_WAITERS_VALUE;
         /* A write that timed out could still overtake a newer one, so its line stays WRITING. */
         uint64_t change =
             filled ? (status ? 0 : HR_LINE_VALID) - HR_LINE_BUSY : (held ? 0 : 0 - HR_LINE_WRITING);
-        /* Pairs with pinning, and with hr_cache_settle(). The acquire is for the pieces' sake. */
+        /* Pairs with pinning, and with hr_cache_settle(). The acquire is for the waiters' sake. */
         if (first)
-            hr_atomic_add64(&landed->word, change + HR_LINE_PIN, HR_ACQ_REL);
+            hr_atomic_add64(&completed->word, change + HR_LINE_PIN, HR_ACQ_REL);
         else
-            hr_atomic_bump64(&landed->word, change, HR_RELEASE);
+            hr_atomic_bump64(&completed->word, change, HR_RELEASE);
     }
     if (hr_any(lanes, first != 0))
-        hr_land_pieces(lanes, store, line, first, filled, status);
+        hr_complete_waiters(lanes, store, line, first, filled, status);
     if (first)
         hr_line_unpin(&store->cache.lines[line], 1);
     hr_converge(lanes);
@@ -98,8 +98,8 @@ HR_INLINE char *hr_slot_data(const hr_state *context, const hr_slot *slot) {
 }
 
 /* Passes a command's result on to its line or request. */
-HR_INLINE void hr_land_result(uint32_t lanes, const hr_command *command, uint32_t kind, int status,
-                              bool held) {
+HR_INLINE void hr_complete_result(uint32_t lanes, const hr_command *command, uint32_t kind,
+                                  int status, bool held) {
     bool for_line = kind == HR_COMMAND_FILL || kind == HR_COMMAND_WRITE_BACK;
     if (kind != HR_COMMAND_NONE && !for_line) {
         if (status)
@@ -109,14 +109,15 @@ HR_INLINE void hr_land_result(uint32_t lanes, const hr_command *command, uint32_
         hr_request_end_part(command->store->context, command->owner, status);
     }
     if (hr_any(lanes, for_line))
-        hr_land_line(lanes, for_line ? command->store : NULL, for_line ? command->owner : HR_NONE,
-                     kind == HR_COMMAND_FILL, status, held);
+        hr_complete_line(lanes, for_line ? command->store : NULL,
+                         for_line ? command->owner : HR_NONE, kind == HR_COMMAND_FILL, status,
+                         held);
 }
 
 /* Moves the data of each lane's slot, if it has one, out of staging, and passes the result on. */
-HR_OUTLINE void hr_land(uint32_t lanes, hr_state *context, const hr_slot *slot, int status,
-                        bool held) {
-    HR_TAKE_ADDRESS(hr_land);
+HR_OUTLINE void hr_complete(uint32_t lanes, hr_state *context, const hr_slot *slot, int status,
+                            bool held) {
+    HR_TAKE_ADDRESS(hr_complete);
     HR_KEEP_ON_STACK(status);
     uint32_t kind = slot ? slot->command.kind : (uint32_t)HR_COMMAND_NONE;
     bool reads = !status && (kind == HR_COMMAND_FILL || kind == HR_COMMAND_READ);
@@ -129,7 +130,7 @@ HR_OUTLINE void hr_land(uint32_t lanes, hr_state *context, const hr_slot *slot, 
     if (hr_any(lanes, keep))
         hr_tier_keep(lanes, keep ? slot->command.store : NULL,
                      keep ? slot->command.owner : HR_NONE);
-    hr_land_result(lanes, slot ? &slot->command : NULL, kind, status, held);
+    hr_complete_result(lanes, slot ? &slot->command : NULL, kind, status, held);
 }
 
 HR_INLINE void hr_slot_give(hr_state *context, hr_slot *slot) {

@@ -44,7 +44,7 @@ HR_INLINE void hr_drive_aim(const hr_state *context, const hr_slot *slot, uint64
     }
 }
 
-/* Adapts an entry that has just been written, and notes it in the ledger. */
+/* Adapts an entry that has just been written, and notes it in the in-flight table. */
 HR_OUTLINE void hr_drive_amend(const hr_state *context, uint32_t id, uint64_t state) {
     HR_TAKE_ADDRESS(hr_drive_amend);
     const hr_queue *queue = &context->queues[hr_slot_sent_to(state)];
@@ -54,7 +54,7 @@ HR_OUTLINE void hr_drive_amend(const hr_state *context, uint32_t id, uint64_t st
         entry->header = id << HR_NVME_ID_SHIFT | HR_NVME_READ;
     if (queue->to_lines)
         hr_drive_aim(context, slot, queue->line_bias, entry);
-    hr_host_store64(&hr_drive_entries(queue->ledger)[id], state, HR_RELAXED);
+    hr_host_store64(&hr_drive_entries(queue->inflight)[id], state, HR_RELAXED);
 }
 
 enum {

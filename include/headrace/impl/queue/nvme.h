@@ -23,7 +23,7 @@ enum {
 };
 
 enum {
-    HR_NVME_MOST_BLOCKS = 1 << 16, /* in one command */
+    HR_NVME_MAX_BLOCKS = 1 << 16, /* in one command */
     HR_NVME_PAGE_BYTES = 4096
 };
 

@@ -8,8 +8,8 @@
 #include "timeouts.h"
 
 enum {
-    HR_REAP_BYTES = 16 * 1024, /* a warp lands about this much, and leaves the rest to others */
-    HR_LONGEST_NAP = 256 * 1024
+    HR_REAP_BYTES = 16 * 1024, /* a warp completes about this much, and leaves the rest to others */
+    HR_MAX_BACKOFF = 256 * 1024
 };
 
 /* Gives a queue that has commands in flight and no reaper, or HR_NONE. The search starts at the
@@ -58,7 +58,7 @@ HR_OUTLINE uint32_t hr_queue_take(uint32_t lanes, const hr_state *context, hr_qu
     ready = hr_in_prefix(lanes, ready);
     uint32_t count = hr_count(hr_ballot(lanes, ready));
     if (drive && ready && id < context->slot_count)
-        hr_host_store64(&hr_drive_entries(queue->ledger)[id], 0, HR_RELAXED);
+        hr_host_store64(&hr_drive_entries(queue->inflight)[id], 0, HR_RELAXED);
     hr_converge(lanes);
 
     if (locked && count)
@@ -90,12 +90,12 @@ HR_OUTLINE hr_slot *hr_reap_slot(hr_state *context, uint32_t outcome) {
     return slot;
 }
 
-HR_OUTLINE void hr_reap_land(uint32_t lanes, hr_state *context, hr_slot *slot, int status) {
-    HR_TAKE_ADDRESS(hr_reap_land);
-    /* The host has the store give up all its lost commands, some before a sweep has seen them. */
+HR_OUTLINE void hr_reap_complete(uint32_t lanes, hr_state *context, hr_slot *slot, int status) {
+    HR_TAKE_ADDRESS(hr_reap_complete);
+    /* The host has the store give up all its lost commands, some before a scan has seen them. */
     if (status == -ETIMEDOUT && hr_aborted(context))
         status = -ECANCELED;
-    hr_land(lanes, context, slot, status, false);
+    hr_complete(lanes, context, slot, status, false);
     if (slot)
         hr_slot_retire(context, slot, false);
 }
@@ -105,8 +105,8 @@ HR_OUTLINE uint32_t hr_reap_engine(uint32_t lanes, hr_state *context, uint32_t q
     uint32_t outcome = hr_queue_take(lanes, context, &context->queues[queue], false);
     uint32_t count = hr_count(hr_ballot(lanes, outcome != HR_NONE));
     if (count)
-        hr_reap_land(lanes, context, hr_reap_slot(context, outcome),
-                     hr_engine_errno(hr_nvme_status(outcome)));
+        hr_reap_complete(lanes, context, hr_reap_slot(context, outcome),
+                         hr_engine_errno(hr_nvme_status(outcome)));
     return count;
 }
 
@@ -130,8 +130,8 @@ HR_OUTLINE uint32_t hr_reap_drive(uint32_t lanes, hr_state *context, uint32_t in
         hr_atomic_bump32(&queue->credits, credits, HR_RELEASE); /* for hr_queue_reserve() */
     slot = goes_on ? NULL : slot;
     if (slot && status)
-        hr_host_store32(&queue->ledger->last_error, status, HR_RELAXED);
-    hr_reap_land(lanes, context, slot, hr_drive_errno(status));
+        hr_host_store32(&queue->inflight->last_error, status, HR_RELAXED);
+    hr_reap_complete(lanes, context, slot, hr_drive_errno(status));
     return count;
 }
 
@@ -157,23 +157,24 @@ HR_INLINE void hr_reap_all(uint32_t lanes, hr_state *context) {
     hr_converge(lanes);
 }
 
-/* One turn of any wait: keeps time, reaps, and naps if there was nothing to reap. Start `nap` at 0
- * and pass back the result, which stays near 1/64 of the time waited: short waits end promptly, and
- * a full grid of long ones leaves the memory system to the threads that have work. */
-HR_OUTLINE uint32_t hr_pump(uint32_t lanes, hr_state *context, uint32_t nap) {
-    HR_TAKE_ADDRESS(hr_pump);
+/* One turn of any wait: keeps time, reaps, and backs off if there was nothing to reap. Start
+ * `backoff` at 0 and pass back the result, which stays near 1/64 of the time waited: short waits
+ * end promptly, and a full grid of long ones leaves the memory system to the threads that have
+ * work. */
+HR_OUTLINE uint32_t hr_poll(uint32_t lanes, hr_state *context, uint32_t backoff) {
+    HR_TAKE_ADDRESS(hr_poll);
     uint32_t team = hr_sharing(lanes, context);
-    nap = hr_shuffle(team, nap, hr_first(team));
-    uint32_t turn = nap % 2;
-    hr_watch(team, context);
+    backoff = hr_shuffle(team, backoff, hr_first(team));
+    uint32_t turn = backoff % 2;
+    hr_check_timeouts(team, context);
     if (hr_reap(team, context, !turn)) {
-        nap /= 2;
+        backoff /= 2;
     } else {
-        hr_pause(nap);
-        nap = (uint32_t)hr_smaller(nap + nap / 64 + 18, HR_LONGEST_NAP);
+        hr_pause(backoff);
+        backoff = (uint32_t)hr_smaller(backoff + backoff / 64 + 18, HR_MAX_BACKOFF);
     }
     hr_converge(lanes);
-    return (nap & ~1U) | !turn;
+    return (backoff & ~1U) | !turn;
 }
 
 #endif

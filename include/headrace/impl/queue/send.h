@@ -14,7 +14,7 @@ HR_INLINE uint32_t hr_command_blocks(const hr_command *command) {
     return (hr_command_skew(command) + command->bytes + (1U << shift) - 1) >> shift;
 }
 
-/* Takes up to `wanted` of a queue's credits, and gives how many. */
+/* Takes up to `wanted` of a queue's credits, and returns how many. */
 HR_INLINE uint32_t hr_queue_reserve(hr_queue *queue, uint32_t wanted) {
     /* Pairs with hr_queue_take(): the entries that these credits stand for have been read. */
     int32_t had = (int32_t)hr_atomic_add32(&queue->credits, 0 - wanted, HR_ACQUIRE);
@@ -116,7 +116,7 @@ HR_OUTLINE bool hr_queue_send(uint32_t lanes, const hr_state *context, uint32_t 
     bool amends = sent && queue->notes;
     if (sent) {
         hr_queue_write(context, id, hr_slot_place(context, state));
-        hr_atomic_store64(&context->slots[id].state, state, HR_RELEASE); /* for hr_slot_sweep() */
+        hr_atomic_store64(&context->slots[id].state, state, HR_RELEASE); /* for hr_scan_slot() */
     }
     if (amends)
         hr_drive_amend(context, id, state);

@@ -11,8 +11,8 @@
 
 /* How many of `bytes`, from the command's offset, its next step can move. */
 HR_INLINE uint32_t hr_step_bytes(const hr_command *command, uint32_t bytes) {
-    uint32_t most = command->store->largest_step - hr_command_skew(command);
-    return bytes < most ? bytes : most;
+    uint32_t maximum = command->store->largest_step - hr_command_skew(command);
+    return bytes < maximum ? bytes : maximum;
 }
 
 HR_INLINE bool hr_command_is_whole_blocks(const hr_command *command) {
@@ -52,18 +52,19 @@ HR_OUTLINE uint32_t hr_steps_begin(uint32_t lanes, hr_state *context, uint32_t i
 }
 
 /* For each lane's slot, if it has one, whose step has ended with the NVMe `status`: sends the next
- * step, and gives true, or else leaves the last for hr_land(). A step that a reset dropped is sent
- * again. All lanes name the same queue. */
+ * step, and returns true, or else leaves the last for hr_complete(). A step that a reset dropped is
+ * sent again. All lanes name the same queue. */
 HR_OUTLINE bool hr_steps_continue(uint32_t lanes, hr_state *context, uint32_t queue, hr_slot *slot,
                                   uint32_t status) {
     HR_TAKE_ADDRESS(hr_steps_continue);
     bool moved = slot && !status && !slot->merging;
     bool advances = moved && slot->rest;
     bool in_line = moved && context->queues[queue].to_lines;
-    bool lands = advances && !in_line && slot->command.kind != HR_COMMAND_WRITE_BACK;
-    if (hr_any(lanes, lands))
-        hr_copy_lanes(lanes, lands ? slot->command.to : NULL,
-                      lands ? hr_slot_data(context, slot) : NULL, lands ? slot->command.bytes : 0);
+    bool completes = advances && !in_line && slot->command.kind != HR_COMMAND_WRITE_BACK;
+    if (hr_any(lanes, completes))
+        hr_copy_lanes(lanes, completes ? slot->command.to : NULL,
+                      completes ? hr_slot_data(context, slot) : NULL,
+                      completes ? slot->command.bytes : 0);
     bool goes_on = slot && (status ? status == HR_NVME_HOST_ABORT : slot->merging || advances);
     if (advances || in_line) {
         hr_command *command = &slot->command;
@@ -73,7 +74,8 @@ HR_OUTLINE bool hr_steps_continue(uint32_t lanes, hr_state *context, uint32_t qu
                  command->bytes);
         command->to += command->bytes;
         command->offset += command->bytes;
-        hr_step_cut(slot, slot->rest); /* A last step that is in its line leaves nothing to land. */
+        hr_step_cut(slot,
+                    slot->rest); /* A last step that is in its line leaves nothing to complete. */
     } else if (goes_on && !status) {
         slot->merging = false;
     }

@@ -22,7 +22,7 @@ HR_INLINE int hr_refusal(hr_store_state *store, uint32_t size) {
         return -ECANCELED;
     uint32_t needs = 1U << size | (store->on_drive ? 0 : HR_JAMMED_ENGINE);
     bool jammed = hr_atomic_load32(&context->jammed, HR_RELAXED) & needs;
-    return jammed || hr_verdict_stands(context, &store->dead) ? -ETIMEDOUT : 0;
+    return jammed || hr_latch_is_set(context, &store->dead) ? -ETIMEDOUT : 0;
 }
 
 /* The hr_queue_range() that may take the command. A drive writes only to aligned words. */
@@ -59,8 +59,8 @@ HR_OUTLINE void hr_refuse(uint32_t lanes, const hr_command *command, uint32_t id
     hr_state *context = command->store->context;
     if (status && id != HR_NONE)
         hr_slot_give(context, &context->slots[id]);
-    hr_land_result(lanes, command, status ? command->kind : (uint32_t)HR_COMMAND_NONE, status,
-                   false);
+    hr_complete_result(lanes, command, status ? command->kind : (uint32_t)HR_COMMAND_NONE, status,
+                       false);
 }
 
 /* Sends each lane's command, if its kind is not HR_COMMAND_NONE. Its result goes to its owner, even
@@ -77,7 +77,7 @@ HR_OUTLINE void hr_submit_commands(uint32_t lanes, const hr_command *command) {
     HR_KEEP_ON_STACK(size);
     bool unsent = command->kind != HR_COMMAND_NONE;
     uint32_t id = HR_NONE;
-    uint32_t nap = 0;
+    uint32_t backoff = 0;
     while (hr_any(team, unsent)) {
         int status = unsent ? hr_refusal(command->store, size) : 0;
         if (hr_any(team, status != 0))
@@ -93,7 +93,7 @@ HR_OUTLINE void hr_submit_commands(uint32_t lanes, const hr_command *command) {
             id = HR_NONE;
         }
         if (!hr_any(team, sent))
-            nap = hr_pump(team, context, nap);
+            backoff = hr_poll(team, context, backoff);
     }
     hr_converge(lanes);
 }

@@ -1,4 +1,4 @@
-/* Deadlines. The host's watchdog keeps time, in ticks; at each tick one waiting thread sweeps the
+/* Deadlines. The host's watchdog keeps time, in ticks; at each tick one waiting thread scans the
  * commands that the controller holds, and fails those that are too old. So timing costs a command
  * nothing, needs no help from the controller, and stops when a debugger stops the host. */
 #ifndef HEADRACE_IMPL_QUEUE_TIMEOUTS_H
@@ -8,7 +8,7 @@
 
 enum {
     HR_LOOK_INTERVAL = 1000 * 1000, /* nanoseconds between reads of the mailbox */
-    /* The first two sweeps that see a command may come in quick succession. */
+    /* The first two scans that see a command may come in quick succession. */
     HR_AGE_EXPIRED = HR_TICKS_PER_TIMEOUT + 2,
     HR_AGE_STUCK = HR_AGE_EXPIRED + 2, /* even asking the controller to abort it has not helped */
     HR_STUCK_ENGINE_SHIFT = 16
@@ -16,7 +16,7 @@ enum {
 
 HR_INLINE bool hr_queue_stands_still(const hr_queue *queue) {
     return hr_atomic_load32(&queue->head, HR_RELAXED) ==
-           hr_atomic_load32(&queue->swept_head, HR_RELAXED);
+           hr_atomic_load32(&queue->scanned_head, HR_RELAXED);
 }
 
 /* A command that is merely in line behind others is not late. It ages once later commands of its
@@ -31,14 +31,14 @@ HR_INLINE bool hr_slot_is_late(const hr_state *context, uint64_t state) {
 
 /* A slow drive may be working through other queues' commands. Every queue has had its turn when
  * nothing at all completes, or as many commands have as are in flight. */
-HR_OUTLINE void hr_sweep_count_turn(hr_state *context) {
-    HR_TAKE_ADDRESS(hr_sweep_count_turn);
+HR_OUTLINE void hr_scan_count_turn(hr_state *context) {
+    HR_TAKE_ADDRESS(hr_scan_count_turn);
     uint32_t completed = 0;
     uint32_t in_flight = 0;
     HR_ROLLED for (uint32_t i = 0; i < context->queue_count; ++i) {
         const hr_queue *queue = &context->queues[i];
         completed += hr_atomic_load32(&queue->head, HR_RELAXED) -
-                     hr_atomic_load32(&queue->swept_head, HR_RELAXED);
+                     hr_atomic_load32(&queue->scanned_head, HR_RELAXED);
         int32_t credits = (int32_t)hr_atomic_load32(&queue->credits, HR_RELAXED);
         in_flight += queue->depth - 1 - (credits > 0 ? (uint32_t)credits : 0);
     }
@@ -51,9 +51,10 @@ HR_INLINE uint32_t hr_slot_age(uint64_t state) {
     return (uint32_t)(state >> HR_SLOT_AGE_SHIFT) & HR_SLOT_FIELD_MASK;
 }
 
-/* Ages a held slot whose state was `state`. Gives true if the caller must now fail its command. */
-HR_OUTLINE bool hr_slot_sweep(hr_state *context, hr_slot *slot, uint64_t state, bool aborted) {
-    HR_TAKE_ADDRESS(hr_slot_sweep);
+/* Ages a held slot whose state was `state`. Returns true if the caller must now fail its command.
+ */
+HR_OUTLINE bool hr_scan_slot(hr_state *context, hr_slot *slot, uint64_t state, bool aborted) {
+    HR_TAKE_ADDRESS(hr_scan_slot);
     if (hr_slot_age(state) >= HR_AGE_STUCK)
         return false;
     if (!(state & HR_SLOT_EXPIRED) && /* for hr_cache_stall() */
@@ -78,7 +79,7 @@ HR_INLINE void hr_store_timed_out(hr_store_state *store, uint32_t tick) {
     hr_tally(store, HR_COUNT_TIMEOUTS, 1);
     uint32_t alarm = hr_atomic_cas32(&store->alarm, 0, tick + 1, HR_RELAXED);
     if (alarm && (int32_t)(tick + 1 - alarm) >= HR_TICKS_PER_TIMEOUT)
-        hr_verdict_pass(store->context, &store->dead);
+        hr_latch_set(store->context, &store->dead);
 }
 
 HR_INLINE void hr_store_answered(hr_store_state *store) {
@@ -95,23 +96,23 @@ HR_OUTLINE void hr_slot_expire(uint32_t lanes, hr_state *context, hr_slot *slot,
         hr_store_timed_out(slot->command.store, hr_atomic_load32(&context->tick, HR_RELAXED));
     if (slot)
         hr_slot_guard_line(context, slot, HR_LINE_PIN);
-    hr_land(lanes, context, slot, aborted ? -ECANCELED : -ETIMEDOUT, true);
+    hr_complete(lanes, context, slot, aborted ? -ECANCELED : -ETIMEDOUT, true);
     /* Of this thread and the one that reaps the completion, the later frees the slot. */
     if (slot && !(hr_atomic_or64(&slot->state, HR_SLOT_REPORTED, HR_ACQ_REL) & HR_SLOT_HELD))
         hr_slot_retire(context, slot, true);
 }
 
-/* Sweeps each lane's slot, if it has one. Gives how many are stuck, below how many of those the
+/* Scans each lane's slot, if it has one. Returns how many are stuck, below how many of those the
  * host engine has. */
-HR_OUTLINE uint32_t hr_sweep_slots(uint32_t lanes, hr_state *context, hr_slot *slot, bool aborted) {
-    HR_TAKE_ADDRESS(hr_sweep_slots);
+HR_OUTLINE uint32_t hr_scan_slots(uint32_t lanes, hr_state *context, hr_slot *slot, bool aborted) {
+    HR_TAKE_ADDRESS(hr_scan_slots);
     HR_KEEP_ON_STACK(context);
     uint64_t state = slot ? hr_atomic_load64(&slot->state, HR_RELAXED) : 0;
     bool is_stuck = hr_slot_age(state) >= HR_AGE_STUCK;
     uint32_t stuck = hr_count(hr_ballot(lanes, is_stuck));
     is_stuck = is_stuck && !context->queues[hr_slot_sent_to(state)].notes;
     stuck += hr_count(hr_ballot(lanes, is_stuck)) << HR_STUCK_ENGINE_SHIFT;
-    bool expires = state & HR_SLOT_HELD && hr_slot_sweep(context, slot, state, aborted);
+    bool expires = state & HR_SLOT_HELD && hr_scan_slot(context, slot, state, aborted);
     if (expires || state & HR_SLOT_EXPIRED)
         hr_host_store32(&context->mailbox->overdue, (uint32_t)hr_clock(), HR_RELAXED);
     if (hr_any(lanes, expires))
@@ -129,8 +130,8 @@ HR_OUTLINE uint32_t hr_sweep_size(uint32_t lanes, hr_state *context, uint32_t si
                    done += hr_count(lanes)) {
         uint32_t index = done + hr_rank(lanes);
         hr_slot *slot = context->slots + context->free_slots[size].first + index;
-        stuck += hr_sweep_slots(lanes, context, index < context->staging_count[size] ? slot : NULL,
-                                aborted);
+        stuck += hr_scan_slots(lanes, context, index < context->staging_count[size] ? slot : NULL,
+                               aborted);
     }
     return stuck;
 }
@@ -141,7 +142,7 @@ HR_OUTLINE void hr_sweep(uint32_t lanes, hr_state *context, bool aborted) {
     uint32_t jammed = 0;
     uint32_t engine_stuck = 0;
     if (hr_leads(lanes))
-        hr_sweep_count_turn(context);
+        hr_scan_count_turn(context);
     hr_converge(lanes);
     HR_ROLLED for (uint32_t size = 0; size < HR_STAGING_SIZES; ++size) {
         uint32_t stuck = hr_sweep_size(lanes, context, size, aborted);
@@ -157,13 +158,13 @@ HR_OUTLINE void hr_sweep(uint32_t lanes, hr_state *context, bool aborted) {
         hr_atomic_store32(&context->jammed, jammed, HR_RELAXED);
     HR_ROLLED for (uint32_t i = hr_rank(lanes); i < context->queue_count; i += hr_count(lanes)) {
         hr_queue *queue = &context->queues[i];
-        hr_atomic_store32(&queue->swept_head, hr_atomic_load32(&queue->head, HR_RELAXED),
+        hr_atomic_store32(&queue->scanned_head, hr_atomic_load32(&queue->head, HR_RELAXED),
                           HR_RELAXED);
     }
 }
 
 /* Every waiting thread calls this. About once a millisecond, one of them reads the mailbox. */
-HR_INLINE void hr_watch(uint32_t lanes, hr_state *context) {
+HR_INLINE void hr_check_timeouts(uint32_t lanes, hr_state *context) {
     enum {
         NOTHING,
         TICKED,

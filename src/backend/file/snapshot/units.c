@@ -8,12 +8,12 @@
 
 enum {
     WORD_BITS = 64,
-    MOST_UNITS = 1 << 28
+    MAX_UNITS = 1 << 28
 };
 
 uint32_t hr_unit_bytes(uint64_t file_bytes) {
     uint32_t bytes = HR_SMALLEST_UNIT;
-    while (bytes < HR_LARGEST_UNIT && file_bytes > (uint64_t)bytes * MOST_UNITS)
+    while (bytes < HR_LARGEST_UNIT && file_bytes > (uint64_t)bytes * MAX_UNITS)
         bytes *= 2;
     return bytes;
 }

@@ -40,7 +40,10 @@ def declarations(folder: Path) -> Iterator[Cursor]:
     if errors := [str(item) for item in unit.diagnostics if item.severity >= item.Error]:
         raise RuntimeError("\n".join(errors))
     for cursor in unit.cursor.get_children():
-        if cursor.location.file and Path(cursor.location.file.name).resolve().parent == folder:
+        if not cursor.location.file:
+            continue
+        parent = Path(cursor.location.file.name).resolve().parent
+        if parent == folder or (folder != HEADERS and parent.is_relative_to(folder)):
             yield cursor
 
 

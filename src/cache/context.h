@@ -1,4 +1,15 @@
-/* What the host knows of a context and its stores. */
+/* The host's side of the cache. Kernels run the cache themselves (impl/cache/), so the host lays it
+ * out, changes it only while no kernel runs, and keeps the time:
+ *
+ *     layout.c       the control block in device memory; rings, lists and staging in pinned memory
+ *     partitions.c   one table of lines for each line size, sized by quotas.c; and workspace.c
+ *     ram.c, resident.c   what serves a store's misses before its provider does
+ *     maintenance.c  kernels that drain, write back and invalidate
+ *     service.c      a kernel that reaps while others compute
+ *     watchdog.c     the clock for deadlines
+ *     failures.c, messages.c, counters.c   what kernels report
+ *
+ * This header has all that the host knows of a context and its stores. */
 #ifndef HEADRACE_CACHE_CONTEXT_H
 #define HEADRACE_CACHE_CONTEXT_H
 

@@ -325,7 +325,8 @@ typedef enum hr_counter {
     HR_COUNTERS
 } hr_counter;
 
-/* Multiprocessors count in different shards. The context has this many, and a store up to. */
+/* Multiprocessors count in different shards. The context has this many, and a store at most so
+ * many. */
 enum {
     HR_COUNTER_SHARDS = 128
 };

@@ -1,5 +1,11 @@
-/* The host engine: a software NVMe controller, whose namespaces are stores. Its threads make no
- * CUDA call, because another thread may sit in one, waiting for a kernel that waits for them. */
+/* The engine: a software NVMe controller, whose namespaces are stores.
+ *
+ *     engine.c       its threads, which watch two kinds of request:
+ *     controller.c   commands on the rings, each of which becomes an hr_io on the store's back end
+ *     lists.c        lists of rows, which the RAM tier answers at once (queue/channels.h)
+ *
+ * Each thread has an executor (io/io.h), and never waits for a drive. None makes a CUDA call,
+ * because another thread may sit in one, waiting for a kernel that waits for them. */
 #ifndef HEADRACE_QUEUE_ENGINE_ENGINE_H
 #define HEADRACE_QUEUE_ENGINE_ENGINE_H
 

@@ -1,5 +1,25 @@
-/* Getting hold of lines, and letting go of them.
+/* The cache: lines of stores in device memory, which any thread finds, fills and replaces itself.
  *
+ * Each line size has a set-associative table (table.h). A key's hash picks a set of up to 16 ways,
+ * one read of the set's fingerprints picks the way, and one atomic add on the line's word pins it
+ * and tells whether the guess was right. Only a replacement takes the set's lock (policy.h
+ * chooses).
+ *
+ *                 claim            the read completes           a write
+ *     INVALID ------------> BUSY ---------------------> VALID -----------> VALID, DIRTY
+ *        ^                  |  ^                        |   ^                |     ^
+ *        +--- it fails -----+  +--- claimed for --------+   |   a write-back |     | it fails, or
+ *        ^                          another key         |   |   begins       v     | a write comes
+ *        +------------------ invalidated ---------------+   +----------- VALID, WRITING
+ *                                                          it completes
+ *
+ * Pins are a count beside the state. A line changes its key only with no pin, and only from INVALID
+ * or clean VALID. A write during a write-back sets DIRTY beside WRITING (writeback.h). Whoever
+ * wants a BUSY line either pins it and reaps until it is VALID, or leaves a waiter on its list and
+ * goes on. The thread that reaps the command changes the state, and serves the waiters
+ * (../queue/complete.h). tier.h is a second table of the same kind in pinned memory.
+ *
+ * This file gets hold of lines, and lets go of them.
  * Lanes that ask together are not all served together. While any of them holds a line, none waits
  * for a free one: the warp could not reconverge to release it, and a grid of such warps would hang.
  * The unserved get -EAGAIN, and ask again once the others have released. */

@@ -1,4 +1,8 @@
-/* Moving a byte range between a store and a buffer, line by line or past the cache. */
+/* The calls that kernels make. Those that take ranges (range.h, team.h) all become jobs, which move
+ * the bytes between a store and a buffer, line by line or past the cache. What a job cannot do at
+ * once it leaves to a request, whose ticket the caller waits for (wait.h) or puts in a group
+ * (group.h). The others use lines in place: span.h pins one for the caller, and element.h for one
+ * load or store. share.h gives threads one buffer for a range, and flush.h makes writes durable. */
 #ifndef HEADRACE_IMPL_CALLS_JOB_H
 #define HEADRACE_IMPL_CALLS_JOB_H
 

@@ -1,5 +1,24 @@
-/* Submitting commands. A command takes a slot with any block locks, then room in a ring. Reaping
- * alone frees them all, so waiting for them is safe whatever else the thread holds. */
+/* The queues: how device threads send commands and learn of their end, with no help from any other
+ * kernel. The rings have NVMe's format, so the host's engine and a real drive answer alike.
+ *
+ *     submit.h      send.h            provider        reap.h            complete.h
+ *     takes a slot, writes the entry, moves the data, takes the         copies staging to the line,
+ *     and credits   rings a doorbell  posts an entry  completion entry  ends waiters and requests
+ *
+ * A slot is a command's id, record and staging buffer. Its states are:
+ *
+ *          taken           sent            reaped              completed
+ *     free -----> claimed ------> HELD ---------------> reaped ----------> free
+ *                                 |  ^                    |                 ^
+ *                    too old, for |  +---- next step -----+                 | reaped late
+ *                    timeouts.h   v        (steps.h)                        |
+ *                           HELD, EXPIRED -----------> HELD, REPORTED ------+
+ *                                      failed to its waiters
+ *
+ * So a command that times out fails at once, but keeps its buffer until the provider lets go of it.
+ *
+ * A command takes a slot with any block locks, then room in a ring. Reaping alone frees them all,
+ * so waiting for them is safe whatever else the thread holds. */
 #ifndef HEADRACE_IMPL_QUEUE_SUBMIT_H
 #define HEADRACE_IMPL_QUEUE_SUBMIT_H
 

@@ -175,7 +175,9 @@ static uint32_t pieces_in_rebuild(const hr_spot *spot, uint32_t skipped) {
                : 0;
 }
 
-/* Only a volume's holders clear its stale pieces, so what is stale needs no look at the label. */
+/* Only a volume's holders clear its stale pieces, so what is stale needs no look at the label. But
+ * the label may tell of members that others have lost, and of more stale pieces. The transaction
+ * must then be planned again: an extent with too many could never be rebuilt. */
 static int mark_skipped_stale(hr_committer *committer) {
     hr_drives *pool = committer->hand.pool;
     bool is_news = false;
@@ -187,6 +189,8 @@ static int mark_skipped_stale(hr_committer *committer) {
     int status = is_news ? hr_label_lock(&committer->hand) : 0;
     if (status || !is_news)
         return status;
+    if (hr_out(pool) != committer->out)
+        return (status = hr_label_unlock(&committer->hand, 0)) ? status : -EAGAIN;
     for (uint32_t i = 0; i < committer->band_count; ++i) {
         const hr_spot *spot = &committer->bands[i].spot;
         uint32_t skipped = hr_pieces_on(spot, committer->out);

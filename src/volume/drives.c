@@ -199,6 +199,16 @@ uint64_t hr_drives_suspects(const hr_drives *pool) {
     return suspects;
 }
 
+uint64_t hr_drives_unsettled(const hr_drives *pool) {
+    uint64_t members = 0;
+    uint64_t term = (uint64_t)hr_lease_term_ms(&pool->label) * HR_MILLISECOND;
+    for (uint64_t out = hr_out(pool); out;) {
+        const hr_link *link = hr_link_at(pool, hr_take_bit64(&out));
+        members |= hr_link_is_unsettled(link, term) ? link->bit : 0;
+    }
+    return members;
+}
+
 int hr_draw_random(void *to, size_t bytes) {
     while (getrandom(to, bytes, 0) != (ssize_t)bytes)
         if (errno != EINTR)

@@ -148,6 +148,10 @@ void hr_drives_name_members(const hr_drives *pool, uint64_t members, char *text,
 /* The members that are out, or have failed a read. */
 uint64_t hr_drives_suspects(const hr_drives *pool);
 
+/* The members on which a write that was given up on may yet land. Nobody may take those back, so
+ * this writer stays in the label, and leaves its lease to expire. Under the turn. */
+uint64_t hr_drives_unsettled(const hr_drives *pool);
+
 int hr_draw_random(void *to, size_t bytes);
 
 /* ---- open.c ---- */

@@ -161,6 +161,8 @@ static void end_call(hr_io *io, int status) {
     hr_link *link = call->link;
     hr_errand *errand = call->errand;
     int running = RUNNING;
+    if (call->is_change)
+        hr_link_finish_change(link, status);
     atomic_store_explicit(&link->stuck, false, memory_order_relaxed);
     atomic_fetch_add_explicit(&link->answers, 1, memory_order_relaxed);
     /* The releases pair with hr_call_status(), advance() and the pool's closing. */
@@ -246,6 +248,9 @@ static bool advance(hr_hand *hand, hr_errand *errand, line *queue, uint32_t inde
         ++queue->started;
         atomic_fetch_add_explicit(&errand->users, 1, memory_order_relaxed);
         atomic_fetch_add_explicit(&link->in_flight, 1, memory_order_relaxed);
+        call->is_change = call->io.kind != HR_IO_READ && patience != HR_QUORATE;
+        if (call->is_change)
+            atomic_fetch_add_explicit(&link->changing, 1, memory_order_relaxed);
         call->io.done = end_call;
         link->backend->operations->start(link->backend, &call->io, hand->executor);
     }

@@ -13,6 +13,7 @@ typedef struct hr_call {
     struct hr_errand *errand;
     atomic_int status; /* after the run, 0 or a negative errno; -ETIMEDOUT if it was given up on */
     uint32_t line;
+    bool is_change; /* It is counted in its link's `changing`. */
     struct hr_call *next;
 } hr_call;
 

@@ -4,7 +4,6 @@
 #include "volume/journal.h"
 #include "volume/label.h"
 #include "volume/label_lock.h"
-#include "volume/lease.h"
 #include "volume/pages.h"
 
 /* The only writer that a pool can have needs no ranges in the table. */
@@ -115,32 +114,13 @@ int hr_holding_take(hr_hand *hand, hr_range range, const char *action, const hr_
     return status;
 }
 
-/* Writes that have timed out may land until the lease ends. The next holder would take those
- * members back, and could not repair the damage if the volume cannot do without them. */
-static int check_nothing_can_land(const hr_volume *volume) {
-    hr_drives *pool = volume->pool;
-    uint64_t term = (uint64_t)hr_lease_term_ms(&pool->label) * HR_MILLISECOND;
-    uint64_t lacking = 0;
-    if (!hr_out(pool) || hr_volume_losses(volume, &lacking) <= volume->entry.parity)
-        return 0;
-    while (lacking) {
-        const hr_link *link = hr_link_at(pool, hr_take_bit64(&lacking));
-        uint64_t since = atomic_load_explicit(&link->timed_out_at, memory_order_relaxed);
-        if (since && hr_now() - since < term) {
-            hr_lease_abandon(pool);
-            return hr_volume_check_available(volume);
-        }
-    }
-    return 0;
-}
-
 /* The journal must not replay the range's blocks over those of its next holder. */
 int hr_holding_give(hr_hand *hand, hr_holding *holding) {
     hr_drives *pool = hand->pool;
     if (--holding->users)
         return 0;
-    int status = check_nothing_can_land(holding->volume);
-    if (!status && lists_ranges(pool) && !(status = hr_label_lock(hand))) {
+    int status = 0;
+    if (lists_ranges(pool) && !(status = hr_label_lock(hand))) {
         if (!(status = hr_journal_settle(hand, pool->journal)))
             unlist_range(pool, &holding->range);
         status = hr_label_unlock(hand, status);

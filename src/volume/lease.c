@@ -74,10 +74,6 @@ void hr_lease_distrust(hr_drives *pool) {
     pool->lease->is_distrusted = true;
 }
 
-void hr_lease_abandon(hr_drives *pool) {
-    pool->lease->is_abandoned = true;
-}
-
 void hr_lease_stamp(const hr_drives *pool, const hr_link *link, void *block) {
     if (!pool->lease)
         return;
@@ -107,7 +103,8 @@ void hr_lease_release(hr_drives *pool) {
         return;
     stop_keeper(lease);
     /* After a lapse, a claim of this session may be covering that of a successor. */
-    if (lease->is_held && !lease->is_abandoned && !(lease->is_distrusted && lease->has_outwaited) &&
+    if (lease->is_held && !hr_drives_unsettled(pool) &&
+        !(lease->is_distrusted && lease->has_outwaited) &&
         (!hr_time_is_up(&pool->limit) || regain(lease))) {
         atomic_store_explicit(&pool->limit.until, 0, memory_order_relaxed);
         hr_lease_write_release(lease);

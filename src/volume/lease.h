@@ -93,9 +93,6 @@ bool hr_lease_seems_old(const hr_lease_record *claim);
  * if this writer has relied on a term, its claim is left to expire, as it may cover a valid one. */
 void hr_lease_distrust(hr_drives *pool);
 
-/* Leaves the lease to expire instead of releasing it, as writes may still be on their way. */
-void hr_lease_abandon(hr_drives *pool);
-
 /* Puts the claim in a blank block for a new member, and locks that, if there is a lease. */
 void hr_lease_stamp(const hr_drives *pool, const hr_link *link, void *block);
 

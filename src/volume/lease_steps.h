@@ -25,7 +25,6 @@ typedef struct hr_lease {
     bool is_held;
     bool has_outwaited; /* It has counted a claim as free because that had expired. */
     bool is_distrusted;
-    bool is_abandoned;
 
     hr_lease_view view;
     uint64_t vacant; /* the free claims in that which did not have to expire */

@@ -173,10 +173,24 @@ void hr_link_fail(hr_drives *pool, hr_link *link, int status) {
     /* The mask first: whoever is refused by the link must then find the member out. */
     atomic_fetch_or_explicit(&pool->out, link->bit, memory_order_seq_cst);
     int none = 0;
-    if (atomic_compare_exchange_strong_explicit(&link->failure, &none, status, memory_order_seq_cst,
-                                                memory_order_seq_cst) &&
-        status == -ETIMEDOUT)
-        atomic_store_explicit(&link->timed_out_at, hr_now(), memory_order_relaxed);
+    atomic_compare_exchange_strong_explicit(&link->failure, &none, status, memory_order_seq_cst,
+                                            memory_order_seq_cst);
+}
+
+void hr_link_finish_change(hr_link *link, int status) {
+    /* These come from the way to the member, which may have got the write all the same. */
+    if (status == -ETIMEDOUT || status == -ENOTCONN || status == -ENOLINK || status == -ESTALE ||
+        status == -ECANCELED)
+        atomic_store_explicit(&link->unanswered_at, hr_now(), memory_order_relaxed);
+    /* Pairs with the acquire in hr_link_is_unsettled(), which then finds that time. */
+    atomic_fetch_sub_explicit(&link->changing, 1, memory_order_release);
+}
+
+bool hr_link_is_unsettled(const hr_link *link, uint64_t time) {
+    if (atomic_load_explicit(&link->changing, memory_order_acquire))
+        return true;
+    uint64_t since = atomic_load_explicit(&link->unanswered_at, memory_order_relaxed);
+    return since && hr_now() - since < time;
 }
 
 void hr_link_shun(hr_drives *pool, hr_link *link) {

@@ -22,7 +22,6 @@ typedef struct hr_link {
     atomic_uint late;        /* operations that were given up on, and have not ended */
     atomic_bool stuck;       /* It let the whole time-out pass, and has said nothing since. */
     _Atomic uint64_t shunned_at;
-    _Atomic uint64_t timed_out_at; /* when silence put it out, or 0 */
 
     /* The blocks of the journals behind its pieces, and the length of one. All 0 without any. */
     _Atomic uint64_t journals_start;
@@ -55,6 +54,10 @@ typedef struct hr_link {
 
     atomic_uint in_flight; /* errands' calls */
     atomic_uint answers;
+    /* Of writes and flushes, but for the lease's: those in flight, and when one last ended without
+     * an answer from the member, or 0. */
+    atomic_uint changing;
+    _Atomic uint64_t unanswered_at;
     _Atomic uint64_t read_errors;
     _Atomic uint64_t bad_blocks;
     _Atomic uint64_t repaired_blocks;
@@ -118,6 +121,12 @@ void hr_link_fail(hr_drives *pool, hr_link *link, int status);
 static inline bool hr_link_is_held_back(const hr_link *link) {
     return atomic_load_explicit(&link->failure, memory_order_relaxed) == HR_HELD_BACK;
 }
+
+/* Counts off a write or a flush that has ended. */
+void hr_link_finish_change(hr_link *link, int status);
+
+/* Whether a write is in flight to it, or has gone unanswered within that many nanoseconds. */
+bool hr_link_is_unsettled(const hr_link *link, uint64_t time);
 
 /* Reads go round the member for a while, where they can. */
 void hr_link_shun(hr_drives *pool, hr_link *link);

@@ -7,6 +7,7 @@
 #include "volume/journal.h"
 #include "volume/label.h"
 #include "volume/label_lock.h"
+#include "volume/lease.h"
 #include "volume/names.h"
 #include "volume/pool_file.h"
 #include "volume/replay.h"
@@ -35,11 +36,17 @@ static int check_expendable(hr_hand *hand, const recruit *newcomer) {
     if (!sighting.has_header || sighting.is_newer ||
         memcmp(sighting.label.pool_id, pool->label.pool_id, HR_POOL_ID_BYTES) != 0)
         return newcomer->force ? 0 : hr_recruit_check_blank(hand, newcomer->link);
-    for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
-        if (pool->members[slot].id == sighting.label.member_id && slot != newcomer->slot &&
-            !newcomer->force)
+    for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
+        if (pool->members[slot].id != sighting.label.member_id)
+            continue;
+        if (slot != newcomer->slot && !newcomer->force)
             return hr_set_error(-EEXIST, "'%s' is member %u of this pool, or a copy of it",
                                 newcomer->link->shown, slot + 1);
+        if (hr_drives_unsettled(pool) >> slot & 1)
+            return hr_set_error(-EBUSY,
+                                "writes to member %u may still reach '%s': try again in %u ms",
+                                slot + 1, newcomer->link->shown, hr_lease_term_ms(&pool->label));
+    }
     return 0;
 }
 

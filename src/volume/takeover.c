@@ -129,7 +129,7 @@ int hr_sign_off(hr_drives *pool) {
     if (!status && !(status = hr_drives_check_frozen(pool)))
         release_abandoned_journals(&hand);
     if (!status && !(status = hr_label_lock(&hand))) {
-        if (!(status = hr_journal_settle(&hand, pool->journal)))
+        if (!(status = hr_journal_settle(&hand, pool->journal)) && !hr_drives_unsettled(pool))
             hr_holders_remove(pool, pool->journal);
         status = hr_label_unlock(&hand, status);
     }

@@ -9,7 +9,7 @@
  * then read it again. */
 int hr_take_over(hr_hand *hand, const hr_waiter *waiter, bool *moved);
 
-/* Commits a label that no longer does. */
+/* Commits a label that no longer does, unless a member is unsettled. */
 int hr_sign_off(hr_drives *pool);
 
 #endif

@@ -59,8 +59,9 @@ void hr_quorum_decide(hr_drives *pool, uint64_t unclaimed) {
     }
     hr_quorum_count_voters(pool);
     hr_quorum_follow_label(pool);
-    atomic_store_explicit(&pool->half_suffices, !pool->writable && !(present & ~unclaimed),
-                          memory_order_relaxed);
+    /* Others release claims on members that a writer has lost, but those still list that writer. */
+    bool is_closed = !(present & ~unclaimed) && !hr_journals_in_use(pool);
+    atomic_store_explicit(&pool->half_suffices, !pool->writable && is_closed, memory_order_relaxed);
     pool->lacks_quorum = !is_wanted || !hr_quorum_holds(pool, present);
 }
 

@@ -4,7 +4,7 @@
  * share a member, and a mirror of two outlives either. But with half, only a pool's sole writer
  * may change the label, since two could each have a half. Exactly half is enough to start only
  * where the other half is known to be unable to: the label calls them all absent, or, for a reader,
- * the last writer has released its lease here. */
+ * the last writer has left the label and released its lease here. */
 #ifndef HEADRACE_VOLUME_QUORUM_H
 #define HEADRACE_VOLUME_QUORUM_H
 

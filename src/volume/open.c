@@ -105,9 +105,12 @@ static int open_anew(hr_drives *pool, const char *volume, bool *moved) {
     return status;
 }
 
-/* A writer knows only of the stripes that it holds that nobody else changes them. */
+/* A writer knows only of the stripes that it holds that nobody else changes them, and one that has
+ * stopped lets its lease expire. */
 static bool can_serve(hr_drives *writer, const char *name) {
     hr_window window;
+    if (atomic_load_explicit(&writer->frozen, memory_order_relaxed))
+        return false;
     hr_turn_take(writer);
     bool can = hr_journal_count(&writer->label) == 1 ||
                (!hr_window_find(writer, name, &window) && hr_holding_over(writer, &window.range));

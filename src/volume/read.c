@@ -300,6 +300,8 @@ static void read_in_stripe(hr_volume *volume, hr_io *io, hr_executor *executor) 
     /* The buffer comes first: what leaves it is in place by then, or the volume has failed. */
     hr_buffered buffered = hr_buffer_read(volume, io);
     int failure = hr_volume_failure(volume);
+    if (!failure && atomic_load_explicit(&volume->pool->frozen, memory_order_relaxed) == -ESTALE)
+        failure = -ESTALE;
     if (failure || buffered == HR_BUFFERED_WHOLLY) {
         io->done(io, failure);
         return;

@@ -46,17 +46,33 @@ static int watch(hr_hand *hand, uint32_t journal, hr_lease **watched) {
     return 0;
 }
 
+/* Half of the members keep this writer going, but never show another's lease to be free. */
+static int check_answers(hr_lease *lease, bool is_first) {
+    uint64_t answered = lease->view.answered;
+    if (hr_lease_is_quorum(lease, answered)) {
+        lease->short_since = 0;
+        return 0;
+    }
+    lease->short_since = lease->short_since && !is_first ? lease->short_since : hr_now();
+    if (hr_now() - lease->short_since < lease->term)
+        return hr_lease_check_reach(lease->hand, answered);
+    return hr_set_error(-EIO,
+                        "too few members of the pool '%s' answer to tell which writers have died",
+                        lease->hand->pool->path);
+}
+
 /* Step 1, once. Returns 0 if it is worth a contest, -EAGAIN, or -EBUSY for a live holder. The files
  * stay locked. */
 static int look(hr_lease *lease) {
     const hr_drives *pool = lease->hand->pool;
     int locked = hr_lease_lock_files(pool, lease->journal);
     lease->own.is_local = !locked;
-    if (locked != -EBUSY || hr_now() - lease->looked_at >= lease->term / HR_THIRDS)
+    bool is_first = hr_now() - lease->looked_at >= lease->term / HR_THIRDS; /* in a while */
+    if (locked != -EBUSY || is_first)
         lease->locked_since = 0;
     uint64_t free_members = 0;
     int status = hr_lease_find_free(lease, &free_members);
-    if (status || (status = hr_lease_check_reach(lease->hand, lease->view.answered)))
+    if (status || (status = check_answers(lease, is_first)))
         return status;
     if (locked != -EBUSY)
         return hr_lease_is_quorum(lease, free_members) ? 0 : -EAGAIN;

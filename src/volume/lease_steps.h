@@ -31,6 +31,7 @@ typedef struct hr_lease {
     uint64_t stagger;
     uint64_t looked_at;
     uint64_t locked_since; /* when another process was first found to have the files' lock, or 0 */
+    uint64_t short_since;  /* when too few members to take it were first found to answer, or 0 */
     uint32_t changes;
     uint32_t contests;
     uint64_t watched; /* the members for which the next two are set */

@@ -89,6 +89,9 @@ int hr_label_commit(hr_hand *hand);
 /* The same, if they have changed or a member has gone out. It takes the lock if need be. */
 int hr_label_commit_changes(hr_hand *hand);
 
+/* Writes the label to one member alone, which the table no longer has. Under the label's lock. */
+int hr_label_dismiss(hr_hand *hand, uint32_t slot, const hr_member_entry *member);
+
 /* Gives a store that is about to join the present label, under its own id, and the lease. */
 int hr_label_introduce(hr_hand *hand, hr_link *link, const hr_member_entry *member);
 

@@ -1,5 +1,9 @@
 /* Committing a label takes two rounds, one for each slot. The first spreads the news. The second
- * raises the floor, so that from then on a member without the news is known for an old copy. */
+ * raises the floor, so that from then on a member without the news is known for an old copy.
+ *
+ * A label may give or take one vote, so that any majority of the new voters meets any of the old.
+ * Its first round needs a quorum of the old, and reaches those that are present before any other:
+ * they may be enough to go on by themselves. tests/lease/voters.pml is a model of this. */
 #include "volume/history.h"
 #include "volume/holders.h"
 #include "volume/label.h"
@@ -75,18 +79,34 @@ static void add_label(hr_errand *errand, hr_link *link, const hr_member_entry *m
     link->next_slot = !link->next_slot;
 }
 
-static int write_round(hr_hand *hand) {
+static int write_to(hr_hand *hand, uint64_t members) {
     hr_drives *pool = hand->pool;
     uint32_t count = pool->label.member_count;
-    hr_history_note(pool, pool->label.session, ++pool->label.epoch);
     int status = prepare(hand, count);
     if (status)
         return status;
     for (uint32_t slot = 0; slot < count; ++slot)
-        if (!pool->members[slot].absent_since)
+        if (members >> slot & 1 && !pool->members[slot].absent_since)
             add_label(hand->side, hr_link_at(pool, slot), &pool->members[slot], slot, count);
     status = hr_errand_run(hand, hand->side, HR_PATIENT);
     return status ? status : hr_flush_members(hand, NULL);
+}
+
+static void begin_round(hr_drives *pool) {
+    pool->label.session = pool->session;
+    pool->label.optional_features = 0;
+    hr_history_note(pool, pool->session, ++pool->label.epoch);
+}
+
+static int write_round(hr_hand *hand) {
+    hr_drives *pool = hand->pool;
+    begin_round(pool);
+    if (hr_quorum_listed_voters(pool) == atomic_load_explicit(&pool->voters, memory_order_relaxed))
+        return write_to(hand, UINT64_MAX);
+    uint64_t out = hr_out(pool);
+    uint64_t owners = atomic_load_explicit(&pool->owners, memory_order_relaxed);
+    int status = write_to(hand, owners);
+    return status || hr_out(pool) != out ? status : write_to(hand, ~owners);
 }
 
 static void raise_floor(hr_drives *pool) {
@@ -100,9 +120,6 @@ static void raise_floor(hr_drives *pool) {
 /* Starts again whenever a member drops out, which each can do only once. */
 static int write_rounds(hr_hand *hand) {
     hr_drives *pool = hand->pool;
-    hr_quorum_count_voters(pool);
-    pool->label.session = pool->session;
-    pool->label.optional_features = 0;
     for (int rounds = 0;; ++rounds) {
         hr_label_note_absences(pool, pool->journal);
         if (pool->label_changed)
@@ -110,8 +127,10 @@ static int write_rounds(hr_hand *hand) {
         pool->label_changed = false;
         if (rounds == 2)
             return 0;
-        if (rounds == 1)
+        if (rounds == 1) {
             raise_floor(pool);
+            hr_quorum_count_voters(pool);
+        }
         int status = hr_quorum_commits(pool, ~hr_out(pool)) ? hr_holders_check_unharmed(pool)
                                                             : hr_quorum_refuse(pool);
         if (status || (status = write_round(hand)))
@@ -119,7 +138,7 @@ static int write_rounds(hr_hand *hand) {
     }
 }
 
-int hr_label_commit(hr_hand *hand) {
+static int commit_once(hr_hand *hand) {
     hr_drives *pool = hand->pool;
     int status = hr_drives_check_frozen(pool);
     if (status || (status = write_rounds(hand)))
@@ -129,6 +148,29 @@ int hr_label_commit(hr_hand *hand) {
     pool->read_session = pool->session;
     hr_quorum_follow_label(pool);
     return 0;
+}
+
+/* Members that had been given up get their votes back one at a time. */
+int hr_label_commit(hr_hand *hand) {
+    hr_drives *pool = hand->pool;
+    int status = commit_once(hand);
+    for (uint32_t slot = 0; slot < pool->label.member_count && pool->is_sole && !status; ++slot) {
+        if (pool->members[slot].is_given_up && !pool->members[slot].absent_since) {
+            pool->members[slot].is_given_up = false;
+            status = commit_once(hand);
+        }
+    }
+    return status;
+}
+
+int hr_label_dismiss(hr_hand *hand, uint32_t slot, const hr_member_entry *member) {
+    begin_round(hand->pool);
+    int status = prepare(hand, 1);
+    if (status)
+        return status;
+    add_label(hand->side, hr_link_at(hand->pool, slot), member, 0, 1);
+    status = hr_errand_run(hand, hand->side, HR_PATIENT);
+    return status ? status : hr_flush_members(hand, NULL);
 }
 
 int hr_label_commit_changes(hr_hand *hand) {

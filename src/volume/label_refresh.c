@@ -104,6 +104,9 @@ static int adopt_decoded(hr_drives *pool, hr_drives *read) {
 static int adopt(hr_drives *pool, const hr_sighting *newest) {
     if (newest->label.session == pool->read_session && newest->label.epoch == pool->read_epoch)
         return 0;
+    /* An opener's label may have come from a member that it dismisses, and be on no other. */
+    if (!pool->has_joined && !hr_label_follows(&newest->label, pool->label.floor, pool->read_epoch))
+        return 0;
     hr_drives *read = calloc(1, sizeof *read);
     if (!read)
         return hr_no_memory();

@@ -229,6 +229,29 @@ static int check_size(const hr_drives *pool, recruit *newcomer) {
                         hr_bytes_of(hr_fixed_blocks(pool, false) + pieces * pool->piece_blocks));
 }
 
+/* The old member and the new must never both vote for their slot. So the old one is the first to
+ * hear of the swap, or, if it is out of reach, loses its vote before that. */
+static int retire(hr_hand *hand, const recruit *newcomer) {
+    hr_drives *pool = hand->pool;
+    uint32_t slot = newcomer->slot;
+    hr_member_entry old = pool->members[slot];
+    uint64_t old_end = pool->journal_ends[slot];
+    int status = 0;
+    if (!(hr_out(pool) >> slot & 1)) {
+        pool->members[slot] = newcomer->entry;
+        pool->journal_ends[slot] = hr_link_journals_end(newcomer->link);
+        status = hr_label_dismiss(hand, slot, &old);
+        pool->members[slot] = old;
+        pool->journal_ends[slot] = old_end;
+    }
+    if (status)
+        return hr_drives_freeze(pool, status);
+    if (!(hr_out(pool) >> slot & 1) || old.is_given_up)
+        return 0;
+    pool->members[slot].is_given_up = true;
+    return hr_label_commit(hand);
+}
+
 /* Under the label's lock. */
 static int swap(hr_hand *hand, const recruit *newcomer, bool is_copied) {
     hr_drives *pool = hand->pool;
@@ -242,6 +265,8 @@ static int swap(hr_hand *hand, const recruit *newcomer, bool is_copied) {
     if (!is_copied)
         mark_stale(pool, newcomer->slot);
     pool->label.cursor = (struct hr_cursor){0};
+    if ((status = retire(hand, newcomer)))
+        return status;
     seat(pool, newcomer);
     status = hr_label_commit(hand);
     return status ? status : hr_pool_file_write(pool, NULL, false);

@@ -4,7 +4,9 @@ static bool is_enough(const hr_drives *pool, uint64_t members, bool half_suffice
     uint64_t voters = atomic_load_explicit(&pool->voters, memory_order_relaxed);
     uint32_t votes = 2 * hr_bits(members & voters);
     uint64_t owners = atomic_load_explicit(&pool->owners, memory_order_relaxed);
-    half_suffices |= owners && !(owners & ~members);
+    /* Members that are only now coming in cannot go on without those that may not know of it. */
+    if (owners)
+        half_suffices = !(owners & ~members) || (half_suffices && owners & members);
     return votes && votes + half_suffices > hr_bits(voters);
 }
 
@@ -26,11 +28,15 @@ void hr_quorum_follow_label(hr_drives *pool) {
     pool->is_sole = !hr_other_writers(pool);
 }
 
-void hr_quorum_count_voters(hr_drives *pool) {
+uint64_t hr_quorum_listed_voters(const hr_drives *pool) {
     uint64_t voters = 0;
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
         voters |= (uint64_t)!pool->members[slot].is_given_up << slot;
-    atomic_store_explicit(&pool->voters, voters, memory_order_relaxed);
+    return voters;
+}
+
+void hr_quorum_count_voters(hr_drives *pool) {
+    atomic_store_explicit(&pool->voters, hr_quorum_listed_voters(pool), memory_order_relaxed);
 }
 
 int hr_quorum_give_up(hr_drives *pool) {

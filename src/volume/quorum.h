@@ -24,7 +24,10 @@ static inline bool hr_quorum_commits(const hr_drives *pool, uint64_t members) {
 /* Takes the absent members and the other writers from a label that has been read or stored. */
 void hr_quorum_follow_label(hr_drives *pool);
 
-/* Takes the voters from the table, after it has changed. */
+/* The voters as the table has them. Under the turn. */
+uint64_t hr_quorum_listed_voters(const hr_drives *pool);
+
+/* Makes those the ones that count. */
 void hr_quorum_count_voters(hr_drives *pool);
 
 /* Gives up the members that the options name. */

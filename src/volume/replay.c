@@ -259,7 +259,7 @@ static int pay_debts(hr_hand *hand, uint32_t slot) {
 }
 
 static void readmit(hr_drives *pool, uint32_t slot) {
-    pool->members[slot].absent_since = pool->members[slot].is_given_up = 0;
+    pool->members[slot].absent_since = 0;
     hr_label_forget_absence(pool, slot);
     atomic_fetch_and_explicit(&pool->out, ~(1ULL << slot), memory_order_seq_cst);
 }

@@ -34,12 +34,13 @@ static int check_writable(const hr_drives *pool) {
     return pool->lacks_quorum ? hr_quorum_refuse(pool) : 0;
 }
 
-/* Before the label, so that no member is ever given up without the pool file saying so. */
+/* Before a commit and after it, so that no member is ever given up without the pool file saying so.
+ */
 static int list_given_up(hr_drives *pool) {
     bool changed = false;
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
         hr_link *link = hr_link_at(pool, slot);
-        bool is_given_up = pool->members[slot].is_given_up && hr_out(pool) >> slot & 1;
+        bool is_given_up = pool->members[slot].is_given_up;
         changed |= link->is_given_up != is_given_up;
         link->is_given_up = is_given_up;
     }
@@ -76,7 +77,7 @@ static int join(hr_hand *hand) {
     else if ((status = hr_replay_debts(hand)) || (status = hr_upgrade(hand)))
         return status;
     if ((status = list_given_up(pool)) || (status = hr_label_commit(hand)) ||
-        (status = confirm_new_journals(hand)))
+        (status = confirm_new_journals(hand)) || (status = list_given_up(pool)))
         return status;
     pool->has_joined = true;
     /* More than half have this writer's label now, so the rest cannot start without it. */

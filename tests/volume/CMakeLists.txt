@@ -8,7 +8,8 @@ target_link_libraries(test_disks PUBLIC test_support headrace_storage)
 
 headrace_add_test(volume
   SOURCES main.c changes.c contract.c copies.c damage.c end_labels.c fixture.c labels.c leases.c
-    names.c quorum.c readers.c space.c trouble.c upkeep.c writers.c writer_trouble.c
+    names.c partitions.c quorum.c readers.c space.c trouble.c upkeep.c voters.c writers.c
+    writer_trouble.c
   LIBRARIES test_disks headrace_storage)
 foreach(fixture format-1 format-1-full format-2)
   file(ARCHIVE_EXTRACT INPUT ${CMAKE_CURRENT_SOURCE_DIR}/${fixture}.tar.gz

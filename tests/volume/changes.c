@@ -54,18 +54,6 @@ static story record_changes(const char *layout, bool is_redundant) {
     return at;
 }
 
-/* A newcomer is in the pool file before any table names it, and the old member until after. */
-static void list_every_disk(void) {
-    char signature[64], id[64];
-    FILE *file = fopen(pool_path, "r");
-    assert_true(file && fgets(signature, sizeof signature, file) && fgets(id, sizeof id, file));
-    assert_non_null(file = freopen(pool_path, "w", file));
-    fprintf(file, "%s%s", signature, id);
-    for (uint32_t i = 0; i < ALL_DISKS; ++i)
-        fprintf(file, "member %s\n", disk_names[i]);
-    assert_int_equal(fclose(file), 0);
-}
-
 static void assert_as_flushed(const story *at, size_t moment) {
     hr_backend *store = open_volume("v", HR_READ);
     uint32_t newest = moment > at->filled ? 2 : 1;
@@ -97,10 +85,11 @@ static size_t next_cut(size_t *moment) {
 
 static void cut_in_every_round(const char *layout, bool is_redundant) {
     story at = record_changes(layout, is_redundant);
-    list_every_disk();
     for (size_t next = 0, moment; (moment = next_cut(&next)) != SIZE_MAX;) {
         size_t mark = disks_mark();
         disks_crash(&history, moment, moment);
+        /* The pool file has a newcomer before any table does, and the old member until after. */
+        list_disks(ALL_DISKS);
         bool may_lose = is_redundant && moment < at.degraded;
         disks_unplug(may_lose ? 1U << pattern_word(moment) % ALL_DISKS : 0);
         assert_as_flushed(&at, moment);

@@ -180,11 +180,38 @@ static int perform(uint32_t number, const hr_io *io) {
     return 0;
 }
 
+static void free_copy(hr_io *io, int status) {
+    (void)status;
+    free(io);
+}
+
+/* Renewals are lost, as one that landed late would make its writer look alive for a while. */
+static void hold_a_copy(uint32_t number, const hr_io *io) {
+    if (io->kind != HR_IO_WRITE ||
+        !memcmp(((const hr_lease_record *)io->buffer)->magic, HR_LEASE_MAGIC, HR_MAGIC_BYTES))
+        return;
+    hr_io *late = malloc(sizeof *late + io->bytes);
+    assert_non_null(late);
+    *late = *io;
+    late->buffer = memcpy(late + 1, io->buffer, io->bytes);
+    late->descriptor = (int)number;
+    late->done = free_copy;
+    pthread_mutex_lock(&lock);
+    hr_io_queue_push(&held, late);
+    pthread_mutex_unlock(&lock);
+}
+
 static void start(hr_backend *backend, hr_io *io, hr_executor *executor) {
     (void)executor;
     uint32_t number = ((member *)backend)->number;
     if (disks_hook)
         disks_hook(io);
+    int error = atomic_load(&disks[number].cut_off);
+    if (error) {
+        hold_a_copy(number, io);
+        io->done(io, error);
+        return;
+    }
     pthread_mutex_lock(&lock);
     bool hangs = atomic_load(&disks[number].hung);
     int status = hangs ? 0 : perform(number, io);

@@ -20,8 +20,9 @@ typedef struct disk {
     atomic_bool unplugged; /* It cannot be opened, and if it is open, everything fails. */
     atomic_bool hung;      /* Operations wait for disks_release(), and ignore aborts. */
     atomic_int write_error;
-    atomic_int writes_left;       /* if above 0, before it unplugs itself */
-    atomic_int shortage_in;       /* if above 0, operations up to one that gives -ENOMEM */
+    atomic_int cut_off;     /* Everything fails with this, but disks_release() lands the writes. */
+    atomic_int writes_left; /* if above 0, before it unplugs itself */
+    atomic_int shortage_in; /* if above 0, operations up to one that gives -ENOMEM */
     atomic_int lease_shortage_in; /* the same for the lease's, which that does not count */
     bool lease_is_unflushed;
     _Atomic uint64_t bad_block;   /* unreadable until it is written; 0 for none */
@@ -45,7 +46,7 @@ void disks_reset(uint32_t blocks);
 
 hr_member_opener disk_open;
 
-/* Runs the operations that hung disks have held. Reads fill their buffers with rubbish. */
+/* Runs the operations that disks have held. Reads fill their buffers with rubbish. */
 void disks_release(void);
 
 /* Unplugs the disks in the mask, and plugs the others in. */

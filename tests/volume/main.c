@@ -16,6 +16,8 @@ int main(int count, char **arguments) {
     failed += run_upkeep_tests();
     failed += run_writer_tests();
     failed += run_writer_trouble_tests();
+    failed += run_partition_tests();
+    failed += run_voter_tests();
     failed += run_change_tests();
     failed += run_space_tests();
     failed += run_name_tests();

@@ -121,6 +121,17 @@ void switch_to_a_copy_of_the_pool_file(void) {
     pool_path = scratch_file(name, text, bytes);
 }
 
+void list_disks(uint32_t count) {
+    char signature[64], id[64];
+    FILE *file = fopen(pool_path, "r");
+    assert_true(file && fgets(signature, sizeof signature, file) && fgets(id, sizeof id, file));
+    assert_non_null(file = freopen(pool_path, "w", file));
+    fprintf(file, "%s%s", signature, id);
+    for (uint32_t i = 0; i < count; ++i)
+        fprintf(file, "member %s\n", disk_names[i]);
+    assert_int_equal(fclose(file), 0);
+}
+
 hr_backend *open_elsewhere(const char *name) {
     switch_to_a_copy_of_the_pool_file();
     hr_backend *store = open_volume(name, HR_WRITE);

@@ -50,6 +50,9 @@ void give_up(uint32_t members);
 /* As if from another process: the same pool file under a name of its own. */
 void switch_to_a_copy_of_the_pool_file(void);
 
+/* Makes the pool file list the first `count` disks. */
+void list_disks(uint32_t count);
+
 /* Opens a volume, or the stripes of "v" from `first` to before `end`, for a writer of its own. */
 hr_backend *open_elsewhere(const char *name);
 hr_backend *open_stripes(uint64_t stripe_bytes, uint64_t first, uint64_t end);
@@ -123,11 +126,13 @@ int run_fixture_tests(void);
 int run_label_tests(void);
 int run_lease_tests(void);
 int run_name_tests(void);
+int run_partition_tests(void);
 int run_quorum_tests(void);
 int run_reader_tests(void);
 int run_space_tests(void);
 int run_trouble_tests(void);
 int run_upkeep_tests(void);
+int run_voter_tests(void);
 int run_writer_tests(void);
 int run_writer_trouble_tests(void);
 int run_crashes_of_writers(bool runs_all, uint64_t seed);

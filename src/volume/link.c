@@ -116,6 +116,23 @@ void hr_link_drop_cache(const hr_link *link) {
         posix_fadvise(hr_innermost_layer(link->backend)->descriptor, 0, 0, POSIX_FADV_DONTNEED);
 }
 
+static void close_backend(hr_link *link) {
+    if (link->backend)
+        link->backend->operations->close(link->backend);
+    link->backend = NULL;
+}
+
+/* What this host has cached may be older than what another has flushed. */
+static void read_past_cache(const hr_drives *pool, hr_link *link) {
+    hr_link_drop_cache(link);
+    if (pool->flags & HR_BUFFERED)
+        return;
+    close_backend(link);
+    link->backend = link->uncached->backend;
+    link->uncached->backend = NULL;
+    link->uncached = NULL;
+}
+
 int hr_link_open(hr_drives *pool, hr_link *link, bool shares) {
     if (strcmp(link->name, HR_NO_NAME) == 0)
         return hr_link_reject(pool, link, HR_MEMBER_MISSING, -ENOENT,
@@ -135,6 +152,8 @@ int hr_link_open(hr_drives *pool, hr_link *link, bool shares) {
         link->is_local = innermost->mappable;
         if (!link->is_local && innermost->descriptor >= 0)
             status = open_uncached(pool, link);
+        if (link->uncached && !pool->writable && innermost->path == HR_PATH_BUFFERED)
+            read_past_cache(pool, link);
     }
     return status ? hr_link_reject(pool, link, HR_MEMBER_MISSING, status, "%s", hr_last_error())
                   : 0;
@@ -250,12 +269,6 @@ void hr_link_explain(const hr_drives *pool, const hr_link *link, char *text, siz
         *text = '\0';
     if (!*link->reason)
         add_diagnosis(link, text, size);
-}
-
-static void close_backend(hr_link *link) {
-    if (link->backend)
-        link->backend->operations->close(link->backend);
-    link->backend = NULL;
 }
 
 void hr_link_close(hr_link *link) {

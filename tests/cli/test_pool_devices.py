@@ -55,34 +55,48 @@ def test_block_devices_are_written_replaced_and_lost(headrace, devices):
     assert headrace.run("cp", "vol:p#v", "-").stdout == DATA.ljust(4 * MIB, b"\0")
 
 
-def test_a_lease_is_seen_through_another_page_cache(headrace, devices):
+@pytest.fixture
+def twin(devices):
     """A second loop device on the same file has its own cache and lock, as another host would."""
     attach = ["losetup", "--find", "--show", "backing0"]
-    twin = subprocess.run(attach, capture_output=True, text=True, check=True).stdout.strip()
-    try:
-        Path("data").write_bytes(DATA)
-        headrace.run("pool", "create", "p", devices[0])
-        headrace.run("volume", "create", "p", "v", "--size", "4MiB", "--layout", "stripe")
-        headrace.run("pool", "set", "p", "--lease", "4")
-        headrace.run("pool", "import", "q", twin)
-        with open(twin, "rb") as device:  # While it is open, its cache keeps what is read here.
-            device.read()
-            headrace.run("cp", "data", "vol:p#v")
-            scrub = headrace.command("pool", "scrub", "p", "--rate", "1KiB")
-            with subprocess.Popen(scrub, stderr=subprocess.DEVNULL) as holder:
-                try:
-                    while not json.loads(headrace.run("pool", "status", "p", "--json").stdout)[
-                        "holders"
-                    ]:
-                        assert holder.poll() is None
-                        time.sleep(0.05)
-                    assert f"process {holder.pid}" in headrace.fails("cp", "data", "vol:q#v")
-                finally:
-                    holder.send_signal(signal.SIGKILL)
-            headrace.run("pool", "scrub", "q")
-            assert headrace.run("cp", "vol:q#v", "-").stdout == DATA.ljust(4 * MIB, b"\0")
-    finally:
-        subprocess.run(["losetup", "--detach", twin], check=True)
+    device = subprocess.run(attach, capture_output=True, text=True, check=True).stdout.strip()
+    yield device
+    subprocess.run(["losetup", "--detach", device], check=True)
+
+
+def test_a_lease_is_seen_through_another_page_cache(headrace, devices, twin):
+    Path("data").write_bytes(DATA)
+    headrace.run("pool", "create", "p", devices[0])
+    headrace.run("volume", "create", "p", "v", "--size", "4MiB", "--layout", "stripe")
+    headrace.run("pool", "set", "p", "--lease", "4")
+    headrace.run("pool", "import", "q", twin)
+    with open(twin, "rb") as device:  # While it is open, its cache keeps what is read here.
+        device.read()
+        headrace.run("cp", "data", "vol:p#v")
+        scrub = headrace.command("pool", "scrub", "p", "--rate", "1KiB")
+        with subprocess.Popen(scrub, stderr=subprocess.DEVNULL) as holder:
+            try:
+                while not json.loads(headrace.run("pool", "status", "p", "--json").stdout)[
+                    "holders"
+                ]:
+                    assert holder.poll() is None
+                    time.sleep(0.05)
+                assert f"process {holder.pid}" in headrace.fails("cp", "data", "vol:q#v")
+            finally:
+                holder.send_signal(signal.SIGKILL)
+        headrace.run("pool", "scrub", "q")
+        assert headrace.run("cp", "vol:q#v", "-").stdout == DATA.ljust(4 * MIB, b"\0")
+
+
+def test_a_reader_sees_what_another_host_has_flushed(headrace, devices, twin):
+    Path("data").write_bytes(DATA)
+    headrace.run("pool", "create", "p", devices[0])
+    headrace.run("volume", "create", "p", "v", "--size", "4MiB", "--layout", "stripe")
+    headrace.run("pool", "import", "q", twin)
+    with open(twin, "rb") as device:  # While it is open, its cache keeps what is read here.
+        device.read()
+        headrace.run("cp", "data", "vol:p#v")
+        assert headrace.run("cp", "vol:q#v", "-").stdout == DATA.ljust(4 * MIB, b"\0")
 
 
 def test_a_writer_leaves_nothing_in_the_page_cache_of_a_device(headrace, devices):
@@ -92,7 +106,7 @@ def test_a_writer_leaves_nothing_in_the_page_cache_of_a_device(headrace, devices
     headrace.run("volume", "create", "p", "v", "--size", "4MiB", "--layout", "stripe")
     with open(devices[0], "rb") as device:  # While it is open, its cache keeps what is read here.
         device.read()
-        assert "member 1: buffered" in headrace.run("cp", "vol:p#v", "-").stderr
+        assert "buffered" in headrace.run("cp", devices[0], "-").stderr
         device.seek(0)
         device.read()
         assert "O_DIRECT: another host" in headrace.run("cp", "data", "vol:p#v").stderr

@@ -49,12 +49,17 @@ byte since_look[WRITERS] = TERM, since_start[WRITERS] = TERM, since_claim[WRITER
 #else
 #define OWN (claim[m] == ME && !HAS(doubtful))
 #endif
+#ifdef TRUST_UNFLUSHED
+#define WATCHES_FLUSH false
+#else
+#define WATCHES_FLUSH true
+#endif
 #define FREE (held -> OWN : (!claim[m] || HAS(released[claim[m]]) || EXPIRED))
 
-inline put_claim() {
+inline put_claim(is_watched) {
     claim[m] = ME;
     written = written | 1 << m;
-    doubtful = doubtful | (held && since_claim[_pid] == TERM && renewing) << m;
+    doubtful = doubtful | (held && since_claim[_pid] == TERM && renewing && is_watched) << m;
     for (i : 0 .. WRITERS - 1) {
         unchanged[i] = unchanged[i] & ~(1 << m)
     }
@@ -80,7 +85,7 @@ contest:
     EACH_MEMBER(won = won | (bid[m] == ME && FREE) << m);
 end_not_free:
     atomic { QUORUM(won) -> since_start[_pid] = 0; unchanged[_pid] = 0; since_look[_pid] = TERM; waited = 0 }
-    EACH_MEMBER(put_claim());
+    EACH_MEMBER(put_claim(true));
     atomic { written = written & won; won = 0 }
 #ifdef NO_SECOND_LOOK
     won = written;
@@ -92,7 +97,11 @@ end_outbid:
 end_lapsed:
     do
     :: atomic { since_claim[_pid] < TERM -> since_start[_pid] = 0; renewing = true }
-        EACH_MEMBER(put_claim());
+        EACH_MEMBER(put_claim(true));
+#ifdef REGAIN
+        /* Until it is flushed, a claim may be sent again. */
+        EACH_MEMBER(HAS(written) -> put_claim(WATCHES_FLUSH));
+#endif
         if
 #ifdef RENEW_AFTER_LAPSE
         :: atomic { KEEPS(written) -> open_fence() }

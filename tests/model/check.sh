@@ -26,6 +26,10 @@ lost-doorbell) verdict='^pan:1: assertion violated (doorbell==' ;;
 two-holders) verdict='^pan:1: assertion violated .*since_claim' ;;
 two-on-a-range) verdict='^pan:1: assertion violated .*holding' ;;
 unreplayed) verdict='^pan:1: assertion violated .*journaled' ;;
+two-with-the-lock) verdict='^pan:1: assertion violated (locked==1)' ;;
+too-many-stale) verdict='^pan:1: assertion violated .*stale' ;;
+taken-back-early) verdict='^pan:1: assertion violated .*unanswered' ;;
+two-quorums) verdict='^pan:1: assertion violated .*here==' ;;
 *)
     echo "no such outcome: $expected" >&2
     exit 2

@@ -6,8 +6,9 @@
  *   3. Write the commit marks. Flush. The writes are now durable.
  *   4. Write the journal's blocks in place. The next flush makes them durable there.
  *
- * If a member drops out before step 3, the transaction starts again without it. Bands whose pages
- * are shared with other writers get transactions of their own (holding.h). */
+ * If a member drops out before step 3, or the label shows that another writer has lost one, the
+ * transaction starts again without it. Bands whose pages are shared with other writers get
+ * transactions of their own (holding.h). */
 #ifndef HEADRACE_VOLUME_COMMIT_H
 #define HEADRACE_VOLUME_COMMIT_H
 

@@ -150,8 +150,10 @@ void hr_errand_add(hr_errand *errand, hr_io_kind kind, hr_link *link, uint64_t b
         uint32_t part = (uint32_t)MIN(count - done, MOST_CALL_BLOCKS);
         uint8_t *from = (uint8_t *)buffer + hr_bytes_of(done);
         append(errand, kind, link, block + done, part, from);
+        /* The labels at the member's end may lie beyond its heir's. */
         if (kind == HR_IO_WRITE && block >= pool->first_piece_block &&
-            hr_is_before_journals(link, block) && link == pool->heir_of)
+            hr_is_before_journals(link, block) && link == pool->heir_of &&
+            block + count <= hr_link_blocks(pool->heir))
             append(errand, kind, pool->heir, block + done, part, from);
     }
 }

@@ -252,6 +252,30 @@ static void a_newcomer_that_fails_is_reported(void **state) {
     assert_all(1);
 }
 
+static int lose_a_member_and_write(void *store, uint64_t done, uint64_t total) {
+    (void)done;
+    (void)total;
+    disks_unplug(0x2);
+    rewrite(store, 2);
+    return 0;
+}
+
+static void a_smaller_heir_is_not_sent_the_labels_at_the_old_members_end(void **state) {
+    (void)state;
+    make_volume(3, 2, "ec:2+1", BLOCK);
+    disks[3].blocks = disks[3].blocks * 3 / 4;
+    hr_pool *pool = open_pool(HR_WRITE);
+    hr_backend *store = open_volume("v", HR_WRITE);
+    rewrite(store, 1);
+    hr_upkeep upkeep = HR_UPKEEP_INIT;
+    upkeep.progress = lose_a_member_and_write;
+    upkeep.argument = store;
+    assert_ok(hr_pool_replace(pool, "1", disk_names[3], NULL, 0, &upkeep));
+    close_volume(store);
+    assert_ok(hr_pool_close(pool));
+    assert_all(2);
+}
+
 int run_upkeep_tests(void) {
 #define filled(test) cmocka_unit_test_setup(test, fill_volume)
     const struct CMUnitTest tests[] = {
@@ -266,6 +290,7 @@ int run_upkeep_tests(void) {
         filled(a_throttled_rebuild_saves_its_progress_against_a_crash),
         filled(only_the_extents_that_a_member_missed_are_rebuilt),
         filled(a_newcomer_that_fails_is_reported),
+        cmocka_unit_test(a_smaller_heir_is_not_sent_the_labels_at_the_old_members_end),
     };
     return cmocka_run_group_tests_name("upkeep", tests, NULL, NULL);
 }

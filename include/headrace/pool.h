@@ -69,7 +69,8 @@ typedef struct hr_pool_options {
 HR_API int hr_pool_open(const char *path, unsigned flags, const hr_pool_options *options,
                         hr_pool **pool);
 
-/* Frees the handle even if it fails. Volumes that are open as stores stay so. NULL is ignored. */
+/* Frees the handle even if it fails. Volumes that are open as stores stay so. NULL is ignored.
+ * Within a term of a write that a member never answered, a writer leaves its lease to expire. */
 HR_API int hr_pool_close(hr_pool *pool);
 
 /* ---- Status --------------------------------------------------------------------------------- */

@@ -99,6 +99,7 @@ def fio(rig, server, *options):
 def test_fio_verifies_while_servers_die_and_after_they_are_rebuilt(rig):
     rig.need("fio")
     members = ten_members(rig, 16 * MIB)
+    rig.headrace("pool", "set", "pool", "--lease=6")  # For so long, lost members stay out.
     server = rig.nbdkit("writer", "--filter=log", rig.plugin, VOLUME, "cache=1MiB", "logfile=log")
     fio(rig, server, "--randseed=1")
 

@@ -16,7 +16,7 @@ foreach(fixture format-1 format-1-full format-2)
     DESTINATION ${PROJECT_BINARY_DIR}/tests/fixtures)
 endforeach()
 
-headrace_add_test(volume_crash SOURCES crash.c crash_writers.c
+headrace_add_test(volume_crash SOURCES crash.c crash_writers.c walks.c
   LIBRARIES test_disks headrace_storage)
 
 headrace_add_test(volume_kernel SOURCES device.c LIBRARIES test_device)

@@ -222,5 +222,6 @@ int main(int count, char **arguments) {
         cmocka_unit_test(nor_while_a_member_fails_returns_and_is_rebuilt),
         cmocka_unit_test(the_simulator_finds_losses_without_the_journal),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL) + run_crashes_of_writers(runs_all, seed);
+    return cmocka_run_group_tests(tests, NULL, NULL) + run_crashes_of_writers(runs_all, seed) +
+           run_walks(runs_all, seed);
 }

@@ -136,5 +136,6 @@ int run_voter_tests(void);
 int run_writer_tests(void);
 int run_writer_trouble_tests(void);
 int run_crashes_of_writers(bool runs_all, uint64_t seed);
+int run_walks(bool runs_all, uint64_t seed);
 
 #endif

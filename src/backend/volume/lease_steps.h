@@ -25,13 +25,13 @@ typedef struct hr_lease {
     bool is_held;
     bool has_outwaited; /* It has counted a claim as free because that had expired. */
     bool is_distrusted;
-    bool is_abandoned;
 
     hr_lease_view view;
     uint64_t vacant; /* the free claims in that which did not have to expire */
     uint64_t stagger;
     uint64_t looked_at;
     uint64_t locked_since; /* when another process was first found to have the files' lock, or 0 */
+    uint64_t short_since;  /* when too few members to take it were first found to answer, or 0 */
     uint32_t changes;
     uint32_t contests;
     uint64_t watched; /* the members for which the next two are set */

@@ -116,6 +116,23 @@ void hr_link_drop_cache(const hr_link *link) {
         posix_fadvise(hr_innermost_layer(link->backend)->descriptor, 0, 0, POSIX_FADV_DONTNEED);
 }
 
+static void close_backend(hr_link *link) {
+    if (link->backend)
+        link->backend->operations->close(link->backend);
+    link->backend = NULL;
+}
+
+/* What this host has cached may be older than what another has flushed. */
+static void read_past_cache(const hr_drives *pool, hr_link *link) {
+    hr_link_drop_cache(link);
+    if (pool->flags & HR_BUFFERED)
+        return;
+    close_backend(link);
+    link->backend = link->uncached->backend;
+    link->uncached->backend = NULL;
+    link->uncached = NULL;
+}
+
 int hr_link_open(hr_drives *pool, hr_link *link, bool shares) {
     if (strcmp(link->name, HR_NO_NAME) == 0)
         return hr_link_reject(pool, link, HR_MEMBER_MISSING, -ENOENT,
@@ -135,6 +152,8 @@ int hr_link_open(hr_drives *pool, hr_link *link, bool shares) {
         link->is_local = innermost->mappable;
         if (!link->is_local && innermost->descriptor >= 0)
             status = open_uncached(pool, link);
+        if (link->uncached && !pool->writable && innermost->path == HR_PATH_BUFFERED)
+            read_past_cache(pool, link);
     }
     return status ? hr_link_reject(pool, link, HR_MEMBER_MISSING, status, "%s", hr_last_error())
                   : 0;
@@ -173,10 +192,24 @@ void hr_link_fail(hr_drives *pool, hr_link *link, int status) {
     /* The mask first: whoever is refused by the link must then find the member out. */
     atomic_fetch_or_explicit(&pool->out, link->bit, memory_order_seq_cst);
     int none = 0;
-    if (atomic_compare_exchange_strong_explicit(&link->failure, &none, status, memory_order_seq_cst,
-                                                memory_order_seq_cst) &&
-        status == -ETIMEDOUT)
-        atomic_store_explicit(&link->timed_out_at, hr_now(), memory_order_relaxed);
+    atomic_compare_exchange_strong_explicit(&link->failure, &none, status, memory_order_seq_cst,
+                                            memory_order_seq_cst);
+}
+
+void hr_link_finish_change(hr_link *link, int status) {
+    /* These come from the way to the member, which may have got the write all the same. */
+    if (status == -ETIMEDOUT || status == -ENOTCONN || status == -ENOLINK || status == -ESTALE ||
+        status == -ECANCELED)
+        atomic_store_explicit(&link->unanswered_at, hr_now(), memory_order_relaxed);
+    /* Pairs with the acquire in hr_link_is_unsettled(), which then finds that time. */
+    atomic_fetch_sub_explicit(&link->changing, 1, memory_order_release);
+}
+
+bool hr_link_is_unsettled(const hr_link *link, uint64_t time) {
+    if (atomic_load_explicit(&link->changing, memory_order_acquire))
+        return true;
+    uint64_t since = atomic_load_explicit(&link->unanswered_at, memory_order_relaxed);
+    return since && hr_now() - since < time;
 }
 
 void hr_link_shun(hr_drives *pool, hr_link *link) {
@@ -235,12 +268,6 @@ void hr_link_explain(const hr_drives *pool, const hr_link *link, char *text, siz
         *text = '\0';
     if (!*link->reason)
         add_diagnosis(link, text, size);
-}
-
-static void close_backend(hr_link *link) {
-    if (link->backend)
-        link->backend->operations->close(link->backend);
-    link->backend = NULL;
 }
 
 void hr_link_close(hr_link *link) {

@@ -7,6 +7,7 @@
 #include "backend/volume/journal.h"
 #include "backend/volume/label.h"
 #include "backend/volume/label_lock.h"
+#include "backend/volume/lease.h"
 #include "backend/volume/names.h"
 #include "backend/volume/pool_file.h"
 #include "backend/volume/replay.h"
@@ -35,11 +36,17 @@ static int check_expendable(hr_hand *hand, const recruit *newcomer) {
     if (!sighting.has_header || sighting.is_newer ||
         memcmp(sighting.label.pool_id, pool->label.pool_id, HR_POOL_ID_BYTES) != 0)
         return newcomer->force ? 0 : hr_recruit_check_blank(hand, newcomer->link);
-    for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
-        if (pool->members[slot].id == sighting.label.member_id && slot != newcomer->slot &&
-            !newcomer->force)
+    for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
+        if (pool->members[slot].id != sighting.label.member_id)
+            continue;
+        if (slot != newcomer->slot && !newcomer->force)
             return hr_set_error(-EEXIST, "'%s' is member %u of this pool, or a copy of it",
                                 newcomer->link->shown, slot + 1);
+        if (hr_drives_unsettled(pool) >> slot & 1)
+            return hr_set_error(-EBUSY,
+                                "writes to member %u may still reach '%s': try again in %u ms",
+                                slot + 1, newcomer->link->shown, hr_lease_term_ms(&pool->label));
+    }
     return 0;
 }
 
@@ -222,6 +229,29 @@ static int check_size(const hr_drives *pool, recruit *newcomer) {
                         hr_bytes_of(hr_fixed_blocks(pool, false) + pieces * pool->piece_blocks));
 }
 
+/* The old member and the new must never both vote for their slot. So the old one is the first to
+ * hear of the swap, or, if it is out of reach, loses its vote before that. */
+static int retire(hr_hand *hand, const recruit *newcomer) {
+    hr_drives *pool = hand->pool;
+    uint32_t slot = newcomer->slot;
+    hr_member_entry old = pool->members[slot];
+    uint64_t old_end = pool->journal_ends[slot];
+    int status = 0;
+    if (!(hr_out(pool) >> slot & 1)) {
+        pool->members[slot] = newcomer->entry;
+        pool->journal_ends[slot] = hr_link_journals_end(newcomer->link);
+        status = hr_label_dismiss(hand, slot, &old);
+        pool->members[slot] = old;
+        pool->journal_ends[slot] = old_end;
+    }
+    if (status)
+        return hr_drives_freeze(pool, status);
+    if (!(hr_out(pool) >> slot & 1) || old.is_given_up)
+        return 0;
+    pool->members[slot].is_given_up = true;
+    return hr_label_commit(hand);
+}
+
 /* Under the label's lock. */
 static int swap(hr_hand *hand, const recruit *newcomer, bool is_copied) {
     hr_drives *pool = hand->pool;
@@ -235,6 +265,8 @@ static int swap(hr_hand *hand, const recruit *newcomer, bool is_copied) {
     if (!is_copied)
         mark_stale(pool, newcomer->slot);
     pool->label.cursor = (struct hr_cursor){0};
+    if ((status = retire(hand, newcomer)))
+        return status;
     seat(pool, newcomer);
     status = hr_label_commit(hand);
     return status ? status : hr_pool_file_write(pool, NULL, false);

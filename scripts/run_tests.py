@@ -22,7 +22,9 @@ Step = Callable[[], list[Result]]
 # By default a sanitizer exits with 1, which a test of an error message would take for success.
 SANITIZER_OPTIONS = "exitcode=99:allocator_may_return_null=1:allow_addr2line=1"
 WITHOUT_MODELS = ("--label-exclude", "^model$")
-PYTEST_SUITES = sorted({path.parent.name for path in ROOT.glob("tests/*/test_*.py")})
+PYTEST_SUITES = sorted(
+    {str(path.parent.relative_to(ROOT / "tests")) for path in ROOT.glob("tests/**/test_*.py")}
+)
 
 
 def after_build(build: Build, *suites: Step, target: str = "all") -> Step:

@@ -1,4 +1,5 @@
-# One folder for each part. HEADRACE_TEST_DEVICE (cpu by default) picks the device at run time.
+# The folders follow those of the sources.
+# HEADRACE_TEST_DEVICE (cpu by default) picks the device at run time.
 
 find_path(CMOCKA_INCLUDE_DIR cmocka.h)
 find_library(CMOCKA_LIBRARY cmocka)
@@ -26,14 +27,21 @@ function(headrace_add_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 400)
 endfunction()
 
-headrace_add_parts()
+add_subdirectory(support)
+file(GLOB_RECURSE parts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CMakeLists.txt)
+list(REMOVE_ITEM parts CMakeLists.txt support/CMakeLists.txt)
+foreach(part ${parts})
+  get_filename_component(folder ${part} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
 
 # What each step of `make check` builds.
-foreach(part core rows)
-  get_directory_property(targets DIRECTORY ${part} BUILDSYSTEM_TARGETS)
-  add_custom_target(check_${part})
-  add_dependencies(check_${part} ${targets})
-endforeach()
-add_dependencies(check_rows test_optim test_ram)
+add_custom_target(check_core)
+add_dependencies(check_core test_core)
+add_custom_target(check_rows)
+add_dependencies(check_rows test_rows test_optim test_ram)
+if(TARGET test_warp)
+  add_dependencies(check_rows test_rows_on_warps test_optim_on_warps)
+endif()
 add_custom_target(check_python)
 add_dependencies(check_python headrace_program headrace_python_package)

@@ -56,7 +56,7 @@ class Build:
         return self._run_suite("ctest", command, report, read_ctest)
 
     def pytest(self, suite: str, *selection: str) -> list[Result]:
-        report = self.folder / f"pytest-{suite}.xml"
+        report = self.folder / f"pytest-{suite.replace('/', '-')}.xml"
         command: Command = [
             *(sys.executable, "-m", "pytest", "--quiet", f"--numprocesses={self.test_jobs}"),
             *(f"--junitxml={report}", f"tests/{suite}", *selection),

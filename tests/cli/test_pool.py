@@ -202,7 +202,7 @@ def test_the_term_of_the_lease_is_the_pools(headrace, members):
 
 
 def test_status_says_what_a_pool_of_format_1_lacks(headrace):
-    archive = MANUAL.parents[1] / "tests" / "volume" / "format-1-full.tar.gz"
+    archive = MANUAL.parents[1] / "tests/backend/volume" / "format-1-full.tar.gz"
     subprocess.run(["tar", "-xf", archive, "--strip-components=1"], check=True)
     before = read(headrace, "vol:fixture.pool#v")
     assert "format 1 lacks" in headrace.run("pool", "status", "fixture.pool").stdout.decode()

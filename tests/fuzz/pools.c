@@ -4,7 +4,7 @@
 #include "input.h"
 
 #include "backend/volume/pool_file.h"
-#include "volume/rig.h"
+#include "backend/volume/rig.h"
 
 enum {
     MEMBERS = 4,

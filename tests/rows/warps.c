@@ -1,5 +1,5 @@
 /* Stands in for the library's calls on rows, and runs their kernels on simulated warps. */
-#define HR_LANES_HEADER "lanes/port.h"
+#define HR_LANES_HEADER "support/warp_port.h"
 #include "cache/context.h"
 #include "rows/row_kernels.cu" /* NOLINT(bugprone-suspicious-include) */
 

@@ -1,6 +1,6 @@
 target_sources(test_support PRIVATE census.c)
 
-add_library(test_stores STATIC stores.c ../store/rig.c ../store/sandbox.c ../store/server.c)
+add_library(test_stores STATIC stores.c ../backend/rig.c ../backend/sandbox.c ../backend/server.c)
 target_include_directories(test_stores PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_stores PUBLIC test_device test_media)
 if(LIBNVME_INCLUDE_DIR)
@@ -19,3 +19,18 @@ if(HEADRACE_HAS_CUDA)
 endif()
 list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
 target_link_options(test_scarcity INTERFACE ${wrapped})
+
+if(HEADRACE_SANITIZE MATCHES address)
+  message(STATUS "AddressSanitizer cannot follow coroutines: leaving out the simulated warps")
+  return()
+endif()
+
+add_library(test_warp STATIC warp.c)
+target_link_libraries(test_warp PUBLIC test_support)
+target_compile_definitions(test_warp PUBLIC
+  FIBERS_ARE_CHECKED=$<STREQUAL:${HEADRACE_SANITIZE},thread>)
+# The scheduler's own state belongs to the one thread that runs all the lanes.
+target_compile_options(test_warp PRIVATE -fno-sanitize=thread)
+# As on a GPU, the lanes copy any type as words, and a misaligned access is a fault.
+target_compile_options(test_warp INTERFACE
+  -fno-strict-aliasing -fsanitize=alignment -fsanitize-undefined-trap-on-error)

@@ -6,10 +6,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "backend/rig.h"
 #include "headrace/pool.h"
 #include "headrace/transfer.h"
-#include "nvme/media.h"
-#include "store/rig.h"
+#include "queue/nvme/media.h"
 
 enum {
     STRIPE_UNIT = 8 * KIB

@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "store/server.h"
+#include "backend/server.h"
 #include "support/device.h"
 
 typedef enum store_kind {

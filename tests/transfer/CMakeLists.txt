@@ -33,7 +33,6 @@ foreach(group ${groups})
 endforeach()
 set_tests_properties(transfer_coherence PROPERTIES LABELS memcheck)
 
-# tests/lanes, which is added earlier, leaves the warps out under AddressSanitizer.
 if(TARGET test_warp)
   add_executable(test_transfer_on_warps warps.c)
   target_link_libraries(test_transfer_on_warps PRIVATE test_transfer_cases test_warp)

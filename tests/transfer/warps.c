@@ -1,5 +1,5 @@
 /* Stands in for the library's launch of the transfers' kernel, and runs it on simulated warps. */
-#define HR_LANES_HEADER "lanes/port.h"
+#define HR_LANES_HEADER "support/warp_port.h"
 #include "transfer/move.cu" /* NOLINT(bugprone-suspicious-include) */
 
 static void run_lane(void *argument) {

@@ -1,0 +1,130 @@
+/* A store beside fork(), other processes, exit and a container's rules. */
+#include <fcntl.h>
+#include <pthread.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "api/hazards/rig.h"
+#include "backend/sandbox.h"
+#include "support/child.h"
+
+enum {
+    CALLERS = 32,
+    ROWS_EACH = 2,
+    OPENAT_FLAGS = 2 /* the number of that argument */
+};
+
+void a_forked_child_is_refused_and_the_parent_goes_on(void **state) {
+    (void)state;
+    user writer = user_of_subject(HR_WRITE, NULL);
+    hr_transfer_ticket ticket = 0;
+    assert_ok(user_start(&writer, BY_TRANSFER, false, 0, FEW_ROWS, &ticket));
+    pid_t child = fork();
+    if (child == 0) {
+        bool refused = refused_in_child(hr_store_flush(writer.store, NULL)) &&
+                       refused_in_child(hr_store_invalidate(writer.store, NULL)) &&
+                       refused_in_child(hr_store_resize(writer.store, ROW));
+        for (int i = 0; i < 2 * ROUTES; ++i)
+            refused &= refused_in_child(user_start(&writer, (route)(i / 2), i % 2, 0, 1, &ticket));
+        _exit(!refused || !refused_in_child(user_end(&writer)));
+    }
+    assert_exits_cleanly(child);
+    assert_ok(hr_transfer_wait(writer.context, ticket));
+    for (route way = 0; way < ROUTES; ++way) {
+        assert_ok(user_write(&writer, way, FEW_ROWS));
+        assert_user_reads(&writer, way, FEW_ROWS);
+    }
+    assert_ok(user_end(&writer));
+}
+
+static struct {
+    pthread_barrier_t start;
+    user users[CALLERS]; /* of one context and one buffer, each with its own store */
+} crowd;
+
+/* Returns NULL if all is well. */
+static void *open_and_read(void *argument) {
+    user *self = argument;
+    uint32_t number = (uint32_t)(self - crowd.users);
+    uint32_t first = number * ROWS_EACH;
+    hr_transfer_ticket ticket = 0;
+    pthread_barrier_wait(&crowd.start);
+    if (store_open(&subject, self->context, HR_READ, ROW, NULL, &self->store) ||
+        user_start(self, (route)(number % ROUTES), false, first, ROWS_EACH, &ticket) ||
+        hr_transfer_wait(self->context, ticket) || hr_sync(self->context, NULL)) {
+        fprintf(stderr, "caller %u: %s\n", number, hr_last_error());
+        return self;
+    }
+    return user_has_pattern(self, first, ROWS_EACH) ? NULL : self;
+}
+
+/* These are the process's first opens, so they also race to load libnbd and ISA-L. */
+int be_the_other_process(const char *kind, const char *name) {
+    while (strcmp(store_kind_names[subject.kind], kind) != 0)
+        ++subject.kind;
+    subject.bytes = STORE_BYTES;
+    snprintf(subject.name, sizeof subject.name, "%s", name);
+    user common;
+    assert_ok(user_begin(&common, user_options()));
+    pthread_t threads[CALLERS];
+    pthread_barrier_init(&crowd.start, NULL, CALLERS);
+    for (int i = 0; i < CALLERS; ++i) {
+        crowd.users[i] = common;
+        assert_int_equal(pthread_create(&threads[i], NULL, open_and_read, &crowd.users[i]), 0);
+    }
+    bool failed = false;
+    for (int i = 0; i < CALLERS; ++i) {
+        void *outcome = NULL;
+        pthread_join(threads[i], &outcome);
+        failed |= outcome != NULL;
+    }
+    for (uint32_t i = 0; i < CALLERS; ++i) {
+        hr_transfer_ticket ticket = 0;
+        uint32_t rows = ROWS / CALLERS;
+        failed |= user_start(&crowd.users[i], BY_TRANSFER, false, i * rows, rows, &ticket) != 0;
+    }
+    return failed;
+}
+
+void another_process_reads_from_many_threads_and_exits_mid_way(void **state) {
+    (void)state;
+    user reader = user_of_subject(HR_READ, NULL);
+    char *words[] = {"test_hazards", BE_THE_OTHER_PROCESS, (char *)store_kind_names[subject.kind],
+                     subject.name, NULL};
+    pid_t child = 0;
+    assert_int_equal(posix_spawn(&child, "/proc/self/exe", NULL, NULL, words, environ), 0);
+    for (route way = 0; way < ROUTES; ++way)
+        assert_user_reads(&reader, way, ROWS);
+    assert_exits_cleanly(child);
+    assert_user_reads(&reader, BY_TRANSFER, FEW_ROWS);
+    assert_ok(user_end(&reader));
+}
+
+static void work_in_a_sandbox(void) {
+    forbid(SYS_io_uring_setup, EPERM);
+    forbid_if(SYS_openat, OPENAT_FLAGS, O_DIRECT, EINVAL);
+    user writer;
+    hr_options options = user_options();
+    options.device = HR_DEVICE_CPU; /* CUDA does not survive fork(). */
+    assert_ok(user_begin(&writer, options));
+    assert_ok(store_open(&subject, writer.context, HR_WRITE, ROW, NULL, &writer.store));
+    if (subject.kind == STORE_DIRECT) {
+        assert_int_equal(hr_store_path(writer.store), HR_PATH_BUFFERED);
+        assert_contains(hr_store_explain(writer.store), "thread pool");
+    }
+    for (route way = 0; way < ROUTES; ++way) {
+        assert_user_reads(&writer, way, FEW_ROWS);
+        assert_ok(user_write(&writer, way, FEW_ROWS));
+    }
+    assert_ok(user_end(&writer));
+}
+
+void a_sandbox_without_io_uring_or_o_direct_works(void **state) {
+    (void)state;
+    void *body = &(child_body){work_in_a_sandbox};
+    run_in_child(&body);
+}

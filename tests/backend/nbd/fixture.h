@@ -1,0 +1,58 @@
+/* One server, the file behind it, and a store on it, all cleared away after each test. */
+#ifndef TESTS_BACKEND_NBD_FIXTURE_H
+#define TESTS_BACKEND_NBD_FIXTURE_H
+
+#include <signal.h>
+
+#include "backend/rig.h"
+#include "backend/server.h"
+
+enum {
+    DISK_BYTES = 2 * MIB,
+    /* Lies in none of the ranges by which an export is recognised when it is opened. */
+    QUIET_PLACE = 25 * BLOCK
+};
+
+/* For tests in which no wait should end early, however slow the machine. */
+#define PATIENT "x-timeout-ms=50000&x-reconnect-ms=50000"
+
+extern server remote;
+extern const char *disk; /* holds the pattern */
+extern hr_backend *store;
+
+/* Each test calls it first. A set-up function could not skip. */
+void begin(void);
+int end(void **state);
+#define nbd_test(test) cmocka_unit_test_teardown(test, end)
+
+/* Closes `store` if it is open, and opens it on `remote`. */
+void connect_store(unsigned flags, const char *parameters);
+void disconnect_store(void);
+
+/* Writes a range that is all `value`, and gives the status. */
+int fill(uint64_t offset, uint32_t bytes, int value);
+int flush(void);
+int try_read(uint64_t offset);
+
+/* Whether the range of the file behind the server is all `value`. */
+bool disk_holds(uint64_t offset, uint32_t bytes, int value);
+void assert_filled(uint64_t offset, uint32_t bytes, int value);
+
+/* What the store adds to its last failure. */
+const char *diagnosis(void);
+
+/* Reads until that gives `status`. */
+void await_status(int status);
+
+/* Starts a server that is shell scripts over `disk`. `before_write` runs in the scratch folder,
+ * with the length in $3, the offset in $4 and the flags in $5. `extra` is another method. */
+void start_scripted(const char *before_write, const char *extra);
+
+int run_fence_tests(void);
+int run_name_tests(void);
+int run_server_tests(void);
+int run_stall_tests(void);
+int run_reconnection_tests(void);
+int run_tls_tests(void);
+
+#endif

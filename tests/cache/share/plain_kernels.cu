@@ -1,0 +1,3 @@
+#include "cache/share/bodies.h"
+
+DEFINE_KERNELS(plain)

@@ -1,7 +1,0 @@
-#ifndef TESTS_LANES_STEPS_H
-#define TESTS_LANES_STEPS_H
-
-/* Returns the number of failures. */
-int run_crowds_on_a_warp(void);
-
-#endif

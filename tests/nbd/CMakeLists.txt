@@ -1,4 +1,0 @@
-headrace_add_test(nbd
-  SOURCES main.c fence.c fixture.c names.c servers.c stalls.c reconnection.c tls.c
-    ../store/rig.c ../store/server.c
-  LIBRARIES headrace_storage)

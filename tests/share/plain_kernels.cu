@@ -1,3 +1,0 @@
-#include "share/bodies.h"
-
-DEFINE_KERNELS(plain)

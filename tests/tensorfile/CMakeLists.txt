@@ -1,0 +1,2 @@
+headrace_add_test(npy SOURCES npy.c LIBRARIES headrace_tensorfile headrace_static)
+headrace_add_test(safetensors SOURCES safetensors.c LIBRARIES headrace_tensorfile headrace_static)

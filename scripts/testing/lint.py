@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from . import ROOT
+from . import ROOT, layers
 from .builds import Build
 from .commands import check, find_tool
 from .results import Outcome, Result, any_failed
@@ -28,9 +28,6 @@ CLANG_FORMAT = find_tool("clang-format-14", "clang-format")
 RUFF = (sys.executable, "-m", "ruff")
 # The analyser cannot see that a failed cmocka assertion does not return.
 OFF_IN_TESTS = "-clang-analyzer-core.NonNullParamChecker,-clang-analyzer-unix.StdCLibraryFunctions"
-# It therefore follows many paths that cannot occur, so its search of tests is cut short.
-SHALLOW = ("-Xclang", "-analyzer-config", "-Xclang", "max-nodes=25000")
-IN_TESTS = (f"--checks={OFF_IN_TESTS}", *(f"--extra-arg={word}" for word in SHALLOW))
 
 
 def sources(*suffixes: str) -> list[Path]:
@@ -42,8 +39,14 @@ def formatted_sources() -> list[Path]:
     return sources(".c", ".h", ".cu", ".cuh", ".cpp")
 
 
+def check_layers(root: Path) -> list[Result]:
+    failures = [Result("layers", Outcome.FAILED, found) for found in layers.violations(root)]
+    return failures or [Result("layers", Outcome.PASSED)]
+
+
 def style() -> list[Result]:
     return [
+        *check_layers(ROOT),
         *check("clang-format", [CLANG_FORMAT, "--dry-run", "--Werror", *formatted_sources()]),
         *check("ruff format", [*RUFF, "format", "--diff"]),
         *check("ruff check", [*RUFF, "check"]),
@@ -81,7 +84,7 @@ def start_tidy(builds: list[Build], cleanup: ExitStack) -> Callable[[], list[Res
     command = [find_tool("clang-tidy"), "--quiet", "--config-file=.clang-tidy", f"-p={database}"]
 
     def check_file(path: Path) -> list[Result]:
-        exceptions = IN_TESTS if path.is_relative_to("tests") else ()
+        exceptions = [f"--checks={OFF_IN_TESTS}"] if path.is_relative_to("tests") else []
         return check(str(path), ["nice", "-n19", *command, *exceptions, commands[path]["file"]])
 
     pool = ThreadPoolExecutor(builds[0].jobs)

@@ -37,10 +37,6 @@ def after_build(build: Build, *suites: Step, target: str = "all") -> Step:
     return step
 
 
-def pytest_suites(build: Build, suites: list[str], *selection: str) -> Step:
-    return lambda: [result for suite in suites for result in build.pytest(suite, *selection)]
-
-
 def cpu_variant(plain: Build, name: str, *flags: str) -> Build:
     all_flags = [*plain.cmake_flags, "-DHEADRACE_CUDA=OFF", *flags]
     return replace(plain, folder=plain.folder / name, cmake_flags=all_flags)
@@ -82,7 +78,7 @@ def check_steps(plain: Build) -> dict[str, Step]:
     suites: dict[str, Step] = {
         "core": partial(build.ctest, "--tests-regex", "^core"),
         "rows": partial(build.ctest, "--tests-regex", "^(optim|ram|rows)"),
-        "python": pytest_suites(build, ["python"], "-m", "not slow"),
+        "python": partial(build.pytest, ["python"], "-m", "not slow"),
     }
     return {name: after_build(build, it, target=f"check_{name}") for name, it in suites.items()}
 
@@ -107,10 +103,10 @@ def cpu_steps(plain: Build, wanted: list[str], cleanup: ExitStack) -> dict[str, 
     tidies = not wanted or "tidy" in wanted
     return {
         "style": lint.style,
-        "plain": after_build(plain, plain.ctest, pytest_suites(plain, PYTEST_SUITES)),
+        "plain": after_build(plain, plain.ctest, partial(plain.pytest, PYTEST_SUITES)),
         "minimal": after_build(minimal, lambda: check("demo", [minimal.folder / "examples/demo"])),
         "asan": after_build(
-            asan, lambda: asan.ctest(*WITHOUT_MODELS), pytest_suites(asan, ["cli", "build"])
+            asan, lambda: asan.ctest(*WITHOUT_MODELS), partial(asan.pytest, ["cli", "build"])
         ),
         "tsan": after_build(tsan, lambda: tsan.ctest(*WITHOUT_MODELS)),
         "fuzz": fuzzers(plain).briefly,
@@ -134,7 +130,7 @@ def gpu_steps(build: Build) -> dict[str, Step]:
     build.environment["HEADRACE_TEST_DEVICE"] = "cuda:0"
     return {
         "ctest": after_build(build, lambda: build.ctest(*WITHOUT_MODELS)),
-        "pytest": after_build(build, pytest_suites(build, PYTEST_SUITES, "-m", "not host_only")),
+        "pytest": after_build(build, partial(build.pytest, PYTEST_SUITES, "-m", "not host_only")),
         "memcheck": after_build(build, build.memcheck),
     }
 

@@ -20,6 +20,7 @@ from .results import (
 # ctest cuts a test's output to this, and cmocka's cases are counted from it.
 OUTPUT_BYTES = str(16 << 20)
 MEMCHECK_SECONDS = "600"
+PYTEST_FOUND_NO_TEST = 5
 
 
 @dataclass
@@ -55,13 +56,19 @@ class Build:
         ]
         return self._run_suite("ctest", command, report, read_ctest)
 
-    def pytest(self, suite: str, *selection: str) -> list[Result]:
+    def pytest(self, suites: list[str], *selection: str) -> list[Result]:
+        """A selection may leave nothing of a suite, but must leave something of one."""
+        results = [result for suite in suites for result in self._pytest_suite(suite, *selection)]
+        return results or [Result("pytest", Outcome.FAILED, "no test was selected")]
+
+    def _pytest_suite(self, suite: str, *selection: str) -> list[Result]:
         report = self.folder / f"pytest-{suite.replace('/', '-')}.xml"
         command: Command = [
             *(sys.executable, "-m", "pytest", "--quiet", f"--numprocesses={self.test_jobs}"),
             *(f"--junitxml={report}", f"tests/{suite}", *selection),
         ]
-        return self._run_suite(f"pytest tests/{suite}", command, report, read_pytest)
+        harmless = PYTEST_FOUND_NO_TEST if selection else 0
+        return self._run_suite(f"pytest tests/{suite}", command, report, read_pytest, harmless)
 
     def memcheck(self) -> list[Result]:
         """Runs the ctest tests labelled `memcheck` under compute-sanitizer."""
@@ -83,7 +90,12 @@ class Build:
         return results or [Result("memcheck", Outcome.FAILED, "no test has this label")]
 
     def _run_suite(
-        self, name: str, command: Command, report: Path, read: Callable[[Path], list[Result]]
+        self,
+        name: str,
+        command: Command,
+        report: Path,
+        read: Callable[[Path], list[Result]],
+        harmless_status: int = 0,
     ) -> list[Result]:
         report.unlink(missing_ok=True)
         environment = {**self.environment, "HEADRACE_PROGRAM": str(self.folder / "headrace")}
@@ -92,4 +104,4 @@ class Build:
         status, _ = run([*self.launcher, *command], environment)
         if not report.exists():
             return [Result(name, Outcome.FAILED, "it wrote no report")]
-        return with_status(name, status, read(report))
+        return with_status(name, 0 if status == harmless_status else status, read(report))

@@ -98,3 +98,13 @@ def test_pytest_outcomes(tmp_path):
     results = read_pytest(tmp_path / "report.xml")
     assert totals(results) == "1 passed, 2 failed, 1 skipped"
     assert results[-1].reason == "no data"
+
+
+def test_a_selection_may_empty_some_suites_but_not_all(tmp_path):
+    build = build_with_tests(tmp_path, "")
+    both = build.pytest(["queue/nvme", "build"], "-k", "test_each_cmocka_case_counts_once")
+    assert totals(both) == "1 passed, 0 failed, 0 skipped"
+    assert build.pytest(["queue/nvme"], "-m", "not host_only") == [
+        Result("pytest", Outcome.FAILED, "no test was selected")
+    ]
+    assert totals(build.pytest(["support"])) == "0 passed, 1 failed, 0 skipped"

@@ -8,23 +8,42 @@ if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)
   return()
 endif()
 
-add_library(test_support STATIC support/scratch.c)
-target_include_directories(test_support PUBLIC .)
+add_library(test_support STATIC support/census.c support/groups.c support/scratch.c)
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(test_support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
 target_link_libraries(test_support PUBLIC headrace_headers ${CMOCKA_LIBRARY})
 
-add_library(test_device STATIC support/device.c)
+add_library(test_device STATIC support/device.c support/rig.c)
 target_link_libraries(test_device PUBLIC test_support headrace_static)
 
-# headrace_add_test(NAME SOURCES FILE... LIBRARIES TARGET...) makes the cmocka program test_NAME.
+# headrace_add_test(NAME SOURCES FILE... KERNELS FILE... LIBRARIES TARGET...) makes the cmocka
+# program test_NAME, and the test NAME. With GROUPS GROUP..., each of those is the test NAME_GROUP.
 function(headrace_add_test name)
-  cmake_parse_arguments(test "" "" "SOURCES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(test "" "" "SOURCES;KERNELS;LIBRARIES;GROUPS" ${ARGN})
   add_executable(test_${name} ${test_SOURCES})
+  headrace_add_kernels(test_${name} ${test_KERNELS})
   target_link_libraries(test_${name} PRIVATE test_support ${test_LIBRARIES})
   set_target_properties(test_${name} PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-  add_test(NAME ${name} COMMAND test_${name})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 400)
+  foreach(group ${test_GROUPS})
+    add_test(NAME ${name}_${group} COMMAND test_${name} ${group})
+    set_tests_properties(${name}_${group} PROPERTIES TIMEOUT 400)
+  endforeach()
+  if(NOT test_GROUPS)
+    add_test(NAME ${name} COMMAND test_${name})
+    set_tests_properties(${name} PROPERTIES TIMEOUT 400)
+  endif()
+endfunction()
+
+# headrace_add_test_and_warps(NAME CASES) makes two tests of the object library CASES: NAME, and
+# NAME_on_warps, in which warps.c puts the kernels on simulated warps.
+function(headrace_add_test_and_warps name cases)
+  headrace_add_test(${name} LIBRARIES ${cases})
+  set_tests_properties(${name} PROPERTIES LABELS memcheck)
+  if(TARGET test_warp)
+    headrace_add_test(${name}_on_warps SOURCES warps.c LIBRARIES ${cases} test_warp)
+    set_tests_properties(${name}_on_warps PROPERTIES ENVIRONMENT HEADRACE_TEST_DEVICE=cpu)
+  endif()
 endfunction()
 
 add_subdirectory(support)

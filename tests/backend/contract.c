@@ -276,8 +276,7 @@ static void resizes_and_new_bytes_are_zeros(void **state) {
     static const char zeros[ADDED];
     begin(HR_WRITE);
     if (subject->sector_bytes) {
-        assert_int_equal(store->operations->resize(store, KEPT), -ENOTSUP);
-        assert_contains(hr_last_error(), "block device");
+        assert_fails(store->operations->resize(store, KEPT), -ENOTSUP, "block device");
         return;
     }
     assert_int_equal(store->operations->resize(store, KEPT), 0);

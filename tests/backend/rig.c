@@ -25,8 +25,7 @@ void rig_start(uint32_t io_uring) {
     descriptors_before = count_entries("/proc/self/fd");
     if (hr_io_system_create(io_uring, &rig_system) != 0) {
         assert_int_equal(io_uring, HR_ON);
-        print_message("%s\n", hr_last_error());
-        skip();
+        skip_because("%s\n", hr_last_error());
     }
     assert_int_equal(hr_executor_create(rig_system, &rig_executor), 0);
 }
@@ -179,13 +178,6 @@ uint64_t length_of(const char *path) {
     return (uint64_t)status.st_size;
 }
 
-void evict(const char *path) {
-    int file = open(path, O_RDONLY);
-    assert_int_equal(fdatasync(file), 0);
-    assert_int_equal(posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED), 0);
-    close(file);
-}
-
 uint64_t processor_time(void) {
     return (uint64_t)clock() * (HR_SECOND / CLOCKS_PER_SEC);
 }
@@ -200,8 +192,6 @@ bool has_drive(void) {
 }
 
 void need_drive(void) {
-    if (!has_drive()) {
-        print_message("TMPDIR is not on a drive with O_DIRECT\n");
-        skip();
-    }
+    if (!has_drive())
+        skip_because("TMPDIR is not on a drive with O_DIRECT\n");
 }

@@ -80,9 +80,6 @@ void *allocate(size_t bytes);
 
 uint64_t length_of(const char *path);
 
-/* Writes a file back, and drops it from the page cache. */
-void evict(const char *path);
-
 /* Whether the scratch folder is on a drive that has O_DIRECT, and a skip if it is not. */
 bool has_drive(void);
 void need_drive(void);

@@ -52,10 +52,8 @@ const char *why_no_nbd(void) {
 
 void need_nbd(void) {
     const char *reason = why_no_nbd();
-    if (reason) {
-        print_message("%s\n", reason);
-        skip();
-    }
+    if (reason)
+        skip_because("%s\n", reason);
 }
 
 static int free_port(void) {

@@ -155,8 +155,7 @@ static void assert_pool_takes_over(int call, const char *reason) {
     rig_stop();
     forbid(call, EPERM);
     hr_io_system *system = NULL;
-    assert_int_equal(hr_io_system_create(HR_ON, &system), -EPERM);
-    assert_contains(hr_last_error(), reason);
+    assert_fails(hr_io_system_create(HR_ON, &system), -EPERM, reason);
     rig_start(HR_AUTO);
     assert_executor_reads();
     assert_string_equal(hr_io_system_name(rig_system),

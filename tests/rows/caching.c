@@ -11,10 +11,10 @@ static const table_shape shape = {ROW_BYTES, 20ULL * CACHED_ROWS, 256 * KIB, 0, 
 /* Gathers some consecutive rows, and returns how many missed. */
 static uint64_t misses_of(rig *test, uint64_t first, uint64_t count) {
     uint64_t before = rig_stats(test).misses;
-    size_t buffers = test->buffer_count;
+    size_t buffers = test_buffer_count(test->context);
     hr_ids ids = rig_strided_ids(test, first + count, 1);
     rig_gather(test, (hr_ids){(const int64_t *)ids.data + first, count, HR_TYPE_I64, false});
-    rig_free_buffers(test, buffers);
+    test_free_buffers(test->context, buffers);
     return rig_stats(test).misses - before;
 }
 

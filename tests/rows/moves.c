@@ -67,8 +67,8 @@ static void a_bad_id_gives_zeros_and_an_error(void **state) {
         hr_ids ids = {list, 3, HR_TYPE_I64, true};
         uint8_t(*rows)[256] = rig_buffer(&test, 3 * sizeof *rows);
         assert_ok(hr_rows_gather(test.table, ids, rows, NULL));
-        assert_int_equal(hr_sync(test.context, NULL), -ERANGE);
-        assert_contains(hr_last_error(), n ? "the table has 100 rows" : "id 100 is out of bounds");
+        assert_fails(hr_sync(test.context, NULL), -ERANGE,
+                     n ? "the table has 100 rows" : "id 100 is out of bounds");
         assert_pattern(rows[0], 7 * sizeof *rows, sizeof *rows);
         assert_memory_equal(rows[1], zeros, sizeof zeros);
         assert_pattern(rows[2], 99 * sizeof *rows, sizeof *rows);

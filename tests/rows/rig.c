@@ -1,6 +1,5 @@
 #include "rig.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,44 +17,25 @@ rig rig_open_within(table_shape shape, uint64_t spare, unsigned flags, void *con
     test.path = scratch_file("table", test.expected, bytes);
     hr_options options = test_options();
     options.cache_bytes = shape.cache_bytes;
-    test.context = test_create(&options);
-    if (spare) {
-        test.gpu_budget = options.gpu_bytes = test_stats(test.context).gpu_bytes + spare;
-        assert_ok(hr_destroy(test.context));
-        test.context = test_create(&options);
-    }
+    test.context = test_create_within(&options, spare);
+    test.gpu_budget = options.gpu_bytes;
     if (!shape.line_bytes)
         shape.line_bytes = hr_rows_line_bytes(shape.row_bytes, shape.cache_bytes);
-    const char *name = shape.simulated ? test_simulated(shape.simulated, test.path) : test.path;
-    test.table = (hr_rows){test_open(test.context, name, flags | HR_BUFFERED, shape.line_bytes),
-                           shape.row_bytes};
+    test.table.store = test_open_behind(test.context, shape.simulated, test.path,
+                                        flags | HR_BUFFERED, shape.line_bytes);
+    test.table.row_bytes = shape.row_bytes;
     return test;
 }
 
 void rig_close(rig *test) {
     assert_ok(hr_sync(test->context, NULL));
-    rig_free_buffers(test, 0);
-    assert_ok(hr_destroy(test->context));
-    size_t bytes = test->table.row_bytes * test->row_count;
-    uint8_t *found = malloc(bytes + 1);
-    FILE *file = fopen(test->path, "rb");
-    assert_int_equal(fread(found, 1, bytes + 1, file), bytes);
-    assert_int_equal(memcmp(found, test->expected, bytes), 0);
-    fclose(file);
-    free(found);
+    assert_ok(test_destroy(test->context));
+    assert_file_is(test->path, test->expected, test->table.row_bytes * test->row_count);
     free(test->expected);
 }
 
 void *rig_buffer(rig *test, size_t bytes) {
-    assert_true(test->buffer_count < sizeof test->buffers / sizeof *test->buffers);
-    void *buffer = test_alloc(test->context, HR_MEMORY_PINNED, bytes);
-    test->buffers[test->buffer_count++] = buffer;
-    return memset(buffer, 0x55, bytes);
-}
-
-void rig_free_buffers(rig *test, size_t kept) {
-    while (test->buffer_count > kept)
-        hr_free(test->context, test->buffers[--test->buffer_count]);
+    return memset(test_buffer(test->context, HR_MEMORY_PINNED, bytes), 0x55, bytes);
 }
 
 hr_stats rig_stats(const rig *test) {
@@ -66,8 +46,9 @@ hr_stats rig_stats(const rig *test) {
 
 hr_ids rig_ids(rig *test, uint64_t count, hr_type type, bool from_end) {
     void *data = rig_buffer(test, count * sizeof(int64_t));
+    uint64_t seed = count * test_buffer_count(test->context);
     for (uint64_t i = 0; i < count; ++i) {
-        uint64_t random = pattern_word(count * test->buffer_count + (i % 5 == 4 ? i - 3 : i));
+        uint64_t random = pattern_word(seed + (i % 5 == 4 ? i - 3 : i));
         int64_t id =
             (int64_t)(random % test->row_count - (from_end && i % 2 ? test->row_count : 0));
         if (type == HR_TYPE_I32)

@@ -3,7 +3,7 @@
 #define TESTS_ROWS_RIG_H
 
 #include "headrace/rows.h"
-#include "support/device.h"
+#include "support/rig.h"
 
 #define KIB 1024ULL
 #define MIB (KIB * KIB)
@@ -23,8 +23,6 @@ typedef struct rig {
     uint64_t gpu_budget;
     const char *path;
     uint8_t *expected;
-    void *buffers[16];
-    size_t buffer_count;
 } rig;
 
 /* Takes over `content`, from malloc(). NULL stands for the pattern. */
@@ -40,9 +38,6 @@ void rig_close(rig *test);
 
 /* Pinned memory, filled with a byte that no result has throughout. It lasts until rig_close(). */
 void *rig_buffer(rig *test, size_t bytes);
-
-/* Frees all but the first `kept` of those. */
-void rig_free_buffers(rig *test, size_t kept);
 
 /* The table's own. */
 hr_stats rig_stats(const rig *test);

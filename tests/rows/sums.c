@@ -117,8 +117,7 @@ static void bad_offsets_and_ids_are_errors(void **state) {
         bags.from_zero = n == 3;
         results[0] = 1;
         assert_ok(hr_rows_bag(test.table, ids, &bags, results, NULL));
-        assert_int_equal(hr_sync(test.context, NULL), -EINVAL);
-        assert_contains(hr_last_error(), "offsets of bag");
+        assert_fails(hr_sync(test.context, NULL), -EINVAL, "offsets of bag");
         assert_true(results[0] == 0);
     }
     bags.offsets = NULL;

@@ -1,7 +1,4 @@
-target_sources(test_support PRIVATE census.c)
-
 add_library(test_stores STATIC stores.c ../backend/rig.c ../backend/sandbox.c ../backend/server.c)
-target_include_directories(test_stores PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_stores PUBLIC test_device test_media)
 if(LIBNVME_INCLUDE_DIR)
   target_compile_definitions(test_stores PRIVATE WITH_NVME)

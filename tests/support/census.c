@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -36,6 +37,12 @@ int count_threads(int expected) {
             return threads;
         usleep(NAP_MICROSECONDS);
     }
+}
+
+uint64_t resident_bytes(void) {
+    char text[256] = "";
+    assert_true(read_file("/proc/self/statm", text, sizeof text) > 0);
+    return strtoull(text + strcspn(text, " "), NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
 void assert_nothing_left(census before) {

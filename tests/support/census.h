@@ -1,4 +1,4 @@
-/* The process's descriptors and threads, for telling what a call has left behind or taken away. */
+/* The process's descriptors, threads and memory, for telling what a call has left behind. */
 #ifndef TESTS_SUPPORT_CENSUS_H
 #define TESTS_SUPPORT_CENSUS_H
 
@@ -15,6 +15,8 @@ census census_take(void);
 /* The kernel lists a thread for a moment after it has been joined. So this waits a little for their
  * number to fall to `expected`. */
 int count_threads(int expected);
+
+uint64_t resident_bytes(void);
 
 /* Fails the test unless the descriptors are the same as `before`, and the threads no more. */
 void assert_nothing_left(census before);

@@ -3,11 +3,21 @@
 #define TESTS_SUPPORT_CHILD_H
 
 #include <errno.h>
+#include <spawn.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "headrace/headrace.h"
 #include "support/scratch.h"
+
+/* Starts this program again, with those arguments. */
+#define spawn_self(...) spawn_self_as((const char *[]){"test", __VA_ARGS__, NULL})
+static inline pid_t spawn_self_as(const char *const *words) {
+    pid_t child = 0;
+    assert_int_equal(posix_spawn(&child, "/proc/self/exe", NULL, NULL, (char **)words, environ), 0);
+    return child;
+}
 
 static inline void assert_exits_cleanly(pid_t child) {
     int status = -1;

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <endian.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
 #include <linux/magic.h>
@@ -71,13 +72,56 @@ const char *scratch_pattern_file(const char *name, uint64_t bytes) {
     return path;
 }
 
+const char *scratch_new_pattern_file(uint64_t bytes) {
+    static unsigned made;
+    char name[32];
+    snprintf(name, sizeof name, "store-%u", ++made);
+    return scratch_pattern_file(name, bytes);
+}
+
+static ssize_t read_at(const char *path, uint64_t offset, void *data, size_t bytes) {
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t count = pread(file, data, bytes, (off_t)offset);
+    close(file);
+    return count;
+}
+
+void read_file_range(const char *path, uint64_t offset, void *data, size_t bytes) {
+    assert_int_equal(read_at(path, offset, data, bytes), bytes);
+}
+
+size_t read_file(const char *path, void *data, size_t capacity) {
+    ssize_t bytes = read_at(path, 0, data, capacity);
+    assert_in_range(bytes, 0, capacity - 1);
+    return (size_t)bytes;
+}
+
+void assert_file_is(const char *path, const void *data, size_t bytes) {
+    void *found = test_malloc(bytes + 1);
+    assert_int_equal(read_file(path, found, bytes + 1), bytes);
+    assert_int_equal(memcmp(found, data, bytes), 0);
+    test_free(found);
+}
+
+void assert_file_has(const char *path, uint64_t offset, uint64_t bytes, uint64_t position) {
+    void *found = test_malloc(bytes + 1);
+    read_file_range(path, offset, found, bytes);
+    assert_pattern(found, position, bytes);
+    test_free(found);
+}
+
+void evict(const char *path) {
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    assert_int_equal(fdatasync(file), 0);
+    assert_int_equal(posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED), 0);
+    close(file);
+}
+
 const char *ram_folder_or_skip(void) {
     static const char path[] = "/dev/shm";
     struct statfs system;
-    if (access(path, W_OK) || statfs(path, &system) || system.f_type != TMPFS_MAGIC) {
-        print_message("%s is not a writable folder in memory\n", path);
-        skip();
-    }
+    if (access(path, W_OK) || statfs(path, &system) || system.f_type != TMPFS_MAGIC)
+        skip_because("%s is not a writable folder in memory\n", path);
     return path;
 }
 

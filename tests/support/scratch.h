@@ -20,6 +20,23 @@ const char *scratch_file(const char *name, const void *data, size_t bytes);
 /* Writes a scratch file in which byte i is pattern_byte(i), and gives its path. */
 const char *scratch_pattern_file(const char *name, uint64_t bytes);
 
+/* The same under a new name, since a test that fails leaves its own file open. */
+const char *scratch_new_pattern_file(uint64_t bytes);
+
+/* Each fails the test unless it can read all those bytes. The second needs room for one byte more
+ * than the file has, and returns the file's length. */
+void read_file_range(const char *path, uint64_t offset, void *data, size_t bytes);
+size_t read_file(const char *path, void *data, size_t capacity);
+
+/* Fails the test unless the file is these bytes and no more. */
+void assert_file_is(const char *path, const void *data, size_t bytes);
+
+/* Fails the test unless the file's range holds the pattern's bytes from `position` on. */
+void assert_file_has(const char *path, uint64_t offset, uint64_t bytes, uint64_t position);
+
+/* Writes a file back, and drops it from the page cache. */
+void evict(const char *path);
+
 /* "/dev/shm". Skips the test unless that is a writable folder in memory. */
 const char *ram_folder_or_skip(void);
 
@@ -32,6 +49,21 @@ void assert_pattern(const void *data, uint64_t offset, size_t bytes);
 /* Fails the test unless `text` contains `part`. */
 #define assert_contains(text, part) assert_contains_at(text, part, __FILE__, __LINE__)
 void assert_contains_at(const char *text, const char *part, const char *file, int line);
+
+/* Fails the test unless the call returns `status`, with `cause` in hr_last_error(). */
+#define assert_fails(call, status, cause)                                                          \
+    do {                                                                                           \
+        assert_int_equal(call, status);                                                            \
+        assert_contains(hr_last_error(), cause);                                                   \
+    } while (0)
+
+#define skip_because(...)                                                                          \
+    do {                                                                                           \
+        print_message(__VA_ARGS__);                                                                \
+        skip();                                                                                    \
+    } while (0)
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* The entries of a folder such as /proc/self/fd or /proc/self/task. */
 int count_entries(const char *folder);

@@ -37,8 +37,9 @@ typedef struct warp {
     uint32_t size;
     uint32_t current;
     uint64_t dice;
-    void (*body)(void *);
-    void *argument;
+    void (*body)(const void *, hr_thread);
+    const void *arguments;
+    hr_thread first_lane;
     fiber caller;
     uint64_t tokens[TOKENS]; /* what the lanes of a mask release and acquire */
     lane lanes[WARP_SIZE];
@@ -121,13 +122,15 @@ static void move_to(uint32_t *set) {
 }
 
 static void run_lane(void) {
-    self->body(self->argument);
+    self->body(self->arguments,
+               (hr_thread){self->first_lane.index + self->current, self->first_lane.count});
     fiber_release(self);
     self->ready &= ~(1U << self->current);
     run_next();
 }
 
-void warp_run(uint32_t size, uint64_t seed, void (*body)(void *), void *argument) {
+void warp_run(void (*body)(const void *, hr_thread), const void *arguments, hr_thread place,
+              uint32_t size, uint64_t seed) {
     self = calloc(1, sizeof *self);
     if (!self) {
         perror("cannot allocate a warp");
@@ -136,7 +139,8 @@ void warp_run(uint32_t size, uint64_t seed, void (*body)(void *), void *argument
     self->size = size;
     self->dice = pattern_word(seed);
     self->body = body;
-    self->argument = argument;
+    self->arguments = arguments;
+    self->first_lane = (hr_thread){place.index * size, place.count * size};
     for (uint32_t i = 0; i < size; ++i) {
         fiber_create(&self->lanes[i].fiber, self->stacks[i], STACK_BYTES, run_lane);
         self->lanes[i].place = "its start";
@@ -150,6 +154,13 @@ void warp_run(uint32_t size, uint64_t seed, void (*body)(void *), void *argument
         fiber_destroy(&self->lanes[i].fiber);
     free(self);
 }
+
+static void run_full_warp(const void *arguments, hr_thread place) {
+    const warp_launch *launch = arguments;
+    warp_run(launch->kernel->cpu, launch->arguments, place, WARP_SIZE, launch->seed + place.index);
+}
+
+const hr_kernel on_warps = {"a kernel on simulated warps", run_full_warp, NULL};
 
 uint32_t warp_size(void) {
     return self->size;

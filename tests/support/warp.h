@@ -10,12 +10,25 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "headrace/launch.h"
+
 enum {
     WARP_SIZE = 32
 };
 
-/* Runs `body` in each of `size` lanes, to their end. */
-void warp_run(uint32_t size, uint64_t seed, void (*body)(void *), void *argument);
+/* Runs a kernel's CPU form in each of `size` lanes, to their end. `place` is this warp's among
+ * those of the grid. */
+void warp_run(void (*body)(const void *, hr_thread), const void *arguments, hr_thread place,
+              uint32_t size, uint64_t seed);
+
+typedef struct warp_launch {
+    const hr_kernel *kernel;
+    const void *arguments;
+    uint64_t seed; /* of the first warp */
+} warp_launch;
+
+/* Takes a warp_launch, and runs its kernel with a full warp for each thread of a CPU context. */
+extern const hr_kernel on_warps;
 
 uint32_t warp_size(void);
 uint32_t warp_lane(void);

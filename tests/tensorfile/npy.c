@@ -45,8 +45,7 @@ static int parse_array(const char *type, const char *order, const char *shape, n
 
 static void assert_refused(const char *type, const char *shape, const char *cause) {
     npy_header header;
-    assert_int_equal(parse_array(type, "False", shape, &header), -EINVAL);
-    assert_contains(hr_last_error(), cause);
+    assert_fails(parse_array(type, "False", shape, &header), -EINVAL, cause);
 }
 
 static void fields_add_up(void **state) {
@@ -73,8 +72,7 @@ static void fortran_order_is_refused_where_it_matters(void **state) {
     npy_header header;
     assert_int_equal(parse_array("'<f4'", "True", "(1,9,1)", &header), 0);
     assert_int_equal(parse_array("'<f4'", "True", "(2,0,2)", &header), 0);
-    assert_int_equal(parse_array("'<f4'", "True", "(2,1,2)", &header), -EINVAL);
-    assert_contains(hr_last_error(), "Fortran order");
+    assert_fails(parse_array("'<f4'", "True", "(2,1,2)", &header), -EINVAL, "Fortran order");
 }
 
 static void bad_types_and_shapes_are_named(void **state) {
@@ -111,9 +109,8 @@ static void limits_are_exact(void **state) {
     }
     assert_contains(hr_last_error(), "more than 32 levels");
     size_t bytes = 0;
-    assert_int_equal(npy_header_bytes(NPY_MAGIC "\2\0\xFF\xFF\xFF\xFF", NPY_PREFIX_BYTES, &bytes),
-                     -EINVAL);
-    assert_contains(hr_last_error(), "claims 4294967307 bytes");
+    assert_fails(npy_header_bytes(NPY_MAGIC "\2\0\xFF\xFF\xFF\xFF", NPY_PREFIX_BYTES, &bytes),
+                 -EINVAL, "claims 4294967307 bytes");
 }
 
 static void every_cut_header_is_refused(void **state) {
@@ -123,8 +120,7 @@ static void every_cut_header_is_refused(void **state) {
     char *file = wrap(structured, length);
     for (size_t bytes = 1; bytes < length; ++bytes) {
         assert_int_equal(parse_part(structured, bytes, &header), -EINVAL);
-        assert_int_equal(npy_parse(file, bytes, &header), -EINVAL);
-        assert_contains(hr_last_error(), "truncated");
+        assert_fails(npy_parse(file, bytes, &header), -EINVAL, "truncated");
     }
     free(file);
 }

@@ -1,6 +1,5 @@
 # tests/rows uses it too.
 add_library(test_simulated_gpu STATIC simulated_gpu.c)
-target_include_directories(test_simulated_gpu PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_simulated_gpu PUBLIC test_device)
 
 # One program, so that nvcc compiles the kernel once. Each of its groups is a test.
@@ -8,12 +7,7 @@ set(groups moves joining coherence tickets faults process cufile)
 list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
 add_library(test_transfer_cases OBJECT main.c rig.c ${sources})
 headrace_add_kernels(test_transfer_cases kernels.cu)
-target_include_directories(test_transfer_cases PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_transfer_cases PUBLIC test_simulated_gpu ${CMAKE_DL_LIBS})
-add_executable(test_transfer)
-target_link_libraries(test_transfer PRIVATE test_transfer_cases)
-set_target_properties(test_transfer PROPERTIES
-  LINKER_LANGUAGE C RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 if(HEADRACE_HAS_CUDA)
   target_sources(test_transfer_cases PRIVATE cuda.c)
   target_compile_definitions(test_transfer_cases PRIVATE WITH_CUDA)
@@ -25,12 +19,10 @@ add_library(simulated_cufile MODULE simulated_cufile.c)
 target_include_directories(simulated_cufile PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
 set_target_properties(simulated_cufile PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-add_dependencies(test_transfer simulated_cufile)
 
-foreach(group ${groups})
-  add_test(NAME transfer_${group} COMMAND test_transfer ${group})
-  set_tests_properties(transfer_${group} PROPERTIES TIMEOUT 400)
-endforeach()
+headrace_add_test(transfer LIBRARIES test_transfer_cases GROUPS ${groups})
+set_target_properties(test_transfer PROPERTIES LINKER_LANGUAGE C)
+add_dependencies(test_transfer simulated_cufile)
 set_tests_properties(transfer_coherence PROPERTIES LABELS memcheck)
 
 if(TARGET test_warp)

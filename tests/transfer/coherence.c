@@ -136,10 +136,8 @@ static void *hold_a_span(void *argument) {
 
 static void a_write_reaches_a_line_that_a_kernel_holds(void **state) {
     (void)state;
-    if (test_under_compute_sanitizer()) {
-        print_message("needs two kernels at once, and compute-sanitizer runs them in turn\n");
-        skip();
-    }
+    if (test_under_compute_sanitizer())
+        skip_because("needs two kernels at once, and compute-sanitizer runs them in turn\n");
     rig_start(NULL, NULL);
     hr_store *store = test_open(rig, rig_file(), HR_WRITE, LINE);
     uint8_t *source = patterned(IN_GPU, WRITTEN, BYTES);

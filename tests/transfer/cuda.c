@@ -12,10 +12,8 @@
 
 static cudaStream_t start_on_gpu(const hr_transfer_options *settings) {
     static cudaStream_t stream;
-    if (!test_on_gpu()) {
-        print_message("needs a GPU: set HEADRACE_TEST_DEVICE=cuda:0\n");
-        skip();
-    }
+    if (!test_on_gpu())
+        skip_because("needs a GPU: set HEADRACE_TEST_DEVICE=cuda:0\n");
     rig_start(NULL, settings);
     assert_cuda(cudaSetDevice(hr_device_of(rig)));
     if (!stream)

@@ -79,10 +79,8 @@ static const char *file_fit_for_dma(void) {
     const char *path = rig_file();
     struct statfs system;
     assert_int_equal(statfs(path, &system), 0);
-    if (system.f_type != EXT4_SUPER_MAGIC && system.f_type != XFS_SUPER_MAGIC) {
-        print_message("needs $TMPDIR on ext4 or XFS\n");
-        skip();
-    }
+    if (system.f_type != EXT4_SUPER_MAGIC && system.f_type != XFS_SUPER_MAGIC)
+        skip_because("needs $TMPDIR on ext4 or XFS\n");
     return path;
 }
 
@@ -159,12 +157,10 @@ static void forced_its_failures_are_errors(void **state) {
     hr_store *store = open_on(rig_file(), false, nvme, HR_ON, HR_READ);
     uint8_t *buffer = rig_buffer(IN_GPU, MIB);
     cufile->move_error = 5011;
-    assert_int_equal(hr_store_read(store, 0, MIB, buffer, NULL, NULL), -EIO);
-    assert_contains(hr_last_error(), "cuFile's error 5011");
+    assert_fails(hr_store_read(store, 0, MIB, buffer, NULL, NULL), -EIO, "cuFile's error 5011");
     cufile->register_error = 5030;
     store = test_open(rig, rig_file(), HR_READ, LINE);
-    assert_int_equal(hr_store_read(store, 0, MIB, buffer, NULL, NULL), -ENOTSUP);
-    assert_contains(hr_last_error(), "udev");
+    assert_fails(hr_store_read(store, 0, MIB, buffer, NULL, NULL), -ENOTSUP, "udev");
     assert_route(store, HR_ROUTE_STAGED, "cuFile refused the file");
 }
 

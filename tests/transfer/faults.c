@@ -27,8 +27,7 @@ static void any_failed_operation_fails_the_batch_alone(void **state) {
         hr_store *store = open_simulated(settings, path, HR_READ, 0);
         uint64_t count = 1;
         uint8_t *buffer = rig_buffer((memory_kind)(failing % MEMORY_KINDS), MIB);
-        assert_int_equal(hr_store_read(store, 0, MIB, buffer, &count, NULL), -EBADMSG);
-        assert_contains(hr_last_error(), path);
+        assert_fails(hr_store_read(store, 0, MIB, buffer, &count, NULL), -EBADMSG, path);
         assert_int_equal(count, 0);
         assert_ok(hr_check(rig));
         assert_reads(store, IN_GPU, 0, MIB, 0);
@@ -43,8 +42,8 @@ static void a_failed_copy_fails_the_batch_alone(void **state) {
     hr_store *store = test_open(rig, rig_file(), HR_WRITE, LINE);
     uint8_t *buffer = rig_buffer(IN_GPU, MIB);
     simulated_gpu_fail_copy(5);
-    assert_int_equal(hr_store_read(store, 0, MIB, buffer, NULL, NULL), -EIO);
-    assert_contains(hr_last_error(), "the simulated copy failed");
+    assert_fails(hr_store_read(store, 0, MIB, buffer, NULL, NULL), -EIO,
+                 "the simulated copy failed");
     rig_fill(buffer, 0, MIB);
     simulated_gpu_fail_copy(5);
     assert_int_equal(hr_store_write(store, 0, MIB, buffer, NULL), -EIO);
@@ -102,8 +101,7 @@ static void a_truncated_file_gives_an_error_and_stays_short(void **state) {
     hr_store *store = test_open(rig, path, HR_WRITE, LINE);
     uint8_t *buffer = rig_buffer(IN_GPU, MIB);
     assert_int_equal(truncate(path, MIB / 2), 0);
-    assert_int_equal(hr_store_read(store, 0, MIB, buffer, NULL, NULL), -ENODATA);
-    assert_contains(hr_last_error(), "truncated");
+    assert_fails(hr_store_read(store, 0, MIB, buffer, NULL, NULL), -ENODATA, "truncated");
     assert_int_equal(hr_store_write(store, MIB / 2, MIB / 2, buffer, NULL), -ENODATA);
     assert_int_equal(hr_store_size(test_open(rig, path, HR_READ, LINE)), MIB / 2);
 }

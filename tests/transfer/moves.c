@@ -78,7 +78,6 @@ static void writes_change_their_range_alone(void **state) {
     const char *path = rig_file();
     hr_store *store = open_for(how, path, HR_WRITE);
     rig_fill(expected, 0, FILE_BYTES);
-    uint8_t *actual = rig_buffer(IN_PAGEABLE, FILE_BYTES + 1);
     uint64_t position = WRITTEN;
     for (memory_kind kind = 0; kind < (how->enqueues ? IN_PAGEABLE : MEMORY_KINDS); ++kind) {
         uint8_t *buffer = rig_buffer(kind, FILE_BYTES);
@@ -87,10 +86,7 @@ static void writes_change_their_range_alone(void **state) {
             rig_fill(buffer + i, position, bytes);
             memcpy(expected + how->origin + ranges[i].offset, rig_fetch(buffer + i, bytes), bytes);
             move(how, (hr_extent){store, ranges[i].offset, bytes, buffer + i}, HR_TRANSFER_WRITE);
-            FILE *file = fopen(path, "rbe");
-            assert_int_equal(fread(actual, 1, FILE_BYTES + 1, file), FILE_BYTES);
-            fclose(file);
-            assert_int_equal(memcmp(actual, expected, FILE_BYTES), 0);
+            assert_file_is(path, expected, FILE_BYTES);
         }
     }
 }
@@ -234,8 +230,8 @@ static void a_registered_buffer_can_be_enqueued(void **state) {
     hr_store *store = test_open(rig, rig_file(), HR_READ, LINE);
     uint8_t *buffer = rig_buffer(IN_PAGEABLE, MIB) + 3;
     hr_extent extent = {store, 1, CHUNK, buffer};
-    assert_int_equal(hr_transfer_enqueue(rig, &extent, 1, HR_TRANSFER_READ, NULL, NULL), -EINVAL);
-    assert_contains(hr_last_error(), "pageable");
+    assert_fails(hr_transfer_enqueue(rig, &extent, 1, HR_TRANSFER_READ, NULL, NULL), -EINVAL,
+                 "pageable");
     assert_ok(hr_buffer_register(rig, buffer, CHUNK));
     assert_int_equal(hr_buffer_register(rig, buffer + CHUNK - 1, 2), -EEXIST);
     assert_int_equal(hr_buffer_register(rig, buffer - 1, 2), -EEXIST);

@@ -1,6 +1,5 @@
 /* Transfers beside threads, fork(), closing and exit. */
 #include <pthread.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -123,9 +122,7 @@ int leave_transfers_in_flight(const char *path) {
 
 static void exit_with_transfers_in_flight_is_clean(void **state) {
     (void)state;
-    char *words[] = {"test_transfer", LEAVE_TRANSFERS_IN_FLIGHT, (char *)rig_file(), NULL};
-    pid_t child = 0;
-    assert_int_equal(posix_spawn(&child, "/proc/self/exe", NULL, NULL, words, environ), 0);
+    pid_t child = spawn_self(LEAVE_TRANSFERS_IN_FLIGHT, rig_file());
     assert_exits_cleanly(child);
 }
 

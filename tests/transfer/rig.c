@@ -1,10 +1,7 @@
 #include "transfer/rig.h"
 
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "transfer/simulated_gpu.h"
 
@@ -97,17 +94,7 @@ void rig_fill(void *buffer, uint64_t position, size_t bytes) {
 }
 
 const char *rig_file(void) {
-    static unsigned made;
-    char name[32];
-    snprintf(name, sizeof name, "data%u", made++);
-    return scratch_pattern_file(name, FILE_BYTES);
-}
-
-void assert_file_has(const char *path, uint64_t offset, uint64_t bytes, uint64_t position) {
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    assert_int_equal(pread(descriptor, scratch_of(bytes), bytes, (off_t)offset), bytes);
-    close(descriptor);
-    assert_pattern(scratch, position, bytes);
+    return scratch_new_pattern_file(FILE_BYTES);
 }
 
 void assert_untouched(const void *buffer, size_t bytes) {

@@ -9,7 +9,6 @@
 #include "support/device.h"
 #include "transfer/kernels.h"
 
-#define COUNT(array) (sizeof(array) / sizeof *(array))
 #define RIG_TEST(test) cmocka_unit_test_teardown(test, rig_release)
 #define RIG_CASE(name, test, state)                                                                \
     { name, test, NULL, rig_release, (void *)(state) }
@@ -54,9 +53,6 @@ void rig_fill(void *buffer, uint64_t position, size_t bytes);
 
 /* A fresh file of FILE_BYTES of the pattern. */
 const char *rig_file(void);
-
-/* Fails the test unless the file's range holds the pattern's bytes from `position` on. */
-void assert_file_has(const char *path, uint64_t offset, uint64_t bytes, uint64_t position);
 
 void assert_untouched(const void *buffer, size_t bytes);
 

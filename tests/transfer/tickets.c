@@ -71,8 +71,7 @@ static void a_failure_is_never_taken_for_success(void **state) {
     hr_extent extent = {store, 7, 9, rig_buffer(IN_PINNED, LINE)};
     hr_transfer_ticket oldest = rig_begin(extent, HR_TRANSFER_READ);
     assert_int_equal(hr_transfer_wait(rig, oldest), -EIO);
-    assert_int_equal(hr_transfer_wait(rig, oldest), -EIO);
-    assert_contains(hr_last_error(), "cannot read 9 bytes at offset 7");
+    assert_fails(hr_transfer_wait(rig, oldest), -EIO, "cannot read 9 bytes at offset 7");
     assert_ok(hr_check(rig));
 
     hr_transfer_ticket newest = 0;

@@ -7,19 +7,11 @@
 
 #include "api/core/groups.h"
 #include "api/core/rig.h"
+#include "support/census.h"
 
 enum {
     END_BYTES = 3 * LINE
 };
-
-static uint64_t resident_set_bytes(void) {
-    char text[128] = "";
-    FILE *file = fopen("/proc/self/statm", "r");
-    assert_non_null(file);
-    assert_non_null(fgets(text, sizeof text, file));
-    fclose(file);
-    return strtoull(text + strcspn(text, " "), NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE);
-}
 
 /* A hole, and then the last END_BYTES of the pattern. */
 static const char *sparse_file(const char *name, uint64_t bytes) {
@@ -65,13 +57,13 @@ static void a_4_tib_file_costs_no_more_than_a_4_gib_one(void **state) {
     hr_context *context = rig_context(NULL);
     open_and_read_end(context, small_path);
     hr_stats small = test_stats(context);
-    uint64_t resident = resident_set_bytes();
+    uint64_t resident = resident_bytes();
     assert_true(open_and_read_end(context, large_path) < 0.1);
     hr_stats large = test_stats(context);
     assert_int_equal(large.gpu_bytes, small.gpu_bytes);
     assert_int_equal(large.pinned_bytes, small.pinned_bytes);
     assert_int_equal(large.cache_metadata_bytes, small.cache_metadata_bytes);
-    assert_in_range(resident_set_bytes(), 0, resident + NOISE_BYTES);
+    assert_in_range(resident_bytes(), 0, resident + NOISE_BYTES);
 }
 
 static void metadata_is_under_a_twentieth_at_512_byte_lines(void **state) {

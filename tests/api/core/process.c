@@ -1,6 +1,5 @@
 /* The library as a guest in a process: threads, fork(), exit, and what it leaves behind. */
 #include <pthread.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -133,9 +132,7 @@ int leave_reads_in_flight(const char *path) {
 static void exit_with_open_stores_and_reads_in_flight_is_clean(void **state) {
     (void)state;
     batch *work = batch_open(NULL, pattern_file());
-    char *words[] = {"test_core", LEAVE_READS_IN_FLIGHT, (char *)pattern_file(), NULL};
-    pid_t child = 0;
-    assert_int_equal(posix_spawn(&child, "/proc/self/exe", NULL, NULL, words, environ), 0);
+    pid_t child = spawn_self(LEAVE_READS_IN_FLIGHT, pattern_file());
     assert_usable(work);
     assert_exits_cleanly(child);
 }

@@ -8,7 +8,6 @@
 enum {
     MAX_CONTEXTS = 8,
     HUNG_SECONDS = 120,
-    HUNG_SECONDS_ON_GPU = 20,
     LONGEST_BUFFER = 4 * MIB, /* A longer range is one that must be refused. */
     PROCESSOR_THREADS = 2048,
     WAVES = 4,
@@ -28,7 +27,7 @@ double seconds_now(void) {
 
 int rig_set_up(void **state) {
     (void)state;
-    alarm((unsigned)test_scale(HUNG_SECONDS, HUNG_SECONDS_ON_GPU));
+    test_expect_no_hang(HUNG_SECONDS);
     started = seconds_now();
     return 0;
 }
@@ -49,13 +48,11 @@ void rig_release(void) {
     while (batches) {
         batch *work = batches;
         batches = work->next;
-        hr_free(work->context, work->list.tasks);
-        hr_free(work->context, work->list.buffers);
         free(work->tasks);
         free(work);
     }
     while (context_count)
-        assert_ok(hr_destroy(contexts[--context_count]));
+        assert_ok(test_destroy(contexts[--context_count]));
 }
 
 const char *pattern_file(void) {
@@ -178,9 +175,9 @@ void batch_prepare(batch *work) {
     size_t bytes = work->count * sizeof(task);
     assert_true(work->count > 0);
     if (!work->list.tasks) {
-        work->list.tasks = test_alloc(work->context, HR_MEMORY_DEVICE, bytes);
+        work->list.tasks = test_buffer(work->context, HR_MEMORY_DEVICE, bytes);
         work->list.buffers =
-            test_alloc(work->context, work->buffer_kind, work->buffer_bytes + GUARD_BYTES);
+            test_buffer(work->context, work->buffer_kind, work->buffer_bytes + GUARD_BYTES);
     }
     for (uint64_t i = 0; i < work->count; ++i)
         work->tasks[i].outcome = NOT_RUN;

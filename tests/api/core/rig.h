@@ -5,7 +5,7 @@
 #include <errno.h>
 
 #include "api/core/kernels.h"
-#include "support/device.h"
+#include "support/rig.h"
 
 enum {
     KIB = 1 << 10,
@@ -22,21 +22,6 @@ enum {
     { name, function, rig_set_up, rig_tear_down, (void *)(state) }
 int rig_set_up(void **state);
 int rig_tear_down(void **state);
-
-#define COUNT(array) (sizeof(array) / sizeof *(array))
-
-/* Fails the test unless the call gives `status`, with `cause` in hr_last_error(). */
-#define assert_fails(call, status, cause)                                                          \
-    do {                                                                                           \
-        assert_int_equal(call, status);                                                            \
-        assert_contains(hr_last_error(), cause);                                                   \
-    } while (0)
-
-#define skip_because(...)                                                                          \
-    do {                                                                                           \
-        print_message(__VA_ARGS__);                                                                \
-        skip();                                                                                    \
-    } while (0)
 
 double seconds_now(void);
 

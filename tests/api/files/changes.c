@@ -22,8 +22,7 @@ static void a_flush_fails_once_the_file_has_been_replaced(void **state) {
         write_first_block(context, store);
         assert_ok(hr_store_flush(store, NULL));
         replace_with_pattern(path, 0);
-        assert_int_equal(hr_store_flush(store, NULL), -ESTALE);
-        assert_contains(hr_last_error(), "replaced the file");
+        assert_fails(hr_store_flush(store, NULL), -ESTALE, "replaced the file");
         assert_int_equal(hr_close(store), -ESTALE);
         hr_check(context);
     }
@@ -43,8 +42,7 @@ static void a_renamed_file_still_flushes_and_a_deleted_one_does_not(void) {
     assert_ok(hr_store_flush(store, NULL));
     assert_ok(hr_store_invalidate(store, NULL));
     assert_int_equal(unlink("moved"), 0);
-    assert_int_equal(hr_store_flush(store, NULL), -ESTALE);
-    assert_contains(hr_last_error(), "deleted");
+    assert_fails(hr_store_flush(store, NULL), -ESTALE, "deleted");
     assert_int_equal(hr_store_invalidate(store, NULL), -ESTALE);
     assert_ok(hr_destroy(context));
 }
@@ -57,8 +55,7 @@ static void invalidating_a_replaced_file_fails(void **state) {
         const char *path = scratch_pattern_file("invalidated", SMALL_FILE);
         hr_store *store = test_open(context, path, HR_READ | paths[i], BLOCK);
         replace_with_pattern(path, WRITTEN);
-        assert_int_equal(hr_store_invalidate(store, NULL), -ESTALE);
-        assert_contains(hr_last_error(), "replaced");
+        assert_fails(hr_store_invalidate(store, NULL), -ESTALE, "replaced");
         assert_store_starts_with(store, 0);
     }
     assert_ok(hr_destroy(context));

@@ -1,11 +1,10 @@
 /* Processes that exit with writes in the cache, on the test device. */
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "api/files/suites.h"
+#include "support/child.h"
 
 static hr_context *context;
 
@@ -36,10 +35,8 @@ int exit_with_dirty_lines(const char *name, const char *how) {
 }
 
 static int status_of_exit(const char *name, const char *how) {
-    char *words[] = {"test_files", EXIT_WITH_DIRTY_LINES, (char *)name, (char *)how, NULL};
-    pid_t child = 0;
+    pid_t child = spawn_self(EXIT_WITH_DIRTY_LINES, name, how);
     int status = 0;
-    assert_int_equal(posix_spawn(&child, "/proc/self/exe", NULL, NULL, words, environ), 0);
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_true(WIFEXITED(status));
     return WEXITSTATUS(status);

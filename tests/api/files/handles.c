@@ -80,8 +80,7 @@ static void another_header_stops_opening_invalidating_and_writing(void **state) 
     write_first_block(context, store);
     change_byte(path, HEADER_BYTES - 1);
     assert_int_equal(hr_store_invalidate(store, NULL), -ESTALE);
-    assert_int_equal(hr_close(store), -ESTALE);
-    assert_contains(hr_last_error(), "another header");
+    assert_fails(hr_close(store), -ESTALE, "another header");
     assert_int_equal(hr_handle_open(context, handle, HR_READ, &rows, &store), -ESTALE);
     hr_handle_free(handle);
     assert_ok(hr_open(context, path, HR_READ, &rows, &store));

@@ -1,8 +1,6 @@
 /* Files that others change, and processes that exit. An argument picks tests by name. */
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "api/files/suites.h"
 #include "headrace/rows.h"
@@ -26,14 +24,6 @@ void write_first_block(hr_context *context, hr_store *store) {
 void assert_store_starts_with(hr_store *store, uint64_t position) {
     uint8_t block[BLOCK];
     assert_ok(hr_store_read(store, 0, sizeof block, block, NULL, NULL));
-    assert_pattern(block, position, sizeof block);
-}
-
-void assert_file_starts_with(const char *path, uint64_t position) {
-    uint8_t block[BLOCK];
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    assert_int_equal(read(descriptor, block, sizeof block), sizeof block);
-    close(descriptor);
     assert_pattern(block, position, sizeof block);
 }
 

@@ -18,7 +18,7 @@ void write_first_block(hr_context *context, hr_store *store);
 
 /* Each fails the test unless the first block has the pattern from `position` on. */
 void assert_store_starts_with(hr_store *store, uint64_t position);
-void assert_file_starts_with(const char *path, uint64_t position);
+#define assert_file_starts_with(path, position) assert_file_has(path, 0, BLOCK, position)
 
 /* Renames a new file, of the pattern from `position` on, over `path`. */
 void replace_with_pattern(const char *path, uint64_t position);

@@ -89,8 +89,7 @@ void a_full_disk_fails_the_flush_and_keeps_what_was_flushed(void **state) {
         hr_transfer_ticket ticket = 0;
         pattern_fill(writer.buffer, NEW_DATA, (size_t)FEW_ROWS * ROW);
         assert_ok(user_start(&writer, way, true, 0, FEW_ROWS, &ticket));
-        assert_int_equal(hr_store_flush(writer.store, NULL), -ENOSPC);
-        assert_contains(hr_last_error(), "No space left");
+        assert_fails(hr_store_flush(writer.store, NULL), -ENOSPC, "No space left");
         assert_int_equal(user_end(&writer), way == BY_TRANSFER ? 0 : -ENOSPC);
     }
     user reader = user_of_subject(HR_READ, NULL);

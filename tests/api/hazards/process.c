@@ -1,7 +1,6 @@
 /* A store beside fork(), other processes, exit and a container's rules. */
 #include <fcntl.h>
 #include <pthread.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -93,10 +92,7 @@ int be_the_other_process(const char *kind, const char *name) {
 void another_process_reads_from_many_threads_and_exits_mid_way(void **state) {
     (void)state;
     user reader = user_of_subject(HR_READ, NULL);
-    char *words[] = {"test_hazards", BE_THE_OTHER_PROCESS, (char *)store_kind_names[subject.kind],
-                     subject.name, NULL};
-    pid_t child = 0;
-    assert_int_equal(posix_spawn(&child, "/proc/self/exe", NULL, NULL, words, environ), 0);
+    pid_t child = spawn_self(BE_THE_OTHER_PROCESS, store_kind_names[subject.kind], subject.name);
     for (route way = 0; way < ROUTES; ++way)
         assert_user_reads(&reader, way, ROWS);
     assert_exits_cleanly(child);

@@ -117,10 +117,8 @@ void a_file_that_cannot_be_registered_is_read_by_the_engine(void **state) {
 
 void a_buffer_that_cannot_be_registered_whole_goes_in_pieces(void **state) {
     (void)state;
-    if (!test_on_gpu()) {
-        print_message("needs a GPU\n");
-        skip();
-    }
+    if (!test_on_gpu())
+        skip_because("needs a GPU\n");
     const size_t seam = 1 << 30;
     user reader = user_of_subject(HR_READ, NULL);
     uint8_t *large = aligned_alloc(ROW, seam + STORE_BYTES);

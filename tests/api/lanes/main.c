@@ -15,23 +15,10 @@ enum {
     MILLISECONDS = 500
 };
 
-typedef struct warp_launch {
-    const mix_arguments *arguments;
-    hr_thread warp;
-} warp_launch;
-
-static void run_lane(void *argument) {
-    const warp_launch *launch = argument;
-    hr_thread thread = {launch->warp.index * warp_size() + warp_lane(),
-                        launch->warp.count * warp_size()};
-    mix_kernel.cpu(launch->arguments, thread);
-}
-
 static void run_warp(const void *arguments, hr_thread warp) {
     const mix_arguments *mix = arguments;
-    warp_launch launch = {mix, warp};
     uint64_t seed = pattern_word(mix->seed + mix->first_step) + mix->first_thread + warp.index;
-    warp_run(mix->block_threads, seed, run_lane, &launch);
+    warp_run(mix_kernel.cpu, mix, warp, mix->block_threads, seed);
 }
 
 static mix_shape shape(const hr_context *context, const mix_configuration *configuration) {

@@ -11,8 +11,8 @@ enum {
     RECORDS_LEFT = 5
 };
 
-static void run_lane(void *arguments) {
-    perform_all(*(const step_arguments *)arguments, (hr_thread){warp_lane(), WARP_SIZE});
+static void run_lane(const void *arguments, hr_thread lane) {
+    perform_all(*(const step_arguments *)arguments, lane);
 }
 
 /* Takes all but a few of a pool that nobody is using, or gives them back. */
@@ -26,7 +26,7 @@ static void run_warp(const void *arguments, hr_thread warp) {
     const hr_state *context = steps.steps->view.store->context;
     toggle_most(&context->free_requests);
     toggle_most(&context->free_waiters);
-    warp_run(WARP_SIZE, warp.index, run_lane, &steps);
+    warp_run(run_lane, &steps, (hr_thread){0, 1}, WARP_SIZE, warp.index);
     toggle_most(&context->free_requests);
     toggle_most(&context->free_waiters);
 }

@@ -1,7 +1,6 @@
 # The host side, which tests/api/lanes uses too.
 add_library(test_mix_host STATIC callers.c configurations.c files.c rig.c rounds.c run.c)
 target_link_libraries(test_mix_host PUBLIC test_device test_media)
-target_include_directories(test_mix_host PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_options(test_mix_host INTERFACE LINKER:--wrap=hr_memory_available)
 
 # The kernels, which tests/api/soak uses too.

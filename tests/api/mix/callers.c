@@ -282,13 +282,11 @@ void mix_caller_create(mix_caller *self, const mix_rig *rig, uint32_t number) {
     self->rows = malloc((size_t)mix->zone_turns * mix->zone_row_bytes);
     self->expected = malloc(data_bytes(self));
     assert_true(self->rows && self->expected);
-    self->batch = test_alloc(rig->context, HR_MEMORY_PINNED,
-                             sizeof(mix_batch) + data_bytes(self) + 3ULL * ALIGNMENT);
+    self->batch = test_buffer(rig->context, HR_MEMORY_PINNED,
+                              sizeof(mix_batch) + data_bytes(self) + 3ULL * ALIGNMENT);
 }
 
 void mix_caller_destroy(mix_caller *self) {
-    if (self->batch)
-        hr_free(self->rig->context, self->batch);
     free(self->expected);
     free(self->rows);
 }

@@ -54,10 +54,9 @@ static void write_member(const mix_files *files, uint64_t member) {
 }
 
 /* Returns false if the file system keeps it in RAM. */
-static bool evict(const char *path, uint64_t bytes) {
+static bool make_cold(const char *path, uint64_t bytes) {
+    evict(path);
     int file = open(path, O_RDONLY);
-    assert_int_equal(fdatasync(file), 0);
-    posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
     bool cold = hr_page_cache_percent(file, bytes, 0, bytes) == 0;
     close(file);
     return cold;
@@ -76,7 +75,7 @@ void mix_files_create(mix_files *files, const char *label, mix_store kind, uint6
         files->paths[member] = scratch_path(files->name);
         write_member(files, member);
     }
-    files->cold = kind == MIX_TOO_LARGE && evict(files->paths[0], bytes);
+    files->cold = kind == MIX_TOO_LARGE && make_cold(files->paths[0], bytes);
     if (!count) {
         snprintf(files->name, sizeof files->name, "%s",
                  media_name(kind == MIX_DRIVE_LARGE_BLOCKS, kind == MIX_DRIVE_PEER));

@@ -1,6 +1,5 @@
 #include "api/mix/rig.h"
 
-#include <stdlib.h>
 #include <sys/param.h>
 
 #include "headrace/share.h"
@@ -46,7 +45,7 @@ static hr_options options_for(const mix_target *target, const mix_configuration 
 }
 
 static void *upload(hr_context *context, const void *data, size_t bytes) {
-    void *memory = test_alloc(context, HR_MEMORY_DEVICE, bytes);
+    void *memory = test_buffer(context, HR_MEMORY_DEVICE, bytes);
     assert_ok(hr_memcpy(context, memory, data, bytes, NULL));
     return memory;
 }
@@ -94,13 +93,14 @@ static void create_groups(mix_rig *rig) {
     uint32_t half = mix->thread_count / 2;
     mix->group_run = half < LONGEST_GROUP_RUN ? half : LONGEST_GROUP_RUN;
     uint64_t runs = divide_up(mix->thread_count, mix->group_run);
-    rig->groups = calloc(MAX_GROUPS, sizeof(hr_group *));
-    assert_non_null(rig->groups);
+    hr_group *groups[MAX_GROUPS];
     mix->group_count = runs < MAX_GROUPS ? (uint32_t)runs : MAX_GROUPS;
     uint32_t capacity = (uint32_t)divide_up(runs, mix->group_count) * mix->group_run;
-    for (uint32_t i = 0; i < mix->group_count; ++i)
-        assert_ok(hr_group_create(rig->context, capacity, &rig->groups[i]));
-    mix->groups = upload(rig->context, rig->groups, mix->group_count * sizeof(hr_group *));
+    for (uint32_t i = 0; i < mix->group_count; ++i) {
+        assert_ok(hr_group_create(rig->context, capacity, &groups[i]));
+        test_keep(rig->context, groups[i]);
+    }
+    mix->groups = upload(rig->context, groups, mix->group_count * sizeof(hr_group *));
 }
 
 void mix_rig_create(mix_rig *rig, const mix_target *target, const mix_configuration *configuration,
@@ -125,10 +125,11 @@ void mix_rig_create(mix_rig *rig, const mix_target *target, const mix_configurat
     create_stores(rig, configuration);
     create_groups(rig);
     assert_ok(hr_share_create(rig->context, mix->row_count, MIX_ROW_BYTES, &mix->shares));
-    mix->buffers = test_alloc(rig->context, HR_MEMORY_DEVICE,
-                              (size_t)threads * (mix->region_bytes + MIX_BUFFER_SLACK));
-    mix->threads = test_alloc(rig->context, HR_MEMORY_DEVICE, threads * sizeof(mix_thread));
-    mix->results = test_alloc(rig->context, HR_MEMORY_DEVICE, sizeof(mix_results));
+    test_keep(rig->context, mix->shares);
+    mix->buffers = test_buffer(rig->context, HR_MEMORY_DEVICE,
+                               (size_t)threads * (mix->region_bytes + MIX_BUFFER_SLACK));
+    mix->threads = test_buffer(rig->context, HR_MEMORY_DEVICE, threads * sizeof(mix_thread));
+    mix->results = test_buffer(rig->context, HR_MEMORY_DEVICE, sizeof(mix_results));
     for (uint32_t i = 0; i < MIX_CALLERS; ++i)
         mix_caller_create(&rig->callers[i], rig, i);
 }
@@ -143,18 +144,10 @@ void mix_rig_compare(mix_rig *rig) {
 }
 
 int mix_rig_destroy(mix_rig *rig) {
-    const mix_arguments *mix = &rig->arguments;
     int status = rig->context ? hr_drain(rig->context, NULL) : 0;
-    void *arrays[] = {mix->work_array, mix->table_array, mix->buffers, mix->threads,
-                      mix->groups,     mix->shares,      mix->results};
-    for (size_t i = 0; i < sizeof arrays / sizeof *arrays; ++i)
-        hr_free(rig->context, arrays[i]);
-    for (uint32_t i = 0; i < mix->group_count; ++i)
-        hr_free(rig->context, rig->groups[i]);
-    free(rig->groups);
     for (uint32_t i = 0; i < MIX_CALLERS; ++i)
         mix_caller_destroy(&rig->callers[i]);
-    int destroyed = hr_destroy(rig->context);
+    int destroyed = test_destroy(rig->context);
     mix_pretend_available(0);
     mix_files_remove(&rig->work_files);
     mix_files_remove(&rig->table_files);

@@ -4,6 +4,7 @@
 
 #include "api/mix/callers.h"
 #include "api/mix/run.h"
+#include "support/rig.h"
 
 typedef struct mix_rig {
     const mix_configuration *configuration;
@@ -14,7 +15,6 @@ typedef struct mix_rig {
     mix_files work_files;
     mix_files table_files;
     hr_store *work;
-    hr_group **groups;
     mix_caller callers[MIX_CALLERS];
 } mix_rig;
 

@@ -60,14 +60,9 @@ static uint64_t heap_bytes(void) {
     return heap.uordblks + heap.hblkhd;
 }
 
-static uint64_t resident_bytes(void) {
-    char line[128] = "";
+static uint64_t trimmed_resident_bytes(void) {
     malloc_trim(0);
-    FILE *file = fopen("/proc/self/statm", "re");
-    assert_non_null(file);
-    assert_non_null(fgets(line, sizeof line, file));
-    fclose(file);
-    return strtoull(line + strcspn(line, " "), NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE);
+    return resident_bytes();
 }
 
 static uint64_t device_bytes(int device) {
@@ -116,7 +111,7 @@ void growth_measure(int device, bool warming) {
     last[HEAP] = heap_bytes() / KIB;
     /* The CUDA runtime keeps host memory of its own, so on a GPU only CUDA's blocks are counted. */
     last[BLOCKS] = (uint64_t)scarcity_held(device == HR_DEVICE_CPU ? RESOURCE_HOST : RESOURCE_CUDA);
-    last[RESIDENT] = resident_bytes() / KIB;
+    last[RESIDENT] = trimmed_resident_bytes() / KIB;
     if (!warming)
         memcpy(recent[measured++ % RECENT], last, sizeof last);
     for (int i = 0; warming && i < MEASURES; ++i)

@@ -209,8 +209,7 @@ static void a_target_that_is_no_vertex_is_reported(void **state) {
         assert_ok(hr_store_invalidate(test.graph.store, NULL));
         graph_run run;
         start_run(&test, algorithm, GRAPH_ASYNC, &run);
-        assert_int_equal(graph_run_compute(&run), -EBADMSG);
-        assert_contains(hr_last_error(), "leads to no vertex");
+        assert_fails(graph_run_compute(&run), -EBADMSG, "leads to no vertex");
         graph_run_free(&run);
     }
     close_graph(&test);
@@ -235,8 +234,7 @@ static void assert_all_fail(rig *test, const char *cause) {
     for (int algorithm = 0; algorithm < GRAPH_ALGORITHMS; ++algorithm) {
         graph_run run;
         start_run(test, algorithm, algorithm % 2 ? GRAPH_SYNC : GRAPH_ASYNC, &run);
-        assert_int_equal(graph_run_compute(&run), -EBADMSG);
-        assert_contains(hr_last_error(), cause);
+        assert_fails(graph_run_compute(&run), -EBADMSG, cause);
         graph_run_free(&run);
     }
 }

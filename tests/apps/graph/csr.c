@@ -108,8 +108,8 @@ static void too_little_memory_is_refused_without_a_leak(void **state) {
     int descriptors = count_entries("/proc/self/fd");
     for (uint64_t bytes = 1; bytes <= 1024; bytes *= 32) {
         csr_graph graph;
-        assert_int_equal(build(&(csr_options){.memory_bytes = bytes}, &graph), -ENOMEM);
-        assert_contains(hr_last_error(), "too few to sort");
+        assert_fails(build(&(csr_options){.memory_bytes = bytes}, &graph), -ENOMEM,
+                     "too few to sort");
         csr_free(&graph);
     }
     assert_int_equal(count_entries("/proc/self/fd"), descriptors);

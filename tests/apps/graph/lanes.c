@@ -6,28 +6,15 @@
 #include "apps/graph/kernels.h"
 #include "headrace/kernel.h"
 
-typedef struct warp_launch {
-    void (*body)(graph_arguments, hr_thread);
-    const graph_arguments *arguments;
-    hr_thread warp;
-} warp_launch;
-
-static void run_lane(void *argument) {
-    const warp_launch *launch = argument;
-    launch->body(*launch->arguments, (hr_thread){launch->warp.index * WARP_SIZE + warp_lane(),
-                                                 launch->warp.count * WARP_SIZE});
-}
-
-static void run_warp(warp_launch launch) {
-    warp_run(WARP_SIZE, (uint64_t)launch.arguments->round << 32 | launch.warp.index, run_lane,
-             &launch);
-}
-
 #undef HR_KERNEL
 #define HR_KERNEL(name, type)                                                                      \
     static void name##_body(type arguments, hr_thread thread);                                     \
+    static void name##_lane(const void *arguments, hr_thread lane) {                               \
+        name##_body(*(const type *)arguments, lane);                                               \
+    }                                                                                              \
     static void name##_warp(const void *arguments, hr_thread warp) {                               \
-        run_warp((warp_launch){name##_body, arguments, warp});                                     \
+        uint64_t round = ((const type *)arguments)->round;                                         \
+        warp_run(name##_lane, arguments, warp, WARP_SIZE, round << 32 | warp.index);               \
     }                                                                                              \
     const hr_kernel name = {#name, name##_warp, NULL};                                             \
     static void name##_body(const type arguments, hr_thread thread)

@@ -143,8 +143,7 @@ void a_failed_read_reaches_no_sink(void **state) {
     for (size_t i = 0; i < sizeof faults / sizeof *faults; ++i)
         for (scan_form form = SCAN_ASYNCHRONOUS; form <= SCAN_SYNCHRONOUS; ++form) {
             scan_rig rig = open_rig(ten_chunks, faults[i]);
-            assert_int_equal(multiply(&rig, ten_chunks, form), -EIO);
-            assert_contains(hr_last_error(), "matrix");
+            assert_fails(multiply(&rig, ten_chunks, form), -EIO, "matrix");
             assert_true(rig.taken_bytes < rig.room);
             close_rig(&rig);
         }

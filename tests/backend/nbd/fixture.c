@@ -62,9 +62,7 @@ static bool all_are(uint8_t *buffer, uint32_t bytes, int value) {
 
 bool disk_holds(uint64_t offset, uint32_t bytes, int value) {
     void *buffer = allocate(bytes);
-    int file = open(disk, O_RDONLY);
-    assert_int_equal(pread(file, buffer, bytes, (off_t)offset), bytes);
-    close(file);
+    read_file_range(disk, offset, buffer, bytes);
     return all_are(buffer, bytes, value);
 }
 

@@ -65,10 +65,8 @@ static void certify(const char *folder, const char *role, const char *names) {
         is_root ? "basicConstraints=critical,CA:TRUE" : text("subjectAltName=%s", names),
         is_root ? NULL : "-CA", text("%s/ca-cert.pem", folder), "-CAkey",
         text("%s/ca-key.pem", folder));
-    if (status < 0) {
-        print_message("openssl is not installed\n");
-        skip();
-    }
+    if (status < 0)
+        skip_because("openssl is not installed\n");
     assert_int_equal(status, 0);
 }
 

@@ -32,8 +32,7 @@ static void rows_past_a_cut_are_errors_even_in_its_page(void **state) {
         ids.data = (const int64_t *)ids.data + cut_rows[n];
         ids.count = 1;
         assert_ok(hr_rows_gather(test.table, ids, rig_buffer(&test, ROW_BYTES), NULL));
-        assert_int_equal(hr_sync(test.context, NULL), -ENODATA);
-        assert_contains(hr_last_error(), "truncated");
+        assert_fails(hr_sync(test.context, NULL), -ENODATA, "truncated");
         rig_gather(&test, rig_strided_ids(&test, cut_rows[n], 1));
         restore_file(&test);
         rig_close(&test);
@@ -120,8 +119,7 @@ static void a_full_disk_fails_the_flush_and_loses_nothing(void **state) {
     assert_ok(hr_drain(test.context, NULL));
     drive.full = true;
     for (int attempt = 0; attempt < 2; ++attempt) {
-        assert_int_equal(hr_store_flush(test.table.store, NULL), -ENOSPC);
-        assert_contains(hr_last_error(), "No space left");
+        assert_fails(hr_store_flush(test.table.store, NULL), -ENOSPC, "No space left");
         hr_check(test.context);
     }
     drive.full = false;

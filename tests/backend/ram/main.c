@@ -42,14 +42,9 @@ uint32_t cached_percent(const char *path) {
 }
 
 void evict_or_skip(const char *path) {
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    fdatasync(descriptor);
-    posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
-    close(descriptor);
-    if (cached_percent(path)) {
-        print_message("the scratch folder's files cannot leave RAM\n");
-        skip();
-    }
+    evict(path);
+    if (cached_percent(path))
+        skip_because("the scratch folder's files cannot leave RAM\n");
 }
 
 rig open_cold(table_shape shape, unsigned flags) {
@@ -74,7 +69,7 @@ uint64_t gather_more(rig *test, uint64_t count) {
     for (uint64_t i = 0; i < count; ++i)
         list[i] = (int64_t)(pattern_word(++seed) % test->row_count);
     rig_gather(test, (hr_ids){list, count, HR_TYPE_I64, false});
-    rig_free_buffers(test, 0);
+    test_free_buffers(test->context, 0);
     return rig_stats(test).disk_bytes - before;
 }
 

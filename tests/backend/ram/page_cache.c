@@ -35,7 +35,7 @@ static void one_pass_leaves_it_out(void **state) {
     hr_ids all = rig_strided_ids(&test, test.row_count, 1);
     for (uint64_t first = 0; first < all.count; first += 512) {
         rig_gather(&test, (hr_ids){(const int64_t *)all.data + first, 512, HR_TYPE_I64, false});
-        rig_free_buffers(&test, 1);
+        test_free_buffers(test.context, 1);
         sleep_ms(2);
     }
     assert_int_equal(cached_percent(test.path), 0);

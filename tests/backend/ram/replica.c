@@ -23,7 +23,7 @@ static bool has_replica(rig *test) {
 
 static void gather_all(rig *test) {
     rig_gather(test, rig_strided_ids(test, test->row_count, 7));
-    rig_free_buffers(test, 0);
+    test_free_buffers(test->context, 0);
 }
 
 static rig open_with_replica(unsigned flags) {

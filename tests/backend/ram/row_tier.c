@@ -117,7 +117,7 @@ static uint64_t tier_after_writing(rig *test, hr_ids ids) {
         part.data = (const char *)ids.data + (first << HR_TYPE_SHIFT(ids.type));
         part.count = PART;
         rig_scatter(test, part, 2);
-        rig_free_buffers(test, 1);
+        test_free_buffers(test->context, 1);
     }
     return rig_stats(test).ram_bytes;
 }

@@ -19,5 +19,5 @@ endforeach()
 headrace_add_test(volume_crash SOURCES crash.c crash_writers.c walks.c
   LIBRARIES test_disks headrace_storage)
 
-headrace_add_test(volume_kernel SOURCES device.c LIBRARIES test_device)
-headrace_add_kernels(test_volume_kernel kernels.cu)
+headrace_add_test(volume_kernel SOURCES device.c KERNELS kernels.cu
+  LIBRARIES test_device)

@@ -152,11 +152,8 @@ static const char *beside_program(const char *relative) {
 }
 
 static void read_text(const char *path, char *text) {
-    FILE *file = fopen(path, "r");
-    assert_non_null(file);
-    size_t bytes = fread(text, 1, TEXT_BYTES - 1, file);
-    fclose(file);
-    assert_in_range(bytes, 1, TEXT_BYTES - 2);
+    size_t bytes = read_file(path, text, TEXT_BYTES);
+    assert_true(bytes > 0);
     text[bytes] = 0;
 }
 

@@ -76,10 +76,9 @@ static void partly_overlapping_ranges_are_refused(void **state) {
     assert_ok(rig_acquire(&bench, bench.users, 32, 32, HR_SHARE_WRITE));
     const uint64_t overlapping[][2] = {{31, 2}, {63, 2}, {0, ROW_BYTES}};
     for (size_t i = 0; i < sizeof overlapping / sizeof *overlapping; ++i) {
-        assert_int_equal(
-            rig_acquire(&bench, other, overlapping[i][0], overlapping[i][1], HR_SHARE_READ),
-            -EBUSY);
-        assert_contains(hr_last_error(), "partly overlap");
+        assert_fails(
+            rig_acquire(&bench, other, overlapping[i][0], overlapping[i][1], HR_SHARE_READ), -EBUSY,
+            "partly overlap");
         assert_int_equal(other->shared.role, HR_SHARE_NOTHING);
     }
     assert_ok(rig_acquire(&bench, &bench.users[2], 0, 32, HR_SHARE_WRITE));
@@ -103,8 +102,8 @@ static void a_full_table_refuses_only_new_ranges(void **state) {
     for (uint32_t i = 0; i < HR_SHARE_WAYS; ++i)
         take(&bench, &bench.users[i], i * row, HR_SHARE_READ, HR_SHARE_OWNER);
     user *late = &bench.users[HR_SHARE_WAYS];
-    assert_int_equal(rig_acquire(&bench, late, USERS * row, row, HR_SHARE_WRITE), -ENOSPC);
-    assert_contains(hr_last_error(), "the share table is full");
+    assert_fails(rig_acquire(&bench, late, USERS * row, row, HR_SHARE_WRITE), -ENOSPC,
+                 "the share table is full");
     take(&bench, late, row, HR_SHARE_READ, HR_SHARE_GUEST);
     assert_ok(rig_call(&bench, bench.users, STEP_RECLAIM));
     take(&bench, bench.users, USERS * row, HR_SHARE_WRITE, HR_SHARE_OWNER);
@@ -184,8 +183,7 @@ static void bad_arguments_are_refused(void **state) {
     assert_int_equal(rig_acquire(&bench, who, ROWS * row, 1, HR_SHARE_READ), -ERANGE);
     assert_int_equal(rig_acquire(&bench, who, 0, 1, HR_SHARE_WRITE), -EROFS);
     assert_int_equal(rig_acquire(&bench, who, 0, 1, (hr_share_access)2), -EINVAL);
-    assert_int_equal(rig_acquire(&bench, who, 1, row, HR_SHARE_READ), -EINVAL);
-    assert_contains(hr_last_error(), "cross a unit");
+    assert_fails(rig_acquire(&bench, who, 1, row, HR_SHARE_READ), -EINVAL, "cross a unit");
     hr_view view = hr_view_of(bench.store);
     const step_arguments bad[] = {
         {.view = view, .range = {0, 1, who->buffer}, .shared = &who->shared},

@@ -1,10 +1,9 @@
 /* One program, so that nvcc compiles the kernels once. Its argument names a group of tests. */
-#include <string.h>
-
 #include "cache/share/rig.h"
+#include "support/groups.h"
 
-int main(int count, char **arguments) {
-    const char *only = count > 1 ? arguments[1] : "";
-    int failed = strcmp(only, "debug") != 0 ? run_share_tests() : 0;
-    return failed + (strcmp(only, "buffers") != 0 ? run_debug_tests() : 0);
+int main(int count, char **words) {
+    static const test_group groups[] = {
+        {"buffers", run_share_tests}, {"debug", run_debug_tests}, {NULL, NULL}};
+    return run_groups(groups, count, words);
 }

@@ -1,33 +1,26 @@
 #include "cache/share/rig.h"
 
-#include <stdio.h>
-
 #include "support/warp.h"
 
 rig rig_open(rig_options options) {
-    /* A file for each, since a test that fails leaves its own open. */
-    static int opened;
-    char name[32];
-    snprintf(name, sizeof name, "rows%d", ++opened);
     hr_options chosen = test_options();
     chosen.cache_bytes = options.cache_bytes ? options.cache_bytes : ROWS * ROW_BYTES / 2;
     chosen.timeout_ms = options.timeout_ms;
-    rig bench = {.path = scratch_pattern_file(name, (uint64_t)ROWS * ROW_BYTES),
+    rig bench = {.path = scratch_new_pattern_file((uint64_t)ROWS * ROW_BYTES),
                  .context = test_create(&chosen),
                  .step = &plain_step};
-    bench.store = test_open(
-        bench.context, options.faults ? test_simulated(options.faults, bench.path) : bench.path,
-        HR_BUFFERED | (options.read_only ? HR_READ : HR_WRITE), LINE_BYTES);
+    bench.store =
+        test_open_behind(bench.context, options.faults, bench.path,
+                         HR_BUFFERED | (options.read_only ? HR_READ : HR_WRITE), LINE_BYTES);
     assert_ok(hr_share_create(bench.context, options.capacity ? options.capacity : ROWS, ROW_BYTES,
                               &bench.table));
-    bench.users = test_alloc(bench.context, HR_MEMORY_PINNED, (USERS + 1) * sizeof(user));
+    test_keep(bench.context, bench.table);
+    bench.users = test_buffer(bench.context, HR_MEMORY_PINNED, (USERS + 1) * sizeof(user));
     return bench;
 }
 
 void rig_close(const rig *bench) {
-    hr_free(bench->context, bench->users);
-    hr_free(bench->context, bench->table);
-    assert_ok(hr_destroy(bench->context));
+    assert_ok(test_destroy(bench->context));
 }
 
 int rig_run(const rig *bench, step_arguments arguments) {
@@ -62,10 +55,7 @@ uint8_t rig_cached(const rig *bench, uint64_t offset) {
 /* Takes the crowd's additions off the file's rows, which must leave the pattern. */
 static void check_additions(const char *path, uint64_t items, uint64_t rows) {
     static uint64_t words[ROWS * ROW_WORDS];
-    FILE *file = fopen(path, "rb");
-    assert_non_null(file);
-    assert_int_equal(fread(words, sizeof words, 1, file), 1);
-    fclose(file);
+    read_file_range(path, 0, words, sizeof words);
     for (uint64_t item = 0; item < items; ++item)
         words[crowd_row(item, rows) * ROW_WORDS] -= crowd_writes(item);
     assert_pattern(words, 0, sizeof words);
@@ -81,13 +71,11 @@ crowd_totals rig_crowd(const hr_kernel *kernel, uint64_t rows) {
                                  hr_view_of(bench.store),
                                  items,
                                  rows,
-                                 test_alloc(context, HR_MEMORY_DEVICE, threads * ROW_BYTES),
-                                 test_alloc(context, HR_MEMORY_DEVICE, sizeof(crowd_totals))};
+                                 test_buffer(context, HR_MEMORY_DEVICE, threads * ROW_BYTES),
+                                 test_buffer(context, HR_MEMORY_DEVICE, sizeof(crowd_totals))};
     assert_ok(test_run(context, kernel, items, 256, &arguments));
     crowd_totals totals;
     assert_ok(hr_memcpy(context, &totals, arguments.totals, sizeof totals, NULL));
-    hr_free(context, arguments.buffers);
-    hr_free(context, arguments.totals);
     rig_close(&bench);
     assert_int_equal(totals.failures, 0);
     assert_int_equal(totals.wrong, 0);
@@ -100,14 +88,12 @@ void rig_failing_crowd(const hr_kernel *kernel) {
     enum {
         THREADS = 6 * WARP_SIZE
     };
-    uint64_t *buffers = test_alloc(bench.context, HR_MEMORY_DEVICE, (size_t)THREADS * ROW_BYTES);
-    crowd_totals *totals = test_alloc(bench.context, HR_MEMORY_DEVICE, sizeof *totals);
+    uint64_t *buffers = test_buffer(bench.context, HR_MEMORY_DEVICE, (size_t)THREADS * ROW_BYTES);
+    crowd_totals *totals = test_buffer(bench.context, HR_MEMORY_DEVICE, sizeof *totals);
     crowd_arguments arguments = {bench.table, hr_view_of(bench.store), THREADS, 1, buffers, totals};
     assert_int_equal(test_run(bench.context, kernel, THREADS, 32, &arguments), -EIO);
     crowd_totals got;
     assert_ok(hr_memcpy(bench.context, &got, totals, sizeof got, NULL));
     assert_int_equal(got.failures, THREADS + THREADS * 2 / 3);
-    hr_free(bench.context, buffers);
-    hr_free(bench.context, totals);
     rig_close(&bench);
 }

@@ -3,7 +3,7 @@
 #define TESTS_CACHE_SHARE_RIG_H
 
 #include "cache/share/kernels.h"
-#include "support/device.h"
+#include "support/rig.h"
 
 enum {
     ROWS = 4096,

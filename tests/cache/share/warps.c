@@ -7,20 +7,12 @@
 #include "cache/share/policy_kernels.cu" /* NOLINT(bugprone-suspicious-include) */
 #include "cache/share/rig.h"
 
-typedef struct warp_place {
-    const crowd_arguments *arguments;
-    hr_thread warp;
-} warp_place;
-
-static void run_lane(void *argument) {
-    const warp_place *place = argument;
-    hr_thread lane = {place->warp.index * WARP_SIZE + warp_lane(), place->warp.count * WARP_SIZE};
-    crowd(place->arguments, lane);
+static void run_lane(const void *arguments, hr_thread lane) {
+    crowd(arguments, lane);
 }
 
 HR_KERNEL(warp_crowd, crowd_arguments) {
-    warp_place place = {&arguments, thread};
-    warp_run(WARP_SIZE, thread.index + 1, run_lane, &place);
+    warp_run(run_lane, &arguments, thread, WARP_SIZE, thread.index + 1);
 }
 
 static void lanes_lose_no_write(void **state) {

@@ -133,8 +133,7 @@ static void the_host_tier_keeps_to_its_budget(void **state) {
 
     hr_context *context = NULL;
     options.host_cache_bytes = options.pinned_bytes;
-    assert_int_equal(hr_create(&options, &context), -ENOMEM);
-    assert_contains(hr_last_error(), "pinned budget");
+    assert_fails(hr_create(&options, &context), -ENOMEM, "pinned budget");
 }
 
 static void two_contexts_work_at_once(void **state) {

@@ -23,10 +23,8 @@ static void a_full_disk_fails_the_flush_and_a_retry_saves_the_data(void **state)
     dirty_everything(self);
     assert_ok(hr_store_flush(self->store, NULL));
     dirty_everything(self);
-    assert_int_equal(rig_do(self, CALL_FLUSH, 0, 0), -ENOSPC);
-    assert_contains(hr_last_error(), "No space left");
-    assert_int_equal(hr_store_flush(self->store, NULL), -ENOSPC);
-    assert_contains(hr_last_error(), self->path);
+    assert_fails(rig_do(self, CALL_FLUSH, 0, 0), -ENOSPC, "No space left");
+    assert_fails(hr_store_flush(self->store, NULL), -ENOSPC, self->path);
     assert_dirty_and_readable(self, -ENOSPC);
     assert_ok(hr_store_flush(self->store, NULL));
     assert_file(self);
@@ -82,8 +80,7 @@ static void a_write_whose_line_cannot_be_read_fails(void **state) {
 static void close_and_destroy_report_a_failed_flush(void **state) {
     rig *self = rig_start(*state, (plan){.bytes = 4 * LINE, .sim = ALWAYS_FULL});
     dirty_everything(self);
-    assert_int_equal(rig_close(self), -ENOSPC);
-    assert_contains(hr_last_error(), self->path);
+    assert_fails(rig_close(self), -ENOSPC, self->path);
     assert_contains(hr_last_error(), "No space left");
     assert_int_equal(hr_check(self->context), -ENOSPC);
 
@@ -95,8 +92,7 @@ static void close_and_destroy_report_a_failed_flush(void **state) {
     hr_options options = rig_options(&self->plan);
     hr_context *context = test_create(&options);
     test_open(context, test_simulated("fail=1,only=flush", self->path), HR_WRITE, LINE);
-    assert_int_equal(hr_destroy(context), -EIO);
-    assert_contains(hr_last_error(), "durable");
+    assert_fails(hr_destroy(context), -EIO, "durable");
 }
 
 /* Fills a cache of 16 lines with writes, after which every miss must fail. */
@@ -159,7 +155,7 @@ static void a_late_write_back_cannot_overtake_a_newer_one(void **state) {
 
 /* The line that the drive holds is neither valid nor free, and the cache has a single set. */
 static void a_store_closed_with_a_hung_write_back_spares_the_others(void **state) {
-    rig_expect_no_hang();
+    test_expect_no_hang(HANG_SECONDS);
     rig *self =
         rig_start(*state, (plan){.bytes = 48 * LINE, .lines = 16, .options.timeout_ms = 300});
     const char *name = test_simulated("hang=1,only=write", scratch_pattern_file("hung", LINE));
@@ -180,7 +176,7 @@ static void a_store_closed_with_a_hung_write_back_spares_the_others(void **state
 /* Each miss during the abort tries to write a line back. The drive's latency makes the first wait,
  * which is when a device learns of an abort. */
 static void an_abort_with_a_dirty_cache_loses_nothing(void **state) {
-    rig_expect_no_hang();
+    test_expect_no_hang(HANG_SECONDS);
     for (call what = CALL_READ; what <= CALL_READ_ASYNC; ++what) {
         rig *self =
             rig_start(*state, (plan){.bytes = 80 * LINE, .lines = 16, .sim = "latency=1ms"});

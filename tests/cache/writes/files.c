@@ -87,8 +87,7 @@ static void resizing_keeps_writes_and_adds_zeros(void **state) {
 
 static void a_store_with_data_behind_it_keeps_its_size(void **state) {
     rig *self = rig_start(*state, (plan){.bytes = LINE, .after = 1});
-    assert_int_equal(hr_store_resize(self->store, 10), -EINVAL);
-    assert_contains(hr_last_error(), "other data follows");
+    assert_fails(hr_store_resize(self->store, 10), -EINVAL, "other data follows");
     assert_file(self);
 }
 
@@ -127,9 +126,7 @@ static void a_stripe_deals_its_units_to_its_members(void **state) {
     for (uint64_t unit = 0; unit * STRIPE_UNIT < self->plan.bytes; ++unit) {
         char data[STRIPE_UNIT];
         uint64_t bytes = hr_smaller(STRIPE_UNIT, self->plan.bytes - unit * STRIPE_UNIT);
-        int file = open(members[unit % MEMBERS], O_RDONLY);
-        assert_int_equal(pread(file, data, bytes, unit / MEMBERS * STRIPE_UNIT), bytes);
-        close(file);
+        read_file_range(members[unit % MEMBERS], unit / MEMBERS * STRIPE_UNIT, data, bytes);
         assert_memory_equal(data, self->model + unit * STRIPE_UNIT, bytes);
     }
     assert_ok(rig_open(self, name, HR_READ));
@@ -215,8 +212,7 @@ static void a_writer_excludes_others_and_its_flush_outlives_a_kill(void **state)
     int end = 0;
     assert_int_equal(waitpid(child, &end, 0), child);
     assert_true(WIFSIGNALED(end) && WTERMSIG(end) == SIGKILL);
-    assert_int_equal(status, -EBUSY);
-    assert_contains(hr_last_error(), self->path);
+    assert_fails(status, -EBUSY, self->path);
 
     assert_file(self);
     assert_reads(self, CALL_READ);

@@ -39,7 +39,7 @@ static void *keep_adding(void *unused) {
 }
 
 static rig *start_neighbour(rig *self, const char *sim, int tolerated) {
-    rig_expect_no_hang();
+    test_expect_no_hang(HANG_SECONDS);
     rig_start(self, (plan){.bytes = STORE_BYTES, .lines = CACHE_LINES, .sim = sim});
     neighbour.context = self->context;
     neighbour.path = scratch_pattern_file("neighbour", COUNTERS * sizeof(uint32_t));

@@ -47,7 +47,7 @@ static void add_part(rig *self, uint64_t thread, hr_range *batch, bool leaves) {
 
 /* Half of the threads leave their tickets, which is how a few CPU threads use up the records. */
 static void a_crowd_finishes(void **state) {
-    rig_expect_no_hang();
+    test_expect_no_hang(HANG_SECONDS);
     rig *self = rig_start(*state, (plan){.bytes = LINE});
     uint64_t threads =
         test_scale(SMALL_CROWD, (uint64_t)hr_processor_count(self->context) * PROCESSOR_THREADS);

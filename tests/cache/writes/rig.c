@@ -1,10 +1,7 @@
 #include "cache/writes/rig.h"
 
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -17,9 +14,7 @@ enum {
     BLOCK_THREADS = 64,
     NOT_RUN = 1,
     VERSION_SHIFT = 40,
-    READ_PIECE = 777,
-    HANG_SECONDS = 60,
-    GPU_HANG_SECONDS = 20
+    READ_PIECE = 777
 };
 
 int rig_set_up(void **state) {
@@ -33,10 +28,6 @@ int rig_tear_down(void **state) {
     free(*state);
     alarm(0);
     return 0;
-}
-
-void rig_expect_no_hang(void) {
-    alarm((unsigned)test_scale(HANG_SECONDS, GPU_HANG_SECONDS));
 }
 
 hr_options rig_options(const plan *wanted) {
@@ -74,12 +65,9 @@ rig *rig_start(rig *self, plan wanted) {
     self->plan = wanted;
     self->kernel = &run_steps;
     self->context = create_context(&wanted);
-    static unsigned files;
-    char name[32];
-    snprintf(name, sizeof name, "store-%u", ++files);
     self->path = wanted.path
                      ? wanted.path
-                     : scratch_pattern_file(name, wanted.before + wanted.bytes + wanted.after);
+                     : scratch_new_pattern_file(wanted.before + wanted.bytes + wanted.after);
     self->steps = rig_alloc(self, HR_MEMORY_PINNED, wanted.steps * sizeof(step) + 3 * wanted.bytes);
     self->source = (uint8_t *)(self->steps + wanted.steps);
     self->target = self->source + wanted.bytes;
@@ -96,9 +84,7 @@ void rig_stop(rig *self) {
         rig_end(self);
     if (self->context)
         hr_drain(self->context, NULL);
-    while (self->block_count)
-        hr_free(self->context, self->blocks[--self->block_count]);
-    hr_destroy(self->context);
+    test_destroy(self->context);
     *self = (rig){0};
 }
 
@@ -116,19 +102,14 @@ int rig_close(rig *self) {
     return hr_close(store);
 }
 
-static void *keep(rig *self, void *block) {
-    assert_true(self->block_count < MAX_BLOCKS);
-    return self->blocks[self->block_count++] = block;
-}
-
 void *rig_alloc(rig *self, hr_memory kind, size_t bytes) {
-    return keep(self, test_alloc(self->context, kind, bytes));
+    return test_buffer(self->context, kind, bytes);
 }
 
 hr_group *rig_group(rig *self, uint32_t capacity) {
     hr_group *group = NULL;
     assert_ok(hr_group_create(self->context, capacity, &group));
-    return keep(self, group);
+    return test_keep(self->context, group);
 }
 
 void rig_renew(rig *self) {
@@ -230,9 +211,7 @@ void rig_resume(rig *self, gate *place) {
 
 uint8_t *rig_read_file(const char *path, uint64_t offset, uint64_t bytes) {
     uint8_t *data = test_malloc(bytes + 1);
-    int file = open(path, O_RDONLY);
-    assert_int_equal(pread(file, data, bytes, (off_t)offset), bytes);
-    close(file);
+    read_file_range(path, offset, data, bytes);
     return data;
 }
 
@@ -245,10 +224,9 @@ bool rig_file_has(const rig *self, uint64_t offset, uint64_t bytes) {
 
 void assert_file(const rig *self) {
     uint64_t end = self->plan.before + self->plan.bytes;
-    struct stat status;
-    assert_int_equal(stat(self->path, &status), 0);
-    assert_int_equal(status.st_size, end + self->plan.after);
-    uint8_t *data = rig_read_file(self->path, 0, end + self->plan.after);
+    uint64_t length = end + self->plan.after;
+    uint8_t *data = test_malloc(length + 1);
+    assert_int_equal(read_file(self->path, data, length + 1), length);
     assert_pattern(data, 0, self->plan.before);
     assert_memory_equal(data + self->plan.before, self->model, self->plan.bytes);
     assert_pattern(data + end, end, self->plan.after);

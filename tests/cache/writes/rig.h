@@ -5,12 +5,12 @@
 #include <pthread.h>
 
 #include "cache/writes/steps.h"
-#include "support/device.h"
+#include "support/rig.h"
 
 #define LINE 512UL /* unless the plan names another size */
 
 enum {
-    MAX_BLOCKS = 16,
+    HANG_SECONDS = 60, /* for a fault that no time-out would end */
     IN_ORDER = 1 << 20 /* a length that gives all the steps to one thread */
 };
 
@@ -47,17 +47,12 @@ typedef struct rig {
     pthread_t thread;
     bool started;
     int status;
-    void *blocks[MAX_BLOCKS];
-    uint32_t block_count;
 } rig;
 
 /* A test whose state is two rigs, which are taken down after it. */
 #define rig_test(test) cmocka_unit_test_setup_teardown(test, rig_set_up, rig_tear_down)
 int rig_set_up(void **state);
 int rig_tear_down(void **state);
-
-/* Kills the process unless the test ends soon, for a fault that no time-out would end. */
-void rig_expect_no_hang(void);
 
 /* The options that give a plan's cache. */
 hr_options rig_options(const plan *wanted);

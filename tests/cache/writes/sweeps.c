@@ -99,9 +99,7 @@ static void live(life *self) {
 /* A byte is new if its write succeeded, may be if that failed, and is otherwise as it was. */
 static void assert_outcome(const life *self) {
     uint8_t data[FILE_BYTES + 1];
-    FILE *file = fopen(self->path, "rb");
-    assert_int_equal(fread(data, 1, sizeof data, file), FILE_BYTES);
-    fclose(file);
+    assert_int_equal(read_file(self->path, data, sizeof data), FILE_BYTES);
     for (int i = 0; self->finished && i < STEPS && script[i].call != CALL_FLUSH; ++i) {
         hr_range range = range_of(i, data);
         for (uint64_t at = range.offset; at < range.offset + range.bytes; ++at) {
@@ -208,10 +206,8 @@ static void every_host_allocation_may_fail(void **state) {
 }
 
 static void every_cuda_allocation_may_fail(void **state) {
-    if (!test_on_gpu()) {
-        print_message("needs a GPU\n");
-        skip();
-    }
+    if (!test_on_gpu())
+        skip_because("needs a GPU\n");
     begin(*state, everything, false);
     fail_each_allocation(*state, RESOURCE_CUDA, 6);
 }

@@ -152,8 +152,7 @@ static void a_full_group_refuses_until_one_is_collected(void **state) {
         join(self, group, HR_OP_READ, i);
     step *refused = join(self, group, HR_OP_READ, 9);
     refused->leaves = false;
-    assert_int_equal(rig_run(self, IN_ORDER), -ENOSPC);
-    assert_contains(hr_last_error(), "group");
+    assert_fails(rig_run(self, IN_ORDER), -ENOSPC, "group");
     assert_int_equal(refused->status, -ENOSPC);
 
     ask(self, group, CALL_GROUP_WAIT_ANY);

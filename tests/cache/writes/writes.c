@@ -202,8 +202,8 @@ static void writes_outside_the_store_change_nothing(void **state) {
     rig *self = rig_start(*state, (plan){.bytes = 3 * LINE + 5});
     for (call what = CALL_WRITE; what < CALL_READ; ++what) {
         uint64_t inside = what == CALL_WRITE_ELEMENTS ? 0 : 20;
-        assert_int_equal(rig_do(self, what, self->plan.bytes - inside, inside + 1), -ERANGE);
-        assert_contains(hr_last_error(), "out of bounds");
+        assert_fails(rig_do(self, what, self->plan.bytes - inside, inside + 1), -ERANGE,
+                     "out of bounds");
     }
     assert_ok(rig_close(self));
     assert_file(self);
@@ -212,8 +212,7 @@ static void writes_outside_the_store_change_nothing(void **state) {
 static void a_read_only_store_refuses_writes(void **state) {
     rig *self = rig_start(*state, (plan){.bytes = 4 * LINE, .flags = HR_READ});
     for (call what = CALL_WRITE; what < CALL_READ; ++what) {
-        assert_int_equal(rig_do(self, what, 10, 10), -EROFS);
-        assert_contains(hr_last_error(), "HR_WRITE");
+        assert_fails(rig_do(self, what, 10, 10), -EROFS, "HR_WRITE");
     }
     assert_int_equal(hr_store_resize(self->store, LINE), -EROFS);
     assert_ok(rig_do(self, CALL_FLUSH, 0, 0));

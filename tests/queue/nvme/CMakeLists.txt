@@ -6,7 +6,6 @@ if(NOT LIBNVME_INCLUDE_DIR)
 endif()
 
 add_library(test_media STATIC fake_bus.c fake_controller.c media.c)
-target_include_directories(test_media PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(test_media SYSTEM PUBLIC ${LIBNVME_INCLUDE_DIR})
 target_link_libraries(test_media PUBLIC test_device)
 target_link_options(test_media INTERFACE
@@ -14,5 +13,5 @@ target_link_options(test_media INTERFACE
   LINKER:--undefined=__wrap_hr_vfio_open)
 
 headrace_add_test(nvme
-  SOURCES main.c controllers.c faults.c guest.c rig.c stores.c LIBRARIES test_media)
-headrace_add_kernels(test_nvme kernels.cu)
+  SOURCES main.c controllers.c faults.c guest.c rig.c stores.c KERNELS kernels.cu
+  LIBRARIES test_media)

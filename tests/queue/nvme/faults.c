@@ -95,10 +95,8 @@ typedef struct stall {
 
 /* The host's own posts do not pass through the mirror that stands in for a window on a GPU. */
 static void skip_if_mirrored(bool peer_to_peer) {
-    if (peer_to_peer && test_on_gpu()) {
-        print_message("the test controller cannot be reset with rings in GPU memory\n");
-        skip();
-    }
+    if (peer_to_peer && test_on_gpu())
+        skip_because("the test controller cannot be reset with rings in GPU memory\n");
 }
 
 static void a_stalled_command_is_taken_back(void **state) {

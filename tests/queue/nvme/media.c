@@ -40,10 +40,8 @@ hr_store *media_open(hr_context *context, const char *name, unsigned flags,
                      const hr_store_options *options) {
     hr_store *store = NULL;
     int status = hr_open(context, name, flags, options, &store);
-    if (status == -ENOTSUP && strstr(name, "?p2p") && !fake_is_name(name) && test_on_gpu()) {
-        print_message("%s\n", hr_last_error());
-        skip();
-    }
+    if (status == -ENOTSUP && strstr(name, "?p2p") && !fake_is_name(name) && test_on_gpu())
+        skip_because("%s\n", hr_last_error());
     assert_ok(status);
     return store;
 }

@@ -3,8 +3,7 @@
 
 const char *media_name(uint32_t index, bool peer_to_peer) {
     (void)index, (void)peer_to_peer;
-    print_message("the build has no NVMe driver\n");
-    skip();
+    skip_because("the build has no NVMe driver\n");
     return "";
 }
 

@@ -10,8 +10,7 @@ enum {
     MAX_AREAS = 6,
     MAX_CALLS = 16384,
     BLOCK_THREADS = 96,
-    HUNG_SECONDS = 200,
-    HUNG_SECONDS_ON_GPU = 20
+    HUNG_SECONDS = 200
 };
 
 static struct {
@@ -26,7 +25,7 @@ static struct {
 
 int rig_set_up(void **state) {
     (void)state;
-    alarm((unsigned)test_scale(HUNG_SECONDS, HUNG_SECONDS_ON_GPU));
+    test_expect_no_hang(HUNG_SECONDS);
     fake_restore();
     return 0;
 }
@@ -37,13 +36,11 @@ static int destroy_context(void) {
         return 0;
     hr_drain(rig.context, NULL);
     for (area *self = rig.areas; self < rig.areas + rig.area_count; ++self) {
-        hr_free(rig.context, self->buffer);
         self->buffer = NULL;
         self->store = NULL;
     }
-    hr_free(rig.context, rig.list.calls);
     rig.list = (call_list){NULL, 0};
-    int status = hr_destroy(rig.context);
+    int status = test_destroy(rig.context);
     rig.context = NULL;
     return status;
 }
@@ -66,16 +63,9 @@ int rig_tear_down(void **state) {
 hr_context *rig_context(const hr_options *options) {
     if (!rig.context) {
         rig.context = test_create(options);
-        rig.list.calls = test_alloc(rig.context, HR_MEMORY_PINNED, MAX_CALLS * sizeof(call));
+        rig.list.calls = test_buffer(rig.context, HR_MEMORY_PINNED, MAX_CALLS * sizeof(call));
     }
     return rig.context;
-}
-
-static void fill(uint8_t *data, uint64_t bytes, uint64_t first_word) {
-    for (uint64_t at = 0; at < bytes; at += sizeof first_word) {
-        uint64_t word = pattern_word(first_word++);
-        memcpy(data + at, &word, bytes - at < sizeof word ? bytes - at : sizeof word);
-    }
 }
 
 static area *add_area(const char *name, hr_store_options options, uint64_t first_word) {
@@ -86,7 +76,7 @@ static area *add_area(const char *name, hr_store_options options, uint64_t first
     assert_non_null(self->image);
     snprintf(self->name, sizeof self->name, "%s", name);
     self->model = self->image + options.offset;
-    fill(self->image, bytes, first_word);
+    pattern_fill(self->image, first_word * sizeof first_word, bytes);
     return self;
 }
 
@@ -107,7 +97,7 @@ area *area_of_pattern(const char *name, uint32_t line_bytes, uint64_t length) {
 area *area_open(area *self, unsigned flags) {
     self->store = media_open(rig_context(NULL), self->name, flags, &self->options);
     if (!self->buffer)
-        self->buffer = test_alloc(rig.context, HR_MEMORY_PINNED, self->options.length);
+        self->buffer = test_buffer(rig.context, HR_MEMORY_PINNED, self->options.length);
     return self;
 }
 
@@ -122,7 +112,7 @@ call *rig_add(area *self, verb what, uint64_t offset, uint64_t bytes) {
     assert_true(rig.list.count < MAX_CALLS);
     uint8_t *buffer = self->buffer + offset;
     if (what == WRITE || what == WRITE_THROUGH) {
-        fill(buffer, bytes, pattern_word(rig.dice++) >> 8);
+        pattern_fill(buffer, (pattern_word(rig.dice++) >> 8) * sizeof(uint64_t), bytes);
         memcpy(self->model + offset, buffer, bytes);
     } else if (what != PREFETCH) {
         memset(buffer, 0, bytes);

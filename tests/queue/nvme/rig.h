@@ -7,6 +7,7 @@
 #include "queue/nvme/fake.h"
 #include "queue/nvme/kernels.h"
 #include "queue/nvme/media.h"
+#include "support/rig.h"
 
 enum {
     PATIENCE_SECONDS = 30,
@@ -19,12 +20,6 @@ enum {
     { name, function, rig_set_up, rig_tear_down, (void *)(state) }
 int rig_set_up(void **state);
 int rig_tear_down(void **state);
-
-#define assert_fails(call, status, cause)                                                          \
-    do {                                                                                           \
-        assert_int_equal(call, status);                                                            \
-        assert_contains(hr_last_error(), cause);                                                   \
-    } while (0)
 
 typedef struct area {
     char name[128];

@@ -28,8 +28,7 @@ static void bad_offsets_change_nothing(void **state) {
     hr_gradient gradient = trainer_batch(&test, PADDED_MEANS, 100, HR_TYPE_F32);
     for (size_t n = 0; n < sizeof bad / sizeof *bad; ++n) {
         ((int32_t *)gradient.bags->offsets)[3] = bad[n];
-        assert_int_equal(trainer_step(&test, gradient), -EINVAL);
-        assert_contains(hr_last_error(), "offsets of bag");
+        assert_fails(trainer_step(&test, gradient), -EINVAL, "offsets of bag");
         trainer_check(&test);
     }
     trainer_close(&test);
@@ -44,9 +43,8 @@ static void a_row_whose_state_cannot_be_read_keeps_its_value(void **state) {
         shape.optimizer = each;
         shape.state_simulated = "fail=1,fail_count=0,only=read";
         trainer_open(&test, shape);
-        assert_int_equal(trainer_step(&test, trainer_batch(&test, GATHERED, 16, HR_TYPE_F32)),
-                         -EIO);
-        assert_contains(hr_last_error(), "state");
+        assert_fails(trainer_step(&test, trainer_batch(&test, GATHERED, 16, HR_TYPE_F32)), -EIO,
+                     "state");
         test.step.state = NULL;
         test.taken = 1;
         trainer_check(&test);

@@ -12,21 +12,16 @@ static hr_store *open_store(trainer *test, const char *name, const void *data, u
                             const char *simulated) {
     const trainer_shape *shape = &test->shape;
     const char *path = scratch_file(name, data, shape->rows * row_bytes);
-    return test_open(
-        test->context, simulated ? test_simulated(simulated, path) : path, HR_WRITE | HR_BUFFERED,
-        shape->line_bytes ? shape->line_bytes : hr_rows_line_bytes(row_bytes, shape->cache_bytes));
+    return test_open_behind(test->context, simulated, path, HR_WRITE | HR_BUFFERED,
+                            shape->line_bytes ? shape->line_bytes
+                                              : hr_rows_line_bytes(row_bytes, shape->cache_bytes));
 }
 
 static hr_context *create_context(const trainer_shape *shape) {
     hr_options options = test_options();
     options.cache_bytes = shape->cache_bytes;
     options.cpu_threads = shape->cpu_threads ? shape->cpu_threads : options.cpu_threads;
-    hr_context *context = test_create(&options);
-    if (!shape->smallest_workspace)
-        return context;
-    options.gpu_bytes = test_stats(context).gpu_bytes + 128 * KIB;
-    assert_ok(hr_destroy(context));
-    return test_create(&options);
+    return test_create_within(&options, shape->smallest_workspace ? 128 * KIB : 0);
 }
 
 void trainer_open(trainer *test, trainer_shape shape) {
@@ -57,24 +52,20 @@ void trainer_open(trainer *test, trainer_shape shape) {
 }
 
 void trainer_close(trainer *test) {
-    while (test->buffer_count)
-        hr_free(test->context, test->buffers[--test->buffer_count]);
-    assert_ok(hr_destroy(test->context));
+    assert_ok(test_destroy(test->context));
     free(test->weights);
     free(test->moments[0]);
     free(test->moments[1]);
 }
 
 void *trainer_buffer(trainer *test, size_t bytes) {
-    assert_true(test->buffer_count < sizeof test->buffers / sizeof *test->buffers);
-    void *buffer = test_alloc(test->context, HR_MEMORY_PINNED, bytes);
-    return test->buffers[test->buffer_count++] = memset(buffer, 0xFF, bytes);
+    return memset(test_buffer(test->context, HR_MEMORY_PINNED, bytes), 0xFF, bytes);
 }
 
 static void *some_quarters(trainer *test, hr_type type, uint64_t count) {
     void *values = trainer_buffer(test, count << HR_TYPE_SHIFT(type));
     for (uint64_t i = 0; i < count; ++i)
-        value_store(type, values, i, quarters(test->buffer_count << 40 | i));
+        value_store(type, values, i, quarters(test_buffer_count(test->context) << 40 | i));
     return values;
 }
 
@@ -90,7 +81,7 @@ static void cut_into_bags(trainer *test, hr_bags *bags, uint64_t count, int32_t 
 hr_gradient trainer_batch(trainer *test, batch_kind kind, uint64_t count, hr_type type) {
     int32_t *ids = trainer_buffer(test, count * sizeof *ids);
     for (uint64_t i = 0; i < count; ++i) {
-        uint64_t random = pattern_word(test->buffer_count << 40 | i);
+        uint64_t random = pattern_word(test_buffer_count(test->context) << 40 | i);
         ids[i] = (int32_t)(random >> 40 & 1 ? 3 : random % test->shape.rows);
     }
     hr_bags *bags = trainer_buffer(test, sizeof *bags);
@@ -111,8 +102,7 @@ hr_gradient trainer_batch(trainer *test, batch_kind kind, uint64_t count, hr_typ
                             .rows = some_quarters(test, type, bags->count * test->shape.columns),
                             .columns = test->shape.columns};
     assert_ok(hr_gradient_scratch_bytes(test->table, gradient, &gradient.scratch_bytes));
-    gradient.scratch = test_alloc(test->context, HR_MEMORY_DEVICE, gradient.scratch_bytes);
-    test->buffers[test->buffer_count++] = gradient.scratch;
+    gradient.scratch = test_buffer(test->context, HR_MEMORY_DEVICE, gradient.scratch_bytes);
     void *litter = memset(malloc(gradient.scratch_bytes), 0xFF, gradient.scratch_bytes);
     assert_ok(hr_memcpy(test->context, gradient.scratch, litter, gradient.scratch_bytes, NULL));
     free(litter);
@@ -190,15 +180,7 @@ int trainer_step(trainer *test, hr_gradient gradient) {
 }
 
 void *trainer_read(trainer *test, hr_store *store) {
-    uint64_t bytes = hr_store_size(store);
-    int64_t *first = test_alloc(test->context, HR_MEMORY_PINNED, 256 + bytes);
-    char *found = (char *)first + 256;
-    assert_ok(
-        hr_rows_gather((hr_rows){store, bytes}, (hr_ids){first, 1, HR_TYPE_I64, 0}, found, NULL));
-    assert_ok(hr_sync(test->context, NULL));
-    void *copy = memcpy(malloc(bytes), found, bytes);
-    hr_free(test->context, first);
-    return copy;
+    return test_gather_start(test->context, store, hr_store_size(store));
 }
 
 static void assert_near(const char *what, uint64_t at, double found, double expected,

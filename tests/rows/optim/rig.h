@@ -4,7 +4,7 @@
 
 #include "headrace/optim.h"
 #include "rows/values.h"
-#include "support/device.h"
+#include "support/rig.h"
 
 #define KIB 1024ULL
 
@@ -28,8 +28,6 @@ typedef struct trainer {
     double *weights;
     double *moments[2]; /* s or m, and v, each with a place for every weight */
     uint64_t taken;
-    void *buffers[64];
-    size_t buffer_count;
 } trainer;
 
 typedef enum batch_kind {

@@ -151,8 +151,7 @@ static void a_write_that_cannot_be_logged_does_not_happen_and_says_why(void **st
     assert_ok(rig_take(test));
     disk_set_room(0);
     assert_ok(rig_change_rows(test));
-    assert_int_equal(hr_store_flush(test->store, NULL), -ENOSPC);
-    assert_contains(hr_last_error(), "snapshots");
+    assert_fails(hr_store_flush(test->store, NULL), -ENOSPC, "snapshots");
     assert_file_holds(test->path, test->kept[0].bytes);
     disk_set_room(UINT64_MAX);
     hr_check(test->context);

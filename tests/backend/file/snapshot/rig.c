@@ -122,10 +122,8 @@ void rig_await_digests(const rig *test) {
 uint64_t bytes_read_since(const char *counter, uint64_t *last) {
     char line[64] = "";
     FILE *counts = fopen(counter, "re");
-    if (!counts) {
-        print_message("the kernel does not count a process's reads\n");
-        skip();
-    }
+    if (!counts)
+        skip_because("the kernel does not count a process's reads\n");
     assert_non_null(fgets(line, sizeof line, counts));
     fclose(counts);
     uint64_t before = *last;
@@ -160,13 +158,9 @@ void assert_file_holds(const char *path, const char *bytes) {
 
 void rig_check(rig *test) {
     /* The first rows are the ones that change most, and are few enough to stay cached. */
-    int64_t *first = test_alloc(test->context, HR_MEMORY_PINNED, 256 + 30 * ROW_BYTES);
-    char *found = (char *)first + 256;
-    assert_ok(hr_rows_gather((hr_rows){test->store, 30ULL * ROW_BYTES},
-                             (hr_ids){first, 1, HR_TYPE_I64, 0}, found, NULL));
-    assert_ok(hr_sync(test->context, NULL));
+    void *found = test_gather_start(test->context, test->store, 30ULL * ROW_BYTES);
     assert_true(memcmp(found, test->now.bytes, 30ULL * ROW_BYTES) == 0);
-    hr_free(test->context, first);
+    free(found);
     assert_ok(hr_store_flush(test->store, NULL));
     assert_file_holds(test->path, test->now.bytes);
 }

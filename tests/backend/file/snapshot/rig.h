@@ -6,13 +6,7 @@
 #include <sys/types.h>
 
 #include "headrace/snapshot.h"
-#include "support/device.h"
-
-#define assert_fails(call, status, words)                                                          \
-    do {                                                                                           \
-        assert_int_equal(call, status);                                                            \
-        assert_contains(hr_last_error(), words);                                                   \
-    } while (0)
+#include "support/rig.h"
 
 enum {
     FILE_BYTES = 300 * 1024 + 77,       /* over one record, and not whole units */

@@ -13,6 +13,10 @@ target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(test_support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
 target_link_libraries(test_support PUBLIC headrace_headers ${CMOCKA_LIBRARY})
 
+# As an archive, it is left out of a program that has a main() of its own.
+add_library(test_main STATIC support/main.c)
+target_link_libraries(test_main PUBLIC test_support)
+
 add_library(test_device STATIC support/device.c support/rig.c)
 target_link_libraries(test_device PUBLIC test_support headrace_static)
 
@@ -22,7 +26,7 @@ function(headrace_add_test name)
   cmake_parse_arguments(test "" "" "SOURCES;KERNELS;LIBRARIES;GROUPS" ${ARGN})
   add_executable(test_${name} ${test_SOURCES})
   headrace_add_kernels(test_${name} ${test_KERNELS})
-  target_link_libraries(test_${name} PRIVATE test_support ${test_LIBRARIES})
+  target_link_libraries(test_${name} PRIVATE test_main ${test_LIBRARIES})
   set_target_properties(test_${name} PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   foreach(group ${test_GROUPS})

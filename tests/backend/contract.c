@@ -307,7 +307,7 @@ static void reports_a_file_cut_short_while_open(void **state) {
     assert_int_equal(length_of(paths[0]), LEFT);
 }
 
-int run_contract_tests(void) {
+static int run_contract_tests(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(reads_any_range_into_any_buffer, end),
         cmocka_unit_test_teardown(queues_more_than_the_kernel_and_the_bounce_buffers_hold, end),
@@ -326,3 +326,4 @@ int run_contract_tests(void) {
         }
     return failed;
 }
+TEST_GROUP_RUN_BY("contract", run_contract_tests);

@@ -207,20 +207,18 @@ static void running_out_of_descriptors_leaves_nothing_behind(void) {
     rig_stop();
 }
 
-int run_fault_tests(void) {
-    const struct CMUnitTest tests[] = {
-        child_test(o_direct_refused_at_open),
-        child_test(o_direct_refused_at_the_first_read),
-        child_test(o_direct_refused_by_ramfs),
-        child_test(reads_that_do_not_wait_are_refused),
-        child_test(a_full_disk_fails_the_write_and_a_retry_saves_it),
-        child_test(a_failed_write_back_fails_every_later_flush),
-        rig_test(a_flush_shares_the_failure_of_one_beside_it),
-        child_test(a_flush_that_had_no_worker_can_be_retried),
-        child_test(a_flush_that_had_no_pool_thread_can_be_retried),
-        child_test(a_limit_on_file_size_is_an_error_not_a_signal),
-        child_test(so_is_an_overwrite_beyond_that_limit),
-        child_test(running_out_of_descriptors_leaves_nothing_behind),
-    };
-    return cmocka_run_group_tests_name("faults", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    child_test(o_direct_refused_at_open),
+    child_test(o_direct_refused_at_the_first_read),
+    child_test(o_direct_refused_by_ramfs),
+    child_test(reads_that_do_not_wait_are_refused),
+    child_test(a_full_disk_fails_the_write_and_a_retry_saves_it),
+    child_test(a_failed_write_back_fails_every_later_flush),
+    rig_test(a_flush_shares_the_failure_of_one_beside_it),
+    child_test(a_flush_that_had_no_worker_can_be_retried),
+    child_test(a_flush_that_had_no_pool_thread_can_be_retried),
+    child_test(a_limit_on_file_size_is_an_error_not_a_signal),
+    child_test(so_is_an_overwrite_beyond_that_limit),
+    child_test(running_out_of_descriptors_leaves_nothing_behind),
+};
+TEST_GROUP("faults", tests);

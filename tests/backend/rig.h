@@ -87,12 +87,4 @@ void need_drive(void);
 /* The nanoseconds for which the process's threads have run. */
 uint64_t processor_time(void);
 
-/* Each runs one file's tests, and gives the number that failed. */
-int run_contract_tests(void);
-int run_executor_tests(void);
-int run_file_tests(void);
-int run_fault_tests(void);
-int run_sim_tests(void);
-int run_stripe_tests(void);
-
 #endif

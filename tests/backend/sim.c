@@ -264,23 +264,21 @@ static void nesting_has_a_limit(void **state) {
     assert_refused(text("sim::%s", name), HR_READ, -ELOOP, "nested more than 8 deep");
 }
 
-int run_sim_tests(void) {
-    const struct CMUnitTest tests[] = {
-        rig_test(says_that_it_is_simulated),
-        rig_test(latency_delays_operations_side_by_side),
-        rig_test(without_data_reads_end_and_move_nothing),
-        rig_test(jitter_reorders),
-        rig_test(the_tighter_cap_spaces_operations),
-        rig_test(fails_the_operations_it_is_told_to),
-        rig_test(fails_at_random_as_the_seed_says),
-        rig_test(faults_count_and_hit_only_one_kind),
-        rig_test(a_failed_write_changes_nothing),
-        rig_test(lost_operations_end_at_abort),
-        rig_test(close_drops_what_is_held),
-        rig_test(a_hang_ends_by_itself_and_ignores_abort),
-        rig_test(uses_no_processor_while_idle),
-        rig_test(bad_settings_are_named),
-        rig_test(nesting_has_a_limit),
-    };
-    return cmocka_run_group_tests_name("simulated drive", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    rig_test(says_that_it_is_simulated),
+    rig_test(latency_delays_operations_side_by_side),
+    rig_test(without_data_reads_end_and_move_nothing),
+    rig_test(jitter_reorders),
+    rig_test(the_tighter_cap_spaces_operations),
+    rig_test(fails_the_operations_it_is_told_to),
+    rig_test(fails_at_random_as_the_seed_says),
+    rig_test(faults_count_and_hit_only_one_kind),
+    rig_test(a_failed_write_changes_nothing),
+    rig_test(lost_operations_end_at_abort),
+    rig_test(close_drops_what_is_held),
+    rig_test(a_hang_ends_by_itself_and_ignores_abort),
+    rig_test(uses_no_processor_while_idle),
+    rig_test(bad_settings_are_named),
+    rig_test(nesting_has_a_limit),
+};
+TEST_GROUP("sim", tests);

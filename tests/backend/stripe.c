@@ -260,21 +260,19 @@ static void bad_names_are_explained(void **state) {
     assert_refused(name, HR_READ, -E2BIG, "more than 256 members");
 }
 
-int run_stripe_tests(void) {
-    const struct CMUnitTest tests[] = {
-        rig_test(units_go_round_the_members),
-        rig_test(any_length_divides_exactly),
-        rig_test(it_ends_at_the_first_byte_that_a_member_lacks),
-        rig_test(labels_move_with_the_length_and_never_show),
-        rig_test(only_the_name_that_made_it_opens_it),
-        rig_test(a_member_of_fixed_size_keeps_the_others_whole),
-        rig_test(growth_that_fails_is_undone),
-        rig_test(one_members_fault_fails_the_operation),
-        rig_test(abort_and_close_reach_lost_pieces),
-        rig_test(a_file_cannot_be_a_member_twice),
-        rig_test(a_missing_member_is_not_made_anew),
-        rig_test(backslash_escapes_names),
-        rig_test(bad_names_are_explained),
-    };
-    return cmocka_run_group_tests_name("stripe", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    rig_test(units_go_round_the_members),
+    rig_test(any_length_divides_exactly),
+    rig_test(it_ends_at_the_first_byte_that_a_member_lacks),
+    rig_test(labels_move_with_the_length_and_never_show),
+    rig_test(only_the_name_that_made_it_opens_it),
+    rig_test(a_member_of_fixed_size_keeps_the_others_whole),
+    rig_test(growth_that_fails_is_undone),
+    rig_test(one_members_fault_fails_the_operation),
+    rig_test(abort_and_close_reach_lost_pieces),
+    rig_test(a_file_cannot_be_a_member_twice),
+    rig_test(a_missing_member_is_not_made_anew),
+    rig_test(backslash_escapes_names),
+    rig_test(bad_names_are_explained),
+};
+TEST_GROUP("stripe", tests);

@@ -232,20 +232,18 @@ static const uint32_t with_pool = HR_OFF;
 #test " (threads)", test, NULL, rig_tear_down, (void *)&with_pool                          \
     }
 
-int run_executor_tests(void) {
-    const struct CMUnitTest tests[] = {
-        with_each_executor(continues_from_moved_and_stops_at_needed),
-        with_each_executor(ten_thousand_operations_wait_their_turn),
-        with_each_executor(completions_arrive_while_the_thread_only_spins),
-        cmocka_unit_test_teardown(the_pool_starts_threads_only_on_demand, rig_tear_down),
-        cmocka_unit_test(timers_come_due_in_order),
-        cmocka_unit_test(a_forked_child_shares_no_bounce_buffer),
-        child_test(the_pool_takes_over_if_io_uring_is_forbidden),
-        child_test(the_pool_takes_over_if_a_ring_cannot_read),
-        child_test(the_pool_serves_an_executor_that_gets_no_ring),
-        child_test(the_pool_takes_over_from_a_ring_in_use),
-        child_test(the_pool_does_what_the_kernel_has_no_worker_for),
-        child_test(a_stuck_pool_thread_holds_up_nothing_else),
-    };
-    return cmocka_run_group_tests_name("executor", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    with_each_executor(continues_from_moved_and_stops_at_needed),
+    with_each_executor(ten_thousand_operations_wait_their_turn),
+    with_each_executor(completions_arrive_while_the_thread_only_spins),
+    cmocka_unit_test_teardown(the_pool_starts_threads_only_on_demand, rig_tear_down),
+    cmocka_unit_test(timers_come_due_in_order),
+    cmocka_unit_test(a_forked_child_shares_no_bounce_buffer),
+    child_test(the_pool_takes_over_if_io_uring_is_forbidden),
+    child_test(the_pool_takes_over_if_a_ring_cannot_read),
+    child_test(the_pool_serves_an_executor_that_gets_no_ring),
+    child_test(the_pool_takes_over_from_a_ring_in_use),
+    child_test(the_pool_does_what_the_kernel_has_no_worker_for),
+    child_test(a_stuck_pool_thread_holds_up_nothing_else),
+};
+TEST_GROUP("executor", tests);

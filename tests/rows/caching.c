@@ -177,18 +177,16 @@ static void a_large_batch_stays_inside_the_budgets(void **state) {
     rig_close(&test);
 }
 
-int run_caching_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_scan_leaves_the_hot_rows_cached),
-        cmocka_unit_test(rows_that_come_back_replace_the_old_hot_ones),
-        cmocka_unit_test(narrow_rows_fill_a_line_only_when_they_come_back),
-        cmocka_unit_test(a_scan_of_narrow_rows_reads_a_drive_by_lines),
-        cmocka_unit_test(newcomers_reach_a_pinned_tier),
-        cmocka_unit_test(closing_a_store_leaves_the_cache_if_its_line_size_stays),
-        cmocka_unit_test(small_tables_of_other_widths_leave_a_large_one_its_share),
-        cmocka_unit_test(a_share_grows_with_its_stores),
-        cmocka_unit_test(each_store_has_its_own_counts),
-        cmocka_unit_test(a_large_batch_stays_inside_the_budgets),
-    };
-    return cmocka_run_group_tests_name("caching", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(a_scan_leaves_the_hot_rows_cached),
+    cmocka_unit_test(rows_that_come_back_replace_the_old_hot_ones),
+    cmocka_unit_test(narrow_rows_fill_a_line_only_when_they_come_back),
+    cmocka_unit_test(a_scan_of_narrow_rows_reads_a_drive_by_lines),
+    cmocka_unit_test(newcomers_reach_a_pinned_tier),
+    cmocka_unit_test(closing_a_store_leaves_the_cache_if_its_line_size_stays),
+    cmocka_unit_test(small_tables_of_other_widths_leave_a_large_one_its_share),
+    cmocka_unit_test(a_share_grows_with_its_stores),
+    cmocka_unit_test(each_store_has_its_own_counts),
+    cmocka_unit_test(a_large_batch_stays_inside_the_budgets),
+};
+TEST_GROUP("caching", tests);

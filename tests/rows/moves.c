@@ -186,16 +186,14 @@ static void a_row_costs_little_more_than_its_size(void **state) {
     assert_ok(hr_destroy(context));
 }
 
-int run_move_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(rows_of_any_size_are_gathered_and_scattered),
-        cmocka_unit_test(prefetched_rows_are_not_read_again),
-        cmocka_unit_test(a_prefetch_takes_no_more_ids_than_the_cache_has_rows),
-        cmocka_unit_test(a_bad_id_gives_zeros_and_an_error),
-        cmocka_unit_test(a_row_that_cannot_be_read_is_zeros),
-        cmocka_unit_test(bad_arguments_are_refused),
-        cmocka_unit_test(pageable_memory_is_refused_until_it_is_registered),
-        cmocka_unit_test(a_row_costs_little_more_than_its_size),
-    };
-    return cmocka_run_group_tests_name("moves", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(rows_of_any_size_are_gathered_and_scattered),
+    cmocka_unit_test(prefetched_rows_are_not_read_again),
+    cmocka_unit_test(a_prefetch_takes_no_more_ids_than_the_cache_has_rows),
+    cmocka_unit_test(a_bad_id_gives_zeros_and_an_error),
+    cmocka_unit_test(a_row_that_cannot_be_read_is_zeros),
+    cmocka_unit_test(bad_arguments_are_refused),
+    cmocka_unit_test(pageable_memory_is_refused_until_it_is_registered),
+    cmocka_unit_test(a_row_costs_little_more_than_its_size),
+};
+TEST_GROUP("moves", tests);

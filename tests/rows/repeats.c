@@ -164,13 +164,11 @@ static void additions_on_several_streams_lose_nothing(void **state) {
     rig_close(&test);
 }
 
-int run_repeat_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(many_ones_add_up_in_a_short_float),
-        cmocka_unit_test(runs_of_any_length_are_summed_whole),
-        cmocka_unit_test(the_last_row_is_kept_across_turns_of_the_workspace),
-        cmocka_unit_test(sums_do_not_depend_on_what_is_cached),
-        cmocka_unit_test(additions_on_several_streams_lose_nothing),
-    };
-    return cmocka_run_group_tests_name("repeats", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(many_ones_add_up_in_a_short_float),
+    cmocka_unit_test(runs_of_any_length_are_summed_whole),
+    cmocka_unit_test(the_last_row_is_kept_across_turns_of_the_workspace),
+    cmocka_unit_test(sums_do_not_depend_on_what_is_cached),
+    cmocka_unit_test(additions_on_several_streams_lose_nothing),
+};
+TEST_GROUP("repeats", tests);

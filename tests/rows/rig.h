@@ -65,9 +65,4 @@ void rig_scatter(rig *test, hr_ids ids, uint64_t seed);
 /* Changes what is expected as an addition should: exact sums, rounded once. */
 void rig_expect_added(rig *test, hr_ids ids, hr_type type, double scale, const void *from);
 
-int run_move_tests(void);
-int run_repeat_tests(void);
-int run_caching_tests(void);
-int run_sum_tests(void);
-
 #endif

@@ -172,12 +172,10 @@ static void short_floats_round_to_the_nearest(void **state) {
     assert_short_floats(HR_TYPE_BF16, 7, 127);
 }
 
-int run_sum_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(short_floats_round_to_the_nearest),
-        cmocka_unit_test(bags_equal_plain_sums),
-        cmocka_unit_test(bad_offsets_and_ids_are_errors),
-        cmocka_unit_test(additions_are_summed_and_rounded_once),
-    };
-    return cmocka_run_group_tests_name("sums", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(short_floats_round_to_the_nearest),
+    cmocka_unit_test(bags_equal_plain_sums),
+    cmocka_unit_test(bad_offsets_and_ids_are_errors),
+    cmocka_unit_test(additions_are_summed_and_rounded_once),
+};
+TEST_GROUP("sums", tests);

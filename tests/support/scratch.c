@@ -117,6 +117,13 @@ void evict(const char *path) {
     close(file);
 }
 
+const char *beside_program(const char *relative) {
+    static char path[2 * PATH_MAX];
+    assert_non_null(realpath("/proc/self/exe", path));
+    snprintf(strrchr(path, '/') + 1, PATH_MAX, "%s", relative);
+    return path;
+}
+
 const char *ram_folder_or_skip(void) {
     static const char path[] = "/dev/shm";
     struct statfs system;

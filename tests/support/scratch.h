@@ -9,6 +9,7 @@
 
 #include <cmocka.h>
 
+#include "support/groups.h"
 #include "support/pattern.h"
 
 /* A path in a folder under $TMPDIR (or /var/tmp) that is removed at exit. The string lasts too. */
@@ -36,6 +37,9 @@ void assert_file_has(const char *path, uint64_t offset, uint64_t bytes, uint64_t
 
 /* Writes a file back, and drops it from the page cache. */
 void evict(const char *path);
+
+/* A path from this program's folder. The string lasts until the next call. */
+const char *beside_program(const char *relative);
 
 /* "/dev/shm". Skips the test unless that is a writable folder in memory. */
 const char *ram_folder_or_skip(void);

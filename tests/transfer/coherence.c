@@ -253,20 +253,18 @@ static void neighbouring_writes_share_their_lines(void **state) {
     assert_file_has(path, (uint64_t)STEPS * STEP, LINE, (uint64_t)STEPS * STEP);
 }
 
-int run_coherence_tests(void) {
-    const struct CMUnitTest tests[] = {
-        RIG_TEST(a_read_sees_dirty_lines),
-        RIG_TEST(a_read_sees_lines_that_cannot_be_written_back),
-        RIG_TEST(a_large_transfer_bypasses_the_cache),
-        RIG_TEST(kernels_see_a_write_over_cached_lines),
-        RIG_TEST(a_write_over_dirty_lines_keeps_the_neighbours),
-        RIG_TEST(a_write_outdates_the_host_tier),
-        RIG_TEST(a_write_outdates_fills_that_are_under_way),
-        RIG_TEST(a_write_reaches_a_line_that_a_kernel_holds),
-        RIG_TEST(writes_that_overlap_lose_nothing_else),
-        RIG_TEST(a_kernels_write_inside_a_running_batch_costs_no_other_byte),
-        RIG_TEST(a_write_that_timed_out_cannot_undo_a_later_one),
-        RIG_TEST(neighbouring_writes_share_their_lines),
-    };
-    return cmocka_run_group_tests_name("coherence", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    RIG_TEST(a_read_sees_dirty_lines),
+    RIG_TEST(a_read_sees_lines_that_cannot_be_written_back),
+    RIG_TEST(a_large_transfer_bypasses_the_cache),
+    RIG_TEST(kernels_see_a_write_over_cached_lines),
+    RIG_TEST(a_write_over_dirty_lines_keeps_the_neighbours),
+    RIG_TEST(a_write_outdates_the_host_tier),
+    RIG_TEST(a_write_outdates_fills_that_are_under_way),
+    RIG_TEST(a_write_reaches_a_line_that_a_kernel_holds),
+    RIG_TEST(writes_that_overlap_lose_nothing_else),
+    RIG_TEST(a_kernels_write_inside_a_running_batch_costs_no_other_byte),
+    RIG_TEST(a_write_that_timed_out_cannot_undo_a_later_one),
+    RIG_TEST(neighbouring_writes_share_their_lines),
+};
+TEST_GROUP("coherence", tests);

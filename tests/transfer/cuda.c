@@ -213,18 +213,16 @@ static void cufile_moves_the_bytes_in_its_compatibility_mode(void **state) {
     assert_ok(hr_buffer_unregister(rig, buffer));
 }
 
-int run_cuda_tests(void) {
-    const struct CMUnitTest tests[] = {
-        RIG_TEST(pooled_and_managed_memory_work),
-        RIG_TEST(a_buffer_may_span_several_mappings),
-        RIG_TEST(transfers_keep_their_place_in_a_stream),
-        RIG_TEST(a_graph_replays_its_transfers),
-        RIG_TEST(the_first_transfer_leaves_a_capture_intact),
-        RIG_TEST(a_large_registered_buffer_can_still_be_copied),
-        RIG_CASE("cufile_direct", cufile_moves_the_bytes_in_its_compatibility_mode,
-                 &(unsigned){HR_DIRECT}),
-        RIG_CASE("cufile_buffered", cufile_moves_the_bytes_in_its_compatibility_mode,
-                 &(unsigned){HR_BUFFERED}),
-    };
-    return cmocka_run_group_tests_name("cuda", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    RIG_TEST(pooled_and_managed_memory_work),
+    RIG_TEST(a_buffer_may_span_several_mappings),
+    RIG_TEST(transfers_keep_their_place_in_a_stream),
+    RIG_TEST(a_graph_replays_its_transfers),
+    RIG_TEST(the_first_transfer_leaves_a_capture_intact),
+    RIG_TEST(a_large_registered_buffer_can_still_be_copied),
+    RIG_CASE("cufile_direct", cufile_moves_the_bytes_in_its_compatibility_mode,
+             &(unsigned){HR_DIRECT}),
+    RIG_CASE("cufile_buffered", cufile_moves_the_bytes_in_its_compatibility_mode,
+             &(unsigned){HR_BUFFERED}),
+};
+TEST_GROUP("cuda", tests);

@@ -2,7 +2,6 @@
  * machine's /proc and /sys; the CUDA group runs the real one. */
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <limits.h>
 #include <linux/magic.h>
 #include <stdio.h>
@@ -22,11 +21,7 @@ static cufile_controls *cufile;
 /* It is started here, as by a program that uses cuFile itself. */
 static int load_simulated_cufile(void **state) {
     (void)state;
-    char program[PATH_MAX] = "";
-    char library[PATH_MAX];
-    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
-        return 1;
-    snprintf(library, sizeof library, "%s/libsimulated_cufile.so", dirname(program));
+    const char *library = beside_program("libsimulated_cufile.so");
     setenv("HEADRACE_CUFILE_LIBRARY", library, 1);
     void *handle = dlopen(library, RTLD_NOW);
     cufile = handle ? dlsym(handle, "simulated_cufile") : NULL;
@@ -205,7 +200,7 @@ static void its_descriptor_is_none_of_the_standard_three(void **state) {
     assert_reads(store, IN_GPU, 0, MIB, 0);
 }
 
-int run_cufile_tests(void) {
+static int run_cufile_tests(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST(it_is_left_out_where_it_has_no_dma),
         RIG_TEST(it_is_used_for_a_drive_that_it_can_reach),
@@ -217,3 +212,4 @@ int run_cufile_tests(void) {
     };
     return cmocka_run_group_tests_name("cufile", tests, load_simulated_cufile, NULL);
 }
+TEST_GROUP_RUN_BY("cufile", run_cufile_tests);

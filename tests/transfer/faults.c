@@ -289,26 +289,24 @@ static void a_failure_in_the_device_calls_reaches_the_ticket(void **state) {
     assert_int_equal(hr_store_write(store, 5, 9, rig_buffer(IN_PAGEABLE, 9), NULL), -EDQUOT);
 }
 
-int run_fault_tests(void) {
-    const struct CMUnitTest tests[] = {
-        RIG_TEST(any_failed_operation_fails_the_batch_alone),
-        RIG_TEST(a_failed_copy_fails_the_batch_alone),
-        RIG_TEST(a_failed_write_that_nobody_waited_for_fails_the_flush),
-        RIG_TEST(a_failed_write_fails_the_flush_of_each_of_its_stores),
-        RIG_TEST(a_truncated_file_gives_an_error_and_stays_short),
-        RIG_TEST(a_lost_operation_times_out),
-        RIG_TEST(standing_in_line_is_no_time_out),
-        RIG_TEST(a_large_piece_that_keeps_moving_is_no_time_out),
-        RIG_TEST(a_lost_operation_times_out_on_a_busy_store),
-        RIG_TEST(a_write_outlasts_a_fill_that_never_comes),
-        RIG_TEST(a_late_read_leaves_the_buffer_alone),
-        RIG_TEST(a_late_write_does_not_overtake_a_newer_one),
-        RIG_TEST(a_store_that_never_answers_leaves_others_usable),
-        RIG_TEST(a_write_that_is_still_held_fails_the_flush),
-        RIG_TEST(an_abort_ends_every_batch_until_the_next_check),
-        RIG_TEST(a_check_right_after_an_abort_does_not_undo_it),
-        RIG_TEST(a_stream_ordered_failure_reaches_the_check),
-        RIG_TEST(a_failure_in_the_device_calls_reaches_the_ticket),
-    };
-    return cmocka_run_group_tests_name("faults", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    RIG_TEST(any_failed_operation_fails_the_batch_alone),
+    RIG_TEST(a_failed_copy_fails_the_batch_alone),
+    RIG_TEST(a_failed_write_that_nobody_waited_for_fails_the_flush),
+    RIG_TEST(a_failed_write_fails_the_flush_of_each_of_its_stores),
+    RIG_TEST(a_truncated_file_gives_an_error_and_stays_short),
+    RIG_TEST(a_lost_operation_times_out),
+    RIG_TEST(standing_in_line_is_no_time_out),
+    RIG_TEST(a_large_piece_that_keeps_moving_is_no_time_out),
+    RIG_TEST(a_lost_operation_times_out_on_a_busy_store),
+    RIG_TEST(a_write_outlasts_a_fill_that_never_comes),
+    RIG_TEST(a_late_read_leaves_the_buffer_alone),
+    RIG_TEST(a_late_write_does_not_overtake_a_newer_one),
+    RIG_TEST(a_store_that_never_answers_leaves_others_usable),
+    RIG_TEST(a_write_that_is_still_held_fails_the_flush),
+    RIG_TEST(an_abort_ends_every_batch_until_the_next_check),
+    RIG_TEST(a_check_right_after_an_abort_does_not_undo_it),
+    RIG_TEST(a_stream_ordered_failure_reaches_the_check),
+    RIG_TEST(a_failure_in_the_device_calls_reaches_the_ticket),
+};
+TEST_GROUP("faults", tests);

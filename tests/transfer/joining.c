@@ -75,11 +75,9 @@ static void a_store_that_holds_on_to_runs_leaves_others_usable(void **state) {
     }
 }
 
-int run_joining_tests(void) {
-    const struct CMUnitTest tests[] = {
-        RIG_TEST(a_run_takes_one_copy),
-        RIG_TEST(reads_of_all_lengths_share_the_pool),
-        RIG_TEST(a_store_that_holds_on_to_runs_leaves_others_usable),
-    };
-    return cmocka_run_group_tests_name("joining", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    RIG_TEST(a_run_takes_one_copy),
+    RIG_TEST(reads_of_all_lengths_share_the_pool),
+    RIG_TEST(a_store_that_holds_on_to_runs_leaves_others_usable),
+};
+TEST_GROUP("joining", tests);

@@ -248,27 +248,25 @@ static void a_registered_buffer_can_be_enqueued(void **state) {
     RIG_CASE("reads_" name, reads_give_the_files_bytes, (&(setup){__VA_ARGS__})),                  \
         RIG_CASE("writes_" name, writes_change_their_range_alone, (&(setup){__VA_ARGS__}))
 
-int run_move_tests(void) {
-    const struct CMUnitTest tests[] = {
-        BOTH("buffered", .flags = HR_BUFFERED),
-        BOTH("direct", .flags = HR_DIRECT),
-        BOTH("direct_by_pool", .flags = HR_DIRECT, .io_uring = HR_OFF),
-        BOTH("odd_lines_at_an_offset", .flags = HR_DIRECT, .line_bytes = 1201, .origin = 128),
-        BOTH("lines_larger_than_buffers", .line_bytes = 4 * LINE, .buffer_bytes = LINE),
-        BOTH("by_device_calls", .staged = HR_OFF),
-        BOTH("on_a_stream", .enqueues = true, .line_bytes = 1201),
-        BOTH("on_the_plain_device", .plain = true),
-        RIG_CASE("reads_resident", reads_give_the_files_bytes, &(setup){.flags = HR_RESIDENT}),
-        RIG_CASE("short_staged", a_read_across_the_end_gives_the_true_count,
-                 &(setup){.flags = HR_DIRECT}),
-        RIG_CASE("short_by_device_calls", a_read_across_the_end_gives_the_true_count,
-                 &(setup){.staged = HR_OFF}),
-        RIG_CASE("batch_staged", a_batch_moves_every_extent, &(setup){0}),
-        RIG_CASE("batch_by_device_calls", a_batch_moves_every_extent, &(setup){.staged = HR_OFF}),
-        RIG_CASE("batch_on_a_stream", a_batch_moves_every_extent, &(setup){.enqueues = true}),
-        RIG_TEST(large_buffers_and_stripes_round_trip),
-        RIG_TEST(a_store_with_no_host_back_end_takes_the_device_calls),
-        RIG_TEST(a_registered_buffer_can_be_enqueued),
-    };
-    return cmocka_run_group_tests_name("moves", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    BOTH("buffered", .flags = HR_BUFFERED),
+    BOTH("direct", .flags = HR_DIRECT),
+    BOTH("direct_by_pool", .flags = HR_DIRECT, .io_uring = HR_OFF),
+    BOTH("odd_lines_at_an_offset", .flags = HR_DIRECT, .line_bytes = 1201, .origin = 128),
+    BOTH("lines_larger_than_buffers", .line_bytes = 4 * LINE, .buffer_bytes = LINE),
+    BOTH("by_device_calls", .staged = HR_OFF),
+    BOTH("on_a_stream", .enqueues = true, .line_bytes = 1201),
+    BOTH("on_the_plain_device", .plain = true),
+    RIG_CASE("reads_resident", reads_give_the_files_bytes, &(setup){.flags = HR_RESIDENT}),
+    RIG_CASE("short_staged", a_read_across_the_end_gives_the_true_count,
+             &(setup){.flags = HR_DIRECT}),
+    RIG_CASE("short_by_device_calls", a_read_across_the_end_gives_the_true_count,
+             &(setup){.staged = HR_OFF}),
+    RIG_CASE("batch_staged", a_batch_moves_every_extent, &(setup){0}),
+    RIG_CASE("batch_by_device_calls", a_batch_moves_every_extent, &(setup){.staged = HR_OFF}),
+    RIG_CASE("batch_on_a_stream", a_batch_moves_every_extent, &(setup){.enqueues = true}),
+    RIG_TEST(large_buffers_and_stripes_round_trip),
+    RIG_TEST(a_store_with_no_host_back_end_takes_the_device_calls),
+    RIG_TEST(a_registered_buffer_can_be_enqueued),
+};
+TEST_GROUP("moves", tests);

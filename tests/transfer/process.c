@@ -126,12 +126,10 @@ static void exit_with_transfers_in_flight_is_clean(void **state) {
     assert_exits_cleanly(child);
 }
 
-int run_process_tests(void) {
-    const struct CMUnitTest tests[] = {
-        RIG_TEST(many_threads_make_the_first_transfers_at_once),
-        RIG_TEST(closing_and_destroying_finish_transfers_and_leave_nothing),
-        RIG_TEST(a_forked_child_is_refused),
-        RIG_TEST(exit_with_transfers_in_flight_is_clean),
-    };
-    return cmocka_run_group_tests_name("process", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    RIG_TEST(many_threads_make_the_first_transfers_at_once),
+    RIG_TEST(closing_and_destroying_finish_transfers_and_leave_nothing),
+    RIG_TEST(a_forked_child_is_refused),
+    RIG_TEST(exit_with_transfers_in_flight_is_clean),
+};
+TEST_GROUP("process", tests);

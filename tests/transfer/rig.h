@@ -75,13 +75,4 @@ void assert_route(hr_store *store, hr_route route, const char *words);
 #define LEAVE_TRANSFERS_IN_FLIGHT "--leave-transfers-in-flight"
 int leave_transfers_in_flight(const char *path);
 
-int run_move_tests(void);
-int run_joining_tests(void);
-int run_coherence_tests(void);
-int run_ticket_tests(void);
-int run_fault_tests(void);
-int run_process_tests(void);
-int run_cufile_tests(void);
-int run_cuda_tests(void);
-
 #endif

@@ -177,15 +177,13 @@ static void the_pool_comes_with_the_first_transfer_and_fits_the_budget(void **st
                        "budget has 0 left");
 }
 
-int run_ticket_tests(void) {
-    const struct CMUnitTest tests[] = {
-        RIG_TEST(ten_thousand_queued_batches_all_end),
-        RIG_TEST(a_batch_a_hundred_times_the_pool_ends),
-        RIG_TEST(a_batch_waits_for_its_stream_and_others_do_not),
-        RIG_TEST(a_failure_is_never_taken_for_success),
-        RIG_TEST(bad_arguments_are_named_and_move_nothing),
-        RIG_TEST(settings_come_from_the_caller_then_the_environment),
-        RIG_TEST(the_pool_comes_with_the_first_transfer_and_fits_the_budget),
-    };
-    return cmocka_run_group_tests_name("tickets", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    RIG_TEST(ten_thousand_queued_batches_all_end),
+    RIG_TEST(a_batch_a_hundred_times_the_pool_ends),
+    RIG_TEST(a_batch_waits_for_its_stream_and_others_do_not),
+    RIG_TEST(a_failure_is_never_taken_for_success),
+    RIG_TEST(bad_arguments_are_named_and_move_nothing),
+    RIG_TEST(settings_come_from_the_caller_then_the_environment),
+    RIG_TEST(the_pool_comes_with_the_first_transfer_and_fits_the_budget),
+};
+TEST_GROUP("tickets", tests);

@@ -1,5 +1,6 @@
 # One program, so that nvcc compiles the kernels once. Each of its groups is a test.
-set(groups reads cache errors limits refusals timeouts process pressure races)
+# `process` comes first, since it tests a process's first calls.
+set(groups process reads cache errors limits refusals timeouts pressure races)
 list(TRANSFORM groups APPEND .c OUTPUT_VARIABLE sources)
 headrace_add_test(core SOURCES main.c rig.c ${sources} KERNELS bounded.cu kernels.cu
   LIBRARIES test_device GROUPS ${groups} cuda)

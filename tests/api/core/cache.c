@@ -1,5 +1,4 @@
 /* What the cache and the queues do with requests, as their counters show. */
-#include "api/core/groups.h"
 #include "api/core/rig.h"
 
 enum {
@@ -216,25 +215,23 @@ static void any_number_of_requests_may_be_outstanding(void **state) {
 #define BACKLOG(name, ...)                                                                         \
     CORE_CASE(name, any_number_of_requests_may_be_outstanding, (&(backlog){__VA_ARGS__}))
 
-int run_cache_tests(void) {
-    const struct CMUnitTest tests[] = {
-        CORE_CASE("reads_share_one_miss", everyone_shares_one_miss, &run_reads),
-        CORE_CASE("async_reads_share_one_miss", everyone_shares_one_miss, &run_async_reads),
-        CORE_CASE("spans_share_one_miss", everyone_shares_one_miss, &run_spans),
-        CORE_TEST(later_requests_join_a_line_on_its_way),
-        CORE_TEST(a_call_counts_each_line_once),
-        CORE_TEST(uncached_reads_leave_no_line),
-        CORE_TEST(a_warp_rings_one_doorbell),
-        CORE_TEST(clock_keeps_a_line_that_is_in_use),
-        CORE_TEST(a_prefetch_spares_unread_prefetches),
-        CORE_TEST(a_read_may_evict_unread_prefetches),
-        CORE_TEST(a_prefetch_ignores_what_is_past_the_end),
-        CORE_TEST(completions_come_in_any_order),
-        CORE_TEST(later_commands_overtake_one_that_is_stuck),
-        BACKLOG("many_tickets_wait_for_a_later_kernel", START, FINISH, 0),
-        BACKLOG("many_uncached_tickets_share_a_short_queue", START_UNCACHED, FINISH, 32),
-        BACKLOG("a_drain_ends_forgotten_tickets", START, EXPECT_DATA, 32),
-        BACKLOG("a_drain_ends_forgotten_uncached_tickets", START_UNCACHED, EXPECT_DATA, 0),
-    };
-    return cmocka_run_group_tests_name("cache", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    CORE_CASE("reads_share_one_miss", everyone_shares_one_miss, &run_reads),
+    CORE_CASE("async_reads_share_one_miss", everyone_shares_one_miss, &run_async_reads),
+    CORE_CASE("spans_share_one_miss", everyone_shares_one_miss, &run_spans),
+    CORE_TEST(later_requests_join_a_line_on_its_way),
+    CORE_TEST(a_call_counts_each_line_once),
+    CORE_TEST(uncached_reads_leave_no_line),
+    CORE_TEST(a_warp_rings_one_doorbell),
+    CORE_TEST(clock_keeps_a_line_that_is_in_use),
+    CORE_TEST(a_prefetch_spares_unread_prefetches),
+    CORE_TEST(a_read_may_evict_unread_prefetches),
+    CORE_TEST(a_prefetch_ignores_what_is_past_the_end),
+    CORE_TEST(completions_come_in_any_order),
+    CORE_TEST(later_commands_overtake_one_that_is_stuck),
+    BACKLOG("many_tickets_wait_for_a_later_kernel", START, FINISH, 0),
+    BACKLOG("many_uncached_tickets_share_a_short_queue", START_UNCACHED, FINISH, 32),
+    BACKLOG("a_drain_ends_forgotten_tickets", START, EXPECT_DATA, 32),
+    BACKLOG("a_drain_ends_forgotten_uncached_tickets", START_UNCACHED, EXPECT_DATA, 0),
+};
+TEST_GROUP("cache", tests);

@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "api/core/groups.h"
 #include "api/core/plain.h"
 #include "api/core/rig.h"
 
@@ -232,21 +231,19 @@ static void the_driver_agrees_with_the_gpu_budget(void **state) {
 #define UNDER_LOAD(name, call)                                                                     \
     CORE_CASE(name, a_call_returns_while_another_thread_goes_on_reading, &(blocking_call *){call})
 
-int run_cuda_tests(void) {
-    const struct CMUnitTest tests[] = {
-        BESIDE("device_synchronize_returns", synchronize_device),
-        BESIDE("free_returns", free_memory),
-        BESIDE("free_host_returns", free_host_memory),
-        BESIDE("first_launch_of_another_kernel_returns", launch_new_kernel),
-        BESIDE("close_returns", close_store),
-        UNDER_LOAD("device_synchronize_returns_under_load", synchronize_device),
-        UNDER_LOAD("free_returns_under_load", free_memory),
-        UNDER_LOAD("free_host_returns_under_load", free_host_memory),
-        UNDER_LOAD("close_returns_under_load", close_store),
-        CORE_TEST(the_driver_agrees_with_the_gpu_budget),
-        CORE_TEST(a_thread_with_no_current_context_gets_none),
-        CORE_TEST(the_callers_own_context_stays_current),
-        CORE_TEST(another_gpu_stays_current),
-    };
-    return cmocka_run_group_tests_name("cuda", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    BESIDE("device_synchronize_returns", synchronize_device),
+    BESIDE("free_returns", free_memory),
+    BESIDE("free_host_returns", free_host_memory),
+    BESIDE("first_launch_of_another_kernel_returns", launch_new_kernel),
+    BESIDE("close_returns", close_store),
+    UNDER_LOAD("device_synchronize_returns_under_load", synchronize_device),
+    UNDER_LOAD("free_returns_under_load", free_memory),
+    UNDER_LOAD("free_host_returns_under_load", free_host_memory),
+    UNDER_LOAD("close_returns_under_load", close_store),
+    CORE_TEST(the_driver_agrees_with_the_gpu_budget),
+    CORE_TEST(a_thread_with_no_current_context_gets_none),
+    CORE_TEST(the_callers_own_context_stays_current),
+    CORE_TEST(another_gpu_stays_current),
+};
+TEST_GROUP("cuda", tests);

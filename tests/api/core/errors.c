@@ -2,7 +2,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "api/core/groups.h"
 #include "api/core/rig.h"
 #include "headrace/device.h"
 #include "headrace/transfer.h"
@@ -309,28 +308,25 @@ static void an_async_buffer_may_not_be_local_or_shared(void **state) {
     assert_int_equal(test_stats(work->context).commands, 0);
 }
 
-int run_error_tests(void) {
-    const struct CMUnitTest tests[] = {
-        CORE_TEST(ranges_out_of_bounds_fail_alone),
-        CORE_TEST(an_index_out_of_bounds_loads_zero),
-        CORE_TEST(the_host_gets_the_first_error_once),
-        CORE_TEST(each_store_keeps_its_own_first_error),
-        CORE_TEST(a_failed_transfer_belongs_to_its_store),
-        CORE_TEST(a_kernel_of_another_layout_is_refused),
-        CORE_TEST(the_view_of_a_closed_store_is_refused),
-        CORE_CASE("a_truncated_direct_file_says_so", a_truncated_file_says_so,
-                  &(unsigned){HR_DIRECT}),
-        CORE_CASE("a_truncated_buffered_file_says_so", a_truncated_file_says_so,
-                  &(unsigned){HR_BUFFERED}),
-        CORE_TEST(a_truncated_resident_file_says_so),
-        CORE_TEST(a_failed_read_never_becomes_a_line),
-        CORE_TEST(a_failed_prefetch_is_no_error_and_no_line),
-        CORE_TEST(everyone_who_waits_for_a_failed_line_is_told),
-        CORE_TEST(random_failures_never_give_wrong_bytes),
-        CORE_TEST(a_failed_ticket_outlives_its_record),
-        CORE_TEST(a_forgotten_failure_is_stale_and_never_success),
-        CORE_TEST(a_ticket_that_was_never_given_is_refused),
-        CORE_TEST(an_async_buffer_may_not_be_local_or_shared),
-    };
-    return cmocka_run_group_tests_name("errors", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    CORE_TEST(ranges_out_of_bounds_fail_alone),
+    CORE_TEST(an_index_out_of_bounds_loads_zero),
+    CORE_TEST(the_host_gets_the_first_error_once),
+    CORE_TEST(each_store_keeps_its_own_first_error),
+    CORE_TEST(a_failed_transfer_belongs_to_its_store),
+    CORE_TEST(a_kernel_of_another_layout_is_refused),
+    CORE_TEST(the_view_of_a_closed_store_is_refused),
+    CORE_CASE("a_truncated_direct_file_says_so", a_truncated_file_says_so, &(unsigned){HR_DIRECT}),
+    CORE_CASE("a_truncated_buffered_file_says_so", a_truncated_file_says_so,
+              &(unsigned){HR_BUFFERED}),
+    CORE_TEST(a_truncated_resident_file_says_so),
+    CORE_TEST(a_failed_read_never_becomes_a_line),
+    CORE_TEST(a_failed_prefetch_is_no_error_and_no_line),
+    CORE_TEST(everyone_who_waits_for_a_failed_line_is_told),
+    CORE_TEST(random_failures_never_give_wrong_bytes),
+    CORE_TEST(a_failed_ticket_outlives_its_record),
+    CORE_TEST(a_forgotten_failure_is_stale_and_never_success),
+    CORE_TEST(a_ticket_that_was_never_given_is_refused),
+    CORE_TEST(an_async_buffer_may_not_be_local_or_shared),
+};
+TEST_GROUP("errors", tests);

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "api/core/groups.h"
 #include "api/core/rig.h"
 #include "support/census.h"
 
@@ -199,16 +198,14 @@ static void a_new_store_never_sees_a_closed_stores_lines(void **state) {
     }
 }
 
-int run_limit_tests(void) {
-    const struct CMUnitTest tests[] = {
-        CORE_TEST(a_4_tib_file_costs_no_more_than_a_4_gib_one),
-        CORE_TEST(metadata_is_under_a_twentieth_at_512_byte_lines),
-        CORE_TEST(the_gpu_budget_is_a_hard_limit),
-        CORE_TEST(the_pinned_budget_is_a_hard_limit),
-        CORE_TEST(resident_files_count_against_the_pinned_budget),
-        CORE_TEST(a_cache_too_small_for_a_store_refuses_only_that_store),
-        CORE_TEST(many_stores_and_line_sizes_come_and_go),
-        CORE_TEST(a_new_store_never_sees_a_closed_stores_lines),
-    };
-    return cmocka_run_group_tests_name("limits", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    CORE_TEST(a_4_tib_file_costs_no_more_than_a_4_gib_one),
+    CORE_TEST(metadata_is_under_a_twentieth_at_512_byte_lines),
+    CORE_TEST(the_gpu_budget_is_a_hard_limit),
+    CORE_TEST(the_pinned_budget_is_a_hard_limit),
+    CORE_TEST(resident_files_count_against_the_pinned_budget),
+    CORE_TEST(a_cache_too_small_for_a_store_refuses_only_that_store),
+    CORE_TEST(many_stores_and_line_sizes_come_and_go),
+    CORE_TEST(a_new_store_never_sees_a_closed_stores_lines),
+};
+TEST_GROUP("limits", tests);

@@ -1,7 +1,6 @@
 /* Far more threads than there are lines, slots or places in the ring. */
 #include <inttypes.h>
 
-#include "api/core/groups.h"
 #include "api/core/rig.h"
 #include "support/pattern.h"
 
@@ -120,23 +119,19 @@ static void elements_are_right_while_their_lines_are_replaced(void **state) {
     CORE_CASE(name, elements_are_right_while_their_lines_are_replaced, (&(uint32_t){policy}))
 #define SQUEEZE(name, test, kernel, lines) CORE_CASE(name, test, (&(squeeze){&(kernel), lines}))
 
-int run_pressure_tests(void) {
-    const struct CMUnitTest tests[] = {
-        SQUEEZE("full_grid_of_reads_in_16_lines", a_full_grid_finishes, run_reads, 16),
-        SQUEEZE("full_grid_of_async_reads_in_16_lines", a_full_grid_finishes, run_async_reads, 16),
-        SQUEEZE("full_grid_of_spans_in_16_lines", a_full_grid_finishes, run_spans, 16),
-        SQUEEZE("full_grid_of_reads_in_2_lines", a_full_grid_finishes, run_reads, 2),
-        SQUEEZE("full_grid_of_async_reads_in_2_lines", a_full_grid_finishes, run_async_reads, 2),
-        SQUEEZE("full_grid_of_spans_in_2_lines", a_full_grid_finishes, run_spans, 2),
-        UNDER("elements_of_lines_that_fifo_replaces", HR_POLICY_FIFO),
-        UNDER("elements_of_lines_that_clock_replaces", HR_POLICY_CLOCK),
-        UNDER("elements_of_lines_that_lru_replaces", HR_POLICY_LRU),
-        CORE_TEST(uncached_reads_may_outnumber_the_records),
-        CORE_TEST(nested_spans_finish_where_there_is_room),
-        SQUEEZE("nested_spans_in_16_lines", nested_spans_finish_or_say_deadlock, run_nested_spans,
-                16),
-        SQUEEZE("nested_spans_in_2_lines", nested_spans_finish_or_say_deadlock, run_nested_spans,
-                2),
-    };
-    return cmocka_run_group_tests_name("pressure", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    SQUEEZE("full_grid_of_reads_in_16_lines", a_full_grid_finishes, run_reads, 16),
+    SQUEEZE("full_grid_of_async_reads_in_16_lines", a_full_grid_finishes, run_async_reads, 16),
+    SQUEEZE("full_grid_of_spans_in_16_lines", a_full_grid_finishes, run_spans, 16),
+    SQUEEZE("full_grid_of_reads_in_2_lines", a_full_grid_finishes, run_reads, 2),
+    SQUEEZE("full_grid_of_async_reads_in_2_lines", a_full_grid_finishes, run_async_reads, 2),
+    SQUEEZE("full_grid_of_spans_in_2_lines", a_full_grid_finishes, run_spans, 2),
+    UNDER("elements_of_lines_that_fifo_replaces", HR_POLICY_FIFO),
+    UNDER("elements_of_lines_that_clock_replaces", HR_POLICY_CLOCK),
+    UNDER("elements_of_lines_that_lru_replaces", HR_POLICY_LRU),
+    CORE_TEST(uncached_reads_may_outnumber_the_records),
+    CORE_TEST(nested_spans_finish_where_there_is_room),
+    SQUEEZE("nested_spans_in_16_lines", nested_spans_finish_or_say_deadlock, run_nested_spans, 16),
+    SQUEEZE("nested_spans_in_2_lines", nested_spans_finish_or_say_deadlock, run_nested_spans, 2),
+};
+TEST_GROUP("pressure", tests);

@@ -5,7 +5,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "api/core/groups.h"
 #include "api/core/rig.h"
 #include "support/census.h"
 #include "support/child.h"
@@ -190,14 +189,12 @@ static void an_idle_context_seldom_wakes(void **state) {
     assert_runs(work);
 }
 
-int run_process_tests(void) {
-    const struct CMUnitTest tests[] = {
-        CORE_TEST(many_threads_make_the_first_calls_at_once),
-        CORE_TEST(many_threads_share_a_context),
-        CORE_TEST(a_forked_child_is_refused_and_the_parent_goes_on),
-        CORE_TEST(exit_with_open_stores_and_reads_in_flight_is_clean),
-        CORE_TEST(no_descriptor_or_thread_is_left),
-        CORE_TEST(an_idle_context_seldom_wakes),
-    };
-    return cmocka_run_group_tests_name("process", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    CORE_TEST(many_threads_make_the_first_calls_at_once),
+    CORE_TEST(many_threads_share_a_context),
+    CORE_TEST(a_forked_child_is_refused_and_the_parent_goes_on),
+    CORE_TEST(exit_with_open_stores_and_reads_in_flight_is_clean),
+    CORE_TEST(no_descriptor_or_thread_is_left),
+    CORE_TEST(an_idle_context_seldom_wakes),
+};
+TEST_GROUP("process", tests);

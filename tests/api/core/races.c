@@ -2,7 +2,6 @@
  * another thread would have left if it were stopped halfway. */
 #include <pthread.h>
 
-#include "api/core/groups.h"
 #include "api/core/rig.h"
 #include "headrace/device.h"
 
@@ -100,12 +99,10 @@ static void a_command_that_stands_in_line_puts_off_a_deadlock(void **state) {
     assert_true(hr_atomic_load32(&view.store->context->slow_until, HR_RELAXED) > 0);
 }
 
-int run_race_tests(void) {
-    const struct CMUnitTest tests[] = {
-        CORE_TEST(a_prefetch_outwaits_the_holder_of_a_lock),
-        CORE_TEST(a_failed_call_returns_only_once_the_host_can_know),
-        CORE_TEST(a_late_read_does_not_share_a_write_back_s_failure),
-        CORE_TEST(a_command_that_stands_in_line_puts_off_a_deadlock),
-    };
-    return cmocka_run_group_tests_name("races", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    CORE_TEST(a_prefetch_outwaits_the_holder_of_a_lock),
+    CORE_TEST(a_failed_call_returns_only_once_the_host_can_know),
+    CORE_TEST(a_late_read_does_not_share_a_write_back_s_failure),
+    CORE_TEST(a_command_that_stands_in_line_puts_off_a_deadlock),
+};
+TEST_GROUP("races", tests);

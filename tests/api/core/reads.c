@@ -1,7 +1,6 @@
 /* Every read call gives the right bytes, whatever the range, the store and the launch. */
 #include <string.h>
 
-#include "api/core/groups.h"
 #include "api/core/rig.h"
 
 enum {
@@ -206,33 +205,31 @@ static void lanes_use_different_stores_and_contexts(void **state) {
 #define ROUTE(name, flags, io_uring, path)                                                         \
     CORE_CASE(name, every_line_size_and_offset, (&(route){flags, io_uring, path}))
 
-int run_read_tests(void) {
-    const struct CMUnitTest tests[] = {
-        CALL("read_into_global_memory", READ, HR_MEMORY_DEVICE),
-        CALL("read_into_pinned_memory", READ, HR_MEMORY_PINNED),
-        CALL("read_into_local_memory", READ_LOCAL, HR_MEMORY_DEVICE),
-        CALL("read_into_shared_memory", READ_SHARED, HR_MEMORY_DEVICE),
-        CALL("async_into_global_memory", ASYNC, HR_MEMORY_DEVICE),
-        CALL("async_into_pinned_memory", ASYNC, HR_MEMORY_PINNED),
-        CALL("uncached_into_global_memory", UNCACHED, HR_MEMORY_DEVICE),
-        CALL("uncached_into_pinned_memory", UNCACHED, HR_MEMORY_PINNED),
-        CALL("polling_a_ticket", POLL, HR_MEMORY_DEVICE),
-        CALL("prefetch_then_read", PREFETCH_THEN_READ, HR_MEMORY_DEVICE),
-        CALL("span", SPAN, HR_MEMORY_DEVICE),
-        CALL("span_with_break", SPAN_BREAK, HR_MEMORY_DEVICE),
-        CALL("span_with_continue", SPAN_CONTINUE, HR_MEMORY_DEVICE),
-        CALL("span_with_return", SPAN_RETURN, HR_MEMORY_DEVICE),
-        CORE_TEST(every_element_type),
-        ROUTE("direct_path", HR_DIRECT, HR_AUTO, HR_PATH_DIRECT),
-        ROUTE("buffered_path", HR_BUFFERED, HR_AUTO, HR_PATH_BUFFERED),
-        ROUTE("resident_path", HR_RESIDENT, HR_AUTO, HR_PATH_RESIDENT),
-        ROUTE("direct_path_by_thread_pool", HR_DIRECT, HR_OFF, HR_PATH_DIRECT),
-        ROUTE("buffered_path_by_thread_pool", HR_BUFFERED, HR_OFF, HR_PATH_BUFFERED),
-        CORE_TEST(one_read_may_be_larger_than_the_cache),
-        CORE_TEST(an_empty_store_has_only_empty_ranges),
-        CORE_TEST(any_block_size_works),
-        CORE_TEST(lanes_diverge_and_some_make_no_call),
-        CORE_TEST(lanes_use_different_stores_and_contexts),
-    };
-    return cmocka_run_group_tests_name("reads", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    CALL("read_into_global_memory", READ, HR_MEMORY_DEVICE),
+    CALL("read_into_pinned_memory", READ, HR_MEMORY_PINNED),
+    CALL("read_into_local_memory", READ_LOCAL, HR_MEMORY_DEVICE),
+    CALL("read_into_shared_memory", READ_SHARED, HR_MEMORY_DEVICE),
+    CALL("async_into_global_memory", ASYNC, HR_MEMORY_DEVICE),
+    CALL("async_into_pinned_memory", ASYNC, HR_MEMORY_PINNED),
+    CALL("uncached_into_global_memory", UNCACHED, HR_MEMORY_DEVICE),
+    CALL("uncached_into_pinned_memory", UNCACHED, HR_MEMORY_PINNED),
+    CALL("polling_a_ticket", POLL, HR_MEMORY_DEVICE),
+    CALL("prefetch_then_read", PREFETCH_THEN_READ, HR_MEMORY_DEVICE),
+    CALL("span", SPAN, HR_MEMORY_DEVICE),
+    CALL("span_with_break", SPAN_BREAK, HR_MEMORY_DEVICE),
+    CALL("span_with_continue", SPAN_CONTINUE, HR_MEMORY_DEVICE),
+    CALL("span_with_return", SPAN_RETURN, HR_MEMORY_DEVICE),
+    CORE_TEST(every_element_type),
+    ROUTE("direct_path", HR_DIRECT, HR_AUTO, HR_PATH_DIRECT),
+    ROUTE("buffered_path", HR_BUFFERED, HR_AUTO, HR_PATH_BUFFERED),
+    ROUTE("resident_path", HR_RESIDENT, HR_AUTO, HR_PATH_RESIDENT),
+    ROUTE("direct_path_by_thread_pool", HR_DIRECT, HR_OFF, HR_PATH_DIRECT),
+    ROUTE("buffered_path_by_thread_pool", HR_BUFFERED, HR_OFF, HR_PATH_BUFFERED),
+    CORE_TEST(one_read_may_be_larger_than_the_cache),
+    CORE_TEST(an_empty_store_has_only_empty_ranges),
+    CORE_TEST(any_block_size_works),
+    CORE_TEST(lanes_diverge_and_some_make_no_call),
+    CORE_TEST(lanes_use_different_stores_and_contexts),
+};
+TEST_GROUP("reads", tests);

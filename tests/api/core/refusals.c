@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/core/groups.h"
 #include "api/core/rig.h"
 
 #define BAD_OPTION(field, value)                                                                   \
@@ -167,15 +166,13 @@ static void long_errors_keep_their_cause(void **state) {
     assert_string_equal(hr_last_error(), message);
 }
 
-int run_refusal_tests(void) {
-    const struct CMUnitTest tests[] = {
-        CORE_TEST(bad_options_are_named),
-        CORE_TEST(options_may_come_from_an_older_or_newer_header),
-        CORE_TEST(a_device_or_memory_that_is_not_there_is_an_error),
-        CORE_TEST(a_store_that_cannot_be_opened_is_named_with_the_cause),
-        CORE_TEST(null_arguments_are_errors),
-        CORE_TEST(a_launch_that_fails_is_an_error),
-        CORE_TEST(long_errors_keep_their_cause),
-    };
-    return cmocka_run_group_tests_name("refusals", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    CORE_TEST(bad_options_are_named),
+    CORE_TEST(options_may_come_from_an_older_or_newer_header),
+    CORE_TEST(a_device_or_memory_that_is_not_there_is_an_error),
+    CORE_TEST(a_store_that_cannot_be_opened_is_named_with_the_cause),
+    CORE_TEST(null_arguments_are_errors),
+    CORE_TEST(a_launch_that_fails_is_an_error),
+    CORE_TEST(long_errors_keep_their_cause),
+};
+TEST_GROUP("refusals", tests);

@@ -1,7 +1,6 @@
 /* Every wait ends, by completion, deadline or abort; and only a command that is late times out. */
 #include <pthread.h>
 
-#include "api/core/groups.h"
 #include "api/core/rig.h"
 
 enum {
@@ -148,22 +147,20 @@ static void an_abort_ends_every_wait(void **state) {
 #define SLOW(name, count, depth)                                                                   \
     CORE_CASE(name, a_slow_store_with_a_long_queue_does_not_time_out, ((uint32_t[]){count, depth}))
 
-int run_timeout_tests(void) {
-    const struct CMUnitTest tests[] = {
-        LOSS("a_lost_read_times_out", READ, 0),
-        LOSS("a_lost_span_times_out", SPAN, 0),
-        LOSS("a_lost_polled_read_times_out_at_depth_2", POLL, 2),
-        LOSS("a_lost_uncached_read_times_out_at_depth_2", UNCACHED, 2),
-        CORE_TEST(a_lost_completion_spares_those_queued_behind_it),
-        CORE_TEST(a_drain_ends_a_lost_request),
-        CORE_TEST(late_data_never_reaches_the_buffer),
-        SILENCE("a_hung_store_ends_a_large_grid", "hang=1,hang_count=0", 0),
-        SILENCE("a_hung_store_ends_a_large_grid_at_depth_2", "hang=1,hang_count=0", 2),
-        SILENCE("a_store_that_loses_all_ends_a_large_grid_at_depth_2", "lose=1,lose_count=0", 2),
-        SLOW("waiting_for_a_short_ring_is_no_time_out", 1, 2),
-        SLOW("waiting_in_a_long_ring_is_no_time_out", 1, 1024),
-        SLOW("waiting_behind_other_rings_is_no_time_out", 64, 16),
-        CORE_TEST(an_abort_ends_every_wait),
-    };
-    return cmocka_run_group_tests_name("timeouts", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    LOSS("a_lost_read_times_out", READ, 0),
+    LOSS("a_lost_span_times_out", SPAN, 0),
+    LOSS("a_lost_polled_read_times_out_at_depth_2", POLL, 2),
+    LOSS("a_lost_uncached_read_times_out_at_depth_2", UNCACHED, 2),
+    CORE_TEST(a_lost_completion_spares_those_queued_behind_it),
+    CORE_TEST(a_drain_ends_a_lost_request),
+    CORE_TEST(late_data_never_reaches_the_buffer),
+    SILENCE("a_hung_store_ends_a_large_grid", "hang=1,hang_count=0", 0),
+    SILENCE("a_hung_store_ends_a_large_grid_at_depth_2", "hang=1,hang_count=0", 2),
+    SILENCE("a_store_that_loses_all_ends_a_large_grid_at_depth_2", "lose=1,lose_count=0", 2),
+    SLOW("waiting_for_a_short_ring_is_no_time_out", 1, 2),
+    SLOW("waiting_in_a_long_ring_is_no_time_out", 1, 1024),
+    SLOW("waiting_behind_other_rings_is_no_time_out", 64, 16),
+    CORE_TEST(an_abort_ends_every_wait),
+};
+TEST_GROUP("timeouts", tests);

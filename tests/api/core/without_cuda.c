@@ -1,5 +1,4 @@
 /* Takes the place of cuda.c in a build without CUDA, so that its absence shows as a skip. */
-#include "api/core/groups.h"
 #include "api/core/rig.h"
 
 static void the_library_beside_other_cuda_calls(void **state) {
@@ -7,7 +6,5 @@ static void the_library_beside_other_cuda_calls(void **state) {
     skip_because("this build has no CUDA\n");
 }
 
-int run_cuda_tests(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_library_beside_other_cuda_calls)};
-    return cmocka_run_group_tests_name("cuda", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {cmocka_unit_test(the_library_beside_other_cuda_calls)};
+TEST_GROUP("cuda", tests);

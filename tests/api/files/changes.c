@@ -120,14 +120,12 @@ static void a_direct_write_waits_for_a_buffered_one(void **state) {
     close_store(store);
 }
 
-int run_change_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_flush_fails_once_the_file_has_been_replaced),
-        child_test(a_renamed_file_still_flushes_and_a_deleted_one_does_not),
-        cmocka_unit_test(invalidating_a_replaced_file_fails),
-        child_test(invalidating_shows_what_was_written_behind_a_block_device),
-        child_test(a_lower_file_with_two_names_opens_for_writing_on_overlayfs),
-        rig_test(a_direct_write_waits_for_a_buffered_one),
-    };
-    return cmocka_run_group_tests_name("changes", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(a_flush_fails_once_the_file_has_been_replaced),
+    child_test(a_renamed_file_still_flushes_and_a_deleted_one_does_not),
+    cmocka_unit_test(invalidating_a_replaced_file_fails),
+    child_test(invalidating_shows_what_was_written_behind_a_block_device),
+    child_test(a_lower_file_with_two_names_opens_for_writing_on_overlayfs),
+    rig_test(a_direct_write_waits_for_a_buffered_one),
+};
+TEST_GROUP("changes", tests);

@@ -62,8 +62,6 @@ static void exit_fails_if_the_flush_does(void **state) {
     assert_int_equal(status_of_exit(name, "after a transfer"), EXIT_FAILURE);
 }
 
-int run_exit_tests(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(exit_flushes),
-                                       cmocka_unit_test(exit_fails_if_the_flush_does)};
-    return cmocka_run_group_tests_name("exit", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {cmocka_unit_test(exit_flushes),
+                                          cmocka_unit_test(exit_fails_if_the_flush_does)};
+TEST_GROUP("exit", tests);

@@ -136,12 +136,10 @@ static void a_replacement_appears_at_its_commit_or_never(void **state) {
     assert_ok(hr_destroy(context));
 }
 
-int run_handle_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_handle_opens_the_files_that_the_name_had),
-        cmocka_unit_test(a_version_stands_for_one_content),
-        cmocka_unit_test(another_header_stops_opening_invalidating_and_writing),
-        cmocka_unit_test(a_replacement_appears_at_its_commit_or_never),
-    };
-    return cmocka_run_group_tests_name("handles", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(a_handle_opens_the_files_that_the_name_had),
+    cmocka_unit_test(a_version_stands_for_one_content),
+    cmocka_unit_test(another_header_stops_opening_invalidating_and_writing),
+    cmocka_unit_test(a_replacement_appears_at_its_commit_or_never),
+};
+TEST_GROUP("handles", tests);

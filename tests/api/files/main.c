@@ -1,4 +1,4 @@
-/* Files that others change, and processes that exit. An argument picks tests by name. */
+/* Files that others change, and processes that exit. */
 #include <stdio.h>
 #include <string.h>
 
@@ -36,10 +36,5 @@ void replace_with_pattern(const char *path, uint64_t position) {
 int main(int count, char **words) {
     if (count == 4 && strcmp(words[1], EXIT_WITH_DIRTY_LINES) == 0)
         return exit_with_dirty_lines(words[2], words[3]);
-    if (count > 1)
-        cmocka_set_test_filter(words[1]);
-    int failed = run_change_tests();
-    failed += run_exit_tests();
-    failed += run_handle_tests();
-    return failed != 0;
+    return run_groups(count, words);
 }

@@ -26,8 +26,4 @@ void replace_with_pattern(const char *path, uint64_t position);
 #define EXIT_WITH_DIRTY_LINES "--exit-with-dirty-lines"
 int exit_with_dirty_lines(const char *name, const char *how);
 
-int run_change_tests(void);
-int run_exit_tests(void);
-int run_handle_tests(void);
-
 #endif

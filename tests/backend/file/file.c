@@ -296,22 +296,20 @@ static void many_stores_and_executors_fit_the_descriptor_limit(void) {
     rig_stop();
 }
 
-int run_file_tests(void) {
-    const struct CMUnitTest tests[] = {
-        rig_test(the_page_cache_decides_unless_the_user_does),
-        child_test(the_page_cache_decides_for_another_users_file),
-        child_test(an_instant_drive_is_not_taken_for_the_page_cache),
-        rig_test(cached_reads_end_at_once_and_the_rest_follow),
-        rig_test(a_copy_gives_all_of_its_bytes_or_none),
-        rig_test(unaligned_writers_are_buffered),
-        rig_test(a_sparse_4_tib_file_opens_quickly),
-        rig_test(creates_only_what_is_missing),
-        rig_test(refuses_what_is_not_a_file_by_name),
-        child_test(names_that_look_like_other_stores),
-        child_test(the_lock_holds_across_processes_and_ends_at_close),
-        child_test(opening_waits_for_a_lease_to_be_given_up),
-        child_test(leaves_the_standard_descriptors_alone),
-        child_test(many_stores_and_executors_fit_the_descriptor_limit),
-    };
-    return cmocka_run_group_tests_name("file", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    rig_test(the_page_cache_decides_unless_the_user_does),
+    child_test(the_page_cache_decides_for_another_users_file),
+    child_test(an_instant_drive_is_not_taken_for_the_page_cache),
+    rig_test(cached_reads_end_at_once_and_the_rest_follow),
+    rig_test(a_copy_gives_all_of_its_bytes_or_none),
+    rig_test(unaligned_writers_are_buffered),
+    rig_test(a_sparse_4_tib_file_opens_quickly),
+    rig_test(creates_only_what_is_missing),
+    rig_test(refuses_what_is_not_a_file_by_name),
+    child_test(names_that_look_like_other_stores),
+    child_test(the_lock_holds_across_processes_and_ends_at_close),
+    child_test(opening_waits_for_a_lease_to_be_given_up),
+    child_test(leaves_the_standard_descriptors_alone),
+    child_test(many_stores_and_executors_fit_the_descriptor_limit),
+};
+TEST_GROUP("file", tests);

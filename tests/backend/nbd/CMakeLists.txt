@@ -1,4 +1,3 @@
 headrace_add_test(nbd
-  SOURCES main.c fence.c fixture.c names.c servers.c stalls.c reconnection.c tls.c
-    ../rig.c ../server.c
+  SOURCES fixture.c names.c servers.c stalls.c reconnection.c fence.c tls.c ../rig.c ../server.c
   LIBRARIES headrace_storage)

@@ -54,10 +54,8 @@ static void lost_writes_are_not_sent_again_through_a_closed_fence(void **state) 
     assert_false(disk_holds(QUIET_PLACE, BLOCK, 1));
 }
 
-int run_fence_tests(void) {
-    const struct CMUnitTest tests[] = {
-        nbd_test(a_closed_fence_lets_only_reads_and_its_gap_through),
-        nbd_test(lost_writes_are_not_sent_again_through_a_closed_fence),
-    };
-    return cmocka_run_group_tests_name("fence", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    nbd_test(a_closed_fence_lets_only_reads_and_its_gap_through),
+    nbd_test(lost_writes_are_not_sent_again_through_a_closed_fence),
+};
+TEST_GROUP("fence", tests);

@@ -48,11 +48,4 @@ void await_status(int status);
  * with the length in $3, the offset in $4 and the flags in $5. `extra` is another method. */
 void start_scripted(const char *before_write, const char *extra);
 
-int run_fence_tests(void);
-int run_name_tests(void);
-int run_server_tests(void);
-int run_stall_tests(void);
-int run_reconnection_tests(void);
-int run_tls_tests(void);
-
 #endif

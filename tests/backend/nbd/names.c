@@ -120,14 +120,12 @@ static void a_forked_child_keeps_neither_lock_nor_connection(void **state) {
     assert_reads(store, 0, BLOCK);
 }
 
-int run_name_tests(void) {
-    const struct CMUnitTest tests[] = {
-        nbd_test(says_that_libnbd_is_missing),
-        nbd_test(refuses_bad_uris_without_quoting_keys),
-        nbd_test(refuses_bad_hosts_and_ports),
-        nbd_test(picks_an_export_by_name),
-        nbd_test(knows_an_export_under_any_spelling),
-        nbd_test(a_forked_child_keeps_neither_lock_nor_connection),
-    };
-    return cmocka_run_group_tests_name("names", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    nbd_test(says_that_libnbd_is_missing),
+    nbd_test(refuses_bad_uris_without_quoting_keys),
+    nbd_test(refuses_bad_hosts_and_ports),
+    nbd_test(picks_an_export_by_name),
+    nbd_test(knows_an_export_under_any_spelling),
+    nbd_test(a_forked_child_keeps_neither_lock_nor_connection),
+};
+TEST_GROUP("names", tests);

@@ -256,19 +256,17 @@ static void lost_writes_are_not_sent_for_a_store_that_nobody_uses(void **state) 
     assert_filled(QUIET_PLACE, BLOCK, 1);
 }
 
-int run_reconnection_tests(void) {
-    const struct CMUnitTest tests[] = {
-        nbd_test(unflushed_writes_are_sent_again_in_order),
-        nbd_test(a_flush_fails_until_lost_writes_are_back),
-        nbd_test(layers_pass_on_the_diagnosis),
-        nbd_test(a_write_that_cannot_be_sent_again_fails_the_store),
-        nbd_test(keeps_a_bounded_amount_by_flushing_unasked),
-        nbd_test(rides_out_restarts_under_load),
-        nbd_test(a_live_server_is_always_told_that_the_client_leaves),
-        nbd_test(finds_a_relative_socket_after_a_change_of_folder),
-        nbd_test(another_export_is_neither_read_nor_written),
-        nbd_test(an_export_that_lost_flushed_writes_is_another),
-        nbd_test(lost_writes_are_not_sent_for_a_store_that_nobody_uses),
-    };
-    return cmocka_run_group_tests_name("reconnection", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    nbd_test(unflushed_writes_are_sent_again_in_order),
+    nbd_test(a_flush_fails_until_lost_writes_are_back),
+    nbd_test(layers_pass_on_the_diagnosis),
+    nbd_test(a_write_that_cannot_be_sent_again_fails_the_store),
+    nbd_test(keeps_a_bounded_amount_by_flushing_unasked),
+    nbd_test(rides_out_restarts_under_load),
+    nbd_test(a_live_server_is_always_told_that_the_client_leaves),
+    nbd_test(finds_a_relative_socket_after_a_change_of_folder),
+    nbd_test(another_export_is_neither_read_nor_written),
+    nbd_test(an_export_that_lost_flushed_writes_is_another),
+    nbd_test(lost_writes_are_not_sent_for_a_store_that_nobody_uses),
+};
+TEST_GROUP("reconnection", tests);

@@ -137,17 +137,15 @@ static void the_first_flush_covers_what_an_earlier_writer_left(void **state) {
     assert_true(disk_holds(0, BLOCK, 1));
 }
 
-int run_server_tests(void) {
-    const struct CMUnitTest tests[] = {
-        nbd_test(a_read_only_export_is_not_opened_for_writing),
-        nbd_test(small_writes_to_one_block_all_land),
-        nbd_test(offsets_pass_32_bits),
-        nbd_test(writing_without_flush_takes_consent),
-        nbd_test(forces_each_write_where_there_is_no_flush),
-        nbd_test(passes_errors_on_and_goes_on),
-        nbd_test(a_server_that_lacks_memory_is_not_taken_for_the_host),
-        nbd_test(a_failed_flush_is_never_forgotten),
-        nbd_test(the_first_flush_covers_what_an_earlier_writer_left),
-    };
-    return cmocka_run_group_tests_name("servers", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    nbd_test(a_read_only_export_is_not_opened_for_writing),
+    nbd_test(small_writes_to_one_block_all_land),
+    nbd_test(offsets_pass_32_bits),
+    nbd_test(writing_without_flush_takes_consent),
+    nbd_test(forces_each_write_where_there_is_no_flush),
+    nbd_test(passes_errors_on_and_goes_on),
+    nbd_test(a_server_that_lacks_memory_is_not_taken_for_the_host),
+    nbd_test(a_failed_flush_is_never_forgotten),
+    nbd_test(the_first_flush_covers_what_an_earlier_writer_left),
+};
+TEST_GROUP("servers", tests);

@@ -131,14 +131,12 @@ static void an_idle_export_uses_no_processor(void **state) {
     }
 }
 
-int run_stall_tests(void) {
-    const struct CMUnitTest tests[] = {
-        nbd_test(opening_has_a_deadline),
-        nbd_test(every_command_has_a_deadline),
-        nbd_test(an_abort_ends_what_is_stuck_and_loses_nothing),
-        nbd_test(a_write_that_timed_out_cannot_overtake_a_newer_one),
-        nbd_test(closing_does_not_wait_for_a_stalled_server),
-        nbd_test(an_idle_export_uses_no_processor),
-    };
-    return cmocka_run_group_tests_name("stalls", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    nbd_test(opening_has_a_deadline),
+    nbd_test(every_command_has_a_deadline),
+    nbd_test(an_abort_ends_what_is_stuck_and_loses_nothing),
+    nbd_test(a_write_that_timed_out_cannot_overtake_a_newer_one),
+    nbd_test(closing_does_not_wait_for_a_stalled_server),
+    nbd_test(an_idle_export_uses_no_processor),
+};
+TEST_GROUP("stalls", tests);

@@ -133,12 +133,10 @@ static void checks_the_name_that_it_is_given(void **state) {
     assert_shut_out(wrong, "a certificate may be wrong");
 }
 
-int run_tls_tests(void) {
-    const struct CMUnitTest tests[] = {
-        nbd_test(only_the_right_key_is_let_in),
-        nbd_test(never_falls_back_to_plain_text),
-        nbd_test(checks_certificates_both_ways),
-        nbd_test(checks_the_name_that_it_is_given),
-    };
-    return cmocka_run_group_tests_name("TLS", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    nbd_test(only_the_right_key_is_let_in),
+    nbd_test(never_falls_back_to_plain_text),
+    nbd_test(checks_certificates_both_ways),
+    nbd_test(checks_the_name_that_it_is_given),
+};
+TEST_GROUP("tls", tests);

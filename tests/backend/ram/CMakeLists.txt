@@ -1,2 +1,2 @@
-headrace_add_test(ram SOURCES main.c faults.c page_cache.c replica.c row_tier.c KERNELS kernels.cu
+headrace_add_test(ram SOURCES main.c row_tier.c page_cache.c replica.c faults.c KERNELS kernels.cu
   LIBRARIES test_rows_rig)

@@ -256,15 +256,13 @@ static void an_abort_ends_the_wait_for_a_list(void **state) {
     rig_close(&test);
 }
 
-int run_fault_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(rows_past_a_cut_are_errors_even_in_its_page),
-        cmocka_unit_test(a_cut_during_a_gather_gives_right_rows_or_an_error),
-        cmocka_unit_test(a_full_disk_fails_the_flush_and_loses_nothing),
-        cmocka_unit_test(a_dirty_line_stays_until_its_replacement_is_in_the_file),
-        cmocka_unit_test(lists_that_nobody_answers_end_and_write_nothing_late),
-        cmocka_unit_test(a_long_write_back_times_nothing_out_and_holds_up_only_flushes),
-        cmocka_unit_test(an_abort_ends_the_wait_for_a_list),
-    };
-    return cmocka_run_group_tests_name("faults", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(rows_past_a_cut_are_errors_even_in_its_page),
+    cmocka_unit_test(a_cut_during_a_gather_gives_right_rows_or_an_error),
+    cmocka_unit_test(a_full_disk_fails_the_flush_and_loses_nothing),
+    cmocka_unit_test(a_dirty_line_stays_until_its_replacement_is_in_the_file),
+    cmocka_unit_test(lists_that_nobody_answers_end_and_write_nothing_late),
+    cmocka_unit_test(a_long_write_back_times_nothing_out_and_holds_up_only_flushes),
+    cmocka_unit_test(an_abort_ends_the_wait_for_a_list),
+};
+TEST_GROUP("faults", tests);

@@ -80,13 +80,12 @@ void restore_file(const rig *test) {
     close(descriptor);
 }
 
-int main(void) {
+int main(int count, char **words) {
     const char *root = scratch_path("root");
     mkdir(root, S_IRWXU);
     mkdir(scratch_path("root/proc"), S_IRWXU);
     meminfo = scratch_path("root/proc/meminfo");
     next_meminfo = scratch_path("root/proc/next");
     setenv("HEADRACE_SYSTEM_ROOT", root, 1);
-    int failed = run_row_tier_tests() + run_page_cache_tests() + run_replica_tests();
-    return failed + run_fault_tests() != 0;
+    return run_groups(count, words);
 }

@@ -68,12 +68,10 @@ static void what_another_program_has_read_in_is_used(void **state) {
     rig_close(&test);
 }
 
-int run_page_cache_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(random_reads_bring_a_cold_file_into_ram),
-        cmocka_unit_test(one_pass_leaves_it_out),
-        cmocka_unit_test(a_direct_store_keeps_out_of_ram),
-        cmocka_unit_test(what_another_program_has_read_in_is_used),
-    };
-    return cmocka_run_group_tests_name("page cache", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(random_reads_bring_a_cold_file_into_ram),
+    cmocka_unit_test(one_pass_leaves_it_out),
+    cmocka_unit_test(a_direct_store_keeps_out_of_ram),
+    cmocka_unit_test(what_another_program_has_read_in_is_used),
+};
+TEST_GROUP("page_cache", tests);

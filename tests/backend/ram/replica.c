@@ -129,13 +129,11 @@ static void a_cut_is_still_an_error(void **state) {
     rig_close(&test);
 }
 
-int run_replica_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(narrow_rows_earn_one),
-        cmocka_unit_test(wide_rows_and_short_memory_get_none),
-        cmocka_unit_test(it_goes_when_others_take_the_memory),
-        cmocka_unit_test(every_change_shows_at_once),
-        cmocka_unit_test(a_cut_is_still_an_error),
-    };
-    return cmocka_run_group_tests_name("replica", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(narrow_rows_earn_one),
+    cmocka_unit_test(wide_rows_and_short_memory_get_none),
+    cmocka_unit_test(it_goes_when_others_take_the_memory),
+    cmocka_unit_test(every_change_shows_at_once),
+    cmocka_unit_test(a_cut_is_still_an_error),
+};
+TEST_GROUP("replica", tests);

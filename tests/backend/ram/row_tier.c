@@ -237,17 +237,15 @@ static void a_flush_writes_in_address_order_and_merges_neighbours(void **state) 
     rig_close(&test);
 }
 
-int run_row_tier_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(eight_processes_leave_memory_free),
-        cmocka_unit_test(a_containers_limit_counts_and_its_page_cache_does_not),
-        cmocka_unit_test(a_file_that_does_not_fit_keeps_its_rows),
-        cmocka_unit_test(the_tier_keeps_to_its_allowance_and_gives_way),
-        cmocka_unit_test(the_tier_gives_way_while_writes_go_on),
-        cmocka_unit_test(many_written_stores_share_a_few_threads),
-        cmocka_unit_test(kept_rows_give_way_to_newer_ones),
-        cmocka_unit_test(transfers_see_the_dirty_rows_that_have_left_the_cache),
-        cmocka_unit_test(a_flush_writes_in_address_order_and_merges_neighbours),
-    };
-    return cmocka_run_group_tests_name("row tier", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(eight_processes_leave_memory_free),
+    cmocka_unit_test(a_containers_limit_counts_and_its_page_cache_does_not),
+    cmocka_unit_test(a_file_that_does_not_fit_keeps_its_rows),
+    cmocka_unit_test(the_tier_keeps_to_its_allowance_and_gives_way),
+    cmocka_unit_test(the_tier_gives_way_while_writes_go_on),
+    cmocka_unit_test(many_written_stores_share_a_few_threads),
+    cmocka_unit_test(kept_rows_give_way_to_newer_ones),
+    cmocka_unit_test(transfers_see_the_dirty_rows_that_have_left_the_cache),
+    cmocka_unit_test(a_flush_writes_in_address_order_and_merges_neighbours),
+};
+TEST_GROUP("row_tier", tests);

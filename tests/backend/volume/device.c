@@ -7,7 +7,7 @@
 #include "headrace/pool.h"
 #include "kernels.h"
 #include "support/child.h"
-#include "support/device.h"
+#include "support/rig.h"
 
 enum {
     MEMBERS = 10,
@@ -47,14 +47,13 @@ static int set_up(void **state) {
     hr_options options = test_options();
     options.cache_bytes = test_scale(CACHE_BYTES, (uint64_t)8 * CACHE_BYTES);
     context = test_create(&options);
-    wrong = test_alloc(context, HR_MEMORY_PINNED, records * sizeof *wrong);
+    wrong = test_buffer(context, HR_MEMORY_PINNED, records * sizeof *wrong);
     return 0;
 }
 
 static int tear_down(void **state) {
     (void)state;
-    hr_free(context, wrong);
-    return hr_destroy(context);
+    return test_destroy(context);
 }
 
 static int launch(const hr_kernel *kernel, hr_store *store, uint32_t every, uint32_t generation) {

@@ -46,14 +46,10 @@ static const char *folder_of(const char *fixture) {
 }
 
 static const char *unpack(const char *fixture, const char *name) {
-    static uint8_t data[MEMBER_BYTES];
+    static uint8_t data[MEMBER_BYTES + 1];
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", folder_of(fixture), name);
-    FILE *file = fopen(path, "rb");
-    assert_non_null(file);
-    size_t bytes = fread(data, 1, sizeof data, file);
-    fclose(file);
-    return scratch_file(name, data, bytes);
+    return scratch_file(name, data, read_file(path, data, sizeof data));
 }
 
 static void assert_volume(hr_backend *store, size_t index) {

@@ -143,14 +143,6 @@ static void a_hostile_policy_leaves_the_data_right(void **state) {
     }
 }
 
-/* The tests run from wherever the build has been copied to, so paths start at this program. */
-static const char *beside_program(const char *relative) {
-    static char path[2 * PATH_MAX];
-    assert_non_null(realpath("/proc/self/exe", path));
-    snprintf(strrchr(path, '/') + 1, PATH_MAX, "%s", relative);
-    return path;
-}
-
 static void read_text(const char *path, char *text) {
     size_t bytes = read_file(path, text, TEXT_BYTES);
     assert_true(bytes > 0);

@@ -254,22 +254,20 @@ static void closing_reports_held_changes_and_leaves_no_range_behind(void **state
     rig_close(&bench);
 }
 
-int run_share_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(guests_get_the_owners_buffer),
-        cmocka_unit_test(changes_reach_the_cache_at_the_last_release),
-        cmocka_unit_test(partly_overlapping_ranges_are_refused),
-        cmocka_unit_test(stores_are_kept_apart),
-        cmocka_unit_test(a_full_table_refuses_only_new_ranges),
-        cmocka_unit_test(a_failed_fill_leaves_nothing_behind),
-        cmocka_unit_test(a_failed_fill_fails_its_guests),
-        cmocka_unit_test(a_failed_write_keeps_the_changes),
-        cmocka_unit_test(reclaiming_ends_by_deadline_or_abort),
-        cmocka_unit_test(closing_reports_held_changes_and_leaves_no_range_behind),
-        cmocka_unit_test(bad_arguments_are_refused),
-        cmocka_unit_test(a_policy_can_copy_only_what_is_unmodified),
-        cmocka_unit_test(a_crowd_loses_no_write),
-        cmocka_unit_test(a_crowd_loses_no_write_under_a_policy),
-    };
-    return cmocka_run_group_tests_name("shared buffers", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(guests_get_the_owners_buffer),
+    cmocka_unit_test(changes_reach_the_cache_at_the_last_release),
+    cmocka_unit_test(partly_overlapping_ranges_are_refused),
+    cmocka_unit_test(stores_are_kept_apart),
+    cmocka_unit_test(a_full_table_refuses_only_new_ranges),
+    cmocka_unit_test(a_failed_fill_leaves_nothing_behind),
+    cmocka_unit_test(a_failed_fill_fails_its_guests),
+    cmocka_unit_test(a_failed_write_keeps_the_changes),
+    cmocka_unit_test(reclaiming_ends_by_deadline_or_abort),
+    cmocka_unit_test(closing_reports_held_changes_and_leaves_no_range_behind),
+    cmocka_unit_test(bad_arguments_are_refused),
+    cmocka_unit_test(a_policy_can_copy_only_what_is_unmodified),
+    cmocka_unit_test(a_crowd_loses_no_write),
+    cmocka_unit_test(a_crowd_loses_no_write_under_a_policy),
+};
+TEST_GROUP("buffers", tests);

@@ -160,13 +160,11 @@ static void a_crowd_is_served_as_in_the_ordinary_build(void **state) {
     assert_true(rig_crowd(&debug_crowd, ROWS).roles[HR_SHARE_OWNER] > 0);
 }
 
-int run_debug_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_crowd_is_served_as_in_the_ordinary_build),
-        cmocka_unit_test(it_says_when_records_overflow),
-        cmocka_unit_test(a_pin_deadlock_prints_its_cycle_after_each_check),
-        cmocka_unit_test(a_buffer_deadlock_prints_its_cycle),
-        cmocka_unit_test(a_lost_completion_prints_its_waiter),
-    };
-    return cmocka_run_group_tests_name("debug build", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(a_crowd_is_served_as_in_the_ordinary_build),
+    cmocka_unit_test(it_says_when_records_overflow),
+    cmocka_unit_test(a_pin_deadlock_prints_its_cycle_after_each_check),
+    cmocka_unit_test(a_buffer_deadlock_prints_its_cycle),
+    cmocka_unit_test(a_lost_completion_prints_its_waiter),
+};
+TEST_GROUP("debug", tests);

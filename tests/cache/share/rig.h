@@ -55,7 +55,4 @@ crowd_totals rig_crowd(const hr_kernel *kernel, uint64_t rows);
 /* The same on one row that cannot be read: every visit must fail. */
 void rig_failing_crowd(const hr_kernel *kernel);
 
-int run_share_tests(void);
-int run_debug_tests(void);
-
 #endif

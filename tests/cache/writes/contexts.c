@@ -164,14 +164,12 @@ static void two_contexts_work_at_once(void **state) {
     assert_file(&rigs[1]);
 }
 
-int run_context_tests(void) {
-    const struct CMUnitTest contexts[] = {
-        rig_test(the_service_lands_data_leaves_and_returns),
-        rig_test(without_the_service_data_lands_when_someone_waits),
-        rig_test(host_tier_hits_issue_no_commands),
-        rig_test(the_host_tier_stays_coherent_with_writes),
-        rig_test(the_host_tier_keeps_to_its_budget),
-        rig_test(two_contexts_work_at_once),
-    };
-    return cmocka_run_group_tests(contexts, NULL, NULL);
-}
+static const struct CMUnitTest contexts[] = {
+    rig_test(the_service_lands_data_leaves_and_returns),
+    rig_test(without_the_service_data_lands_when_someone_waits),
+    rig_test(host_tier_hits_issue_no_commands),
+    rig_test(the_host_tier_stays_coherent_with_writes),
+    rig_test(the_host_tier_keeps_to_its_budget),
+    rig_test(two_contexts_work_at_once),
+};
+TEST_GROUP("contexts", contexts);

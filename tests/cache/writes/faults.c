@@ -200,19 +200,17 @@ static void an_abort_with_a_dirty_cache_loses_nothing(void **state) {
     }
 }
 
-int run_fault_tests(void) {
-    const struct CMUnitTest faults[] = {
-        rig_test(a_full_disk_fails_the_flush_and_a_retry_saves_the_data),
-        rig_test(a_file_size_limit_fails_the_flush_until_it_is_lifted),
-        rig_test(a_failed_write_through_stays_dirty),
-        rig_test(a_write_whose_line_cannot_be_read_fails),
-        rig_test(close_and_destroy_report_a_failed_flush),
-        rig_test(a_cache_of_unwritable_lines_gives_errors),
-        rig_test(a_flush_frees_a_cache_of_unwritable_lines),
-        rig_test(a_lost_write_back_stays_dirty),
-        rig_test(a_late_write_back_cannot_overtake_a_newer_one),
-        rig_test(a_store_closed_with_a_hung_write_back_spares_the_others),
-        rig_test(an_abort_with_a_dirty_cache_loses_nothing),
-    };
-    return cmocka_run_group_tests(faults, NULL, NULL);
-}
+static const struct CMUnitTest faults[] = {
+    rig_test(a_full_disk_fails_the_flush_and_a_retry_saves_the_data),
+    rig_test(a_file_size_limit_fails_the_flush_until_it_is_lifted),
+    rig_test(a_failed_write_through_stays_dirty),
+    rig_test(a_write_whose_line_cannot_be_read_fails),
+    rig_test(close_and_destroy_report_a_failed_flush),
+    rig_test(a_cache_of_unwritable_lines_gives_errors),
+    rig_test(a_flush_frees_a_cache_of_unwritable_lines),
+    rig_test(a_lost_write_back_stays_dirty),
+    rig_test(a_late_write_back_cannot_overtake_a_newer_one),
+    rig_test(a_store_closed_with_a_hung_write_back_spares_the_others),
+    rig_test(an_abort_with_a_dirty_cache_loses_nothing),
+};
+TEST_GROUP("faults", faults);

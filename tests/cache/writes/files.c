@@ -220,18 +220,16 @@ static void a_writer_excludes_others_and_its_flush_outlives_a_kill(void **state)
     assert_int_equal(hr_open(self->context, self->path, HR_WRITE, NULL, &second), -EBUSY);
 }
 
-int run_file_tests(void) {
-    const struct CMUnitTest files[] = {
-        rig_test(length_and_neighbours_are_kept),
-        rig_test(destroying_the_context_flushes),
-        rig_test(opening_another_line_size_keeps_dirty_lines),
-        rig_test(resizing_keeps_writes_and_adds_zeros),
-        rig_test(a_store_with_data_behind_it_keeps_its_size),
-        rig_test(create_makes_a_file_of_zeros_and_spares_an_old_one),
-        rig_test(a_stripe_deals_its_units_to_its_members),
-        rig_test(invalidating_shows_outside_changes),
-        rig_test(invalidating_flushes_first_and_spares_a_held_line),
-        rig_test(a_writer_excludes_others_and_its_flush_outlives_a_kill),
-    };
-    return cmocka_run_group_tests(files, NULL, NULL);
-}
+static const struct CMUnitTest files[] = {
+    rig_test(length_and_neighbours_are_kept),
+    rig_test(destroying_the_context_flushes),
+    rig_test(opening_another_line_size_keeps_dirty_lines),
+    rig_test(resizing_keeps_writes_and_adds_zeros),
+    rig_test(a_store_with_data_behind_it_keeps_its_size),
+    rig_test(create_makes_a_file_of_zeros_and_spares_an_old_one),
+    rig_test(a_stripe_deals_its_units_to_its_members),
+    rig_test(invalidating_shows_outside_changes),
+    rig_test(invalidating_flushes_first_and_spares_a_held_line),
+    rig_test(a_writer_excludes_others_and_its_flush_outlives_a_kill),
+};
+TEST_GROUP("files", files);

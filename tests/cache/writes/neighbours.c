@@ -129,12 +129,10 @@ static void unwritable_lines_never_reach_the_next_store(void **state) {
     assert_neighbour_lost_nothing();
 }
 
-int run_neighbour_tests(void) {
-    const struct CMUnitTest neighbours[] = {
-        cmocka_unit_test_setup_teardown(opening_resizing_and_closing_spare_a_busy_neighbour,
-                                        rig_set_up, tear_down),
-        cmocka_unit_test_setup_teardown(unwritable_lines_never_reach_the_next_store, rig_set_up,
-                                        tear_down),
-    };
-    return cmocka_run_group_tests(neighbours, NULL, NULL);
-}
+static const struct CMUnitTest neighbours[] = {
+    cmocka_unit_test_setup_teardown(opening_resizing_and_closing_spare_a_busy_neighbour, rig_set_up,
+                                    tear_down),
+    cmocka_unit_test_setup_teardown(unwritable_lines_never_reach_the_next_store, rig_set_up,
+                                    tear_down),
+};
+TEST_GROUP("neighbours", neighbours);

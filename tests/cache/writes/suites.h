@@ -7,15 +7,6 @@
 
 #define ALWAYS_FULL "fail=1,fail_count=0,errno=ENOSPC,only=write"
 
-int run_write_tests(void);
-int run_file_tests(void);
-int run_ticket_tests(void);
-int run_transfer_tests(void);
-int run_context_tests(void);
-int run_fault_tests(void);
-int run_neighbour_tests(void);
-int run_sweep_tests(void);
-
 /* The program run with this argument and a path is the process that a test kills. */
 #define DOOMED_WRITER "--doomed-writer"
 int be_doomed_writer(const char *path);

@@ -212,7 +212,7 @@ static void every_cuda_allocation_may_fail(void **state) {
     fail_each_allocation(*state, RESOURCE_CUDA, 6);
 }
 
-int run_sweep_tests(void) {
+static int run_sweep_tests(void) {
     static life self;
     const struct CMUnitTest sweeps[] = {
         cmocka_unit_test_prestate(every_io_may_fail, &self),
@@ -222,3 +222,4 @@ int run_sweep_tests(void) {
     };
     return cmocka_run_group_tests(sweeps, NULL, NULL);
 }
+TEST_GROUP_RUN_BY("sweeps", run_sweep_tests);

@@ -255,21 +255,19 @@ static void a_batch_with_a_bad_range_fails_once(void **state) {
     assert_int_equal(second->status, -ENOENT);
 }
 
-int run_ticket_tests(void) {
-    const struct CMUnitTest tickets[] = {
-        rig_test(other_threads_of_the_warp_wait_on_tickets),
-        rig_test(other_blocks_wait_on_tickets),
-        rig_test(a_later_kernel_waits_on_tickets),
-        rig_test(a_ticket_keeps_its_failure_for_later_kernels),
-        rig_test(a_poll_tells_empty_from_running_from_ended),
-        rig_test(each_request_goes_to_one_collector),
-        rig_test(the_ring_of_a_group_wraps),
-        rig_test(a_full_group_refuses_until_one_is_collected),
-        rig_test(failures_come_with_their_tags),
-        rig_test(a_group_with_no_capacity_only_counts),
-        rig_test(a_group_of_another_context_is_refused),
-        rig_test(a_batch_is_one_request),
-        rig_test(a_batch_with_a_bad_range_fails_once),
-    };
-    return cmocka_run_group_tests(tickets, NULL, NULL);
-}
+static const struct CMUnitTest tickets[] = {
+    rig_test(other_threads_of_the_warp_wait_on_tickets),
+    rig_test(other_blocks_wait_on_tickets),
+    rig_test(a_later_kernel_waits_on_tickets),
+    rig_test(a_ticket_keeps_its_failure_for_later_kernels),
+    rig_test(a_poll_tells_empty_from_running_from_ended),
+    rig_test(each_request_goes_to_one_collector),
+    rig_test(the_ring_of_a_group_wraps),
+    rig_test(a_full_group_refuses_until_one_is_collected),
+    rig_test(failures_come_with_their_tags),
+    rig_test(a_group_with_no_capacity_only_counts),
+    rig_test(a_group_of_another_context_is_refused),
+    rig_test(a_batch_is_one_request),
+    rig_test(a_batch_with_a_bad_range_fails_once),
+};
+TEST_GROUP("tickets", tickets);

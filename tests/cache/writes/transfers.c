@@ -203,16 +203,14 @@ static void copies_go_between_stores_and_both_kinds_of_memory(void **state) {
     assert_file(self);
 }
 
-int run_transfer_tests(void) {
-    const struct CMUnitTest transfers[] = {
-        rig_test(warps_transfer_ranges),
-        rig_test(blocks_transfer_ranges),
-        rig_test(a_team_of_any_size_touches_each_line_once),
-        rig_test(copies_go_between_stores),
-        rig_test(a_slow_store_is_not_taken_for_a_deadlock),
-        rig_test(copies_need_only_two_lines),
-        rig_test(a_copy_within_a_store_sees_writes_and_refuses_overlap),
-        rig_test(copies_go_between_stores_and_both_kinds_of_memory),
-    };
-    return cmocka_run_group_tests(transfers, NULL, NULL);
-}
+static const struct CMUnitTest transfers[] = {
+    rig_test(warps_transfer_ranges),
+    rig_test(blocks_transfer_ranges),
+    rig_test(a_team_of_any_size_touches_each_line_once),
+    rig_test(copies_go_between_stores),
+    rig_test(a_slow_store_is_not_taken_for_a_deadlock),
+    rig_test(copies_need_only_two_lines),
+    rig_test(a_copy_within_a_store_sees_writes_and_refuses_overlap),
+    rig_test(copies_go_between_stores_and_both_kinds_of_memory),
+};
+TEST_GROUP("transfers", transfers);

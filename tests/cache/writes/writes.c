@@ -220,24 +220,22 @@ static void a_read_only_store_refuses_writes(void **state) {
     assert_file(self);
 }
 
-int run_write_tests(void) {
-    const struct CMUnitTest writes[] = {
-        rig_test(every_write_call_reaches_the_file),
-        rig_test(writes_work_with_direct_io),
-        rig_test(writes_work_with_two_lines_and_the_shortest_queue),
-        rig_test(elements_of_every_type_change_only_their_own_bytes),
-        rig_test(writers_of_one_line_lose_nothing),
-        rig_test(atomics_in_spans_survive_eviction),
-        rig_test(whole_lines_are_not_fetched),
-        rig_test(reads_see_completed_writes),
-        rig_test(uncached_reads_see_dirty_lines_without_writing_them),
-        rig_test(write_through_is_in_the_file_when_its_ticket_ends),
-        rig_test(flushes_write_each_dirty_line_once),
-        rig_test(many_threads_write_and_flush_at_once),
-        rig_test(host_flush_covers_writes_that_nobody_waited_for),
-        rig_test(flushes_do_not_wait_for_a_held_span),
-        rig_test(writes_outside_the_store_change_nothing),
-        rig_test(a_read_only_store_refuses_writes),
-    };
-    return cmocka_run_group_tests(writes, NULL, NULL);
-}
+static const struct CMUnitTest writes[] = {
+    rig_test(every_write_call_reaches_the_file),
+    rig_test(writes_work_with_direct_io),
+    rig_test(writes_work_with_two_lines_and_the_shortest_queue),
+    rig_test(elements_of_every_type_change_only_their_own_bytes),
+    rig_test(writers_of_one_line_lose_nothing),
+    rig_test(atomics_in_spans_survive_eviction),
+    rig_test(whole_lines_are_not_fetched),
+    rig_test(reads_see_completed_writes),
+    rig_test(uncached_reads_see_dirty_lines_without_writing_them),
+    rig_test(write_through_is_in_the_file_when_its_ticket_ends),
+    rig_test(flushes_write_each_dirty_line_once),
+    rig_test(many_threads_write_and_flush_at_once),
+    rig_test(host_flush_covers_writes_that_nobody_waited_for),
+    rig_test(flushes_do_not_wait_for_a_held_span),
+    rig_test(writes_outside_the_store_change_nothing),
+    rig_test(a_read_only_store_refuses_writes),
+};
+TEST_GROUP("writes", writes);

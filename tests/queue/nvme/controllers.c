@@ -207,20 +207,18 @@ static void identify_reports_limits_and_namespaces(void **state) {
     assert_fails(hr_nvme_identify("nvme0", &info, sizeof info, NULL, NULL), -EINVAL, "PCI address");
 }
 
-int run_controller_tests(void) {
-    const struct CMUnitTest tests[] = {
-        NVME_TEST(bad_names_are_refused),
-        NVME_TEST(what_cannot_be_used_is_named),
-        NVME_TEST(the_narrowest_limits_are_kept),
-        NVME_TEST(blocks_may_be_larger_than_a_page),
-        NVME_TEST(a_small_pinned_budget_holds),
-        NVME_TEST(closing_flushes_and_shuts_down_once),
-        NVME_TEST(a_failed_test_read_refuses_only_peer_reads),
-        NVME_TEST(a_test_read_waits_for_other_drives_reads),
-        NVME_TEST(real_peer_mapping_works_or_says_why_not),
-        NVME_TEST(the_service_finishes_what_nobody_waits_for),
-        NVME_TEST(a_drain_waits_for_every_step),
-        NVME_TEST(identify_reports_limits_and_namespaces),
-    };
-    return cmocka_run_group_tests_name("controllers", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    NVME_TEST(bad_names_are_refused),
+    NVME_TEST(what_cannot_be_used_is_named),
+    NVME_TEST(the_narrowest_limits_are_kept),
+    NVME_TEST(blocks_may_be_larger_than_a_page),
+    NVME_TEST(a_small_pinned_budget_holds),
+    NVME_TEST(closing_flushes_and_shuts_down_once),
+    NVME_TEST(a_failed_test_read_refuses_only_peer_reads),
+    NVME_TEST(a_test_read_waits_for_other_drives_reads),
+    NVME_TEST(real_peer_mapping_works_or_says_why_not),
+    NVME_TEST(the_service_finishes_what_nobody_waits_for),
+    NVME_TEST(a_drain_waits_for_every_step),
+    NVME_TEST(identify_reports_limits_and_namespaces),
+};
+TEST_GROUP("controllers", tests);

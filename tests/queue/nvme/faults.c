@@ -263,29 +263,26 @@ static void a_kernel_that_crashes_at_a_doorbell_hangs_nothing(void **state) {
 
 #define STALL(name, ...) NVME_CASE(name, a_stalled_command_is_taken_back, (&(stall){__VA_ARGS__}))
 
-int run_fault_tests(void) {
-    const struct CMUnitTest tests[] = {
-        NVME_TEST(each_status_has_its_errno_and_its_name),
-        NVME_TEST(a_failed_step_fails_the_line),
-        NVME_CASE("a_failed_step_fails_the_line, peer to peer", a_failed_step_fails_the_line,
-                  "p2p"),
-        NVME_TEST(a_block_that_cannot_be_read_is_not_half_written),
-        STALL("a read, by an abort", FAKE_HOLDS_UNTIL_ABORT, LINE, READ, false),
-        STALL("a peer read, by an abort", FAKE_HOLDS_UNTIL_ABORT, LINE, READ, true),
-        STALL("a peer read, by a reset", FAKE_HOLDS_UNTIL_RESET, LINE, READ, true),
-        STALL("a partial write, by a reset", FAKE_HOLDS_UNTIL_RESET, 128, WRITE_THROUGH, false),
-        STALL("a read, by the bus's reset", FAKE_HOLDS_UNTIL_BUS_RESET, LINE, READ_UNCACHED, false),
-        NVME_TEST(resets_under_load_lose_nothing),
-        NVME_CASE("resets_under_load_lose_nothing, peer to peer", resets_under_load_lose_nothing,
-                  "p2p"),
-        NVME_TEST(a_lasting_crash_takes_a_bus_reset),
-        NVME_CASE("writes_that_a_reset_lost_fail_the_flush",
-                  writes_that_a_reset_lost_fail_the_flush, "lost"),
-        NVME_CASE("writes that a reset kept do not", writes_that_a_reset_lost_fail_the_flush, NULL),
-        NVME_TEST(bystanders_survive_a_reset),
-        NVME_TEST(a_dead_drive_fails_fast_and_spares_the_rest),
-        NVME_TEST(a_kernel_that_crashes_at_a_doorbell_hangs_nothing),
-        NVME_TEST(a_line_that_the_drive_may_yet_write_is_kept_aside),
-    };
-    return cmocka_run_group_tests_name("faults", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    NVME_TEST(each_status_has_its_errno_and_its_name),
+    NVME_TEST(a_failed_step_fails_the_line),
+    NVME_CASE("a_failed_step_fails_the_line, peer to peer", a_failed_step_fails_the_line, "p2p"),
+    NVME_TEST(a_block_that_cannot_be_read_is_not_half_written),
+    STALL("a read, by an abort", FAKE_HOLDS_UNTIL_ABORT, LINE, READ, false),
+    STALL("a peer read, by an abort", FAKE_HOLDS_UNTIL_ABORT, LINE, READ, true),
+    STALL("a peer read, by a reset", FAKE_HOLDS_UNTIL_RESET, LINE, READ, true),
+    STALL("a partial write, by a reset", FAKE_HOLDS_UNTIL_RESET, 128, WRITE_THROUGH, false),
+    STALL("a read, by the bus's reset", FAKE_HOLDS_UNTIL_BUS_RESET, LINE, READ_UNCACHED, false),
+    NVME_TEST(resets_under_load_lose_nothing),
+    NVME_CASE("resets_under_load_lose_nothing, peer to peer", resets_under_load_lose_nothing,
+              "p2p"),
+    NVME_TEST(a_lasting_crash_takes_a_bus_reset),
+    NVME_CASE("writes_that_a_reset_lost_fail_the_flush", writes_that_a_reset_lost_fail_the_flush,
+              "lost"),
+    NVME_CASE("writes that a reset kept do not", writes_that_a_reset_lost_fail_the_flush, NULL),
+    NVME_TEST(bystanders_survive_a_reset),
+    NVME_TEST(a_dead_drive_fails_fast_and_spares_the_rest),
+    NVME_TEST(a_kernel_that_crashes_at_a_doorbell_hangs_nothing),
+    NVME_TEST(a_line_that_the_drive_may_yet_write_is_kept_aside),
+};
+TEST_GROUP("faults", tests);

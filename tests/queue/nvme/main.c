@@ -4,19 +4,17 @@
 #include <string.h>
 
 #include "queue/nvme/rig.h"
-#include "support/groups.h"
 
 int main(int count, char **words) {
-    test_group groups[] = {{"stores", run_store_tests},
-                           {"controllers", run_controller_tests},
-                           {"faults", run_fault_tests},
-                           {NULL, NULL}};
     if (count > 3 && strcmp(words[1], "guest") == 0) {
         setvbuf(stdout, NULL, _IOLBF, 0);
         return run_guest_step(words + 2) != 0;
     }
     /* The other groups are about the test controller, whose set-up a real drive rules out. */
-    if (media_real_names())
-        groups[1].name = NULL;
-    return run_groups(groups, count, words);
+    if (!media_real_names() || (count > 1 && strcmp(words[1], "stores") == 0))
+        return run_groups(count, words);
+    if (count == 1)
+        return run_groups(2, (char *[]){words[0], "stores"});
+    fprintf(stderr, "only the group named stores runs on real drives\n");
+    return 1;
 }

@@ -58,9 +58,6 @@ uint64_t rig_count(int status);
 /* Closes the context, and compares each namespace with its image. */
 void rig_compare(void);
 
-int run_store_tests(void);
-int run_controller_tests(void);
-int run_fault_tests(void);
 /* `words` are a step's name and its stores. */
 int run_guest_step(char **words);
 

@@ -143,27 +143,25 @@ static void the_last_block_can_be_read(void **state) {
 
 #define SHAPE(name, ...) NVME_CASE(name, holds_its_bytes, (&(shape){__VA_ARGS__}))
 
-int run_store_tests(void) {
-    const struct CMUnitTest tests[] = {
-        SHAPE("4 KiB lines on small blocks", 0, 4096, .length = MIB),
-        SHAPE("4 KiB lines on large blocks", 1, 4096, .length = MIB),
-        SHAPE("a ring of depth 2", 0, 512, .length = 100ULL * KIB, .queue_depth = 2),
-        SHAPE("lines smaller than a block", 1, 128, .length = 40 * KIB + 5),
-        SHAPE("odd lines that start inside a block", 0, 401, 17, .length = 100 * KIB + 3),
-        SHAPE("odd lines and a ring of depth 2", 1, 5008, 128, 200ULL * KIB, .queue_depth = 2),
-        SHAPE("a store inside one block", 1, 128, 4200, .length = 1000),
-        SHAPE("lines of three pages", 0, 12288, .length = MIB),
-        SHAPE("the largest lines", 2, MIB, .length = 5ULL * MIB),
-        SHAPE("the largest lines, inside blocks", 1, MIB, 4095, .length = 5 * MIB + 2),
-        SHAPE("peer to peer, one block", 0, 512, .length = 100 * KIB + 100, .peer_to_peer = true),
-        SHAPE("peer to peer, two pages", 0, 6144, 512, 400ULL * KIB, 2, .peer_to_peer = true),
-        SHAPE("peer to peer, a whole block in an odd line", 0, 513, 0, 512ULL * 514,
-              .peer_to_peer = true),
-        SHAPE("peer to peer, split", 1, 200 * KIB, 8192, 2 * MIB + 1, .peer_to_peer = true),
-        NVME_TEST(drives_and_files_share_a_context),
-        NVME_TEST(a_store_writes_only_if_asked_and_alone),
-        NVME_TEST(the_host_moves_bytes_too),
-        NVME_TEST(the_last_block_can_be_read),
-    };
-    return cmocka_run_group_tests_name("stores", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    SHAPE("4 KiB lines on small blocks", 0, 4096, .length = MIB),
+    SHAPE("4 KiB lines on large blocks", 1, 4096, .length = MIB),
+    SHAPE("a ring of depth 2", 0, 512, .length = 100ULL * KIB, .queue_depth = 2),
+    SHAPE("lines smaller than a block", 1, 128, .length = 40 * KIB + 5),
+    SHAPE("odd lines that start inside a block", 0, 401, 17, .length = 100 * KIB + 3),
+    SHAPE("odd lines and a ring of depth 2", 1, 5008, 128, 200ULL * KIB, .queue_depth = 2),
+    SHAPE("a store inside one block", 1, 128, 4200, .length = 1000),
+    SHAPE("lines of three pages", 0, 12288, .length = MIB),
+    SHAPE("the largest lines", 2, MIB, .length = 5ULL * MIB),
+    SHAPE("the largest lines, inside blocks", 1, MIB, 4095, .length = 5 * MIB + 2),
+    SHAPE("peer to peer, one block", 0, 512, .length = 100 * KIB + 100, .peer_to_peer = true),
+    SHAPE("peer to peer, two pages", 0, 6144, 512, 400ULL * KIB, 2, .peer_to_peer = true),
+    SHAPE("peer to peer, a whole block in an odd line", 0, 513, 0, 512ULL * 514,
+          .peer_to_peer = true),
+    SHAPE("peer to peer, split", 1, 200 * KIB, 8192, 2 * MIB + 1, .peer_to_peer = true),
+    NVME_TEST(drives_and_files_share_a_context),
+    NVME_TEST(a_store_writes_only_if_asked_and_alone),
+    NVME_TEST(the_host_moves_bytes_too),
+    NVME_TEST(the_last_block_can_be_read),
+};
+TEST_GROUP("stores", tests);

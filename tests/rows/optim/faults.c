@@ -104,12 +104,10 @@ static void bad_arguments_are_refused(void **state) {
     trainer_close(&test);
 }
 
-int run_fault_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_bad_id_is_reported_and_left_out),
-        cmocka_unit_test(bad_offsets_change_nothing),
-        cmocka_unit_test(a_row_whose_state_cannot_be_read_keeps_its_value),
-        cmocka_unit_test(bad_arguments_are_refused),
-    };
-    return cmocka_run_group_tests_name("faults", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(a_bad_id_is_reported_and_left_out),
+    cmocka_unit_test(bad_offsets_change_nothing),
+    cmocka_unit_test(a_row_whose_state_cannot_be_read_keeps_its_value),
+    cmocka_unit_test(bad_arguments_are_refused),
+};
+TEST_GROUP("faults", tests);

@@ -61,8 +61,4 @@ void *trainer_read(trainer *test, hr_store *store);
 /* Checks the table, the state and the count. The reference then goes on from the rounded table. */
 void trainer_check(trainer *test);
 
-int run_step_tests(void);
-int run_rounding_tests(void);
-int run_fault_tests(void);
-
 #endif

@@ -89,10 +89,8 @@ static void small_steps_add_up_and_repeat_with_their_seed(void **state) {
     }
 }
 
-int run_rounding_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_value_rounds_up_as_often_as_it_should),
-        cmocka_unit_test(small_steps_add_up_and_repeat_with_their_seed),
-    };
-    return cmocka_run_group_tests_name("rounding", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(each_value_rounds_up_as_often_as_it_should),
+    cmocka_unit_test(small_steps_add_up_and_repeat_with_their_seed),
+};
+TEST_GROUP("rounding", tests);

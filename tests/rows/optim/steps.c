@@ -188,17 +188,15 @@ static void steps_on_several_streams_take_turns(void **state) {
     trainer_close(&test);
 }
 
-int run_step_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(sgd_follows_the_reference),
-        cmocka_unit_test(adagrad_follows_the_reference),
-        cmocka_unit_test(row_wise_adagrad_follows_the_reference),
-        cmocka_unit_test(adam_follows_the_reference),
-        cmocka_unit_test(a_batch_larger_than_the_workspace_is_one_step),
-        cmocka_unit_test(the_device_scales_and_skips_a_step),
-        cmocka_unit_test(a_step_with_no_contribution_only_counts),
-        cmocka_unit_test(coalescing_gives_each_row_once),
-        cmocka_unit_test(steps_on_several_streams_take_turns),
-    };
-    return cmocka_run_group_tests_name("steps", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(sgd_follows_the_reference),
+    cmocka_unit_test(adagrad_follows_the_reference),
+    cmocka_unit_test(row_wise_adagrad_follows_the_reference),
+    cmocka_unit_test(adam_follows_the_reference),
+    cmocka_unit_test(a_batch_larger_than_the_workspace_is_one_step),
+    cmocka_unit_test(the_device_scales_and_skips_a_step),
+    cmocka_unit_test(a_step_with_no_contribution_only_counts),
+    cmocka_unit_test(coalescing_gives_each_row_once),
+    cmocka_unit_test(steps_on_several_streams_take_turns),
+};
+TEST_GROUP("steps", tests);

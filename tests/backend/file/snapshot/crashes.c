@@ -211,14 +211,12 @@ static void scattered_rows_share_few_syncs_and_are_logged_once(void **state) {
     rig_free(test);
 }
 
-int run_crash_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_power_cut_at_any_sync_loses_no_snapshot),
-        cmocka_unit_test(a_full_disk_loses_no_snapshot_and_no_write),
-        cmocka_unit_test(a_sync_that_fails_loses_no_snapshot_and_no_write),
-        cmocka_unit_test(a_prepared_restore_needs_no_more_room),
-        cmocka_unit_test(scattered_rows_share_few_syncs_and_are_logged_once),
-        cmocka_unit_test(a_write_that_cannot_be_logged_does_not_happen_and_says_why),
-    };
-    return cmocka_run_group_tests_name("crashes", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(a_power_cut_at_any_sync_loses_no_snapshot),
+    cmocka_unit_test(a_full_disk_loses_no_snapshot_and_no_write),
+    cmocka_unit_test(a_sync_that_fails_loses_no_snapshot_and_no_write),
+    cmocka_unit_test(a_prepared_restore_needs_no_more_room),
+    cmocka_unit_test(scattered_rows_share_few_syncs_and_are_logged_once),
+    cmocka_unit_test(a_write_that_cannot_be_logged_does_not_happen_and_says_why),
+};
+TEST_GROUP("crashes", tests);

@@ -179,14 +179,12 @@ static void a_large_file_has_larger_units(void **state) {
     rig_free(test);
 }
 
-int run_history_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(any_history_can_be_gone_back_to),
-        cmocka_unit_test(only_the_first_change_costs_room_and_zeros_cost_little),
-        cmocka_unit_test(every_name_of_the_file_is_logged),
-        cmocka_unit_test(a_store_restores_only_its_own_part_of_the_file),
-        cmocka_unit_test(snapshots_may_be_deleted_beside_writes),
-        cmocka_unit_test(a_large_file_has_larger_units),
-    };
-    return cmocka_run_group_tests_name("histories", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(any_history_can_be_gone_back_to),
+    cmocka_unit_test(only_the_first_change_costs_room_and_zeros_cost_little),
+    cmocka_unit_test(every_name_of_the_file_is_logged),
+    cmocka_unit_test(a_store_restores_only_its_own_part_of_the_file),
+    cmocka_unit_test(snapshots_may_be_deleted_beside_writes),
+    cmocka_unit_test(a_large_file_has_larger_units),
+};
+TEST_GROUP("histories", tests);

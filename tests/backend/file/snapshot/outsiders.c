@@ -159,13 +159,11 @@ static void a_large_file_is_read_whole_only_when_in_doubt(void **state) {
     rig_free(test);
 }
 
-int run_outsider_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(one_changed_bit_is_found_wherever_it_is),
-        cmocka_unit_test(a_change_that_a_log_took_for_the_old_bytes_is_found),
-        cmocka_unit_test(snapshots_after_a_change_hold_it),
-        cmocka_unit_test(a_newest_log_that_was_removed_is_missed),
-        cmocka_unit_test(a_large_file_is_read_whole_only_when_in_doubt),
-    };
-    return cmocka_run_group_tests_name("outsiders", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(one_changed_bit_is_found_wherever_it_is),
+    cmocka_unit_test(a_change_that_a_log_took_for_the_old_bytes_is_found),
+    cmocka_unit_test(snapshots_after_a_change_hold_it),
+    cmocka_unit_test(a_newest_log_that_was_removed_is_missed),
+    cmocka_unit_test(a_large_file_is_read_whole_only_when_in_doubt),
+};
+TEST_GROUP("outsiders", tests);

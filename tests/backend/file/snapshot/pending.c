@@ -191,13 +191,11 @@ static void a_power_cut_before_the_digests_are_written_loses_no_snapshot(void **
     rig_free(test);
 }
 
-int run_pending_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(taking_reads_little_and_the_digests_are_finished_beside_writes),
-        cmocka_unit_test(pending_snapshots_outlast_a_close_a_move_and_a_deletion),
-        cmocka_unit_test(a_write_or_a_lost_log_after_a_close_is_found_for_good),
-        cmocka_unit_test(a_write_to_a_sample_is_found_before_and_after_the_digest_is_finished),
-        cmocka_unit_test(a_power_cut_before_the_digests_are_written_loses_no_snapshot),
-    };
-    return cmocka_run_group_tests_name("pending digests", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(taking_reads_little_and_the_digests_are_finished_beside_writes),
+    cmocka_unit_test(pending_snapshots_outlast_a_close_a_move_and_a_deletion),
+    cmocka_unit_test(a_write_or_a_lost_log_after_a_close_is_found_for_good),
+    cmocka_unit_test(a_write_to_a_sample_is_found_before_and_after_the_digest_is_finished),
+    cmocka_unit_test(a_power_cut_before_the_digests_are_written_loses_no_snapshot),
+};
+TEST_GROUP("pending", tests);

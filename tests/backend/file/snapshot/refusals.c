@@ -229,17 +229,15 @@ static void bad_arguments_are_refused(void **state) {
     rig_free(test);
 }
 
-int run_refusal_tests(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(damage_anywhere_in_a_log_is_found),
-        cmocka_unit_test(a_newest_log_that_cannot_be_used_keeps_writers_out),
-        cmocka_unit_test(a_missing_log_fails_only_the_earlier_snapshots),
-        cmocka_unit_test(a_missing_log_stays_known_whatever_is_deleted),
-        cmocka_unit_test(another_programs_file_is_not_mixed_with_a_snapshot),
-        cmocka_unit_test(the_file_is_not_resized_replaced_or_made_anew),
-        cmocka_unit_test(a_resize_waits_for_a_call_on_the_snapshots),
-        cmocka_unit_test(a_log_is_no_more_open_than_its_file),
-        cmocka_unit_test(bad_arguments_are_refused),
-    };
-    return cmocka_run_group_tests_name("refusals", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(damage_anywhere_in_a_log_is_found),
+    cmocka_unit_test(a_newest_log_that_cannot_be_used_keeps_writers_out),
+    cmocka_unit_test(a_missing_log_fails_only_the_earlier_snapshots),
+    cmocka_unit_test(a_missing_log_stays_known_whatever_is_deleted),
+    cmocka_unit_test(another_programs_file_is_not_mixed_with_a_snapshot),
+    cmocka_unit_test(the_file_is_not_resized_replaced_or_made_anew),
+    cmocka_unit_test(a_resize_waits_for_a_call_on_the_snapshots),
+    cmocka_unit_test(a_log_is_no_more_open_than_its_file),
+    cmocka_unit_test(bad_arguments_are_refused),
+};
+TEST_GROUP("refusals", tests);

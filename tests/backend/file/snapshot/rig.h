@@ -68,10 +68,4 @@ void assert_file_holds(const char *path, const char *bytes);
 
 void flip_bit(const char *path, off_t offset);
 
-int run_history_tests(void);
-int run_refusal_tests(void);
-int run_outsider_tests(void);
-int run_pending_tests(void);
-int run_crash_tests(void);
-
 #endif

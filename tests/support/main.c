@@ -1,0 +1,5 @@
+#include "support/groups.h"
+
+int main(int count, char **words) {
+    return run_groups(count, words);
+}

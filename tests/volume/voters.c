@@ -119,7 +119,10 @@ static void no_crash_in_a_change_of_members_leaves_two_quorums(void **state) {
             disks_cut_power(&history, moment, 0);
             disks_save(&after);
             list_disks(disk_count(plan));
-            for (uint32_t kept = labelled; kept; kept = (kept - 1) & labelled) {
+            if (hr_bits(labelled) > 1)
+                assert_no_split(plan);
+            for (uint32_t left = labelled; left;) { /* It has reached one disk alone. */
+                uint32_t kept = 1U << hr_take_bit(&left);
                 disks_restore(&before, ~kept);
                 disks_restore(&after, kept);
                 assert_no_split(plan);

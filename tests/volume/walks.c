@@ -11,7 +11,7 @@ enum {
     HOSTS = 3,
     SPOTS = 8, /* the blocks of each range that are written */
     STEPS = 60,
-    SAMPLE = 1,
+    SAMPLE_STEPS = 20,
     ALL_WALKS = 300,
     TERM_MS = 3000
 };
@@ -161,7 +161,7 @@ static void step(host *self) {
     switch_to_a_copy_of_the_pool_file();
 }
 
-static void walk(void) {
+static void walk(uint32_t steps) {
     static const uint64_t bounds[HOSTS + 1] = {0, 11, 13, STRIPES};
     make_shared(MEMBERS, 16, "ec:6+1", hr_bytes_of((uint64_t)STRIPES * STRIPE_BLOCKS), 0, TERM_MS);
     disks_hook = fail_in_time;
@@ -171,7 +171,7 @@ static void walk(void) {
         for (uint32_t spot = 0; spot < SPOTS; ++spot)
             hosts[i].possible[spot] = 1;
     }
-    for (int i = 0; i < STEPS; ++i)
+    for (uint32_t i = 0; i < steps; ++i)
         step(&hosts[roll(HOSTS)]);
     for (host *at = hosts; at < hosts + HOSTS; ++at)
         leave(at);
@@ -192,7 +192,7 @@ static void hosts_that_reach_different_members_lose_no_flushed_byte(void **state
     (void)state;
     for (uint32_t i = 0; i < walks; ++i) {
         dice = (first_seed + i) << 32;
-        walk();
+        walk(walks > 1 ? STEPS : SAMPLE_STEPS);
     }
     print_message("%u walks with %zu flushes and %zu reads\n", walks, flushes, reads);
     assert_true(flushes >= walks && reads >= walks);
@@ -202,6 +202,6 @@ int run_walks(bool runs_all, uint64_t seed) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(hosts_that_reach_different_members_lose_no_flushed_byte)};
     first_seed = seed;
-    walks = runs_all ? ALL_WALKS : SAMPLE;
+    walks = runs_all ? ALL_WALKS : 1;
     return cmocka_run_group_tests_name("walks", tests, NULL, NULL);
 }

@@ -9,9 +9,9 @@
 #include "apps/common/options.h"
 #include "base/host.h"
 #include "figures/figures.h"
-#include "harness/crew.h"
 #include "harness/interruption.h"
 #include "harness/report.h"
+#include "harness/team.h"
 
 #define COMMAND "headrace bench"
 
@@ -73,7 +73,7 @@ static int parse(int argc, char **argv, struct request *request, struct session 
          .maximum = MAX_RUNS},
         {"list", "name the figures, and run none", .flag = &request->list},
         {"engine-threads", "the engine's threads", .integer = &engine_threads, .least = 1,
-         .maximum = MAX_CREW},
+         .maximum = MAX_TEAM_THREADS},
         {"queues", "queue pairs", .integer = &queues, .least = 1, .maximum = UINT32_MAX},
         {"queue-depth", "entries of each queue", .integer = &depth, .least = 1,
          .maximum = UINT32_MAX},
@@ -134,12 +134,12 @@ static int start_session(const struct request *request, struct session *session,
 
     if (request->quick) {
         session->scale = SCALE_QUICK;
-        machine->caveat = "--quick uses tiny sizes: not comparable with the targets";
+        machine->caveat = "--quick uses tiny sizes: not comparable";
     } else if (session->options.device == HR_DEVICE_CPU) {
         session->scale = SCALE_CPU;
-        machine->caveat = "scaled down for CPU threads: not comparable with the targets";
+        machine->caveat = "scaled down for CPU threads: not comparable";
     } else if (session->runs < DEFAULT_RUNS) {
-        machine->caveat = "fewer than five runs: not comparable with the targets";
+        machine->caveat = "fewer than five runs: not comparable";
     }
     machine->folder = session->folder;
     describe_host(machine);
@@ -164,7 +164,7 @@ static int report(struct findings *found) {
     /* Pairs with the release in run_figures(). */
     uint32_t count = atomic_load_explicit(&found->finished, memory_order_acquire);
     if (count > 1)
-        text_summary(found->text, found->machine, found->results, count);
+        text_summary(found->text, found->results, count);
     int status = found->json ? json_report(stdout, found->machine, found->results, count) : 0;
     if (fflush(stdout) || ferror(stdout))
         status = hr_set_error(-EIO, "cannot write the report to standard output");
@@ -198,7 +198,7 @@ static int run_figures(const struct request *request, struct session *session,
         trial_run(session, result);
         interruption_check();
         atomic_store_explicit(&found.finished, count, memory_order_release);
-        text_result(found.text, machine, result);
+        text_result(found.text, result);
         failed |= result->outcome == OUTCOME_FAILED;
     }
     interruption_end();

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "apps/common/commands.h"
-#include "bench.h"
 #include "cli/admin/nvme.h"
+#include "cli/companion.h"
 
 /* An output would otherwise take the number of a closed one, and get the messages. What stands in
  * can be neither read nor written. */
@@ -30,7 +30,7 @@ int main(int argc, char **argv) {
         {"nvme", "list, bind and identify drives for kernels to drive directly", nvme_main},
         {"cp", "copy one store to another", cp_main},
         {"doctor", "describe this machine, and what would make a path faster", doctor_main},
-        {"bench", "measure Headrace on this machine", bench_main},
+        {"bench", "measure Headrace on this machine", companion_bench},
         {"report", "chart the results of bench on one page", report_main},
         {0}};
     reserve_standard_descriptors();

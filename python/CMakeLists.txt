@@ -36,7 +36,9 @@ file(GENERATE OUTPUT script/libheadrace.so CONTENT "INPUT(${soname})\n")
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/script/libheadrace.so DESTINATION headrace/lib ${part})
 
 if(SKBUILD)
-  install(TARGETS headrace_program RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} ${part})
+  set(programs headrace_program headrace_bench_program)
+  install(TARGETS ${programs} RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} ${part})
+  install(PROGRAMS ${PROJECT_BINARY_DIR}/headrace-report DESTINATION ${SKBUILD_SCRIPTS_DIR} ${part})
 
   # ISA-L is loaded by name. The command gets its own copy, as the way from it to the package
   # depends on the version of Python.
@@ -46,7 +48,7 @@ if(SKBUILD)
       install(PROGRAMS ${isal} DESTINATION ${folder} RENAME libisal.so.2 ${part})
     endforeach()
     set_target_properties(headrace PROPERTIES BUILD_RPATH $ORIGIN)
-    set_target_properties(headrace_program PROPERTIES INSTALL_RPATH $ORIGIN/../lib/headrace)
+    set_target_properties(${programs} PROPERTIES INSTALL_RPATH $ORIGIN/../lib/headrace)
   endif()
 
   # The notices of the libraries that it carries, where Debian and Ubuntu keep them.

@@ -50,6 +50,6 @@ set_target_properties(headrace PROPERTIES
 target_link_options(headrace PRIVATE "LINKER:--version-script=${symbols}")
 
 # The other parts add themselves to headrace_storage or headrace_core, or make libraries of their own.
-foreach(part backend/nbd backend/volume queue/nvme transfer report)
+foreach(part backend/nbd backend/volume queue/nvme transfer)
   add_subdirectory(${part})
 endforeach()

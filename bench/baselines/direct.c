@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "harness/crew.h"
+#include "harness/team.h"
 
 struct shared {
     const struct direct_loop *loop;
@@ -34,8 +34,8 @@ static int work(void *state, uint32_t rank) {
 int direct_run(const struct direct_loop *loop, struct timer *timer) {
     struct shared shared = {.loop = loop};
     TRY(file_open(loop->file, O_DIRECT | O_RDONLY, &shared.descriptor));
-    struct crew_job job = {.work = work, .state = &shared, .threads = loop->threads};
-    int status = crew_run(&job, timer);
+    struct team_job job = {.work = work, .state = &shared, .threads = loop->threads};
+    int status = team_run(&job, timer);
     close(shared.descriptor);
     return status;
 }

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "harness/crew.h"
+#include "harness/team.h"
 #include "harness/trial.h"
 #include "kernels/pattern.h"
 
@@ -18,7 +18,7 @@ enum {
 struct shared {
     const struct pread_loop *loop;
     uint32_t *held; /* for each place in the rings, its block's id plus 1 */
-    int descriptors[MAX_CREW];
+    int descriptors[MAX_TEAM_THREADS];
     atomic_uint next;
     atomic_uint wrong_words;
 };
@@ -74,8 +74,8 @@ int pread_run(const struct pread_loop *loop, struct timer *timer) {
         .loop = loop, .held = calloc((size_t)loop->threads * loop->ring_blocks, sizeof(uint32_t))};
     if (!shared.held)
         return hr_set_error(-ENOMEM, "no room for the baseline's records");
-    struct crew_job job = {prepare, work, finish, &shared, loop->threads};
-    int status = crew_run(&job, timer);
+    struct team_job job = {prepare, work, finish, &shared, loop->threads};
+    int status = team_run(&job, timer);
     free(shared.held);
     uint32_t wrong = atomic_load(&shared.wrong_words);
     return status || !wrong ? status : hr_set_error(-EBADMSG, "%u words arrived wrong", wrong);

@@ -6,7 +6,7 @@
 #include <sys/param.h>
 
 #include "base/host.h"
-#include "harness/crew.h"
+#include "harness/team.h"
 
 enum {
     MIN_SHARED_ROWS = 1024, /* Waking the threads takes longer than copying fewer. */
@@ -14,8 +14,8 @@ enum {
     CPU_LINE_BYTES = 64
 };
 
-struct staged_crew {
-    int (*body)(void *state, struct staged_crew *crew);
+struct staged_team {
+    int (*body)(void *state, struct staged_team *team);
     void *state;
     uint32_t threads;
     pthread_barrier_t barrier;
@@ -32,41 +32,41 @@ static void copy_share(const struct staged_rows *rows, size_t rank, size_t threa
     }
 }
 
-void staged_gather(struct staged_crew *crew, struct staged_rows rows) {
+void staged_gather(struct staged_team *team, struct staged_rows rows) {
     if (rows.count < MIN_SHARED_ROWS) {
         copy_share(&rows, 0, 1);
         return;
     }
-    crew->rows = rows;
-    pthread_barrier_wait(&crew->barrier);
-    copy_share(&rows, 0, crew->threads);
-    pthread_barrier_wait(&crew->barrier);
+    team->rows = rows;
+    pthread_barrier_wait(&team->barrier);
+    copy_share(&rows, 0, team->threads);
+    pthread_barrier_wait(&team->barrier);
 }
 
 static int work(void *state, uint32_t rank) {
-    struct staged_crew *crew = state;
+    struct staged_team *team = state;
     if (rank == 0) {
-        int status = crew->body(crew->state, crew);
-        crew->dismissed = true;
-        pthread_barrier_wait(&crew->barrier);
+        int status = team->body(team->state, team);
+        team->dismissed = true;
+        pthread_barrier_wait(&team->barrier);
         return status;
     }
     for (;;) {
-        pthread_barrier_wait(&crew->barrier);
-        if (crew->dismissed)
+        pthread_barrier_wait(&team->barrier);
+        if (team->dismissed)
             return 0;
-        copy_share(&crew->rows, rank, crew->threads);
-        pthread_barrier_wait(&crew->barrier);
+        copy_share(&team->rows, rank, team->threads);
+        pthread_barrier_wait(&team->barrier);
     }
 }
 
-int staged_run(int (*body)(void *state, struct staged_crew *crew), void *state,
+int staged_run(int (*body)(void *state, struct staged_team *team), void *state,
                struct timer *timer) {
-    struct staged_crew crew = {
-        .body = body, .state = state, .threads = MIN(hr_core_count(), MAX_CREW)};
-    pthread_barrier_init(&crew.barrier, NULL, crew.threads);
+    struct staged_team team = {
+        .body = body, .state = state, .threads = MIN(hr_core_count(), MAX_TEAM_THREADS)};
+    pthread_barrier_init(&team.barrier, NULL, team.threads);
     int status =
-        crew_run(&(struct crew_job){.work = work, .state = &crew, .threads = crew.threads}, timer);
-    pthread_barrier_destroy(&crew.barrier);
+        team_run(&(struct team_job){.work = work, .state = &team, .threads = team.threads}, timer);
+    pthread_barrier_destroy(&team.barrier);
     return status;
 }

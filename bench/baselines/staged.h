@@ -15,12 +15,12 @@ struct staged_rows {
     char *to;
 };
 
-struct staged_crew;
+struct staged_team;
 
 /* Times `body`, which runs while threads stand by for its staged_gather() calls. */
-int staged_run(int (*body)(void *state, struct staged_crew *crew), void *state,
+int staged_run(int (*body)(void *state, struct staged_team *team), void *state,
                struct timer *timer);
 
-void staged_gather(struct staged_crew *crew, struct staged_rows rows);
+void staged_gather(struct staged_team *team, struct staged_rows rows);
 
 #endif

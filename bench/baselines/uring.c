@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "harness/crew.h"
+#include "harness/team.h"
 #include "kernels/pattern.h"
 
 struct worker {
@@ -117,8 +117,8 @@ static int work(void *state, uint32_t rank) {
 int uring_run(const struct uring_loop *loop, struct timer *timer) {
     struct shared shared = {.loop = loop};
     TRY(file_open(loop->file, O_DIRECT | (loop->writes ? O_WRONLY : O_RDONLY), &shared.descriptor));
-    struct crew_job job = {prepare, work, finish, &shared, loop->threads};
-    int status = crew_run(&job, timer);
+    struct team_job job = {prepare, work, finish, &shared, loop->threads};
+    int status = team_run(&job, timer);
     close(shared.descriptor);
     return status;
 }

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/host.h"
-#include "harness/crew.h"
+#include "harness/team.h"
 #include "kernels/embeddings.h"
 
 enum {
@@ -93,9 +93,9 @@ static int generate(struct dlrm_data *data) {
         weights[i] = (i ? weights[i - 1] : 0) + pow((double)i + 1, -zipf_exponent);
     for (size_t i = 0; i < samples * CRITEO_COUNTS; i++)
         data->dense[i] = seeded_float(DENSE_SEED, i) + 1;
-    struct generation job = {data, weights, MIN(hr_core_count(), MAX_CREW)};
-    return crew_run(
-        &(struct crew_job){.work = generate_share, .state = &job, .threads = job.threads}, NULL);
+    struct generation job = {data, weights, MIN(hr_core_count(), MAX_TEAM_THREADS)};
+    return team_run(
+        &(struct team_job){.work = generate_share, .state = &job, .threads = job.threads}, NULL);
 }
 
 static int fill_device(struct dlrm_data *data) {

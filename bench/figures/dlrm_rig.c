@@ -22,7 +22,7 @@ struct run {
     bool repeats_last; /* It goes round the batches that a whole run leaves in the slots. */
     dlrm_form form;
     dlrm_feed feed;
-    struct staged_crew *crew;
+    struct staged_team *team;
 };
 
 static size_t first_sample(const struct run *run, uint64_t step) {
@@ -79,7 +79,7 @@ static int gather_on_host(void *state, uint64_t step, const dlrm_slot *slot, voi
     const struct dlrm_data *data = run->rig->data;
     size_t count = (size_t)slot->samples * CRITEO_CATEGORIES, bytes = count * data->row_bytes;
     char *staged = data->staged + step % RELAY_SLOTS * bytes;
-    staged_gather(run->crew, (struct staged_rows){(const char *)data->mapped, data->row_bytes,
+    staged_gather(run->team, (struct staged_rows){(const char *)data->mapped, data->row_bytes,
                                                   slot->host.ids, count, staged});
     return stream_copy(run->rig->context, slot->embeddings, staged, bytes, stream);
 }
@@ -91,8 +91,8 @@ static int execute(struct run *run) {
     return dlrm_run(&run->rig->engine, run->form, &run->feed);
 }
 
-static int execute_with_crew(void *state, struct staged_crew *crew) {
-    ((struct run *)state)->crew = crew;
+static int execute_with_team(void *state, struct staged_team *team) {
+    ((struct run *)state)->team = team;
     return execute(state);
 }
 
@@ -131,7 +131,7 @@ static int run_way(void *state, struct timer *timer) {
     if (way == DLRM_HOST_STAGED) {
         run.form.asynchronous = true;
         run.feed.fetch = gather_on_host;
-        return staged_run(execute_with_crew, &run, timer);
+        return staged_run(execute_with_team, &run, timer);
     }
     if (way == DLRM_DEVICE_MEMORY) {
         run.form.asynchronous = true;

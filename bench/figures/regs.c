@@ -42,7 +42,6 @@ static int measure_kernels(struct trial *trial, const char *const *names) {
     result_note(result, "path", "none: the kernels are compiled, not run");
     result_note(result, "mixed file", "the same kernel, in one file with those on plain memory");
     result->value = maximum;
-    result->exact = true;
     return 0;
 }
 

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "figures/blocks.h"
-#include "harness/crew.h"
+#include "harness/team.h"
 
 enum {
     DRAW_STREAM = 1 << 19,
@@ -150,8 +150,8 @@ int requests_run(void *state, struct timer *timer) {
         requests->timed += requests->count;
     }
     if (writes)
-        return crew_run(
-            &(struct crew_job){.work = check_written, .state = requests, .threads = CHECK_THREADS},
+        return team_run(
+            &(struct team_job){.work = check_written, .state = requests, .threads = CHECK_THREADS},
             NULL);
     TRY(expect_misses(rig->context, &before, (uint64_t)requests->count * requests->bytes));
     return check_read(rig, &arguments);

@@ -9,7 +9,8 @@
 
 /* Makes `ratio` the figure, if it is the first or the worst so far. */
 static inline void result_keep_worst(struct result *result, const struct series *ratio) {
-    if (!result->value || result_reaches(result, series_median(ratio)))
+    double next = series_median(ratio), kept = result->value ? series_median(result->value) : 0;
+    if (!result->value || (result->figure->lower_is_better ? kept <= next : kept >= next))
         result->value = ratio;
 }
 

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "base/host.h"
-#include "harness/crew.h"
+#include "harness/team.h"
 #include "harness/trial.h"
 #include "kernels/pattern.h"
 
@@ -107,10 +107,10 @@ static int pass_work(void *state, uint32_t rank) {
 
 static int run_pass(struct pass *pass) {
     uint32_t cores = hr_core_count();
-    struct crew_job job = {.work = pass_work,
+    struct team_job job = {.work = pass_work,
                            .state = pass,
                            .threads = cores < MAX_FILE_THREADS ? cores : MAX_FILE_THREADS};
-    return crew_run(&job, NULL);
+    return team_run(&job, NULL);
 }
 
 int file_fill(struct scratch_file *file, uint64_t bytes) {

@@ -65,8 +65,7 @@ static json_t *table_object(const struct table *table, int *faults) {
     return rows;
 }
 
-static json_t *result_object(const struct machine *machine, const struct result *result,
-                             int *faults) {
+static json_t *result_object(const struct result *result, int *faults) {
     static const char *const outcomes[] = {"measured", "skipped", "failed"};
     const struct figure *figure = result->figure;
     json_t *series = json_object(), *notes = json_object(), *sweeps = json_object();
@@ -80,17 +79,10 @@ static json_t *result_object(const struct machine *machine, const struct result 
     json_t *object = json_pack("{ss ss sb so so so}", "outcome", outcomes[result->outcome], "about",
                                figure->about, "lower_is_better", figure->lower_is_better, "series",
                                series, "notes", notes, "sweeps", sweeps);
-    if (figure->required > 0)
-        put(object, "required", number(figure->required), faults);
-    if (figure->aim > 0)
-        put(object, "aim", number(figure->aim), faults);
-    if (result->outcome != OUTCOME_MEASURED) {
+    if (result->outcome == OUTCOME_MEASURED)
+        put(object, "figure", series_object(result->value, faults), faults);
+    else
         put(object, "reason", string(result->reason), faults);
-        return object;
-    }
-    put(object, "figure", series_object(result->value, faults), faults);
-    if (figure->required > 0 && is_comparable(machine, result))
-        put(object, "met", json_boolean(result_reaches(result, figure->required)), faults);
     return object;
 }
 
@@ -105,7 +97,7 @@ int json_report(FILE *out, const struct machine *machine, const struct result *r
     for (const struct result *result = results; result < results + count; result++) {
         if (result->outcome == OUTCOME_MEASURED)
             put(figures, result->figure->name, number(series_median(result->value)), &faults);
-        put(details, result->figure->name, result_object(machine, result, &faults), &faults);
+        put(details, result->figure->name, result_object(result, &faults), &faults);
     }
     json_t *hardware = json_pack(
         "{so si so si sI so si so}", "device", string(machine->device), "processors",

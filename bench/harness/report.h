@@ -12,23 +12,18 @@ struct machine {
     char cpu[TEXT_BYTES];
     char kernel[TEXT_BYTES];
     const char *folder;
-    const char *caveat; /* why the figures cannot be held against the targets, or NULL */
+    const char *caveat; /* why the figures cannot be compared with those of a full run, or NULL */
     uint64_t memory_bytes;
     uint32_t processors;
     uint32_t cores;
     uint32_t engine_threads;
 };
 
-static inline bool is_comparable(const struct machine *machine, const struct result *result) {
-    return !machine->caveat || result->exact;
-}
-
 void text_machine(FILE *out, const struct machine *machine);
-void text_result(FILE *out, const struct machine *machine, const struct result *result);
+void text_result(FILE *out, const struct result *result);
 
 /* A line for each figure. */
-void text_summary(FILE *out, const struct machine *machine, const struct result *results,
-                  uint32_t count);
+void text_summary(FILE *out, const struct result *results, uint32_t count);
 
 /* Fails, with the reason, in a build that cannot write JSON. */
 int json_check(void);

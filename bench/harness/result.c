@@ -96,8 +96,3 @@ double series_median(const struct series *series) {
 double series_cores(const struct series *series) {
     return series->cpu_seconds / series->seconds;
 }
-
-bool result_reaches(const struct result *result, double target) {
-    double value = series_median(result->value);
-    return result->figure->lower_is_better ? value <= target : value >= target;
-}

@@ -22,8 +22,6 @@ struct trial;
 struct figure {
     const char *name; /* FAMILY.MEMBER */
     const char *about;
-    double required; /* 0 if there is none, */
-    double aim;      /* and here too */
     bool lower_is_better;
     int (*measure)(struct trial *trial);
 };
@@ -78,7 +76,6 @@ struct result {
     uint32_t series_count;
     uint32_t note_count;
     uint32_t table_count;
-    bool exact;      /* the figure depends on neither the device nor the scale */
     bool overflowed; /* a figure added more than the limits above allow, and so fails */
 };
 
@@ -114,8 +111,5 @@ double series_median(const struct series *series);
 
 /* The CPU cores that the process kept busy during the series' runs. */
 double series_cores(const struct series *series);
-
-/* Whether a measured figure reaches `target`, such as its required value. */
-bool result_reaches(const struct result *result, double target);
 
 #endif

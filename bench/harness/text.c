@@ -3,7 +3,6 @@
 
 enum {
     NAME_WIDTH = 46,
-    REQUIRED_WIDTH = 18,
     CELL_WIDTH = 14
 };
 
@@ -18,18 +17,7 @@ void text_machine(FILE *out, const struct machine *machine) {
     fflush(out);
 }
 
-static const char *verdict(const struct machine *machine, const struct result *result) {
-    const struct figure *figure = result->figure;
-    if (!is_comparable(machine, result))
-        return "not comparable";
-    if (figure->aim > 0 && result_reaches(result, figure->aim))
-        return "aim met";
-    if (figure->required > 0)
-        return result_reaches(result, figure->required) ? "met" : "MISSED";
-    return "nothing required";
-}
-
-static void print_headline(FILE *out, const struct machine *machine, const struct result *result) {
+static void print_headline(FILE *out, const struct result *result) {
     const struct figure *figure = result->figure;
     fprintf(out, "%-18s", figure->name);
     if (result->outcome != OUTCOME_MEASURED) {
@@ -37,14 +25,8 @@ static void print_headline(FILE *out, const struct machine *machine, const struc
                 result->reason);
         return;
     }
-    fprintf(out, "%-10.4g ", series_median(result->value));
-    if (figure->required > 0)
-        fprintf(out, "required %s %-5g ", figure->lower_is_better ? "<=" : ">=", figure->required);
-    else
-        fprintf(out, "%-*s", REQUIRED_WIDTH, result->value->unit);
-    if (figure->aim > 0)
-        fprintf(out, "aim %-6g ", figure->aim);
-    fprintf(out, "%s\n", verdict(machine, result));
+    fprintf(out, "%-10.4g %s%s\n", series_median(result->value), result->value->unit,
+            figure->lower_is_better ? " (lower is better)" : "");
 }
 
 static void print_series(FILE *out, const struct series *series, bool is_figure) {
@@ -70,9 +52,9 @@ static void print_table(FILE *out, const struct table *table) {
     }
 }
 
-void text_result(FILE *out, const struct machine *machine, const struct result *result) {
+void text_result(FILE *out, const struct result *result) {
     fputc('\n', out);
-    print_headline(out, machine, result);
+    print_headline(out, result);
     fprintf(out, "  %s\n", result->figure->about);
     for (uint32_t i = 0; i < result->series_count; i++)
         if (result->series[i].runs)
@@ -84,9 +66,8 @@ void text_result(FILE *out, const struct machine *machine, const struct result *
     fflush(out);
 }
 
-void text_summary(FILE *out, const struct machine *machine, const struct result *results,
-                  uint32_t count) {
+void text_summary(FILE *out, const struct result *results, uint32_t count) {
     fputc('\n', out);
     for (uint32_t i = 0; i < count; i++)
-        print_headline(out, machine, &results[i]);
+        print_headline(out, &results[i]);
 }

@@ -22,7 +22,7 @@
             return tried;                                                                          \
     } while (0)
 
-/* Each figure has a size for each scale. Only the full one can be held against the targets. */
+/* Each figure has a size for each scale. Only results at the full one are comparable. */
 enum scale {
     SCALE_FULL,
     SCALE_CPU,

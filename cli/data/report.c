@@ -1,18 +1,26 @@
-/* headrace report */
-#include <ctype.h>
+/* headrace report: its options and its output file. headrace-report, which is report.py, draws. */
 #include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "apps/common/commands.h"
 #include "apps/common/output.h"
+#include "cli/companion.h"
 #include "headrace/headrace.h"
 #include "tensorfile/files.h"
 
 #define COMMAND "headrace report"
+#define SCRIPT "headrace-report"
 
 enum {
-    MAX_FILES = 64
+    MAX_FILES = 64,
+    EXIT_NOT_FOUND = 127, /* from env(1), which looks for the script's interpreter */
+    ALREADY_REPORTED = 1  /* a failure whose cause the script has printed */
 };
 
 typedef struct request {
@@ -22,99 +30,75 @@ typedef struct request {
     bool list;
 } request;
 
-#ifdef REPORT_WITH_JANSSON
-
-#include "report/page.h"
-#include "report/svg.h"
-
-enum {
-    FOUND = 1
-};
-
-typedef struct search {
-    const char *name; /* NULL lists them all */
-    FILE *out;
-} search;
-
-static int consider(const chart *shown, void *state) {
-    const search *wanted = state;
-    if (!wanted->name)
-        fprintf(wanted->out, "%s\n", shown->name);
-    if (!wanted->name || strcmp(wanted->name, shown->name))
-        return 0;
-    svg_write(wanted->out, shown, true);
-    return FOUND;
-}
-
-static int write_charts(FILE *out, const results *all, const char *name) {
-    search wanted = {name, out};
-    planner *plan = planner_create(consider, &wanted);
-    int status = plan ? 0 : -ENOMEM;
-    for (size_t i = 0; !status && i < all->count; ++i)
-        status = planner_run(plan, &all->figures[i]);
-    planner_free(plan);
-    if (!status && name)
-        return hr_set_error(-ENOENT, "no chart is called '%s'; --list names them", name);
-    return status == FOUND ? 0 : status;
-}
-
-static int read_file(results *all, const char *name, const char *output_name) {
-    bool standard = strcmp(name, "-") == 0;
-    FILE *stream = standard ? stdin : fopen(name, "rbe");
-    const char *shown = standard ? "standard input" : name;
-    struct stat file;
-    int status = !stream || fstat(fileno(stream), &file)
+static int refuse_inputs_as_output(const request *asked) {
+    int status = 0;
+    for (const char *const *name = asked->files; !status && *name; ++name) {
+        bool standard = strcmp(*name, "-") == 0;
+        const char *shown = standard ? "standard input" : *name;
+        struct stat file;
+        status = (standard ? fstat(STDIN_FILENO, &file) : stat(*name, &file))
                      ? file_error("open", shown)
-                     : output_refuse_input(output_name, &file, shown);
-    if (!status)
-        status = results_read(all, stream, shown);
-    if (stream && !standard)
-        fclose(stream);
+                     : output_refuse_input(asked->output, &file, shown);
+    }
     return status;
 }
 
+static int start_script(char *const *words, int out, pid_t *child) {
+    posix_spawn_file_actions_t actions;
+    int error = posix_spawn_file_actions_init(&actions);
+    if (!error) {
+        error = posix_spawn_file_actions_adddup2(&actions, out, STDOUT_FILENO);
+        /* Python refuses to start with the folder that stands in for a closed standard input. */
+        if (!error && (fcntl(STDIN_FILENO, F_GETFL) & O_PATH))
+            error = posix_spawn_file_actions_addclose(&actions, STDIN_FILENO);
+        if (!error)
+            error = posix_spawn(child, words[0], &actions, NULL, words, environ);
+        posix_spawn_file_actions_destroy(&actions);
+    }
+    const char *cause =
+        error == ENOENT ? "the Python in its first line is missing" : strerror(error);
+    return error ? hr_set_error(-error, "cannot run %s: %s", words[0], cause) : 0;
+}
+
+static int wait_for_script(pid_t child) {
+    int ending = 0;
+    if (waitpid(child, &ending, 0) < 0)
+        return file_error("wait for", SCRIPT);
+    if (WIFSIGNALED(ending))
+        return hr_set_error(-EINTR, SCRIPT " was ended: %s", strsignal(WTERMSIG(ending)));
+    if (WEXITSTATUS(ending) == EXIT_NOT_FOUND)
+        return hr_set_error(-ENOENT, "it needs Python 3.10 or later, and PATH has no python3");
+    return WEXITSTATUS(ending) ? ALREADY_REPORTED : 0;
+}
+
+static int draw(const request *asked, int out) {
+    char path[PATH_MAX], what[PATH_MAX];
+    const char *kind = asked->list ? "list" : asked->chart ? "chart=" : "page";
+    snprintf(what, sizeof what, "%s%s", kind, asked->chart ? asked->chart : "");
+    const char *words[2 + MAX_FILES + 1] = {path, what};
+    memcpy(words + 2, asked->files, sizeof asked->files);
+    /* If SIGCHLD were ignored, as a parent may leave it, the script's status would be lost. */
+    signal(SIGCHLD, SIG_DFL);
+    pid_t child = 0;
+    int status = companion_find(SCRIPT, path);
+    if (!status)
+        status = start_script((char *const *)words, out, &child);
+    return status ? status : wait_for_script(child);
+}
+
 static int make_report(const request *asked) {
-    results *all = allocate(1, sizeof *all, "the results");
-    if (!all)
-        return -ENOMEM;
     output out = {0};
-    int status = 0;
-    for (const char *const *name = asked->files; !status && *name; ++name)
-        status = read_file(all, *name, asked->output);
+    int status = refuse_inputs_as_output(asked);
     if (!status)
         status = output_open(&out, asked->output);
     if (!status)
-        status = asked->list || asked->chart ? write_charts(out.stream, all, asked->chart)
-                                             : page_write(out.stream, all);
-    if (!status && ferror(out.stream))
-        status = file_error("write", out.name);
+        status = draw(asked, fileno(out.stream));
     if (!status)
         status = output_commit(&out);
     output_discard(&out);
-    results_free(all);
-    free(all);
-    return status;
-}
-
-#else
-
-static int make_report(const request *asked) {
-    (void)asked;
-    return hr_set_error(-ENOTSUP, "reading results needs Jansson, which this build lacks");
-}
-
-#endif
-
-/* The message may quote a file, whose bytes must not steer the terminal. */
-static int complain(void) {
-    fputs(COMMAND ": ", stderr);
-    for (const unsigned char *at = (const unsigned char *)hr_last_error(); *at; ++at) {
-        bool high_control = at[0] == 0xC2 && at[1] >= 0x80 && at[1] < 0xA0;
-        fputc(high_control || iscntrl(*at) ? '?' : *at, stderr);
-        at += high_control;
-    }
-    fputc('\n', stderr);
-    return EXIT_FAILURE;
+    if (status < 0)
+        fprintf(stderr, COMMAND ": %s\n", hr_last_error());
+    return status ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 int report_main(int argc, char **argv) {
@@ -136,7 +120,7 @@ int report_main(int argc, char **argv) {
         .usage = "RESULTS.json... -o report.html",
         .about =
             "Charts what 'headrace bench --json' wrote, on one page that needs no other file,\n"
-            "script or network.",
+            "script or network. It needs Python 3.10 or later, with matplotlib.",
         .options = options,
         .operands = asked.files,
         .least_operands = 1,
@@ -156,5 +140,5 @@ int report_main(int argc, char **argv) {
     if (has_suffix(asked.output, ".json"))
         return options_usage_error(COMMAND, "the output is HTML or SVG, and would replace %s",
                                    asked.output);
-    return make_report(&asked) ? complain() : EXIT_SUCCESS;
+    return make_report(&asked);
 }

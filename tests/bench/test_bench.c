@@ -154,17 +154,9 @@ static void assert_experiments(json_t *report) {
     json_object_foreach (drives, name, row) /* which holds only if the caps are in the path */
         assert_true(cell(row, "reads") <= cell(row, "ideal") &&
                     cell(row, "writes") <= cell(row, "ideal"));
-    assert_null(json_object_get(details_of(report, "io.drives"), "required"));
-    assert_null(json_object_get(details_of(report, "queue.rate"), "met"));
+    assert_true(json_is_false(json_object_get(details_of(report, "io.drives"), "lower_is_better")));
+    assert_true(json_is_true(json_object_get(details_of(report, "hit.spmv"), "lower_is_better")));
     assert_contains(errors, "that moves no data");
-
-    /* The compiler's figures are held to their targets, however small the run. */
-    json_t *regs = details_of(report, "regs.max");
-    if (!json_object_get(regs, "reason")) {
-        assert_true(json_is_boolean(json_object_get(regs, "met")));
-        assert_int_equal(json_is_true(json_object_get(regs, "met")),
-                         cell(json_object_get(regs, "figure"), "median") <= cell(regs, "required"));
-    }
 }
 
 static void all_gives_every_figure_as_json(void **state) {
@@ -217,7 +209,6 @@ static void engine_threads_double_up_to_the_budget(void **state) {
     assert_contains(output, " 1 thread ");
     assert_contains(output, " 2 threads ");
     assert_contains(output, " 3 threads ");
-    assert_null(strstr(output, "required"));
 }
 
 static void nothing_is_left_behind(void **state) {

@@ -8,6 +8,7 @@
 #include "figures/figures.h"
 #include "figures/requests.h"
 #include "figures/transfer.h"
+#include "figures/workloads.h"
 #include "kernels/transfer.h"
 #include "support/scratch.h"
 
@@ -51,14 +52,18 @@ static void summary_is_median_and_spread(void **state) {
     assert_true(series_median(&series) == 3);
 }
 
-static void targets_have_a_direction(void **state) {
+static void the_worst_depends_on_the_figures_direction(void **state) {
     (void)state;
-    struct series series = {.values = {1.25}, .runs = 1};
-    struct figure figure = {.lower_is_better = true};
-    result = (struct result){.figure = &figure, .value = &series};
-    assert_true(result_reaches(&result, 1.3) && !result_reaches(&result, 1.2));
-    figure.lower_is_better = false;
-    assert_true(!result_reaches(&result, 1.3) && result_reaches(&result, 1.2));
+    static struct series ratios[] = {
+        {.values = {2}, .runs = 1}, {.values = {3}, .runs = 1}, {.values = {1}, .runs = 1}};
+    static struct figure figure;
+    for (int lower = 0; lower < 2; lower++) {
+        figure.lower_is_better = lower;
+        result = (struct result){.figure = &figure};
+        for (uint32_t i = 0; i < COUNT_OF(ratios); i++)
+            result_keep_worst(&result, &ratios[i]);
+        assert_true(series_median(result.value) == (lower ? 3 : 1));
+    }
 }
 
 static void percentiles_are_nearest_ranks(void **state) {
@@ -187,7 +192,7 @@ static void a_write_that_is_not_in_the_file_fails_its_run(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(summary_is_median_and_spread),
-        cmocka_unit_test(targets_have_a_direction),
+        cmocka_unit_test(the_worst_depends_on_the_figures_direction),
         cmocka_unit_test(percentiles_are_nearest_ranks),
         SESSION_TEST(a_write_that_is_not_in_the_file_fails_its_run),
         SESSION_TEST(sides_take_turns),

@@ -144,28 +144,19 @@ static void the_figures_are_what_the_cubins_record(void **state) {
     assert_figure_is_cubins(measure_regs_max, 3);
 }
 
-/* Another version of the compiler may well allocate otherwise. */
-static void assert_within(const char *name, const char *kernel) {
-    const struct figure *figure = figures;
-    while (strcmp(figure->name, name))
-        figure++;
+static void assert_within(const char *kernel, uint32_t max_registers) {
     struct compiled_kernel found;
     assert_ok(compiled_find(compiled_alone, kernel, &found));
-    if (found.registers > figure->required && !strstr(compiled_alone, "nvcc 13.0.")) {
-        print_message("%s takes %u registers, but its limit is set for nvcc 13.0\n", kernel,
-                      found.registers);
-        skip();
-    }
-    assert_in_range(found.registers, 1, (uint32_t)figure->required);
+    assert_in_range(found.registers, 1, max_registers);
     assert_int_equal(found.spill_bytes, 0);
 }
 
-static void the_figures_meet_their_required_values(void **state) {
+static void the_kernels_keep_within_their_registers(void **state) {
     (void)state;
-    assert_within("regs.element", "element");
-    assert_within("regs.max", "bfs");
-    assert_within("regs.max", "spmv");
-    assert_within("regs.max", "embedding_mean");
+    assert_within("element", 32);
+    assert_within("bfs", 40);
+    assert_within("spmv", 40);
+    assert_within("embedding_mean", 40);
 }
 
 #else
@@ -176,7 +167,7 @@ static void the_figures_are_what_the_cubins_record(void **state) {
     skip();
 }
 
-static void the_figures_meet_their_required_values(void **state) {
+static void the_kernels_keep_within_their_registers(void **state) {
     the_figures_are_what_the_cubins_record(state);
 }
 
@@ -237,7 +228,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_kernel_gets_its_own_numbers),
         cmocka_unit_test(the_figures_are_what_the_cubins_record),
-        cmocka_unit_test(the_figures_meet_their_required_values),
+        cmocka_unit_test(the_kernels_keep_within_their_registers),
         cmocka_unit_test(the_kernels_do_their_jobs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

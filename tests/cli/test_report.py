@@ -1,10 +1,13 @@
 """headrace report: what its charts show, and what it does with results that are not as written."""
 
 import copy
-import itertools
 import json
+import os
 import random
 import re
+import shutil
+import sys
+import venv
 import xml.etree.ElementTree as ElementTree
 from html.parser import HTMLParser
 from pathlib import Path
@@ -14,7 +17,7 @@ import pytest
 pytestmark = pytest.mark.host_only
 
 SVG = "{http://www.w3.org/2000/svg}"
-MANUAL = Path(__file__).resolve().parents[2] / "docs" / "report.md"
+MANUAL = Path(__file__).resolve().parents[2] / "bench" / "README.md"
 SIMULATED = "simulated drive (iops=9) over buffered"
 
 
@@ -29,14 +32,13 @@ def step(*times):
 
 # These numbers are made up.
 RESULTS = {
-    "figures": {"a.miss": 1.8996, "b.steps": 2},
+    "figures": {"a.mixed": 1.8996, "b.steps": 2},
     "comparable": True,
     "hardware": {"device": "cuda:0, Some GPU", "cpu": "Some CPU", "cores": 16},
     "details": {
-        "a.miss": {
+        "a.mixed": {
             "outcome": "measured",
-            "about": "A figure that is missed",
-            "required": 1.9,
+            "about": "A figure on two drives",
             "lower_is_better": False,
             "figure": series(1.8996, "x"),
             "series": {
@@ -61,22 +63,18 @@ RESULTS = {
                 "async": {"step 1": step(0, 1, 1, 2), "step 2": step(0.5, 2, 2, 3)},
             },
         },
-        "c.broken": {"outcome": "failed", "reason": "7 words arrived wrong", "required": 1},
+        "c.broken": {"outcome": "failed", "reason": "7 words arrived wrong"},
     },
 }
 
 
 @pytest.fixture
-def headrace(headrace):
-    """The command takes no device."""
+def headrace(headrace, monkeypatch):
+    """The command takes no device, and finds this Python."""
+    pytest.importorskip("matplotlib")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     headrace.command = lambda *words: [str(word) for word in (headrace.path, *words)]
     save({"figures": {"a": 1}})
-    try:
-        headrace.run("report", "r.json", "--list")
-    except AssertionError as error:
-        if "needs Jansson" not in str(error):
-            raise
-        pytest.skip("this build has no Jansson")
     return headrace
 
 
@@ -99,10 +97,24 @@ def words(svg):
     return " ".join(text.text or "" for text in svg.iter(SVG + "text"))
 
 
-def marks(svg, shape, *attributes):
-    """The places of the shapes that stand for numbers, which are those with a tooltip."""
-    found = (mark for mark in svg.iter(SVG + shape) if len(mark))
-    return [tuple(float(mark.get(name)) for name in attributes) for mark in found]
+def groups(svg, name):
+    return svg.findall(f".//{SVG}g[@class='{name}']")
+
+
+def corners(path):
+    return [(float(x), float(y)) for x, y in re.findall(r"[ML] (\S+) (\S+)", path.get("d"))]
+
+
+def bars(svg):
+    """The left end, the width and the height on the page of each bar that stands for a number."""
+    shapes = (path for mark in groups(svg, "mark") for path in mark.findall(SVG + "path"))
+    outlines = (corners(path) for path in shapes if "fill: none" not in path.get("style"))
+    return [(start[0], end[0] - start[0], start[1]) for start, end, *_ in outlines]
+
+
+def points(svg, group="mark"):
+    uses = (use for mark in groups(svg, group) for use in mark.iter(SVG + "use"))
+    return [(float(use.get("x")), float(use.get("y"))) for use in uses]
 
 
 class Markup(HTMLParser):
@@ -114,7 +126,7 @@ class Markup(HTMLParser):
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)
         self.attributes.update(name for name, _ in attrs)
-        self.links.update(value for name, value in attrs if name in ("href", "src"))
+        self.links.update(value for name, value in attrs if name.endswith(("href", "src")))
 
     def handle_data(self, data):
         self.text += data
@@ -128,45 +140,47 @@ def charts_in(html):
 def test_the_page_is_self_contained_and_has_every_chart(headrace):
     html = page(headrace, RESULTS)
     markup = Markup(html)
-    assert not markup.tags & {"script", "link", "img", "image", "iframe", "use"}
+    assert not markup.tags & {"script", "link", "img", "image", "iframe"}
     assert all(link.startswith("#") for link in markup.links)
-    assert "url(" not in html and "@import" not in html
+    assert not re.search(r"url\((?!#)|@import", html)
+    ids = re.findall(' id="(.*?)"', html)
+    assert len(ids) == len(set(ids)) and html == page(headrace, RESULTS)
     names = headrace.run("report", "r.json", "--list").stdout.decode().split()
     assert names == [
-        "a.miss/simulated-ms",
-        "a.miss/time-ms",
-        "a.miss/speed-up",
-        "a.miss/curve-ms",
-        "a.miss/curve-speed-up",
-        "a.miss/disk-us",
+        "a.mixed/simulated-ms",
+        "a.mixed/time-ms",
+        "a.mixed/speed-up",
+        "a.mixed/curve-ms",
+        "a.mixed/curve-speed-up",
+        "a.mixed/disk-us",
         "b.steps/timeline-ms",
     ]
     assert re.findall("<figcaption>(.*?)<", html) == names
     for svg in charts_in(html):
         assert all(part in words(svg) for part in ["Path", "Some GPU", "16 cores", "generated"])
-    assert "1 MISSED" in markup.text and "1 FAILED" in markup.text
+    assert "2 measured, 1 FAILED" in markup.text
     assert "7 words arrived wrong" in markup.text
 
 
 def test_bars_are_in_proportion(headrace):
-    (left, long), (also_left, short) = marks(
-        chart(headrace, "a.miss/time-ms"), "rect", "x", "width"
-    )
+    (left, long, _), (also_left, short, _) = bars(chart(headrace, "a.mixed/time-ms"))
     assert left == also_left
     assert long / short == pytest.approx(4, rel=0.01)
 
 
 def test_points_lie_where_their_numbers_say(headrace):
-    curve = chart(headrace, "a.miss/curve-speed-up")
-    (x0, y0), (x1, y1), (x2, y2) = marks(curve, "circle", "cx", "cy")
+    curve = chart(headrace, "a.mixed/curve-speed-up")
+    (x0, y0), (x1, y1), (x2, y2) = points(curve)
     assert (x1 - x0) / (x2 - x0) == pytest.approx(0.25, abs=0.01)
     assert y1 < y2 < y0 and y2 == pytest.approx((y0 + y1) / 2, abs=0.2)
-    ticks = {text.text: float(text.get("y")) for text in curve.iter(SVG + "text")}
-    assert (ticks["1"], ticks["1.5"]) == pytest.approx((y0, y1), abs=5)
-    assert "ideal" in ticks
+    ticks = {
+        words(tick): points(curve, "ytick")[i][1] for i, tick in enumerate(groups(curve, "ytick"))
+    }
+    assert (ticks["1"], ticks["1.5"]) == pytest.approx((y0, y1), abs=0.2)
+    assert "ideal" in words(curve)
 
-    sizes = chart(headrace, "a.miss/disk-us")
-    (x0,), (x1,), (x2,) = marks(sizes, "circle", "cx")
+    sizes = chart(headrace, "a.mixed/disk-us")
+    (x0, _), (x1, _), (x2, _) = points(sizes)
     assert x1 == pytest.approx((x0 + x2) / 2, abs=0.2)
     assert "logarithmic" in words(sizes) and "µs" in words(sizes)
 
@@ -180,7 +194,7 @@ def test_columns_share_a_chart_only_if_they_share_a_unit(headrace):
     }
     results = {"details": {"f": {"series": {"s": series(1, "GB/s")}, "sweeps": sweeps}}}
     html = page(headrace, results)
-    shapes = [len(marks(svg, "rect") + marks(svg, "circle")) for svg in charts_in(html)]
+    shapes = [len(bars(svg) + points(svg)) for svg in charts_in(html)]
     assert dict(zip(re.findall("<figcaption>f/(.*?)<", html), shapes, strict=True)) == {
         "rate-gb-s": 1,
         "batch-k-rows-s": 6,
@@ -195,23 +209,22 @@ def test_columns_share_a_chart_only_if_they_share_a_unit(headrace):
 
 
 def test_a_timeline_has_one_axis_and_keeps_overlapping_reads_apart(headrace):
-    bars = marks(chart(headrace, "b.steps/timeline-ms"), "rect", "x", "y")
-    zero, unit = bars[0][0], bars[2][0] - bars[0][0]
-    starts = [(x - zero) / unit for x, _ in bars]
+    lefts, _, heights = zip(*bars(chart(headrace, "b.steps/timeline-ms")), strict=True)
+    starts = [(left - lefts[0]) / (lefts[2] - lefts[0]) for left in lefts]
     assert starts == pytest.approx([0, 2, 1, 3, 0, 0.5, 1, 2], abs=0.01)
-    assert bars[0][1] == bars[1][1] and bars[4][1] < bars[5][1] < bars[6][1]
+    assert heights[0] == heights[1] and heights[4] < heights[5] < heights[6]
 
 
 def test_each_chart_names_its_own_path(headrace):
-    simulated = words(chart(headrace, "a.miss/simulated-ms"))
+    simulated = words(chart(headrace, "a.mixed/simulated-ms"))
     assert SIMULATED in simulated and "O_DIRECT" not in simulated
-    disk = words(chart(headrace, "a.miss/disk-us"))
+    disk = words(chart(headrace, "a.mixed/disk-us"))
     assert "O_DIRECT" in disk and "simulated" not in disk
     assert "partly simulated" in page(headrace, RESULTS)
     unnamed = copy.deepcopy(RESULTS)  # Nothing says which of its numbers are simulated.
-    unnamed["details"]["a.miss"].update(series={}, notes={"t": "8 rows; path: resident"})
-    unnamed["details"]["a.miss"]["notes"]["simulated drive"] = "iops=9"
-    curve = words(chart(headrace, "a.miss/curve-ms", unnamed))
+    unnamed["details"]["a.mixed"].update(series={}, notes={"t": "8 rows; path: resident"})
+    unnamed["details"]["a.mixed"]["notes"]["simulated drive"] = "iops=9"
+    curve = words(chart(headrace, "a.mixed/curve-ms", unnamed))
     assert all(part in curve for part in ["partly simulated", "t: resident", "drive: iops=9"])
     assert "Path: not recorded" in words(chart(headrace, "b.steps/timeline-ms"))
 
@@ -219,17 +232,17 @@ def test_each_chart_names_its_own_path(headrace):
 @pytest.mark.parametrize(
     ("file", "figure", "shown", "not_shown"),
     [
-        ({}, {}, "MISSED: 1.8996, required ≥ 1.9", "comparable"),
-        ({}, {"lower_is_better": True}, "met: 1.8996, required ≤ 1.9", "MISSED"),
-        ({}, {"required": None}, "A figure that", "required"),
-        ({"comparable": False, "caveat": "tiny sizes"}, {}, "not comparable", "MISSED"),
-        ({"comparable": False}, {"met": False}, "MISSED", "comparable"),
+        ({}, {}, "A figure on two drives", "comparable"),
+        ({"comparable": False, "caveat": "tiny sizes"}, {}, "not comparable", "unfinished"),
+        ({"comparable": False}, {"notes": {"compiler": "nvcc"}}, "Compiler: nvcc", "comparable"),
+        ({}, {"outcome": "failed"}, "unfinished", "comparable"),
+        ({}, {"required": 1.9, "series": {"speed-up": series(2, "x"), "s": None}}, "GPU", "1.9"),
     ],
 )
-def test_verdicts(headrace, file, figure, shown, not_shown):
+def test_a_chart_says_how_far_it_can_be_trusted(headrace, file, figure, shown, not_shown):
     results = {**copy.deepcopy(RESULTS), **file}
-    results["details"]["a.miss"].update(figure)
-    text = words(chart(headrace, "a.miss/speed-up", results))
+    results["details"]["a.mixed"].update(figure)
+    text = words(chart(headrace, "a.mixed/speed-up", results))
     assert shown in text and not_shown not in text
 
 
@@ -237,7 +250,7 @@ def test_each_file_keeps_its_hardware(headrace):
     save(RESULTS, "first.json")
     second = json.dumps({**RESULTS, "hardware": {"device": "Other GPU"}, "new": [1]}, indent=1)
     as_notepad_saves_it = b"\xef\xbb\xbf" + second.replace("\n", "\r\n").encode()
-    arguments = ["report", "first.json", "-", "-o", "-", "--chart", "a.miss/time-ms/2"]
+    arguments = ["report", "first.json", "-", "-o", "-", "--chart", "a.mixed/time-ms/2"]
     svg = headrace.run(*arguments, input=as_notepad_saves_it).stdout.decode()
     assert "Other GPU" in svg and "Some GPU" not in svg
 
@@ -248,12 +261,12 @@ def test_it_charts_what_bench_writes(headrace):
     html = page(headrace, results)
     assert set(results["figures"]) == set(re.findall("<figcaption>(.*?)/", html))
     drives = chart(headrace, "io.drives/simulated-drives-k-requests-s", results)
-    assert len(marks(drives, "circle", "cx")) == 6
+    assert len(points(drives)) == 6
     assert "simulated drive (latency" in words(drives) and "not comparable" in words(drives)
 
 
 KNOWN_KEYS = {"figures", "comparable", "hardware", "details", "device", "cpu", "cores", "outcome"}
-KNOWN_KEYS |= {"about", "reason", "required", "lower_is_better", "figure", "series", "notes"}
+KNOWN_KEYS |= {"about", "reason", "lower_is_better", "figure", "series", "notes"}
 KNOWN_KEYS |= {"sweeps", "unit", "median", "least", "most", "path", "caveat", "version"}
 
 
@@ -273,7 +286,12 @@ def rewrite(value, text=lambda text: text, number=lambda number: number):
 
 @pytest.mark.parametrize(
     "odd",
-    ["</title></text></svg><script x=\"$%s%n\">&amp;' onload='", "\x01\x1b\uffff", "é表😀" * 24],
+    [
+        "</title></text></svg><script x=\"$%s%n\">&amp;' onload='",
+        "$\\frac{}$ {0}",
+        "\x01\x1b\uffff",
+        "é表😀" * 24,
+    ],
 )
 def test_text_stays_text(headrace, odd):
     results = {**RESULTS, "caveat": "c", "version": "v"}
@@ -290,24 +308,23 @@ def test_long_text_is_cut_between_characters(headrace):
     for padding in range(3):
         text = "x" * padding + "表" * 3000
         results = {**copy.deepcopy(RESULTS), "hardware": {"device": text}}
-        results["details"]["a.miss"]["notes"]["path"] = text
+        results["details"]["a.mixed"]["notes"]["path"] = text
         html = page(headrace, results)
         assert text in html and "…" in words(charts_in(html)[1])
 
 
 def test_text_has_room_in_a_wide_font(headrace):
-    """The widths are Chromium's for DejaVu Sans."""
-    phrase, phrase_width = "a measured number ", 125.6
-    tag_widths = {"generated data": 95.9, "MISSED: 1.8996, required ≥ 1.9": 195.2}
+    """The width is Chromium's for DejaVu Sans."""
+    phrase, ems = "a measured number ", 10.47
     results = copy.deepcopy(RESULTS)
-    results["details"]["a.miss"]["about"] = phrase * 8
-    svg = chart(headrace, "a.miss/time-ms", results)
+    results["details"]["a.mixed"]["about"] = phrase * 8
+    svg = chart(headrace, "a.mixed/time-ms", results)
     width = float(svg.get("viewBox").split()[2])
     lines = [text for text in svg.iter(SVG + "text") if "measured" in text.text]
-    ends = [float(line.get("x")) + len(line.text) / len(phrase) * phrase_width for line in lines]
-    assert len(ends) > 1 and max(ends) < width - 14
-    boxes = {text.text: box.get("width") for box, text in itertools.pairwise(svg)}
-    assert all(float(boxes[tag]) > needed for tag, needed in tag_widths.items())
+    assert len(lines) > 1
+    for line in lines:
+        size = float(re.search(r"([\d.]+)px", line.get("style"))[1])
+        assert float(line.get("x")) + len(line.text) / len(phrase) * ems * size < width - 10
 
 
 def test_any_numbers_stay_inside_their_charts(headrace):
@@ -318,7 +335,7 @@ def test_any_numbers_stay_inside_their_charts(headrace):
         assert not re.search(r"(?<![a-z])(nan|inf)(?![a-z])", html)
         for svg in charts_in(html):
             _, _, width, height = map(float, svg.get("viewBox").split())
-            places = marks(svg, "rect", "x", "y") + marks(svg, "circle", "cx", "cy")
+            places = [(x + length, y) for x, length, y in bars(svg)] + points(svg)
             assert all(0 <= x <= width and 0 <= y <= height for x, y in places)
 
 
@@ -333,18 +350,19 @@ def many(count, value):
 def test_the_most_that_a_figure_may_hold(headrace):
     sweeps = {"t": many(128, many(32, 1))}
     html = page(headrace, json.loads(figure(series=many(128, series(1)), sweeps=sweeps)))
-    assert sum(len(marks(svg, "rect", "x")) for svg in charts_in(html)) == 128 + 128 * 32
+    assert sum(len(bars(svg)) for svg in charts_in(html)) == 128 + 128 * 32
 
 
 BAD_FILES = {
     "it is empty": "",
     "line 1 is not the JSON": "device  cpu, 2 threads\n",
-    "line 2 is not the JSON": '{"figures":\n{"a": NaN}}',
-    "end of file expected": '{"figures": {"a": 1}}{"figures": {"a": 1}}',
+    "line 2 is not the JSON": '{"figures":\n{"a": 1,,}}',
+    "/figures/a: it must be a number": '{"figures": {"a": NaN}}',
+    "Extra data": '{"figures": {"a": 1}}{"figures": {"a": 1}}',
     "duplicate": '{"figures": {"a": 1, "a": 2}}',
     "depth": "[" * 100_000,
     "UTF-16": '{"figures": {"a": 1}}'.encode("utf-16"),
-    "unable to decode": b'{"figures": {"\xff": 1}}',
+    "line 1 is not UTF-8": b'{"figures": {"\xff": 1}}',
     "over 8 MiB": b" " * (9 << 20),
     "no figures": "[1]",
     "/figures: it must be an object": '{"figures": [1]}',
@@ -352,7 +370,9 @@ BAD_FILES = {
     "/figures/a: it is too large": '{"figures": {"a": 1e300}}',
     "/hardware/device: it must be a string": '{"figures": {"a": 1}, "hardware": {"device": 1}}',
     "/details/f/outcome: it must be measured": figure(outcome="fine"),
-    "/details/f/met: it must be true or false": figure(met="no"),
+    "/details/f/lower_is_better: it must be true or false": figure(lower_is_better="no"),
+    "/details/f/cases/0/row_bytes: it is missing": figure(cases=[{}]),
+    "/details/f/cases/0/batch: it must be above zero": figure(cases=[{"batch": 0}]),
     "/details/f/series/s/unit: it is too long": figure(series={"s": series(1, "u" * 256)}),
     "/details/f/series: it has more than 128": figure(series=many(129, series(1))),
     "/details/f/sweeps/t/r/c: it must be a number": figure(sweeps={"t": {"r": {"c": {}}}}),
@@ -389,6 +409,37 @@ def test_bad_requests(headrace, arguments, status, cause):
     save(RESULTS, "results")
     assert cause in headrace.fails("report", *arguments.split(), status=status)
     assert json.loads(Path("results").read_text()) == RESULTS
+
+
+def test_a_missing_python_or_matplotlib_is_named(headrace, monkeypatch):
+    save(RESULTS)
+    venv.create("bare", symlinks=True)
+    monkeypatch.setenv("PATH", os.path.abspath("bare/bin"))
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    assert "needs matplotlib" in headrace.fails("report", "r.json", "-o", "p.html")
+    assert headrace.run("report", "r.json", "--list").stdout
+    monkeypatch.setenv("PATH", os.getcwd())
+    assert "needs Python" in headrace.run("report", "r.json", "-o", "p.html", status=1).stderr
+    assert not Path("p.html").exists()
+
+
+def test_the_users_matplotlib_settings_and_a_closed_input_change_nothing(headrace):
+    save(RESULTS)
+    arguments = ["report", "r.json", "--chart", "a.mixed/curve-ms", "-o", "-"]
+    usual = headrace.run(*arguments).stdout
+    Path("matplotlibrc").write_text("text.usetex: True\nsavefig.facecolor: black\n")
+    assert headrace.run(*arguments, preexec_fn=lambda: os.close(0)).stdout == usual
+
+
+@pytest.mark.parametrize("command", ["bench", "report"])
+def test_a_companion_is_found_through_a_link_and_named_if_missing(headrace, command):
+    arguments = [command, "--list", *["r.json"] * (command == "report")]
+    built = headrace.path
+    headrace.path = Path("link").absolute()
+    headrace.path.symlink_to(built)
+    headrace.run(*arguments)
+    headrace.path = Path(shutil.copy(built, "alone")).absolute()
+    assert f"/headrace-{command} is missing" in headrace.fails(*arguments)
 
 
 def test_the_manual_has_every_option(headrace):

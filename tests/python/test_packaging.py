@@ -83,6 +83,9 @@ def test_an_installed_package_runs_the_readmes_example(repository, way):
     assert run(python, "-c", script).startswith(str(site))
     run(command, "gather", "a.npy", "-", "-o", "b.npy", input="1\n")
     assert numpy.load("b.npy").tolist() == [5]
+    assert "read.disk" in run(command, "bench", "--list")
+    results = '{"details": {"f": {"series": {"s": {"median": 1, "unit": "ms"}}}}}'
+    assert run("env", "PATH=", command, "report", "-", "--list", input=results) == "f/time-ms\n"
     assert (site / "headrace/py.typed").exists()
     if ctypes.util.find_library("isal"):
         assert_volumes_use_the_carried_isal(python, command)

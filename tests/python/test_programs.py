@@ -19,7 +19,7 @@ from testing import ROOT
 
 import headrace.optim
 from headrace.bench import __main__ as bench
-from headrace.bench import chart, figures, memory
+from headrace.bench import figures, memory
 from headrace.bench.report import Figure, Result, Series
 
 
@@ -80,7 +80,7 @@ def test_the_report_has_the_form_of_the_programs(run_bench):
     ours = run_bench("gather.hit")
     assert ours.keys() == theirs.keys() and ours["hardware"].keys() >= theirs["hardware"].keys()
     ours, theirs = ours["details"]["gather.hit"], theirs["details"]["read.pagecache"]
-    assert ours.keys() == theirs.keys() - {"required", "aim"}
+    assert ours.keys() == theirs.keys()
     assert ours["figure"].keys() == theirs["figure"].keys()
 
 
@@ -208,13 +208,15 @@ def test_another_process_holds_the_locked_memory():
 
 
 @pytest.mark.host_only
-def test_the_sweep_is_charted_from_its_json(run_bench, monkeypatch):
+def test_the_sweep_is_charted_from_its_json(run_bench):
     report = run_bench("sweep", "-o", "sweep.json", leaves=["sweep.json"])
     cases = report["details"]["sweep.worst"]["cases"]
     assert report["figures"]["sweep.worst"] == min(case["speed_up"] for case in cases)
     assert len({(case["row_bytes"], case["skew"], case["writable"]) for case in cases}) == 32
     pytest.importorskip("matplotlib")
-    monkeypatch.setattr(sys, "argv", ["chart", "sweep.json", "-o", "sweep.svg"])
-    chart.main()
+    command = [PROGRAM, "report", "sweep.json", "--chart=sweep.worst/cases", "-o", "sweep.svg"]
+    subprocess.run(
+        command, env={**os.environ, "PATH": str(Path(sys.executable).parent)}, check=True
+    )
     words = set(ElementTree.parse("sweep.svg").getroot().itertext())
-    assert {"1001 B", "1 MiB", "Zipf ids", "speed over host gather"} <= words
+    assert {"1001 B", "1 MiB", "Zipf ids", "speed over host gather, logarithmic"} <= words

@@ -59,8 +59,15 @@ def test_the_installed_files_stand_alone(prefix):
     assert not list(prefix.rglob("*.py"))
     for path in [*prefix.rglob("*.cmake"), *prefix.rglob("*.pc")]:
         assert str(ROOT) not in path.read_text()
-    for path in [prefix / "bin/headrace", *prefix.rglob("*.so")]:
+    for path in [prefix / "bin/headrace", prefix / "bin/headrace-bench", *prefix.rglob("*.so")]:
         assert not re.search("RPATH|RUNPATH", run("readelf", "--dynamic", path))
+
+
+@pytest.mark.host_only
+def test_the_installed_command_finds_the_benchmarks_and_the_report(prefix):
+    assert "read.disk" in run(prefix / "bin/headrace", "bench", "--list")
+    results = '{"details": {"f": {"series": {"s": {"median": 1, "unit": "ms"}}}}}'
+    assert run(prefix / "bin/headrace", "report", "-", "--list", input=results) == "f/time-ms\n"
 
 
 @pytest.mark.host_only

@@ -1,17 +1,17 @@
 /* Host threads that start one job together. */
-#ifndef BENCH_HARNESS_CREW_H
-#define BENCH_HARNESS_CREW_H
+#ifndef BENCH_HARNESS_TEAM_H
+#define BENCH_HARNESS_TEAM_H
 
 #include <stdint.h>
 
 #include "harness/timer.h"
 
 enum {
-    MAX_CREW = 256
+    MAX_TEAM_THREADS = 256
 };
 
 /* Each step runs on every thread, and returns 0 or a negative errno with hr_set_error(). */
-struct crew_job {
+struct team_job {
     int (*prepare)(void *state, uint32_t rank); /* optional */
     int (*work)(void *state, uint32_t rank);
     void (*finish)(void *state, uint32_t rank); /* optional; runs where `prepare` succeeded */
@@ -20,6 +20,6 @@ struct crew_job {
 };
 
 /* Returns the first error. `timer`, if given, covers `work` alone. */
-int crew_run(const struct crew_job *job, struct timer *timer);
+int team_run(const struct team_job *job, struct timer *timer);
 
 #endif

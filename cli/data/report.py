@@ -22,7 +22,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from html import escape
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure as Canvas
 
 Json = dict[str, Any]
 
@@ -318,7 +322,12 @@ def split_by_axis(whole: Chart) -> Iterator[Chart]:
         rows, subject = {row: rest[row] for row in members}, joined(", ", whole.subject, setting)
         lines = Chart(whole.figure, subject, whole.unit, rows, "lines", list(members.values()))
         xs = [at.x for at in lines.positions]
-        if len(xs) >= MIN_POINTS and xs == sorted(set(xs)) and len(lines.columns) <= MAX_CURVES:
+        curves, points = len(lines.columns), sum(map(len, rows.values()))
+        if (
+            len(xs) >= MIN_POINTS
+            and xs == sorted(set(xs))
+            and curves <= min(MAX_CURVES, points - 1)
+        ):
             rest = {row: cells for row, cells in rest.items() if row not in members}
             yield lines
     if rest:
@@ -465,9 +474,8 @@ def hardware_text(file: Json) -> str:
     )
 
 
-# Drawing. Lengths are in points. matplotlib's objects are untyped, because it is optional.
+# Drawing. Lengths are in points. matplotlib is imported late, as only drawing needs it.
 
-Canvas = Axes = Any
 WIDTH, MARGIN, FONT, LINE = 460, 12, 8.5, 11.5
 NAME_WIDTH, TICK_WIDTH, BAR_PITCH, PLOT_HEIGHT = 170, 46, 20, 190
 LOGARITHMIC_RANGE = {"x": 8, "y": 100}
@@ -492,12 +500,15 @@ def printable(text: str) -> str:
     return UNPRINTABLE.sub("\ufffd", text)
 
 
-def wrap(text: str, width: float, max_lines: int, **font: float | str) -> list[str]:
+def wrap(
+    text: str, width: float, max_lines: int, size: float = FONT, weight: str = "normal"
+) -> list[str]:
     from matplotlib.font_manager import FontProperties
     from matplotlib.textpath import text_to_path
 
     text = printable(text[:1000]).strip()
-    length = text_to_path.get_text_width_height_descent(text, FontProperties(**font), False)[0]
+    font = FontProperties(size=size, weight=weight)
+    length = text_to_path.get_text_width_height_descent(text, font, False)[0]
     if length <= width:
         return [text] if text else []
     # Some lines have wider letters than the whole text has on average.
@@ -515,17 +526,20 @@ class Sheet:
     def __init__(self) -> None:
         from matplotlib import figure, transforms
 
-        self.canvas: Canvas = figure.Figure(dpi=72)
+        self.canvas: Canvas = figure.Figure()
         self.height: float = MARGIN
-        self._from_top = transforms.ScaledTranslation(0, 1, self.canvas.transFigure)
+        self._inches_to_top = transforms.Affine2D()  # finish() knows how far that is.
+        in_inches = transforms.Affine2D().scale(1 / 72)
+        self._from_top = in_inches + self._inches_to_top + self.canvas.dpi_scale_trans
         self._plots: list[tuple[Axes, float, float, float, float]] = []
 
-    def write(self, text: str, color: str = "black", **font: float | str) -> None:
-        for line in wrap(text, WIDTH - 2 * MARGIN, 4, **font):
-            self.height += LINE * float(font.get("size", FONT)) / FONT
-            self.canvas.text(
-                MARGIN, -self.height, line, color=color, transform=self._from_top, **font
-            )
+    def write(
+        self, text: str, color: str = FAINT, size: float = FONT, weight: str = "normal"
+    ) -> None:
+        for line in wrap(text, WIDTH - 2 * MARGIN, 4, size, weight):
+            self.height += LINE * size / FONT
+            drawn = self.canvas.text(MARGIN, -self.height, line, transform=self._from_top)
+            drawn.set(color=color, fontsize=size, fontweight=weight)
 
     def plots(self, left: float, height: float, count: int = 1) -> list[Axes]:
         """Adds a row of plots, with room below for their ticks and the name of their axis."""
@@ -553,6 +567,7 @@ class Sheet:
     def finish(self) -> Canvas:
         total = self.height + MARGIN
         self.canvas.set_size_inches(WIDTH / 72, total / 72)
+        self._inches_to_top.translate(0, total / 72)
         for axes, left, top, width, height in self._plots:
             bottom = total - top - height
             axes.set_position((left / WIDTH, bottom / total, width / WIDTH, height / total))
@@ -590,7 +605,7 @@ def draw_bars(sheet: Sheet, chart: Chart) -> None:
             head_rows(axes, y, row)
             y += 1
         for column, cell in cells.items():
-            value = cell["median"]
+            value: float = cell["median"]
             least, most = cell.get("least", value), cell.get("most", value)
             axes.barh(y, value, 0.65, color=f"C{columns.index(column)}", gid="mark")
             if least != most:
@@ -670,8 +685,7 @@ def draw_timeline(sheet: Sheet, chart: Chart) -> None:
             name_row(axes, y, lane, TICK_WIDTH)
             for track in tracks:
                 starts, lengths = zip(*((start, end - start) for start, end in track), strict=True)
-                style = {"color": f"C{index}", "edgecolor": "white", "linewidth": 0.4}
-                axes.barh(y, lengths, left=starts, gid="mark", **style)
+                axes.barh(y, lengths, left=starts, color=f"C{index}", ec="w", lw=0.4, gid="mark")
                 y += 1
     set_rows(axes, count, unit_text(chart.unit))
 
@@ -684,7 +698,8 @@ def draw_cases(sheet: Sheet, chart: Chart) -> None:
     skews = list(dict.fromkeys(case["skew"] for case in cases))
     sizes = sorted({case["row_bytes"] for case in cases})
     sheet.height += LINE
-    plots, curves = sheet.plots(MARGIN + TICK_WIDTH, PLOT_HEIGHT, len(skews)), {}
+    plots = sheet.plots(MARGIN + TICK_WIDTH, PLOT_HEIGHT, len(skews))
+    curves: dict[str, Any] = {}
     lines: dict[tuple[float, bool, str], list[tuple[float, float]]] = {}
     for case in cases:
         key = (case["row_bytes"], case["writable"], case["skew"])
@@ -693,7 +708,7 @@ def draw_cases(sheet: Sheet, chart: Chart) -> None:
         style, color = "--" if writable else "o-", f"C{sizes.index(size)}"
         xs, ys = zip(*sorted(points), strict=True)
         (line,) = plots[skews.index(skew)].plot(xs, ys, style, color=color, gid="mark")
-        curves[size_text(size)] = curves.get(size_text(size), line)
+        curves.setdefault(size_text(size), line)
     for axes, skew in zip(plots, skews, strict=True):
         axes.axhline(1, color="black", linewidth=0.8)
         axes.set(xscale="log", xlabel="ids in a batch, logarithmic")
@@ -704,7 +719,7 @@ def draw_cases(sheet: Sheet, chart: Chart) -> None:
         axes.yaxis.set_major_formatter("{x:g}")
     plots[0].set_ylabel("speed over host gather, logarithmic")
     sheet.legend(curves, 4)
-    sheet.write("Each colour is a row size. Dashed lines are writable tables.", FAINT)
+    sheet.write("Each colour is a row size. Dashed lines are writable tables.")
 
 
 PLOTS = {"bars": draw_bars, "lines": draw_lines, "timeline": draw_timeline, "cases": draw_cases}
@@ -712,17 +727,17 @@ PLOTS = {"bars": draw_bars, "lines": draw_lines, "timeline": draw_timeline, "cas
 
 def draw(chart: Chart, alone: bool) -> Canvas:
     sheet, figure, paths = Sheet(), chart.figure, paths_under(chart)
-    sheet.write(joined(": ", figure.name, chart.title()), size=11, weight="bold")
+    sheet.write(joined(": ", figure.name, chart.title()), "black", size=11, weight="bold")
     if alone:
-        sheet.write(figure.about, FAINT)
+        sheet.write(figure.about)
     sheet.write(" · ".join(marks(figure, paths)), "#6b4a00", weight="bold")
     PLOTS[chart.kind](sheet, chart)
     for path in paths or [DataPath("", "not recorded", False)]:
-        sheet.write(f"{joined(', ', 'Path', path.medium)}: {path.text}", FAINT)
+        sheet.write(f"{joined(', ', 'Path', path.medium)}: {path.text}")
     compiler = figure.notes.get("compiler")
     source = f"Compiler: {compiler}" if compiler else f"Hardware: {hardware_text(figure.file)}"
-    sheet.write(source, FAINT)
-    sheet.write(figure.caveat, FAINT)
+    sheet.write(source)
+    sheet.write(figure.caveat)
     return sheet.finish()
 
 

@@ -36,7 +36,7 @@ def test_the_c_compiles():
     for page, line, code in blocks("c"):
         placed = f'\n#line {line} "{page}"\n{code}'
         name = f"fragment_{len(fragments)}"
-        if code.startswith("#define"):
+        if code.startswith("#"):
             compile_cuda(placed)
         elif code.startswith("__global__"):
             kernels.append(placed)

@@ -2,11 +2,9 @@
 # wheel serves every version.
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.c)
-add_library(headrace_python MODULE ${sources})
-target_link_libraries(headrace_python PRIVATE headrace_tensorfile headrace Threads::Threads
-  ${CMAKE_DL_LIBS})
-# Both let a static library that was compiled for programs link in here: see jansson_stdin.c.
-target_link_options(headrace_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--wrap=stdin)
+add_library(headrace_python MODULE ${sources} ../src/base/host.c)
+target_link_libraries(headrace_python PRIVATE headrace_tensorfile headrace_jansson_stdin headrace
+  Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(headrace_python PROPERTIES
   C_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
 

@@ -39,14 +39,14 @@ static const element_type types[] = {
     {0},
 };
 
-const element_type *element_of_code(const char *code) {
+const element_type *hr_element_of_code(const char *code) {
     for (const element_type *type = types; type->name; ++type)
         if (type->code && strcmp(type->code, code) == 0)
             return type;
     return NULL;
 }
 
-const element_type *element_of_npy(const npy_type *wanted) {
+const element_type *hr_element_of_npy(const npy_type *wanted) {
     for (const element_type *type = types; type->name; ++type)
         if (type->kind && type->kind == wanted->kind &&
             (uint64_t)type->bits / CHAR_BIT == wanted->bytes)
@@ -61,10 +61,10 @@ static bool is_numpy_spelling(const element_type *type, const char *text) {
     return type->kind && *text && strchr("<>|", *text) && strcmp(text + 1, spelling) == 0;
 }
 
-int element_parse(const char *text, const element_type **found, bool *big_endian) {
+int hr_element_parse(const char *text, const element_type **found, bool *big_endian) {
     char names[sizeof types / sizeof *types * MAX_NAME_BYTES];
     char *end = names;
-    const element_type *coded = element_of_code(text);
+    const element_type *coded = hr_element_of_code(text);
     for (const element_type *type = types; type->name; ++type) {
         if (type == coded || strcmp(type->name, text) == 0 || is_numpy_spelling(type, text)) {
             *found = type;
@@ -78,10 +78,10 @@ int element_parse(const char *text, const element_type **found, bool *big_endian
                         text, names);
 }
 
-int element_bytes(const element_type *type, const npy_shape *shape, int first, uint64_t *bytes) {
+int hr_element_bytes(const element_type *type, const npy_shape *shape, int first, uint64_t *bytes) {
     bool packed = type->bits % CHAR_BIT;
     uint64_t size = packed ? type->bits : type->bits / CHAR_BIT;
-    if (!npy_multiply(shape, first, &size))
+    if (!hr_npy_multiply(shape, first, &size))
         return hr_set_error(-EINVAL, "the size is too large for a 64-bit offset");
     if (packed && size % CHAR_BIT)
         return hr_set_error(-EINVAL, "%" PRIu64 " %s elements do not fill whole bytes",

@@ -12,13 +12,13 @@ typedef struct element_type {
 } element_type;
 
 /* These two give NULL if there is no such type. They ignore byte order. */
-const element_type *element_of_code(const char *code);
-const element_type *element_of_npy(const npy_type *wanted);
+const element_type *hr_element_of_code(const char *code);
+const element_type *hr_element_of_npy(const npy_type *wanted);
 
 /* Reads a name, a code, or a NumPy type with its byte order, such as ">f4". */
-int element_parse(const char *text, const element_type **found, bool *big_endian);
+int hr_element_parse(const char *text, const element_type **found, bool *big_endian);
 
 /* The bytes of the dimensions from `first` on. Fails if they reach 2^63, or end inside a byte. */
-int element_bytes(const element_type *type, const npy_shape *shape, int first, uint64_t *bytes);
+int hr_element_bytes(const element_type *type, const npy_shape *shape, int first, uint64_t *bytes);
 
 #endif

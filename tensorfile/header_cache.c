@@ -19,11 +19,11 @@ static parsed_header *kept[MAX_HEADERS]; /* the most recently used first */
 static size_t kept_count;
 static size_t kept_bytes;
 
-void header_cache_release(parsed_header *header) {
+void hr_header_cache_release(parsed_header *header) {
     /* Passes every user's reads on to the one that frees it. */
     if (!header || atomic_fetch_sub_explicit(&header->references, 1, memory_order_acq_rel) != 1)
         return;
-    tensor_list_free(&header->list);
+    hr_tensor_list_free(&header->list);
     free(header->text);
     free(header);
 }
@@ -43,7 +43,7 @@ static bool matches(const parsed_header *header, const parsed_header *wanted) {
                         : wanted->version && header->version == wanted->version;
 }
 
-parsed_header *header_cache_find(const parsed_header *wanted) {
+parsed_header *hr_header_cache_find(const parsed_header *wanted) {
     if (pthread_mutex_trylock(&lock) != 0)
         return NULL;
     size_t place = 0;
@@ -65,14 +65,14 @@ static void keep(parsed_header *header) {
     while (kept_count == MAX_HEADERS ||
            (kept_count >= MIN_HEADERS && kept_bytes > MAX_TEXT_BYTES)) {
         kept_bytes -= kept[--kept_count]->bytes;
-        header_cache_release(kept[kept_count]);
+        hr_header_cache_release(kept[kept_count]);
     }
     promote(header, kept_count++);
     pthread_mutex_unlock(&lock);
 }
 
-int header_cache_parse(const parsed_header *wanted, parsed_header **header) {
-    *header = header_cache_find(wanted);
+int hr_header_cache_parse(const parsed_header *wanted, parsed_header **header) {
+    *header = hr_header_cache_find(wanted);
     parsed_header *made = *header ? NULL : allocate(1, sizeof *made, "a header");
     if (!made) {
         free(wanted->text);
@@ -81,10 +81,10 @@ int header_cache_parse(const parsed_header *wanted, parsed_header **header) {
     *made = *wanted;
     atomic_init(&made->references, 1);
     int status = made->is_index
-                     ? safetensors_parse_index(made->text, made->bytes, &made->list)
-                     : safetensors_parse(made->text, made->bytes, made->file_bytes, &made->list);
+                     ? hr_safetensors_parse_index(made->text, made->bytes, &made->list)
+                     : hr_safetensors_parse(made->text, made->bytes, made->file_bytes, &made->list);
     if (status)
-        header_cache_release(made);
+        hr_header_cache_release(made);
     else
         keep(*header = made);
     return status;

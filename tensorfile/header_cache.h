@@ -20,12 +20,12 @@ typedef struct parsed_header {
 
 /* Returns the header of the file that has this version, or NULL if it must be read. `wanted` says
  * all but `text` and `list`. */
-parsed_header *header_cache_find(const parsed_header *wanted);
+parsed_header *hr_header_cache_find(const parsed_header *wanted);
 
 /* Parses `wanted->text`, unless the same has been parsed before. It frees that text or keeps it. */
-int header_cache_parse(const parsed_header *wanted, parsed_header **header);
+int hr_header_cache_parse(const parsed_header *wanted, parsed_header **header);
 
 /* For each header that the calls above have given. NULL is ignored. */
-void header_cache_release(parsed_header *header);
+void hr_header_cache_release(parsed_header *header);
 
 #endif

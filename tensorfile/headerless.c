@@ -26,7 +26,7 @@ static bool take_size(const char **at, uint64_t *size) {
     return true;
 }
 
-int headerless_parse_shape(const char *text, headerless_array *array) {
+int hr_headerless_parse_shape(const char *text, headerless_array *array) {
     npy_shape *shape = &array->shape;
     const char *at = text;
     const char *closing = take(&at, "(") ? ")" : take(&at, "[") ? "]" : "";
@@ -47,7 +47,7 @@ int headerless_parse_shape(const char *text, headerless_array *array) {
 
 static int infer_rows(const element_type *type, uint64_t room, npy_shape *shape) {
     uint64_t row_bytes = 0;
-    int status = element_bytes(type, shape, 1, &row_bytes);
+    int status = hr_element_bytes(type, shape, 1, &row_bytes);
     if (status)
         return status;
     if (!row_bytes)
@@ -61,8 +61,8 @@ static int infer_rows(const element_type *type, uint64_t room, npy_shape *shape)
     return 0;
 }
 
-int headerless_fit(const headerless_array *array, uint64_t file_bytes, npy_shape *shape,
-                   uint64_t *bytes) {
+int hr_headerless_fit(const headerless_array *array, uint64_t file_bytes, npy_shape *shape,
+                      uint64_t *bytes) {
     if (array->offset > file_bytes)
         return hr_set_error(-EINVAL,
                             "the offset %" PRIu64 " is past the end of its %" PRIu64 " bytes",
@@ -70,7 +70,7 @@ int headerless_fit(const headerless_array *array, uint64_t file_bytes, npy_shape
     uint64_t room = file_bytes - array->offset;
     *shape = array->shape;
     int status = array->infer_rows ? infer_rows(array->type, room, shape) : 0;
-    if (status || (status = element_bytes(array->type, shape, 0, bytes)))
+    if (status || (status = hr_element_bytes(array->type, shape, 0, bytes)))
         return status;
     if (*bytes > room)
         return hr_set_error(-EINVAL,

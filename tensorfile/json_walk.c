@@ -1,13 +1,13 @@
 #include "tensorfile/safetensors.h"
 
-#ifdef FORMATS_WITH_JANSSON
+#ifdef HR_WITH_JANSSON
 
 #include <errno.h>
 #include <string.h>
 
 #include "headrace/headrace.h"
+#include "tensorfile/files.h"
 #include "tensorfile/json_walk.h"
-#include "tensorfile/text.h"
 
 static int malformed(const json_walk *walk, size_t at, const char *cause) {
     char shown[2 * JSON_ERROR_TEXT_LENGTH];
@@ -57,12 +57,12 @@ static int pass_value(json_walk *walk, size_t *values) {
     return 0;
 }
 
-int json_walk_skip(json_walk *walk) {
+int hr_json_walk_skip(json_walk *walk) {
     size_t values = 0;
     return pass_value(walk, &values);
 }
 
-int json_walk_parse(json_walk *walk, json_t **value) {
+int hr_json_walk_parse(json_walk *walk, json_t **value) {
     size_t start = walk->at;
     size_t values = 0;
     *value = NULL;
@@ -78,13 +78,13 @@ int json_walk_parse(json_walk *walk, json_t **value) {
     return *value ? 0 : malformed(walk, start + (size_t)error.position, error.text);
 }
 
-bool json_walk_at_object(json_walk *walk) {
+bool hr_json_walk_at_object(json_walk *walk) {
     return peek(walk) == '{';
 }
 
 static int walk_member(json_walk *walk, json_visitor *visit, void *state) {
     json_t *name = NULL;
-    int status = peek(walk) == '"' ? json_walk_parse(walk, &name)
+    int status = peek(walk) == '"' ? hr_json_walk_parse(walk, &name)
                                    : malformed(walk, walk->at, "a string was expected");
     if (!status)
         status = take(walk, ':') ? visit(walk, name, state)
@@ -93,7 +93,7 @@ static int walk_member(json_walk *walk, json_visitor *visit, void *state) {
     return status;
 }
 
-int json_walk_members(json_walk *walk, json_visitor *visit, void *state) {
+int hr_json_walk_members(json_walk *walk, json_visitor *visit, void *state) {
     take(walk, '{');
     if (take(walk, '}'))
         return 0;
@@ -106,26 +106,26 @@ int json_walk_members(json_walk *walk, json_visitor *visit, void *state) {
     return status || take(walk, '}') ? status : malformed(walk, walk->at, "'}' was expected");
 }
 
-int json_walk_document(json_walk *walk, json_visitor *visit, void *state) {
-    if (!json_walk_at_object(walk)) {
+int hr_json_walk_document(json_walk *walk, json_visitor *visit, void *state) {
+    if (!hr_json_walk_at_object(walk)) {
         json_t *other = NULL;
-        int status = json_walk_parse(walk, &other);
+        int status = hr_json_walk_parse(walk, &other);
         json_decref(other);
         return status ? status : hr_set_error(-EINVAL, "the %s is not a JSON object", walk->what);
     }
-    int status = json_walk_members(walk, visit, state);
+    int status = hr_json_walk_members(walk, visit, state);
     peek(walk);
     return status || walk->at == walk->bytes ? status
                                              : malformed(walk, walk->at, "the end was expected");
 }
 
-const char *json_whole_string(const json_t *value) {
+const char *hr_json_whole_string(const json_t *value) {
     const char *text = json_string_value(value);
     return text && strlen(text) == json_string_length(value) ? text : NULL;
 }
 
-bool json_string_is(const json_t *value, const char *text) {
-    return json_whole_string(value) && strcmp(json_string_value(value), text) == 0;
+bool hr_json_string_is(const json_t *value, const char *text) {
+    return hr_json_whole_string(value) && strcmp(json_string_value(value), text) == 0;
 }
 
 #endif

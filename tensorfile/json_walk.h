@@ -18,19 +18,19 @@ typedef struct json_walk {
 typedef int json_visitor(json_walk *walk, const json_t *name, void *state);
 
 /* Visits the members of the object that is the whole text. */
-int json_walk_document(json_walk *walk, json_visitor *visit, void *state);
+int hr_json_walk_document(json_walk *walk, json_visitor *visit, void *state);
 
-bool json_walk_at_object(json_walk *walk);
+bool hr_json_walk_at_object(json_walk *walk);
 
 /* Each passes the next value. The first needs an object. The second gives a value that the caller
  * frees. The third only finds the end, and so takes Python's NaN and Infinity. */
-int json_walk_members(json_walk *walk, json_visitor *visit, void *state);
-int json_walk_parse(json_walk *walk, json_t **value);
-int json_walk_skip(json_walk *walk);
+int hr_json_walk_members(json_walk *walk, json_visitor *visit, void *state);
+int hr_json_walk_parse(json_walk *walk, json_t **value);
+int hr_json_walk_skip(json_walk *walk);
 
 /* NULL unless the value is a string that C can hold whole. */
-const char *json_whole_string(const json_t *value);
+const char *hr_json_whole_string(const json_t *value);
 
-bool json_string_is(const json_t *value, const char *text);
+bool hr_json_string_is(const json_t *value, const char *text);
 
 #endif

@@ -84,7 +84,7 @@ static bool is_arrow_stream(const char *start, size_t bytes) {
 
 /* A raw array may have any name: numpy.memmap() is often given one that ends in .npy. So a name
  * counts only where there is no signature to go by. */
-const char *known_format_of(const char *name, const void *start, size_t bytes) {
+const char *hr_known_format_of(const char *name, const void *start, size_t bytes) {
     for (size_t i = 0; i < FORMATS; ++i) {
         size_t length = formats[i].signature_bytes;
         if (length ? length <= bytes && memcmp(start, formats[i].signature, length) == 0
@@ -94,7 +94,8 @@ const char *known_format_of(const char *name, const void *start, size_t bytes) {
     return is_arrow_stream(start, bytes) ? "an Arrow file" : NULL;
 }
 
-const char *known_format_by_size(const void *start, uint64_t file_bytes, uint64_t element_bytes) {
+const char *hr_known_format_by_size(const void *start, uint64_t file_bytes,
+                                    uint64_t element_bytes) {
     uint32_t sizes[2];
     if (file_bytes < sizeof sizes || !element_bytes)
         return NULL;
@@ -105,7 +106,7 @@ const char *known_format_by_size(const void *start, uint64_t file_bytes, uint64_
     return fits && count >= MIN_SIZED_ELEMENTS ? sized_vectors : NULL;
 }
 
-int known_format_check_name(const char *name, const char *suffix) {
+int hr_known_format_check_name(const char *name, const char *suffix) {
     if (has_suffix(name, suffix) || hr_store_kind_of(name, NULL) != HR_KIND_PATH)
         return 0;
     /* Those that load models take any .bin for PyTorch's. */

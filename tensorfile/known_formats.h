@@ -8,13 +8,13 @@
 
 /* Returns what a file is, such as "an HDF5 file", by its first bytes or, for a format that has no
  * signature, by its name. NULL if neither tells. */
-const char *known_format_of(const char *name, const void *start, size_t bytes);
+const char *hr_known_format_of(const char *name, const void *start, size_t bytes);
 
 /* The same for a file that is just two 32-bit sizes and as many elements as they say, as the
  * big-ann-benchmarks and DiskANN write under any name. */
-const char *known_format_by_size(const void *start, uint64_t file_bytes, uint64_t element_bytes);
+const char *hr_known_format_by_size(const void *start, uint64_t file_bytes, uint64_t element_bytes);
 
 /* Fails if the end of a file's name promises another format than the one whose own is `suffix`. */
-int known_format_check_name(const char *name, const char *suffix);
+int hr_known_format_check_name(const char *name, const char *suffix);
 
 #endif

@@ -75,8 +75,11 @@ static int read_config(const char *folder, char **name) {
                        ? (size_t)file.st_size
                        : 0;
     char *text = allocate(bytes, 1, "a model's configuration");
-    status = text ? file_read(descriptor, 0, text, bytes, "read", path) : -ENOMEM;
-    if (!status && (status = safetensors_parse_config(text, bytes, name)))
+    status = text ? 0 : -ENOMEM;
+    errno = ENODATA;
+    if (text && read(descriptor, text, bytes) != (ssize_t)bytes)
+        status = file_error("read", path);
+    if (!status && (status = hr_safetensors_parse_config(text, bytes, name)))
         hr_set_error(status, "%s: %s", path, hr_last_error());
     free(text);
     close(descriptor);
@@ -117,7 +120,7 @@ static int choose(const char *folder, struct dirent **entries, int count, char p
     return join(folder, choices, path);
 }
 
-int model_folder_find(const char *folder, char path[PATH_MAX]) {
+int hr_model_folder_find(const char *folder, char path[PATH_MAX]) {
     char *named = NULL;
     int status = read_config(folder, &named);
     if (status || named) {

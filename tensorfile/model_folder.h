@@ -6,6 +6,6 @@
 
 /* Writes the path of the folder's safetensors file or index. Returns -ENOENT if it has none, and
  * -EINVAL, with the choices, if it is not clear which is meant. */
-int model_folder_find(const char *folder, char path[PATH_MAX]);
+int hr_model_folder_find(const char *folder, char path[PATH_MAX]);
 
 #endif

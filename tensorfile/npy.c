@@ -11,7 +11,6 @@
 
 #include "headrace/headrace.h"
 #include "tensorfile/files.h"
-#include "tensorfile/text.h"
 
 enum {
     MAGIC_BYTES = sizeof NPY_MAGIC - 1,
@@ -32,7 +31,7 @@ static bool starts_with(const void *start, size_t bytes, const char *text) {
     return bytes >= strlen(text) && memcmp(start, text, strlen(text)) == 0;
 }
 
-int npy_header_bytes(const void *start, size_t bytes, size_t *header_bytes) {
+int hr_npy_header_bytes(const void *start, size_t bytes, size_t *header_bytes) {
     const uint8_t *prefix = start;
     *header_bytes = 0;
     if (!bytes)
@@ -59,7 +58,7 @@ int npy_header_bytes(const void *start, size_t bytes, size_t *header_bytes) {
     return 0;
 }
 
-bool npy_multiply(const npy_shape *shape, int first, uint64_t *product) {
+bool hr_npy_multiply(const npy_shape *shape, int first, uint64_t *product) {
     /* As in NumPy, a size of 0 does not excuse the others, so every part of a shape fits too. */
     bool empty = !*product;
     uint64_t rest = empty ? 1 : *product;
@@ -224,7 +223,7 @@ static bool take_field_end(cursor *text, uint64_t *bytes) {
     npy_shape shape = {.dimensions = 1};
     if (!take_number(text, &shape.sizes[0]) && !take_shape(text, &shape))
         return false;
-    if (!npy_multiply(&shape, 0, bytes))
+    if (!hr_npy_multiply(&shape, 0, bytes))
         return refuse_size(text);
     return take_item_end(text, ")", &closed) && closed;
 }
@@ -301,7 +300,7 @@ static bool take_dictionary(cursor *text, npy_header *header) {
     if (!seen[KEY_TYPE] || !seen[KEY_ORDER] || !seen[KEY_SHAPE])
         return refuse(text, "the .npy header lacks one of 'descr', 'fortran_order' and 'shape'");
     header->data_bytes = header->type.bytes;
-    if (!npy_multiply(&header->shape, 0, &header->data_bytes))
+    if (!hr_npy_multiply(&header->shape, 0, &header->data_bytes))
         return refuse_size(text);
     if (fortran_order && order_matters(header))
         return refuse(text, "the array is in Fortran order, so its rows are not contiguous; save "
@@ -310,9 +309,9 @@ static bool take_dictionary(cursor *text, npy_header *header) {
     return !left(text);
 }
 
-int npy_parse(const void *start, size_t bytes, npy_header *header) {
+int hr_npy_parse(const void *start, size_t bytes, npy_header *header) {
     size_t length = 0;
-    int status = npy_header_bytes(start, bytes, &length);
+    int status = hr_npy_header_bytes(start, bytes, &length);
     if (status)
         return status;
     if (length > bytes)
@@ -336,7 +335,7 @@ static size_t padded_bytes(int version, size_t dictionary_bytes) {
     return unpadded + DATA_ALIGNMENT - unpadded % DATA_ALIGNMENT;
 }
 
-int npy_format(const npy_header *like, const npy_shape *shape, char **text, size_t *bytes) {
+int hr_npy_format(const npy_header *like, const npy_shape *shape, char **text, size_t *bytes) {
     static const char opening[] = "{'descr': ";
     char rest[(NPY_MAX_DIMENSIONS + 4) * (SIZE_DIGITS + 2)];
     char *end = stpcpy(rest, ", 'fortran_order': False, 'shape': (");

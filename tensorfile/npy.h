@@ -40,17 +40,17 @@ typedef struct npy_header {
 
 /* Gives the length of the whole header from a file's first NPY_PREFIX_BYTES, or from all of a
  * shorter file. */
-int npy_header_bytes(const void *start, size_t bytes, size_t *header_bytes);
+int hr_npy_header_bytes(const void *start, size_t bytes, size_t *header_bytes);
 
 /* Parses the header at the start of a buffer, which need not hold the data. Refuses arrays whose
  * rows are not plain bytes one after another: Fortran order and Python objects. */
-int npy_parse(const void *start, size_t bytes, npy_header *header);
+int hr_npy_parse(const void *start, size_t bytes, npy_header *header);
 
 /* Multiplies `*product` by the sizes from dimension `first` on. False if that reaches 2^63. */
-bool npy_multiply(const npy_shape *shape, int first, uint64_t *product);
+bool hr_npy_multiply(const npy_shape *shape, int first, uint64_t *product);
 
 /* The header that numpy.save() writes for an array with the type of `like` and this shape. The
  * caller frees it. */
-int npy_format(const npy_header *like, const npy_shape *shape, char **text, size_t *bytes);
+int hr_npy_format(const npy_header *like, const npy_shape *shape, char **text, size_t *bytes);
 
 #endif

@@ -12,9 +12,8 @@
 
 #include "headrace/headrace.h"
 #include "tensorfile/files.h"
-#include "tensorfile/text.h"
 
-int safetensors_header_bytes(const void *start, uint64_t file_bytes, size_t *header_bytes) {
+int hr_safetensors_header_bytes(const void *start, uint64_t file_bytes, size_t *header_bytes) {
     uint64_t length = 0;
     if (file_bytes < sizeof length)
         return hr_set_error(-EINVAL, "the file is %s",
@@ -34,7 +33,7 @@ int safetensors_header_bytes(const void *start, uint64_t file_bytes, size_t *hea
     return 0;
 }
 
-#ifdef FORMATS_WITH_JANSSON
+#ifdef HR_WITH_JANSSON
 
 #include "tensorfile/json_walk.h"
 
@@ -81,7 +80,8 @@ static int copy_name(const json_t *name, char **copy) {
     static const char null_character[] = "\xC0\x80";
     const char *text = json_string_value(name);
     size_t length = json_string_length(name);
-    char *to = *copy = allocate(json_whole_string(name) ? length + 1 : 2 * length + 1, 1, "a name");
+    char *to = *copy =
+        allocate(hr_json_whole_string(name) ? length + 1 : 2 * length + 1, 1, "a name");
     for (size_t i = 0; to && i < length; ++i)
         to = text[i] ? mempcpy(to, text + i, 1) : stpcpy(to, null_character);
     return to ? 0 : -ENOMEM;
@@ -92,8 +92,8 @@ static int add_entry(json_walk *walk, const json_t *name,
                      int (*read_entry)(const json_t *, tensor_entry *), tensor_list *list) {
     tensor_entry *entry = NULL;
     json_t *value = NULL;
-    int status = json_walk_parse(walk, &value);
-    if (!status && !(status = tensor_list_add(list, &entry)) &&
+    int status = hr_json_walk_parse(walk, &value);
+    if (!status && !(status = hr_tensor_list_add(list, &entry)) &&
         !(status = copy_name(name, &entry->name)) && (status = read_entry(value, entry)))
         hr_set_error(status, "tensor '%s': %s", show(entry->name).text, hr_last_error());
     json_decref(value);
@@ -114,7 +114,7 @@ static int note_obstacle(const char *code, tensor_entry *entry) {
 }
 
 static int read_tensor(const json_t *value, tensor_entry *entry) {
-    const char *code = json_whole_string(json_object_get(value, "dtype"));
+    const char *code = hr_json_whole_string(json_object_get(value, "dtype"));
     if (!code)
         return hr_set_error(-EINVAL, "it has no dtype");
     uint64_t range[2] = {0};
@@ -123,14 +123,14 @@ static int read_tensor(const json_t *value, tensor_entry *entry) {
     entry->offset = range[0];
     entry->bytes = range[1] - range[0];
     const json_t *sizes = json_object_get(value, "shape");
-    if (!(entry->type = element_of_code(code)) || json_array_size(sizes) > NPY_MAX_DIMENSIONS)
+    if (!(entry->type = hr_element_of_code(code)) || json_array_size(sizes) > NPY_MAX_DIMENSIONS)
         return note_obstacle(code, entry);
 
     npy_shape shape;
     if ((shape.dimensions = read_numbers(sizes, NPY_MAX_DIMENSIONS, shape.sizes)) < 0)
         return hr_set_error(-EINVAL, "its shape is not a list of whole numbers");
     uint64_t needed = 0;
-    int status = element_bytes(entry->type, &shape, 0, &needed);
+    int status = hr_element_bytes(entry->type, &shape, 0, &needed);
     if (status)
         return status;
     if (needed != entry->bytes)
@@ -148,16 +148,16 @@ static int read_tensor(const json_t *value, tensor_entry *entry) {
 static int pass_value(json_walk *walk, const json_t *name, void *state) {
     (void)name, (void)state;
     json_t *value = NULL;
-    int status = json_walk_parse(walk, &value);
+    int status = hr_json_walk_parse(walk, &value);
     json_decref(value);
     return status;
 }
 
 static int read_header_member(json_walk *walk, const json_t *name, void *list) {
-    if (!json_string_is(name, metadata_key))
+    if (!hr_json_string_is(name, metadata_key))
         return add_entry(walk, name, read_tensor, list);
-    return json_walk_at_object(walk) ? json_walk_members(walk, pass_value, NULL)
-                                     : pass_value(walk, name, NULL);
+    return hr_json_walk_at_object(walk) ? hr_json_walk_members(walk, pass_value, NULL)
+                                        : pass_value(walk, name, NULL);
 }
 
 /* An empty tensor comes before one that starts at the same byte. */
@@ -175,7 +175,7 @@ static int compare_places(const void *left_entry, const void *right_entry) {
 static int place_tensors(tensor_list *list, uint64_t data_offset, uint64_t data_bytes) {
     if (list->count)
         qsort(list->entries, list->count, sizeof *list->entries, compare_places);
-    int status = tensor_list_finish(list);
+    int status = hr_tensor_list_finish(list);
     if (status)
         return status;
     uint64_t end = 0;
@@ -198,16 +198,17 @@ static int place_tensors(tensor_list *list, uint64_t data_offset, uint64_t data_
     return 0;
 }
 
-int safetensors_parse(const void *start, size_t bytes, uint64_t file_bytes, tensor_list *list) {
+int hr_safetensors_parse(const void *start, size_t bytes, uint64_t file_bytes, tensor_list *list) {
     *list = (tensor_list){0};
     size_t length = 0;
-    int status = safetensors_header_bytes(start, bytes < file_bytes ? bytes : file_bytes, &length);
+    int status =
+        hr_safetensors_header_bytes(start, bytes < file_bytes ? bytes : file_bytes, &length);
     if (status)
         return status;
     json_walk walk = {.what = "safetensors header",
                       .text = (const char *)start + SAFETENSORS_PREFIX_BYTES,
                       .bytes = length - SAFETENSORS_PREFIX_BYTES};
-    status = json_walk_document(&walk, read_header_member, list);
+    status = hr_json_walk_document(&walk, read_header_member, list);
     return status ? status : place_tensors(list, length, file_bytes - length);
 }
 
@@ -222,7 +223,7 @@ static bool leaves_folder(const char *path) {
 
 /* `role` is what the file is to the `document` that names it. */
 static int read_path(const json_t *value, const char *role, const char *document, char **copy) {
-    const char *path = json_whole_string(value);
+    const char *path = hr_json_whole_string(value);
     bool valid = path && *path;
     /* The path will appear in messages as it is. */
     for (const char *at = path; valid && *at; ++at)
@@ -245,18 +246,18 @@ static int read_map_member(json_walk *walk, const json_t *name, void *list) {
 
 static int read_index_member(json_walk *walk, const json_t *name, void *state) {
     tensor_list *list = state;
-    if (!json_string_is(name, "weight_map") || !json_walk_at_object(walk))
-        return json_walk_skip(walk);
+    if (!hr_json_string_is(name, "weight_map") || !hr_json_walk_at_object(walk))
+        return hr_json_walk_skip(walk);
     if (list->by_name)
         return hr_set_error(-EINVAL, "the index has a duplicate weight_map");
-    int status = json_walk_members(walk, read_map_member, list);
-    return status ? status : tensor_list_finish(list);
+    int status = hr_json_walk_members(walk, read_map_member, list);
+    return status ? status : hr_tensor_list_finish(list);
 }
 
-int safetensors_parse_index(const void *text, size_t bytes, tensor_list *list) {
+int hr_safetensors_parse_index(const void *text, size_t bytes, tensor_list *list) {
     *list = (tensor_list){0};
     json_walk walk = {.what = "index", .text = text, .bytes = bytes};
-    int status = json_walk_document(&walk, read_index_member, list);
+    int status = hr_json_walk_document(&walk, read_index_member, list);
     if (!status && !list->by_name)
         return hr_set_error(-EINVAL, "this JSON is not a safetensors index: it has no weight_map");
     return status;
@@ -264,14 +265,14 @@ int safetensors_parse_index(const void *text, size_t bytes, tensor_list *list) {
 
 static int read_config_member(json_walk *walk, const json_t *name, void *state) {
     json_t **weights = state;
-    return json_string_is(name, weights_key) && !*weights ? json_walk_parse(walk, weights)
-                                                          : json_walk_skip(walk);
+    return hr_json_string_is(name, weights_key) && !*weights ? hr_json_walk_parse(walk, weights)
+                                                             : hr_json_walk_skip(walk);
 }
 
-int safetensors_parse_config(const void *text, size_t bytes, char **weights) {
+int hr_safetensors_parse_config(const void *text, size_t bytes, char **weights) {
     json_t *value = NULL;
     json_walk walk = {.what = "configuration", .text = text, .bytes = bytes};
-    bool named = !json_walk_document(&walk, read_config_member, (void *)&value) && value &&
+    bool named = !hr_json_walk_document(&walk, read_config_member, (void *)&value) && value &&
                  !json_is_null(value);
     int status = named ? read_path(value, weights_key, "model", weights) : 0;
     json_decref(value);
@@ -294,14 +295,14 @@ static json_t *describe_tensor(const char *name, const element_type *type, const
                      "data_offsets", 0, (json_int_t)data_bytes);
 }
 
-int safetensors_format(const char *name, const element_type *type, const npy_shape *shape,
-                       char **text, size_t *bytes) {
+int hr_safetensors_format(const char *name, const element_type *type, const npy_shape *shape,
+                          char **text, size_t *bytes) {
     if (!type->code)
         return hr_set_error(-EINVAL, "safetensors has no %s type", type->name);
     if (strcmp(name, metadata_key) == 0)
         return hr_set_error(-EINVAL, "a tensor cannot be named %s", name);
     uint64_t data_bytes = 0;
-    int status = element_bytes(type, shape, 0, &data_bytes);
+    int status = hr_element_bytes(type, shape, 0, &data_bytes);
     if (status)
         return status;
     json_t *root = describe_tensor(name, type, shape, data_bytes);
@@ -330,24 +331,24 @@ static int left_out(void) {
     return hr_set_error(-ENOTSUP, "safetensors needs Jansson, which this build lacks");
 }
 
-int safetensors_parse(const void *start, size_t bytes, uint64_t file_bytes, tensor_list *list) {
+int hr_safetensors_parse(const void *start, size_t bytes, uint64_t file_bytes, tensor_list *list) {
     (void)start, (void)bytes, (void)file_bytes;
     *list = (tensor_list){0};
     return left_out();
 }
 
-int safetensors_parse_index(const void *text, size_t bytes, tensor_list *list) {
-    return safetensors_parse(text, bytes, bytes, list);
+int hr_safetensors_parse_index(const void *text, size_t bytes, tensor_list *list) {
+    return hr_safetensors_parse(text, bytes, bytes, list);
 }
 
-int safetensors_parse_config(const void *text, size_t bytes, char **weights) {
+int hr_safetensors_parse_config(const void *text, size_t bytes, char **weights) {
     (void)text, (void)bytes;
     *weights = NULL;
     return left_out();
 }
 
-int safetensors_format(const char *name, const element_type *type, const npy_shape *shape,
-                       char **text, size_t *bytes) {
+int hr_safetensors_format(const char *name, const element_type *type, const npy_shape *shape,
+                          char **text, size_t *bytes) {
     (void)name, (void)type, (void)shape;
     *text = NULL;
     *bytes = 0;

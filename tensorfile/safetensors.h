@@ -19,8 +19,8 @@ enum {
 typedef struct tensor_entry {
     char *name;  /* UTF-8, with the bytes C0 80 for a null character */
     char *shard; /* a relative path with no ".." in it */
-    char *
-        obstacle; /* why this tensor alone cannot be read, or NULL. It then has no type or sizes. */
+    /* Why this tensor alone cannot be read, or NULL. It then has no type or sizes. */
+    char *obstacle;
     const element_type *type;
     uint64_t *sizes;
     int dimensions;
@@ -38,37 +38,37 @@ typedef struct tensor_list {
 
 /* Gives the length of the whole header from a file's first SAFETENSORS_PREFIX_BYTES, or from all
  * of a shorter file. It is within both the file and the limit. */
-int safetensors_header_bytes(const void *start, uint64_t file_bytes, size_t *header_bytes);
+int hr_safetensors_header_bytes(const void *start, uint64_t file_bytes, size_t *header_bytes);
 
 /* Parses the header in the first `bytes` of a file, and lists the tensors in the order of their
  * data. They lie inside the file, with no overlap and no gap. Free the list even if this fails. */
-int safetensors_parse(const void *start, size_t bytes, uint64_t file_bytes, tensor_list *list);
+int hr_safetensors_parse(const void *start, size_t bytes, uint64_t file_bytes, tensor_list *list);
 
 /* Parses a file such as model.safetensors.index.json. Free the list even if this fails. */
-int safetensors_parse_index(const void *text, size_t bytes, tensor_list *list);
+int hr_safetensors_parse_index(const void *text, size_t bytes, tensor_list *list);
 
 /* Sets `*weights`, which the caller frees, if a model's config.json names the file of its weights.
  * Text that is not JSON names none. */
-int safetensors_parse_config(const void *text, size_t bytes, char **weights);
+int hr_safetensors_parse_config(const void *text, size_t bytes, char **weights);
 
 /* The header of a file that holds one tensor. The caller frees it. */
-int safetensors_format(const char *name, const element_type *type, const npy_shape *shape,
-                       char **text, size_t *bytes);
+int hr_safetensors_format(const char *name, const element_type *type, const npy_shape *shape,
+                          char **text, size_t *bytes);
 
 /* For the parsers. The first gives a zeroed entry. The second follows the last change to the list,
  * and refuses a name that it has twice. */
-int tensor_list_add(tensor_list *list, tensor_entry **entry);
-int tensor_list_finish(tensor_list *list);
+int hr_tensor_list_add(tensor_list *list, tensor_entry **entry);
+int hr_tensor_list_finish(tensor_list *list);
 
 /* The entry of that name, or NULL. */
-const tensor_entry *tensor_list_look_up(const tensor_list *list, const char *name);
+const tensor_entry *hr_tensor_list_look_up(const tensor_list *list, const char *name);
 
 /* Fails, with the cause, if the tensor has an obstacle. */
-int tensor_check_readable(const tensor_entry *entry);
+int hr_tensor_check_readable(const tensor_entry *entry);
 
 /* Finds a readable tensor by name, or the only one if `name` is NULL. The error lists names to
  * choose. */
-int tensor_list_find(const tensor_list *list, const char *name, const tensor_entry **entry);
-void tensor_list_free(tensor_list *list);
+int hr_tensor_list_find(const tensor_list *list, const char *name, const tensor_entry **entry);
+void hr_tensor_list_free(tensor_list *list);
 
 #endif

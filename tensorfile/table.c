@@ -2,46 +2,42 @@
 
 #include <errno.h>
 
-#include "tensorfile/stores.h"
 #include "tensorfile/table_header.h"
 
 enum {
-    USUAL_HEADER_BYTES = 128
+    USUAL_HEADER_BYTES = 128,
+    HEADER_CACHE_BYTES = 1 << 20
 };
 
-static int open_rows(hr_context *context, unsigned flags, uint64_t cache_bytes, row_table *table) {
-    hr_store_options options = HR_STORE_OPTIONS_INIT;
-    options.line_bytes = store_line_for(table->row_bytes, cache_bytes);
-    options.offset = table->header.data_offset;
-    options.length = table->header.data_bytes;
-    return hr_handle_open(context, table->handle, flags, &options, &table->store);
+int hr_tensorfile_context(uint32_t timeout_ms, uint32_t io_uring, hr_context **context) {
+    hr_options options = HR_OPTIONS_INIT;
+    options.device = HR_DEVICE_CPU;
+    options.cache_bytes = HEADER_CACHE_BYTES;
+    options.engine_threads = options.cpu_threads = options.queue_count = 1;
+    options.timeout_ms = timeout_ms;
+    options.io_uring = io_uring;
+    return hr_create(&options, context);
 }
 
-int table_open(hr_context *context, const table_source *source, unsigned flags,
-               uint64_t cache_bytes, row_table *table) {
-    for (int tries = 1;; ++tries, table_close(table)) {
-        int status =
-            table_describe(context, source, store_line_for(USUAL_HEADER_BYTES, cache_bytes), table);
+static int open_rows(const table_opener *opener, row_table *table) {
+    hr_store_options options = HR_STORE_OPTIONS_INIT;
+    options.line_bytes = opener->line_bytes
+                             ? opener->line_bytes
+                             : opener->line_for(table->row_bytes, opener->cache_bytes);
+    options.offset = table->header.data_offset;
+    options.length = table->header.data_bytes;
+    return hr_handle_open(opener->context, table->handle, opener->flags, &options, &table->store);
+}
+
+int hr_tensorfile_open(const table_opener *opener, const table_source *source, row_table *table) {
+    hr_context *headers = opener->headers ? opener->headers : opener->context;
+    uint32_t line_bytes = opener->line_for(USUAL_HEADER_BYTES, opener->cache_bytes);
+    for (int tries = 1;; ++tries, hr_tensorfile_close(table)) {
+        int status = hr_tensorfile_describe(headers, source, line_bytes, table);
         if (status || !table->header.data_bytes)
             return status;
-        status = open_rows(context, flags, cache_bytes, table);
+        status = open_rows(opener, table);
         if (status != -ESTALE || tries == TABLE_MAX_TRIES)
             return status;
     }
-}
-
-int table_gathered_shape(const row_table *table, const npy_shape *ids, npy_shape *result) {
-    const npy_shape *shape = &table->header.shape;
-    *result = *ids;
-    for (int i = 1; i < shape->dimensions; ++i) {
-        if (result->dimensions == NPY_MAX_DIMENSIONS)
-            return hr_set_error(-EINVAL, "the result would have more than %d dimensions",
-                                NPY_MAX_DIMENSIONS);
-        result->sizes[result->dimensions++] = shape->sizes[i];
-    }
-    uint64_t bytes = table->header.type.bytes;
-    if (table->element ? element_bytes(table->element, result, 0, &bytes) != 0
-                       : !npy_multiply(result, 0, &bytes))
-        return hr_set_error(-EFBIG, "the result would be too large for a 64-bit offset");
-    return 0;
 }

@@ -1,4 +1,19 @@
-/* An array in a store, seen as rows along its first dimension. */
+/* Tensor files: from a path and a tensor's name to a store of rows.
+ *
+ *     a folder --model_folder.c--> a file --table_header.c--> type, shape, offset --table.c-->
+ * store |  ^ an index '--' its shard
+ *
+ * The parsers (npy.c, safetensors.c, headerless.c) do no I/O and trust no byte. table_header.c
+ * reads headers through a store, so any store's name will do, and header_cache.c keeps what has
+ * been parsed, so that opening every tensor of a model parses each header once.
+ *
+ * Header and data come from one open of the file. The store that read the header leaves an
+ * hr_handle, and the rows are opened through that, whatever has taken the path since. If the file
+ * was rewritten in between, that returns -ESTALE and the search starts again. The rows' store goes
+ * on comparing the file with the header's text, so the row_table must outlive it.
+ *
+ * There are three callers: hr_tensor_open() in tensor.c, the commands, and Python's catalog. All
+ * but tensor.c uses only the library's public calls, so Python's module can link these objects. */
 #ifndef TENSORFILE_TABLE_H
 #define TENSORFILE_TABLE_H
 
@@ -8,8 +23,7 @@
 #include "tensorfile/header_cache.h"
 #include "tensorfile/headerless.h"
 
-/* Where a table is. A file's own first bytes tell .npy, safetensors and an index of shards apart.
- */
+/* Where a table is. A file's first bytes tell .npy, safetensors and an index of shards apart. */
 typedef struct table_source {
     const char *name;            /* any store name, or the path of an index or a model's folder */
     const char *tensor;          /* may be NULL if there is only one */
@@ -33,16 +47,25 @@ typedef struct row_table {
     hr_handle *handle;      /* of the files whose header was read */
 } row_table;
 
-/* Opens a table with hr_open()'s `flags`, and a line size that suits its rows and the cache. Close
- * the table even if this fails. */
-int table_open(hr_context *context, const table_source *source, unsigned flags,
-               uint64_t cache_bytes, row_table *table);
-void table_close(row_table *table);
+typedef struct table_opener {
+    hr_context *context;
+    hr_context *headers; /* reads the headers. NULL leaves that to `context`. */
+    unsigned flags;      /* as for hr_open() */
+    uint32_t line_bytes; /* 0 asks `line_for` */
+    uint32_t (*line_for)(uint64_t row_bytes, uint64_t cache_bytes);
+    uint64_t cache_bytes;
+} table_opener;
+
+/* Creates a small CPU context for reading headers, with these two hr_options. In a context that is
+ * in use, a header's store would wait for the GPU, empty the cache and take other stores' errors.
+ */
+int hr_tensorfile_context(uint32_t timeout_ms, uint32_t io_uring, hr_context **context);
+
+/* Reads the header and opens the store. Close the table even if this fails. */
+int hr_tensorfile_open(const table_opener *opener, const table_source *source, row_table *table);
+void hr_tensorfile_close(row_table *table);
 
 /* The path of a shard that the index at `index_path` names. It is never a stripe: or sim: name. */
-int table_shard_path(const char *index_path, const char *shard, char path[PATH_MAX]);
-
-/* The shape of NumPy's table[ids]. Fails if NumPy could not hold it. */
-int table_gathered_shape(const row_table *table, const npy_shape *ids, npy_shape *result);
+int hr_shard_path(const char *index_path, const char *shard, char path[PATH_MAX]);
 
 #endif

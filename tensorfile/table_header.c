@@ -12,7 +12,7 @@
 #include "tensorfile/files.h"
 #include "tensorfile/known_formats.h"
 #include "tensorfile/model_folder.h"
-#include "tensorfile/stores.h"
+#include "tensorfile/small_read.h"
 
 enum {
     PREFIX_BYTES = 32 /* enough to tell the formats apart, and for their headers' lengths */
@@ -61,7 +61,7 @@ static bool looks_like_json(const reader *from) {
 static int read_text(reader *from, size_t bytes, char **text) {
     if (!(*text = allocate(bytes, 1, "a header")))
         return -ENOMEM;
-    int status = store_read(from->context, from->file, 0, bytes, *text);
+    int status = hr_small_read(from->context, from->file, 0, bytes, *text);
     from->read_failed = status != 0;
     return status;
 }
@@ -71,28 +71,29 @@ static int read_json(reader *from, size_t bytes, bool is_index, parsed_header **
                             .file_bytes = from->file_bytes,
                             .is_index = is_index,
                             .version = hr_handle_version(from->table->handle)};
-    if ((*header = header_cache_find(&wanted)))
+    if ((*header = hr_header_cache_find(&wanted)))
         return 0;
     int status = read_text(from, bytes, &wanted.text);
     if (status)
         free(wanted.text);
-    return status ? status : header_cache_parse(&wanted, header);
+    return status ? status : hr_header_cache_parse(&wanted, header);
 }
 
 static int read_npy(reader *from) {
     npy_header *header = &from->table->header;
     size_t bytes = 0;
-    int status = npy_header_bytes(from->prefix, from->prefix_bytes, &bytes);
+    int status = hr_npy_header_bytes(from->prefix, from->prefix_bytes, &bytes);
     if (status && from->prefix_bytes >= NPY_PREFIX_BYTES && !starts_with(from, NPY_MAGIC) &&
         !starts_with(from, "PK")) {
-        const char *format = known_format_of(from->source->name, from->prefix, from->prefix_bytes);
+        const char *format =
+            hr_known_format_of(from->source->name, from->prefix, from->prefix_bytes);
         return hr_set_error(status, "not an .npy file, safetensors or an index of shards%s%s",
                             format ? ", but " : "; ",
                             format ? format : "a headerless array needs its type and shape given");
     }
     bytes = MIN(bytes, from->file_bytes);
     if (status || (status = read_text(from, bytes, &from->table->header_text)) ||
-        (status = npy_parse(from->table->header_text, bytes, header)))
+        (status = hr_npy_parse(from->table->header_text, bytes, header)))
         return status;
     if (from->source->tensor)
         return hr_set_error(-EINVAL, "an .npy file has no named tensors");
@@ -102,7 +103,7 @@ static int read_npy(reader *from) {
                             " bytes of data, but it holds %" PRIu64,
                             header->data_bytes, from->file_bytes - header->data_offset);
     hr_handle_set_header(from->table->handle, from->table->header_text, bytes);
-    from->table->element = element_of_npy(&header->type);
+    from->table->element = hr_element_of_npy(&header->type);
     return 0;
 }
 
@@ -110,12 +111,12 @@ static int read_safetensors(reader *from) {
     row_table *table = from->table;
     const tensor_entry *tensor = NULL;
     size_t bytes = 0;
-    int status = safetensors_header_bytes(from->prefix, from->file_bytes, &bytes);
+    int status = hr_safetensors_header_bytes(from->prefix, from->file_bytes, &bytes);
     if (status || (status = read_json(from, bytes, false, &table->tensors)))
         return status;
     hr_handle_set_header(table->handle, table->tensors->text, bytes);
     if (from->listing ||
-        (status = tensor_list_find(&table->tensors->list, from->source->tensor, &tensor)))
+        (status = hr_tensor_list_find(&table->tensors->list, from->source->tensor, &tensor)))
         return status;
     table->tensor = tensor->name;
     table->element = tensor->type;
@@ -136,7 +137,7 @@ static int read_index(reader *from, const char **shard) {
     const tensor_entry *tensor = NULL;
     int status = read_json(from, from->file_bytes, true, &table->index);
     if (status || from->listing ||
-        (status = tensor_list_find(&table->index->list, from->source->tensor, &tensor)))
+        (status = hr_tensor_list_find(&table->index->list, from->source->tensor, &tensor)))
         return status;
     table->tensor = tensor->name;
     *shard = tensor->shard;
@@ -152,9 +153,10 @@ static int read_headerless(const reader *from) {
                             "it starts with %s header, which would be taken for data; give no "
                             "type and shape, or give an offset too",
                             starts_with(from, NPY_MAGIC) ? "an .npy" : "a safetensors");
-    const char *format = known_format_of(from->source->name, from->prefix, from->prefix_bytes);
+    const char *format = hr_known_format_of(from->source->name, from->prefix, from->prefix_bytes);
     if (!format)
-        format = known_format_by_size(from->prefix, from->file_bytes, array->type->bits / CHAR_BIT);
+        format =
+            hr_known_format_by_size(from->prefix, from->file_bytes, array->type->bits / CHAR_BIT);
     if (!from->source->offset_given && format)
         return hr_set_error(
             -EINVAL,
@@ -163,7 +165,7 @@ static int read_headerless(const reader *from) {
             format);
     from->table->element = array->type;
     *header = (npy_header){.type.big_endian = array->big_endian, .data_offset = array->offset};
-    return headerless_fit(array, from->file_bytes, &header->shape, &header->data_bytes);
+    return hr_headerless_fit(array, from->file_bytes, &header->shape, &header->data_bytes);
 }
 
 static int read_any(reader *from, const char **shard) {
@@ -195,7 +197,7 @@ static int read_header(hr_context *context, reader from, uint32_t line_bytes, co
     from.prefix_bytes = MIN(from.file_bytes, PREFIX_BYTES);
     status = hr_handle_of_store(from.file, &from.table->handle);
     if (!status)
-        status = store_read(context, from.file, 0, from.prefix_bytes, from.prefix);
+        status = hr_small_read(context, from.file, 0, from.prefix_bytes, from.prefix);
     bool unnamed = !status && (status = read_any(&from, shard)) && !from.read_failed;
     if (unnamed)
         hr_set_error(status, "%s: %s", source->name, hr_last_error());
@@ -204,7 +206,7 @@ static int read_header(hr_context *context, reader from, uint32_t line_bytes, co
     return status ? status : closed;
 }
 
-int table_shard_path(const char *index_path, const char *shard, char path[PATH_MAX]) {
+int hr_shard_path(const char *index_path, const char *shard, char path[PATH_MAX]) {
     if (hr_store_kind_of(index_path, NULL) != HR_KIND_PATH)
         return hr_set_error(-EINVAL, "%s: an index must be named by its path, to find its shards",
                             index_path);
@@ -223,10 +225,10 @@ static int measure_rows(const char *name, row_table *table) {
     table->row_count = shape->sizes[0];
     if (!table->element) {
         table->row_bytes = table->header.type.bytes;
-        npy_multiply(shape, 1, &table->row_bytes);
+        hr_npy_multiply(shape, 1, &table->row_bytes);
         return 0;
     }
-    int status = element_bytes(table->element, shape, 1, &table->row_bytes);
+    int status = hr_element_bytes(table->element, shape, 1, &table->row_bytes);
     return status ? hr_set_error(status, "%s: in a row, %s", name, hr_last_error()) : 0;
 }
 
@@ -244,7 +246,7 @@ static int read_model(hr_context *context, reader from, uint32_t line_bytes, con
     struct stat file;
     bool in_folder =
         !model.headerless.type && stat(model.name, &file) == 0 && S_ISDIR(file.st_mode);
-    int status = in_folder ? model_folder_find(model.name, path) : 0;
+    int status = in_folder ? hr_model_folder_find(model.name, path) : 0;
     model.name = in_folder ? path : model.name;
     from.source = &model;
     if (status || (status = copy_name(model.name, &from.table->model)) ||
@@ -265,7 +267,7 @@ static int read_shard(hr_context *context, const char *shard, uint32_t line_byte
     free(table->name);
     table->name = NULL;
     table_source part = {.name = path, .tensor = table->tensor};
-    int status = table_shard_path(table->model, shard, path);
+    int status = hr_shard_path(table->model, shard, path);
     if (!status && !(status = copy_name(path, &table->name)) &&
         (status =
              read_header(context, (reader){.source = &part, .table = table}, line_bytes, NULL)))
@@ -278,24 +280,27 @@ static int read_shard(hr_context *context, const char *shard, uint32_t line_byte
 
 static int read_source(hr_context *context, reader from, uint32_t line_bytes) {
     *from.table = (row_table){0};
-    for (int tries = 1;; ++tries, table_close(from.table)) {
+    for (int tries = 1;; ++tries, hr_tensorfile_close(from.table)) {
         const char *shard = NULL;
         bool changed = false;
         int status = read_model(context, from, line_bytes, &shard, &changed);
         if (!status && shard)
             status = read_shard(context, shard, line_bytes, from.table, &changed);
+        const row_table *table = from.table;
+        if (status == -ENOENT && (table->tensors || (table->index && !table->tensor)))
+            status = -ENOKEY;
         if (!changed || tries == TABLE_MAX_TRIES)
             return status;
     }
 }
 
-int table_describe(hr_context *context, const table_source *source, uint32_t line_bytes,
-                   row_table *table) {
+int hr_tensorfile_describe(hr_context *context, const table_source *source, uint32_t line_bytes,
+                           row_table *table) {
     int status = read_source(context, (reader){.source = source, .table = table}, line_bytes);
     return status ? status : measure_rows(table->name, table);
 }
 
-int table_list(hr_context *context, const char *name, row_table *table) {
+int hr_tensorfile_list(hr_context *context, const char *name, row_table *table) {
     table_source source = {.name = name};
     int status =
         read_source(context, (reader){.listing = true, .source = &source, .table = table}, 0);
@@ -304,12 +309,12 @@ int table_list(hr_context *context, const char *name, row_table *table) {
     return status;
 }
 
-void table_close(row_table *table) {
+void hr_tensorfile_close(row_table *table) {
     hr_close(table->store);
     hr_handle_free(table->handle);
     free(table->header_text);
-    header_cache_release(table->tensors);
-    header_cache_release(table->index);
+    hr_header_cache_release(table->tensors);
+    hr_header_cache_release(table->index);
     free(table->model);
     free(table->name);
     *table = (row_table){0};

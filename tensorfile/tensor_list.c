@@ -6,7 +6,6 @@
 #include "headrace/headrace.h"
 #include "tensorfile/files.h"
 #include "tensorfile/safetensors.h"
-#include "tensorfile/text.h"
 
 enum {
     FIRST_ROOM = 16,
@@ -14,7 +13,7 @@ enum {
     SHOWN_LIST_BYTES = 2048
 };
 
-int tensor_list_add(tensor_list *list, tensor_entry **entry) {
+int hr_tensor_list_add(tensor_list *list, tensor_entry **entry) {
     if (list->count == list->room) {
         size_t room = list->room ? 2 * list->room : FIRST_ROOM;
         tensor_entry *entries = reallocarray(list->entries, room, sizeof *entries);
@@ -39,7 +38,7 @@ static int refuse_tensor(const tensor_entry *entry, const char *cause) {
     return hr_set_error(-EINVAL, "tensor '%s': %s", name, cause);
 }
 
-int tensor_list_finish(tensor_list *list) {
+int hr_tensor_list_finish(tensor_list *list) {
     list->by_name =
         (const tensor_entry **)allocate(list->count, sizeof(tensor_entry *), "a list of tensors");
     if (!list->by_name)
@@ -53,7 +52,7 @@ int tensor_list_finish(tensor_list *list) {
     return 0;
 }
 
-const tensor_entry *tensor_list_look_up(const tensor_list *list, const char *name) {
+const tensor_entry *hr_tensor_list_look_up(const tensor_list *list, const char *name) {
     const tensor_entry *wanted = &(tensor_entry){.name = (char *)name};
     const tensor_entry *const *found =
         (const tensor_entry *const *)bsearch((const void *)&wanted, (const void *)list->by_name,
@@ -61,7 +60,7 @@ const tensor_entry *tensor_list_look_up(const tensor_list *list, const char *nam
     return found ? *found : NULL;
 }
 
-int tensor_check_readable(const tensor_entry *entry) {
+int hr_tensor_check_readable(const tensor_entry *entry) {
     return entry->obstacle ? refuse_tensor(entry, entry->obstacle) : 0;
 }
 
@@ -87,11 +86,11 @@ static size_t list_names(const tensor_list *list, const char *part, char *text) 
     return matches;
 }
 
-int tensor_list_find(const tensor_list *list, const char *name, const tensor_entry **entry) {
+int hr_tensor_list_find(const tensor_list *list, const char *name, const tensor_entry **entry) {
     if (!name && list->count == 1)
-        return tensor_check_readable(*entry = &list->entries[0]);
-    if (name && (*entry = tensor_list_look_up(list, name)))
-        return tensor_check_readable(*entry);
+        return hr_tensor_check_readable(*entry = &list->entries[0]);
+    if (name && (*entry = hr_tensor_list_look_up(list, name)))
+        return hr_tensor_check_readable(*entry);
     if (!list->count)
         return hr_set_error(-ENOENT, "it holds no tensors");
     char names[SHOWN_LIST_BYTES];
@@ -106,7 +105,7 @@ int tensor_list_find(const tensor_list *list, const char *name, const tensor_ent
                         similar ? "names that contain that:" : "it holds", names);
 }
 
-void tensor_list_free(tensor_list *list) {
+void hr_tensor_list_free(tensor_list *list) {
     for (size_t i = 0; i < list->count; ++i) {
         free(list->entries[i].name);
         free(list->entries[i].shard);

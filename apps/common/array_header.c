@@ -38,7 +38,7 @@ static int format_npy(const row_table *table, const npy_shape *shape, char **tex
         like.type_text = type_text;
         like.type_text_bytes = strlen(type_text);
     }
-    return npy_format(&like, shape, text, bytes);
+    return hr_npy_format(&like, shape, text, bytes);
 }
 
 int array_header_write(array_format format, const row_table *table, const npy_shape *shape,
@@ -46,8 +46,9 @@ int array_header_write(array_format format, const row_table *table, const npy_sh
     const char *name = table->tensor ? table->tensor : "rows";
     char *text = NULL;
     size_t bytes = 0;
-    int status = format.safetensors ? safetensors_format(name, table->element, shape, &text, &bytes)
-                                    : format_npy(table, shape, &text, &bytes);
+    int status = format.safetensors
+                     ? hr_safetensors_format(name, table->element, shape, &text, &bytes)
+                     : format_npy(table, shape, &text, &bytes);
     if (!status)
         status = output_write(out, text, bytes);
     free(text);

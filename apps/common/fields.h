@@ -2,7 +2,7 @@
 #ifndef APPS_COMMON_FIELDS_H
 #define APPS_COMMON_FIELDS_H
 
-#include "tensorfile/text.h"
+#include "apps/common/text.h"
 
 enum {
     MAX_FIELDS = 1024

@@ -134,7 +134,7 @@ static int read_text(FILE *file, const char *name, uint64_t row_count, spool *ro
 static int read_header(FILE *file, npy_header *header) {
     char prefix[NPY_PREFIX_BYTES];
     size_t length = 0;
-    int status = npy_header_bytes(prefix, fread(prefix, 1, sizeof prefix, file), &length);
+    int status = hr_npy_header_bytes(prefix, fread(prefix, 1, sizeof prefix, file), &length);
     if (status)
         return status;
     char *text = allocate(length, 1, "an .npy header");
@@ -142,7 +142,7 @@ static int read_header(FILE *file, npy_header *header) {
         return -ENOMEM;
     memcpy(text, prefix, sizeof prefix);
     size_t rest = fread(text + sizeof prefix, 1, length - sizeof prefix, file);
-    status = npy_parse(text, sizeof prefix + rest, header);
+    status = hr_npy_parse(text, sizeof prefix + rest, header);
     header->type_text = NULL;
     free(text);
     return status;
@@ -174,7 +174,7 @@ static int read_array(FILE *file, uint64_t row_count, spool *rows, npy_shape *sh
         return status;
     *shape = header.shape;
     uint64_t count = 1;
-    npy_multiply(shape, 0, &count);
+    hr_npy_multiply(shape, 0, &count);
     for (uint64_t i = 0; i < count && !status; ++i) {
         uint8_t bytes[sizeof(uint64_t)];
         if (!fread_unlocked(bytes, header.type.bytes, 1, file))

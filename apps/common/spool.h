@@ -3,7 +3,7 @@
 #ifndef APPS_COMMON_SPOOL_H
 #define APPS_COMMON_SPOOL_H
 
-#include "tensorfile/files.h"
+#include "apps/common/file_io.h"
 
 enum {
     SPOOL_BUFFER_WORDS = 1 << 15

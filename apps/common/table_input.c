@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "apps/common/table_lines.h"
+
 int table_input_parse(table_input *input) {
     table_source *source = &input->source;
     if (!input->type && !input->shape && !input->offset)
@@ -13,8 +15,8 @@ int table_input_parse(table_input *input) {
         return hr_set_error(-EINVAL, "--tensor does not go with --dtype and --shape");
     headerless_array *array = &source->headerless;
     source->offset_given = input->offset != NULL;
-    int status = element_parse(input->type, &array->type, &array->big_endian);
-    if (status || (status = headerless_parse_shape(input->shape, array)))
+    int status = hr_element_parse(input->type, &array->type, &array->big_endian);
+    if (status || (status = hr_headerless_parse_shape(input->shape, array)))
         return status;
     return input->offset ? hr_parse_size(input->offset, &array->offset) : 0;
 }
@@ -34,7 +36,7 @@ static int protect_shards(const table_input *input, const job *work) {
         char path[PATH_MAX];
         if (i && strcmp(shard, index->entries[i - 1].shard) == 0)
             continue;
-        if (!(status = table_shard_path(model, shard, path)) && stat(path, &file) == 0)
+        if (!(status = hr_shard_path(model, shard, path)) && stat(path, &file) == 0)
             status = output_refuse_input(work->output.name, &file, path);
     }
     return status;

@@ -6,9 +6,9 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
+#include "apps/common/table_lines.h"
+#include "apps/common/text.h"
 #include "headrace/files.h"
-#include "tensorfile/stores.h"
-#include "tensorfile/text.h"
 
 enum {
     MESSAGE_BYTES = 4096,
@@ -56,7 +56,7 @@ static void *read_bytes(const dlrm_checkpoint *checkpoint, uint64_t offset, size
 static int read_header(dlrm_checkpoint *checkpoint, uint64_t file_bytes) {
     size_t bytes = 0;
     char *prefix = read_bytes(checkpoint, 0, MIN(file_bytes, SAFETENSORS_PREFIX_BYTES));
-    int status = prefix ? safetensors_header_bytes(prefix, file_bytes, &bytes) : -EIO;
+    int status = prefix ? hr_safetensors_header_bytes(prefix, file_bytes, &bytes) : -EIO;
     if (prefix && status && strncmp(prefix, "PK", 2) == 0)
         hr_set_error(status, "this is a zip archive, as torch.save() writes; save the state_dict() "
                              "with safetensors.torch.save_file()");
@@ -64,10 +64,10 @@ static int read_header(dlrm_checkpoint *checkpoint, uint64_t file_bytes) {
     if (status)
         return status;
     char *header = read_bytes(checkpoint, 0, bytes);
-    status = header ? safetensors_parse(header, bytes, file_bytes, &checkpoint->tensors) : -EIO;
+    status = header ? hr_safetensors_parse(header, bytes, file_bytes, &checkpoint->tensors) : -EIO;
     free(header);
     for (size_t i = 0; !status && i < checkpoint->tensors.count; ++i)
-        status = tensor_check_readable(&checkpoint->tensors.entries[i]);
+        status = hr_tensor_check_readable(&checkpoint->tensors.entries[i]);
     return status;
 }
 
@@ -160,7 +160,7 @@ int dlrm_checkpoint_open(dlrm_checkpoint *checkpoint, const char *path, dlrm_mod
 void dlrm_checkpoint_close(dlrm_checkpoint *checkpoint) {
     if (checkpoint->file)
         fclose(checkpoint->file);
-    tensor_list_free(&checkpoint->tensors);
+    hr_tensor_list_free(&checkpoint->tensors);
     *checkpoint = (dlrm_checkpoint){0};
 }
 

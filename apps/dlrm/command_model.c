@@ -61,7 +61,7 @@ int dlrm_job_open_model(dlrm_job *run) {
 void dlrm_job_close_model(dlrm_job *run) {
     if (!run->input.source.name)
         hr_close(run->tables.pieces.store);
-    table_close(&run->input.table);
+    hr_tensorfile_close(&run->input.table);
     temporary_close(&run->generated);
     dlrm_checkpoint_close(&run->checkpoint);
     dlrm_model_free(&run->model);

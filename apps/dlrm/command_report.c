@@ -3,7 +3,7 @@
 
 #include "apps/dlrm/command.h"
 
-#ifdef FORMATS_WITH_JANSSON
+#ifdef HR_WITH_JANSSON
 
 #include <jansson.h>
 

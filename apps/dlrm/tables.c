@@ -5,9 +5,9 @@
 #include <math.h>
 #include <sys/param.h>
 
+#include "apps/common/table_lines.h"
 #include "apps/dlrm/model.h"
 #include "apps/scan/seeded.h"
-#include "tensorfile/stores.h"
 
 enum {
     WRITTEN_FLOATS = 4096

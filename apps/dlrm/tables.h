@@ -2,10 +2,10 @@
 #ifndef APPS_DLRM_TABLES_H
 #define APPS_DLRM_TABLES_H
 
+#include "apps/common/file_io.h"
 #include "apps/dlrm/criteo.h"
 #include "apps/scan/matrix.h"
 #include "headrace/rows.h"
-#include "tensorfile/files.h"
 
 typedef struct dlrm_tables {
     /* An id names a piece of the store. That is an embedding, unless the tables lie at distances

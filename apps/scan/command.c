@@ -29,7 +29,7 @@ int scan_job_parse(scan_job *run, command_spec command, int argc, char **argv) {
         return options_usage_error(command.name, "%s", hr_last_error());
     if (has_suffix(run->output_name, SAFETENSORS_SUFFIX))
         return options_usage_error(command.name, "the output is .npy, whatever its name");
-    if (known_format_check_name(run->output_name, ".npy"))
+    if (hr_known_format_check_name(run->output_name, ".npy"))
         return options_usage_error(command.name, "%s", hr_last_error());
     return OPTIONS_PARSED;
 }
@@ -56,7 +56,7 @@ int scan_job_run(scan_job *run, int (*body)(scan_job *run, void *state), void *s
     if (!status)
         status = body(run, state);
     job_report(status);
-    table_close(&run->input.table);
+    hr_tensorfile_close(&run->input.table);
     free(run->extra_values);
     return job_end(&run->work, status);
 }
@@ -68,8 +68,8 @@ scan_form scan_job_form(const scan_job *run) {
 int scan_job_begin_array(scan_job *run, const char *type, uint64_t rows, uint64_t columns) {
     row_table like = {0};
     npy_shape shape = {{rows, columns}, columns ? 2 : 1};
-    int status = element_parse(type, &like.element, &like.header.type.big_endian);
-    if (status || (status = element_bytes(like.element, &shape, 0, &run->bytes_promised)))
+    int status = hr_element_parse(type, &like.element, &like.header.type.big_endian);
+    if (status || (status = hr_element_bytes(like.element, &shape, 0, &run->bytes_promised)))
         return status;
     return array_header_write((array_format){0}, &like, &shape, &run->work.output);
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "apps/common/table_lines.h"
 #include "headrace/rows.h"
 #include "tensorfile/files.h"
 
@@ -79,7 +80,7 @@ int matrix_read_file(hr_context *context, const char *name, uint64_t cache_bytes
     int status = table_open(context, &(table_source){.name = name}, HR_READ, cache_bytes, &table);
     if (!status && !(status = matrix_of_table(&table, name, matrix)))
         status = matrix_read_rows(context, matrix, NULL, matrix->rows, values);
-    table_close(&table);
+    hr_tensorfile_close(&table);
     matrix->store = NULL;
     return status;
 }

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#ifdef WORKLOADS_WITH_CUDA
+#ifdef SCAN_WITH_CUDA
 
 #include <cuda_runtime_api.h>
 

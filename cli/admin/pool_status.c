@@ -10,7 +10,7 @@
 static const char *const healths[] = {"healthy", "degraded", "unavailable"};
 static const char *const states[] = {"online", "behind", "missing", "failed", "stale", "foreign"};
 
-#ifdef FORMATS_WITH_JANSSON
+#ifdef HR_WITH_JANSSON
 
 #include <jansson.h>
 

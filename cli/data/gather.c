@@ -45,6 +45,23 @@ static int write_rows(void *state, const void *data, size_t bytes) {
     return output_write(&run->work.output, data, bytes);
 }
 
+/* The shape of NumPy's table[ids]. Fails if NumPy could not hold it. */
+static int gathered_shape(const row_table *table, const npy_shape *ids, npy_shape *result) {
+    const npy_shape *shape = &table->header.shape;
+    *result = *ids;
+    for (int i = 1; i < shape->dimensions; ++i) {
+        if (result->dimensions == NPY_MAX_DIMENSIONS)
+            return hr_set_error(-EINVAL, "the result would have more than %d dimensions",
+                                NPY_MAX_DIMENSIONS);
+        result->sizes[result->dimensions++] = shape->sizes[i];
+    }
+    uint64_t bytes = table->header.type.bytes;
+    if (table->element ? hr_element_bytes(table->element, result, 0, &bytes) != 0
+                       : !hr_npy_multiply(result, 0, &bytes))
+        return hr_set_error(-EFBIG, "the result would be too large for a 64-bit offset");
+    return 0;
+}
+
 static int gather(gather_job *run) {
     job *work = &run->work;
     row_table *table = &run->input.table;
@@ -62,7 +79,7 @@ static int gather(gather_job *run) {
     progress_show("reading ids", 0, 0);
     if ((status =
              id_list_read(work->input, work->input_name, table->row_count, &run->rows, &ids)) ||
-        (status = table_gathered_shape(table, &ids, &shape)) ||
+        (status = gathered_shape(table, &ids, &shape)) ||
         (status = array_header_write(run->format, table, &shape, &work->output)) ||
         (status = gather_run(work->context, table, &run->rows, (gather_sink){write_rows, run})))
         return status;
@@ -80,7 +97,7 @@ static int read_format(const typed_options *typed, array_format *format) {
     if (format->bits && format->safetensors)
         return hr_set_error(-EINVAL, "--bits is for .npy output; safetensors keeps the type");
     return typed->format ? 0
-                         : known_format_check_name(
+                         : hr_known_format_check_name(
                                typed->output, format->safetensors ? SAFETENSORS_SUFFIX : ".npy");
 }
 
@@ -123,7 +140,7 @@ int gather_main(int argc, char **argv) {
     if (!(status = job_start(&run.work, operands[1], operands[0], typed.output)))
         status = gather(&run);
     job_report(status);
-    table_close(&run.input.table);
+    hr_tensorfile_close(&run.input.table);
     spool_free(&run.rows);
     return job_end(&run.work, status);
 }

@@ -11,10 +11,10 @@
 #include <unistd.h>
 
 #include "apps/common/commands.h"
+#include "apps/common/file_io.h"
 #include "apps/common/job.h"
 #include "base/host.h"
 #include "headrace/transfer.h"
-#include "tensorfile/files.h"
 
 static const char about[] =
     "Describes the machine as Headrace sees it, the path that PATH's bytes would take,\n"

@@ -7,7 +7,7 @@
 
 #include "headrace/headrace.h"
 
-#ifdef FORMATS_WITH_JANSSON
+#ifdef HR_WITH_JANSSON
 #include <jansson.h>
 #endif
 
@@ -77,7 +77,7 @@ void report_print(const report *found) {
         puts("\nNothing was found that would make it faster.");
 }
 
-#ifdef FORMATS_WITH_JANSSON
+#ifdef HR_WITH_JANSSON
 
 /* A file's name need not be UTF-8, as JSON's strings must. */
 static json_t *string_of(entry fact) {

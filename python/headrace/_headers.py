@@ -10,7 +10,7 @@ from numpy.lib.format import dtype_to_descr, magic
 from ._elements import Element, Shape
 
 METADATA = "__metadata__"
-# What can be read back, as in src/formats.
+# What can be read back, as in tensorfile/.
 MAX_JSON_BYTES = 100_000_000
 MAX_DIMENSIONS = 64
 

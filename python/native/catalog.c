@@ -12,15 +12,10 @@
 #include "tensorfile/known_formats.h"
 #include "tensorfile/table_header.h"
 
-enum {
-    CACHE_BYTES = 1 << 20
-};
-
 struct native_catalog {
     row_table table;
     bool listed;
-    /* For an array that a folder or an index led to: the absolute paths of that, and of its file.
-     */
+    /* The absolute paths of the folder or index that led to the array, and of the array's file. */
     char *origin;
     char *file;
     char *shard_path; /* the last entry's, for an index that is listed */
@@ -37,26 +32,18 @@ static int make_absolute(const char *path, char **absolute) {
     return 0;
 }
 
-/* Headers go through a context of their own. In the table's, a second line size would wait for the
- * GPU and empty the cache. */
 static int read_catalog(const table_source *source, bool listed, native_catalog **catalog) {
     native_catalog *made = allocate(1, sizeof *made, "a header");
     if (!made)
         return -ENOMEM;
     made->listed = listed;
-    hr_options options = HR_OPTIONS_INIT;
-    options.device = HR_DEVICE_CPU;
-    options.cache_bytes = CACHE_BYTES;
-    options.engine_threads = options.cpu_threads = options.queue_count = 1;
     hr_context *context = NULL;
-    int status = hr_create(&options, &context);
+    int status = hr_tensorfile_context(0, HR_AUTO, &context);
     if (!status)
-        status = listed ? table_list(context, source->name, &made->table)
-                        : table_describe(context, source, 0, &made->table);
+        status = listed ? hr_tensorfile_list(context, source->name, &made->table)
+                        : hr_tensorfile_describe(context, source, 0, &made->table);
     hr_destroy(context);
     const row_table *table = &made->table;
-    if (status == -ENOENT && (table->tensors || (table->index && !table->tensor)))
-        status = -ENOKEY;
     if (!status && !listed && strcmp(source->name, table->name) != 0 &&
         !(status = make_absolute(source->name, &made->origin)))
         status = make_absolute(table->name, &made->file);
@@ -74,9 +61,9 @@ int native_catalog_choose(const char *name, const char *tensor, const char *type
     table_source source = {.name = name, .tensor = tensor, .offset_given = offset >= 0};
     headerless_array *array = &source.headerless;
     array->offset = source.offset_given ? (uint64_t)offset : 0;
-    int status = type ? element_parse(type, &array->type, &array->big_endian) : 0;
+    int status = type ? hr_element_parse(type, &array->type, &array->big_endian) : 0;
     if (!status && type)
-        status = headerless_parse_shape(shape, array);
+        status = hr_headerless_parse_shape(shape, array);
     return status ? status : read_catalog(&source, false, catalog);
 }
 
@@ -94,7 +81,7 @@ size_t native_catalog_count(const native_catalog *catalog) {
 }
 
 int64_t native_catalog_find(const native_catalog *catalog, const char *tensor) {
-    const tensor_entry *entry = tensor_list_look_up(list_of(catalog), tensor);
+    const tensor_entry *entry = hr_tensor_list_look_up(list_of(catalog), tensor);
     return entry ? entry - list_of(catalog)->entries : -1;
 }
 
@@ -158,9 +145,9 @@ int native_catalog_entry(native_catalog *catalog, size_t index, native_entry *en
     if (table->index) {
         *entry =
             (native_entry){.name = tensor->name, .store = catalog->shard_path, .in_index = true};
-        return table_shard_path(table->name, tensor->shard, catalog->shard_path);
+        return hr_shard_path(table->name, tensor->shard, catalog->shard_path);
     }
-    if (tensor_check_readable(tensor))
+    if (hr_tensor_check_readable(tensor))
         return hr_set_error(-EINVAL, "%s: %s", table->name, hr_last_error());
     *entry = (native_entry){.name = tensor->name,
                             .store = table->name,
@@ -175,7 +162,7 @@ int native_catalog_entry(native_catalog *catalog, size_t index, native_entry *en
 void native_catalog_free(native_catalog *catalog) {
     if (!catalog)
         return;
-    table_close(&catalog->table);
+    hr_tensorfile_close(&catalog->table);
     free(catalog->origin);
     free(catalog->file);
     free(catalog->shard_path);
@@ -183,7 +170,7 @@ void native_catalog_free(native_catalog *catalog) {
 }
 
 int native_check_file_name(const char *name, const char *suffix) {
-    return known_format_check_name(name, suffix);
+    return hr_known_format_check_name(name, suffix);
 }
 
 bool native_is_path(const char *name) {
@@ -193,7 +180,7 @@ bool native_is_path(const char *name) {
 int native_element(const char *text, const char **name, const char **code, int *bits,
                    bool *big_endian) {
     const element_type *type = NULL;
-    int status = element_parse(text, &type, big_endian);
+    int status = hr_element_parse(text, &type, big_endian);
     if (!status) {
         *name = type->name;
         *code = type->code;

@@ -251,7 +251,7 @@ HR_API void native_catalog_free(native_catalog *catalog);
 HR_API int native_element(const char *text, const char **name, const char **code, int *bits,
                           bool *big_endian);
 
-/* known_format_check_name(), and whether a name is a path and not another kind of store. */
+/* hr_known_format_check_name(), and whether a name is a path and not another kind of store. */
 HR_API int native_check_file_name(const char *name, const char *suffix);
 HR_API bool native_is_path(const char *name);
 

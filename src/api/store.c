@@ -112,6 +112,8 @@ void hr_store_free(hr_store *store) {
     hr_ram_free(store->space.ram);
     if (store->space.backend)
         store->space.backend->operations->close(store->space.backend);
+    if (store->header_owner)
+        store->free_header_owner(store->header_owner);
     free(store->name);
     free(store);
 }

@@ -67,6 +67,8 @@ struct hr_store {
     const hr_provider *provider;
     hr_namespace space;
     hr_file_set files;
+    void *header_owner; /* NULL, or what holds `files.header` and is freed with the store */
+    void (*free_header_owner)(void *owner);
     LIST_ENTRY(hr_store) among_writers; /* of the process */
     /* For the whole of a resize, and of taking, restoring or deleting a snapshot. It is locked
      * before the context's `changing`. */

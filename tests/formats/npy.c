@@ -32,7 +32,7 @@ static char *wrap(const char *dictionary, size_t length) {
 
 static int parse_part(const char *dictionary, size_t length, npy_header *header) {
     char *file = wrap(dictionary, length);
-    int status = npy_parse(file, VERSION_1_PREFIX_BYTES + length, header);
+    int status = hr_npy_parse(file, VERSION_1_PREFIX_BYTES + length, header);
     free(file);
     return status;
 }
@@ -111,8 +111,8 @@ static void limits_are_exact(void **state) {
     }
     assert_contains(hr_last_error(), "more than 32 levels");
     size_t bytes = 0;
-    assert_int_equal(npy_header_bytes(NPY_MAGIC "\2\0\xFF\xFF\xFF\xFF", NPY_PREFIX_BYTES, &bytes),
-                     -EINVAL);
+    assert_int_equal(
+        hr_npy_header_bytes(NPY_MAGIC "\2\0\xFF\xFF\xFF\xFF", NPY_PREFIX_BYTES, &bytes), -EINVAL);
     assert_contains(hr_last_error(), "claims 4294967307 bytes");
 }
 
@@ -123,7 +123,7 @@ static void every_cut_header_is_refused(void **state) {
     char *file = wrap(structured, length);
     for (size_t bytes = 1; bytes < length; ++bytes) {
         assert_int_equal(parse_part(structured, bytes, &header), -EINVAL);
-        assert_int_equal(npy_parse(file, bytes, &header), -EINVAL);
+        assert_int_equal(hr_npy_parse(file, bytes, &header), -EINVAL);
         assert_contains(hr_last_error(), "truncated");
     }
     free(file);
@@ -133,8 +133,8 @@ static void assert_survives_writing(const npy_header *header) {
     char *text = NULL;
     size_t bytes = 0;
     npy_header again;
-    assert_int_equal(npy_format(header, &header->shape, &text, &bytes), 0);
-    assert_int_equal(npy_parse(text, bytes, &again), 0);
+    assert_int_equal(hr_npy_format(header, &header->shape, &text, &bytes), 0);
+    assert_int_equal(hr_npy_parse(text, bytes, &again), 0);
     assert_int_equal(again.data_bytes, header->data_bytes);
     assert_int_equal(again.data_offset % 64, 0);
     free(text);
@@ -152,7 +152,7 @@ static void a_damaged_header_is_refused_or_consistent(void **state) {
             file[VERSION_1_PREFIX_BYTES + random % length] = marks[(random >> 32) % sizeof marks];
         }
         npy_header header;
-        if (npy_parse(file, VERSION_1_PREFIX_BYTES + length, &header) == 0) {
+        if (hr_npy_parse(file, VERSION_1_PREFIX_BYTES + length, &header) == 0) {
             assert_survives_writing(&header);
             ++accepted;
         }

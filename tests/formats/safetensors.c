@@ -26,7 +26,7 @@ static int parse(const char *json, size_t length, tensor_list *list) {
     assert_non_null(file);
     uint64_t prefix = htole64(length);
     memcpy(mempcpy(file, &prefix, sizeof prefix), json, length);
-    int status = safetensors_parse(file, bytes, bytes + DATA_BYTES, list);
+    int status = hr_safetensors_parse(file, bytes, bytes + DATA_BYTES, list);
     free(file);
     return status;
 }
@@ -35,22 +35,22 @@ static void assert_refused(const char *json, size_t length, int status, const ch
     tensor_list list;
     assert_int_equal(parse(json, length, &list), status);
     assert_contains(hr_last_error(), cause);
-    tensor_list_free(&list);
+    hr_tensor_list_free(&list);
 }
 
 static void the_length_limit_is_exact(void **state) {
     (void)state;
     size_t bytes = 0;
     uint64_t prefix = htole64(SAFETENSORS_MAX_JSON_BYTES);
-    assert_int_equal(safetensors_header_bytes(&prefix, UINT64_MAX, &bytes), 0);
+    assert_int_equal(hr_safetensors_header_bytes(&prefix, UINT64_MAX, &bytes), 0);
     assert_int_equal(bytes, sizeof prefix + SAFETENSORS_MAX_JSON_BYTES);
-    assert_int_equal(safetensors_header_bytes(&prefix, bytes, &bytes), 0);
-    assert_int_equal(safetensors_header_bytes(&prefix, bytes - 1, &bytes), -EINVAL);
+    assert_int_equal(hr_safetensors_header_bytes(&prefix, bytes, &bytes), 0);
+    assert_int_equal(hr_safetensors_header_bytes(&prefix, bytes - 1, &bytes), -EINVAL);
     prefix = htole64(SAFETENSORS_MAX_JSON_BYTES + 1);
-    assert_int_equal(safetensors_header_bytes(&prefix, UINT64_MAX, &bytes), -EINVAL);
+    assert_int_equal(hr_safetensors_header_bytes(&prefix, UINT64_MAX, &bytes), -EINVAL);
 }
 
-#ifdef FORMATS_WITH_JANSSON
+#ifdef HR_WITH_JANSSON
 
 static void tensors_come_in_the_order_of_their_data(void **state) {
     (void)state;
@@ -59,13 +59,13 @@ static void tensors_come_in_the_order_of_their_data(void **state) {
     assert_int_equal(parse(three_tensors, strlen(three_tensors), &list), 0);
     assert_int_equal(list.count, 3);
     assert_string_equal(list.entries[1].name, "empty");
-    assert_int_equal(tensor_list_find(&list, "b", &entry), 0);
+    assert_int_equal(hr_tensor_list_find(&list, "b", &entry), 0);
     assert_string_equal(entry->type->name, "bfloat16");
     assert_int_equal(entry->dimensions, 2);
     assert_int_equal(entry->sizes[1], 4);
     assert_int_equal(entry->offset, SAFETENSORS_PREFIX_BYTES + strlen(three_tensors) + 4);
     assert_int_equal(entry->bytes, 24);
-    tensor_list_free(&list);
+    hr_tensor_list_free(&list);
 }
 
 static void cut_and_ambiguous_headers_are_refused(void **state) {
@@ -94,7 +94,7 @@ static void a_damaged_header_is_refused_or_inside_the_file(void **state) {
             assert_true(end <= SAFETENSORS_PREFIX_BYTES + length + DATA_BYTES);
             ++accepted;
         }
-        tensor_list_free(&list);
+        hr_tensor_list_free(&list);
     }
     assert_in_range(accepted, 1, length * sizeof replacements / 4);
 }
@@ -114,7 +114,7 @@ static void values_are_limited_but_commas_in_strings_are_not(void **state) {
     json[length - 1] = '}';
     tensor_list list;
     assert_int_equal(parse(json, length, &list), 0);
-    tensor_list_free(&list);
+    hr_tensor_list_free(&list);
     free(json);
 }
 
@@ -131,7 +131,7 @@ static void the_nesting_limit_is_exact(void **state) {
             assert_int_equal(parse(json, strlen(json), &list), 0);
         else
             assert_refused(json, strlen(json), -EINVAL, "nested more than 128 deep");
-        tensor_list_free(&list);
+        hr_tensor_list_free(&list);
     }
 }
 
@@ -140,8 +140,8 @@ static void the_name_of_the_metadata_is_not_written(void **state) {
     char *text = NULL;
     size_t bytes = 0;
     npy_shape scalar = {0};
-    const element_type *type = element_of_code("F32");
-    assert_int_equal(safetensors_format("__metadata__", type, &scalar, &text, &bytes), -EINVAL);
+    const element_type *type = hr_element_of_code("F32");
+    assert_int_equal(hr_safetensors_format("__metadata__", type, &scalar, &text, &bytes), -EINVAL);
 }
 
 #else
@@ -156,7 +156,7 @@ static void a_build_without_jansson_says_so(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_length_limit_is_exact),
-#ifdef FORMATS_WITH_JANSSON
+#ifdef HR_WITH_JANSSON
         cmocka_unit_test(tensors_come_in_the_order_of_their_data),
         cmocka_unit_test(cut_and_ambiguous_headers_are_refused),
         cmocka_unit_test(a_damaged_header_is_refused_or_inside_the_file),

@@ -13,7 +13,7 @@ void check_ids(input content, bool regular) {
     int status = id_list_read(file, "ids", ROW_COUNT, &rows, &shape);
     assert_explained(status);
     uint64_t count = 1;
-    assert_true(status || (npy_multiply(&shape, 0, &count) && count == rows.count));
+    assert_true(status || (hr_npy_multiply(&shape, 0, &count) && count == rows.count));
     for (uint64_t i = 0, row = 0; i < rows.count; ++i) {
         assert_int_equal(spool_read(&rows, i, 1, &row), 0);
         assert_true(row < ROW_COUNT);

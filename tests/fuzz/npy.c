@@ -16,13 +16,13 @@ enum {
 
 static void check_rewriting(input file) {
     npy_header header;
-    if (npy_parse(file.data, file.size, &header))
+    if (hr_npy_parse(file.data, file.size, &header))
         return;
     char *text = NULL;
     size_t bytes = 0;
     npy_header again;
-    assert_int_equal(npy_format(&header, &header.shape, &text, &bytes), 0);
-    assert_int_equal(npy_parse(text, bytes, &again), 0);
+    assert_int_equal(hr_npy_format(&header, &header.shape, &text, &bytes), 0);
+    assert_int_equal(hr_npy_parse(text, bytes, &again), 0);
     assert_int_equal(again.data_offset, bytes);
     assert_int_equal(again.data_bytes, header.data_bytes);
     assert_int_equal(again.type.bytes, header.type.bytes);
@@ -56,8 +56,8 @@ static void check_description(input rest) {
     char *type = input_string(rest);
     input_part(&rest, strlen(type) + 1);
     char *shape = input_string(rest);
-    if (!element_parse(type, &array->type, &array->big_endian) &&
-        !headerless_parse_shape(shape, array))
+    if (!hr_element_parse(type, &array->type, &array->big_endian) &&
+        !hr_headerless_parse_shape(shape, array))
         check_table(source, (input){zeros, sizeof zeros}, (input){0});
     free(shape);
     free(type);

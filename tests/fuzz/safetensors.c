@@ -12,13 +12,13 @@ static void check_rewriting(const tensor_entry *tensor) {
     char *text = NULL;
     size_t bytes = 0;
     tensor_list again;
-    assert_int_equal(safetensors_format(tensor->name, tensor->type, &shape, &text, &bytes), 0);
-    assert_int_equal(safetensors_parse(text, bytes, bytes + tensor->bytes, &again), 0);
+    assert_int_equal(hr_safetensors_format(tensor->name, tensor->type, &shape, &text, &bytes), 0);
+    assert_int_equal(hr_safetensors_parse(text, bytes, bytes + tensor->bytes, &again), 0);
     assert_int_equal(again.count, 1);
     assert_string_equal(again.entries->name, tensor->name);
     assert_ptr_equal(again.entries->type, tensor->type);
     assert_int_equal(again.entries->bytes, tensor->bytes);
-    tensor_list_free(&again);
+    hr_tensor_list_free(&again);
     free(text);
 }
 
@@ -26,16 +26,16 @@ static void check_rewriting(const tensor_entry *tensor) {
 static void check_header(input file) {
     tensor_list list;
     size_t end = 0;
-    int status = safetensors_parse(file.data, file.size, INT64_MAX, &list);
+    int status = hr_safetensors_parse(file.data, file.size, INT64_MAX, &list);
     assert_explained(status);
-    assert_true(status || safetensors_header_bytes(file.data, file.size, &end) == 0);
+    assert_true(status || hr_safetensors_header_bytes(file.data, file.size, &end) == 0);
     for (size_t i = 0; !status && i < list.count; end += list.entries[i++].bytes) {
         assert_int_equal(list.entries[i].offset, end);
         assert_true(list.entries[i].bytes <= INT64_MAX - end);
         if (!list.entries[i].obstacle && !strchr(list.entries[i].name, '\xC0'))
             check_rewriting(&list.entries[i]);
     }
-    tensor_list_free(&list);
+    hr_tensor_list_free(&list);
 }
 
 static uint8_t *with_length(input header, input *file) {

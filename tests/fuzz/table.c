@@ -1,6 +1,6 @@
 #include "table.h"
 
-#include "tensorfile/stores.h"
+#include "tensorfile/small_read.h"
 #include "tensorfile/table_header.h"
 
 static const char *file_name;
@@ -30,7 +30,7 @@ uint64_t hr_store_size(const hr_store *store) {
     return ((const input *)store)->size;
 }
 
-int store_read(hr_context *context, hr_store *store, uint64_t offset, size_t bytes, void *to) {
+int hr_small_read(hr_context *context, hr_store *store, uint64_t offset, size_t bytes, void *to) {
     (void)context;
     assert_true(offset + bytes <= hr_store_size(store));
     memcpy(to, ((const input *)store)->data + offset, bytes);
@@ -50,7 +50,7 @@ void check_table(table_source source, input file, input shard) {
     stores[1] = shard;
     row_table table;
     opened = 0;
-    int status = table_describe(NULL, &source, 0, &table);
+    int status = hr_tensorfile_describe(NULL, &source, 0, &table);
     assert_explained(status);
     if (!status) {
         uint64_t size = stores[table.index != NULL].size;
@@ -59,5 +59,5 @@ void check_table(table_source source, input file, input shard) {
         assert_int_equal(bytes, table.header.data_bytes);
         assert_true(bytes <= size && table.header.data_offset <= size - bytes);
     }
-    table_close(&table);
+    hr_tensorfile_close(&table);
 }

@@ -3,9 +3,9 @@
 #ifndef APPS_GRAPH_FORMATS_CSR_H
 #define APPS_GRAPH_FORMATS_CSR_H
 
+#include "apps/common/file_io.h"
 #include "apps/graph/formats/csr_weights.h"
 #include "apps/graph/formats/edges.h"
-#include "tensorfile/files.h"
 
 enum {
     CSR_BLOCK_EDGES = 4096 /* that share a checksum, from version 2 of the file format on */

@@ -7,7 +7,7 @@
 #ifndef APPS_GRAPH_FORMATS_SCATTER_H
 #define APPS_GRAPH_FORMATS_SCATTER_H
 
-#include "tensorfile/files.h"
+#include "apps/common/file_io.h"
 
 typedef struct scatter {
     const temporary *file;

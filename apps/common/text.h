@@ -1,11 +1,13 @@
 /* Reads a text file or a pipe line by line, and words errors with the file's name and the line.
  * Lines end in LF, CRLF or CR. A UTF-8 byte-order mark is dropped. */
-#ifndef TENSORFILE_TEXT_H
-#define TENSORFILE_TEXT_H
+#ifndef APPS_COMMON_TEXT_H
+#define APPS_COMMON_TEXT_H
 
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+
+#include "tensorfile/files.h"
 
 enum {
     TEXT_MAX_LINE_BYTES = 1 << 20
@@ -56,8 +58,5 @@ bool text_is_comment(const text_reader *text);
  * printable ASCII are shown as \xNN, so it may quote the file. */
 int text_error(const text_reader *text, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
-
-/* Copies `length` bytes into a string of at most `room`, with \xNN for those not printable. */
-void text_escape(char *to, size_t room, const char *from, size_t length);
 
 #endif

@@ -1,9 +1,4 @@
-#include "tensorfile/stores.h"
-
-#include <string.h>
-
-#include "headrace/launch.h"
-#include "headrace/transfer.h"
+#include "apps/common/table_lines.h"
 
 enum {
     LINE_MULTIPLE = 16,
@@ -33,16 +28,9 @@ uint32_t store_line_for(uint64_t item_bytes, uint64_t cache_bytes) {
     return (uint32_t)line;
 }
 
-int store_read(hr_context *context, hr_store *store, uint64_t offset, size_t bytes, void *to) {
-    if (!bytes)
-        return 0;
-    hr_extent extent = {store, offset, bytes, NULL};
-    int status = hr_alloc(context, HR_MEMORY_PINNED, bytes, &extent.buffer);
-    if (status)
-        return status;
-    if (!(status = hr_transfer_enqueue(context, &extent, 1, HR_TRANSFER_READ, NULL, NULL)) &&
-        !(status = hr_sync(context, NULL)))
-        memcpy(to, extent.buffer, bytes);
-    hr_free(context, extent.buffer);
-    return status;
+int table_open(hr_context *context, const table_source *source, unsigned flags,
+               uint64_t cache_bytes, row_table *table) {
+    table_opener opener = {
+        .context = context, .flags = flags, .line_for = store_line_for, .cache_bytes = cache_bytes};
+    return hr_tensorfile_open(&opener, source, table);
 }

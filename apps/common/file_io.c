@@ -1,44 +1,15 @@
-#include "tensorfile/files.h"
+#include "apps/common/file_io.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "headrace/headrace.h"
-
-int file_error(const char *action, const char *name) {
-    int cause = errno ? errno : EIO;
-    return hr_set_error(-cause, "cannot %s %s: %s", action, name, strerror(cause));
-}
+#include "backend/file/file.h"
 
 int file_read(int descriptor, uint64_t offset, void *to, uint64_t bytes, const char *action,
               const char *name) {
-    for (uint64_t done = 0; done < bytes;) {
-        errno = ENODATA;
-        ssize_t moved = pread(descriptor, (char *)to + done, bytes - done, (off_t)(offset + done));
-        if (moved <= 0)
-            return file_error(action, name);
-        done += (uint64_t)moved;
-    }
-    return 0;
-}
-
-bool has_suffix(const char *name, const char *suffix) {
-    size_t length = strlen(name);
-    return length >= strlen(suffix) && strcasecmp(name + length - strlen(suffix), suffix) == 0;
-}
-
-void *allocate(uint64_t count, size_t item_bytes, const char *purpose) {
-    void *memory = calloc(count ? count : 1, item_bytes);
-    if (!memory)
-        hr_set_error(-ENOMEM, "out of memory: %" PRIu64 " bytes are needed for %s",
-                     count * item_bytes, purpose);
-    return memory;
+    errno = -hr_read_all(descriptor, to, bytes, offset);
+    return errno ? file_error(action, name) : 0;
 }
 
 static const char *default_folder(void) {
@@ -64,14 +35,8 @@ int temporary_open(temporary *file, const char *folder) {
 }
 
 int temporary_write(const temporary *file, uint64_t offset, const void *from, size_t bytes) {
-    for (size_t done = 0; done < bytes;) {
-        ssize_t moved = pwrite(file->descriptor, (const char *)from + done, bytes - done,
-                               (off_t)(offset + done));
-        if (moved < 0)
-            return file_error("write a temporary file in", file->folder);
-        done += (size_t)moved;
-    }
-    return 0;
+    errno = -hr_write_all(file->descriptor, from, bytes, offset);
+    return errno ? file_error("write a temporary file in", file->folder) : 0;
 }
 
 int temporary_read(const temporary *file, uint64_t offset, void *to, size_t bytes) {

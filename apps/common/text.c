@@ -1,4 +1,4 @@
-#include "tensorfile/text.h"
+#include "apps/common/text.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -8,7 +8,6 @@
 #include <strings.h>
 
 #include "headrace/headrace.h"
-#include "tensorfile/files.h"
 
 enum {
     MESSAGE_BYTES = 1024
@@ -158,16 +157,6 @@ static bool names_separator(const char *line) {
 bool text_is_comment(const text_reader *text) {
     return text_starts_remark(text->line + strspn(text->line, " \t")) ||
            names_separator(text->line);
-}
-
-void text_escape(char *to, size_t room, const char *from, size_t length) {
-    size_t used = 0;
-    for (size_t i = 0; i < length && used + sizeof "\\xNN" <= room; ++i) {
-        unsigned char byte = (unsigned char)from[i];
-        bool printable = byte >= ' ' && byte <= '~';
-        used += (size_t)snprintf(to + used, room - used, printable ? "%c" : "\\x%02X", byte);
-    }
-    to[used] = '\0';
 }
 
 int text_error(const text_reader *text, const char *format, ...) {

@@ -5,8 +5,14 @@
 #include <unistd.h>
 
 #include "apps/common/commands.h"
+#include "apps/dlrm/command.h"
+#include "apps/graph/command.h"
+#include "apps/scan/command.h"
 #include "bench.h"
 #include "cli/admin/nvme.h"
+#include "cli/admin/pool.h"
+#include "cli/data/commands.h"
+#include "cli/doctor/doctor.h"
 
 /* An output would otherwise take the number of a closed one, and get the messages. What stands in
  * can be neither read nor written. */

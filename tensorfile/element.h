@@ -11,7 +11,7 @@ typedef struct element_type {
     uint8_t bits;
 } element_type;
 
-/* These two give NULL if there is no such type. They ignore byte order. */
+/* These two return NULL if there is no such type. They ignore byte order. */
 const element_type *hr_element_of_code(const char *code);
 const element_type *hr_element_of_npy(const npy_type *wanted);
 

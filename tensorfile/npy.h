@@ -38,7 +38,7 @@ typedef struct npy_header {
     uint64_t data_bytes; /* below 2^63 */
 } npy_header;
 
-/* Gives the length of the whole header from a file's first NPY_PREFIX_BYTES, or from all of a
+/* Finds the length of the whole header from a file's first NPY_PREFIX_BYTES, or from all of a
  * shorter file. */
 int hr_npy_header_bytes(const void *start, size_t bytes, size_t *header_bytes);
 

@@ -1,6 +1,6 @@
 /* The header of a safetensors file, and the index of a model in shards. These functions do no I/O.
  * Their errors say what is wrong, and leave naming the file to the caller. In a build without
- * Jansson, those that read or write JSON give -ENOTSUP. */
+ * Jansson, those that read or write JSON return -ENOTSUP. */
 #ifndef TENSORFILE_SAFETENSORS_H
 #define TENSORFILE_SAFETENSORS_H
 
@@ -36,7 +36,7 @@ typedef struct tensor_list {
     const tensor_entry **by_name;
 } tensor_list;
 
-/* Gives the length of the whole header from a file's first SAFETENSORS_PREFIX_BYTES, or from all
+/* Finds the length of the whole header from a file's first SAFETENSORS_PREFIX_BYTES, or from all
  * of a shorter file. It is within both the file and the limit. */
 int hr_safetensors_header_bytes(const void *start, uint64_t file_bytes, size_t *header_bytes);
 

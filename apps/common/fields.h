@@ -22,7 +22,7 @@ typedef struct fields {
  * and with a `separator` of 0, the line itself shows what separates its fields. */
 int fields_split(text_reader *text, char separator, fields *row);
 
-/* Splits the next line that has data, passing over comments and empty rows. Gives 1, 0 at the end
+/* Splits the next line that has data, passing over comments and empty rows. Returns 1, 0 at the end
  * of the file, or a negative errno. */
 int fields_next(text_reader *text, char separator, fields *row);
 

@@ -1,4 +1,9 @@
-/* What the commands that run kernels share: their options, context, output, and last words. */
+/* What the commands that run kernels share: their options, context, output, and last words.
+ *
+ *     job_init -> options_parse -> job_start -> the work -> job_finish -> job_report -> job_end
+ *
+ * A file's output takes its name only in job_finish(), once the inputs are known not to have
+ * changed. So a command that fails or is killed leaves the old file in place. */
 #ifndef APPS_COMMON_JOB_H
 #define APPS_COMMON_JOB_H
 
@@ -66,7 +71,7 @@ double job_seconds(const job *work);
 int job_finish(job *work, const hr_store *store, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Prints the error behind a failed `status`, and gives `status`. Call it before closing anything,
+/* Prints the error behind a failed `status`, and returns `status`. Call it before closing anything,
  * which could set another error. */
 int job_report(int status);
 

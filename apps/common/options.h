@@ -51,11 +51,11 @@ typedef struct command_spec {
     int max_operands;
 } command_spec;
 
-/* Reads argv[1] onward; options and operands may be mixed. Gives OPTIONS_PARSED, or the status to
+/* Reads argv[1] onward; options and operands may be mixed. Returns OPTIONS_PARSED, or the status to
  * exit with after it has printed --help or a usage error. */
 int options_parse(const command_spec *command, int argc, char **argv);
 
-/* Prints a usage error of the command called `name`, and gives EXIT_USAGE. */
+/* Prints a usage error of the command called `name`, and returns EXIT_USAGE. */
 int options_usage_error(const char *name, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 

@@ -9,7 +9,7 @@ bool store_name_is_path(const char *name);
 
 typedef int store_name_visitor(const char *path, void *state);
 
-/* Calls `visit` with each part of the name that could be a path, until that gives a failure. */
+/* Calls `visit` with each part of the name that could be a path, until that returns a failure. */
 int store_name_each_path(const char *name, store_name_visitor *visit, void *state);
 
 /* The same, and then with the pool file and members of each volume in the name. */

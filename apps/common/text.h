@@ -35,7 +35,7 @@ typedef struct text_reader {
 int text_open(text_reader *text, FILE *file, const char *name);
 void text_close(text_reader *text);
 
-/* Moves to the next line. Gives 1, 0 at the end of the file, or a negative errno. */
+/* Moves to the next line. Returns 1, 0 at the end of the file, or a negative errno. */
 int text_next(text_reader *text);
 
 /* For looking ahead, in a pipe too. text_keep() remembers the current line, which must be

@@ -44,11 +44,8 @@ static const tensor_entry *find(const dlrm_checkpoint *checkpoint, const char *g
 /* Memory that the caller frees, or NULL with an error. */
 static void *read_bytes(const dlrm_checkpoint *checkpoint, uint64_t offset, size_t bytes) {
     void *data = allocate(bytes + 1, 1, "weights");
-    errno = ENODATA;
-    if (!data || (!fseeko(checkpoint->file, (off_t)offset, SEEK_SET) &&
-                  fread(data, 1, bytes, checkpoint->file) == bytes))
+    if (!data || !file_read(fileno(checkpoint->file), offset, data, bytes, "read", "it"))
         return data;
-    hr_set_error(-EIO, "cannot read it: %s", strerror(errno));
     free(data);
     return NULL;
 }

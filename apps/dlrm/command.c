@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "apps/common/commands.h"
+#include "apps/common/json_output.h"
 #include "apps/common/progress.h"
 #include "apps/dlrm/command.h"
 
@@ -80,7 +80,7 @@ static int check_options(dlrm_job *run, const char *output_name, const char *con
         return hr_set_error(-EINVAL, "the output is text, one probability a line; rename it");
     if (run->json && (strcmp(output_name, "-") == 0 || strcmp(output_name, "/dev/stdout") == 0))
         return hr_set_error(-EINVAL, "--json takes standard output; name a file with -o");
-    int status = run->json ? dlrm_job_check_json() : 0;
+    int status = run->json ? json_output_check() : 0;
     for (int i = 0; i < DLRM_MLPS && !status; ++i)
         status = dlrm_parse_hidden(hidden[i] ? hidden[i] : defaults[i], &run->hidden[i]);
     return status ? status : table_input_parse(&run->input);

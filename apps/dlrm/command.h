@@ -1,4 +1,11 @@
-/* The parts of headrace dlrm. */
+/* headrace dlrm: inference with the dense layers in device memory, and the tables in a store. This
+ * header has the parts of the command.
+ *
+ *     criteo.c -> tables.c -> hr_rows_gather() -> network.c -> probabilities
+ *      rows        ids         embeddings          the forward pass
+ *
+ * inference.c takes batches along that line with apps/scan/relay.h, so that one is fetched while
+ * another is computed. The model comes from checkpoint.c, or from a seed. */
 #ifndef APPS_DLRM_COMMAND_H
 #define APPS_DLRM_COMMAND_H
 
@@ -28,12 +35,11 @@ typedef struct dlrm_job {
     double seconds;
 } dlrm_job;
 
+int dlrm_main(int argc, char **argv);
+
 /* Gets the model and its tables from where the options say. Close them even if this fails. */
 int dlrm_job_open_model(dlrm_job *run);
 void dlrm_job_close_model(dlrm_job *run);
-
-/* Fails in a build that cannot write JSON. */
-int dlrm_job_check_json(void);
 
 /* Says if the model was random, and prints the JSON if that was asked for. */
 int dlrm_job_report(const dlrm_job *run);

@@ -49,7 +49,7 @@ typedef struct criteo_reader {
 int criteo_open(criteo_reader *reader, FILE *file, const char *name, int leading);
 void criteo_close(criteo_reader *reader);
 
-/* Gives 1, 0 at the end of the file, or a negative errno. */
+/* Returns 1, 0 at the end of the file, or a negative errno. */
 int criteo_next(criteo_reader *reader, criteo_row *row);
 
 #endif

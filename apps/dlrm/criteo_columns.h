@@ -10,7 +10,7 @@ bool criteo_is_missing(const char *cell);
 /* Returns false unless the cell is a hexadecimal number of up to 64 bits. */
 bool criteo_read_hash(const char *cell, uint64_t *hash);
 
-/* Gives 1 and the columns if the cells name features, 0 if they do not, or a negative errno. */
+/* Returns 1 and the columns if the cells name features, 0 if they do not, or a negative errno. */
 int criteo_read_header(const text_reader *text, const fields *cells, criteo_columns *columns);
 
 /* Whether the cells are a header of other names, or of column numbers. */

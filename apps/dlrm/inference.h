@@ -35,7 +35,7 @@ typedef struct dlrm_form {
 } dlrm_form;
 
 typedef struct dlrm_feed {
-    /* Fills in at most a batch. Gives its samples, 0 after the last, or a negative errno. */
+    /* Fills in at most a batch. Returns its samples, 0 after the last, or a negative errno. */
     int (*load)(void *state, uint64_t step, dlrm_inputs inputs);
     int (*deliver)(void *state, uint64_t step, const float *probabilities, uint32_t samples);
     /* For comparisons: if not NULL, fills the slot's embeddings in place of the store. */

@@ -1,4 +1,10 @@
-/* What the commands of `headrace graph` share. */
+/* headrace graph: algorithms on a graph whose vertices are in device memory, and whose edges stay
+ * in a store. This header has what its commands share.
+ *
+ *     formats/      text, Matrix Market, GAP or .hrg -> compressed sparse rows in a file
+ *     graph.c       opens the edges as a store, cut into strips of one cache line
+ *     run.c         launches rounds of sweep_*.cu and vertices.cu; see kernels.h
+ *     reference.c   the same algorithms on one CPU thread, to check the results */
 #ifndef APPS_GRAPH_COMMAND_H
 #define APPS_GRAPH_COMMAND_H
 
@@ -27,7 +33,7 @@ typedef struct graph_command {
     bool only_writes; /* it has no input */
 } graph_command;
 
-/* Gives OPTIONS_PARSED or the exit status, as options_parse() does. */
+/* Returns OPTIONS_PARSED or the exit status, as options_parse() does. */
 int graph_parse(graph_job *run, const graph_command *command, int argc, char **argv);
 
 /* For a command that runs no kernel: job_start() with the least of contexts. */
@@ -41,6 +47,8 @@ int graph_drop_weights(graph_job *run);
 
 /* Frees the job, and returns the exit status. */
 int graph_end(graph_job *run, int status);
+
+int graph_main(int argc, char **argv);
 
 /* Takes the algorithm's name in argv[0]. */
 int graph_algorithm_main(int argc, char **argv);

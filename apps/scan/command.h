@@ -1,4 +1,9 @@
-/* What kmeans and matvec share: a matrix that they scan, and an .npy file that they write. */
+/* headrace kmeans and matvec: passes over a matrix that need not fit in memory. This header has
+ * what the commands share: the matrix that they scan, and the .npy file that they write.
+ *
+ * scan.c cuts the matrix into chunks, and relay.c has one read while another is computed. A pass
+ * uses each byte once, so the reads go past the cache. kmeans.c and matvec.c supply only what is
+ * done with a chunk, in scan_kernels.cu. */
 #ifndef APPS_SCAN_COMMAND_H
 #define APPS_SCAN_COMMAND_H
 
@@ -27,6 +32,9 @@ typedef struct scan_job {
     {"chunk", "how much is read at a time (default: 8MiB)", .size = &(run).chunk_bytes},           \
     TABLE_INPUT_OPTIONS((run).input)
 /* clang-format on */
+
+int kmeans_main(int argc, char **argv);
+int matvec_main(int argc, char **argv);
 
 /* Parses the command line as options_parse() does. Its one operand is the matrix. */
 int scan_job_parse(scan_job *run, command_spec command, int argc, char **argv);

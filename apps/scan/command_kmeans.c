@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "apps/common/commands.h"
 #include "apps/common/progress.h"
 #include "apps/scan/command.h"
 

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "apps/common/commands.h"
 #include "apps/scan/command.h"
 #include "tensorfile/files.h"
 

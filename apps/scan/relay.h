@@ -26,7 +26,7 @@ typedef struct relay {
 /* Each returns 0, or a negative errno with its error set. Those with a stream enqueue their work.
  */
 typedef struct relay_stages {
-    /* Prepares the step on the host. Gives 1, or 0 if there is no such step. */
+    /* Prepares the step on the host. Returns 1, or 0 if there is no such step. */
     int (*load)(void *state, uint64_t step);
     /* `ahead` says that the form is asynchronous, and that the next step has been loaded. */
     int (*fetch)(void *state, uint64_t step, bool ahead, void *stream);

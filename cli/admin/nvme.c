@@ -87,21 +87,29 @@ static int identify_drive(const nvme_drive *found, void *argument) {
     return status;
 }
 
-static int identify_main(int argc, char **argv) {
+int nvme_drive_command(const char *name, const char *about,
+                       int (*visit)(const nvme_drive *drive, void *argument), int argc,
+                       char **argv) {
     const char *address = NULL;
-    const command_spec command = {
-        .name = "headrace nvme identify",
-        .usage = "PCI-ADDRESS",
-        .about = "Starts a bound drive with Headrace's own driver, and prints its limits and its\n"
-                 "namespaces. It writes nothing to the drive.",
-        .options = (const option_spec[]){{0}},
-        .operands = &address,
-        .least_operands = 1,
-        .max_operands = 1};
+    const command_spec command = {.name = name,
+                                  .usage = "PCI-ADDRESS",
+                                  .about = about,
+                                  .options = (const option_spec[]){{0}},
+                                  .operands = &address,
+                                  .least_operands = 1,
+                                  .max_operands = 1};
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)
         return status;
-    return job_report(nvme_with_drive(address, identify_drive, NULL)) ? EXIT_FAILURE : EXIT_SUCCESS;
+    return job_report(nvme_with_drive(address, visit, NULL)) ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int identify_main(int argc, char **argv) {
+    return nvme_drive_command(
+        "headrace nvme identify",
+        "Starts a bound drive with Headrace's own driver, and prints its limits and its\n"
+        "namespaces. It writes nothing to the drive.",
+        identify_drive, argc, argv);
 }
 
 int nvme_main(int argc, char **argv) {

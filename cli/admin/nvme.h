@@ -36,7 +36,7 @@ typedef struct nvme_drive {
     size_t disk_count;
 } nvme_drive;
 
-/* Calls `visit` for each drive, until it gives other than 0, and gives that. */
+/* Calls `visit` for each drive, until it returns other than 0, and returns that. */
 int nvme_each_drive(int (*visit)(const nvme_drive *drive, void *argument), void *argument);
 
 /* The same for the one drive at `address`, whose domain may be left out. */
@@ -62,5 +62,12 @@ int nvme_check_closed(const nvme_drive *drive);
 
 /* What a disk holds, such as "an XFS file system", or NULL if both its ends are blank. */
 const char *nvme_contents(int descriptor, uint64_t bytes);
+
+/* ---- nvme.c --------------------------------------------------------------------------------- */
+
+/* Runs a command whose only argument is a drive's address. Returns the exit status. */
+int nvme_drive_command(const char *name, const char *about,
+                       int (*visit)(const nvme_drive *drive, void *argument), int argc,
+                       char **argv);
 
 #endif

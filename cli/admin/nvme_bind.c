@@ -197,17 +197,8 @@ static int unbind_drive(const nvme_drive *drive, void *argument) {
 }
 
 int nvme_unbind_main(int argc, char **argv) {
-    const char *address = NULL;
-    const command_spec command = {
-        .name = "headrace nvme unbind",
-        .usage = "PCI-ADDRESS",
-        .about = "Gives a drive back to the kernel's driver, unless it is open. It takes root.",
-        .options = (const option_spec[]){{0}},
-        .operands = &address,
-        .least_operands = 1,
-        .max_operands = 1};
-    int status = options_parse(&command, argc, argv);
-    if (status != OPTIONS_PARSED)
-        return status;
-    return job_report(nvme_with_drive(address, unbind_drive, NULL)) ? EXIT_FAILURE : EXIT_SUCCESS;
+    return nvme_drive_command(
+        "headrace nvme unbind",
+        "Gives a drive back to the kernel's driver, unless it is open. It takes root.",
+        unbind_drive, argc, argv);
 }

@@ -1,4 +1,5 @@
-/* What the commands of `headrace pool` and `headrace volume` share. */
+/* headrace pool and volume, as fronts for headrace/pool.h. Each command is a pool_command, for
+ * which pool_command_run() parses the options, opens the pool and reports the outcome. */
 #ifndef CLI_ADMIN_POOL_H
 #define CLI_ADMIN_POOL_H
 
@@ -40,6 +41,9 @@ typedef struct pool_command {
     int (*vet)(const pool_request *request);
     int (*run)(pool_request *request);
 } pool_command;
+
+int pool_main(int argc, char **argv);
+int volume_main(int argc, char **argv);
 
 /* Parses the command line into `request`, and runs the command. Returns the exit status. */
 int pool_command_run(const pool_command *command, pool_request *request, int argc, char **argv);

@@ -1,26 +1,16 @@
 /* A pool's members and volumes, as text and as JSON. */
 #include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "apps/common/json_output.h"
 #include "cli/admin/pool.h"
 
 static const char *const healths[] = {"healthy", "degraded", "unavailable"};
 static const char *const states[] = {"online", "behind", "missing", "failed", "stale", "foreign"};
 
 #ifdef HR_WITH_JANSSON
-
-#include <jansson.h>
-
-/* A file's name need not be UTF-8. */
-static json_t *text_of(char *text) {
-    json_t *string = json_string(text);
-    for (char *at = text; !string && *at; ++at)
-        *at = (char)(isascii(*at) ? *at : '?');
-    return string ? string : json_string(text);
-}
 
 static json_t *volumes_of(hr_pool *pool) {
     json_t *list = json_array();
@@ -41,13 +31,14 @@ static json_t *members_of(hr_pool *pool) {
     hr_member_status member;
     for (uint32_t i = 0; hr_pool_get_member(pool, i, &member, sizeof member) == 0; ++i)
         json_array_append_new(
-            list, json_pack("{si so ss ss? sI sI sI so sb sb}", "number", (int)i + 1, "name",
-                            text_of(member.name), "state", states[member.state], "domain",
-                            *member.domain ? member.domain : NULL, "bytes",
-                            (json_int_t)member.bytes, "used_bytes", (json_int_t)member.used_bytes,
-                            "behind_bytes", (json_int_t)member.behind_bytes, "reason",
-                            *member.reason ? text_of(member.reason) : json_null(), "end_labels",
-                            (int)member.has_end_labels, "given_up", (int)member.is_given_up));
+            list,
+            json_pack("{si so ss ss? sI sI sI so sb sb}", "number", (int)i + 1, "name",
+                      json_output_text(member.name), "state", states[member.state], "domain",
+                      *member.domain ? member.domain : NULL, "bytes", (json_int_t)member.bytes,
+                      "used_bytes", (json_int_t)member.used_bytes, "behind_bytes",
+                      (json_int_t)member.behind_bytes, "reason",
+                      *member.reason ? json_output_text(member.reason) : json_null(), "end_labels",
+                      (int)member.has_end_labels, "given_up", (int)member.is_given_up));
     return list;
 }
 
@@ -57,11 +48,11 @@ static json_t *holders_of(hr_pool *pool) {
     for (uint32_t i = 0; hr_pool_get_holder(pool, i, &holder, sizeof holder) == 0; ++i)
         json_array_append_new(
             list,
-            json_pack("{so sI si ss? sI sI sb sb}", "host", text_of(holder.host), "process",
-                      (json_int_t)holder.process, "journal", (int)holder.journal, "volume",
-                      *holder.volume ? holder.volume : NULL, "offset", (json_int_t)holder.offset,
-                      "bytes", (json_int_t)holder.bytes, "whole_pool", (int)holder.has_whole_pool,
-                      "seems_dead", (int)holder.seems_dead));
+            json_pack("{so sI si ss? sI sI sb sb}", "host", json_output_text(holder.host),
+                      "process", (json_int_t)holder.process, "journal", (int)holder.journal,
+                      "volume", *holder.volume ? holder.volume : NULL, "offset",
+                      (json_int_t)holder.offset, "bytes", (json_int_t)holder.bytes, "whole_pool",
+                      (int)holder.has_whole_pool, "seems_dead", (int)holder.seems_dead));
     return list;
 }
 
@@ -76,12 +67,7 @@ static int print_json(hr_pool *pool, hr_pool_status *status) {
                       (json_int_t)status->free_bytes, "lease_ms", (int)status->lease_ms,
                       "max_writers", (int)status->max_writers, "quorum", (int)status->has_quorum,
                       "holders", holders_of(pool), "members", members_of(pool), "volumes", value);
-    if (!value)
-        return hr_set_error(-ENOMEM, "out of memory");
-    json_dumpf(value, stdout, JSON_INDENT(2));
-    putchar('\n');
-    json_decref(value);
-    return 0;
+    return json_output_print(value);
 }
 
 #else
@@ -89,7 +75,7 @@ static int print_json(hr_pool *pool, hr_pool_status *status) {
 static int print_json(hr_pool *pool, hr_pool_status *status) {
     (void)pool;
     (void)status;
-    return hr_set_error(-ENOTSUP, "--json needs Jansson, which this program was built without");
+    return json_output_check();
 }
 
 #endif

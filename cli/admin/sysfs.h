@@ -17,10 +17,10 @@ enum {
 
 #define PATH_FORMAT(index) __attribute__((format(printf, index, (index) + 1)))
 
-/* Gives `path`, which has room for PATH_MAX bytes. */
+/* Returns `path`, which has room for PATH_MAX bytes. */
 char *sysfs_path(char *path, const char *format, ...) PATH_FORMAT(2);
 
-/* These give `text`, which has room for SYSFS_NAME_BYTES, and is "" if there is no such file: a
+/* These return `text`, which has room for SYSFS_NAME_BYTES, and is "" if there is no such file: a
  * file's first line without its padding, and the last part of a link's target. */
 char *sysfs_read(char *text, const char *format, ...) PATH_FORMAT(2);
 char *sysfs_link(char *text, const char *format, ...) PATH_FORMAT(2);

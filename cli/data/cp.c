@@ -5,10 +5,10 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "apps/common/commands.h"
 #include "apps/common/job.h"
 #include "apps/common/progress.h"
 #include "apps/common/store_name.h"
+#include "cli/data/commands.h"
 #include "cli/data/cp_target.h"
 #include "headrace/transfer.h"
 

@@ -7,11 +7,11 @@
 #include <unistd.h>
 
 #include "apps/common/array_header.h"
-#include "apps/common/commands.h"
 #include "apps/common/id_list.h"
 #include "apps/common/job.h"
 #include "apps/common/progress.h"
 #include "apps/common/table_input.h"
+#include "cli/data/commands.h"
 #include "tensorfile/files.h"
 #include "tensorfile/known_formats.h"
 

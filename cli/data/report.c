@@ -4,8 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "apps/common/commands.h"
+#include "apps/common/options.h"
 #include "apps/common/output.h"
+#include "cli/data/commands.h"
 #include "headrace/headrace.h"
 #include "tensorfile/files.h"
 

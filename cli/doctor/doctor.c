@@ -10,7 +10,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "apps/common/commands.h"
 #include "apps/common/file_io.h"
 #include "apps/common/job.h"
 #include "base/host.h"

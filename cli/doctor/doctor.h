@@ -1,4 +1,5 @@
-/* The parts of `headrace doctor`. Each adds its topics and advice to the report. */
+/* headrace doctor. Each part looks at one side of the machine, and adds its topics and advice to a
+ * report, which is then printed as text or as JSON. What cannot be read is reported as unknown. */
 #ifndef CLI_DOCTOR_DOCTOR_H
 #define CLI_DOCTOR_DOCTOR_H
 
@@ -17,14 +18,16 @@ typedef struct examination {
     bool drive_is_bound; /* for an nvme:// store */
 } examination;
 
-/* doctor_gpu.c: the GPU, its driver, BAR1 and link. Sets `gpu`. */
+int doctor_main(int argc, char **argv);
+
+/* gpu.c: the GPU, its driver, BAR1 and link. Sets `gpu`. */
 void examine_gpu(examination *exam);
 
-/* doctor_route.c: finds the drive behind a file or a store's name; then the route and the IOMMU. */
+/* route.c: finds the drive behind a file or a store's name; then the route and the IOMMU. */
 void find_drive(examination *exam, const char *name);
 void examine_route(examination *exam);
 
-/* doctor_nvme.c: the drives, and what an nvme:// name lacks. Sets `drive_is_bound`. */
+/* nvme.c: the drives, and what an nvme:// name lacks. Sets `drive_is_bound`. */
 bool names_a_drive(const char *name);
 void examine_nvme(examination *exam, const char *name);
 

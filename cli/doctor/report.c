@@ -1,15 +1,11 @@
 #include "cli/doctor/report.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "apps/common/json_output.h"
 #include "headrace/headrace.h"
-
-#ifdef HR_WITH_JANSSON
-#include <jansson.h>
-#endif
 
 typedef struct report_entry entry;
 
@@ -79,21 +75,12 @@ void report_print(const report *found) {
 
 #ifdef HR_WITH_JANSSON
 
-/* A file's name need not be UTF-8, as JSON's strings must. */
-static json_t *string_of(entry fact) {
-    json_t *valid = json_string(fact.text);
-    for (char *letter = fact.text; !valid && *letter; ++letter)
-        if (!isascii(*letter))
-            *letter = '?';
-    return valid ? valid : json_string(fact.text);
-}
-
 static json_t *value_of(const entry *fact) {
     if (fact->kind == ENTRY_NUMBER)
         return json_integer(fact->number);
     if (fact->kind == ENTRY_FLAG)
         return json_boolean(fact->number);
-    return fact->kind == ENTRY_UNKNOWN ? json_null() : string_of(*fact);
+    return fact->kind == ENTRY_UNKNOWN ? json_null() : json_output_text(fact->text);
 }
 
 /* Jansson takes a NULL anywhere and fails, so failures are only gathered. */
@@ -113,17 +100,16 @@ int report_print_json(const report *found) {
             failed = json_object_set_new(topic, fact->key, value_of(fact));
     }
     failed |= json_object_set_new(all, "advice", advice);
-    if (!failed && json_dumpf(all, stdout, JSON_INDENT(2)) == 0)
-        putchar('\n');
-    json_decref(all);
-    return failed ? hr_set_error(-ENOMEM, "out of memory for the report") : 0;
+    if (failed)
+        json_decref(all);
+    return json_output_print(failed ? NULL : all);
 }
 
 #else
 
 int report_print_json(const report *found) {
     (void)found;
-    return hr_set_error(-ENOTSUP, "--json needs a build with Jansson");
+    return json_output_check();
 }
 
 #endif

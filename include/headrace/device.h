@@ -18,8 +18,7 @@
 #ifndef HEADRACE_DEVICE_H
 #define HEADRACE_DEVICE_H
 
-#include "impl/port/port.h"
-#include "types.h"
+#include "lanes.h"
 
 HR_INLINE uint64_t hr_size(hr_view view);
 HR_INLINE uint32_t hr_line_bytes(hr_view view);

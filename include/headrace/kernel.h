@@ -6,7 +6,9 @@
  *     }
  *
  * Compile the file twice, with nvcc and as C11 with -DHR_WITH_CUDA, or only as C11 without that
- * flag. CMake's headrace_add_kernels() does so. Then pass `&scale` to hr_launch(). */
+ * flag. CMake's headrace_add_kernels() does so. Then pass `&scale` to hr_launch().
+ *
+ * A kernel reaches stores with the calls of device.h, and other threads with those of lanes.h. */
 #ifndef HEADRACE_KERNEL_H
 #define HEADRACE_KERNEL_H
 

@@ -1,7 +1,7 @@
 /* What the Python package calls through ctypes. It is private to the package, and changes with it.
  *
  * It exists so that Python mirrors none of the library's structures, and so that no thread, signal
- * handler or finalizer can free what a call is using. Calls give 0 or a negative errno, with the
+ * handler or finalizer can free what a call is using. Calls return 0 or a negative errno, with the
  * cause in hr_last_error(). */
 #ifndef PYTHON_NATIVE_H
 #define PYTHON_NATIVE_H
@@ -22,7 +22,7 @@ enum {
     NATIVE_MESSAGE_BYTES = 8192
 };
 
-/* Closing leaves these two structures in place, so that later calls can give -EBADF. Python owns
+/* Closing leaves these two structures in place, so that later calls can return -EBADF. Python owns
  * their memory, which starts as zeros. */
 typedef struct native_cache {
     hr_context *context;
@@ -88,8 +88,8 @@ HR_API int native_invalidate(native_store *store);
 HR_API int native_explain(native_store *store, char *text, size_t size);
 HR_API int native_view(native_store *store, uint64_t *view);
 
-/* As in headrace/snapshot.h. Taking first gives a failure that the store has met, since a step that
- * went wrong must not pass for a checkpoint. */
+/* As in headrace/snapshot.h. Taking first returns a failure that the store has met, since a step
+ * that went wrong must not pass for a checkpoint. */
 HR_API int native_snapshot_take(native_store *store, uint64_t *id);
 HR_API int native_snapshot_prepare(native_store *store, uint64_t id);
 HR_API int native_snapshot_restore(native_store *store, uint64_t id);
@@ -99,8 +99,8 @@ HR_API int native_snapshot_list(native_store *store, hr_snapshot *snapshots, siz
 
 /* ---- Moving data ---------------------------------------------------------------------------- */
 
-/* Each call on rows first gives a failure that an earlier one on its store met. On the CPU it gives
- * its own too. */
+/* Each call on rows first returns a failure that an earlier one on its store met. On the CPU it
+ * returns its own too. */
 enum {
     NATIVE_IDS_WIDE = 1 << 0, /* 64-bit, not 32-bit */
     NATIVE_IDS_FROM_END = 1 << 1
@@ -160,7 +160,7 @@ HR_API int native_measure_scratch(native_store *store, native_gradient *gradient
 HR_API int native_coalesce(native_store *store, const native_gradient *gradient, int64_t *ids,
                            void *sums, void *stream);
 
-/* It gives the state's failures as it does the table's. */
+/* It returns the state's failures as it does the table's. */
 HR_API int native_step(native_store *store, const native_gradient *gradient,
                        const native_rule *rule, void *stream);
 

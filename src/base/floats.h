@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "headrace/impl/port/port.h"
+#include "headrace/lanes.h"
 
 #define FLOAT_MAGNITUDE 0x7FFFFFFFU
 #define FLOAT_INFINITY 0x7F800000U

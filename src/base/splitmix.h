@@ -2,7 +2,7 @@
 #ifndef HEADRACE_BASE_SPLITMIX_H
 #define HEADRACE_BASE_SPLITMIX_H
 
-#include "headrace/impl/port/port.h"
+#include "headrace/lanes.h"
 
 /* Returns word `index`, from 0, of the SplitMix64 sequence. Its words also serve as the seeds of
  * further sequences. */

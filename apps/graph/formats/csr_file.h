@@ -5,8 +5,8 @@
 
 #include "apps/graph/formats/csr.h"
 
-/* Gives 1 and the graph, or 0 if the file is neither kind, and is still unread. Checks all but the
- * edges. Borrows `file` and `name`. Free the graph even if this fails. */
+/* Returns 1 and the graph, or 0 if the file is neither kind, and is still unread. Checks all but
+ * the edges. Borrows `file` and `name`. Free the graph even if this fails. */
 int csr_file_open(FILE *file, const char *name, csr_graph *graph);
 
 /* Hands the bytes of a graph file to `put`, in order. Of `options`, it uses the progress and the

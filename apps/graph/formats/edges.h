@@ -87,7 +87,7 @@ int edge_reader_open(edge_reader *reader, FILE *file, const char *name,
                      const edge_options *options);
 void edge_reader_close(edge_reader *reader);
 
-/* Gives 1 and an edge, 0 at the end, or a negative errno with the file and line in its error. */
+/* Returns 1 and an edge, 0 at the end, or a negative errno with the file and line in its error. */
 int edge_reader_next(edge_reader *reader, edge *result);
 
 /* Returns -EINVAL if there are options that only an edge list takes. */

@@ -15,7 +15,7 @@ typedef struct vertex_map {
     uint64_t slot_count;
 } vertex_map;
 
-/* Gives the id's number, adding it if it is new. */
+/* Finds the id's number, adding it if it is new. */
 int vertex_map_add(vertex_map *map, uint64_t id, uint32_t *number);
 
 /* Ends the adding: sorts `ids`, and gives the new place of each number. The caller frees that. */

@@ -6,7 +6,6 @@
 #include <threads.h>
 #include <time.h>
 
-#define HR_INLINE static inline __attribute__((unused))
 #define HR_OUTLINE static __attribute__((noinline, unused))
 #define HR_TAKE_ADDRESS(function) ((void)0)
 #define HR_KEEP_ON_STACK(variable) ((void)0)

@@ -2,7 +2,6 @@
 #ifndef HEADRACE_IMPL_PORT_CUDA_H
 #define HEADRACE_IMPL_PORT_CUDA_H
 
-#define HR_INLINE static __device__ __forceinline__
 /* Slow paths stay out of line, so that a kernel has one copy of each. */
 #define HR_OUTLINE [[maybe_unused]] static __device__ __noinline__
 /* Each of them starts with this. ptxas gives a function that is only ever called directly registers
@@ -144,7 +143,6 @@ HR_INLINE uint32_t hr_count(uint32_t set) {
     return __popc(set);
 }
 
-/* The lowest member of a set that is not empty. */
 HR_INLINE uint32_t hr_first(uint32_t set) {
     return __ffs(set) - 1;
 }
@@ -188,7 +186,6 @@ HR_INLINE uint32_t hr_match(uint32_t lanes, uint64_t value) {
     return __match_any_sync(lanes, (unsigned long long)value);
 }
 
-/* Waits for the other lanes, and orders their memory accesses. Votes and shuffles do not. */
 HR_INLINE void hr_converge(uint32_t lanes) {
     __syncwarp(lanes);
 }
@@ -226,7 +223,6 @@ HR_INLINE int hr_block_lowest(int status) {
     return lowest;
 }
 
-/* The calling lane's whole warp, which is short at the end of an odd-sized block. */
 HR_INLINE uint32_t hr_warp_lanes(void) {
     uint32_t left = hr_block_size() - hr_block_rank() / HR_WARP_SIZE * HR_WARP_SIZE;
     return left >= HR_WARP_SIZE ? ~0U : (1U << left) - 1;

@@ -1,20 +1,11 @@
 /* Atomics, fences, the clock and lane operations, for GPU threads and for CPU threads. Everything
  * above this header is the same source on both.
  *
- * Atomics take an order, and are scoped to the device:
- *     hr_atomic_load32(p, order)     hr_atomic_store32(p, value, order)
- *     hr_atomic_add32, _and32, _or32, _min32, _swap32 (p, value, order) give the old value
- *     hr_atomic_cas32(p, expected, value, order) gives the old value
- *     hr_atomic_bump32(p, value, order) adds, and does not wait for the result
- * and the same with 64. hr_host_load32() and hr_host_store32() are for words shared with the host,
- * and hr_host_fence() orders all accesses to those. hr_mmio_store32() writes a drive's register.
- *
- * `lanes` is a set of the warp's lanes, one bit each. Every lane in it must make the same call.
- * On the CPU a warp has one lane. */
+ * lanes.h declares the public ones, and includes this. hr_host_load32() and hr_host_store32() are
+ * atomics for words shared with the host, and hr_host_fence() orders all accesses to those.
+ * hr_mmio_store32() writes a drive's register. */
 #ifndef HEADRACE_IMPL_PORT_PORT_H
 #define HEADRACE_IMPL_PORT_PORT_H
-
-#include "../../types.h"
 
 #ifdef __CUDACC__
 #include "cuda.h"
@@ -50,7 +41,6 @@ HR_INLINE bool hr_any(uint32_t lanes, bool condition) {
     return hr_ballot(lanes, condition) != 0;
 }
 
-/* How many of `lanes` come before the calling lane. */
 HR_INLINE uint32_t hr_rank(uint32_t lanes) {
     return hr_count(lanes & ((1U << hr_lane()) - 1));
 }

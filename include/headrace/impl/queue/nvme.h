@@ -2,7 +2,7 @@
 #ifndef HEADRACE_IMPL_QUEUE_NVME_H
 #define HEADRACE_IMPL_QUEUE_NVME_H
 
-#include "../port/port.h"
+#include "../../lanes.h"
 
 #ifdef __cplusplus
 #define HR_STATIC_ASSERT(condition) static_assert(condition, #condition)

@@ -13,6 +13,8 @@ from testing import ROOT
 
 LIBRARIES = setting("CMAKE_INSTALL_LIBDIR")
 LINES = 30_000
+# The examples do not call it, and it alone needs Jansson.
+WITH_TENSORS = "-Wl,--undefined=hr_tensor_open"
 FINDING, FETCHING = (code for _, _, code in blocks("cmake"))
 
 
@@ -47,7 +49,7 @@ def build_with_cmake(project, text, *settings):
     """Builds the manual's program, and a twin with the static library."""
     twin = text[text.index("add_executable") :].replace("count", "twin")
     (project / "CMakeLists.txt").write_text(text + twin.replace("::headrace", "::static"))
-    run("cmake", "-S", project, "-B", "out", *settings)
+    run("cmake", "-S", project, "-B", "out", *settings, LDFLAGS=WITH_TENSORS)
     run("cmake", "--build", "out", "--parallel", os.cpu_count())
     return ["out/count", "out/twin"]
 
@@ -85,7 +87,8 @@ def test_a_c_program_with_pkg_config(prefix, project, linking):
         for library in (prefix / LIBRARIES).glob("libheadrace.so*"):
             library.unlink()
     sources = [project / "portable.c", "-xc", project / "portable_kernel.cu", "-xnone"]
-    run("cc", "-std=c11", *sources, "-o", "count", *flags(prefix, "--cflags", "--libs", *static))
+    options = flags(prefix, "--cflags", "--libs", *static)
+    run("cc", "-std=c11", WITH_TENSORS, *sources, "-o", "count", *options)
     assert counts_lines("./count", LD_LIBRARY_PATH=str(prefix / LIBRARIES))
 
 

@@ -1,7 +1,8 @@
 /* Tensor files: from a path and a tensor's name to a store of rows.
  *
- *     a folder --model_folder.c--> a file --table_header.c--> type, shape, offset --table.c-->
- * store |  ^ an index '--' its shard
+ *     model_folder.c   a folder -> its safetensors file, or its index of shards
+ *     table_header.c   an index -> the tensor's shard; a file -> its type, shape and offset
+ *     table.c          those -> a store that starts at the first row
  *
  * The parsers (npy.c, safetensors.c, headerless.c) do no I/O and trust no byte. table_header.c
  * reads headers through a store, so any store's name will do, and header_cache.c keeps what has
@@ -12,8 +13,8 @@
  * was rewritten in between, that returns -ESTALE and the search starts again. The rows' store goes
  * on comparing the file with the header's text, so the row_table must outlive it.
  *
- * There are three callers: hr_tensor_open() in tensor.c, the commands, and Python's catalog. All
- * but tensor.c uses only the library's public calls, so Python's module can link these objects. */
+ * There are three callers: hr_tensor_open() in tensor.c, the commands, and Python's catalog. Only
+ * tensor.c reaches inside the library, so Python's module can link the rest. */
 #ifndef TENSORFILE_TABLE_H
 #define TENSORFILE_TABLE_H
 
@@ -57,8 +58,7 @@ typedef struct table_opener {
 } table_opener;
 
 /* Creates a small CPU context for reading headers, with these two hr_options. In a context that is
- * in use, a header's store would wait for the GPU, empty the cache and take other stores' errors.
- */
+ * in use, a header's store would wait for the GPU, empty the cache and take others' errors. */
 int hr_tensorfile_context(uint32_t timeout_ms, uint32_t io_uring, hr_context **context);
 
 /* Reads the header and opens the store. Close the table even if this fails. */

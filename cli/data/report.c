@@ -8,9 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "apps/common/commands.h"
+#include "apps/common/options.h"
 #include "apps/common/output.h"
 #include "cli/companion.h"
+#include "cli/data/commands.h"
 #include "headrace/headrace.h"
 #include "tensorfile/files.h"
 

@@ -2,11 +2,9 @@
 # wheel serves every version.
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.c)
-add_library(headrace_python MODULE ${sources})
-target_link_libraries(headrace_python PRIVATE headrace_tensorfile headrace Threads::Threads
-  ${CMAKE_DL_LIBS})
-# Both let a static library that was compiled for programs link in here: see jansson_stdin.c.
-target_link_options(headrace_python PRIVATE LINKER:--exclude-libs,ALL LINKER:--wrap=stdin)
+add_library(headrace_python MODULE ${sources} ../src/base/host.c)
+target_link_libraries(headrace_python PRIVATE headrace_tensorfile headrace_jansson_stdin headrace
+  Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(headrace_python PROPERTIES
   C_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
 
@@ -36,7 +34,9 @@ file(GENERATE OUTPUT script/libheadrace.so CONTENT "INPUT(${soname})\n")
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/script/libheadrace.so DESTINATION headrace/lib ${part})
 
 if(SKBUILD)
-  install(TARGETS headrace_program RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} ${part})
+  set(programs headrace_program headrace_bench_program)
+  install(TARGETS ${programs} RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} ${part})
+  install(PROGRAMS ${PROJECT_BINARY_DIR}/headrace-report DESTINATION ${SKBUILD_SCRIPTS_DIR} ${part})
 
   # ISA-L is loaded by name. The command gets its own copy, as the way from it to the package
   # depends on the version of Python.
@@ -46,7 +46,7 @@ if(SKBUILD)
       install(PROGRAMS ${isal} DESTINATION ${folder} RENAME libisal.so.2 ${part})
     endforeach()
     set_target_properties(headrace PROPERTIES BUILD_RPATH $ORIGIN)
-    set_target_properties(headrace_program PROPERTIES INSTALL_RPATH $ORIGIN/../lib/headrace)
+    set_target_properties(${programs} PROPERTIES INSTALL_RPATH $ORIGIN/../lib/headrace)
   endif()
 
   # The notices of the libraries that it carries, where Debian and Ubuntu keep them.

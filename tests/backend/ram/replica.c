@@ -54,7 +54,7 @@ static void wide_rows_and_short_memory_get_none(void **state) {
     (void)state;
     pretend_available(0);
     assert_gets_none((table_shape){512, 4096, 32 * KIB, 0, NULL});
-    pretend_available(3 * TABLE_BYTES);
+    pretend_available(3ULL * TABLE_BYTES);
     assert_gets_none(narrow);
 }
 

@@ -18,7 +18,6 @@ enum {
     UTF8_VERSION = 3,
     UNICODE_CHARACTER_BYTES = 4,
     MAX_SIZES_OF_KIND = 5,
-    DATA_ALIGNMENT = 64,
     SIZE_DIGITS = 21, /* NumPy leaves room for the first size to grow to this */
     SHOWN_BYTES = 64
 };
@@ -330,12 +329,13 @@ int hr_npy_parse(const void *start, size_t bytes, npy_header *header) {
 
 /* ---- Writing -------------------------------------------------------------------------------- */
 
-static size_t padded_bytes(int version, size_t dictionary_bytes) {
+static size_t padded_bytes(int version, size_t dictionary_bytes, size_t alignment) {
     size_t unpadded = prefix_bytes(version) + dictionary_bytes + strlen("\n");
-    return unpadded + DATA_ALIGNMENT - unpadded % DATA_ALIGNMENT;
+    return unpadded + alignment - unpadded % alignment;
 }
 
-int hr_npy_format(const npy_header *like, const npy_shape *shape, char **text, size_t *bytes) {
+int hr_npy_format(const npy_header *like, const npy_shape *shape, size_t alignment, char **text,
+                  size_t *bytes) {
     static const char opening[] = "{'descr': ";
     char rest[(NPY_MAX_DIMENSIONS + 4) * (SIZE_DIGITS + 2)];
     char *end = stpcpy(rest, ", 'fortran_order': False, 'shape': (");
@@ -348,9 +348,10 @@ int hr_npy_format(const npy_header *like, const npy_shape *shape, char **text, s
     end += sprintf(end, "%s), }%*s", shape->dimensions == 1 ? "," : "", spare, "");
 
     size_t dictionary_bytes = strlen(opening) + like->type_text_bytes + (size_t)(end - rest);
-    int version = padded_bytes(1, dictionary_bytes) - prefix_bytes(1) > UINT16_MAX ? 2 : 1;
+    int version =
+        padded_bytes(1, dictionary_bytes, alignment) - prefix_bytes(1) > UINT16_MAX ? 2 : 1;
     version = like->utf8 ? UTF8_VERSION : version;
-    *bytes = padded_bytes(version, dictionary_bytes);
+    *bytes = padded_bytes(version, dictionary_bytes, alignment);
     if (!(*text = allocate(*bytes, 1, "an .npy header")))
         return -ENOMEM;
 

@@ -12,6 +12,7 @@
 enum {
     NPY_PREFIX_BYTES = 12, /* enough to tell a header's length; every header is longer */
     NPY_MAX_HEADER_BYTES = 16 << 20,
+    NPY_ALIGNMENT = 64,      /* of the data, as NumPy writes it */
     NPY_MAX_DIMENSIONS = 64, /* as in NumPy */
     NPY_MAX_NESTING = 32     /* of structured types */
 };
@@ -49,8 +50,9 @@ int hr_npy_parse(const void *start, size_t bytes, npy_header *header);
 /* Multiplies `*product` by the sizes from dimension `first` on. False if that reaches 2^63. */
 bool hr_npy_multiply(const npy_shape *shape, int first, uint64_t *product);
 
-/* The header that numpy.save() writes for an array with the type of `like` and this shape. The
- * caller frees it. */
-int hr_npy_format(const npy_header *like, const npy_shape *shape, char **text, size_t *bytes);
+/* The header that numpy.save() writes for an array with the type of `like` and this shape, padded
+ * to a multiple of `alignment`. The caller frees it. */
+int hr_npy_format(const npy_header *like, const npy_shape *shape, size_t alignment, char **text,
+                  size_t *bytes);
 
 #endif

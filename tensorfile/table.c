@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "headrace/rows.h"
 #include "tensorfile/table_header.h"
 
 enum {
@@ -23,7 +24,7 @@ static int open_rows(const table_opener *opener, row_table *table) {
     hr_store_options options = HR_STORE_OPTIONS_INIT;
     options.line_bytes = opener->line_bytes
                              ? opener->line_bytes
-                             : opener->line_for(table->row_bytes, opener->cache_bytes);
+                             : hr_rows_line_bytes(table->row_bytes, opener->cache_bytes);
     options.offset = table->header.data_offset;
     options.length = table->header.data_bytes;
     return hr_handle_open(opener->context, table->handle, opener->flags, &options, &table->store);
@@ -31,7 +32,7 @@ static int open_rows(const table_opener *opener, row_table *table) {
 
 int hr_tensorfile_open(const table_opener *opener, const table_source *source, row_table *table) {
     hr_context *headers = opener->headers ? opener->headers : opener->context;
-    uint32_t line_bytes = opener->line_for(USUAL_HEADER_BYTES, opener->cache_bytes);
+    uint32_t line_bytes = hr_rows_line_bytes(USUAL_HEADER_BYTES, opener->cache_bytes);
     for (int tries = 1;; ++tries, hr_tensorfile_close(table)) {
         int status = hr_tensorfile_describe(headers, source, line_bytes, table);
         if (status || !table->header.data_bytes)

@@ -52,8 +52,7 @@ typedef struct table_opener {
     hr_context *context;
     hr_context *headers; /* reads the headers. NULL leaves that to `context`. */
     unsigned flags;      /* as for hr_open() */
-    uint32_t line_bytes; /* 0 asks `line_for` */
-    uint32_t (*line_for)(uint64_t row_bytes, uint64_t cache_bytes);
+    uint32_t line_bytes; /* 0 asks hr_rows_line_bytes(), for that cache */
     uint64_t cache_bytes;
 } table_opener;
 

@@ -61,7 +61,6 @@ int hr_tensor_open(hr_context *context, const char *path, const char *name, unsi
     table_opener opener = {.context = context,
                            .flags = flags,
                            .line_bytes = given.line_bytes,
-                           .line_for = hr_rows_line_bytes,
                            .cache_bytes = settings->cache_bytes};
     if (!(status =
               hr_tensorfile_context(settings->timeout_ms, settings->io_uring, &opener.headers)))

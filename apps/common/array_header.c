@@ -38,7 +38,7 @@ static int format_npy(const row_table *table, const npy_shape *shape, char **tex
         like.type_text = type_text;
         like.type_text_bytes = strlen(type_text);
     }
-    return hr_npy_format(&like, shape, text, bytes);
+    return hr_npy_format(&like, shape, NPY_ALIGNMENT, text, bytes);
 }
 
 int array_header_write(array_format format, const row_table *table, const npy_shape *shape,

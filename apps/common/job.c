@@ -16,6 +16,13 @@
 static const double SECONDS_PER_NANOSECOND = 1e-9;
 static const double BYTES_PER_MEBIBYTE = 1 << 20;
 
+void job_use_small_cache(job *work) {
+    work->settings.cache_bytes = 16 << 20;
+    for (option_spec *option = work->options; option->name; ++option)
+        if (option->size == &work->settings.cache_bytes)
+            option->help = "such as 64KiB (default: 16MiB)";
+}
+
 void job_init(job *work) {
     *work = (job){
         .settings = HR_OPTIONS_INIT,

@@ -45,6 +45,9 @@ typedef struct job {
 /* The job must not be moved afterwards, as its options point into it. */
 void job_init(job *work);
 
+/* After job_init(), for a command whose data goes past the cache. */
+void job_use_small_cache(job *work);
+
 /* Sets `start`, and shows progress unless the job is quiet. job_start() does this too. */
 void job_start_clock(job *work);
 

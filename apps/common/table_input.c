@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "apps/common/table_lines.h"
-
 int table_input_parse(table_input *input) {
     table_source *source = &input->source;
     if (!input->type && !input->shape && !input->offset)
@@ -43,8 +41,9 @@ static int protect_shards(const table_input *input, const job *work) {
 }
 
 int table_input_open(table_input *input, job *work) {
-    int status = table_open(work->context, &input->source, table_input_flags(input),
-                            work->settings.cache_bytes, &input->table);
+    table_opener opener = {work->context, .flags = table_input_flags(input),
+                           .cache_bytes = work->settings.cache_bytes};
+    int status = hr_tensorfile_open(&opener, &input->source, &input->table);
     if (status || (status = protect_shards(input, work)))
         return status;
     return job_watch(work, input->table.handle, input->table.name);

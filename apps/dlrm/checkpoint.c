@@ -6,7 +6,6 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
-#include "apps/common/table_lines.h"
 #include "apps/common/text.h"
 #include "headrace/files.h"
 
@@ -208,7 +207,7 @@ int dlrm_checkpoint_tables(const dlrm_checkpoint *checkpoint, hr_context *contex
     tables->embedding_pieces = (uint32_t)(row_bytes / piece_bytes);
     tables->pieces.row_bytes = piece_bytes;
 
-    hr_store_options options = {sizeof options, store_line_for(row_bytes, cache_bytes), start,
+    hr_store_options options = {sizeof options, hr_rows_line_bytes(row_bytes, cache_bytes), start,
                                 end - start};
     hr_handle *file = NULL; /* the one whose header was read, whatever has its name by now */
     if (!(status = hr_handle_of_descriptor(fileno(checkpoint->file), checkpoint->path, &file)))

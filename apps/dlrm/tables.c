@@ -5,7 +5,6 @@
 #include <math.h>
 #include <sys/param.h>
 
-#include "apps/common/table_lines.h"
 #include "apps/dlrm/model.h"
 #include "apps/scan/seeded.h"
 
@@ -48,7 +47,7 @@ int dlrm_tables_generate(dlrm_tables *tables, hr_context *context, const tempora
     char path[sizeof "/proc/self/fd/2147483647"];
     snprintf(path, sizeof path, "/proc/self/fd/%d", file->descriptor);
     hr_store_options options = HR_STORE_OPTIONS_INIT;
-    options.line_bytes = store_line_for(matrix_row_bytes(&matrix), cache_bytes);
+    options.line_bytes = hr_rows_line_bytes(matrix_row_bytes(&matrix), cache_bytes);
     if (status || (status = hr_open(context, path, HR_READ, &options, &matrix.store)))
         return status;
     return dlrm_tables_divide(tables, &matrix);

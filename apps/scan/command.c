@@ -16,7 +16,7 @@ enum {
 
 int scan_job_parse(scan_job *run, command_spec command, int argc, char **argv) {
     job_init(&run->work);
-    run->work.settings.cache_bytes = DEFAULT_CACHE_BYTES;
+    job_use_small_cache(&run->work);
     /* The fetching SMs reap for themselves, and the others are all taken. */
     run->work.settings.service = HR_OFF;
     command.shared_options = run->work.options;

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "apps/common/table_lines.h"
 #include "headrace/rows.h"
 #include "tensorfile/files.h"
 
@@ -77,7 +76,8 @@ int matrix_read_rows(hr_context *context, const number_matrix *matrix, const int
 int matrix_read_file(hr_context *context, const char *name, uint64_t cache_bytes,
                      number_matrix *matrix, double **values) {
     row_table table;
-    int status = table_open(context, &(table_source){.name = name}, HR_READ, cache_bytes, &table);
+    table_opener opener = {context, .flags = HR_READ, .cache_bytes = cache_bytes};
+    int status = hr_tensorfile_open(&opener, &(table_source){.name = name}, &table);
     if (!status && !(status = matrix_of_table(&table, name, matrix)))
         status = matrix_read_rows(context, matrix, NULL, matrix->rows, values);
     hr_tensorfile_close(&table);

@@ -22,8 +22,7 @@ static const char about[] =
 enum {
     PIECE_BYTES = 16 << 20,
     PIECES = 4, /* Two are being read while two are being written. */
-    READ_AHEAD = 2,
-    CACHE_BYTES = 16 << 20 /* Only a last, partial line goes through it. */
+    READ_AHEAD = 2
 };
 
 typedef struct copy {
@@ -161,6 +160,7 @@ int cp_main(int argc, char **argv) {
     copy run = {0};
     job *work = &run.work;
     job_init(work);
+    job_use_small_cache(work); /* Only a last, partial line goes through it. */
     const char *operands[2] = {NULL};
     const command_spec command = {.name = "headrace cp",
                                   .usage = "SRC DST [OPTIONS]",
@@ -172,8 +172,6 @@ int cp_main(int argc, char **argv) {
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)
         return status;
-    if (!work->settings.cache_bytes)
-        work->settings.cache_bytes = CACHE_BYTES;
     run.from = operands[0];
     run.to = operands[1];
     job_start_clock(work);

@@ -38,7 +38,8 @@ typedef struct hr_ids {
 } hr_ids;
 
 /* The line size to open a table with. A row of 128 B or more then costs the cache at most 1.25
- * times its size, metadata included, if the cache has room for 16 rows. */
+ * times its size, metadata included, if the cache has room for 16 rows. `cache_bytes` is as in
+ * hr_options. */
 HR_API uint32_t hr_rows_line_bytes(uint64_t row_bytes, uint64_t cache_bytes);
 
 /* to[i] = table[ids[i]] */

@@ -1,13 +1,15 @@
 """The headers of files that Headrace writes."""
 
+import ctypes
 import json
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from numpy.lib.format import dtype_to_descr, magic
+from numpy.lib.format import dtype_to_descr
 
 from ._elements import Element, Shape
+from ._native import check, library, whole_number
 
 METADATA = "__metadata__"
 # What can be read back, as in tensorfile/.
@@ -24,23 +26,17 @@ class Described(NamedTuple):
     bytes: int
 
 
-def _padding(size: int, alignment: int) -> bytes:
-    return b" " * (-size % alignment)
-
-
 def npy(element: Element, shape: Shape, alignment: int) -> bytes:
     if element.only_numpy is None and element.name.startswith(("bfloat", "float8", "float4")):
         raise TypeError(f".npy has no {element.name} type; name the file .safetensors")
-    fields = {
-        "descr": dtype_to_descr(element.numpy_dtype()),
-        "fortran_order": False,
-        "shape": shape,
-    }
-    text = repr(fields).encode()
-    plain = text.isascii() and len(text) < (1 << 16) - alignment
-    start, length_bytes = (magic(1, 0), 2) if plain else (magic(3, 0), 4)
-    text += _padding(len(start) + length_bytes + len(text) + 1, alignment) + b"\n"
-    return start + len(text).to_bytes(length_bytes, "little") + text
+    descr = repr(dtype_to_descr(element.numpy_dtype())).encode()
+    sizes = (ctypes.c_uint64 * len(shape))(*(whole_number(n, "a size", 63) for n in shape))
+    text, size = ctypes.c_void_p(), ctypes.c_size_t()
+    results = (ctypes.byref(text), ctypes.byref(size))
+    check(library.native_npy_header(descr, descr.isascii(), sizes, len(shape), alignment, *results))
+    header = ctypes.string_at(text, size.value)
+    library.native_free(text)
+    return header
 
 
 def _check_name(name: str) -> None:
@@ -85,6 +81,6 @@ def safetensors(
         members.append(f'{_compact(name)}:{{{kind},"data_offsets":[{end},{end + size}]}}')
         end += size
     text = f"{{{','.join(members)}}}".encode()
-    text += _padding(8 + len(text), alignment)
+    text += b" " * (-(8 + len(text)) % alignment)
     check_length(text, "header")
     return len(text).to_bytes(8, "little") + text

@@ -169,6 +169,22 @@ void native_catalog_free(native_catalog *catalog) {
     free(catalog);
 }
 
+int native_npy_header(const char *type, bool ascii, const uint64_t *shape, int dimensions,
+                      size_t alignment, char **text, size_t *bytes) {
+    npy_header like = {.shape.dimensions = dimensions,
+                       .type_text = type,
+                       .type_text_bytes = strlen(type),
+                       .utf8 = !ascii};
+    if (dimensions > NPY_MAX_DIMENSIONS)
+        return hr_set_error(-EINVAL, "an array has at most %d dimensions", NPY_MAX_DIMENSIONS);
+    memcpy(like.shape.sizes, shape, (size_t)dimensions * sizeof *shape);
+    return hr_npy_format(&like, &like.shape, alignment, text, bytes);
+}
+
+void native_free(void *memory) {
+    free(memory);
+}
+
 int native_check_file_name(const char *name, const char *suffix) {
     return hr_known_format_check_name(name, suffix);
 }

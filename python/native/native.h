@@ -255,6 +255,12 @@ HR_API int native_element(const char *text, const char **name, const char **code
 HR_API int native_check_file_name(const char *name, const char *suffix);
 HR_API bool native_is_path(const char *name);
 
+/* Sets `*text`, which the caller gives to native_free(), to the header of an .npy file. `type` is
+ * its "descr", as UTF-8. */
+HR_API int native_npy_header(const char *type, bool ascii, const uint64_t *shape, int dimensions,
+                             size_t alignment, char **text, size_t *bytes);
+HR_API void native_free(void *memory);
+
 /* ---- The end of the process ----------------------------------------------------------------- */
 
 /* Has exit() end with status 1, once Python has finished. */

@@ -30,7 +30,8 @@ static uint64_t divide_up(uint64_t amount, uint64_t unit) {
 }
 
 uint32_t hr_rows_line_bytes(uint64_t row_bytes, uint64_t cache_bytes) {
-    uint64_t maximum = hr_smaller(cache_bytes / MIN_CACHED_LINES, LONGEST_ROW_LINE);
+    uint64_t maximum = cache_bytes ? hr_smaller(cache_bytes / MIN_CACHED_LINES, LONGEST_ROW_LINE)
+                                   : LONGEST_ROW_LINE;
     if (row_bytes <= HR_SMALLEST_LINE)
         return row_bytes ? (uint32_t)(divide_up(HR_SMALLEST_LINE, row_bytes) * row_bytes)
                          : HR_SMALLEST_LINE;

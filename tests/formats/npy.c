@@ -133,7 +133,7 @@ static void assert_survives_writing(const npy_header *header) {
     char *text = NULL;
     size_t bytes = 0;
     npy_header again;
-    assert_int_equal(hr_npy_format(header, &header->shape, &text, &bytes), 0);
+    assert_int_equal(hr_npy_format(header, &header->shape, NPY_ALIGNMENT, &text, &bytes), 0);
     assert_int_equal(hr_npy_parse(text, bytes, &again), 0);
     assert_int_equal(again.data_bytes, header->data_bytes);
     assert_int_equal(again.data_offset % 64, 0);

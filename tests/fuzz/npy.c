@@ -21,7 +21,7 @@ static void check_rewriting(input file) {
     char *text = NULL;
     size_t bytes = 0;
     npy_header again;
-    assert_int_equal(hr_npy_format(&header, &header.shape, &text, &bytes), 0);
+    assert_int_equal(hr_npy_format(&header, &header.shape, NPY_ALIGNMENT, &text, &bytes), 0);
     assert_int_equal(hr_npy_parse(text, bytes, &again), 0);
     assert_int_equal(again.data_offset, bytes);
     assert_int_equal(again.data_bytes, header.data_bytes);

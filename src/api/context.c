@@ -1,5 +1,4 @@
 /* Creating and destroying contexts. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -89,19 +88,15 @@ int hr_destroy(hr_context *context) {
     int status = hr_context_usable(context, __func__);
     if (status)
         return status;
-    char message[HR_MESSAGE_BYTES];
-    snprintf(message, sizeof message, "%s", hr_last_error());
+    hr_saved_error saved = hr_error_save(0);
     context->ending = true;
     for (uint32_t i = 0; i < HR_MAX_STORES; ++i) {
         hr_store *store = context->stores[i];
-        int closed = store && !store->closed ? hr_close(store) : 0;
-        if (closed && !status) {
-            status = closed;
-            snprintf(message, sizeof message, "%s", hr_last_error());
-        }
+        if (store && !store->closed)
+            hr_error_keep_first(&saved, hr_close(store));
     }
     free_context(context);
-    return hr_set_error(status, "%s", message);
+    return hr_error_restore(&saved);
 }
 
 int hr_device_of(const hr_context *context) {

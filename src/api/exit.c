@@ -18,9 +18,9 @@ static void forget_parents_stores(void) {
 /* Not the wait for the device that hr_close() makes: a program may leave a kernel running. */
 static void wait_for_default_stream(hr_context *context) {
     hr_device *device = &context->device;
-    uint64_t deadline = hr_now() + (uint64_t)context->options.timeout_ms * HR_MILLISECOND;
-    while (device->operations->stream_is_busy(device, NULL) && hr_now() < deadline)
-        hr_sleep(HR_MILLISECOND);
+    uint64_t deadline = hr_deadline_ms(context->options.timeout_ms);
+    while (device->operations->stream_is_busy(device, NULL) && hr_sleep_before(deadline, HR_MILLISECOND)) {
+    }
 }
 
 /* As in hr_close(), an abort must not cost the dirty lines. */
@@ -38,18 +38,13 @@ static int flush(hr_store *store) {
 }
 
 int hr_flush_all(void) {
-    char message[HR_MESSAGE_BYTES];
-    int status = 0;
+    hr_saved_error saved = hr_error_save(0);
     pthread_mutex_lock(&lock);
-    for (hr_store *store = LIST_FIRST(&writers); store; store = LIST_NEXT(store, among_writers)) {
-        int flushed = store->context->process == getpid() ? flush(store) : 0;
-        if (flushed && !status) {
-            status = flushed;
-            snprintf(message, sizeof message, "%s", hr_last_error());
-        }
-    }
+    for (hr_store *store = LIST_FIRST(&writers); store; store = LIST_NEXT(store, among_writers))
+        if (store->context->process == getpid())
+            hr_error_keep_first(&saved, flush(store));
     pthread_mutex_unlock(&lock);
-    return status ? hr_set_error(status, "%s", message) : 0;
+    return saved.status ? hr_error_restore(&saved) : 0;
 }
 
 /* No caller is left to return a failure to, so this is the one place where the library prints. */

@@ -1,5 +1,4 @@
 /* The calls of headrace/snapshot.h: bringing a store's caches into line with its file. */
-#include <stdio.h>
 
 #include "api/api.h"
 #include "backend/file/snapshot/history.h"
@@ -40,12 +39,11 @@ static int restore(hr_store *store, hr_file *file, uint64_t id, bool writes, voi
     uint64_t start = store->space.offset;
     status = hr_history_restore(file, doubts, id, (hr_stretch){start, start + store->space.bytes},
                                 writes);
-    char message[HR_MESSAGE_BYTES];
-    snprintf(message, sizeof message, "%s", hr_last_error());
+    hr_saved_error saved = hr_error_save(status);
     /* A prefetch may have landed meanwhile. */
     int dropped = writes ? hr_store_invalidate(store, stream) : 0;
     if (status)
-        return hr_set_error(status, "%s", message);
+        return hr_error_restore(&saved);
     atomic_store_explicit(&store->invalidated, false, memory_order_relaxed); /* It was checked. */
     return dropped;
 }

@@ -127,8 +127,7 @@ static void revoke_view(const hr_store *store) {
 /* Frees a closed store, unless the controller has yet to let go of it. */
 static void bury(hr_store *store) {
     hr_context *context = store->context;
-    char message[HR_MESSAGE_BYTES];
-    snprintf(message, sizeof message, "%s", hr_last_error());
+    hr_saved_error saved = hr_error_save(0);
     if (!hr_transfers_hold(store) &&
         hr_maintain(context, store, HR_MAINTENANCE_FIND_HELD, context->device.side_stream) == 0 &&
         hr_store_remove_ram(store)) {
@@ -136,7 +135,7 @@ static void bury(hr_store *store) {
         revoke_view(store);
         hr_store_free(store);
     }
-    hr_set_error(0, "%s", message);
+    hr_error_restore(&saved);
 }
 
 static int choose_index(hr_store *store) {
@@ -256,18 +255,13 @@ static int close_store(hr_store *store, bool checks) {
     if (!status)
         status = hr_transfers_check_writes(store);
     hr_exit_remove(store);
-    char message[HR_MESSAGE_BYTES];
-    snprintf(message, sizeof message, "%s", hr_last_error());
-    int evicted = is_idle ? hr_share_evict(store) : 0;
-    if (!status && (status = evicted))
-        snprintf(message, sizeof message, "%s", hr_last_error());
+    hr_saved_error saved = hr_error_save(status);
+    hr_error_keep_first(&saved, is_idle ? hr_share_evict(store) : 0);
     hr_maintain(context, store, HR_MAINTENANCE_DISCARD, stream);
     /* Another thread's miss may still be completing a write-back of one of its lines. */
     hr_maintain(context, NULL, HR_MAINTENANCE_DRAIN, stream);
     hr_atomic_or32(&context->signals->mailbox.aborted, aborted, HR_RELAXED);
-    int met = checks ? hr_failure_take(store) : 0;
-    if (!status && (status = met))
-        snprintf(message, sizeof message, "%s", hr_last_error());
+    hr_error_keep_first(&saved, checks ? hr_failure_take(store) : 0);
 
     store->closed = true;
     hr_resident_unmap(store);
@@ -277,7 +271,7 @@ static int close_store(hr_store *store, bool checks) {
         hr_partitions_divide(
             context, NULL,
             hr_store_clean_locked); /* If it fails, the partitions stay as they are. */
-    return hr_set_error(status, "%s", message);
+    return hr_error_restore(&saved);
 }
 
 static int close_as(const char *call, hr_store *store, bool checks) {

@@ -25,3 +25,18 @@ int hr_set_error(int status, const char *format, ...) {
     memcpy(message, text, strlen(text) + 1);
     return status;
 }
+
+hr_saved_error hr_error_save(int status) {
+    hr_saved_error saved = {.status = status};
+    memcpy(saved.message, message, strlen(message));
+    return saved;
+}
+
+void hr_error_keep_first(hr_saved_error *saved, int status) {
+    if (status && !saved->status)
+        *saved = hr_error_save(status);
+}
+
+int hr_error_restore(const hr_saved_error *saved) {
+    return hr_set_error(saved->status, "%s", saved->message);
+}

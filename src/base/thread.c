@@ -35,6 +35,8 @@ void hr_threads_run(const char *name, uint32_t helpers, void *(*help)(void *),
 }
 
 bool hr_thread_join_by(pthread_t thread, uint64_t deadline) {
+    if (deadline == HR_NO_DEADLINE)
+        return pthread_join(thread, NULL) == 0;
     /* ThreadSanitizer does not know pthread_clockjoin_np(), so convert to the wall clock. */
     uint64_t now = hr_now();
     struct timespec wall;
@@ -56,6 +58,8 @@ void hr_condition_init(pthread_cond_t *condition) {
 }
 
 bool hr_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64_t deadline) {
+    if (deadline == HR_NO_DEADLINE)
+        return pthread_cond_wait(condition, mutex) == 0;
     struct timespec until = hr_timespec(deadline);
     return pthread_cond_timedwait(condition, mutex, &until) != ETIMEDOUT;
 }

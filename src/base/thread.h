@@ -1,4 +1,4 @@
-/* The library's own threads. */
+/* The library's own threads. A deadline is on hr_now()'s clock, or is HR_NO_DEADLINE. */
 #ifndef HEADRACE_BASE_THREAD_H
 #define HEADRACE_BASE_THREAD_H
 
@@ -14,10 +14,10 @@ int hr_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), v
 void hr_threads_run(const char *name, uint32_t helpers, void *(*help)(void *),
                     void *(*lead)(void *), void *argument);
 
-/* Returns false, and detaches the thread, if it has not ended by `deadline` on hr_now()'s clock. */
+/* Returns false, and detaches the thread, if it has not ended by `deadline`. */
 bool hr_thread_join_by(pthread_t thread, uint64_t deadline);
 
-/* A condition variable for hr_condition_wait_until(), whose deadline is on hr_now()'s clock. */
+/* A condition variable for hr_condition_wait_until(). */
 void hr_condition_init(pthread_cond_t *condition);
 
 /* Returns false if the deadline has passed. */

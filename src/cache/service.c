@@ -2,10 +2,9 @@
 
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/exit_gate.h"
-#include "base/thread.h"
 #include "cache/kernels.h"
+#include "base/workers.h"
 
 enum {
     /* About 4,000 threads saturate the link. */
@@ -18,13 +17,10 @@ struct hr_service {
     hr_device *device;
     hr_service_arguments arguments;
     uint32_t *dismissed;
-    pthread_t thread;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
+    hr_workers thread; /* Its lock guards the rest. */
     uint32_t pauses;
     bool requested;
     bool running;
-    bool stopping;
 };
 
 /* Polls for the kernel's end, since CUDA's own wait would spin on a core. */
@@ -50,26 +46,25 @@ static void *run_service(void *argument) {
     hr_service *service = argument;
     if (service->device->operations->adopt_thread)
         service->device->operations->adopt_thread(service->device);
-    pthread_mutex_lock(&service->lock);
-    while (!service->stopping) {
+    pthread_mutex_lock(&service->thread.lock);
+    while (!service->thread.stopping) {
         if (!service->requested || service->pauses) {
-            pthread_cond_wait(&service->changed, &service->lock);
+            hr_workers_sleep(&service->thread, HR_NO_DEADLINE);
             continue;
         }
         service->running = true;
-        pthread_mutex_unlock(&service->lock);
+        pthread_mutex_unlock(&service->thread.lock);
         run_kernel(service);
-        pthread_mutex_lock(&service->lock);
+        pthread_mutex_lock(&service->thread.lock);
         service->running = service->requested = false;
-        pthread_cond_broadcast(&service->changed);
+        pthread_cond_broadcast(&service->thread.wake);
     }
-    pthread_mutex_unlock(&service->lock);
+    pthread_mutex_unlock(&service->thread.lock);
     return NULL;
 }
 
 static void free_service(hr_service *service) {
-    pthread_cond_destroy(&service->changed);
-    pthread_mutex_destroy(&service->lock);
+    hr_workers_destroy(&service->thread);
     free(service);
 }
 
@@ -87,9 +82,8 @@ int hr_service_create(hr_device *device, hr_state *state, uint32_t *dismissed,
     made->device = device;
     made->arguments = (hr_service_arguments){state, dismissed};
     made->dismissed = dismissed;
-    pthread_mutex_init(&made->lock, NULL);
-    hr_condition_init(&made->changed);
-    status = hr_thread_start(&made->thread, "hr-service", run_service, made);
+    hr_workers_init(&made->thread);
+    status = hr_workers_start(&made->thread, "hr-service", run_service, made);
     if (status)
         free_service(made);
     else
@@ -101,38 +95,34 @@ void hr_service_destroy(hr_service *service) {
     if (!service)
         return;
     hr_service_pause(service);
-    pthread_mutex_lock(&service->lock);
-    service->stopping = true;
-    pthread_cond_broadcast(&service->changed);
-    pthread_mutex_unlock(&service->lock);
-    pthread_join(service->thread, NULL);
+    hr_workers_stop(&service->thread, HR_NO_DEADLINE);
     free_service(service);
 }
 
 void hr_service_request(void *service) {
     hr_service *self = service;
-    pthread_mutex_lock(&self->lock);
+    pthread_mutex_lock(&self->thread.lock);
     if (!self->requested)
-        pthread_cond_broadcast(&self->changed);
+        pthread_cond_broadcast(&self->thread.wake);
     self->requested = true;
-    pthread_mutex_unlock(&self->lock);
+    pthread_mutex_unlock(&self->thread.lock);
 }
 
 void hr_service_pause(hr_service *service) {
     if (!service)
         return;
-    pthread_mutex_lock(&service->lock);
+    pthread_mutex_lock(&service->thread.lock);
     hr_host_store32(service->dismissed, ++service->pauses, HR_RELAXED);
     while (service->running)
-        pthread_cond_wait(&service->changed, &service->lock);
-    pthread_mutex_unlock(&service->lock);
+        pthread_cond_wait(&service->thread.wake, &service->thread.lock);
+    pthread_mutex_unlock(&service->thread.lock);
 }
 
 void hr_service_resume(hr_service *service) {
     if (!service)
         return;
-    pthread_mutex_lock(&service->lock);
+    pthread_mutex_lock(&service->thread.lock);
     hr_host_store32(service->dismissed, --service->pauses, HR_RELAXED);
-    pthread_cond_broadcast(&service->changed);
-    pthread_mutex_unlock(&service->lock);
+    pthread_cond_broadcast(&service->thread.wake);
+    pthread_mutex_unlock(&service->thread.lock);
 }

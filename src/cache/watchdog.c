@@ -4,9 +4,8 @@
 #include <stdlib.h>
 
 #include "backend/ram/allowance.h"
-#include "base/clock.h"
-#include "base/thread.h"
 #include "cache/context.h"
+#include "base/workers.h"
 
 enum {
     LONGEST_SLEEP = 50 * HR_MILLISECOND
@@ -14,10 +13,7 @@ enum {
 
 typedef struct hr_watchdog {
     hr_context *context;
-    pthread_t thread;
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
-    bool stopping;
+    hr_workers thread;
 } hr_watchdog;
 
 void hr_watchdog_abort_commands(hr_context *context, const hr_store *only) {
@@ -45,11 +41,11 @@ static void *watch(void *argument) {
     uint64_t tick = (uint64_t)context->options.timeout_ms * HR_MILLISECOND / HR_TICKS_PER_TIMEOUT;
     uint64_t sleeps_per_tick = (tick + LONGEST_SLEEP - 1) / LONGEST_SLEEP;
     uint32_t overdue = 0;
-    pthread_mutex_lock(&watchdog->lock);
-    for (uint64_t sleeps = 1; !watchdog->stopping; ++sleeps) {
+    pthread_mutex_lock(&watchdog->thread.lock);
+    for (uint64_t sleeps = 1; !watchdog->thread.stopping; ++sleeps) {
         uint64_t deadline = hr_now() + tick / sleeps_per_tick;
-        while (!watchdog->stopping &&
-               hr_condition_wait_until(&watchdog->wake, &watchdog->lock, deadline)) {
+        while (!watchdog->thread.stopping &&
+               hr_workers_sleep(&watchdog->thread, deadline)) {
         }
         if (hr_host_load32(&mailbox->overdue, HR_RELAXED) != overdue) {
             overdue = hr_host_load32(&mailbox->overdue, HR_RELAXED);
@@ -63,39 +59,24 @@ static void *watch(void *argument) {
             !hr_drains_take_excuse(hr_engine_drains(context->initiator.engine)))
             hr_atomic_bump32(&mailbox->tick, 1, HR_RELAXED);
     }
-    pthread_mutex_unlock(&watchdog->lock);
+    pthread_mutex_unlock(&watchdog->thread.lock);
     return NULL;
 }
 
-static void free_watchdog(hr_watchdog *watchdog) {
-    pthread_cond_destroy(&watchdog->wake);
-    pthread_mutex_destroy(&watchdog->lock);
-    free(watchdog);
-}
-
 int hr_watchdog_start(hr_context *context) {
-    hr_watchdog *watchdog = calloc(1, sizeof *watchdog);
+    hr_watchdog *watchdog = context->watchdog = calloc(1, sizeof *watchdog);
     if (!watchdog)
         return hr_set_error(-ENOMEM, "out of memory for the watchdog");
     watchdog->context = context;
-    pthread_mutex_init(&watchdog->lock, NULL);
-    hr_condition_init(&watchdog->wake);
-    int status = hr_thread_start(&watchdog->thread, "hr-watchdog", watch, watchdog);
-    if (status)
-        free_watchdog(watchdog);
-    else
-        context->watchdog = watchdog;
-    return status;
+    hr_workers_init(&watchdog->thread);
+    return hr_workers_start(&watchdog->thread, "hr-watchdog", watch, watchdog);
 }
 
 void hr_watchdog_stop(hr_context *context) {
     hr_watchdog *watchdog = context->watchdog;
     if (!watchdog)
         return;
-    pthread_mutex_lock(&watchdog->lock);
-    watchdog->stopping = true;
-    pthread_cond_signal(&watchdog->wake);
-    pthread_mutex_unlock(&watchdog->lock);
-    pthread_join(watchdog->thread, NULL);
-    free_watchdog(watchdog);
+    hr_workers_stop(&watchdog->thread, HR_NO_DEADLINE);
+    hr_workers_destroy(&watchdog->thread);
+    free(watchdog);
 }

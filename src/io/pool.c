@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "base/thread.h"
-
 static int32_t make_call(const hr_io *call) {
     ssize_t result = 0;
     if (call->kind == HR_IO_READ)
@@ -36,30 +34,29 @@ void hr_thread_pool_reap(_Atomic(hr_io *) *stack, hr_io_queue *ended) {
 
 static void *serve(void *argument) {
     hr_thread_pool *pool = argument;
-    pthread_mutex_lock(&pool->lock);
-    while (!pool->stopping) {
+    pthread_mutex_lock(&pool->threads.lock);
+    while (!pool->threads.stopping) {
         hr_io *call = hr_io_queue_pop(&pool->calls);
         if (!call) {
-            pthread_cond_wait(&pool->work, &pool->lock);
+            hr_workers_sleep(&pool->threads, HR_NO_DEADLINE);
             continue;
         }
-        pthread_mutex_unlock(&pool->lock);
+        pthread_mutex_unlock(&pool->threads.lock);
         int32_t result = make_call(call);
-        pthread_mutex_lock(&pool->lock);
+        pthread_mutex_lock(&pool->threads.lock);
         --pool->unfinished; /* first, so that the caller's next call starts no needless thread */
         hand_back(call, result);
     }
-    pthread_mutex_unlock(&pool->lock);
+    pthread_mutex_unlock(&pool->threads.lock);
     return NULL;
 }
 
 /* Starts a thread for each call that has none. Fewer will do, but with none at all the calls fail:
  * as -ENOMEM, because the executor would retry pthread_create()'s -EAGAIN without end. */
 static void start_threads(hr_thread_pool *pool) {
-    while (pool->thread_count < pool->unfinished && pool->thread_count < HR_MAX_POOL_THREADS &&
-           hr_thread_start(&pool->threads[pool->thread_count], "hr-io", serve, pool) == 0)
-        ++pool->thread_count;
-    if (pool->thread_count)
+    while (pool->threads.started < pool->unfinished && hr_workers_add(&pool->threads, HR_MAX_WORKERS, "hr-io", serve, pool) == 0) {
+}
+    if (pool->threads.started)
         return;
     for (hr_io *call; (call = hr_io_queue_pop(&pool->calls)); --pool->unfinished) {
         hr_transfer_of(call)->operation->unmade = true;
@@ -69,26 +66,12 @@ static void start_threads(hr_thread_pool *pool) {
 
 void hr_thread_pool_submit(hr_thread_pool *pool, hr_io_queue *calls) {
     uint32_t count = 0;
-    pthread_mutex_lock(&pool->lock);
+    pthread_mutex_lock(&pool->threads.lock);
     for (hr_io *call; (call = hr_io_queue_pop(calls)); ++count)
         hr_io_queue_push(&pool->calls, call);
     pool->unfinished += count;
     start_threads(pool);
-    pthread_mutex_unlock(&pool->lock);
+    pthread_mutex_unlock(&pool->threads.lock);
     while (count--)
-        pthread_cond_signal(&pool->work);
-}
-
-void hr_thread_pool_init(hr_thread_pool *pool) {
-    *pool = (hr_thread_pool){.lock = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER};
-}
-
-bool hr_thread_pool_stop(hr_thread_pool *pool, uint64_t deadline) {
-    pthread_mutex_lock(&pool->lock);
-    pool->stopping = true;
-    pthread_cond_broadcast(&pool->work);
-    pthread_mutex_unlock(&pool->lock);
-    while (pool->thread_count)
-        pool->abandoned |= !hr_thread_join_by(pool->threads[--pool->thread_count], deadline);
-    return !pool->abandoned;
+        pthread_cond_signal(&pool->threads.wake);
 }

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "headrace/headrace.h"
 #include "io/ring.h"
 
@@ -26,14 +25,14 @@ int hr_io_system_create(uint32_t io_uring, hr_io_system **system) {
     if (obstacle)
         snprintf(made->pool_name, sizeof made->pool_name, "a thread pool (%s%s%s)", obstacle, colon,
                  cause);
-    hr_thread_pool_init(&made->pool);
+    hr_workers_init(&made->pool.threads);
     *system = made;
     return 0;
 }
 
 bool hr_io_system_destroy(hr_io_system *system, uint32_t wait_ms) {
     if (system &&
-        !hr_thread_pool_stop(&system->pool, hr_now() + (uint64_t)wait_ms * HR_MILLISECOND))
+        !hr_workers_stop(&system->pool.threads, hr_deadline_ms(wait_ms)))
         return false;
     free(system);
     return true;

@@ -148,7 +148,7 @@ void hr_ledger_hold(hr_store *store, bool writes, int change);
 /* Under the lock. Those of the failed batches that `which` names no longer concern the store. */
 void hr_ledger_strike(hr_transfers *transfers, const hr_store *store, hr_settling which);
 
-/* The calls that wait, for a ticket that may be anything. UINT64_MAX is no deadline. */
+/* The calls that wait, for a ticket that may be anything. `deadline` may be HR_NO_DEADLINE. */
 int hr_ledger_await(hr_transfers *transfers, hr_transfer_ticket ticket, uint64_t deadline);
 
 /* The same for a batch that the caller has held since before it was entered. */

@@ -55,14 +55,14 @@ int hr_transfer_start(hr_context *context, const hr_extent *extents, size_t coun
 
 int hr_transfer_wait(hr_context *context, hr_transfer_ticket ticket) {
     int status = hr_context_usable(context, __func__);
-    return status ? status : hr_ledger_await(context->transfers, ticket, UINT64_MAX);
+    return status ? status : hr_ledger_await(context->transfers, ticket, HR_NO_DEADLINE);
 }
 
 int hr_transfer_test(hr_context *context, hr_transfer_ticket ticket, uint32_t milliseconds) {
     int status = hr_context_usable(context, __func__);
     return status ? status
                   : hr_ledger_await(context->transfers, ticket,
-                                    hr_now() + (uint64_t)milliseconds * HR_MILLISECOND);
+                                    hr_deadline_ms(milliseconds));
 }
 
 static int move_and_wait(const char *call, hr_extent extent, unsigned direction, void *stream) {

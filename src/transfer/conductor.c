@@ -2,15 +2,10 @@
 #include <sched.h>
 #include <sys/prctl.h>
 
-#include "base/clock.h"
 #include "base/exit_gate.h"
-#include "base/thread.h"
 #include "transfer/pipeline.h"
 
 enum {
-    SPIN_TIME = 100 * HR_MICROSECOND,    /* after the last progress, before naps begin */
-    NAP_DIVISOR = 8,                     /* a nap is this fraction of the time without progress */
-    LONGEST_NAP = HR_MILLISECOND,        /* which is how soon an abort is seen */
     REMINDER_TIME = 50 * HR_MILLISECOND, /* between requests that a back end let go of a chunk */
     STREAMS_PER_ROUND = 16,
     RUNNING_PER_CHUNK = 2
@@ -18,22 +13,22 @@ enum {
 
 static void announce(hr_pipeline *pipeline) {
     atomic_store_explicit(&pipeline->has_mail, true, memory_order_relaxed);
-    pthread_cond_signal(&pipeline->wake);
+    pthread_cond_signal(&pipeline->progress.wake);
 }
 
 void hr_conductor_give(hr_pipeline *pipeline, hr_batch *batch) {
-    pthread_mutex_lock(&pipeline->lock);
+    pthread_mutex_lock(&pipeline->progress.lock);
     TAILQ_INSERT_TAIL(&pipeline->arrived, batch, in_line);
     announce(pipeline);
-    pthread_mutex_unlock(&pipeline->lock);
+    pthread_mutex_unlock(&pipeline->progress.lock);
 }
 
 void hr_conductor_return(hr_chunk *chunk) {
     hr_pipeline *pipeline = chunk->pipeline;
-    pthread_mutex_lock(&pipeline->lock);
+    pthread_mutex_lock(&pipeline->progress.lock);
     STAILQ_INSERT_TAIL(&pipeline->returned, chunk, link);
     announce(pipeline);
-    pthread_mutex_unlock(&pipeline->lock);
+    pthread_mutex_unlock(&pipeline->progress.lock);
 }
 
 /* Each step of a round returns whether it made progress. */
@@ -41,7 +36,7 @@ static bool take_mail(hr_pipeline *pipeline) {
     if (!atomic_load_explicit(&pipeline->has_mail, memory_order_relaxed))
         return false;
     hr_chunks returned = STAILQ_HEAD_INITIALIZER(returned);
-    pthread_mutex_lock(&pipeline->lock);
+    pthread_mutex_lock(&pipeline->progress.lock);
     atomic_store_explicit(&pipeline->has_mail, false, memory_order_relaxed);
     STAILQ_CONCAT(&returned, &pipeline->returned);
     for (hr_batch *batch; (batch = TAILQ_FIRST(&pipeline->arrived));) {
@@ -49,7 +44,7 @@ static bool take_mail(hr_pipeline *pipeline) {
         TAILQ_REMOVE(&pipeline->arrived, batch, in_line);
         TAILQ_INSERT_TAIL(line, batch, in_line);
     }
-    pthread_mutex_unlock(&pipeline->lock);
+    pthread_mutex_unlock(&pipeline->progress.lock);
     for (hr_chunk *chunk; (chunk = STAILQ_FIRST(&returned));) {
         STAILQ_REMOVE_HEAD(&returned, link);
         hr_chunk_resume(chunk, atomic_load_explicit(&chunk->status, memory_order_relaxed));
@@ -186,20 +181,14 @@ static bool go_round(hr_pipeline *pipeline) {
 }
 
 /* Returns false when it is time to stop. The crew wakes the conductor, but a stream cannot. */
-static bool rest(hr_pipeline *pipeline, uint64_t now, uint64_t idle) {
+static bool rest(hr_pipeline *pipeline, uint64_t now, uint64_t backoff) {
     bool polls = pipeline->in_lanes || !TAILQ_EMPTY(&pipeline->behind_streams);
-    uint64_t nap = polls ? hr_smaller(idle / NAP_DIVISOR, LONGEST_NAP) : LONGEST_NAP;
-    bool has_batches = polls || pipeline->running_count;
-    pthread_mutex_lock(&pipeline->lock);
-    if (!pipeline->stopping && !atomic_load_explicit(&pipeline->has_mail, memory_order_relaxed)) {
-        if (has_batches || pipeline->held_count)
-            hr_condition_wait_until(&pipeline->wake, &pipeline->lock,
-                                    now + (has_batches ? nap : REMINDER_TIME));
-        else
-            pthread_cond_wait(&pipeline->wake, &pipeline->lock);
-    }
-    bool goes_on = !pipeline->stopping;
-    pthread_mutex_unlock(&pipeline->lock);
+    uint64_t deadline = polls ? now + backoff : pipeline->running_count ? now + hr_transfer_backoff.max_sleep : pipeline->held_count ? now + REMINDER_TIME : HR_NO_DEADLINE;
+    pthread_mutex_lock(&pipeline->progress.lock);
+    if (!pipeline->progress.stopping && !atomic_load_explicit(&pipeline->has_mail, memory_order_relaxed))
+ hr_workers_sleep(&pipeline->progress, deadline);
+    bool goes_on = !pipeline->progress.stopping;
+    pthread_mutex_unlock(&pipeline->progress.lock);
     return goes_on;
 }
 
@@ -224,12 +213,13 @@ void *hr_conduct(void *pipeline) {
             remind_back_ends(self);
         if (!self->held_count || now - last_reminder >= REMINDER_TIME)
             last_reminder = now;
+        uint64_t backoff = hr_backoff_time(&hr_transfer_backoff, now - last_progress);
         if (progress)
             last_progress = now;
-        else if (now - last_progress < SPIN_TIME)
+        else if (!backoff)
             sched_yield();
         else
-            goes_on = rest(self, now, now - last_progress);
+            goes_on = rest(self, now, backoff);
     }
     return NULL;
 }

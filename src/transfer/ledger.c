@@ -77,7 +77,7 @@ void hr_ledger_hold(hr_store *store, bool writes, int change) {
 
 /* The caller has the lock, and holds the batch. */
 static void wait_until(hr_transfers *transfers, const hr_batch *batch, uint64_t deadline) {
-    while (!batch->ended && deadline == UINT64_MAX)
+    while (!batch->ended && deadline == HR_NO_DEADLINE)
         pthread_cond_wait(&transfers->changed, &transfers->lock);
     while (!batch->ended && hr_now() < deadline)
         hr_condition_wait_until(&transfers->changed, &transfers->lock, deadline);
@@ -125,7 +125,7 @@ int hr_ledger_await(hr_transfers *transfers, hr_transfer_ticket ticket, uint64_t
 
 int hr_ledger_await_held(hr_transfers *transfers, hr_batch *batch) {
     pthread_mutex_lock(&transfers->lock);
-    int status = collect(transfers, batch, UINT64_MAX);
+    int status = collect(transfers, batch, HR_NO_DEADLINE);
     pthread_mutex_unlock(&transfers->lock);
     return status;
 }
@@ -163,19 +163,19 @@ static void wait_for_all(hr_transfers *transfers, uint64_t deadline) {
 }
 
 void hr_transfers_wait(hr_context *context) {
-    wait_for_all(context->transfers, UINT64_MAX);
+    wait_for_all(context->transfers, HR_NO_DEADLINE);
 }
 
 void hr_transfers_wait_aborted(hr_context *context) {
     wait_for_all(context->transfers,
-                 hr_now() + (uint64_t)context->options.timeout_ms * HR_MILLISECOND);
+                 hr_deadline_ms(context->options.timeout_ms));
 }
 
 void hr_transfers_settle(hr_store *store, hr_settling settling) {
     hr_context *context = store->context;
     hr_transfers *transfers = context->transfers;
     pthread_mutex_lock(&transfers->lock);
-    wait_for_batches(transfers, store, settling, UINT64_MAX);
+    wait_for_batches(transfers, store, settling, HR_NO_DEADLINE);
     const uint32_t *held =
         settling == HR_SETTLE_WRITES ? &store->transfers->held_writes : &store->transfers->held;
     uint64_t grace = (uint64_t)context->options.timeout_ms * HR_MILLISECOND;

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "base/exit_gate.h"
-#include "base/thread.h"
 
 enum {
     MIN_CHUNKS = 8 /* Buffers shrink before there are fewer, unless fewer were asked for. */
@@ -73,9 +72,7 @@ static int set_up(hr_pipeline *pipeline) {
         return status;
     if (device->number != HR_DEVICE_CPU)
         hr_exit_gate_arm(HR_EXIT_CUDA);
-    status = hr_thread_start(&pipeline->conductor, "hr-conductor", hr_conduct, pipeline);
-    pipeline->conducting = !status;
-    return status;
+    return hr_workers_start(&pipeline->progress, "hr-progress", hr_conduct, pipeline);
 }
 
 static int create(hr_context *context, hr_pipeline **pipeline) {
@@ -83,8 +80,7 @@ static int create(hr_context *context, hr_pipeline **pipeline) {
     if (!made)
         return hr_set_error(-ENOMEM, "out of memory for the transfers' threads");
     made->context = context;
-    pthread_mutex_init(&made->lock, NULL);
-    hr_condition_init(&made->wake);
+    hr_workers_init(&made->progress);
     TAILQ_INIT(&made->arrived);
     TAILQ_INIT(&made->behind_streams);
     TAILQ_INIT(&made->ready);
@@ -114,12 +110,7 @@ int hr_pipeline_get(hr_context *context, hr_pipeline **pipeline) {
 }
 
 bool hr_pipeline_stop(hr_pipeline *pipeline) {
-    pthread_mutex_lock(&pipeline->lock);
-    pipeline->stopping = true;
-    pthread_cond_signal(&pipeline->wake);
-    pthread_mutex_unlock(&pipeline->lock);
-    if (pipeline->conducting)
-        pthread_join(pipeline->conductor, NULL);
+    hr_workers_stop(&pipeline->progress, HR_NO_DEADLINE);
     bool stopped = !pipeline->crew || hr_crew_destroy(pipeline->crew);
     return (!pipeline->cufile_crew || hr_crew_destroy(pipeline->cufile_crew)) && stopped;
 }
@@ -134,8 +125,7 @@ void hr_pipeline_free(hr_pipeline *pipeline) {
             device->operations->destroy_stream(device, pipeline->lanes[i].stream);
     hr_pinned_pool_destroy(device, &pipeline->pool);
     count_pinned(pipeline->context, 0);
-    pthread_cond_destroy(&pipeline->wake);
-    pthread_mutex_destroy(&pipeline->lock);
+    hr_workers_destroy(&pipeline->progress);
     free(pipeline->chunks);
     free(pipeline);
 }

@@ -10,6 +10,7 @@
 #include "transfer/batch.h"
 #include "transfer/move.h"
 #include "transfer/pool.h"
+#include "base/workers.h"
 
 enum {
     HR_CHUNK_ALIGNMENT = 4096,
@@ -22,6 +23,9 @@ enum {
     HR_KERNEL_LANES = 2,
     HR_LANES = HR_COPY_LANES + HR_KERNEL_LANES
 };
+
+/* For the conductor and the workers. The longest sleep is also how soon an abort is seen. */
+static const hr_backoff hr_transfer_backoff = {.spin = 100ULL * HR_MICROSECOND, .divisor = 8, .max_sleep = HR_MILLISECOND};
 
 typedef struct hr_pipeline hr_pipeline;
 typedef struct hr_crew hr_crew;
@@ -91,15 +95,11 @@ struct hr_pipeline {
     uint32_t chunk_count;
     hr_crew *crew;
     hr_crew *cufile_crew; /* NULL until the conductor needs it */
-    pthread_t conductor;
-    bool conducting;
 
-    /* The conductor's mail. */
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
+    /* The conductor, and its mail, which is under its lock. */
+    hr_workers progress;
     hr_batches arrived;
     hr_chunks returned;
-    bool stopping;
     atomic_bool has_mail;
 
     /* The conductor's own. */

@@ -4,9 +4,9 @@
 #include <strings.h>
 
 #include "transfer/pipeline.h"
+#include "base/workers.h"
 
 enum {
-    MAX_THREADS = 64,
     MAX_BUFFERS = 1024,
     DEFAULT_BUFFERS = 32,
     DEFAULT_BUFFER_BYTES = 2 << 20
@@ -47,10 +47,10 @@ static int resolve_switch(const char *field, const char *name, uint32_t *value) 
 int hr_settings_resolve(const hr_context *context, const hr_transfer_options *given,
                         hr_transfer_options *settings) {
     *settings = (hr_transfer_options)HR_TRANSFER_OPTIONS_INIT;
-    uint32_t threads = (uint32_t)hr_smaller(context->options.engine_threads, MAX_THREADS);
+    uint32_t threads = (uint32_t)hr_smaller(context->options.engine_threads, HR_MAX_WORKERS);
     if (hr_options_copy(settings, sizeof *settings, given, "hr_transfer_options") ||
         resolve_number("threads", "HEADRACE_TRANSFER_THREADS", &settings->threads, threads, 1,
-                       MAX_THREADS) ||
+                       HR_MAX_WORKERS) ||
         resolve_number("buffers", "HEADRACE_TRANSFER_BUFFERS", &settings->buffers, DEFAULT_BUFFERS,
                        1, MAX_BUFFERS) ||
         resolve_number("buffer_bytes", "HEADRACE_TRANSFER_BUFFER_BYTES", &settings->buffer_bytes,

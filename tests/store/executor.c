@@ -73,7 +73,7 @@ static void ten_thousand_operations_wait_their_turn(void **state) {
         assert_int_equal(job_wait(&jobs[i], rig_executor), 0);
     assert_pattern(bytes, 0, COUNT);
     if (*(uint32_t *)*state == HR_OFF) /* ThreadSanitizer may start one thread of its own. */
-        assert_true(count_entries("/proc/self/task") <= threads + HR_MAX_POOL_THREADS + 1);
+        assert_true(count_entries("/proc/self/task") <= threads + HR_MAX_WORKERS + 1);
     free(bytes);
     free(jobs);
     close(file);

@@ -1,13 +1,11 @@
 #include "backend/ram/drain.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "backend/ram/parts.h"
 #include "backend/ram/writer.h"
-#include "base/clock.h"
-#include "base/thread.h"
+#include "base/workers.h"
 
 enum {
     MAX_THREADS = 4, /* so that a drive that hangs holds up no other */
@@ -18,15 +16,10 @@ struct hr_drains {
     hr_io_system *system;
     atomic_bool ready; /* Some thread has all that a pass needs. */
     atomic_bool excused;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
+    hr_workers threads; /* Its condition also tells callers that a pass has ended. */
     STAILQ_HEAD(, hr_ram) queue;
     hr_ram *running[MAX_THREADS];
-    pthread_t threads[MAX_THREADS];
-    uint32_t started;
     uint32_t settled; /* how many have set themselves up, or failed to */
-    uint32_t idle;
-    bool stopping;
 };
 
 hr_drains *hr_drains_create(hr_io_system *system) {
@@ -34,29 +27,19 @@ hr_drains *hr_drains_create(hr_io_system *system) {
     if (!drains)
         return NULL;
     drains->system = system;
-    pthread_mutex_init(&drains->lock, NULL);
-    hr_condition_init(&drains->changed);
+    hr_workers_init(&drains->threads);
     STAILQ_INIT(&drains->queue);
     return drains;
 }
 
 bool hr_drains_stop(hr_drains *drains) {
-    pthread_mutex_lock(&drains->lock);
-    drains->stopping = true;
-    pthread_cond_broadcast(&drains->changed);
-    pthread_mutex_unlock(&drains->lock);
-    uint64_t deadline = hr_now() + STOP_WAIT;
-    bool stopped = true;
-    for (uint32_t i = 0; i < drains->started; ++i)
-        stopped &= hr_thread_join_by(drains->threads[i], deadline);
-    return stopped;
+    return hr_workers_stop(&drains->threads, hr_now() + STOP_WAIT);
 }
 
 void hr_drains_free(hr_drains *drains) {
     if (!drains)
         return;
-    pthread_cond_destroy(&drains->changed);
-    pthread_mutex_destroy(&drains->lock);
+    hr_workers_destroy(&drains->threads);
     free(drains);
 }
 
@@ -74,34 +57,31 @@ static void run_next_pass(hr_drains *drains, hr_writer *writer, hr_ram **running
     hr_drain_state *drain = &ram->drain;
     STAILQ_REMOVE_HEAD(&drains->queue, drain.in_queue);
     ++drain->begun;
-    pthread_mutex_unlock(&drains->lock);
+    pthread_mutex_unlock(&drains->threads.lock);
     int status = hr_writer_run_pass(writer, ram);
-    pthread_mutex_lock(&drains->lock);
+    pthread_mutex_lock(&drains->threads.lock);
     *running = NULL;
     drain->status = status == -EINPROGRESS ? -EIO : status;
     if (++drain->ended < drain->wanted)
         STAILQ_INSERT_TAIL(&drains->queue, ram, drain.in_queue);
-    pthread_cond_broadcast(&drains->changed);
+    pthread_cond_broadcast(&drains->threads.wake);
 }
 
 static void *run_thread(void *argument) {
     hr_drains *drains = argument;
     hr_writer *writer = hr_writer_create(drains->system);
-    pthread_mutex_lock(&drains->lock);
+    pthread_mutex_lock(&drains->threads.lock);
     hr_ram **running = &drains->running[drains->settled++];
     if (writer)
         atomic_store_explicit(&drains->ready, true, memory_order_relaxed);
-    pthread_cond_broadcast(&drains->changed);
-    while (writer && !drains->stopping) {
-        if (!STAILQ_EMPTY(&drains->queue)) {
-            run_next_pass(drains, writer, running);
-            continue;
-        }
-        ++drains->idle;
-        pthread_cond_wait(&drains->changed, &drains->lock);
-        --drains->idle;
+    pthread_cond_broadcast(&drains->threads.wake);
+    while (writer && !drains->threads.stopping) {
+        if (STAILQ_EMPTY(&drains->queue))
+ hr_workers_sleep(&drains->threads, HR_NO_DEADLINE);
+ else
+ run_next_pass(drains, writer, running);
     }
-    pthread_mutex_unlock(&drains->lock);
+    pthread_mutex_unlock(&drains->threads.lock);
     if (writer)
         hr_writer_destroy(writer);
     return NULL;
@@ -109,9 +89,8 @@ static void *run_thread(void *argument) {
 
 /* Under the lock. */
 static void add_thread(hr_drains *drains) {
-    if (drains->started == drains->settled && drains->started < MAX_THREADS && !drains->stopping)
-        drains->started +=
-            hr_thread_start(&drains->threads[drains->started], "hr-drain", run_thread, drains) == 0;
+    if (drains->threads.started == drains->settled)
+ hr_workers_add(&drains->threads, MAX_THREADS, "hr-drain", run_thread, drains);
 }
 
 static bool is_ready(const hr_drains *drains) {
@@ -122,12 +101,12 @@ bool hr_drain_prepare(hr_ram *ram) {
     hr_drains *drains = ram->store.drains;
     if (is_ready(drains))
         return true;
-    pthread_mutex_lock(&drains->lock);
+    pthread_mutex_lock(&drains->threads.lock);
     if (!is_ready(drains))
         add_thread(drains);
-    while (drains->settled < drains->started)
-        pthread_cond_wait(&drains->changed, &drains->lock);
-    pthread_mutex_unlock(&drains->lock);
+    while (drains->settled < drains->threads.started)
+        pthread_cond_wait(&drains->threads.wake, &drains->threads.lock);
+    pthread_mutex_unlock(&drains->threads.lock);
     return is_ready(drains);
 }
 
@@ -137,41 +116,41 @@ static uint64_t request(hr_drains *drains, hr_ram *ram) {
     if (atomic_load_explicit(&drain->stopping, memory_order_relaxed))
         return UINT64_MAX;
     if (drain->wanted == drain->ended) {
-        if (!drains->idle || !STAILQ_EMPTY(&drains->queue))
+        if (!drains->threads.sleeping || !STAILQ_EMPTY(&drains->queue))
             add_thread(drains);
         STAILQ_INSERT_TAIL(&drains->queue, ram, drain.in_queue);
-        pthread_cond_broadcast(&drains->changed);
+        pthread_cond_broadcast(&drains->threads.wake);
     }
     return drain->wanted = drain->begun + 1;
 }
 
 uint64_t hr_drain_request(hr_ram *ram) {
     hr_drains *drains = ram->store.drains;
-    pthread_mutex_lock(&drains->lock);
+    pthread_mutex_lock(&drains->threads.lock);
     uint64_t pass = request(drains, ram);
-    pthread_mutex_unlock(&drains->lock);
+    pthread_mutex_unlock(&drains->threads.lock);
     return pass;
 }
 
 void hr_drain_suggest(hr_ram *ram) {
     hr_drains *drains = ram->store.drains;
-    pthread_mutex_lock(&drains->lock);
+    pthread_mutex_lock(&drains->threads.lock);
     if (ram->drain.ended == ram->drain.wanted && !ram->drain.status)
         request(drains, ram);
-    pthread_mutex_unlock(&drains->lock);
+    pthread_mutex_unlock(&drains->threads.lock);
 }
 
 int hr_drain_wait(hr_ram *ram, uint64_t pass, uint64_t deadline) {
     hr_drains *drains = ram->store.drains;
     const hr_drain_state *drain = &ram->drain;
-    pthread_mutex_lock(&drains->lock);
+    pthread_mutex_lock(&drains->threads.lock);
     while (drain->ended < pass && pass <= drain->wanted && deadline &&
-           hr_condition_wait_until(&drains->changed, &drains->lock, deadline)) {
+           hr_condition_wait_until(&drains->threads.wake, &drains->threads.lock, deadline)) {
     }
     int status = drain->ended >= pass   ? drain->status
                  : pass > drain->wanted ? -ECANCELED
                                         : -EINPROGRESS;
-    pthread_mutex_unlock(&drains->lock);
+    pthread_mutex_unlock(&drains->threads.lock);
     return status;
 }
 
@@ -179,7 +158,7 @@ bool hr_drain_stands_still(hr_ram *ram, uint64_t *seen) {
     hr_drains *drains = ram->store.drains;
     uint64_t progress = 0;
     bool sorting = false;
-    pthread_mutex_lock(&drains->lock);
+    pthread_mutex_lock(&drains->threads.lock);
     bool queued = ram->drain.begun == ram->drain.ended;
     for (uint32_t i = 0; i < MAX_THREADS; ++i) {
         const hr_ram *other = drains->running[i];
@@ -188,8 +167,8 @@ bool hr_drain_stands_still(hr_ram *ram, uint64_t *seen) {
             sorting |= !atomic_load_explicit(&other->drain.writing, memory_order_relaxed);
         }
     }
-    bool starting = queued && (drains->idle || drains->settled < drains->started);
-    pthread_mutex_unlock(&drains->lock);
+    bool starting = queued && (drains->threads.sleeping || drains->settled < drains->threads.started);
+    pthread_mutex_unlock(&drains->threads.lock);
     bool still = !sorting && !starting && progress == *seen;
     *seen = progress;
     return still;
@@ -198,11 +177,11 @@ bool hr_drain_stands_still(hr_ram *ram, uint64_t *seen) {
 bool hr_drain_stop(hr_ram *ram) {
     hr_drains *drains = ram->store.drains;
     hr_drain_state *drain = &ram->drain;
-    pthread_mutex_lock(&drains->lock);
+    pthread_mutex_lock(&drains->threads.lock);
     bool again = atomic_exchange_explicit(&drain->stopping, true, memory_order_relaxed);
     if (drain->wanted > drain->begun && drain->begun == drain->ended)
         STAILQ_REMOVE(&drains->queue, ram, hr_ram, drain.in_queue);
     drain->wanted = drain->begun;
-    pthread_mutex_unlock(&drains->lock);
+    pthread_mutex_unlock(&drains->threads.lock);
     return hr_drain_wait(ram, drain->wanted, again ? 0 : hr_now() + STOP_WAIT) != -EINPROGRESS;
 }

@@ -258,9 +258,9 @@ bool hr_mapping_stop(hr_ram *ram) {
     atomic_store_explicit(&mapping->stopping, true, memory_order_relaxed);
     if (atomic_exchange_explicit(&mapping->reviewing, true, memory_order_acquire))
         return false;
-    for (uint64_t deadline = hr_now() + STOP_WAIT;
-         atomic_load_explicit(&mapping->loading, memory_order_relaxed) && hr_now() < deadline;)
-        hr_sleep(HR_MILLISECOND);
+    uint64_t deadline = hr_now() + STOP_WAIT;
+    while (atomic_load_explicit(&mapping->loading, memory_order_relaxed) && hr_sleep_before(deadline, HR_MILLISECOND)) {
+    }
     bool stopped = !atomic_load_explicit(&mapping->loading, memory_order_relaxed);
     if (stopped && mapping->joinable)
         mapping->joinable = pthread_join(mapping->loader, NULL) != 0;

@@ -3,23 +3,17 @@
 #ifndef HEADRACE_BACKEND_SIM_HOLD_H
 #define HEADRACE_BACKEND_SIM_HOLD_H
 
-#include <pthread.h>
-
 #include "backend/backend.h"
 #include "io/queue.h"
+#include "base/workers.h"
 
 typedef struct hr_sim_hold {
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
+    hr_workers thread; /* Only where hangs end, to run them then. Its lock guards the queues. */
     hr_io_queue lost;
     hr_io_queue hung; /* in order of their `due`, since all hang equally long */
     uint64_t hang_for;
     hr_backend *inner;
-    /* Only where hangs end: the thread that then runs them, and what it needs. */
-    hr_io_system *system;
-    pthread_t thread;
-    bool has_thread;
-    bool stopping;
+    hr_io_system *system; /* the thread's */
 } hr_sim_hold;
 
 /* Call hr_sim_hold_close() even if this fails. Sets hr_last_error() on failure. */

@@ -14,17 +14,13 @@ enum {
 
 typedef struct hr_buffer {
     hr_drives *pool;
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
+    hr_workers thread; /* which commits. Its lock guards the rest. */
     hr_dirty_batch batches[2];
     uint32_t copying[2]; /* writes that have slots, and are filling them without the lock */
     uint32_t open;       /* the batch that takes writes */
     uint64_t opened_at;
     hr_io_queue flushes;
     hr_io_queue waiting; /* writes for which the open batch has no room */
-    bool stopping;
-    bool has_thread;
-    pthread_t thread;
 } hr_buffer;
 
 static int check_writable(hr_volume *volume, const hr_io *io) {
@@ -47,13 +43,13 @@ static void write_blocks(hr_buffer *buffer, hr_volume *volume, uint64_t first, u
     uint32_t slot = batch->used;
     batch->used += count;
     ++buffer->copying[index];
-    pthread_mutex_unlock(&buffer->lock);
+    pthread_mutex_unlock(&buffer->thread.lock);
     memcpy(hr_dirty_slot(batch, slot), from, hr_bytes_of(count));
-    pthread_mutex_lock(&buffer->lock);
+    pthread_mutex_lock(&buffer->thread.lock);
     for (uint32_t i = 0; i < count; ++i)
         hr_dirty_set_block(batch, volume, first + i, slot + i);
     if (!--buffer->copying[index] && index != buffer->open)
-        pthread_cond_signal(&buffer->wake);
+        pthread_cond_signal(&buffer->thread.wake);
 }
 
 void hr_buffer_write(hr_volume *volume, hr_io *io) {
@@ -68,7 +64,7 @@ void hr_buffer_write(hr_volume *volume, hr_io *io) {
     uint32_t tail = (io->bytes - head) % HR_BLOCK_BYTES;
     uint32_t whole = (io->bytes - head) / HR_BLOCK_BYTES;
 
-    pthread_mutex_lock(&buffer->lock);
+    pthread_mutex_lock(&buffer->thread.lock);
     hr_dirty_batch *batch = &buffer->batches[buffer->open];
     uint32_t half = batch->capacity / 2;
     uint32_t after = batch->used + whole + !!head + !!tail;
@@ -76,7 +72,7 @@ void hr_buffer_write(hr_volume *volume, hr_io *io) {
     if (!batch->used)
         buffer->opened_at = hr_now();
     if (!batch->used || !fits || (batch->used < half && after >= half))
-        pthread_cond_signal(&buffer->wake);
+        pthread_cond_signal(&buffer->thread.wake);
     if (!fits) {
         io->owner = volume;
         hr_io_queue_push(&buffer->waiting, io);
@@ -88,7 +84,7 @@ void hr_buffer_write(hr_volume *volume, hr_io *io) {
                              from + io->bytes - tail);
     if (fits && whole)
         write_blocks(buffer, volume, (io->offset + head) / HR_BLOCK_BYTES, whole, from + head);
-    pthread_mutex_unlock(&buffer->lock);
+    pthread_mutex_unlock(&buffer->thread.lock);
     if (fits)
         io->done(io, 0);
 }
@@ -104,10 +100,10 @@ void hr_buffer_flush(hr_volume *volume, hr_io *io) {
         return;
     }
     io->owner = volume;
-    pthread_mutex_lock(&buffer->lock);
+    pthread_mutex_lock(&buffer->thread.lock);
     hr_io_queue_push(&buffer->flushes, io);
-    pthread_cond_signal(&buffer->wake);
-    pthread_mutex_unlock(&buffer->lock);
+    pthread_cond_signal(&buffer->thread.wake);
+    pthread_mutex_unlock(&buffer->thread.lock);
 }
 
 /* How much the newest batch that has any of a block has of it. */
@@ -129,7 +125,7 @@ hr_buffered hr_buffer_read(hr_volume *volume, const hr_io *io) {
         return HR_BUFFERED_NOT;
     hr_buffer *buffer = volume->pool->buffer;
     hr_buffered all = HR_BUFFERED_NOT;
-    pthread_mutex_lock(&buffer->lock);
+    pthread_mutex_lock(&buffer->thread.lock);
     for (uint32_t done = 0; done < io->bytes && all != HR_BUFFERED_PARTLY;) {
         uint64_t offset = io->offset + done;
         uint32_t bytes = (uint32_t)MIN(HR_BLOCK_BYTES - offset % HR_BLOCK_BYTES, io->bytes - done);
@@ -140,7 +136,7 @@ hr_buffered hr_buffer_read(hr_volume *volume, const hr_io *io) {
             memcpy((char *)io->buffer + done, data + offset % HR_BLOCK_BYTES, bytes);
         done += bytes;
     }
-    pthread_mutex_unlock(&buffer->lock);
+    pthread_mutex_unlock(&buffer->thread.lock);
     return all;
 }
 
@@ -148,14 +144,14 @@ void hr_buffer_lay_over(hr_volume *volume, uint64_t first, uint32_t count, uint8
     if (has_nothing_of(volume))
         return;
     hr_buffer *buffer = volume->pool->buffer;
-    pthread_mutex_lock(&buffer->lock);
+    pthread_mutex_lock(&buffer->thread.lock);
     for (uint32_t age = 2; age--;) {
         const hr_dirty_batch *batch = &buffer->batches[buffer->open ^ age];
         for (uint32_t i = 0; i < count; ++i)
             hr_dirty_lay_over(batch, hr_dirty_find(batch, volume, first + i), (first + i) % HR_ROWS,
                               blocks + hr_bytes_of(i));
     }
-    pthread_mutex_unlock(&buffer->lock);
+    pthread_mutex_unlock(&buffer->thread.lock);
 }
 
 /* With the lock held, which it lets go of meanwhile. */
@@ -167,17 +163,17 @@ static void commit_open_batch(hr_buffer *buffer, hr_committer *committer) {
     buffer->flushes = buffer->waiting = (hr_io_queue){0};
     buffer->open ^= 1;
     while (buffer->copying[index])
-        pthread_cond_wait(&buffer->wake, &buffer->lock);
-    pthread_mutex_unlock(&buffer->lock);
+        hr_workers_sleep(&buffer->thread, HR_NO_DEADLINE);
+    pthread_mutex_unlock(&buffer->thread.lock);
     for (hr_io *io; (io = hr_io_queue_pop(&waiting));)
         hr_pool_crew_submit(io->owner, io);
     hr_commit(committer, batch);
-    pthread_mutex_lock(&buffer->lock);
+    pthread_mutex_lock(&buffer->thread.lock);
     hr_dirty_clear(batch);
-    pthread_mutex_unlock(&buffer->lock);
+    pthread_mutex_unlock(&buffer->thread.lock);
     for (hr_io *io; (io = hr_io_queue_pop(&flushes));)
         io->done(io, hr_volume_failure(io->owner));
-    pthread_mutex_lock(&buffer->lock);
+    pthread_mutex_lock(&buffer->thread.lock);
 }
 
 static void *run_committer(void *argument) {
@@ -186,8 +182,8 @@ static void *run_committer(void *argument) {
     prctl(PR_SET_TIMERSLACK, HR_MICROSECOND);
     hr_committer_open(buffer->pool, &committer);
     hr_executor *executor = committer.hand.executor;
-    pthread_mutex_lock(&buffer->lock);
-    while (!buffer->stopping) {
+    pthread_mutex_lock(&buffer->thread.lock);
+    while (!buffer->thread.stopping) {
         const hr_dirty_batch *batch = &buffer->batches[buffer->open];
         uint64_t due = buffer->opened_at + LONGEST_STAY;
         if (buffer->flushes.first || buffer->waiting.first || batch->used >= batch->capacity / 2 ||
@@ -195,14 +191,12 @@ static void *run_committer(void *argument) {
             commit_open_batch(buffer, &committer);
         } else if (executor && hr_executor_busy(executor)) {
             hr_executor_poll(executor); /* for operations that were given up on */
-            hr_condition_wait_until(&buffer->wake, &buffer->lock, hr_now() + POLL_NAP);
-        } else if (batch->used) {
-            hr_condition_wait_until(&buffer->wake, &buffer->lock, due);
+            hr_workers_sleep(&buffer->thread, hr_now() + POLL_NAP);
         } else {
-            pthread_cond_wait(&buffer->wake, &buffer->lock);
+ hr_workers_sleep(&buffer->thread, batch->used ? due : HR_NO_DEADLINE);
         }
     }
-    pthread_mutex_unlock(&buffer->lock);
+    pthread_mutex_unlock(&buffer->thread.lock);
     hr_committer_close(&committer);
     return NULL;
 }
@@ -212,13 +206,11 @@ int hr_buffer_start(hr_drives *pool) {
     if (!buffer)
         return hr_no_memory();
     buffer->pool = pool;
-    pthread_mutex_init(&buffer->lock, NULL);
-    hr_condition_init(&buffer->wake);
+    hr_workers_init(&buffer->thread);
     uint32_t slots = (uint32_t)MIN(pool->options.write_buffer_bytes / hr_bytes_of(2), MAX_SLOTS);
     int status = hr_dirty_init(&buffer->batches[0], slots);
     if (!status && !(status = hr_dirty_init(&buffer->batches[1], slots)))
-        status = hr_thread_start(&buffer->thread, "hr-commit", run_committer, buffer);
-    buffer->has_thread = !status;
+        status = hr_workers_start(&buffer->thread, "hr-commit", run_committer, buffer);
     return status;
 }
 
@@ -226,16 +218,10 @@ void hr_buffer_stop(hr_drives *pool) {
     hr_buffer *buffer = pool->buffer;
     if (!buffer)
         return;
-    pthread_mutex_lock(&buffer->lock);
-    buffer->stopping = true;
-    pthread_cond_signal(&buffer->wake);
-    pthread_mutex_unlock(&buffer->lock);
-    if (buffer->has_thread)
-        pthread_join(buffer->thread, NULL);
+    hr_workers_stop(&buffer->thread, HR_NO_DEADLINE);
     hr_dirty_destroy(&buffer->batches[0]);
     hr_dirty_destroy(&buffer->batches[1]);
-    pthread_cond_destroy(&buffer->wake);
-    pthread_mutex_destroy(&buffer->lock);
+    hr_workers_destroy(&buffer->thread);
     free(buffer);
     pool->buffer = NULL;
 }

@@ -185,10 +185,9 @@ static int label_all(hr_hand *hand) {
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
         int status = hr_label_introduce(hand, hr_link_at(pool, slot), &pool->members[slot]);
         if (status) {
-            char cause[HR_MESSAGE_BYTES];
-            hr_copy_text(cause, sizeof cause, hr_last_error());
+            hr_saved_error saved = hr_error_save(status);
             hr_label_withdraw(hand, slot + 1);
-            return hr_set_error(status, "%s", cause);
+            return hr_error_restore(&saved);
         }
     }
     return 0;

@@ -124,8 +124,7 @@ static void release(hr_drives *pool) {
 }
 
 void hr_drives_free(hr_drives *pool) {
-    char message[HR_MESSAGE_BYTES];
-    hr_copy_text(message, sizeof message, hr_last_error());
+    hr_saved_error saved = hr_error_save(0);
     hr_buffer_stop(pool);
     hr_watch_stop(pool);
     hr_pool_crew_stop(pool);
@@ -135,7 +134,7 @@ void hr_drives_free(hr_drives *pool) {
         release(pool);
     else
         strand(pool);
-    hr_set_error(0, "%s", message);
+    hr_error_restore(&saved);
 }
 
 void hr_turn_take(hr_drives *pool) {

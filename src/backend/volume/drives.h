@@ -17,9 +17,8 @@
 #include <sys/param.h>
 
 #include "backend/volume/link.h"
-#include "base/clock.h"
 #include "base/error.h"
-#include "base/thread.h"
+#include "base/workers.h"
 
 typedef struct hr_volume hr_volume;
 typedef struct hr_hand hr_hand;

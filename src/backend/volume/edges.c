@@ -91,7 +91,7 @@ static int is_past(void *deadline, const char *whom) {
 /* One that is in the way has stopped in such a transaction. It may look alive for a while, by its
  * last renewal or by its locks on local files. */
 static int outwait_sharers(hr_hand *hand) {
-    uint64_t deadline = hr_now() + 2ULL * hr_lease_term_ms(&hand->pool->label) * HR_MILLISECOND;
+    uint64_t deadline = hr_deadline_ms(2ULL * hr_lease_term_ms(&hand->pool->label));
     hr_waiter waiter = {is_past, &deadline};
     int status = hr_holders_clear(
         hand, &(hr_need){.action = "write at the edge of a range", .waiter = &waiter});

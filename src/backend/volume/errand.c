@@ -15,12 +15,11 @@ enum {
     FLUSH_FACTOR = 2,
     STRAGGLER_SHARE = 4, /* of the time for which a renewal counts, that it waits for the last */
     FENCED = -ENOLCK,    /* the status of a write that a lost lease has stopped */
-    SPIN_TIME = 100 * HR_MICROSECOND,
-    LONGEST_NAP = HR_MILLISECOND,
-    NAP_DIVISOR = 8,
     /* A longer pause means that this thread was not running, which is not the member's fault. */
     LONGEST_STEP = 50 * HR_MILLISECOND
 };
+
+static const hr_backoff backoff = {.spin = 100ULL * HR_MICROSECOND, .divisor = 8, .max_sleep = HR_MILLISECOND};
 
 typedef struct hr_parked {
     hr_executor *executor;
@@ -326,8 +325,7 @@ int hr_errand_run(hr_hand *hand, hr_errand *errand, hr_patience patience) {
                 answered |= queue->link->bit;
         }
         before = now;
-        if (now - last_move >= SPIN_TIME)
-            hr_sleep(MIN((now - last_move) / NAP_DIVISOR, LONGEST_NAP));
+        hr_back_off(&backoff, now - last_move);
     }
     return patience == HR_QUORATE ? 0 : judge(errand);
 }

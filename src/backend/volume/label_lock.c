@@ -5,13 +5,12 @@
 #include "backend/volume/quorum.h"
 
 enum {
-    MIN_NAP = 200 * HR_MICROSECOND,
-    MAX_NAP = 5 * HR_MILLISECOND,
-    NAP_DIVISOR = 8,
     LINE_PATIENCE = 100 * HR_MILLISECOND, /* with one that is ahead, and does not take the lock */
     /* A live holder is waited for as long as two terms and this many time-outs. */
     HOLD_TIMEOUTS = 6
 };
+
+static const hr_backoff backoff = {.divisor = 8, .min_sleep = 200ULL * HR_MICROSECOND, .max_sleep = 5ULL * HR_MILLISECOND};
 
 /* What the other journals' flags say. */
 typedef struct survey {
@@ -189,7 +188,7 @@ static int acquire(hr_hand *hand, uint64_t *clear) {
         if (is_in_line && is_time_to_look(&queue) && (status = check_on_holders(&queue)))
             return status;
         if (is_in_line)
-            hr_sleep(MAX(MIN((hr_now() - queue.began) / NAP_DIVISOR, MAX_NAP), MIN_NAP));
+            hr_back_off(&backoff, hr_now() - queue.began);
         if ((status = hr_drives_check_frozen(hand->pool)))
             return status;
     }
@@ -227,14 +226,13 @@ int hr_label_unlock(hr_hand *hand, int status) {
         status = hr_label_commit(hand);
     if (!pool->label_lock.has_flag)
         return status;
-    char cause[HR_MESSAGE_BYTES];
-    hr_copy_text(cause, sizeof cause, hr_last_error());
+    hr_saved_error saved = hr_error_save(status);
     pool->label_lock.has_flag = false;
     /* With a flag that stays up, this writer's lease must end for the others to go on. */
     int lowered = write_flag(hand, 0, false);
     if (lowered)
         hr_drives_freeze(pool, lowered);
-    return status ? hr_set_error(status, "%s", cause) : lowered;
+    return status ? hr_error_restore(&saved) : lowered;
 }
 
 int hr_label_raise_flag(hr_hand *hand) {

@@ -28,14 +28,14 @@ static bool regain(hr_lease *lease) {
 static void *keep(void *argument) {
     hr_lease *lease = argument;
     hr_drives *pool = lease->hand->pool;
-    pthread_mutex_lock(&lease->lock);
+    pthread_mutex_lock(&lease->keeper.lock);
     /* A frozen writer's lease is left to expire, so that it holds nobody up. */
-    while (!lease->stopping && !atomic_load_explicit(&pool->frozen, memory_order_relaxed)) {
+    while (!lease->keeper.stopping && !atomic_load_explicit(&pool->frozen, memory_order_relaxed)) {
         if (!hr_time_is_up(&pool->limit) &&
-            hr_condition_wait_until(&lease->wake, &lease->lock,
+            hr_workers_sleep(&lease->keeper,
                                     hr_now() + lease->term / HR_RENEWALS))
             continue;
-        pthread_mutex_unlock(&lease->lock);
+        pthread_mutex_unlock(&lease->keeper.lock);
         if (!hr_time_is_up(&pool->limit))
             renew(lease);
         else if (!(lease->is_held = regain(lease)))
@@ -43,9 +43,9 @@ static void *keep(void *argument) {
                                                 "this writer could not renew its lease on the pool "
                                                 "'%s' in time, and has stopped: open it again",
                                                 pool->path));
-        pthread_mutex_lock(&lease->lock);
+        pthread_mutex_lock(&lease->keeper.lock);
     }
-    pthread_mutex_unlock(&lease->lock);
+    pthread_mutex_unlock(&lease->keeper.lock);
     return NULL;
 }
 
@@ -55,8 +55,7 @@ int hr_lease_acquire(hr_hand *hand, const hr_waiter *waiter) {
     if (status)
         return status;
     hr_lease *lease = pool->lease;
-    pthread_mutex_init(&lease->lock, NULL);
-    hr_condition_init(&lease->wake);
+    hr_workers_init(&lease->keeper);
     lease->is_held = true;
     atomic_store_explicit(&pool->limit.until, lease->until, memory_order_relaxed);
     if ((status = hr_hand_open(pool, &lease->keepers_hand))) {
@@ -65,9 +64,7 @@ int hr_lease_acquire(hr_hand *hand, const hr_waiter *waiter) {
         return status;
     }
     lease->hand = &lease->keepers_hand;
-    status = hr_thread_start(&lease->thread, "hr-pool-lease", keep, lease);
-    lease->has_thread = !status;
-    return status;
+    return hr_workers_start(&lease->keeper, "hr-pool-lease", keep, lease);
 }
 
 void hr_lease_distrust(hr_drives *pool) {
@@ -84,15 +81,6 @@ void hr_lease_stamp(const hr_drives *pool, const hr_link *link, void *block) {
     hr_seal(claim, sizeof *claim);
 }
 
-static void stop_keeper(hr_lease *lease) {
-    pthread_mutex_lock(&lease->lock);
-    lease->stopping = true;
-    pthread_cond_signal(&lease->wake);
-    pthread_mutex_unlock(&lease->lock);
-    if (lease->has_thread)
-        pthread_join(lease->thread, NULL);
-}
-
 void hr_lease_release(hr_drives *pool) {
     for (uint32_t journal = 0; journal < HR_MAX_JOURNALS; ++journal) {
         free(pool->rivals[journal]);
@@ -101,7 +89,7 @@ void hr_lease_release(hr_drives *pool) {
     hr_lease *lease = pool->lease;
     if (!lease)
         return;
-    stop_keeper(lease);
+    hr_workers_stop(&lease->keeper, HR_NO_DEADLINE);
     /* After a lapse, a claim of this session may be covering that of a successor. */
     if (lease->is_held && !hr_drives_unsettled(pool) &&
         !(lease->is_distrusted && lease->has_outwaited) &&
@@ -110,8 +98,7 @@ void hr_lease_release(hr_drives *pool) {
         hr_lease_write_release(lease);
     }
     hr_hand_close(&lease->keepers_hand);
-    pthread_cond_destroy(&lease->wake);
-    pthread_mutex_destroy(&lease->lock);
+    hr_workers_destroy(&lease->keeper);
     free(lease);
     pool->lease = NULL;
 }

@@ -19,10 +19,9 @@ uint64_t hr_lease_poll_time(const hr_drives *pool) {
 int hr_wait_for_holder(const hr_waiter *waiter) {
     if (!waiter || !waiter->waiting)
         return -EBUSY;
-    char cause[HR_MESSAGE_BYTES];
-    hr_copy_text(cause, sizeof cause, hr_last_error());
-    if (waiter->waiting(waiter->argument, cause))
-        return hr_set_error(-ECANCELED, "stopped waiting: %s", cause);
+    hr_saved_error saved = hr_error_save(-EBUSY);
+    if (waiter->waiting(waiter->argument, saved.message))
+        return hr_set_error(-ECANCELED, "stopped waiting: %s", saved.message);
     hr_sleep(WAITING_NAP);
     return 0;
 }

@@ -39,11 +39,7 @@ typedef struct hr_lease {
     uint64_t seen_since[HR_MAX_POOL_MEMBERS];
 
     hr_hand keepers_hand;
-    pthread_t thread;
-    bool has_thread;
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
-    bool stopping;
+    hr_workers keeper;
 } hr_lease;
 
 /* Only its holder may go on with half of the members. */

@@ -85,14 +85,13 @@ static int admit_others(hr_hand *hand, int status) {
     hr_drives *pool = hand->pool;
     if (!pool->label.alone)
         return status;
-    char cause[HR_MESSAGE_BYTES];
-    hr_copy_text(cause, sizeof cause, hr_last_error());
+    hr_saved_error saved = hr_error_save(status);
     int ended = hr_label_lock(hand);
     if (!ended) {
         pool->label.alone = 0;
         ended = hr_label_unlock(hand, hr_label_commit(hand));
     }
-    return status ? hr_set_error(status, "%s", cause) : ended;
+    return status ? hr_error_restore(&saved) : ended;
 }
 
 /* The journal is emptied, as the newcomer has no record in it. Under the label's lock. */

@@ -113,10 +113,9 @@ static int rebuild_volume(hr_sweep *sweep, const hr_volume *volume) {
         if (!status && sweep->pieces)
             status = finish_extent(sweep);
         if (status) {
-            char message[HR_MESSAGE_BYTES];
-            hr_copy_text(message, sizeof message, hr_last_error());
+            hr_saved_error saved = hr_error_save(status);
             checkpoint(sweep, volume, &unsaved, extent);
-            return hr_set_error(status, "%s", message);
+            return hr_error_restore(&saved);
         }
     }
     return checkpoint(sweep, volume, &unsaved, volume->entry.extent_count);

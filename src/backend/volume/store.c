@@ -119,8 +119,7 @@ static void give_back(volume_store *store) {
 static void close_volume(hr_backend *backend) {
     volume_store *store = (volume_store *)backend;
     hr_volume *volume = store->window.volume;
-    char message[HR_MESSAGE_BYTES];
-    hr_copy_text(message, sizeof message, hr_last_error());
+    hr_saved_error saved = hr_error_save(0);
     if (store->handle->writable) {
         last_flush flush = {.io = {.kind = HR_IO_FLUSH, .done = end_last_flush}};
         sem_init(&flush.ended, 0, 0);
@@ -133,7 +132,7 @@ static void close_volume(hr_backend *backend) {
     give_back(store);
     hr_turn_give(store->handle->drives);
     hr_pool_close(store->handle); /* If this fails, the next writer replays the journal. */
-    hr_set_error(0, "%s", message);
+    hr_error_restore(&saved);
     free(store);
 }
 
@@ -204,11 +203,9 @@ static int hold(hr_hand *hand, volume_store *store, const char *name) {
     /* That may have given up the turn, and has read the label anew. */
     if (!(status = find_window(store, name)))
         return 0;
-    char message[HR_MESSAGE_BYTES];
-    hr_copy_text(message, sizeof message, hr_last_error());
+    hr_saved_error saved = hr_error_save(status);
     hr_holding_give(hand, store->holding);
-    hr_set_error(status, "%s", message);
-    return status;
+    return hr_error_restore(&saved);
 }
 
 static int claim_volume(volume_store *store, const char *name) {
@@ -264,8 +261,7 @@ int hr_open_volume(hr_opening *opening, const char *name, const hr_backend_reque
     free(path);
     if (status || !(status = hr_volume_attach(handle, volume, backend)))
         return status;
-    char message[HR_MESSAGE_BYTES];
-    hr_copy_text(message, sizeof message, hr_last_error());
+    hr_saved_error saved = hr_error_save(status);
     hr_pool_close(handle);
-    return hr_set_error(status, "%s", message);
+    return hr_error_restore(&saved);
 }

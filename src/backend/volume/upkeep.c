@@ -92,10 +92,9 @@ static int work_on(const tour *round, uint64_t id, const hr_waiter *waiter, bool
     *is_taken = status == -EBUSY;
     if (status)
         return status == -ENOENT ? 0 : status;
-    status = round->work(round->sweep, holding->volume);
-    hr_copy_text(text, sizeof text, hr_last_error());
+    hr_saved_error saved = hr_error_save(round->work(round->sweep, holding->volume));
     int given = hr_holding_give(hand, holding);
-    return status ? hr_set_error(status, "%s", text) : given;
+    return saved.status ? hr_error_restore(&saved) : given;
 }
 
 int hr_sweep_volumes(hr_sweep *sweep, const char *verb, bool (*wanted)(const hr_volume *volume),

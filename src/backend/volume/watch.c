@@ -34,11 +34,7 @@ typedef struct hr_watch {
     hr_lane lanes[LANES];
     hr_drives *pool;
     atomic_uint tick;
-    pthread_t thread;
-    bool has_thread;
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
-    bool stopping;
+    hr_workers thread;
 } hr_watch;
 
 static uint32_t tick_of(const hr_watch *watch) {
@@ -205,9 +201,9 @@ static void review(hr_drives *pool, hr_link *link) {
 /* Time passes in ticks, so a process that has been stopped does not find every read late. */
 static void *keep_watch(void *argument) {
     hr_watch *watch = argument;
-    pthread_mutex_lock(&watch->lock);
-    while (!watch->stopping) {
-        if (hr_condition_wait_until(&watch->wake, &watch->lock, hr_now() + TICK))
+    pthread_mutex_lock(&watch->thread.lock);
+    while (!watch->thread.stopping) {
+        if (hr_workers_sleep(&watch->thread, hr_now() + TICK))
             continue;
         atomic_fetch_add_explicit(&watch->tick, 1, memory_order_relaxed);
         for (uint32_t i = 0; i < LANES; ++i)
@@ -216,7 +212,7 @@ static void *keep_watch(void *argument) {
             if ((hr_shunned(watch->pool) & ~hr_out(watch->pool)) >> slot & 1)
                 review(watch->pool, hr_link_at(watch->pool, slot));
     }
-    pthread_mutex_unlock(&watch->lock);
+    pthread_mutex_unlock(&watch->thread.lock);
     return NULL;
 }
 
@@ -224,24 +220,16 @@ int hr_watch_start(hr_drives *pool) {
     hr_watch *watch = pool->watch = aligned_alloc(CACHE_LINE, sizeof *watch);
     if (!watch)
         return hr_no_memory();
-    *watch = (hr_watch){.pool = pool, .lock = PTHREAD_MUTEX_INITIALIZER};
-    hr_condition_init(&watch->wake);
+    *watch = (hr_watch){.pool = pool};
+    hr_workers_init(&watch->thread);
     for (uint32_t i = 0; i < LANES; ++i)
         watch->lanes[i] = (hr_lane){.lock = PTHREAD_MUTEX_INITIALIZER, .watch = watch};
-    int status = hr_thread_start(&watch->thread, "hr-volume-watch", keep_watch, watch);
-    watch->has_thread = !status;
-    return status;
+    return hr_workers_start(&watch->thread, "hr-volume-watch", keep_watch, watch);
 }
 
 void hr_watch_stop(hr_drives *pool) {
-    hr_watch *watch = pool->watch;
-    if (!watch || !watch->has_thread)
-        return;
-    pthread_mutex_lock(&watch->lock);
-    watch->stopping = true;
-    pthread_cond_signal(&watch->wake);
-    pthread_mutex_unlock(&watch->lock);
-    pthread_join(watch->thread, NULL);
+    if (pool->watch)
+ hr_workers_stop(&pool->watch->thread, HR_NO_DEADLINE);
 }
 
 bool hr_watch_is_empty(hr_drives *pool) {
@@ -265,6 +253,6 @@ void hr_watch_free(hr_drives *pool) {
             free(job);
             job = next;
         }
-    pthread_cond_destroy(&watch->wake);
+    hr_workers_destroy(&watch->thread);
     free(watch);
 }

@@ -14,10 +14,7 @@
 #include "queue/engine/controller.h"
 
 enum {
-    SPIN_TIME = 5 * HR_MILLISECOND, /* after the last command, before it sleeps */
-    SLEEP_DIVISOR = 32,             /* a sleep lasts this fraction of the time spent idle */
-    LONGEST_SLEEP = 8 * HR_MILLISECOND,
-    DEEP_SLEEP = 500 * HR_MICROSECOND, /* or more, and a launch cuts it short */
+    DEEP_SLEEP = 500 * HR_MICROSECOND, /* A launch cuts short a sleep of this or more. */
     ROUND_TIME = 40 * HR_MICROSECOND,
     OVERLOAD_TIME = 200 * HR_MICROSECOND, /* without a break, before a thread calls for help */
     REVIEW_TIME = 2 * HR_MILLISECOND,     /* between a helper's checks that it is still needed, */
@@ -29,6 +26,8 @@ enum {
     TIMER_SLACK = HR_MICROSECOND,
     STOP_WAIT_MS = 2000
 };
+
+static const hr_backoff backoff = {.spin = 5ULL * HR_MILLISECOND, .divisor = 32, .max_sleep = 8ULL * HR_MILLISECOND};
 
 typedef struct worker {
     hr_engine *engine;
@@ -181,10 +180,9 @@ static void sleep_deeply(worker *self, uint64_t until) {
 }
 
 static void rest(worker *self, uint64_t now) {
-    uint64_t idle = now - self->last_work;
     uint64_t due = hr_executor_next_due(self->executor);
-    uint64_t pause = hr_smaller(idle / SLEEP_DIVISOR, LONGEST_SLEEP);
-    if (idle < SPIN_TIME || due <= now)
+    uint64_t pause = hr_backoff_time(&backoff, now - self->last_work);
+    if (!pause || due <= now)
         sched_yield();
     else if (pause < DEEP_SLEEP || self->number)
         hr_sleep(hr_smaller(pause, due - now));
@@ -315,7 +313,7 @@ bool hr_engine_stop(hr_engine *engine) {
     uint32_t started = engine->started;
     pthread_mutex_unlock(&engine->lock);
 
-    uint64_t deadline = hr_now() + (uint64_t)STOP_WAIT_MS * HR_MILLISECOND;
+    uint64_t deadline = hr_deadline_ms(STOP_WAIT_MS);
     bool stopped = true;
     for (uint32_t i = 0; i < started; ++i)
         stopped &= hr_thread_join_by(engine->workers[i].thread, deadline);

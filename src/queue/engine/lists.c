@@ -67,11 +67,9 @@ void hr_lists_attach(hr_lists *lists, uint32_t store, const hr_namespace *space)
 bool hr_lists_detach(hr_lists *lists, uint32_t store) {
     if (atomic_exchange(&lists->stores[store].space, NULL))
         atomic_fetch_sub_explicit(&lists->attached, 1, memory_order_relaxed);
-    for (uint64_t deadline = hr_now() + DETACH_WAIT; atomic_load(&lists->stores[store].users);) {
-        if (hr_now() > deadline)
+    for (uint64_t deadline = hr_now() + DETACH_WAIT; atomic_load(&lists->stores[store].users);)
+        if (!hr_sleep_before(deadline, HR_MICROSECOND))
             return false;
-        hr_sleep(HR_MICROSECOND);
-    }
     return true;
 }
 

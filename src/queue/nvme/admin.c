@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/thread.h"
 #include "queue/nvme/drive.h"
 
 enum {
@@ -99,7 +97,7 @@ static void *run_admin(void *argument) {
     memset(last, 0, sizeof last);
     uint64_t tick_time = timeout_of(drive) / HR_TICKS_PER_TIMEOUT;
     uint64_t next_tick = hr_now() + tick_time;
-    pthread_mutex_lock(&drive->lock);
+    pthread_mutex_lock(&drive->admin.lock);
     while (!atomic_load_explicit(&drive->stopping, memory_order_relaxed)) {
         bool dead = atomic_load_explicit(&drive->dead, memory_order_relaxed);
         if (dead) {
@@ -111,10 +109,10 @@ static void *run_admin(void *argument) {
         uint64_t backoff = drive->initiator->request_reaping || dead ? IDLE_POLL_TIME : tick_time;
         if (drive->initiator->request_reaping && look_for_neglect(drive, last))
             backoff = BUSY_POLL_TIME;
-        hr_condition_wait_until(&drive->wake, &drive->lock,
+        hr_workers_sleep(&drive->admin,
                                 hr_now() + hr_smaller(backoff, tick_time));
     }
-    pthread_mutex_unlock(&drive->lock);
+    pthread_mutex_unlock(&drive->admin.lock);
     return NULL;
 }
 
@@ -126,18 +124,12 @@ int hr_admin_start(hr_drive *drive) {
     drive->held = calloc(2 * (size_t)drive->initiator->options->queue_depth, sizeof *drive->held);
     if (!drive->seen || !drive->ages || !drive->answered || !drive->held)
         return hr_set_error(-ENOMEM, "out of memory for the drive");
-    int status = hr_thread_start(&drive->admin, "hr-drive", run_admin, drive);
-    drive->has_admin = !status;
-    return status;
+    return hr_workers_start(&drive->admin, "hr-drive", run_admin, drive);
 }
 
 void hr_admin_stop(hr_drive *drive) {
     atomic_store_explicit(&drive->stopping, true, memory_order_relaxed);
-    pthread_mutex_lock(&drive->lock);
-    pthread_cond_signal(&drive->wake);
-    pthread_mutex_unlock(&drive->lock);
-    if (drive->has_admin)
-        pthread_join(drive->admin, NULL);
+    hr_workers_stop(&drive->admin, HR_NO_DEADLINE);
     free(drive->seen);
     free(drive->ages);
     free(drive->answered);

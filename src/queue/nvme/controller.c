@@ -1,7 +1,6 @@
 #include "queue/nvme/controller.h"
 
 #include <nvme/types.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -63,9 +62,9 @@ bool hr_nvme_has_failed(const hr_nvme_controller *controller) {
 
 /* One turn of a wait. Time counts by the turn, so a process that was stopped is not late. */
 static void pause_briefly(uint64_t *waited) {
+    static const hr_backoff backoff = {SPIN_TIME, 1, POLL_TIME, POLL_TIME};
     uint64_t before = hr_now();
-    if (*waited >= SPIN_TIME)
-        hr_sleep(POLL_TIME);
+    hr_back_off(&backoff, *waited);
     *waited += hr_smaller(hr_now() - before + 1, LONGEST_TURN);
 }
 
@@ -306,8 +305,7 @@ static void shut_down(hr_nvme_controller *controller) {
 void hr_nvme_close(hr_nvme_controller *controller) {
     if (!controller)
         return;
-    char message[HR_MESSAGE_BYTES];
-    snprintf(message, sizeof message, "%s", hr_last_error());
+    hr_saved_error saved = hr_error_save(0);
     if (controller->running)
         shut_down(controller);
     if (controller->bus)
@@ -315,5 +313,5 @@ void hr_nvme_close(hr_nvme_controller *controller) {
     if (controller->memory)
         munmap(controller->memory, MEMORY_BYTES);
     free(controller);
-    hr_set_error(0, "%s", message);
+    hr_error_restore(&saved);
 }

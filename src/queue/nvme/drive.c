@@ -77,14 +77,13 @@ static int create_set(hr_drive *drive, hr_ring_kind kind, const hr_nvme_namespac
 
 /* Takes back a set that could not be finished, and leaves the drive's other stores working. */
 static void abandon_set(hr_drive *drive, hr_ring_kind kind, uint32_t earlier_pairs) {
-    char message[HR_MESSAGE_BYTES];
-    snprintf(message, sizeof message, "%s", hr_last_error());
+    hr_saved_error saved = hr_error_save(0);
     withdraw(drive, &drive->sets[kind]);
     hr_nvme_delete_pairs(drive->controller, earlier_pairs);
     hr_rings_unmap(drive, kind);
     hr_rings_free(drive, kind);
     hr_peer_unmap(drive);
-    hr_set_error(0, "%s%s", kind == HR_RINGS_PEER ? "cannot read peer to peer: " : "", message);
+    hr_set_error(0, "%s%s", kind == HR_RINGS_PEER ? "cannot read peer to peer: " : "", saved.message);
 }
 
 /* The admin thread keeps the lock while a thread is at a doorbell, and a kernel that crashes there
@@ -92,7 +91,7 @@ static void abandon_set(hr_drive *drive, hr_ring_kind kind, uint32_t earlier_pai
 int hr_drive_lock(hr_drive *drive) {
     hr_device *device = drive->initiator->device;
     int status = 0;
-    while (!status && pthread_mutex_trylock(&drive->lock)) {
+    while (!status && pthread_mutex_trylock(&drive->admin.lock)) {
         hr_sleep(HR_MILLISECOND);
         status = device->operations->wait_stream(device, device->side_stream);
     }
@@ -113,7 +112,7 @@ int hr_drive_serve(hr_drive *drive, hr_ring_kind kind, const hr_nvme_namespace_i
         uint32_t earlier_pairs = drive->controller->pair_count;
         if ((status = create_set(drive, kind, space)))
             abandon_set(drive, kind, earlier_pairs);
-        pthread_mutex_unlock(&drive->lock);
+        pthread_mutex_unlock(&drive->admin.lock);
     }
     initiator->operations->resume(drive->initiator);
     return status;
@@ -158,8 +157,7 @@ int hr_drive_open(hr_initiator *initiator, const char *address, hr_drive **drive
     made->initiator = initiator;
     made->next = initiator->drives;
     initiator->drives = made;
-    pthread_mutex_init(&made->lock, NULL);
-    hr_condition_init(&made->wake);
+    hr_workers_init(&made->admin);
     int status = hr_nvme_open(address, &made->controller);
     if (status || (status = connect_memory(made)) || (status = hr_admin_start(made)))
         hr_drive_close(made);
@@ -177,8 +175,7 @@ static bool holds_commands(const hr_drive *drive) {
 
 void hr_drive_close(hr_drive *drive) {
     hr_initiator *initiator = drive->initiator;
-    char message[HR_MESSAGE_BYTES];
-    snprintf(message, sizeof message, "%s", hr_last_error());
+    hr_saved_error saved = hr_error_save(0);
     initiator->operations->pause(initiator); /* If that fails, no kernel runs again. */
     hr_admin_stop(drive);
     /* Deleting a queue would wait for the commands that are stuck in it. */
@@ -200,8 +197,7 @@ void hr_drive_close(hr_drive *drive) {
     while (*link != drive)
         link = &(*link)->next;
     *link = drive->next;
-    pthread_cond_destroy(&drive->wake);
-    pthread_mutex_destroy(&drive->lock);
+    hr_workers_destroy(&drive->admin);
     free(drive);
-    hr_set_error(0, "%s", message);
+    hr_error_restore(&saved);
 }

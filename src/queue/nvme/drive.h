@@ -2,12 +2,12 @@
 #ifndef HEADRACE_QUEUE_NVME_DRIVE_H
 #define HEADRACE_QUEUE_NVME_DRIVE_H
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/error.h"
 #include "queue/nvme/controller.h"
 #include "queue/provider.h"
+#include "base/workers.h"
 
 enum {
     /* Their rings then hold about as many commands as a context has slots. */
@@ -54,11 +54,8 @@ typedef struct hr_drive {
     hr_pages lines; /* the cache, once the drive can reach it */
 
     /* The admin thread's. */
-    pthread_t admin;
-    bool has_admin;
-    pthread_mutex_t lock; /* for the controller and the sets */
-    pthread_cond_t wake;
-    atomic_bool stopping;
+    hr_workers admin; /* Its lock is for the controller and the sets. */
+    atomic_bool stopping; /* for a wait that holds that lock */
     atomic_uint suspicion; /* the ticks left in which to act on a time-out */
     uint64_t *seen;        /* each slot's entry in the in-flight table at the last tick, */
     uint8_t *ages;         /* and for how many ticks it had been there */
@@ -71,7 +68,7 @@ typedef struct hr_drive {
 /* drive.c */
 int hr_drive_open(hr_initiator *initiator, const char *address, hr_drive **drive);
 void hr_drive_close(hr_drive *drive);
-/* Takes drive->lock, unless the device fails first. */
+/* Takes drive->admin.lock, unless the device fails first. */
 int hr_drive_lock(hr_drive *drive);
 /* Creates the set if need be, and gives it to device threads. Waits for the device. */
 int hr_drive_serve(hr_drive *drive, hr_ring_kind kind, const hr_nvme_namespace_info *space);
@@ -96,7 +93,7 @@ int hr_peer_map(hr_drive *drive);
 int hr_peer_prove(hr_drive *drive, const hr_nvme_namespace_info *space);
 void hr_peer_unmap(hr_drive *drive);
 
-/* recovery.c. The caller holds drive->lock. */
+/* recovery.c. The caller holds drive->admin.lock. */
 typedef struct hr_pair_survey {
     uint32_t submitted; /* positions */
     uint32_t posted;

@@ -47,7 +47,7 @@ static int find_namespace(const hr_drive_store *self, hr_nvme_namespace_info *sp
     status = atomic_load_explicit(&drive->dead, memory_order_relaxed)
                  ? hr_set_error(-ENODEV, "%s; close its stores to start it anew", drive->death)
                  : hr_nvme_identify_namespace(drive->controller, self->namespace_id, space);
-    pthread_mutex_unlock(&drive->lock);
+    pthread_mutex_unlock(&drive->admin.lock);
     if (status)
         return status;
     if (*space->refusal)

@@ -113,7 +113,7 @@ static int resume_newest(hr_history *history) {
 void hr_history_close(hr_history *history) {
     if (!history)
         return;
-    hr_history_stop_thread(history);
+    hr_workers_stop(&history->thread, HR_NO_DEADLINE);
     hr_log *log = &history->newest;
     bool is_pending = hr_history_is_pending(history);
     if (is_pending)
@@ -139,9 +139,8 @@ static int create_history(hr_file *file) {
                             .folder.descriptor = -1,
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .newest.descriptor = -1,
-                            .old_bytes = malloc(HR_LOG_RECORD_BYTES),
-                            .queue_lock = PTHREAD_MUTEX_INITIALIZER,
-                            .wake = PTHREAD_COND_INITIALIZER};
+                            .old_bytes = malloc(HR_LOG_RECORD_BYTES)};
+    hr_workers_init(&history->thread);
     int error = history->reader < 0 ? -history->reader : history->old_bytes ? 0 : ENOMEM;
     int status = error ? hr_file_error(error, "keep the snapshots of", file->name) : 0;
     if (status || (status = hr_units_create(&history->logged, file->backend.bytes)) ||

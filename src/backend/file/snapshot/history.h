@@ -24,11 +24,10 @@
 #ifndef HEADRACE_BACKEND_FILE_SNAPSHOT_HISTORY_H
 #define HEADRACE_BACKEND_FILE_SNAPSHOT_HISTORY_H
 
-#include <pthread.h>
-
 #include "backend/file/file.h"
 #include "backend/file/snapshot/log.h"
 #include "headrace/snapshot.h"
+#include "base/workers.h"
 
 typedef struct hr_history {
     hr_file *file;
@@ -47,13 +46,9 @@ typedef struct hr_history {
     uint64_t checked_id;
     uint64_t checked_stamp;
 
-    pthread_mutex_t queue_lock; /* for the next three */
+    hr_workers thread; /* Its lock guards the next two. */
     struct hr_waiting_write *waiting;
-    bool stopping;
     bool may_be_pending;
-    pthread_cond_t wake;
-    pthread_t thread;
-    bool has_thread;
 } hr_history;
 
 /* ---- What the file's back end calls ---- */
@@ -87,10 +82,9 @@ int hr_history_restore(hr_file *file, bool doubts, uint64_t id, hr_stretch stret
 int hr_history_delete(hr_file *file, uint64_t id);
 int hr_history_list(const hr_file *file, hr_snapshot *snapshots, size_t room, size_t *count);
 
-/* ---- Among the parts. All but the first three need `lock`. ---- */
+/* ---- Among the parts. All but the first two need `lock`. ---- */
 
 int hr_history_start_thread(hr_history *history);
-void hr_history_stop_thread(hr_history *history);
 /* Has the thread go on with a pending digest, if there is one. */
 void hr_history_wake_thread(hr_history *history);
 

@@ -5,8 +5,6 @@
 #include <sys/param.h>
 
 #include "backend/file/snapshot/history.h"
-#include "base/clock.h"
-#include "base/thread.h"
 
 enum {
     POLL_TIME = 100 * HR_MICROSECOND,
@@ -102,18 +100,18 @@ size_t hr_history_log_ahead(hr_file *file, hr_line_list lines) {
 /* Sets `*first` to the writes that are waiting, and `*steps` if a digest may be pending. It waits
  * until there is one or the other. Returns false when the thread is to end. */
 static bool take_work(hr_history *history, waiting_write **first, bool *steps) {
-    pthread_mutex_lock(&history->queue_lock);
-    while (!history->waiting && !history->stopping && !history->may_be_pending && !*steps)
-        pthread_cond_wait(&history->wake, &history->queue_lock);
-    pthread_mutex_unlock(&history->queue_lock);
+    pthread_mutex_lock(&history->thread.lock);
+    while (!history->waiting && !history->thread.stopping && !history->may_be_pending && !*steps)
+        hr_workers_sleep(&history->thread, HR_NO_DEADLINE);
+    pthread_mutex_unlock(&history->thread.lock);
     hr_sleep(GATHERING_TIME);
-    pthread_mutex_lock(&history->queue_lock);
+    pthread_mutex_lock(&history->thread.lock);
     *first = history->waiting;
     *steps |= history->may_be_pending;
     history->waiting = NULL;
     history->may_be_pending = false;
-    bool goes_on = *first || !history->stopping;
-    pthread_mutex_unlock(&history->queue_lock);
+    bool goes_on = *first || !history->thread.stopping;
+    pthread_mutex_unlock(&history->thread.lock);
     return goes_on;
 }
 
@@ -150,25 +148,14 @@ static void *serve(void *argument) {
 }
 
 void hr_history_wake_thread(hr_history *history) {
-    pthread_mutex_lock(&history->queue_lock);
+    pthread_mutex_lock(&history->thread.lock);
     history->may_be_pending = true;
-    pthread_cond_signal(&history->wake);
-    pthread_mutex_unlock(&history->queue_lock);
+    pthread_cond_signal(&history->thread.wake);
+    pthread_mutex_unlock(&history->thread.lock);
 }
 
 int hr_history_start_thread(hr_history *history) {
-    int status = hr_thread_start(&history->thread, "hr-snapshots", serve, history);
-    history->has_thread = !status;
-    return status;
-}
-
-void hr_history_stop_thread(hr_history *history) {
-    pthread_mutex_lock(&history->queue_lock);
-    history->stopping = true;
-    pthread_cond_signal(&history->wake);
-    pthread_mutex_unlock(&history->queue_lock);
-    if (history->has_thread)
-        pthread_join(history->thread, NULL);
+    return hr_workers_start(&history->thread, "hr-snapshots", serve, history);
 }
 
 static void poll_write(void *owner, hr_io *timer, hr_executor *executor) {
@@ -206,11 +193,11 @@ bool hr_history_defer(hr_file *file, hr_io *io, hr_executor *executor) {
         .write = io,
         .file = file,
         .status = PENDING};
-    pthread_mutex_lock(&history->queue_lock);
+    pthread_mutex_lock(&history->thread.lock);
     waiting->next = history->waiting;
     history->waiting = waiting;
-    pthread_cond_signal(&history->wake);
-    pthread_mutex_unlock(&history->queue_lock);
+    pthread_cond_signal(&history->thread.wake);
+    pthread_mutex_unlock(&history->thread.lock);
     hr_executor_delay(executor, &waiting->timer);
     return true;
 }

@@ -19,7 +19,8 @@ static void forget_parents_stores(void) {
 static void wait_for_default_stream(hr_context *context) {
     hr_device *device = &context->device;
     uint64_t deadline = hr_deadline_ms(context->options.timeout_ms);
-    while (device->operations->stream_is_busy(device, NULL) && hr_sleep_before(deadline, HR_MILLISECOND)) {
+    while (device->operations->stream_is_busy(device, NULL) &&
+           hr_sleep_before(deadline, HR_MILLISECOND)) {
     }
 }
 

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "backend/file/file_set.h"
-#include "backend/nbd/nbd.h"
 #include "backend/opening.h"
 #include "base/store_kind.h"
 
@@ -78,47 +77,48 @@ void hr_explain(hr_backend *backend, const char *format, ...) {
         memcpy(backend->explanation + sizeof backend->explanation - sizeof cut, cut, sizeof cut);
 }
 
-static int open_nested(hr_opener *open, hr_opening *opening, const char *rest,
-                       const hr_backend_request *request, hr_backend **backend) {
-    if (opening->depth == HR_MAX_LAYERS)
-        return hr_set_error(-ELOOP, "the store's name is nested more than %d deep", HR_MAX_LAYERS);
-    ++opening->depth;
-    int status = open(opening, rest, request, backend);
-    --opening->depth;
-    return status;
+static int refuse_nvme(hr_opening *opening, const char *name, const hr_backend_request *request,
+                       hr_backend **backend) {
+    (void)opening, (void)request, (void)backend;
+    return hr_set_error(-EPROTONOSUPPORT,
+                        "cannot open '%s': kernels drive nvme:// stores themselves, so one "
+                        "cannot be part of another store",
+                        name);
 }
+
+/* base/store_kind.h has the prefixes. */
+static const struct scheme {
+    hr_opener *open;
+    bool nests;       /* It is opened by what follows its prefix, which leads to other stores. */
+    bool hides_files; /* It adds none to the request's set. */
+} schemes[HR_KIND_UNSUPPORTED + 1] = {
+    [HR_KIND_PATH] = {.open = hr_open_file},
+    [HR_KIND_SIMULATED] = {.open = hr_open_simulated, .nests = true},
+    [HR_KIND_STRIPED] = {.open = hr_open_striped, .nests = true},
+    [HR_KIND_VOLUME] = {.open = hr_open_volume, .nests = true, .hides_files = true},
+    [HR_KIND_NVME] = {.open = refuse_nvme},
+    [HR_KIND_NBD] = {.open = hr_open_nbd, .hides_files = true},
+};
 
 int hr_open_layer(hr_opening *opening, const char *name, const hr_backend_request *request,
                   hr_backend **backend) {
     if (!*name)
         return hr_set_error(-ENOENT, "the store's name is empty");
     const char *rest = NULL;
-    hr_store_kind kind = hr_store_kind_of(name, &rest);
-    if (request->files && (kind == HR_KIND_VOLUME || kind == HR_KIND_NBD))
-        request->files->has_others = true;
-    switch (kind) {
-    case HR_KIND_PATH:
-        return hr_open_file(opening, name, request, backend);
-    case HR_KIND_SIMULATED:
-        return open_nested(hr_open_simulated, opening, rest, request, backend);
-    case HR_KIND_STRIPED:
-        return open_nested(hr_open_striped, opening, rest, request, backend);
-    case HR_KIND_VOLUME:
-        return open_nested(hr_open_volume, opening, rest, request, backend);
-    case HR_KIND_NBD:
-        return hr_open_nbd(opening, name, request, backend);
-    case HR_KIND_NVME:
+    const struct scheme *scheme = &schemes[hr_store_kind_of(name, &rest)];
+    if (!scheme->open)
         return hr_set_error(-EPROTONOSUPPORT,
-                            "cannot open '%s': kernels drive nvme:// stores themselves, so one "
-                            "cannot be part of another store",
-                            name);
-    case HR_KIND_UNSUPPORTED:
-        break;
-    }
-    return hr_set_error(-EPROTONOSUPPORT,
                         "cannot open '%s': %.*s stores are not supported; name a file, a block "
                         "device, or a vol:, stripe:, sim:, nbd:// or nvme:// store",
                         name, (int)(rest - name), name);
+    if (request->files && scheme->hides_files)
+        request->files->has_others = true;
+    if (scheme->nests && opening->depth == HR_MAX_LAYERS)
+        return hr_set_error(-ELOOP, "the store's name is nested more than %d deep", HR_MAX_LAYERS);
+    opening->depth += scheme->nests;
+    int status = scheme->open(opening, scheme->nests ? rest : name, request, backend);
+    opening->depth -= scheme->nests;
+    return status;
 }
 
 int hr_backend_open(const char *name, const hr_backend_request *request, hr_backend **backend) {

@@ -32,6 +32,7 @@ hr_opener hr_open_file;
 hr_opener hr_open_simulated;
 hr_opener hr_open_striped;
 hr_opener hr_open_volume;
+hr_opener hr_open_nbd; /* the whole URI */
 
 /* Refuses a file that the name has reached before. One that was `created` is removed again if the
  * name as a whole fails to open, this call included. */

@@ -55,7 +55,9 @@ static inline uint64_t hr_backoff_time(const hr_backoff *backoff, uint64_t idle)
     if (idle < backoff->spin)
         return 0;
     uint64_t time = idle / backoff->divisor;
-    return time < backoff->min_sleep ? backoff->min_sleep : time < backoff->max_sleep ? time : backoff->max_sleep;
+    return time < backoff->min_sleep   ? backoff->min_sleep
+           : time < backoff->max_sleep ? time
+                                       : backoff->max_sleep;
 }
 
 static inline void hr_back_off(const hr_backoff *backoff, uint64_t idle) {

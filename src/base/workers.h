@@ -19,7 +19,7 @@ typedef struct hr_workers {
     uint32_t started;
     uint32_t sleeping; /* in hr_workers_sleep() */
     bool stopping;
-    bool abandoned;  /* These two belong to whoever stops the threads. */
+    bool abandoned; /* These two belong to whoever stops the threads. */
     uint32_t joined;
     pthread_t threads[HR_MAX_WORKERS];
 } hr_workers;

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/exit_gate.h"
-#include "cache/kernels.h"
 #include "base/workers.h"
+#include "cache/kernels.h"
 
 enum {
     /* About 4,000 threads saturate the link. */

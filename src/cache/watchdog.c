@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "backend/ram/allowance.h"
-#include "cache/context.h"
 #include "base/workers.h"
+#include "cache/context.h"
 
 enum {
     LONGEST_SLEEP = 50 * HR_MILLISECOND
@@ -44,8 +44,7 @@ static void *watch(void *argument) {
     pthread_mutex_lock(&watchdog->thread.lock);
     for (uint64_t sleeps = 1; !watchdog->thread.stopping; ++sleeps) {
         uint64_t deadline = hr_now() + tick / sleeps_per_tick;
-        while (!watchdog->thread.stopping &&
-               hr_workers_sleep(&watchdog->thread, deadline)) {
+        while (!watchdog->thread.stopping && hr_workers_sleep(&watchdog->thread, deadline)) {
         }
         if (hr_host_load32(&mailbox->overdue, HR_RELAXED) != overdue) {
             overdue = hr_host_load32(&mailbox->overdue, HR_RELAXED);

@@ -54,8 +54,9 @@ static void *serve(void *argument) {
 /* Starts a thread for each call that has none. Fewer will do, but with none at all the calls fail:
  * as -ENOMEM, because the executor would retry pthread_create()'s -EAGAIN without end. */
 static void start_threads(hr_thread_pool *pool) {
-    while (pool->threads.started < pool->unfinished && hr_workers_add(&pool->threads, HR_MAX_WORKERS, "hr-io", serve, pool) == 0) {
-}
+    while (pool->threads.started < pool->unfinished &&
+           hr_workers_add(&pool->threads, HR_MAX_WORKERS, "hr-io", serve, pool) == 0) {
+    }
     if (pool->threads.started)
         return;
     for (hr_io *call; (call = hr_io_queue_pop(&pool->calls)); --pool->unfinished) {

@@ -2,8 +2,8 @@
 #ifndef HEADRACE_IO_POOL_H
 #define HEADRACE_IO_POOL_H
 
-#include "io/transfer.h"
 #include "base/workers.h"
+#include "io/transfer.h"
 
 typedef struct hr_thread_pool {
     hr_workers threads;

@@ -31,8 +31,7 @@ int hr_io_system_create(uint32_t io_uring, hr_io_system **system) {
 }
 
 bool hr_io_system_destroy(hr_io_system *system, uint32_t wait_ms) {
-    if (system &&
-        !hr_workers_stop(&system->pool.threads, hr_deadline_ms(wait_ms)))
+    if (system && !hr_workers_stop(&system->pool.threads, hr_deadline_ms(wait_ms)))
         return false;
     free(system);
     return true;

@@ -61,8 +61,7 @@ int hr_transfer_wait(hr_context *context, hr_transfer_ticket ticket) {
 int hr_transfer_test(hr_context *context, hr_transfer_ticket ticket, uint32_t milliseconds) {
     int status = hr_context_usable(context, __func__);
     return status ? status
-                  : hr_ledger_await(context->transfers, ticket,
-                                    hr_deadline_ms(milliseconds));
+                  : hr_ledger_await(context->transfers, ticket, hr_deadline_ms(milliseconds));
 }
 
 static int move_and_wait(const char *call, hr_extent extent, unsigned direction, void *stream) {

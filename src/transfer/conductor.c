@@ -183,10 +183,14 @@ static bool go_round(hr_pipeline *pipeline) {
 /* Returns false when it is time to stop. The crew wakes the conductor, but a stream cannot. */
 static bool rest(hr_pipeline *pipeline, uint64_t now, uint64_t backoff) {
     bool polls = pipeline->in_lanes || !TAILQ_EMPTY(&pipeline->behind_streams);
-    uint64_t deadline = polls ? now + backoff : pipeline->running_count ? now + hr_transfer_backoff.max_sleep : pipeline->held_count ? now + REMINDER_TIME : HR_NO_DEADLINE;
+    uint64_t deadline = polls                     ? now + backoff
+                        : pipeline->running_count ? now + hr_transfer_backoff.max_sleep
+                        : pipeline->held_count    ? now + REMINDER_TIME
+                                                  : HR_NO_DEADLINE;
     pthread_mutex_lock(&pipeline->progress.lock);
-    if (!pipeline->progress.stopping && !atomic_load_explicit(&pipeline->has_mail, memory_order_relaxed))
- hr_workers_sleep(&pipeline->progress, deadline);
+    if (!pipeline->progress.stopping &&
+        !atomic_load_explicit(&pipeline->has_mail, memory_order_relaxed))
+        hr_workers_sleep(&pipeline->progress, deadline);
     bool goes_on = !pipeline->progress.stopping;
     pthread_mutex_unlock(&pipeline->progress.lock);
     return goes_on;

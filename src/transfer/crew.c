@@ -16,7 +16,7 @@ struct hr_crew {
     uint32_t maximum;
     atomic_uint queued;  /* shares; written under the lock */
     atomic_uint working; /* threads that are starting one */
-    hr_chunks queue; /* under the lock */
+    hr_chunks queue;     /* under the lock */
     hr_workers threads;
 };
 
@@ -44,7 +44,7 @@ static bool rest(hr_crew *crew, uint64_t deadline) {
     bool has_work = !STAILQ_EMPTY(&crew->queue);
     bool goes_on = has_work || deadline != HR_NO_DEADLINE || !crew->threads.stopping;
     if (goes_on && !has_work)
- hr_workers_sleep(&crew->threads, deadline);
+        hr_workers_sleep(&crew->threads, deadline);
     pthread_mutex_unlock(&crew->threads.lock);
     return goes_on;
 }
@@ -74,7 +74,8 @@ static void *work(void *argument) {
         else if (!backoff)
             sched_yield();
         else
-            goes_on = rest(crew, busy ? hr_smaller(now + backoff, hr_executor_next_due(executor)) : HR_NO_DEADLINE);
+            goes_on = rest(crew, busy ? hr_smaller(now + backoff, hr_executor_next_due(executor))
+                                      : HR_NO_DEADLINE);
     }
     hr_executor_destroy(executor);
     return NULL;
@@ -91,7 +92,7 @@ void hr_crew_give(hr_crew *crew, hr_chunk *chunk) {
     uint32_t wakes = wanted > awake ? (uint32_t)hr_smaller(wanted - awake, shares) : 0;
     /* If one fails to start, the crew does with fewer. */
     for (uint32_t i = 0; i < shares && wanted > crew->threads.started; ++i)
- hr_workers_add(&crew->threads, crew->maximum, "hr-transfer", work, crew);
+        hr_workers_add(&crew->threads, crew->maximum, "hr-transfer", work, crew);
     pthread_mutex_unlock(&crew->threads.lock);
     for (; wakes; --wakes)
         pthread_cond_signal(&crew->threads.wake);
@@ -106,7 +107,7 @@ int hr_crew_create(uint32_t threads, uint32_t io_uring, hr_crew **crew) {
     STAILQ_INIT(&made->queue);
     int status = hr_io_system_create(io_uring, &made->system);
     if (!status)
- status = hr_workers_start(&made->threads, "hr-transfer", work, made);
+        status = hr_workers_start(&made->threads, "hr-transfer", work, made);
     if (status)
         hr_crew_destroy(made);
     else
@@ -115,7 +116,8 @@ int hr_crew_create(uint32_t threads, uint32_t io_uring, hr_crew **crew) {
 }
 
 bool hr_crew_destroy(hr_crew *crew) {
-    if (!hr_workers_stop(&crew->threads, hr_deadline_ms(STOP_WAIT_MS)) || !hr_io_system_destroy(crew->system, STOP_WAIT_MS))
+    if (!hr_workers_stop(&crew->threads, hr_deadline_ms(STOP_WAIT_MS)) ||
+        !hr_io_system_destroy(crew->system, STOP_WAIT_MS))
         return false;
     hr_workers_destroy(&crew->threads);
     free(crew);

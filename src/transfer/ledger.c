@@ -167,8 +167,7 @@ void hr_transfers_wait(hr_context *context) {
 }
 
 void hr_transfers_wait_aborted(hr_context *context) {
-    wait_for_all(context->transfers,
-                 hr_deadline_ms(context->options.timeout_ms));
+    wait_for_all(context->transfers, hr_deadline_ms(context->options.timeout_ms));
 }
 
 void hr_transfers_settle(hr_store *store, hr_settling settling) {

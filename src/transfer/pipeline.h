@@ -7,10 +7,10 @@
 #ifndef HEADRACE_TRANSFER_PIPELINE_H
 #define HEADRACE_TRANSFER_PIPELINE_H
 
+#include "base/workers.h"
 #include "transfer/batch.h"
 #include "transfer/move.h"
 #include "transfer/pool.h"
-#include "base/workers.h"
 
 enum {
     HR_CHUNK_ALIGNMENT = 4096,
@@ -25,7 +25,8 @@ enum {
 };
 
 /* For the conductor and the workers. The longest sleep is also how soon an abort is seen. */
-static const hr_backoff hr_transfer_backoff = {.spin = 100ULL * HR_MICROSECOND, .divisor = 8, .max_sleep = HR_MILLISECOND};
+static const hr_backoff hr_transfer_backoff = {
+    .spin = 100ULL * HR_MICROSECOND, .divisor = 8, .max_sleep = HR_MILLISECOND};
 
 typedef struct hr_pipeline hr_pipeline;
 typedef struct hr_crew hr_crew;

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "transfer/pipeline.h"
 #include "base/workers.h"
+#include "transfer/pipeline.h"
 
 enum {
     MAX_BUFFERS = 1024,

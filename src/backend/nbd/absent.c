@@ -1,7 +1,8 @@
 /* What a build without libnbd's header has in place of this folder. */
 #include <errno.h>
 
-#include "backend/nbd/nbd.h"
+#include "backend/opening.h"
+
 
 int hr_open_nbd(hr_opening *opening, const char *name, const hr_backend_request *request,
                 hr_backend **backend) {

@@ -77,9 +77,9 @@ static void *run_thread(void *argument) {
     pthread_cond_broadcast(&drains->threads.wake);
     while (writer && !drains->threads.stopping) {
         if (STAILQ_EMPTY(&drains->queue))
- hr_workers_sleep(&drains->threads, HR_NO_DEADLINE);
- else
- run_next_pass(drains, writer, running);
+            hr_workers_sleep(&drains->threads, HR_NO_DEADLINE);
+        else
+            run_next_pass(drains, writer, running);
     }
     pthread_mutex_unlock(&drains->threads.lock);
     if (writer)
@@ -90,7 +90,7 @@ static void *run_thread(void *argument) {
 /* Under the lock. */
 static void add_thread(hr_drains *drains) {
     if (drains->threads.started == drains->settled)
- hr_workers_add(&drains->threads, MAX_THREADS, "hr-drain", run_thread, drains);
+        hr_workers_add(&drains->threads, MAX_THREADS, "hr-drain", run_thread, drains);
 }
 
 static bool is_ready(const hr_drains *drains) {
@@ -167,7 +167,8 @@ bool hr_drain_stands_still(hr_ram *ram, uint64_t *seen) {
             sorting |= !atomic_load_explicit(&other->drain.writing, memory_order_relaxed);
         }
     }
-    bool starting = queued && (drains->threads.sleeping || drains->settled < drains->threads.started);
+    bool starting =
+        queued && (drains->threads.sleeping || drains->settled < drains->threads.started);
     pthread_mutex_unlock(&drains->threads.lock);
     bool still = !sorting && !starting && progress == *seen;
     *seen = progress;

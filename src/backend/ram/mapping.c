@@ -259,7 +259,8 @@ bool hr_mapping_stop(hr_ram *ram) {
     if (atomic_exchange_explicit(&mapping->reviewing, true, memory_order_acquire))
         return false;
     uint64_t deadline = hr_now() + STOP_WAIT;
-    while (atomic_load_explicit(&mapping->loading, memory_order_relaxed) && hr_sleep_before(deadline, HR_MILLISECOND)) {
+    while (atomic_load_explicit(&mapping->loading, memory_order_relaxed) &&
+           hr_sleep_before(deadline, HR_MILLISECOND)) {
     }
     bool stopped = !atomic_load_explicit(&mapping->loading, memory_order_relaxed);
     if (stopped && mapping->joinable)

@@ -37,7 +37,7 @@ static void *release_hung(void *argument) {
         } else if (hold->thread.stopping) {
             break;
         } else {
- hr_workers_sleep(&hold->thread, first ? first->due : HR_NO_DEADLINE);
+            hr_workers_sleep(&hold->thread, first ? first->due : HR_NO_DEADLINE);
         }
     }
     pthread_mutex_unlock(&hold->thread.lock);

@@ -4,8 +4,8 @@
 #define HEADRACE_BACKEND_SIM_HOLD_H
 
 #include "backend/backend.h"
-#include "io/queue.h"
 #include "base/workers.h"
+#include "io/queue.h"
 
 typedef struct hr_sim_hold {
     hr_workers thread; /* Only where hangs end, to run them then. Its lock guards the queues. */

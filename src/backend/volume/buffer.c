@@ -193,7 +193,7 @@ static void *run_committer(void *argument) {
             hr_executor_poll(executor); /* for operations that were given up on */
             hr_workers_sleep(&buffer->thread, hr_now() + POLL_NAP);
         } else {
- hr_workers_sleep(&buffer->thread, batch->used ? due : HR_NO_DEADLINE);
+            hr_workers_sleep(&buffer->thread, batch->used ? due : HR_NO_DEADLINE);
         }
     }
     pthread_mutex_unlock(&buffer->thread.lock);

@@ -101,7 +101,7 @@ void hr_pool_crew_submit(hr_volume *volume, hr_io *io) {
     io->owner = volume;
     pthread_mutex_lock(&crew->threads.lock);
     if (crew->queued >= crew->threads.sleeping) /* Fewer threads will do. */
- hr_workers_add(&crew->threads, MAX_THREADS, "hr-volume", serve, crew);
+        hr_workers_add(&crew->threads, MAX_THREADS, "hr-volume", serve, crew);
     bool taken = crew->threads.started > 0;
     if (taken) {
         hr_io_queue_push(&crew->queue, io);
@@ -123,7 +123,7 @@ void hr_pool_crew_spread(hr_hand *hand, uint32_t count,
     crew->spread.count = count;
     for (uint32_t helper = 1; helper < count && helper <= MAX_HELPERS; ++helper) {
         if (helper > crew->threads.sleeping)
- hr_workers_add(&crew->threads, MAX_HELPERS, "hr-volume", serve, crew);
+            hr_workers_add(&crew->threads, MAX_HELPERS, "hr-volume", serve, crew);
         pthread_cond_signal(&crew->threads.wake);
     }
     work_on_spread(crew, hand);

@@ -19,7 +19,8 @@ enum {
     LONGEST_STEP = 50 * HR_MILLISECOND
 };
 
-static const hr_backoff backoff = {.spin = 100ULL * HR_MICROSECOND, .divisor = 8, .max_sleep = HR_MILLISECOND};
+static const hr_backoff backoff = {
+    .spin = 100ULL * HR_MICROSECOND, .divisor = 8, .max_sleep = HR_MILLISECOND};
 
 typedef struct hr_parked {
     hr_executor *executor;

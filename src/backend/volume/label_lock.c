@@ -10,7 +10,8 @@ enum {
     HOLD_TIMEOUTS = 6
 };
 
-static const hr_backoff backoff = {.divisor = 8, .min_sleep = 200ULL * HR_MICROSECOND, .max_sleep = 5ULL * HR_MILLISECOND};
+static const hr_backoff backoff = {
+    .divisor = 8, .min_sleep = 200ULL * HR_MICROSECOND, .max_sleep = 5ULL * HR_MILLISECOND};
 
 /* What the other journals' flags say. */
 typedef struct survey {

@@ -32,8 +32,7 @@ static void *keep(void *argument) {
     /* A frozen writer's lease is left to expire, so that it holds nobody up. */
     while (!lease->keeper.stopping && !atomic_load_explicit(&pool->frozen, memory_order_relaxed)) {
         if (!hr_time_is_up(&pool->limit) &&
-            hr_workers_sleep(&lease->keeper,
-                                    hr_now() + lease->term / HR_RENEWALS))
+            hr_workers_sleep(&lease->keeper, hr_now() + lease->term / HR_RENEWALS))
             continue;
         pthread_mutex_unlock(&lease->keeper.lock);
         if (!hr_time_is_up(&pool->limit))

@@ -229,7 +229,7 @@ int hr_watch_start(hr_drives *pool) {
 
 void hr_watch_stop(hr_drives *pool) {
     if (pool->watch)
- hr_workers_stop(&pool->watch->thread, HR_NO_DEADLINE);
+        hr_workers_stop(&pool->watch->thread, HR_NO_DEADLINE);
 }
 
 bool hr_watch_is_empty(hr_drives *pool) {

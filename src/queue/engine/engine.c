@@ -27,7 +27,8 @@ enum {
     STOP_WAIT_MS = 2000
 };
 
-static const hr_backoff backoff = {.spin = 5ULL * HR_MILLISECOND, .divisor = 32, .max_sleep = 8ULL * HR_MILLISECOND};
+static const hr_backoff backoff = {
+    .spin = 5ULL * HR_MILLISECOND, .divisor = 32, .max_sleep = 8ULL * HR_MILLISECOND};
 
 typedef struct worker {
     hr_engine *engine;

@@ -109,8 +109,7 @@ static void *run_admin(void *argument) {
         uint64_t backoff = drive->initiator->request_reaping || dead ? IDLE_POLL_TIME : tick_time;
         if (drive->initiator->request_reaping && look_for_neglect(drive, last))
             backoff = BUSY_POLL_TIME;
-        hr_workers_sleep(&drive->admin,
-                                hr_now() + hr_smaller(backoff, tick_time));
+        hr_workers_sleep(&drive->admin, hr_now() + hr_smaller(backoff, tick_time));
     }
     pthread_mutex_unlock(&drive->admin.lock);
     return NULL;

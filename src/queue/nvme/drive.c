@@ -83,7 +83,8 @@ static void abandon_set(hr_drive *drive, hr_ring_kind kind, uint32_t earlier_pai
     hr_rings_unmap(drive, kind);
     hr_rings_free(drive, kind);
     hr_peer_unmap(drive);
-    hr_set_error(0, "%s%s", kind == HR_RINGS_PEER ? "cannot read peer to peer: " : "", saved.message);
+    hr_set_error(0, "%s%s", kind == HR_RINGS_PEER ? "cannot read peer to peer: " : "",
+                 saved.message);
 }
 
 /* The admin thread keeps the lock while a thread is at a doorbell, and a kernel that crashes there

@@ -5,9 +5,9 @@
 #include <stdatomic.h>
 
 #include "base/error.h"
+#include "base/workers.h"
 #include "queue/nvme/controller.h"
 #include "queue/provider.h"
-#include "base/workers.h"
 
 enum {
     /* Their rings then hold about as many commands as a context has slots. */
@@ -54,8 +54,8 @@ typedef struct hr_drive {
     hr_pages lines; /* the cache, once the drive can reach it */
 
     /* The admin thread's. */
-    hr_workers admin; /* Its lock is for the controller and the sets. */
-    atomic_bool stopping; /* for a wait that holds that lock */
+    hr_workers admin;      /* Its lock is for the controller and the sets. */
+    atomic_bool stopping;  /* for a wait that holds that lock */
     atomic_uint suspicion; /* the ticks left in which to act on a time-out */
     uint64_t *seen;        /* each slot's entry in the in-flight table at the last tick, */
     uint8_t *ages;         /* and for how many ticks it had been there */

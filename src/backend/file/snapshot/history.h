@@ -26,8 +26,8 @@
 
 #include "backend/file/file.h"
 #include "backend/file/snapshot/log.h"
-#include "headrace/snapshot.h"
 #include "base/workers.h"
+#include "headrace/snapshot.h"
 
 typedef struct hr_history {
     hr_file *file;

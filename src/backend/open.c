@@ -108,9 +108,9 @@ int hr_open_layer(hr_opening *opening, const char *name, const hr_backend_reques
     const struct scheme *scheme = &schemes[hr_store_kind_of(name, &rest)];
     if (!scheme->open)
         return hr_set_error(-EPROTONOSUPPORT,
-                        "cannot open '%s': %.*s stores are not supported; name a file, a block "
-                        "device, or a vol:, stripe:, sim:, nbd:// or nvme:// store",
-                        name, (int)(rest - name), name);
+                            "cannot open '%s': %.*s stores are not supported; name a file, a block "
+                            "device, or a vol:, stripe:, sim:, nbd:// or nvme:// store",
+                            name, (int)(rest - name), name);
     if (request->files && scheme->hides_files)
         request->files->has_others = true;
     if (scheme->nests && opening->depth == HR_MAX_LAYERS)

@@ -41,7 +41,8 @@ int hr_executor_create(hr_io_system *system, hr_executor **executor) {
         free(made);
         return hr_set_error(-ENOMEM, "no memory for an I/O executor");
     }
-    int status = system->use_rings ? hr_ring_create(&made->ring) : 0;
+    int status =
+        system->use_rings && !hr_io_system_is_off(system) ? hr_ring_create(&made->ring) : 0;
     if (status && system->need_rings) {
         hr_executor_destroy(made);
         return hr_set_error(status, "the options require io_uring, but a ring was refused: %s",
@@ -138,7 +139,7 @@ static uint32_t submit(hr_executor *executor) {
     executor->active += count;
     if (!executor->prepared.first)
         return 0;
-    if (executor->ring) {
+    if (executor->ring && !hr_io_system_is_off(executor->system)) {
         if (hr_ring_submit(executor->ring, &executor->prepared))
             return count;
         note_ring_failure(executor->system);

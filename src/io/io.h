@@ -53,6 +53,10 @@ int hr_io_system_create(uint32_t io_uring, hr_io_system **system);
  */
 bool hr_io_system_destroy(hr_io_system *system, uint32_t wait_ms);
 
+/* As if it had been created with HR_OFF. What its rings have been given still ends there. */
+void hr_io_system_switch_off(hr_io_system *system);
+bool hr_io_system_is_off(const hr_io_system *system);
+
 /* "io_uring", or "a thread pool (the reason)". */
 const char *hr_io_system_name(const hr_io_system *system);
 

@@ -11,7 +11,7 @@
 
 int hr_io_system_create(uint32_t io_uring, hr_io_system **system) {
     int error = 0;
-    const char *obstacle = io_uring == HR_OFF ? "io_uring is switched off" : hr_ring_probe(&error);
+    const char *obstacle = io_uring == HR_OFF ? NULL : hr_ring_probe(&error);
     const char *colon = error ? ": " : "";
     const char *cause = error ? strerror(error) : "";
     if (obstacle && io_uring == HR_ON)
@@ -21,6 +21,7 @@ int hr_io_system_create(uint32_t io_uring, hr_io_system **system) {
     if (!made)
         return hr_set_error(-ENOMEM, "no memory for the I/O system");
     made->use_rings = !obstacle;
+    atomic_init(&made->switched_off, io_uring == HR_OFF);
     made->need_rings = io_uring == HR_ON;
     if (obstacle)
         snprintf(made->pool_name, sizeof made->pool_name, "a thread pool (%s%s%s)", obstacle, colon,
@@ -37,7 +38,17 @@ bool hr_io_system_destroy(hr_io_system *system, uint32_t wait_ms) {
     return true;
 }
 
+void hr_io_system_switch_off(hr_io_system *system) {
+    atomic_store_explicit(&system->switched_off, true, memory_order_relaxed);
+}
+
+bool hr_io_system_is_off(const hr_io_system *system) {
+    return atomic_load_explicit(&system->switched_off, memory_order_relaxed);
+}
+
 const char *hr_io_system_name(const hr_io_system *system) {
+    if (hr_io_system_is_off(system))
+        return "a thread pool (io_uring is switched off)";
     if (!system->use_rings)
         return system->pool_name;
     return atomic_load_explicit(&system->ring_failed, memory_order_relaxed)

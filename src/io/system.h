@@ -11,7 +11,8 @@ enum {
 struct hr_io_system {
     bool use_rings;
     bool need_rings;
-    atomic_bool ring_failed; /* some executor has had to use the pool after all */
+    atomic_bool switched_off; /* It only ever becomes true, and orders nothing. */
+    atomic_bool ring_failed;  /* some executor has had to use the pool after all */
     _Atomic uint32_t executor_count;
     hr_thread_pool pool;
     char pool_name[HR_IO_NAME_BYTES];

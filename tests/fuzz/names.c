@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "backend/nbd/address.h"
-#include "backend/nbd/nbd.h"
+#include "backend/opening.h"
 #include "backend/nbd/paths.h"
 #include "backend/volume/names.h"
 #include "queue/nvme/name.h"

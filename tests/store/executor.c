@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "io/bounce.h"
-#include "io/pool.h"
+#include "io/system.h"
 #include "io/timers.h"
 #include "sandbox.h"
 
@@ -225,6 +225,17 @@ static void a_stuck_pool_thread_holds_up_nothing_else(void) {
     assert_int_equal(job_status(&stuck), PENDING);
 }
 
+static void a_ring_gets_no_more_work_once_it_is_switched_off(void) {
+    need_io_uring();
+    assert_executor_reads();
+    hr_io_system_switch_off(rig_system);
+    forbid(SYS_io_uring_enter, EPERM);
+    assert_executor_reads();
+    assert_false(atomic_load_explicit(&rig_system->ring_failed, memory_order_relaxed));
+    assert_contains(hr_io_system_name(rig_system), "switched off");
+    rig_stop();
+}
+
 static const uint32_t with_ring = HR_ON;
 static const uint32_t with_pool = HR_OFF;
 
@@ -246,6 +257,7 @@ int run_executor_tests(void) {
         child_test(the_pool_serves_an_executor_that_gets_no_ring),
         child_test(the_pool_takes_over_from_a_ring_in_use),
         child_test(the_pool_does_what_the_kernel_has_no_worker_for),
+        child_test(a_ring_gets_no_more_work_once_it_is_switched_off),
         child_test(a_stuck_pool_thread_holds_up_nothing_else),
     };
     return cmocka_run_group_tests_name("executor", tests, NULL, NULL);

@@ -1,7 +1,9 @@
 /* Kernels on volumes of real files, through the public calls alone. */
 #include <errno.h>
+#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "headrace/pool.h"
@@ -128,11 +130,53 @@ static void a_forked_child_cannot_use_the_pool_or_keep_it_locked(void **state) {
     assert_int_equal(count_entries("/proc/self/fd"), descriptors);
 }
 
+static size_t count_rings(void) {
+    glob_t descriptors;
+    size_t rings = 0;
+    assert_int_equal(glob("/proc/self/fd/*", 0, NULL, &descriptors), 0);
+    for (size_t i = 0; i < descriptors.gl_pathc; ++i) {
+        char target[PATH_MAX] = "";
+        rings += readlink(descriptors.gl_pathv[i], target, sizeof target - 1) > 0 &&
+                 strcmp(target, "anon_inode:[io_uring]") == 0;
+    }
+    globfree(&descriptors);
+    return rings;
+}
+
+/* A writer that the process has already keeps the rings that it has, but makes no more. */
+static void a_volume_makes_no_ring_if_io_uring_is_off(void **state) {
+    if (!count_rings())
+        skip();
+    assert_ok(tear_down(state));
+    hr_options options = test_options();
+    options.io_uring = HR_OFF;
+    context = test_create(&options);
+    wrong = test_alloc(context, HR_MEMORY_PINNED, records * sizeof *wrong);
+    hr_store *store = test_open(context, volume_name, HR_WRITE, 0);
+    assert_ok(launch(&write_records, store, 1, 1));
+    assert_ok(hr_store_flush(store, NULL));
+    assert_int_equal(count_rings(), 0);
+    assert_ok(hr_close(store));
+
+    hr_pool *pool = NULL;
+    assert_ok(hr_pool_open(pool_path, HR_WRITE, NULL, &pool));
+    store = test_open(context, volume_name, HR_WRITE, 0);
+    size_t earlier = count_rings();
+    assert_ok(launch(&write_records, store, 1, 2));
+    assert_ok(hr_store_flush(store, NULL));
+    /* The thread that commits may have been making its ring meanwhile. */
+    assert_true(count_rings() <= earlier + 1);
+    assert_records(store, 1, 2);
+    assert_ok(hr_close(store));
+    assert_ok(hr_pool_close(pool));
+}
+
 int main(void) {
 #define with_pool(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
     const struct CMUnitTest tests[] = {
         with_pool(a_kernel_reads_and_writes_a_degraded_volume),
         with_pool(members_that_die_under_a_kernel_are_missed_only_when_too_many),
+        with_pool(a_volume_makes_no_ring_if_io_uring_is_off),
         with_pool(a_forked_child_cannot_use_the_pool_or_keep_it_locked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -70,7 +70,7 @@ void make_shared(uint32_t count, uint32_t mib, const char *layout, uint64_t byte
 }
 
 int try_pool(unsigned flags, hr_pool **pool) {
-    return hr_pool_open_with(pool_path, flags, &pool_options, disk_open, NULL, pool);
+    return hr_pool_open_with(pool_path, flags, &pool_options, HR_AUTO, disk_open, NULL, pool);
 }
 
 hr_pool *open_pool(unsigned flags) {
@@ -81,7 +81,8 @@ hr_pool *open_pool(unsigned flags) {
 
 int try_volume(const char *name, unsigned flags, hr_backend **store) {
     hr_pool *pool = NULL;
-    int status = hr_pool_open_with(pool_path, flags, &pool_options, disk_open, name, &pool);
+    int status =
+        hr_pool_open_with(pool_path, flags, &pool_options, HR_AUTO, disk_open, name, &pool);
     if (!status && (status = hr_volume_attach(pool, name, store)))
         hr_pool_close(pool);
     return status;

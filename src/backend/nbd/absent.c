@@ -3,7 +3,6 @@
 
 #include "backend/opening.h"
 
-
 int hr_open_nbd(hr_opening *opening, const char *name, const hr_backend_request *request,
                 hr_backend **backend) {
     (void)opening, (void)name, (void)request, (void)backend;

@@ -8,9 +8,9 @@
 
 #include "backend/nbd/export.h"
 #include "backend/nbd/writer_lock.h"
+#include "backend/opening.h"
 #include "base/clock.h"
 #include "base/thread.h"
-#include "backend/opening.h"
 
 /* Under the lock, since the operation may complete, and the export close, as soon as it is freed.
  */

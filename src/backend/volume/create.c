@@ -227,7 +227,7 @@ int hr_pool_create_with(const char *path, const char *const *members, const char
     if (flags & ~(unsigned)HR_POOL_FORCE)
         return hr_set_error(-EINVAL, "hr_pool_create: the only flag is HR_POOL_FORCE");
     hr_drives *pool = NULL;
-    int status = hr_drives_new(path, HR_WRITE, NULL, open_member, &pool);
+    int status = hr_drives_new(path, HR_WRITE, NULL, HR_AUTO, open_member, &pool);
     if (status)
         return status;
     hr_hand hand;
@@ -245,7 +245,7 @@ int hr_pool_create(const char *path, const char *const *members, const char *con
 
 int hr_pool_import(const char *path, const char *const *members, uint32_t count) {
     hr_drives *pool = NULL;
-    int status = hr_drives_new(path, HR_READ, NULL, hr_backend_open, &pool);
+    int status = hr_drives_new(path, HR_READ, NULL, HR_AUTO, hr_backend_open, &pool);
     if (status)
         return status;
     hr_hand hand;

@@ -56,7 +56,7 @@ static void init_locks(hr_drives *pool) {
 }
 
 int hr_drives_new(const char *path, unsigned flags, const hr_pool_options *options,
-                  hr_member_opener *open_member, hr_drives **made) {
+                  uint32_t io_uring, hr_member_opener *open_member, hr_drives **made) {
     hr_drives *pool = calloc(1, sizeof *pool);
     if (!pool)
         return hr_no_memory();
@@ -71,7 +71,7 @@ int hr_drives_new(const char *path, unsigned flags, const hr_pool_options *optio
     if (status || (status = resolve_options(options, &pool->options)) ||
         (status = hr_draw_random(&pool->session, sizeof pool->session)) ||
         (status = hr_name_in_full(path, &pool->path)) ||
-        (status = hr_io_system_create(HR_AUTO, &pool->system))) {
+        (status = hr_io_system_create(io_uring, &pool->system))) {
         hr_drives_free(pool);
         return status;
     }

@@ -126,7 +126,7 @@ struct hr_pool {
 
 /* A pool with no members yet. `open_member` is hr_backend_open(), except in tests. */
 int hr_drives_new(const char *path, unsigned flags, const hr_pool_options *options,
-                  hr_member_opener *open_member, hr_drives **made);
+                  uint32_t io_uring, hr_member_opener *open_member, hr_drives **made);
 
 /* Stops its threads, and frees it. Keeps hr_last_error(). */
 void hr_drives_free(hr_drives *pool);
@@ -155,8 +155,10 @@ int hr_draw_random(void *to, size_t bytes);
 
 /* ---- open.c ---- */
 
+/* `io_uring` is HR_AUTO or HR_OFF. The latter also holds for a writer that the call shares. */
 int hr_pool_open_with(const char *path, unsigned flags, const hr_pool_options *options,
-                      hr_member_opener *open_member, const char *volume, hr_pool **pool);
+                      uint32_t io_uring, hr_member_opener *open_member, const char *volume,
+                      hr_pool **pool);
 
 /* Checks the handle that a public call was given. */
 int hr_pool_usable(const hr_pool *pool, bool writes, const char *call);

@@ -135,6 +135,8 @@ static int open_or_share(hr_drives *fresh, const char *volume, bool inherits_opt
     int status = 0;
     if (writer) {
         ++writer->users;
+        if (hr_io_system_is_off(fresh->system))
+            hr_io_system_switch_off(writer->system);
     } else if (fresh->writable && !(status = open_anew(fresh, volume, moved))) {
         fresh->next = writers;
         writers = fresh;
@@ -145,7 +147,8 @@ static int open_or_share(hr_drives *fresh, const char *volume, bool inherits_opt
 }
 
 int hr_pool_open_with(const char *path, unsigned flags, const hr_pool_options *options,
-                      hr_member_opener *open_member, const char *volume, hr_pool **pool) {
+                      uint32_t io_uring, hr_member_opener *open_member, const char *volume,
+                      hr_pool **pool) {
     if (!pool || flags & ~(unsigned)KNOWN_FLAGS || !(flags & (HR_READ | HR_WRITE)) ||
         (flags & HR_DIRECT && flags & HR_BUFFERED))
         return hr_set_error(-EINVAL, "hr_pool_open: %s",
@@ -159,7 +162,7 @@ int hr_pool_open_with(const char *path, unsigned flags, const hr_pool_options *o
     for (int tries = 0; moved && tries < MAX_TRIES; ++tries) {
         hr_drives *fresh = NULL;
         moved = false;
-        if ((status = hr_drives_new(path, flags, options, open_member, &fresh)))
+        if ((status = hr_drives_new(path, flags, options, io_uring, open_member, &fresh)))
             break;
         status = open_or_share(fresh, volume, !options, &handle->drives, &moved);
         handle->waiter = waiter_of(fresh);
@@ -176,7 +179,7 @@ int hr_pool_open_with(const char *path, unsigned flags, const hr_pool_options *o
 }
 
 int hr_pool_open(const char *path, unsigned flags, const hr_pool_options *options, hr_pool **pool) {
-    return hr_pool_open_with(path, flags, options, hr_backend_open, NULL, pool);
+    return hr_pool_open_with(path, flags, options, HR_AUTO, hr_backend_open, NULL, pool);
 }
 
 int hr_pool_usable(const hr_pool *pool, bool writes, const char *call) {

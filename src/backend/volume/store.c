@@ -257,7 +257,8 @@ int hr_open_volume(hr_opening *opening, const char *name, const hr_backend_reque
         return status;
     unsigned flags = request->flags & (HR_READ | HR_WRITE | HR_DIRECT | HR_BUFFERED);
     hr_pool *handle = NULL;
-    status = hr_pool_open_with(path, flags, NULL, hr_backend_open, volume, &handle);
+    uint32_t io_uring = request->system && hr_io_system_is_off(request->system) ? HR_OFF : HR_AUTO;
+    status = hr_pool_open_with(path, flags, NULL, io_uring, hr_backend_open, volume, &handle);
     free(path);
     if (status || !(status = hr_volume_attach(handle, volume, backend)))
         return status;

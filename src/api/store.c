@@ -240,7 +240,7 @@ int hr_handle_of_store(const hr_store *store, hr_handle **handle) {
     return hr_handle_of_set(&store->files, store->name, handle);
 }
 
-/* Gives the flush's status, since that is what the caller must know. With `checks`, it takes the
+/* Returns the flush's status, since that is what the caller must know. With `checks`, it takes the
  * store's failure too. */
 static int close_store(hr_store *store, bool checks) {
     hr_context *context = store->context;

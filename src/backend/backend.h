@@ -1,4 +1,9 @@
-/* What the engine reads and writes: a file, a block device, or a layer over other back ends. */
+/* A back end is the bytes of a store, behind one table of operations. The engine and the transfers
+ * start an hr_io on it, and get the result through io->done(). It has no queue of its own unless it
+ * needs one: the caller's executor (io/io.h) makes the system calls.
+ *
+ * open.c chooses the back end by the name's scheme. file/ and nbd/ reach storage; stripe/, sim/ and
+ * volume/ are layers over other back ends, and nest. ram/ is a tier that lies over an open file. */
 #ifndef HEADRACE_BACKEND_BACKEND_H
 #define HEADRACE_BACKEND_BACKEND_H
 
@@ -7,7 +12,6 @@
 
 typedef struct hr_backend hr_backend;
 
-/* Only start() and close() are required. */
 /* How much of a file the page cache has. */
 typedef enum hr_page_cache_share {
     HR_HOLDS_ALL,
@@ -23,6 +27,7 @@ typedef struct hr_line_list {
     uint32_t line_bytes;
 } hr_line_list;
 
+/* Only start() and close() are required. */
 typedef struct hr_backend_operations {
     /* Starts an operation that lies inside the back end, at any offset and of any length up to
      * 1 MiB, on any buffer. Several engine threads call it at once. It may copy from the page

@@ -10,8 +10,8 @@
 #include "base/clock.h"
 
 enum {
-    PIECE_BYTES = 256 << 10,
-    NAP = 50 * HR_MICROSECOND,
+    SEGMENT_BYTES = 256 << 10,
+    SLEEP = 50 * HR_MICROSECOND,
     PENDING = 1
 };
 
@@ -21,12 +21,13 @@ typedef struct host_read {
 } host_read;
 
 static void end_read(hr_io *io, int status) {
-    /* Pairs with read_piece(), which then has the bytes. */
+    /* Pairs with read_segment(), which then has the bytes. */
     atomic_store_explicit(&((host_read *)io)->status, status, memory_order_release);
 }
 
-static int read_piece(hr_backend *backend, hr_io piece, hr_executor *executor, uint64_t patience) {
-    host_read read = {piece, PENDING};
+static int read_segment(hr_backend *backend, hr_io segment, hr_executor *executor,
+                        uint64_t patience) {
+    host_read read = {segment, PENDING};
     read.io.done = end_read;
     backend->operations->start(backend, &read.io, executor);
     for (uint64_t deadline = hr_now() + patience;;) {
@@ -39,26 +40,26 @@ static int read_piece(hr_backend *backend, hr_io piece, hr_executor *executor, u
             deadline = hr_now() + patience;
         }
         if (!progress)
-            hr_sleep(NAP);
+            hr_sleep(SLEEP);
     }
 }
 
 int hr_host_compare(hr_backend *backend, const char *expected, size_t bytes, uint32_t timeout_ms) {
     hr_io_system *system = NULL;
     hr_executor *executor = NULL;
-    hr_io piece = {.kind = HR_IO_READ, .buffer = malloc(PIECE_BYTES)};
-    int status = piece.buffer ? hr_io_system_create(HR_OFF, &system) : -ENOMEM;
+    hr_io segment = {.kind = HR_IO_READ, .buffer = malloc(SEGMENT_BYTES)};
+    int status = segment.buffer ? hr_io_system_create(HR_OFF, &system) : -ENOMEM;
     if (!status)
         status = hr_executor_create(system, &executor);
-    for (; !status && piece.offset < bytes; piece.offset += piece.bytes) {
-        piece.bytes = (uint32_t)MIN(bytes - piece.offset, PIECE_BYTES);
-        status = read_piece(backend, piece, executor, (uint64_t)timeout_ms * HR_MILLISECOND);
-        if (!status && memcmp(piece.buffer, expected + piece.offset, piece.bytes) != 0)
+    for (; !status && segment.offset < bytes; segment.offset += segment.bytes) {
+        segment.bytes = (uint32_t)MIN(bytes - segment.offset, SEGMENT_BYTES);
+        status = read_segment(backend, segment, executor, (uint64_t)timeout_ms * HR_MILLISECOND);
+        if (!status && memcmp(segment.buffer, expected + segment.offset, segment.bytes) != 0)
             status = -ESTALE;
     }
     hr_executor_destroy(executor);
     if (system)
         hr_io_system_destroy(system, timeout_ms);
-    free(piece.buffer);
+    free(segment.buffer);
     return status;
 }

@@ -18,7 +18,7 @@ enum {
 
 #define UNLIMITED UINT64_MAX
 
-/* Gives the limit that one group sets. */
+/* Returns the limit that one group sets. */
 typedef uint64_t limit_reader(const char *group);
 
 const char *hr_system_root(void) {
@@ -26,7 +26,7 @@ const char *hr_system_root(void) {
     return root ? root : "";
 }
 
-/* A file that cannot be read gives "". */
+/* Returns "" for a file that cannot be read. */
 static char *read_text(const char *folder, const char *name, char *text, size_t size) {
     char path[2 * PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", folder, name);

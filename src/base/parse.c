@@ -20,7 +20,7 @@ static int read_digits(const char **text, uint64_t *value) {
     return count;
 }
 
-/* Gives the bytes in a unit, or 0 if there is no such unit. */
+/* Returns the bytes in a unit, or 0 if there is no such unit. */
 static uint64_t unit_bytes(const char *unit) {
     static const char prefixes[] = "KMGTP";
     if (!*unit || strcasecmp(unit, "B") == 0)

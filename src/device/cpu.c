@@ -66,11 +66,11 @@ typedef struct team {
 } team;
 
 static void *run_member(void *argument) {
-    team *crew = argument;
-    hr_thread thread = {atomic_fetch_add_explicit(&crew->next_index, 1, memory_order_relaxed), 0};
-    while (!(thread.count = atomic_load_explicit(&crew->count, memory_order_acquire)))
+    team *all = argument;
+    hr_thread thread = {atomic_fetch_add_explicit(&all->next_index, 1, memory_order_relaxed), 0};
+    while (!(thread.count = atomic_load_explicit(&all->count, memory_order_acquire)))
         hr_sleep(HR_MICROSECOND);
-    crew->kernel->cpu(crew->arguments, thread);
+    all->kernel->cpu(all->arguments, thread);
     return NULL;
 }
 
@@ -79,13 +79,13 @@ static int launch(hr_device *device, const hr_kernel *kernel, hr_grid grid, cons
     uint64_t wanted = (uint64_t)grid.blocks * grid.block_threads;
     wanted = wanted < device->processors ? wanted : device->processors;
     pthread_t *threads = wanted > 1 ? calloc(wanted - 1, sizeof *threads) : NULL;
-    team crew = {kernel, arguments, 0, 0};
+    team all = {kernel, arguments, 0, 0};
     uint64_t started = 0;
     while (threads && started < wanted - 1 &&
-           pthread_create(&threads[started], NULL, run_member, &crew) == 0)
+           pthread_create(&threads[started], NULL, run_member, &all) == 0)
         ++started;
-    atomic_store_explicit(&crew.count, started + 1, memory_order_release);
-    run_member(&crew);
+    atomic_store_explicit(&all.count, started + 1, memory_order_release);
+    run_member(&all);
     while (started)
         pthread_join(threads[--started], NULL);
     free(threads);

@@ -57,34 +57,34 @@ int hr_cuda_locate(hr_device *device, const void *memory, size_t bytes, hr_locat
     return 0;
 }
 
-/* The length of the piece that starts at `memory`. No two pieces share a page. */
-static size_t piece_bytes(const char *memory, size_t left) {
+/* The length of the segment that starts at `memory`. No two segments share a page. */
+static size_t segment_bytes(const char *memory, size_t left) {
     size_t maximum = REGISTER_BYTES - (uintptr_t)memory % (size_t)sysconf(_SC_PAGESIZE);
     return left < maximum ? left : maximum;
 }
 
-/* Memory that was registered whole goes with its first piece, and the second ends the calls. */
+/* Memory that was registered whole goes with its first segment, and the second ends the calls. */
 void hr_cuda_unpin(hr_device *device, void *memory, size_t bytes) {
     char *start = memory;
     hr_visit stay = hr_visit_begin_relaxed(device);
-    for (size_t done = 0; done < bytes; done += piece_bytes(start + done, bytes - done))
+    for (size_t done = 0; done < bytes; done += segment_bytes(start + done, bytes - done))
         TRY(stay, cudaHostUnregister(start + done));
     hr_visit_end_quietly(stay);
 }
 
-static int register_pieces(hr_device *device, char *memory, size_t bytes, unsigned flags,
-                           bool whole) {
+static int register_segments(hr_device *device, char *memory, size_t bytes, unsigned flags,
+                             bool whole) {
     size_t done = 0;
     hr_visit stay = hr_visit_begin_relaxed(device);
     while (!stay.error && done < bytes) {
-        char *piece = memory + done;
-        size_t part = whole ? bytes : piece_bytes(piece, bytes - done);
+        char *segment = memory + done;
+        size_t part = whole ? bytes : segment_bytes(segment, bytes - done);
         void *seen = NULL;
-        TRY(stay, cudaHostRegister(piece, part, cudaHostRegisterMapped | flags));
+        TRY(stay, cudaHostRegister(segment, part, cudaHostRegisterMapped | flags));
         done += stay.error ? 0 : part;
-        TRY(stay, cudaHostGetDevicePointer(&seen, piece, 0));
-        /* The pieces are only contiguous for the GPU if it sees them at their host addresses. */
-        TRY(stay, seen == piece ? cudaSuccess : cudaErrorNotSupported);
+        TRY(stay, cudaHostGetDevicePointer(&seen, segment, 0));
+        /* The segments are only contiguous for the GPU if it sees them at their host addresses. */
+        TRY(stay, seen == segment ? cudaSuccess : cudaErrorNotSupported);
     }
     int status = hr_visit_end(stay, "register its pages with CUDA");
     if (status)
@@ -92,11 +92,11 @@ static int register_pieces(hr_device *device, char *memory, size_t bytes, unsign
     return status;
 }
 
-/* Pieces are the last resort, since cudaMemcpy() refuses a range that spans two. */
+/* Segments are the last resort, since cudaMemcpy() refuses a range that spans two. */
 int hr_cuda_pin(hr_device *device, void *memory, size_t bytes) {
-    int status = register_pieces(device, memory, bytes, cudaHostRegisterPortable, true);
-    if (status && piece_bytes(memory, bytes) < bytes)
-        status = register_pieces(device, memory, bytes, cudaHostRegisterPortable, false);
+    int status = register_segments(device, memory, bytes, cudaHostRegisterPortable, true);
+    if (status && segment_bytes(memory, bytes) < bytes)
+        status = register_segments(device, memory, bytes, cudaHostRegisterPortable, false);
     return status;
 }
 
@@ -107,7 +107,7 @@ int hr_cuda_map_file(hr_device *device, int descriptor, uint64_t offset, size_t 
         mmap(NULL, bytes, PROT_READ, MAP_SHARED | MAP_POPULATE, descriptor, (off_t)offset);
     if (mapping == MAP_FAILED)
         return hr_set_error(-errno, "cannot map it: %s", strerror(errno));
-    int status = register_pieces(device, mapping, bytes, cudaHostRegisterReadOnly, false);
+    int status = register_segments(device, mapping, bytes, cudaHostRegisterReadOnly, false);
     if (status)
         munmap(mapping, bytes);
     else

@@ -1,5 +1,8 @@
-/* The device that a context's kernels run on: a GPU, or CPU threads. The rest of the library makes
- * no CUDA call but through this table. */
+/* The device that a context's kernels run on. The rest of the library makes no CUDA call but
+ * through this table.
+ *
+ * cuda*.c fill it in for a GPU. cpu.c runs the same kernels, compiled as C, on threads; its calls
+ * have ended when they return, so streams and events there have nothing to wait for. */
 #ifndef HEADRACE_DEVICE_DEVICE_H
 #define HEADRACE_DEVICE_DEVICE_H
 

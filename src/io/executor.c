@@ -1,5 +1,5 @@
 /* Turns operations into transfers, and the transfers' results into completions. All of it happens
- * on the executor's own thread, whether a ring or the pool makes the system calls. */
+ * on the executor's own thread, whether a ring or a worker makes the system calls. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +19,7 @@ enum {
 
 struct hr_executor {
     hr_io_system *system;
-    hr_ring *ring; /* NULL where the pool does the work */
+    hr_ring *ring; /* NULL where the workers do the work */
     uint32_t number;
     uint32_t active;      /* transfers in use */
     hr_io_queue waiting;  /* operations that have no transfer yet */
@@ -28,10 +28,10 @@ struct hr_executor {
     hr_io *delayed;
     hr_bounce bounce;
     hr_transfer transfers[HR_MAX_TRANSFERS];
-    _Atomic(hr_io *) ended_in_pool;
+    _Atomic(hr_io *) ended_in_workers;
 };
 
-static void note_ring_failure(hr_io_system *system) {
+static void record_ring_failure(hr_io_system *system) {
     atomic_store_explicit(&system->ring_failed, true, memory_order_relaxed);
 }
 
@@ -49,11 +49,11 @@ int hr_executor_create(hr_io_system *system, hr_executor **executor) {
                             strerror(-status));
     }
     if (status)
-        note_ring_failure(system);
+        record_ring_failure(system);
     made->system = system;
     made->number = atomic_fetch_add_explicit(&system->executor_count, 1, memory_order_relaxed);
     for (int i = 0; i < HR_MAX_TRANSFERS; ++i) {
-        made->transfers[i].ended = &made->ended_in_pool;
+        made->transfers[i].ended = &made->ended_in_workers;
         hr_io_queue_push(&made->unused, &made->transfers[i].call);
     }
     *executor = made;
@@ -142,14 +142,14 @@ static uint32_t submit(hr_executor *executor) {
     if (executor->ring && !hr_io_system_is_off(executor->system)) {
         if (hr_ring_submit(executor->ring, &executor->prepared))
             return count;
-        note_ring_failure(executor->system);
+        record_ring_failure(executor->system);
     }
-    hr_thread_pool_submit(&executor->system->pool, &executor->prepared);
+    hr_io_workers_submit(&executor->system->workers, &executor->prepared);
     return count;
 }
 
 /* Returns how many of the operation's own bytes the transfer moved, and frees its bounce buffer. */
-static uint32_t land(hr_executor *executor, const hr_transfer *transfer) {
+static uint32_t collect(hr_executor *executor, const hr_transfer *transfer) {
     const hr_io *call = &transfer->call;
     const hr_io *io = transfer->operation;
     uint32_t bytes = (uint32_t)MAX(transfer->result, 0);
@@ -166,7 +166,7 @@ static uint32_t land(hr_executor *executor, const hr_transfer *transfer) {
 static void finish(hr_executor *executor, hr_transfer *transfer) {
     hr_io *io = transfer->operation;
     int32_t result = transfer->result;
-    uint32_t bytes = land(executor, transfer);
+    uint32_t bytes = collect(executor, transfer);
     hr_io_queue_push(&executor->unused, &transfer->call);
     --executor->active;
 
@@ -188,10 +188,10 @@ static uint32_t reap(hr_executor *executor) {
     if (executor->ring)
         hr_ring_reap(executor->ring, &ended, &dropped);
     if (dropped.first) {
-        note_ring_failure(executor->system);
-        hr_thread_pool_submit(&executor->system->pool, &dropped);
+        record_ring_failure(executor->system);
+        hr_io_workers_submit(&executor->system->workers, &dropped);
     }
-    hr_thread_pool_reap(&executor->ended_in_pool, &ended);
+    hr_io_workers_reap(&executor->ended_in_workers, &ended);
     uint32_t count = 0;
     for (hr_io *call; (call = hr_io_queue_pop(&ended)); ++count)
         finish(executor, hr_transfer_of(call));

@@ -1,5 +1,10 @@
-/* One read, write or flush on its way from the engine to a store, and the executor that runs such
- * operations on file descriptors. */
+/* One read, write or flush on its way to a store, and the executor that runs such operations on
+ * file descriptors.
+ *
+ * Each thread that does I/O has an executor, and polls it. The executor cuts operations into system
+ * calls, aligns them through bounce buffers (bounce.h), and submits them to its own io_uring
+ * (ring.h), or else to the worker pool of its I/O system (workers.h). Either way, the results are
+ * handled on the polling thread, so an executor needs no lock. */
 #ifndef HEADRACE_IO_IO_H
 #define HEADRACE_IO_IO_H
 
@@ -45,12 +50,11 @@ typedef struct hr_io_system hr_io_system;
 /* Belongs to one engine thread, which alone makes the calls below on it. */
 typedef struct hr_executor hr_executor;
 
-/* `io_uring` is an hr_switch. A real read decides whether io_uring works. Pool threads start on
- * demand, with every signal blocked. */
+/* `io_uring` is an hr_switch. A real read decides whether io_uring works. Workers start on demand,
+ * with every signal blocked. */
 int hr_io_system_create(uint32_t io_uring, hr_io_system **system);
 
-/* Returns false, and frees nothing, if a pool thread is still inside a system call after `wait_ms`.
- */
+/* Returns false, and frees nothing, if a worker is still inside a system call after `wait_ms`. */
 bool hr_io_system_destroy(hr_io_system *system, uint32_t wait_ms);
 
 /* As if it had been created with HR_OFF. What its rings have been given still ends there. */
@@ -81,7 +85,7 @@ void hr_executor_start_direct(hr_executor *executor, hr_io *io, uint32_t alignme
 /* Has hr_executor_poll() call io->resume(io->owner, ...) once hr_now() reaches io->due. */
 void hr_executor_delay(hr_executor *executor, hr_io *io);
 
-/* When the first delayed operation is due, or UINT64_MAX. A nap past that time makes it late. */
+/* When the first delayed operation is due, or UINT64_MAX. A sleep past that time makes it late. */
 uint64_t hr_executor_next_due(const hr_executor *executor);
 
 /* The executors of a system are numbered from 0, in the order of their creation. */

@@ -30,8 +30,8 @@ enum {
 
 enum {
     PROBE_VALUE = 0x4852,
-    PROBE_NAP = 100 * HR_MICROSECOND,
-    PROBE_NAPS = 10000
+    PROBE_SLEEP = 100 * HR_MICROSECOND,
+    PROBE_SLEEPS = 10000
 };
 
 struct hr_ring {
@@ -125,7 +125,7 @@ static int read_counter(hr_ring *ring, int counter) {
     hr_io_queue calls = {0};
     hr_io_queue ended = {0};
     hr_io_queue_push(&calls, &probe.call);
-    for (int naps = 0; naps < PROBE_NAPS; ++naps) {
+    for (int sleeps = 0; sleeps < PROBE_SLEEPS; ++sleeps) {
         int error = submit(ring, &calls);
         if (error)
             return error;
@@ -134,7 +134,7 @@ static int read_counter(hr_ring *ring, int counter) {
             return -probe.result;
         if (ended.first)
             return value == PROBE_VALUE ? 0 : EIO;
-        hr_sleep(PROBE_NAP);
+        hr_sleep(PROBE_SLEEP);
     }
     return ETIMEDOUT;
 }

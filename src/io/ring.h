@@ -6,11 +6,11 @@
 
 typedef struct hr_ring hr_ring;
 
-/* Returns NULL if a real read works through io_uring. Otherwise gives what went wrong, with its
+/* Returns NULL if a real read works through io_uring. Otherwise returns what went wrong, with its
  * errno, or 0, in `error`. */
 const char *hr_ring_probe(int *error);
 
-/* Gives a negative errno on failure, and leaves hr_last_error() alone. */
+/* Returns a negative errno on failure, and leaves hr_last_error() alone. */
 int hr_ring_create(hr_ring **ring);
 
 /* NULL is ignored. */

@@ -1,4 +1,4 @@
-/* The choice between io_uring and the thread pool. */
+/* The choice between io_uring and the worker pool. */
 #include "io/system.h"
 
 #include <errno.h>
@@ -24,15 +24,15 @@ int hr_io_system_create(uint32_t io_uring, hr_io_system **system) {
     atomic_init(&made->switched_off, io_uring == HR_OFF);
     made->need_rings = io_uring == HR_ON;
     if (obstacle)
-        snprintf(made->pool_name, sizeof made->pool_name, "a thread pool (%s%s%s)", obstacle, colon,
-                 cause);
-    hr_workers_init(&made->pool.threads);
+        snprintf(made->name_without_rings, sizeof made->name_without_rings,
+                 "a thread pool (%s%s%s)", obstacle, colon, cause);
+    hr_workers_init(&made->workers.threads);
     *system = made;
     return 0;
 }
 
 bool hr_io_system_destroy(hr_io_system *system, uint32_t wait_ms) {
-    if (system && !hr_workers_stop(&system->pool.threads, hr_deadline_ms(wait_ms)))
+    if (system && !hr_workers_stop(&system->workers.threads, hr_deadline_ms(wait_ms)))
         return false;
     free(system);
     return true;
@@ -50,7 +50,7 @@ const char *hr_io_system_name(const hr_io_system *system) {
     if (hr_io_system_is_off(system))
         return "a thread pool (io_uring is switched off)";
     if (!system->use_rings)
-        return system->pool_name;
+        return system->name_without_rings;
     return atomic_load_explicit(&system->ring_failed, memory_order_relaxed)
                ? "io_uring and a thread pool (the kernel refused some rings, or some of their work)"
                : "io_uring";

@@ -1,4 +1,4 @@
-/* One system call's worth of an operation. A ring or the thread pool makes the call and reports its
+/* One system call's worth of an operation. A ring or a worker makes the call and reports its
  * result; what follows from the result is the executor's business. */
 #ifndef HEADRACE_IO_TRANSFER_H
 #define HEADRACE_IO_TRANSFER_H
@@ -17,7 +17,7 @@ typedef struct hr_transfer {
     int32_t result;          /* the bytes moved, or a negative errno */
     bool bounced;            /* call.buffer is a bounce buffer */
     hr_io *operation;        /* what it is a part of */
-    _Atomic(hr_io *) *ended; /* the executor's stack, onto which a pool thread pushes `call` */
+    _Atomic(hr_io *) *ended; /* the executor's stack, onto which a worker pushes `call` */
 } hr_transfer;
 
 static inline hr_transfer *hr_transfer_of(hr_io *call) {

@@ -15,13 +15,13 @@ typedef struct hr_namespace {
     hr_ram *ram; /* in front of the back end, or NULL */
     /* If not NULL, is told of each write from the cache, by its offset in the store. Returns false
      * if one that has timed out could overtake it. */
-    bool (*note_write)(void *watcher, uint64_t offset, uint32_t bytes);
+    bool (*record_write)(void *watcher, uint64_t offset, uint32_t bytes);
     void *watcher;
 } hr_namespace;
 
 static inline bool hr_namespace_may_write(const hr_namespace *space, uint64_t offset,
                                           uint32_t bytes) {
-    return !space->note_write || space->note_write(space->watcher, offset, bytes);
+    return !space->record_write || space->record_write(space->watcher, offset, bytes);
 }
 
 /* As the back end's start(). */

@@ -40,7 +40,7 @@ typedef struct hr_batch {
     hr_part *parts; /* a write's are sorted by store and offset, and do not overlap */
     void *event;    /* the stream's work that comes first, or NULL */
 
-    /* The conductor's, until it has ended. */
+    /* The progress thread's, until it has ended. */
     TAILQ_ENTRY(hr_batch) in_line;
     hr_phase phase;
     size_t next_part;
@@ -60,9 +60,9 @@ typedef struct hr_batch {
     bool crossed; /* The cache has written to a line that it bypasses. */
 
     /* Under the transfers' lock. */
-    TAILQ_ENTRY(hr_batch) in_ledger;
+    TAILQ_ENTRY(hr_batch) in_table;
     hr_transfer_ticket ticket;
-    uint32_t holders; /* the ledger, and each thread that waits */
+    uint32_t holders; /* the in-flight table, and each thread that waits */
     bool ended;
     bool told;      /* Somebody has been given its failure, */
     bool collected; /* by waiting for it. Otherwise each store of a write has yet to report it. */
@@ -106,7 +106,7 @@ int hr_settings_resolve(const hr_context *context, const hr_transfer_options *gi
 
 /* ---- plan.c ---- */
 
-/* Checks a call's arguments, and gives each extent's count if `counts` is not NULL. */
+/* Checks a call's arguments, and stores each extent's count if `counts` is not NULL. */
 int hr_extents_check(const hr_context *context, const hr_extent *extents, size_t count,
                      unsigned flags, uint64_t *counts);
 
@@ -133,26 +133,26 @@ void hr_batch_free(hr_batch *batch);
 int hr_route_choose(const hr_transfer_options *settings, hr_store *store, bool gpu_memory,
                     hr_way *way);
 
-/* ---- ledger.c ---- */
+/* ---- in_flight.c ---- */
 
 /* Gives the batch its ticket. */
-hr_transfer_ticket hr_ledger_enter(hr_transfers *transfers, hr_batch *batch);
+hr_transfer_ticket hr_in_flight_enter(hr_transfers *transfers, hr_batch *batch);
 
 /* From this call on, the batch, its stores and its buffers may be gone. */
-void hr_ledger_end(hr_transfers *transfers, hr_batch *batch);
+void hr_in_flight_end(hr_transfers *transfers, hr_batch *batch);
 
 /* Counts a chunk that the store's back end holds, with a `change` of 1, or has let go of, with -1.
  */
-void hr_ledger_hold(hr_store *store, bool writes, int change);
+void hr_in_flight_hold(hr_store *store, bool writes, int change);
 
 /* Under the lock. Those of the failed batches that `which` names no longer concern the store. */
-void hr_ledger_strike(hr_transfers *transfers, const hr_store *store, hr_settling which);
+void hr_in_flight_strike(hr_transfers *transfers, const hr_store *store, hr_settling which);
 
 /* The calls that wait, for a ticket that may be anything. `deadline` may be HR_NO_DEADLINE. */
-int hr_ledger_await(hr_transfers *transfers, hr_transfer_ticket ticket, uint64_t deadline);
+int hr_in_flight_await(hr_transfers *transfers, hr_transfer_ticket ticket, uint64_t deadline);
 
 /* The same for a batch that the caller has held since before it was entered. */
-int hr_ledger_await_held(hr_transfers *transfers, hr_batch *batch);
+int hr_in_flight_await_held(hr_transfers *transfers, hr_batch *batch);
 
 /* ---- buffers.c ---- */
 

@@ -1,7 +1,7 @@
 /* Watching the cache's own writes to a store, beside transfers that bypass it.
  *
  * A kernel that writes one byte makes its whole line dirty, with the store's bytes of that moment.
- * If a batch writes the line past the cache meanwhile, the write-back can land last and undo it,
+ * If a batch writes the line past the cache meanwhile, the write-back can finish last and undo it,
  * and the line is clean or gone by the time that the batch looks. So each write that leaves the
  * cache marks the batches that it crosses, and those are done again through the cache. */
 #include <limits.h>
@@ -27,7 +27,7 @@ static bool crosses(const hr_batch *batch, const hr_part *write) {
 }
 
 /* Returns false if a write that the back end still holds could overtake this one. */
-static bool note_write(hr_transfers *transfers, const hr_part *write) {
+static bool record_write(hr_transfers *transfers, const hr_part *write) {
     bool allowed = true;
     pthread_mutex_lock(&transfers->watching);
     for (hr_batch *batch = LIST_FIRST(&transfers->watched); batch;
@@ -46,11 +46,11 @@ static bool watch_write(void *watcher, uint64_t offset, uint32_t bytes) {
     hr_part write = {.store = watcher, .offset = offset, .bytes = bytes};
     hr_transfers *transfers = write.store->context->transfers;
     return !atomic_load_explicit(&transfers->watch_count, memory_order_seq_cst) ||
-           note_write(transfers, &write);
+           record_write(transfers, &write);
 }
 
 void hr_bypass_watch_writes(hr_store *store) {
-    store->space.note_write = watch_write;
+    store->space.record_write = watch_write;
     store->space.watcher = store;
 }
 

@@ -21,8 +21,8 @@ static int hand_over(hr_pipeline *pipeline, hr_batch *batch, unsigned flags, voi
         batch->holders = 1;
         *held = batch;
     }
-    *ticket = hr_ledger_enter(context->transfers, batch);
-    hr_conductor_give(pipeline, batch);
+    *ticket = hr_in_flight_enter(context->transfers, batch);
+    hr_progress_submit(pipeline, batch);
     return 0;
 }
 
@@ -55,13 +55,13 @@ int hr_transfer_start(hr_context *context, const hr_extent *extents, size_t coun
 
 int hr_transfer_wait(hr_context *context, hr_transfer_ticket ticket) {
     int status = hr_context_usable(context, __func__);
-    return status ? status : hr_ledger_await(context->transfers, ticket, HR_NO_DEADLINE);
+    return status ? status : hr_in_flight_await(context->transfers, ticket, HR_NO_DEADLINE);
 }
 
 int hr_transfer_test(hr_context *context, hr_transfer_ticket ticket, uint32_t milliseconds) {
     int status = hr_context_usable(context, __func__);
     return status ? status
-                  : hr_ledger_await(context->transfers, ticket, hr_deadline_ms(milliseconds));
+                  : hr_in_flight_await(context->transfers, ticket, hr_deadline_ms(milliseconds));
 }
 
 static int move_and_wait(const char *call, hr_extent extent, unsigned direction, void *stream) {
@@ -73,7 +73,7 @@ static int move_and_wait(const char *call, hr_extent extent, unsigned direction,
         (status = start(context, &extent, 1, direction | HR_TRANSFER_AFTER_STREAM, stream, &ticket,
                         &batch)))
         return status;
-    return batch ? hr_ledger_await_held(context->transfers, batch) : 0;
+    return batch ? hr_in_flight_await_held(context->transfers, batch) : 0;
 }
 
 int hr_store_read(hr_store *store, uint64_t offset, uint64_t bytes, void *to, uint64_t *count,

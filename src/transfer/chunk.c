@@ -1,6 +1,6 @@
-/* A chunk's way through its stages, as the conductor sees it. Between a store and GPU memory, it
- * goes to the crew and to a copy, in the order of the bytes. The crew deals with host memory alone.
- */
+/* A chunk's way through its stages, as the progress thread sees it. Between a store and GPU memory,
+ * it goes to the workers and to a copy, in the order of the bytes. The workers deal with host
+ * memory alone. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -38,31 +38,33 @@ static void fail_chunk(hr_chunk *chunk, int status, const char *cause) {
 
 /* Cuts up to `maximum` bytes off what is left of the batch. */
 static hr_part cut(hr_batch *batch, uint64_t maximum) {
-    hr_part piece = batch->parts[batch->next_part];
-    uint64_t left = piece.bytes - batch->part_done;
-    piece.offset += batch->part_done;
-    piece.buffer += batch->part_done;
-    piece.bytes = hr_smaller(left, maximum);
+    hr_part slice = batch->parts[batch->next_part];
+    uint64_t left = slice.bytes - batch->part_done;
+    slice.offset += batch->part_done;
+    slice.buffer += batch->part_done;
+    slice.bytes = hr_smaller(left, maximum);
     batch->part_done = left > maximum ? batch->part_done + maximum : 0;
     batch->next_part += left <= maximum;
-    return piece;
+    return slice;
 }
 
-static void send_to_crew(hr_chunk *chunk) {
+static void send_to_workers(hr_chunk *chunk) {
     hr_pipeline *pipeline = chunk->pipeline;
-    hr_crew **crew = chunk->part.way == HR_WAY_CUFILE ? &pipeline->cufile_crew : &pipeline->crew;
-    int status = *crew ? 0 : hr_crew_create(pipeline->settings.threads, HR_OFF, crew);
+    hr_chunk_workers **workers =
+        chunk->part.way == HR_WAY_CUFILE ? &pipeline->cufile_workers : &pipeline->workers;
+    int status =
+        *workers ? 0 : hr_chunk_workers_create(pipeline->settings.threads, HR_OFF, workers);
     if (status) {
         fail_chunk(chunk, status, hr_last_error());
         return;
     }
-    chunk->stage = HR_STAGE_CREW;
+    chunk->stage = HR_STAGE_WORKERS;
     chunk->sent = chunk->since = hr_tick_now(pipeline);
     atomic_store_explicit(&chunk->access, HR_ACCESS_OPEN, memory_order_relaxed);
     atomic_store_explicit(&chunk->status, 0, memory_order_relaxed);
     hr_chunk_divide(chunk);
     chunk->pending_seen = chunk->shares;
-    hr_crew_give(*crew, chunk);
+    hr_chunk_workers_submit(*workers, chunk);
 }
 
 static int start_in_stream(hr_chunk *chunk, void *stream) {
@@ -73,7 +75,7 @@ static int start_in_stream(hr_chunk *chunk, void *stream) {
         return hr_set_error(-ECANCELED, "the process is exiting");
     int status = 0;
     if (chunk->stage == HR_STAGE_KERNEL)
-        status = hr_move_launch(context, &chunk->errand, stream);
+        status = hr_move_launch(context, &chunk->move, stream);
     else
         status = device->operations->start_copy(
             device, chunk->writes ? chunk->staging : part->buffer,
@@ -83,20 +85,20 @@ static int start_in_stream(hr_chunk *chunk, void *stream) {
     return status;
 }
 
-static void send_to_lane(hr_chunk *chunk, hr_stage stage) {
+static void send_to_stream(hr_chunk *chunk, hr_stage stage) {
     hr_pipeline *pipeline = chunk->pipeline;
-    hr_lane_queue *lane =
-        &pipeline->lanes[stage == HR_STAGE_COPY
-                             ? chunk->writes
-                             : HR_COPY_LANES + pipeline->next_lane++ % HR_KERNEL_LANES];
+    hr_stream_queue *queue =
+        &pipeline->streams[stage == HR_STAGE_COPY
+                               ? chunk->writes
+                               : HR_COPY_STREAMS + pipeline->next_stream++ % HR_KERNEL_STREAMS];
     chunk->stage = stage;
-    int status = start_in_stream(chunk, lane->stream);
+    int status = start_in_stream(chunk, queue->stream);
     if (status) {
         fail_chunk(chunk, status, hr_last_error());
         return;
     }
-    STAILQ_INSERT_TAIL(&lane->chunks, chunk, link);
-    ++pipeline->in_lanes;
+    STAILQ_INSERT_TAIL(&queue->chunks, chunk, link);
+    ++pipeline->in_streams;
 }
 
 /* One thread moves a chunk that is written, or is for host memory, and a disk is no faster for
@@ -121,9 +123,9 @@ void hr_chunk_start_part(hr_pipeline *pipeline, hr_batch *batch) {
                    : (store->space.offset + part->offset + batch->part_done) % HR_CHUNK_ALIGNMENT;
     chunk->part = cut(batch, maximum);
     if (staged && batch->writes && !hr_part_on_host(part))
-        send_to_lane(chunk, HR_STAGE_COPY);
+        send_to_stream(chunk, HR_STAGE_COPY);
     else
-        send_to_crew(chunk);
+        send_to_workers(chunk);
 }
 
 /* Adds the batch's next range to the kernel's, if there is room. `packed` counts the bytes of the
@@ -137,39 +139,39 @@ static bool add_range(hr_chunk *chunk, uint64_t *packed, uint64_t *moved) {
     uint64_t room = chunk->pipeline->settings.buffer_bytes;
     if (moves && (part->way != HR_WAY_CALLS || *moved >= KERNEL_CHUNK || (packs && start >= room)))
         return false;
-    hr_part piece = cut(batch, packs ? room - start : moves ? KERNEL_CHUNK : UINT64_MAX);
-    uint32_t index = chunk->errand.count++;
+    hr_part slice = cut(batch, packs ? room - start : moves ? KERNEL_CHUNK : UINT64_MAX);
+    uint32_t index = chunk->move.count++;
     if (!index)
-        chunk->part = piece;
-    chunk->homes[index] = packs ? piece.buffer : NULL;
-    chunk->errand.ranges[index] =
-        (hr_move_range){hr_store_on_device(piece.store), piece.offset, piece.bytes,
-                        packs ? chunk->staging + start : piece.buffer};
+        chunk->part = slice;
+    chunk->homes[index] = packs ? slice.buffer : NULL;
+    chunk->move.ranges[index] =
+        (hr_move_range){hr_store_on_device(slice.store), slice.offset, slice.bytes,
+                        packs ? chunk->staging + start : slice.buffer};
     if (packs && batch->writes)
-        memcpy(chunk->staging + start, piece.buffer, piece.bytes);
-    *packed = packs ? start + piece.bytes : *packed;
-    *moved += piece.bytes;
+        memcpy(chunk->staging + start, slice.buffer, slice.bytes);
+    *packed = packs ? start + slice.bytes : *packed;
+    *moved += slice.bytes;
     return true;
 }
 
 void hr_chunk_start_kernel(hr_pipeline *pipeline, hr_batch *batch) {
     hr_chunk *chunk = hr_chunk_claim(pipeline, batch, 0);
-    hr_move_arguments *errand = &chunk->errand;
-    errand->count = 0;
-    errand->errand = batch->phase == HR_PHASE_CLEAN  ? HR_ERRAND_CLEAN
-                     : batch->phase == HR_PHASE_DROP ? HR_ERRAND_DROP
-                     : batch->writes                 ? HR_ERRAND_WRITE
-                                                     : HR_ERRAND_READ;
-    hr_host_store32(errand->error, 0, HR_RELAXED);
+    hr_move_arguments *action = &chunk->move;
+    action->count = 0;
+    action->action = batch->phase == HR_PHASE_CLEAN  ? HR_MOVE_CLEAN
+                     : batch->phase == HR_PHASE_DROP ? HR_MOVE_DROP
+                     : batch->writes                 ? HR_MOVE_WRITE
+                                                     : HR_MOVE_READ;
+    hr_host_store32(action->error, 0, HR_RELAXED);
     uint64_t packed = 0;
     uint64_t moved = 0;
-    while (errand->count < HR_MOVE_RANGES && batch->next_part < batch->count) {
+    while (action->count < HR_MOVE_RANGES && batch->next_part < batch->count) {
         if (!hr_phase_concerns(batch, &batch->parts[batch->next_part]))
             ++batch->next_part;
         else if (!add_range(chunk, &packed, &moved))
             break;
     }
-    send_to_lane(chunk, HR_STAGE_KERNEL);
+    send_to_stream(chunk, HR_STAGE_KERNEL);
 }
 
 static void redo(hr_batch *batch, hr_way way) {
@@ -181,25 +183,25 @@ static void redo(hr_batch *batch, hr_way way) {
  * it.
  */
 static void end_kernel(hr_chunk *chunk) {
-    const hr_move_arguments *errand = &chunk->errand;
-    int status = -(int)hr_host_load32(errand->error, HR_RELAXED);
+    const hr_move_arguments *action = &chunk->move;
+    int status = -(int)hr_host_load32(action->error, HR_RELAXED);
     if (status && chunk->batch->phase != HR_PHASE_MOVE)
         redo(chunk->batch, HR_WAY_CALLS);
     else if (status)
         hr_batch_fail_at(chunk->batch, &chunk->part, status, NULL);
-    for (uint32_t i = 0; !status && errand->errand == HR_ERRAND_READ && i < errand->count; ++i)
+    for (uint32_t i = 0; !status && action->action == HR_MOVE_READ && i < action->count; ++i)
         if (chunk->homes[i])
-            memcpy(chunk->homes[i], errand->ranges[i].buffer, errand->ranges[i].bytes);
+            memcpy(chunk->homes[i], action->ranges[i].buffer, action->ranges[i].bytes);
     hr_chunk_free(chunk);
 }
 
 /* A chunk that is merely in line behind others of its store is not late. Threads and drives change
  * the order, so those may be any that were sent before it or at about the same time. */
-static void note_progress(const hr_chunk *moved) {
+static void record_progress(const hr_chunk *moved) {
     hr_pipeline *pipeline = moved->pipeline;
     for (uint32_t i = 0; i < pipeline->chunk_count; ++i) {
         hr_chunk *chunk = &pipeline->chunks[i];
-        if (chunk->stage == HR_STAGE_CREW && chunk->part.store == moved->part.store &&
+        if (chunk->stage == HR_STAGE_WORKERS && chunk->part.store == moved->part.store &&
             (int32_t)(moved->sent - chunk->sent) <= 1)
             chunk->since = hr_tick_now(pipeline);
     }
@@ -209,13 +211,13 @@ void hr_chunk_watch(hr_chunk *chunk) {
     uint32_t pending = atomic_load_explicit(&chunk->pending, memory_order_relaxed);
     if (pending < chunk->pending_seen &&
         !atomic_load_explicit(&chunk->status, memory_order_relaxed))
-        note_progress(chunk);
+        record_progress(chunk);
     chunk->pending_seen = pending;
 }
 
-static void note_success(const hr_chunk *ended) {
+static void record_success(const hr_chunk *ended) {
     hr_transfers *transfers = ended->pipeline->context->transfers;
-    note_progress(ended);
+    record_progress(ended);
     atomic_fetch_add_explicit(ended->writes ? &transfers->bytes_written : &transfers->bytes_read,
                               ended->part.bytes, memory_order_relaxed);
 }
@@ -231,17 +233,17 @@ static void end_cufile_failure(hr_chunk *chunk, int status) {
     }
 }
 
-static void end_crew(hr_chunk *chunk, int status) {
+static void end_worker_stage(hr_chunk *chunk, int status) {
     const hr_part *part = &chunk->part;
     if (!status)
-        note_success(chunk);
+        record_success(chunk);
     if (status && part->way == HR_WAY_CUFILE)
         end_cufile_failure(chunk, status);
     else if (status)
         fail_chunk(chunk, status, NULL);
     else if (!chunk->writes && part->way == HR_WAY_STAGED && !hr_part_on_host(part) &&
              !chunk->batch->status)
-        send_to_lane(chunk, HR_STAGE_COPY);
+        send_to_stream(chunk, HR_STAGE_COPY);
     else
         hr_chunk_free(chunk);
 }
@@ -251,15 +253,15 @@ void hr_chunk_resume(hr_chunk *chunk, int status) {
         chunk->pipeline->held_count -= chunk->buffers;
         hr_bypass_hold(chunk, false);
         hr_chunk_free(chunk);
-        hr_ledger_hold(chunk->part.store, chunk->writes, -(int)chunk->buffers);
-    } else if (chunk->stage == HR_STAGE_CREW) {
-        end_crew(chunk, status);
+        hr_in_flight_hold(chunk->part.store, chunk->writes, -(int)chunk->buffers);
+    } else if (chunk->stage == HR_STAGE_WORKERS) {
+        end_worker_stage(chunk, status);
     } else if (status) {
         fail_chunk(chunk, status, hr_last_error());
     } else if (chunk->stage == HR_STAGE_KERNEL) {
         end_kernel(chunk);
     } else if (chunk->writes && !chunk->batch->status) {
-        send_to_crew(chunk);
+        send_to_workers(chunk);
     } else {
         hr_chunk_free(chunk);
     }
@@ -269,13 +271,13 @@ void hr_chunk_give_up(hr_chunk *chunk, int status) {
     hr_pipeline *pipeline = chunk->pipeline;
     hr_batch_fail_at(chunk->batch, &chunk->part, status, NULL);
     unsigned open = HR_ACCESS_OPEN;
-    /* Pairs with the crew's release of the caller's buffer. */
+    /* Pairs with a worker's release of the caller's buffer. */
     if (!atomic_compare_exchange_strong_explicit(&chunk->access, &open, HR_ACCESS_REVOKED,
                                                  memory_order_acquire, memory_order_relaxed))
         return;
     if (status == -ETIMEDOUT)
         atomic_fetch_add_explicit(&pipeline->context->transfers->timeouts, 1, memory_order_relaxed);
-    hr_ledger_hold(chunk->part.store, chunk->writes, (int)chunk->buffers);
+    hr_in_flight_hold(chunk->part.store, chunk->writes, (int)chunk->buffers);
     hr_bypass_hold(chunk, true);
     --chunk->batch->chunks;
     chunk->batch = NULL;

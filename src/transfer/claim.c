@@ -1,14 +1,14 @@
-/* Which of the pool's buffers a chunk gets.
+/* Which of the staging buffers a chunk gets.
  *
  * A GPU copies large buffers fastest, but small transfers and writes need many. So a long read
- * joins a run of neighbours into one. Runs are taken from the pool's end and single buffers from
- * its start, which keeps runs whole. Where none is, a read does with one buffer, and so never
+ * joins a run of neighbours into one. Runs are taken from the end of staging and single buffers
+ * from its start, which keeps runs whole. Where none is, a read does with one buffer, and so never
  * waits. */
 #include "transfer/pipeline.h"
 
 enum {
     RUN_BYTES = 8 << 20,
-    MIN_RUNS = 8 /* in the pool, so that a store's last one still leaves buffers to others */
+    MIN_RUNS = 8 /* in staging, so that a store's last one still leaves buffers to others */
 };
 
 static uint32_t run_length(const hr_pipeline *pipeline) {

@@ -13,7 +13,7 @@
 /* What is known of one store. */
 typedef struct hr_cufile {
     uint32_t setting;
-    hr_cufile_verdict verdict;
+    hr_cufile_decision decision;
     const hr_cufile_library *library;
     int descriptor;
     void *handle;
@@ -68,20 +68,21 @@ static int register_file(const hr_store *store, hr_cufile *file) {
 static void decide(void *store_argument) {
     const hr_store *store = store_argument;
     hr_cufile *file = store->transfers->cufile;
-    hr_cufile_verdict *verdict = &file->verdict;
+    hr_cufile_decision *decision = &file->decision;
     const char *no_dma = why_no_dma(store);
     if (no_dma)
-        snprintf(verdict->reason, sizeof verdict->reason, "%s: %s",
+        snprintf(decision->reason, sizeof decision->reason, "%s: %s",
                  file->setting == HR_ON ? "it was asked for, and has no DMA" : "it has no DMA here",
                  no_dma);
     else
-        snprintf(verdict->reason, sizeof verdict->reason, "its driver supports the file's storage");
+        snprintf(decision->reason, sizeof decision->reason,
+                 "its driver supports the file's storage");
     if (no_dma && file->setting != HR_ON)
         return;
     if (register_file(store, file))
-        snprintf(verdict->reason, sizeof verdict->reason, "%s", hr_last_error());
+        snprintf(decision->reason, sizeof decision->reason, "%s", hr_last_error());
     else
-        verdict->route = no_dma ? HR_ROUTE_CUFILE_COMPATIBLE : HR_ROUTE_CUFILE_DMA;
+        decision->route = no_dma ? HR_ROUTE_CUFILE_COMPATIBLE : HR_ROUTE_CUFILE_DMA;
 }
 
 static const char *why_never(const hr_store *store, uint32_t setting) {
@@ -102,11 +103,11 @@ static void describe_failure(int code, char *text, size_t size) {
         snprintf(text, size, "%s", hr_failure_cause(code));
 }
 
-void hr_cufile_judge(hr_store *store, uint32_t setting, hr_cufile_verdict *verdict) {
+void hr_cufile_decide(hr_store *store, uint32_t setting, hr_cufile_decision *decision) {
     hr_context *context = store->context;
     const char *never = why_never(store, setting);
-    verdict->route = HR_ROUTE_STAGED;
-    snprintf(verdict->reason, sizeof verdict->reason, "%s", never ? never : "out of memory");
+    decision->route = HR_ROUTE_STAGED;
+    snprintf(decision->reason, sizeof decision->reason, "%s", never ? never : "out of memory");
     if (never)
         return;
     pthread_mutex_lock(&context->transfers->registering);
@@ -115,18 +116,18 @@ void hr_cufile_judge(hr_store *store, uint32_t setting, hr_cufile_verdict *verdi
         hr_cufile_close(store);
     hr_cufile *file = store->transfers->cufile;
     if (!file && (file = store->transfers->cufile = malloc(sizeof *file))) {
-        *file = (hr_cufile){.setting = setting, .verdict = *verdict, .descriptor = -1};
+        *file = (hr_cufile){.setting = setting, .decision = *decision, .descriptor = -1};
         context->device.operations->visit(&context->device, decide, store);
     }
     if (file)
-        *verdict = file->verdict;
+        *decision = file->decision;
     int failure = file ? atomic_load_explicit(&file->failure, memory_order_relaxed) : 0;
     pthread_mutex_unlock(&context->transfers->registering);
     if (failure && setting != HR_ON) {
         char cause[HR_CUFILE_REASON_BYTES / 2];
-        size_t used = strlen(verdict->reason);
+        size_t used = strlen(decision->reason);
         describe_failure(failure, cause, sizeof cause);
-        snprintf(verdict->reason + used, sizeof verdict->reason - used,
+        snprintf(decision->reason + used, sizeof decision->reason - used,
                  "; a batch was staged instead, after %s", cause);
     }
 }

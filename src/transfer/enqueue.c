@@ -4,17 +4,17 @@
 
 enum {
     BLOCK_WARPS = HR_MOVE_BLOCK / 32,
-    MAX_BLOCKS = 32,          /* A warp copies over 1 GB/s, and staging has room for 128 pieces. */
+    MAX_BLOCKS = 32,          /* A warp copies over 1 GB/s, and staging has room for 128 slices. */
     CPU_LOOK_BYTES = 64 << 20 /* what is worth a CPU thread, where lines are only looked up */
 };
 
 int hr_move_launch(hr_context *context, const hr_move_arguments *arguments, void *stream) {
     bool on_cpu = context->device.number == HR_DEVICE_CPU;
-    bool moves = arguments->errand == HR_ERRAND_READ || arguments->errand == HR_ERRAND_WRITE;
+    bool moves = arguments->action == HR_MOVE_READ || arguments->action == HR_MOVE_WRITE;
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < arguments->count; ++i)
         bytes += arguments->ranges[i].bytes;
-    uint64_t warps = bytes / (on_cpu && !moves ? CPU_LOOK_BYTES : HR_MOVE_PIECE) +
+    uint64_t warps = bytes / (on_cpu && !moves ? CPU_LOOK_BYTES : HR_MOVE_SLICE) +
                      (moves && arguments->count ? arguments->count : 1);
     warps = hr_smaller(warps, (uint64_t)MAX_BLOCKS * BLOCK_WARPS);
     hr_grid grid = {(uint32_t)warps, 1, stream};
@@ -37,8 +37,8 @@ int hr_transfer_enqueue(hr_context *context, const hr_extent *extents, size_t co
         status = hr_extents_check(context, extents, count, flags, counts);
     for (size_t i = 0; !status && i < count; ++i)
         status = check_addressable(&extents[i]);
-    hr_move_arguments arguments = {.errand = flags & HR_TRANSFER_WRITE ? HR_ERRAND_WRITE
-                                                                       : HR_ERRAND_READ};
+    hr_move_arguments arguments = {.action =
+                                       flags & HR_TRANSFER_WRITE ? HR_MOVE_WRITE : HR_MOVE_READ};
     for (size_t i = 0; !status && i < count; ++i) {
         const hr_extent *extent = &extents[i];
         uint64_t bytes = hr_extent_bytes(extent);

@@ -8,27 +8,27 @@ enum {
     DROP_PAUSE = 1000
 };
 
-/* The whole warp moves one piece. A read is one lane's, so that it makes one large command. */
-HR_INLINE int move_piece(uint32_t lanes, hr_view view, bool writes, hr_range piece) {
+/* The whole warp moves one slice. A read is one lane's, so that it makes one large command. */
+HR_INLINE int move_slice(uint32_t lanes, hr_view view, bool writes, hr_range slice) {
     if (writes)
-        return hr_warp_transfer(view, HR_OP_WRITE_THROUGH, piece);
+        return hr_warp_transfer(view, HR_OP_WRITE_THROUGH, slice);
     hr_converge(lanes);
     hr_ticket ticket =
-        hr_read_uncached(view, piece.offset, hr_leads(lanes) ? piece.bytes : 0, piece.buffer);
+        hr_read_uncached(view, slice.offset, hr_leads(lanes) ? slice.bytes : 0, slice.buffer);
     hr_converge(lanes);
     int status = hr_wait(view, ticket);
     hr_converge(lanes);
     return (int)hr_shuffle(lanes, (uint32_t)status, hr_first(lanes));
 }
 
-/* Warps take turns at the pieces of all ranges; `dealt` counts those of the earlier ones. Writes
+/* Warps take turns at the slices of all ranges; `dealt` counts those of the earlier ones. Writes
  * are cut between lines, so that no two warps write the same one. */
 HR_INLINE int move_range(uint32_t lanes, const hr_move_range *range, bool writes, hr_thread thread,
                          uint64_t *dealt) {
     hr_view view = {range->store};
     uint32_t line_bytes = range->store->line_bytes;
-    uint64_t step = writes ? (HR_MOVE_PIECE + line_bytes - 1) / line_bytes * (uint64_t)line_bytes
-                           : (uint64_t)HR_MOVE_PIECE;
+    uint64_t step = writes ? (HR_MOVE_SLICE + line_bytes - 1) / line_bytes * (uint64_t)line_bytes
+                           : (uint64_t)HR_MOVE_SLICE;
     uint64_t end = range->offset + range->bytes;
     uint64_t first = range->offset / step;
     uint64_t count = (end - 1) / step - first + 1;
@@ -37,9 +37,9 @@ HR_INLINE int move_range(uint32_t lanes, const hr_move_range *range, bool writes
     for (uint64_t i = (thread.index / HR_WARP_SIZE + warps - *dealt % warps) % warps;
          !status && i < count; i += warps) {
         uint64_t start = i ? (first + i) * step : range->offset;
-        hr_range piece = {start, hr_smaller((first + i + 1) * step, end) - start,
+        hr_range slice = {start, hr_smaller((first + i + 1) * step, end) - start,
                           range->buffer + (start - range->offset)};
-        status = move_piece(lanes, view, writes, piece);
+        status = move_slice(lanes, view, writes, slice);
     }
     *dealt += count;
     return status;
@@ -100,7 +100,7 @@ HR_INLINE int drop_line(const hr_table *table, uint64_t key) {
 
 HR_INLINE int drop_key(uint32_t lanes, hr_store_state *store, const hr_table *table, uint64_t key) {
     int status = key == HR_NO_KEY ? 0 : -EINPROGRESS;
-    for (uint32_t nap = 0, tries = 0;;) {
+    for (uint32_t backoff = 0, tries = 0;;) {
         if (status && tries < DROP_TRIES) {
             status = drop_line(table, key);
             tries += status != -EINPROGRESS;
@@ -108,7 +108,7 @@ HR_INLINE int drop_key(uint32_t lanes, hr_store_state *store, const hr_table *ta
         if (!hr_any(lanes, status && tries < DROP_TRIES))
             return status;
         if (hr_any(lanes, status == -EINPROGRESS))
-            nap = hr_poll(lanes, store->context, nap);
+            backoff = hr_poll(lanes, store->context, backoff);
         else
             hr_pause(DROP_PAUSE);
     }
@@ -132,17 +132,17 @@ HR_INLINE int drop_keys(uint32_t lanes, hr_store_state *store, uint64_t key, uin
 
 HR_KERNEL_BOUNDED(hr_move_kernel, hr_move_arguments, HR_MOVE_BLOCK, 2) {
     uint32_t lanes = hr_warp_lanes();
-    uint32_t errand = arguments.errand;
+    uint32_t action = arguments.action;
     uint64_t dealt = 0;
     for (uint32_t i = 0; i < arguments.count; ++i) {
         hr_move_range range = arguments.ranges[i];
         int status = 0;
-        if (errand == HR_ERRAND_READ || errand == HR_ERRAND_WRITE) {
-            status = move_range(lanes, &range, errand == HR_ERRAND_WRITE, thread, &dealt);
+        if (action == HR_MOVE_READ || action == HR_MOVE_WRITE) {
+            status = move_range(lanes, &range, action == HR_MOVE_WRITE, thread, &dealt);
         } else {
             uint64_t key = hr_place_of(range.store, range.offset).key + thread.index;
             uint64_t last = hr_place_of(range.store, range.offset + range.bytes - 1).key;
-            status = errand == HR_ERRAND_CLEAN
+            status = action == HR_MOVE_CLEAN
                          ? clean_keys(lanes, range.store, key, last, thread.count)
                          : drop_keys(lanes, range.store, key, last, thread.count);
         }

@@ -5,17 +5,17 @@
 #include "headrace/impl/state.h"
 #include "headrace/launch.h"
 
-typedef enum hr_errand {
-    HR_ERRAND_READ,
-    HR_ERRAND_WRITE,
-    HR_ERRAND_CLEAN, /* writes back the dirty lines that the ranges touch */
-    HR_ERRAND_DROP   /* drops those lines from both tiers; -EBUSY if one is in use or dirty */
-} hr_errand;
+typedef enum hr_move_action {
+    HR_MOVE_READ,
+    HR_MOVE_WRITE,
+    HR_MOVE_CLEAN, /* writes back the dirty lines that the ranges touch */
+    HR_MOVE_DROP   /* drops those lines from both tiers; -EBUSY if one is in use or dirty */
+} hr_move_action;
 
 enum {
     HR_MOVE_RANGES = 64, /* They travel as arguments, so a graph needs nothing else to replay. */
     HR_MOVE_BLOCK = 256,
-    HR_MOVE_PIECE = 128 * 1024 /* about what one warp moves at a time */
+    HR_MOVE_SLICE = 128 * 1024 /* about what one warp moves at a time */
 };
 
 typedef struct hr_move_range {
@@ -26,8 +26,8 @@ typedef struct hr_move_range {
 } hr_move_range;
 
 typedef struct hr_move_arguments {
-    uint32_t *error; /* pinned, or NULL: gets an errno if the errand fails */
-    uint32_t errand;
+    uint32_t *error; /* pinned, or NULL: gets an errno if the action fails */
+    uint32_t action;
     uint32_t count;
     hr_move_range ranges[HR_MOVE_RANGES];
 } hr_move_arguments;

@@ -1,4 +1,4 @@
-/* A chunk in the crew's hands. A back end only ever sees the chunk's own buffer, so the conductor
+/* What the workers do with a chunk. A back end only ever sees the chunk's own buffer, so the progress thread
  * can give up on one that is late, and the caller's buffer is left alone from then on. */
 #include <string.h>
 
@@ -62,7 +62,7 @@ void hr_chunk_end_one(hr_chunk *chunk, int status) {
     if (!status && !chunk->writes && hr_part_on_host(&chunk->part))
         atomic_store_explicit(&chunk->status, use_buffer(chunk, copy_on_host),
                               memory_order_relaxed);
-    hr_conductor_return(chunk);
+    hr_progress_return(chunk);
 }
 
 static void end_operation(hr_io *io, int status) {

@@ -103,7 +103,7 @@ static void end_phase(hr_transfers *transfers, hr_batch *batch) {
     }
 }
 
-/* Gives the part that the phase deals with next, or NULL. */
+/* Returns the part that the phase deals with next, or NULL. */
 static const hr_part *next_part(const hr_pipeline *pipeline, hr_batch *batch) {
     bool can_drop = !pipeline->exiting && pipeline->held_count < pipeline->chunk_count;
     if ((batch->status || batch->redo) && !(batch->phase == HR_PHASE_DROP && can_drop))
@@ -124,15 +124,16 @@ bool hr_batch_advance(hr_pipeline *pipeline, hr_batch *batch) {
         end_phase(pipeline->context->transfers, batch);
         return true;
     }
-    bool for_crew = batch->phase == HR_PHASE_MOVE && part->way != HR_WAY_CALLS;
+    bool for_workers = batch->phase == HR_PHASE_MOVE && part->way != HR_WAY_CALLS;
     const hr_store_transfers *store = part->store->transfers;
     uint32_t share = pipeline->chunk_count - pipeline->chunk_count / SPARE_DIVISOR;
-    if (pipeline->held_count == pipeline->chunk_count || (for_crew && store->held >= share))
+    if (pipeline->held_count == pipeline->chunk_count || (for_workers && store->held >= share))
         return wait_for_held(pipeline, batch);
     batch->blocked = false;
-    if (pipeline->claimed_count == pipeline->chunk_count || (for_crew && store->buffers >= share))
+    if (pipeline->claimed_count == pipeline->chunk_count ||
+        (for_workers && store->buffers >= share))
         return false;
-    if (for_crew)
+    if (for_workers)
         hr_chunk_start_part(pipeline, batch);
     else
         hr_chunk_start_kernel(pipeline, batch);

@@ -44,17 +44,17 @@ static int create_chunks(hr_pipeline *pipeline) {
     uint64_t bytes = bytes_for(pipeline->chunk_count, buffer_bytes);
     if (!(pipeline->chunks = calloc(pipeline->chunk_count, sizeof *pipeline->chunks)))
         return hr_set_error(-ENOMEM, "out of memory for the transfers' buffers");
-    int status = hr_pinned_pool_create(device, bytes, &pipeline->pool);
+    int status = hr_staging_create(device, bytes, &pipeline->staging);
     if (status)
         return status;
     count_pinned(pipeline->context, bytes);
-    char *buffers = pipeline->pool.memory;
+    char *buffers = pipeline->staging.memory;
     void *errors = buffers + pipeline->chunk_count * buffer_bytes;
     for (uint32_t i = 0; i < pipeline->chunk_count; ++i) {
         hr_chunk *chunk = &pipeline->chunks[i];
         chunk->pipeline = pipeline;
         chunk->staging = buffers + i * buffer_bytes;
-        chunk->errand.error = (uint32_t *)errors + i;
+        chunk->move.error = (uint32_t *)errors + i;
     }
     return 0;
 }
@@ -65,14 +65,14 @@ static int set_up(hr_pipeline *pipeline) {
     int status = hr_settings_resolve(context, &context->transfers->options, &pipeline->settings);
     if (status || (status = fit_budget(pipeline)) || (status = create_chunks(pipeline)))
         return status;
-    for (uint32_t i = 0; !status && i < HR_LANES; ++i)
-        status = device->operations->create_stream(device, &pipeline->lanes[i].stream);
-    if (status || (status = hr_crew_create(pipeline->settings.threads, context->options.io_uring,
-                                           &pipeline->crew)))
+    for (uint32_t i = 0; !status && i < HR_STREAMS; ++i)
+        status = device->operations->create_stream(device, &pipeline->streams[i].stream);
+    if (status || (status = hr_chunk_workers_create(pipeline->settings.threads,
+                                                    context->options.io_uring, &pipeline->workers)))
         return status;
     if (device->number != HR_DEVICE_CPU)
         hr_exit_gate_arm(HR_EXIT_CUDA);
-    return hr_workers_start(&pipeline->progress, "hr-progress", hr_conduct, pipeline);
+    return hr_workers_start(&pipeline->progress, "hr-progress", hr_progress_run, pipeline);
 }
 
 static int create(hr_context *context, hr_pipeline **pipeline) {
@@ -86,8 +86,8 @@ static int create(hr_context *context, hr_pipeline **pipeline) {
     TAILQ_INIT(&made->ready);
     TAILQ_INIT(&made->running);
     STAILQ_INIT(&made->returned);
-    for (uint32_t i = 0; i < HR_LANES; ++i)
-        STAILQ_INIT(&made->lanes[i].chunks);
+    for (uint32_t i = 0; i < HR_STREAMS; ++i)
+        STAILQ_INIT(&made->streams[i].chunks);
     int status = set_up(made);
     if (!status)
         *pipeline = made;
@@ -111,8 +111,9 @@ int hr_pipeline_get(hr_context *context, hr_pipeline **pipeline) {
 
 bool hr_pipeline_stop(hr_pipeline *pipeline) {
     hr_workers_stop(&pipeline->progress, HR_NO_DEADLINE);
-    bool stopped = !pipeline->crew || hr_crew_destroy(pipeline->crew);
-    return (!pipeline->cufile_crew || hr_crew_destroy(pipeline->cufile_crew)) && stopped;
+    bool stopped = !pipeline->workers || hr_chunk_workers_destroy(pipeline->workers);
+    return (!pipeline->cufile_workers || hr_chunk_workers_destroy(pipeline->cufile_workers)) &&
+           stopped;
 }
 
 void hr_pipeline_free(hr_pipeline *pipeline) {
@@ -120,10 +121,10 @@ void hr_pipeline_free(hr_pipeline *pipeline) {
     for (uint32_t i = 0; pipeline->chunks && i < pipeline->chunk_count; ++i)
         if (pipeline->chunks[i].event)
             device->operations->destroy_event(device, pipeline->chunks[i].event);
-    for (uint32_t i = 0; i < HR_LANES; ++i)
-        if (pipeline->lanes[i].stream)
-            device->operations->destroy_stream(device, pipeline->lanes[i].stream);
-    hr_pinned_pool_destroy(device, &pipeline->pool);
+    for (uint32_t i = 0; i < HR_STREAMS; ++i)
+        if (pipeline->streams[i].stream)
+            device->operations->destroy_stream(device, pipeline->streams[i].stream);
+    hr_staging_destroy(device, &pipeline->staging);
     count_pinned(pipeline->context, 0);
     hr_workers_destroy(&pipeline->progress);
     free(pipeline->chunks);

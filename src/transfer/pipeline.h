@@ -1,16 +1,20 @@
-/* The threads and buffers that move batches.
+/* The transfers that the host starts, and the threads and buffers that move them.
  *
- * One thread, the conductor, cuts batches into chunks, keeps the time, and makes the CUDA calls. It
- * never waits for a store. The crew's threads run the chunks' operations on back ends. Like engine
- * threads, they make no CUDA call: a kernel may be waiting behind an operation, and cudaFree() for
- * that kernel. cuFile makes such calls, and blocks, so it has a crew of its own. */
+ * A call's extents become a batch (plan.c), which stays in the in-flight table (in_flight.c) until
+ * it has ended. Its parts go through pinned staging buffers, cuFile or a kernel (route.c). Those
+ * that bypass the cache have its lines written back first and dropped afterwards (phases.c).
+ *
+ * The progress thread cuts batches into chunks, keeps the time, and makes the CUDA calls. It never
+ * waits for a store. Worker threads run the chunks' operations on back ends. Like engine threads,
+ * they make no CUDA call: a kernel may be waiting behind an operation, and cudaFree() for that
+ * kernel. cuFile makes such calls, and blocks, so it has a worker pool of its own. */
 #ifndef HEADRACE_TRANSFER_PIPELINE_H
 #define HEADRACE_TRANSFER_PIPELINE_H
 
 #include "base/workers.h"
 #include "transfer/batch.h"
 #include "transfer/move.h"
-#include "transfer/pool.h"
+#include "transfer/staging.h"
 
 enum {
     HR_CHUNK_ALIGNMENT = 4096,
@@ -19,28 +23,28 @@ enum {
     /* Writes are whole lines, so one may be little more than half of that. */
     HR_CHUNK_OPERATIONS = 2 * HR_LARGEST_CHUNK / HR_LARGEST_OPERATION,
     /* Streams. One for each direction copies fastest: several would take turns at one engine. */
-    HR_COPY_LANES = 2,
-    HR_KERNEL_LANES = 2,
-    HR_LANES = HR_COPY_LANES + HR_KERNEL_LANES
+    HR_COPY_STREAMS = 2,
+    HR_KERNEL_STREAMS = 2,
+    HR_STREAMS = HR_COPY_STREAMS + HR_KERNEL_STREAMS
 };
 
-/* For the conductor and the workers. The longest sleep is also how soon an abort is seen. */
+/* For the progress thread and the workers. The longest sleep is also how soon an abort is seen. */
 static const hr_backoff hr_transfer_backoff = {
     .spin = 100ULL * HR_MICROSECOND, .divisor = 8, .max_sleep = HR_MILLISECOND};
 
 typedef struct hr_pipeline hr_pipeline;
-typedef struct hr_crew hr_crew;
+typedef struct hr_chunk_workers hr_chunk_workers;
 
 typedef enum hr_stage {
     HR_STAGE_FREE,
     HR_STAGE_CLAIMED, /* not sent yet, or its buffer is part of an earlier chunk's run */
-    HR_STAGE_CREW,
+    HR_STAGE_WORKERS,
     HR_STAGE_COPY,
     HR_STAGE_KERNEL,
-    HR_STAGE_HELD /* with the crew or a back end, and given up on */
+    HR_STAGE_HELD /* with the workers or a back end, and given up on */
 } hr_stage;
 
-/* The right to a caller's buffer, for which the crew and the conductor race. */
+/* The right to a caller's buffer, for which the workers and the progress thread race. */
 enum {
     HR_ACCESS_OPEN,
     HR_ACCESS_TAKEN,
@@ -59,22 +63,22 @@ typedef struct hr_chunk {
     STAILQ_ENTRY(hr_chunk) link;
     LIST_ENTRY(hr_chunk) in_watch; /* while it is a held write */
 
-    /* The conductor's. */
+    /* The progress thread's. */
     hr_batch *batch;
     hr_stage stage;
     uint32_t buffers; /* its own and those that follow */
     void *event;
-    uint32_t sent;  /* the tick at which the crew got it, */
+    uint32_t sent;  /* the tick at which the workers got it, */
     uint32_t since; /* and from which it counts as waiting */
     uint32_t pending_seen;
-    hr_move_arguments errand;
+    hr_move_arguments move;
     char *homes[HR_MOVE_RANGES]; /* the pageable buffer behind each range, or NULL */
 
-    /* What the crew is to do. For a kernel, `part` is where its first range lies. */
+    /* What the workers are to do. For a kernel, `part` is where its first range lies. */
     hr_part part;
     bool writes;
     uint32_t shares;       /* that threads take one at a time, */
-    uint32_t shares_taken; /* under the crew's lock */
+    uint32_t shares_taken; /* under the workers' lock */
     atomic_uint access;
     atomic_uint pending;
     atomic_int status;
@@ -83,69 +87,69 @@ typedef struct hr_chunk {
 
 typedef STAILQ_HEAD(hr_chunks, hr_chunk) hr_chunks;
 
-typedef struct hr_lane_queue {
+typedef struct hr_stream_queue {
     void *stream;
     hr_chunks chunks; /* in the stream's order */
-} hr_lane_queue;
+} hr_stream_queue;
 
 struct hr_pipeline {
     hr_context *context;
     hr_transfer_options settings; /* with the buffer size that the budget allowed */
-    hr_pinned_pool pool;
+    hr_staging staging;
     hr_chunk *chunks;
     uint32_t chunk_count;
-    hr_crew *crew;
-    hr_crew *cufile_crew; /* NULL until the conductor needs it */
+    hr_chunk_workers *workers;
+    hr_chunk_workers *cufile_workers; /* NULL until the progress thread needs it */
 
-    /* The conductor, and its mail, which is under its lock. */
+    /* The progress thread, and its mail, which is under its lock. */
     hr_workers progress;
     hr_batches arrived;
     hr_chunks returned;
     atomic_bool has_mail;
 
-    /* The conductor's own. */
+    /* The progress thread's own. */
     hr_batches behind_streams;
     hr_batches ready;
     hr_batches running;
     uint32_t running_count;
     uint32_t claimed_count; /* These two count buffers. */
     uint32_t held_count;
-    hr_lane_queue lanes[HR_LANES];
-    uint32_t in_lanes;
-    uint32_t next_lane;
+    hr_stream_queue streams[HR_STREAMS];
+    uint32_t in_streams;
+    uint32_t next_stream;
     uint32_t tick; /* when the round began, and so before it took the mail */
     bool exiting;  /* The process is, so CUDA is out of bounds. */
 };
 
 /* ---- pipeline.c ---- */
 
-/* Gives the context's pipeline, which the first caller makes. Needs `configuring`. */
+/* Returns the context's pipeline, which the first caller makes. Needs `configuring`. */
 int hr_pipeline_get(hr_context *context, hr_pipeline **pipeline);
 
 /* As hr_transfers_stop() and hr_transfers_free(). */
 bool hr_pipeline_stop(hr_pipeline *pipeline);
 void hr_pipeline_free(hr_pipeline *pipeline);
 
-/* ---- conductor.c ---- */
+/* ---- progress.c ---- */
 
-void *hr_conduct(void *pipeline);
+void *hr_progress_run(void *pipeline);
 
-/* Both hand something to the conductor, from any thread. */
-void hr_conductor_give(hr_pipeline *pipeline, hr_batch *batch);
-void hr_conductor_return(hr_chunk *chunk);
+/* Both hand something to the progress thread, from any thread. */
+void hr_progress_submit(hr_pipeline *pipeline, hr_batch *batch);
+void hr_progress_return(hr_chunk *chunk);
 
-/* ---- phases.c, for the conductor ---- */
+/* ---- phases.c, for the progress thread ---- */
 
 /* Takes a running batch one step further, if it can. Returns whether it did. */
 bool hr_batch_advance(hr_pipeline *pipeline, hr_batch *batch);
 
-/* ---- claim.c, for the conductor ---- */
+/* ---- claim.c, for the progress thread ---- */
 
-/* Gives a chunk for the batch's next part, with buffers for up to `bytes`. One must be free. */
+/* Returns a chunk for the batch's next part, with buffers for up to `bytes`. One must be free. */
 hr_chunk *hr_chunk_claim(hr_pipeline *pipeline, hr_batch *batch, uint64_t bytes);
 void hr_chunk_free(hr_chunk *chunk);
 
-/* ---- chunk.c, for the conductor ---- */
+/* ---- chunk.c, for the progress thread ---- */
 
 /* Each starts an unused chunk on what comes next in the batch, and moves the batch on. */
 void hr_chunk_start_part(hr_pipeline *pipeline, hr_batch *batch);
@@ -157,10 +161,10 @@ bool hr_phase_concerns(const hr_batch *batch, const hr_part *part);
 /* Goes on with a chunk whose stage has ended. */
 void hr_chunk_resume(hr_chunk *chunk, int status);
 
-/* For a chunk that is with the crew: each of its operations that ends puts off the time-out. */
+/* For a chunk that is with the workers: each of its operations that ends puts off the time-out. */
 void hr_chunk_watch(hr_chunk *chunk);
 
-/* Fails the batch of a chunk that is with the crew, and leaves the chunk behind if it can. */
+/* Fails the batch of a chunk that is with the workers, and leaves the chunk behind if it can. */
 void hr_chunk_give_up(hr_chunk *chunk, int status);
 
 /* Fails a batch for a cause that lies with one of its parts. */
@@ -179,7 +183,7 @@ static inline bool hr_overdue(const hr_pipeline *pipeline, uint32_t since) {
     return (int32_t)(pipeline->tick - since) > HR_TICKS_PER_TIMEOUT;
 }
 
-/* ---- bypass.c, for the conductor ---- */
+/* ---- bypass.c, for the progress thread ---- */
 
 /* Has the store's writes from the cache checked against the batches that are watched. */
 void hr_bypass_watch_writes(hr_store *store);
@@ -197,17 +201,17 @@ bool hr_bypass_take(hr_transfers *transfers, hr_batch *batch);
 /* While a back end holds a write that was given up on, the cache's writes to its range fail. */
 void hr_bypass_hold(hr_chunk *chunk, bool held);
 
-/* ---- crew.c ---- */
+/* ---- workers.c ---- */
 
-int hr_crew_create(uint32_t threads, uint32_t io_uring, hr_crew **crew);
+int hr_chunk_workers_create(uint32_t threads, uint32_t io_uring, hr_chunk_workers **workers);
 
-/* The chunk comes back through hr_conductor_return(), with its status. */
-void hr_crew_give(hr_crew *crew, hr_chunk *chunk);
+/* The chunk comes back through hr_progress_return(), with its status. */
+void hr_chunk_workers_submit(hr_chunk_workers *workers, hr_chunk *chunk);
 
-/* Returns false if a thread is stuck. Otherwise the crew is gone. */
-bool hr_crew_destroy(hr_crew *crew);
+/* Returns false if a thread is stuck. Otherwise the worker pool is gone. */
+bool hr_chunk_workers_destroy(hr_chunk_workers *workers);
 
-/* ---- operations.c, for the crew ---- */
+/* ---- operations.c, for the workers ---- */
 
 /* Divides a chunk's work into shares. Each must then be run, or ended with a failure. */
 void hr_chunk_divide(hr_chunk *chunk);

@@ -15,13 +15,13 @@ int hr_route_choose(const hr_transfer_options *settings, hr_store *store, bool g
     *way = why_calls(settings, store) ? HR_WAY_CALLS : HR_WAY_STAGED;
     if (*way == HR_WAY_CALLS || !gpu_memory)
         return 0;
-    hr_cufile_verdict verdict;
-    hr_cufile_judge(store, settings->cufile, &verdict);
-    if (verdict.route != HR_ROUTE_STAGED)
+    hr_cufile_decision decision;
+    hr_cufile_decide(store, settings->cufile, &decision);
+    if (decision.route != HR_ROUTE_STAGED)
         *way = HR_WAY_CUFILE;
     else if (settings->cufile == HR_ON && store->space.backend->descriptor >= 0)
         return hr_set_error(-ENOTSUP, "%s: cuFile was asked for, but %s", store->name,
-                            verdict.reason);
+                            decision.reason);
     return 0;
 }
 
@@ -32,18 +32,18 @@ static hr_route describe(const hr_transfer_options *settings, hr_store *store, c
         snprintf(text, size, "a kernel, through the device calls: %s", reason);
         return HR_ROUTE_DEVICE_CALLS;
     }
-    hr_cufile_verdict verdict;
-    hr_cufile_judge(store, settings->cufile, &verdict);
-    if (verdict.route == HR_ROUTE_STAGED)
+    hr_cufile_decision decision;
+    hr_cufile_decide(store, settings->cufile, &decision);
+    if (decision.route == HR_ROUTE_STAGED)
         snprintf(text, size,
                  "staged by up to %u thread%s, in pinned buffers of %u KiB (%s); no cuFile: %s",
                  settings->threads, settings->threads == 1 ? "" : "s",
-                 settings->buffer_bytes / 1024, store->space.backend->explanation, verdict.reason);
+                 settings->buffer_bytes / 1024, store->space.backend->explanation, decision.reason);
     else
         snprintf(text, size, "cuFile, %s: %s",
-                 verdict.route == HR_ROUTE_CUFILE_DMA ? "by DMA" : "in its compatibility mode",
-                 verdict.reason);
-    return verdict.route;
+                 decision.route == HR_ROUTE_CUFILE_DMA ? "by DMA" : "in its compatibility mode",
+                 decision.reason);
+    return decision.route;
 }
 
 int hr_transfer_explain(hr_store *store, hr_route *route, char *text, size_t size) {

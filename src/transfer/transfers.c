@@ -43,7 +43,7 @@ void hr_transfers_free(hr_context *context, bool stopped) {
         hr_pipeline_free(pipeline_of(transfers));
     hr_buffers_release(context);
     for (hr_batch *batch = TAILQ_FIRST(&transfers->failed), *next = NULL; batch; batch = next) {
-        next = TAILQ_NEXT(batch, in_ledger);
+        next = TAILQ_NEXT(batch, in_table);
         hr_batch_free(batch);
     }
     pthread_cond_destroy(&transfers->changed);
@@ -67,7 +67,7 @@ void hr_transfers_forget(hr_store *store) {
     hr_cufile_close(store);
     /* A later store may get the same address, and must not inherit these failures. */
     pthread_mutex_lock(&transfers->lock);
-    hr_ledger_strike(transfers, store, HR_SETTLE_ALL);
+    hr_in_flight_strike(transfers, store, HR_SETTLE_ALL);
     pthread_mutex_unlock(&transfers->lock);
     free(store->transfers);
 }

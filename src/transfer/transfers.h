@@ -8,12 +8,12 @@ typedef struct hr_transfers hr_transfers;
 
 typedef struct hr_store_transfers {
     struct hr_cufile *cufile; /* NULL until a transfer needs to know */
-    uint32_t buffers;         /* in use for the store; the conductor's alone */
-    /* Those that its back end holds past their batch's end. The conductor writes them under the
-     * transfers' lock. */
+    uint32_t buffers;         /* in use for the store; the progress thread's alone */
+    /* Those that its back end holds past their batch's end. The progress thread writes them under
+     * the transfers' lock. */
     uint32_t held;
     uint32_t held_writes;
-    int lost_write; /* under that lock: a failure that the ledger forgot before any flush gave it */
+    int lost_write; /* under that lock: a failure that left the in-flight table unreported */
 } hr_store_transfers;
 
 /* Loads the kernel. Threads and buffers wait for the first transfer. */

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "backend/nbd/address.h"
-#include "backend/opening.h"
 #include "backend/nbd/paths.h"
+#include "backend/opening.h"
 #include "backend/volume/names.h"
 #include "queue/nvme/name.h"
 

@@ -219,13 +219,13 @@ static void an_upgrade_that_reached_one_member_lets_in_one_writer(void **state) 
     uint32_t upgraded = crash_while_adding_journals(4);
     begin_opening(&seeing);
     assert_int_equal(seeing.pool->drives->label.journal_count, 4);
-    hr_turn_take(seeing.hand.pool);
-    assert_ok(hr_label_lock(&seeing.hand));
+    hr_turn_take(seeing.channel.pool);
+    assert_ok(hr_label_lock(&seeing.channel));
     disks_unplug(1U << upgraded);
     assert_status(try_pool(HR_WRITE, &blind), -EBUSY, holder_name());
     disks_unplug(0);
-    assert_ok(hr_label_unlock(&seeing.hand, 0));
-    hr_turn_give(seeing.hand.pool);
+    assert_ok(hr_label_unlock(&seeing.channel, 0));
+    hr_turn_give(seeing.channel.pool);
     abandon_opening(&seeing);
     hr_backend *first = open_elsewhere("coded");
     assert_volume(open_elsewhere("mirrored"), 1);

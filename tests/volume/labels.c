@@ -291,11 +291,11 @@ static void extents_that_a_table_cannot_hold_take_no_memory(void **state) {
 /* Commits a label in which `from` has been copied over `to`, and closes the pool. */
 static void assert_refused_as_double(hr_pool *pool, void *to, const void *from, size_t bytes) {
     static disk_image doubled;
-    hr_hand hand;
+    hr_io_channel channel;
     memcpy(to, from, bytes);
-    assert_ok(hr_hand_open(pool->drives, &hand));
-    assert_ok(hr_label_commit(&hand));
-    hr_hand_close(&hand);
+    assert_ok(hr_io_channel_open(pool->drives, &channel));
+    assert_ok(hr_label_commit(&channel));
+    hr_io_channel_close(&channel);
     assert_ok(hr_pool_close(pool));
     disks_save(&doubled);
     assert_status(try_pool(HR_READ, &pool), -EBADMSG, "contradicts itself");

@@ -27,11 +27,11 @@ static void make_leased(uint32_t term_ms) {
 
 /* For a reader, which so contests the lease and does nothing else. */
 static int take_lease(hr_pool *pool) {
-    hr_hand hand;
-    int status = hr_hand_open(pool->drives, &hand);
+    hr_io_channel channel;
+    int status = hr_io_channel_open(pool->drives, &channel);
     if (!status)
-        status = hr_lease_acquire(&hand, NULL);
-    hr_hand_close(&hand);
+        status = hr_lease_acquire(&channel, NULL);
+    hr_io_channel_close(&channel);
     return status;
 }
 

@@ -152,12 +152,12 @@ void begin_opening(opener *self) {
     hr_drives *drives = self->pool->drives;
     drives->writable = true;
     atomic_store(&drives->half_suffices, false);
-    assert_ok(hr_hand_open(drives, &self->hand));
-    assert_ok(hr_lease_acquire(&self->hand, NULL));
+    assert_ok(hr_io_channel_open(drives, &self->channel));
+    assert_ok(hr_lease_acquire(&self->channel, NULL));
 }
 
 void abandon_opening(opener *self) {
-    hr_hand_close(&self->hand);
+    hr_io_channel_close(&self->channel);
     hr_drives_free(self->pool->drives);
     free(self->pool);
 }

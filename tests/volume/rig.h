@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "backend/volume/errand.h"
+#include "backend/volume/io_batch.h"
 #include "backend/volume/volume.h"
 #include "disks.h"
 #include "support/scratch.h"
@@ -61,7 +61,7 @@ hr_backend *open_stripes(uint64_t stripe_bytes, uint64_t first, uint64_t end);
  * these stand in for those that others are opening. */
 typedef struct opener {
     hr_pool *pool;
-    hr_hand hand;
+    hr_io_channel channel;
 } opener;
 
 void begin_opening(opener *self);

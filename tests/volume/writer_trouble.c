@@ -95,12 +95,12 @@ typedef struct heir {
 
 static void *ask_for_the_whole_pool(void *argument) {
     heir *self = argument;
-    hr_hand *hand = &self->opening.hand;
-    hr_turn_take(hand->pool);
-    self->status = hr_holders_clear(hand, &(hr_need){.action = "set", .whole_pool = true});
+    hr_io_channel *channel = &self->opening.channel;
+    hr_turn_take(channel->pool);
+    self->status = hr_holders_clear(channel, &(hr_need){.action = "set", .whole_pool = true});
     if (!self->status)
-        self->status = hr_label_unlock(hand, 0);
-    hr_turn_give(hand->pool);
+        self->status = hr_label_unlock(channel, 0);
+    hr_turn_give(channel->pool);
     abandon_opening(&self->opening);
     atomic_store(&self->has_ended, true);
     return NULL;

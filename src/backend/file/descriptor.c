@@ -56,7 +56,7 @@ static int open_path(const hr_file *file, const char *path, int flags, struct st
      * device goes without the flag, which would let a drive with no medium open. */
     int descriptor =
         hr_open_private(path, flags | (S_ISREG(file->status.st_mode) ? O_NONBLOCK : 0), 0);
-    /* Only a file gives this: its lease, such as a file server's, has yet to be given up. */
+    /* Only a file returns this: its lease, such as a file server's, has yet to be given up. */
     if (descriptor == -EWOULDBLOCK)
         descriptor = hr_open_private(path, flags, 0);
     if (descriptor < 0)
@@ -208,12 +208,12 @@ static int open_descriptor(hr_file *file, const hr_held_file *held, bool shares)
     int flags = file->writable ? O_RDWR | exclusive : O_RDONLY;
     struct stat found;
     int descriptor = 0;
-    uint32_t naps = 0;
+    uint32_t sleeps = 0;
     do {
         descriptor = open_with(file, held, flags, &found);
         if (descriptor == -EBUSY && shares && file->writable)
             descriptor = open_beside_sharers(file, held, &found);
-    } while (descriptor == -EBUSY && hr_wait_for_writer(&naps));
+    } while (descriptor == -EBUSY && hr_wait_for_writer(&sleeps));
     if (descriptor == -EBUSY)
         return hr_set_error(-EBUSY, "cannot write to '%s': it is mounted, or has another writer",
                             file->name);

@@ -1,4 +1,9 @@
-/* The back end for a file or a block device, as its parts see it. */
+/* The back end for a file or a block device.
+ *
+ * path.c chooses at opening between O_DIRECT and the page cache. What the page cache has is copied
+ * inside start(), and the rest goes to the caller's executor. A file has one writer
+ * (writer_lock.h), and while it has snapshots, a write waits until its old bytes have been logged
+ * (snapshot/history.h). */
 #ifndef HEADRACE_BACKEND_FILE_FILE_H
 #define HEADRACE_BACKEND_FILE_FILE_H
 
@@ -64,7 +69,7 @@ typedef struct hr_file {
 int hr_file_error(int error, const char *action, const char *name);
 
 /* open(), which returns a descriptor or a negative errno. Never one of the standard three: were the
- * program to have closed its standard output, its next printf() would land in the file. */
+ * program to have closed its standard output, its next printf() would end up in the file. */
 int hr_open_private(const char *path, int flags, mode_t mode);
 int hr_open_private_at(int folder, const char *path, int flags, mode_t mode);
 
@@ -89,7 +94,7 @@ uint32_t hr_file_sector_bytes(const hr_file *file);
 /* Another descriptor for the same file, or a negative errno. */
 int hr_file_reopen(const hr_file *file, int flags);
 
-/* Sets and gives the descriptor for one of file->readers. */
+/* Sets and returns the descriptor for one of file->readers. */
 int hr_file_add_reader(hr_file *file, atomic_int *reader);
 
 /* Drops the lock, and closes every descriptor. */

@@ -40,12 +40,12 @@ static int compare_in_file(hr_file_set *set, const hr_file *file) {
     if (version && version == atomic_load_explicit(&set->checked, memory_order_relaxed))
         return 0;
     for (size_t done = 0; done < set->header_bytes;) {
-        char piece[COMPARED_BYTES];
-        ssize_t got = pread(file->backend.descriptor, piece,
-                            MIN(sizeof piece, set->header_bytes - done), (off_t)done);
+        char segment[COMPARED_BYTES];
+        ssize_t got = pread(file->backend.descriptor, segment,
+                            MIN(sizeof segment, set->header_bytes - done), (off_t)done);
         if (got <= 0)
             return got ? -errno : -ENODATA;
-        if (memcmp(piece, set->header + done, (size_t)got) != 0)
+        if (memcmp(segment, set->header + done, (size_t)got) != 0)
             return -ESTALE;
         done += (size_t)got;
     }

@@ -13,7 +13,7 @@
 
 typedef struct hr_flusher {
     pthread_mutex_t lock;
-    struct hr_flush *flushes; /* those not yet reported, newest first */
+    struct hr_file_sync *flushes; /* those not yet reported, newest first */
     uint64_t started;
     int failure;
     /* Called after each fdatasync() that succeeds. Returns 0, or why the writes are lost anyway. */

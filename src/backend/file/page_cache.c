@@ -20,7 +20,7 @@ ssize_t hr_page_cache_read(int descriptor, void *buffer, size_t bytes, uint64_t 
     return preadv2(descriptor, &vector, 1, (off_t)offset, RWF_NOWAIT);
 }
 
-/* Gives 1 if mincore() calls the page cached, 0 if not, and -1 if it fails. The page is never
+/* Returns 1 if mincore() calls the page cached, 0 if not, and -1 if it fails. The page is never
  * touched, so a truncated file raises no SIGBUS. */
 static int ask_mincore(int descriptor, uint64_t offset) {
     void *page = mmap(NULL, 1, PROT_READ, MAP_SHARED, descriptor, (off_t)offset);

@@ -96,7 +96,7 @@ static uint32_t direct_alignment(const hr_file *file) {
     return HR_BLOCK_BYTES;
 }
 
-/* Some file systems accept the flag and then refuse the reads. Gives an errno. */
+/* Some file systems accept the flag and then refuse the reads. Returns an errno. */
 static int probe_direct(hr_file *file) {
     file->alignment = direct_alignment(file);
     if (!file->alignment || file->alignment > HR_MAX_ALIGNMENT || !powerof2(file->alignment))

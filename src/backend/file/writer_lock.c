@@ -6,8 +6,8 @@
 #include "base/clock.h"
 
 enum {
-    WRITER_NAPS = 20,
-    WRITER_NAP = 5 * HR_MILLISECOND
+    WRITER_SLEEPS = 20,
+    WRITER_SLEEP = 5 * HR_MILLISECOND
 };
 
 /* The bytes lie far beyond any data, because on SMB a lock would keep readers out of its range. The
@@ -31,10 +31,10 @@ static struct flock on_token(short type, uint16_t token) {
     return lock_of(type, sole_byte - sharer_bytes + token, 1);
 }
 
-bool hr_wait_for_writer(uint32_t *naps) {
-    if (++*naps > WRITER_NAPS)
+bool hr_wait_for_writer(uint32_t *sleeps) {
+    if (++*sleeps > WRITER_SLEEPS)
         return false;
-    hr_sleep(WRITER_NAP);
+    hr_sleep(WRITER_SLEEP);
     return true;
 }
 
@@ -46,8 +46,8 @@ static int try_lock(int descriptor, struct flock range) {
 
 static int set_lock(int descriptor, struct flock range) {
     int status = 0;
-    for (uint32_t naps = 0; (status = try_lock(descriptor, range)) == -EBUSY;)
-        if (!hr_wait_for_writer(&naps))
+    for (uint32_t sleeps = 0; (status = try_lock(descriptor, range)) == -EBUSY;)
+        if (!hr_wait_for_writer(&sleeps))
             break;
     return status;
 }

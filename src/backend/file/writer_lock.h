@@ -30,7 +30,7 @@ void hr_unlock(int descriptor);
 bool hr_has_writer(int descriptor);
 
 /* io_uring can hold a killed writer's file, and so its lock, for some milliseconds after the
- * process has been reaped. Naps and returns true until `*naps`, from 0, says that this is over. */
-bool hr_wait_for_writer(uint32_t *naps);
+ * process has been reaped. Sleeps and returns true until `*sleeps`, from 0, says it is over. */
+bool hr_wait_for_writer(uint32_t *sleeps);
 
 #endif

@@ -4,7 +4,7 @@ target_sources(headrace_storage PRIVATE address.c paths.c)
 find_path(LIBNBD_INCLUDE_DIR libnbd.h)
 if(LIBNBD_INCLUDE_DIR)
   target_sources(headrace_storage PRIVATE
-    commands.c dial.c identity.c library.c pump.c store.c writer_lock.c)
+    commands.c dial.c identity.c library.c poll.c store.c writer_lock.c)
   target_include_directories(headrace_storage SYSTEM PRIVATE ${LIBNBD_INCLUDE_DIR})
   target_link_libraries(headrace_storage PUBLIC ${CMAKE_DL_LIBS})
 else()

@@ -24,7 +24,7 @@ typedef enum step {
 } step;
 
 struct hr_nbd_command {
-    TAILQ_ENTRY(hr_nbd_command) in_lane;
+    TAILQ_ENTRY(hr_nbd_command) in_queue;
     STAILQ_ENTRY(hr_nbd_command) in_answered;
     STAILQ_ENTRY(hr_nbd_command) in_kept;
     hr_nbd_commands *all;
@@ -41,7 +41,7 @@ struct hr_nbd_command {
 
 void hr_nbd_commands_init(hr_nbd_commands *all) {
     for (int kind = 0; kind <= HR_IO_FLUSH; ++kind)
-        TAILQ_INIT(&all->lanes[kind].sent);
+        TAILQ_INIT(&all->queues[kind].sent);
     STAILQ_INIT(&all->answered);
     STAILQ_INIT(&all->kept);
 }
@@ -58,7 +58,7 @@ static void end_all(hr_io_queue *queue, int status) {
 }
 
 void hr_nbd_commands_add(hr_nbd_commands *all, hr_io *io) {
-    hr_io_queue_push(&all->lanes[io->kind].waiting, io);
+    hr_io_queue_push(&all->queues[io->kind].waiting, io);
 }
 
 /* ---- Sending ---- */
@@ -71,16 +71,16 @@ static void end_call(hr_nbd_command *command, int error) {
 
 /* Runs inside libnbd, which must not be called from here. ENOMEM is kept for this host's own lack
  * of memory, for which a pool blames no member. */
-static int note_answer(void *command, int *error) {
+static int record_answer(void *command, int *error) {
     end_call(command, *error == ENOMEM ? EREMOTEIO : *error);
     return 1;
 }
 
-/* Carries out the command's step on a part of its buffer, in pieces that the server takes. */
+/* Carries out the command's step on a part of its buffer, in segments that the server takes. */
 static void call(hr_nbd_command *command, uint32_t at, uint32_t end) {
     const hr_nbd_traits *traits = &command->all->identity.traits;
     struct nbd_handle *handle = command->all->handle;
-    nbd_completion_callback callback = {note_answer, command, NULL};
+    nbd_completion_callback callback = {record_answer, command, NULL};
     uint32_t flags = !traits->can_flush && traits->can_force ? LIBNBD_CMD_FLAG_FUA : 0;
     do {
         uint32_t bytes = MIN(end - at, traits->max_bytes);
@@ -116,22 +116,22 @@ static void send_step(hr_nbd_command *command, step next) {
 }
 
 static void send_command(hr_nbd_command *command, step first) {
-    hr_nbd_lane *lane = &command->all->lanes[command->kind];
-    TAILQ_INSERT_TAIL(&lane->sent, command, in_lane);
-    lane->count += 1;
-    lane->bytes += command->bytes;
+    hr_nbd_queue *queue = &command->all->queues[command->kind];
+    TAILQ_INSERT_TAIL(&queue->sent, command, in_queue);
+    queue->count += 1;
+    queue->bytes += command->bytes;
     send_step(command, first);
 }
 
 /* A server may run commands in any order. So a write waits for those that share a block with it,
- * also for one that has timed out, which could otherwise land on top of it. */
+ * also for one that has timed out, which could otherwise be written on top of it. */
 static bool has_room(const hr_nbd_commands *all, hr_io_kind kind, uint64_t offset, uint64_t end) {
-    const hr_nbd_lane *lane = &all->lanes[kind];
-    if (lane->count >= MAX_SENT || lane->bytes >= MAX_SENT_BYTES)
+    const hr_nbd_queue *queue = &all->queues[kind];
+    if (queue->count >= MAX_SENT || queue->bytes >= MAX_SENT_BYTES)
         return false;
     if (kind == HR_IO_WRITE)
-        for (const hr_nbd_command *sent = TAILQ_FIRST(&lane->sent); sent;
-             sent = TAILQ_NEXT(sent, in_lane))
+        for (const hr_nbd_command *sent = TAILQ_FIRST(&queue->sent); sent;
+             sent = TAILQ_NEXT(sent, in_queue))
             if (offset < sent->offset + sent->bytes && sent->offset < end)
                 return false;
     return true;
@@ -148,7 +148,7 @@ static hr_nbd_command *new_command(hr_nbd_commands *all, hr_io_kind kind, uint64
 
 static void send_transfers(hr_nbd_commands *all, hr_io_kind kind) {
     uint32_t block = all->identity.traits.least_bytes;
-    hr_io_queue *waiting = &all->lanes[kind].waiting;
+    hr_io_queue *waiting = &all->queues[kind].waiting;
     for (hr_io *io; (io = waiting->first);) {
         uint64_t offset = io->offset - io->offset % block;
         uint64_t end = roundup(io->offset + io->bytes, block);
@@ -169,16 +169,16 @@ static void send_transfers(hr_nbd_commands *all, hr_io_kind kind) {
 
 /* One at a time: of two that run together, a server may give its error to only one. */
 static void send_flush(hr_nbd_commands *all) {
-    hr_nbd_lane *lane = &all->lanes[HR_IO_FLUSH];
-    if (lane->count || !(lane->waiting.first || all->kept_bytes >= FLUSH_AT_BYTES))
+    hr_nbd_queue *queue = &all->queues[HR_IO_FLUSH];
+    if (queue->count || !(queue->waiting.first || all->kept_bytes >= FLUSH_AT_BYTES))
         return;
     hr_nbd_command *command = new_command(all, HR_IO_FLUSH, 0, 0);
     if (!command) {
-        end_all(&lane->waiting, -ENOMEM);
+        end_all(&queue->waiting, -ENOMEM);
         return;
     }
-    command->served = lane->waiting;
-    lane->waiting = (hr_io_queue){0};
+    command->served = queue->waiting;
+    queue->waiting = (hr_io_queue){0};
     for (const hr_nbd_command *kept = STAILQ_FIRST(&all->kept); kept;
          kept = STAILQ_NEXT(kept, in_kept))
         command->number = kept->number;
@@ -204,15 +204,15 @@ static void send_what_fits(hr_nbd_commands *all) {
 
 /* ---- Answers ---- */
 
-static void note_cause(hr_nbd_commands *all, const char *cause) {
+static void record_cause(hr_nbd_commands *all, const char *cause) {
     atomic_store_explicit(&all->cause, cause, memory_order_relaxed);
 }
 
 static void leave_lane(hr_nbd_command *command) {
-    hr_nbd_lane *lane = &command->all->lanes[command->kind];
-    TAILQ_REMOVE(&lane->sent, command, in_lane);
-    lane->count -= 1;
-    lane->bytes -= command->bytes;
+    hr_nbd_queue *queue = &command->all->queues[command->kind];
+    TAILQ_REMOVE(&queue->sent, command, in_queue);
+    queue->count -= 1;
+    queue->bytes -= command->bytes;
 }
 
 static void retire_write(hr_nbd_command *write, bool durable) {
@@ -258,7 +258,7 @@ static void finish(hr_nbd_commands *all, hr_nbd_command *command) {
         --all->replaying;
         all->failure = status ? -EIO : all->failure;
         if (status)
-            note_cause(all, "the server refused a write that had to be sent again");
+            record_cause(all, "the server refused a write that had to be sent again");
     } else if (command->kind == HR_IO_WRITE) {
         finish_write(all, command);
     } else if (command->kind == HR_IO_FLUSH) {
@@ -266,7 +266,7 @@ static void finish(hr_nbd_commands *all, hr_nbd_command *command) {
         all->flush_failure = status;
         all->flushed = true;
         if (status)
-            note_cause(all, "the server failed a flush");
+            record_cause(all, "the server failed a flush");
         release_kept(all, status ? UINT64_MAX : command->number, !status);
         free(command);
     } else {
@@ -280,19 +280,19 @@ static void finish(hr_nbd_commands *all, hr_nbd_command *command) {
 /* Ends the waiting operations whose outcome needs no server. */
 static void end_foregone(hr_nbd_commands *all) {
     for (int kind = 0; all->failure && kind <= HR_IO_FLUSH; ++kind)
-        end_all(&all->lanes[kind].waiting, all->failure);
+        end_all(&all->queues[kind].waiting, all->failure);
     if (all->flush_failure || !all->identity.traits.can_flush ||
         (all->flushed && STAILQ_EMPTY(&all->kept)))
-        end_all(&all->lanes[HR_IO_FLUSH].waiting, all->flush_failure);
+        end_all(&all->queues[HR_IO_FLUSH].waiting, all->flush_failure);
 }
 
 static bool has_fenced_write(const hr_nbd_commands *all) {
-    const hr_nbd_lane *lane = &all->lanes[HR_IO_WRITE];
+    const hr_nbd_queue *queue = &all->queues[HR_IO_WRITE];
     bool found = false;
-    for (const hr_io *io = lane->waiting.first; io; io = io->next)
+    for (const hr_io *io = queue->waiting.first; io; io = io->next)
         found |= hr_fence_stops(all->fence, io->offset);
-    for (const hr_nbd_command *sent = TAILQ_FIRST(&lane->sent); sent;
-         sent = TAILQ_NEXT(sent, in_lane))
+    for (const hr_nbd_command *sent = TAILQ_FIRST(&queue->sent); sent;
+         sent = TAILQ_NEXT(sent, in_queue))
         found |= hr_fence_stops(all->fence, sent->offset);
     for (const hr_nbd_command *kept = all->replay; kept; kept = STAILQ_NEXT(kept, in_kept))
         found |= hr_fence_stops(all->fence, kept->offset);
@@ -308,7 +308,7 @@ bool hr_nbd_commands_enforce_fence(hr_nbd_commands *all) {
         shutdown(hr_libnbd.aio_get_fd(all->handle), SHUT_RDWR);
     hr_nbd_commands_disconnect(all);
     all->failure = -ESTALE;
-    note_cause(all, "the writer's lease lapsed while writes were under way");
+    record_cause(all, "the writer's lease lapsed while writes were under way");
     end_foregone(all);
     return true;
 }
@@ -318,7 +318,7 @@ void hr_nbd_commands_advance(hr_nbd_commands *all) {
         hr_nbd_commands_enforce_fence(all);
         for (hr_nbd_command *command; (command = STAILQ_FIRST(&all->answered));) {
             STAILQ_REMOVE_HEAD(&all->answered, in_answered);
-            /* libnbd gives ENOTCONN when the connection ends. Such a command stays in its lane. */
+            /* libnbd returns ENOTCONN when the connection ends. The command stays in its queue. */
             if (command->error == ENOTCONN || command->error == ESHUTDOWN)
                 all->server_leaving = true;
             else
@@ -331,11 +331,11 @@ void hr_nbd_commands_advance(hr_nbd_commands *all) {
 }
 
 void hr_nbd_commands_expire(hr_nbd_commands *all, uint64_t time, int status) {
-    for (hr_nbd_lane *lane = all->lanes; lane <= &all->lanes[HR_IO_FLUSH]; ++lane) {
-        for (hr_nbd_command *sent = TAILQ_FIRST(&lane->sent); sent;
-             sent = TAILQ_NEXT(sent, in_lane))
+    for (hr_nbd_queue *queue = all->queues; queue <= &all->queues[HR_IO_FLUSH]; ++queue) {
+        for (hr_nbd_command *sent = TAILQ_FIRST(&queue->sent); sent;
+             sent = TAILQ_NEXT(sent, in_queue))
             end_before(&sent->served, time, status);
-        end_before(&lane->waiting, time, status);
+        end_before(&queue->waiting, time, status);
     }
 }
 
@@ -343,19 +343,19 @@ void hr_nbd_commands_disconnect(hr_nbd_commands *all) {
     hr_nbd_hang_up(all->handle);
     all->handle = NULL;
     STAILQ_INIT(&all->answered);
-    for (hr_nbd_lane *lane = all->lanes; lane <= &all->lanes[HR_IO_FLUSH]; ++lane) {
+    for (hr_nbd_queue *queue = all->queues; queue <= &all->queues[HR_IO_FLUSH]; ++queue) {
         hr_io_queue again = {0};
-        for (hr_nbd_command *sent = TAILQ_FIRST(&lane->sent), *next; sent; sent = next) {
-            next = TAILQ_NEXT(sent, in_lane);
+        for (hr_nbd_command *sent = TAILQ_FIRST(&queue->sent), *next; sent; sent = next) {
+            next = TAILQ_NEXT(sent, in_queue);
             for (hr_io *io; (io = hr_io_queue_pop(&sent->served));)
                 hr_io_queue_push(&again, io);
             if (sent->step != STEP_REPLAY)
                 free(sent);
         }
-        for (hr_io *io; (io = hr_io_queue_pop(&lane->waiting));)
+        for (hr_io *io; (io = hr_io_queue_pop(&queue->waiting));)
             hr_io_queue_push(&again, io);
-        *lane = (hr_nbd_lane){.waiting = again};
-        TAILQ_INIT(&lane->sent);
+        *queue = (hr_nbd_queue){.waiting = again};
+        TAILQ_INIT(&queue->sent);
     }
     all->replay = STAILQ_FIRST(&all->kept);
     all->replaying = 0;

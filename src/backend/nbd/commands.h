@@ -17,18 +17,18 @@
 typedef struct hr_nbd_command hr_nbd_command;
 
 /* The operations of one kind, oldest first. */
-typedef struct hr_nbd_lane {
+typedef struct hr_nbd_queue {
     hr_io_queue waiting;
     TAILQ_HEAD(hr_nbd_sent, hr_nbd_command) sent;
     uint32_t count; /* of those sent, */
     uint32_t bytes; /* and their buffers */
-} hr_nbd_lane;
+} hr_nbd_queue;
 
 typedef struct hr_nbd_commands {
     struct nbd_handle *handle; /* NULL while there is no connection */
     hr_nbd_identity identity;
     const hr_fence *fence; /* or NULL */
-    hr_nbd_lane lanes[HR_IO_FLUSH + 1];
+    hr_nbd_queue queues[HR_IO_FLUSH + 1];
     STAILQ_HEAD(, hr_nbd_command) answered;
     STAILQ_HEAD(, hr_nbd_command) kept; /* acknowledged writes that are not yet durable, in order */
     hr_nbd_command *replay;             /* the first of them that this connection has not had */
@@ -38,8 +38,8 @@ typedef struct hr_nbd_commands {
     uint64_t answers;    /* received so far */
     bool flushed;        /* A flush has succeeded, so nothing from before the open is at risk. */
     bool server_leaving; /* It has said that it is shutting down. */
-    int flush_failure;   /* Every later flush gives it. */
-    int failure;         /* Acknowledged writes may be lost, so every later operation gives it. */
+    int flush_failure;   /* Every later flush fails with it. */
+    int failure; /* Acknowledged writes may be lost, so every later operation fails with it. */
     _Atomic(const char *) cause; /* of those two, for any thread: a constant, or NULL */
 } hr_nbd_commands;
 
@@ -66,13 +66,13 @@ void hr_nbd_commands_disconnect(hr_nbd_commands *all);
 void hr_nbd_commands_free(hr_nbd_commands *all);
 
 static inline uint32_t hr_nbd_unanswered(const hr_nbd_commands *all) {
-    return all->lanes[HR_IO_READ].count + all->lanes[HR_IO_WRITE].count +
-           all->lanes[HR_IO_FLUSH].count;
+    return all->queues[HR_IO_READ].count + all->queues[HR_IO_WRITE].count +
+           all->queues[HR_IO_FLUSH].count;
 }
 
 static inline bool hr_nbd_any_waiting(const hr_nbd_commands *all) {
-    return all->lanes[HR_IO_READ].waiting.first || all->lanes[HR_IO_WRITE].waiting.first ||
-           all->lanes[HR_IO_FLUSH].waiting.first;
+    return all->queues[HR_IO_READ].waiting.first || all->queues[HR_IO_WRITE].waiting.first ||
+           all->queues[HR_IO_FLUSH].waiting.first;
 }
 
 #endif

@@ -202,20 +202,20 @@ static int read_traits(const hr_nbd_dial *dial, hr_nbd_traits *traits) {
     return 0;
 }
 
-static int note_read(void *first_error, int *error) {
+static int record_read(void *first_error, int *error) {
     if (*error)
         *(int *)first_error = *error;
     return 1;
 }
 
-/* Starts to read the blocks around a witness, and gives where its known part will lie. */
+/* Starts to read the blocks around a witness, and returns where its known part will lie. */
 static const uint8_t *call_witness(hr_nbd_dial *dial, uint32_t index, uint8_t *blocks) {
     const hr_nbd_traits *traits = &dial->identity.traits;
     const hr_nbd_witness *witness = &dial->identity.witnesses[index];
     uint64_t skipped = (witness->offset + witness->from) % traits->least_bytes;
     uint64_t start = witness->offset + witness->from - skipped;
     uint64_t bytes = roundup(skipped + witness->to - witness->from, traits->least_bytes);
-    nbd_completion_callback callback = {note_read, &dial->read_errors[index], NULL};
+    nbd_completion_callback callback = {record_read, &dial->read_errors[index], NULL};
     for (uint64_t at = 0; at < bytes; at += traits->max_bytes)
         if (hr_libnbd.aio_pread(dial->handle, blocks + at, MIN(traits->max_bytes, bytes - at),
                                 start + at, callback, 0) < 0)
@@ -312,7 +312,7 @@ int hr_nbd_dial_start(const hr_nbd_address *address, const hr_nbd_identity *know
     }
     atomic_store_explicit(&made->owners, 1, memory_order_relaxed);
     let_go(made);
-    return -ENOMEM; /* not -EAGAIN, which a busy server gives too */
+    return -ENOMEM; /* not -EAGAIN, which a busy server returns too */
 }
 
 int hr_nbd_dial_take(hr_nbd_dial *dial, uint64_t wait, struct nbd_handle **handle,

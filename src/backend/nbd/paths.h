@@ -2,7 +2,7 @@
 #ifndef HEADRACE_BACKEND_NBD_PATHS_H
 #define HEADRACE_BACKEND_NBD_PATHS_H
 
-/* Gives the path to use in place of `path`, for free(), or NULL if memory ran out. */
+/* Returns the path to use in place of `path`, for free(), or NULL if memory ran out. */
 typedef char *hr_nbd_path_mover(const char *base, const char *path);
 
 /* A copy of the URI, for free(), with each relative path put through `move`; or NULL if memory ran

@@ -166,7 +166,7 @@ int hr_open_nbd(hr_opening *opening, const char *name, const hr_backend_request 
     if (!status && !(status = hr_libnbd_load()) && !(status = connect_export(export)) &&
         !(status = claim(export, opening))) {
         describe(export);
-        status = hr_thread_start(&export->thread, "hr-nbd", hr_nbd_pump, export) ? -ENOMEM : 0;
+        status = hr_thread_start(&export->thread, "hr-nbd", hr_nbd_poll, export) ? -ENOMEM : 0;
     }
     if (!status) {
         *backend = &export->backend;

@@ -7,8 +7,8 @@
 /* A number for the export that `socket` is connected to, however its address was spelt. */
 uint64_t hr_nbd_place(const hr_nbd_address *address, int socket);
 
-/* Gives a descriptor, -EBUSY, or -ENOLCK if this system cannot do it. Writers that share admit each
- * other. */
+/* Returns a descriptor, -EBUSY, or -ENOLCK if this system cannot do it. Writers that share admit
+ * each other. */
 int hr_nbd_lock(uint64_t place, bool shares);
 
 /* A negative descriptor is ignored. */

@@ -338,7 +338,7 @@ static bool is_hungry(const shard *part) {
            !part->growers && !part->full_until;
 }
 
-static void note_hunger(hr_tier *tier, const shard *part) {
+static void record_hunger(hr_tier *tier, const shard *part) {
     uint64_t bit = 1ULL << (part - tier->shards);
     if (is_hungry(part) && !(atomic_load_explicit(&tier->hungry, memory_order_relaxed) & bit))
         atomic_fetch_or_explicit(&tier->hungry, bit, memory_order_relaxed);
@@ -386,7 +386,7 @@ static entry *lock_or_add_line(hr_tier *tier, shard *part, uint64_t line) {
     *found = (entry){.line = line, .data = found->data, .state = LINE_LOADING};
     link_entry(part, number);
     count_line(&part->count, 1);
-    note_hunger(tier, part);
+    record_hunger(tier, part);
     return found;
 }
 

@@ -6,7 +6,7 @@
 #include "backend/stripe/stripe.h"
 
 enum {
-    POLL_NAP = 50 * HR_MICROSECOND,
+    POLL_SLEEP = 50 * HR_MICROSECOND,
     STOP_WAIT_MS = 10000
 };
 
@@ -32,7 +32,7 @@ static void *release_hung(void *argument) {
             if (due)
                 run_late(hold, due, &executor);
             else if (!hr_executor_poll(executor))
-                hr_sleep(POLL_NAP);
+                hr_sleep(POLL_SLEEP);
             pthread_mutex_lock(&hold->thread.lock);
         } else if (hold->thread.stopping) {
             break;

@@ -2,7 +2,8 @@
  *
  * An operation waits out its delay on the executor that started it, and only then goes to the inner
  * store. So the drive needs no thread and no memory for each operation, scales with the engine's
- * threads, and really does apply operations in the order in which they come due. */
+ * threads, and really does apply operations in the order in which they come due. Those that it
+ * loses or hangs on to are set aside (hold.h). */
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdlib.h>

@@ -11,34 +11,34 @@ enum {
     DROPPED = 1
 };
 
-typedef struct piece {
+typedef struct segment {
     hr_io io;
     struct split *split;
-} piece;
+} segment;
 
 typedef struct split {
     hr_io *whole;
     atomic_uint unfinished;
-    atomic_int status; /* the first failure, unless a piece was dropped */
-    piece pieces[];
+    atomic_int status; /* the first failure, unless a segment was dropped */
+    segment segments[];
 } split;
 
-static void finish_piece(hr_io *io, int status) {
+static void finish_segment(hr_io *io, int status) {
     for (;;) {
-        split *parts = ((piece *)io)->split;
+        split *parts = ((segment *)io)->split;
         int none = 0;
         if (status == DROPPED)
             atomic_store_explicit(&parts->status, status, memory_order_relaxed);
         else if (status)
             atomic_compare_exchange_strong_explicit(&parts->status, &none, status,
                                                     memory_order_relaxed, memory_order_relaxed);
-        /* Each piece's release pairs with the last one's acquire, which so sees all their bytes. */
+        /* Each segment's release pairs with the last one's acquire, which so sees all bytes. */
         if (atomic_fetch_sub_explicit(&parts->unfinished, 1, memory_order_acq_rel) != 1)
             return;
         io = parts->whole;
         status = atomic_load_explicit(&parts->status, memory_order_relaxed);
         free(parts);
-        if (io->done != finish_piece) /* Otherwise this stripe is a member of another. */
+        if (io->done != finish_segment) /* Otherwise this stripe is a member of another. */
             break;
     }
     if (status != DROPPED)
@@ -46,11 +46,11 @@ static void finish_piece(hr_io *io, int status) {
 }
 
 void hr_stripe_drop(hr_io *io) {
-    if (io->done == finish_piece)
-        finish_piece(io, DROPPED);
+    if (io->done == finish_segment)
+        finish_segment(io, DROPPED);
 }
 
-/* Fills in the piece that starts `skipped` bytes into the operation, and gives its member. */
+/* Fills in the segment that starts `skipped` bytes into the operation, and returns its member. */
 static hr_backend *place(const hr_stripe *stripe, const hr_io *whole, uint32_t skipped, hr_io *io) {
     uint64_t unit_number = (whole->offset + skipped) / stripe->unit;
     uint64_t within = (whole->offset + skipped) % stripe->unit;
@@ -60,7 +60,7 @@ static hr_backend *place(const hr_stripe *stripe, const hr_io *whole, uint32_t s
     return stripe->members[unit_number % stripe->count];
 }
 
-static uint32_t count_pieces(const hr_stripe *stripe, const hr_io *io) {
+static uint32_t count_segments(const hr_stripe *stripe, const hr_io *io) {
     if (io->kind == HR_IO_FLUSH)
         return stripe->count;
     return io->bytes ? (uint32_t)howmany(io->offset % stripe->unit + io->bytes, stripe->unit) : 0;
@@ -68,8 +68,8 @@ static uint32_t count_pieces(const hr_stripe *stripe, const hr_io *io) {
 
 void hr_stripe_start(hr_backend *backend, hr_io *io, hr_executor *executor) {
     const hr_stripe *stripe = (hr_stripe *)backend;
-    uint32_t count = count_pieces(stripe, io);
-    split *parts = count ? malloc(sizeof *parts + count * sizeof(piece)) : NULL;
+    uint32_t count = count_segments(stripe, io);
+    split *parts = count ? malloc(sizeof *parts + count * sizeof(segment)) : NULL;
     if (!parts) {
         io->done(io, count ? -ENOMEM : 0);
         return;
@@ -77,11 +77,11 @@ void hr_stripe_start(hr_backend *backend, hr_io *io, hr_executor *executor) {
     parts->whole = io;
     atomic_init(&parts->unfinished, count);
     atomic_init(&parts->status, 0);
-    /* Once the last piece has started, `parts`, `io` and the stripe may all be gone. */
+    /* Once the last segment has started, `parts`, `io` and the stripe may all be gone. */
     uint32_t skipped = 0;
     for (uint32_t i = 0; i < count; ++i) {
-        piece *next = &parts->pieces[i];
-        *next = (piece){.io = {.kind = io->kind, .done = finish_piece}, .split = parts};
+        segment *next = &parts->segments[i];
+        *next = (segment){.io = {.kind = io->kind, .done = finish_segment}, .split = parts};
         hr_backend *member =
             io->kind == HR_IO_FLUSH ? stripe->members[i] : place(stripe, io, skipped, &next->io);
         skipped += next->io.bytes;

@@ -1,4 +1,7 @@
-/* The striped store, as its parts and its members see it. */
+/* The striped store: units of one size, dealt in turn to other stores, with no redundancy.
+ *
+ * split.c cuts an operation into segments, starts them on the caller's executor, and ends it with
+ * the last. Labels (label.h) keep members from being opened in the wrong order or stripe. */
 #ifndef HEADRACE_BACKEND_STRIPE_STRIPE_H
 #define HEADRACE_BACKEND_STRIPE_STRIPE_H
 
@@ -47,7 +50,7 @@ int hr_stripe_resize_member(hr_stripe *stripe, uint32_t member, uint64_t bytes);
 
 void hr_stripe_start(hr_backend *backend, hr_io *io, hr_executor *executor);
 
-/* For a back end that closes with an operation it will never complete. If that is a piece of a
+/* For a back end that closes with an operation it will never complete. If that is a segment of a
  * striped operation, this frees what the stripe holds for it. No completion reaches the engine. */
 void hr_stripe_drop(hr_io *io);
 

@@ -106,7 +106,7 @@ static int adopt_newest(muster *all, const uint8_t *id) {
     return hr_table_decode(pool, all->newest->table);
 }
 
-/* Gives member_count if there is no such member. */
+/* Returns member_count if there is no such member. */
 static uint32_t slot_of(const hr_drives *pool, uint64_t member_id) {
     uint32_t slot = 0;
     while (slot < pool->label.member_count && pool->members[slot].id != member_id)
@@ -216,14 +216,14 @@ static int seat_the_rest(muster *all) {
     return 0;
 }
 
-int hr_assemble(hr_hand *hand, hr_link **links, uint32_t count, const uint8_t *id) {
+int hr_assemble(hr_io_channel *channel, hr_link **links, uint32_t count, const uint8_t *id) {
     muster *all = calloc(1, sizeof *all + count * sizeof *all->sightings);
     if (!all)
         return hr_no_memory();
-    *all = (muster){.pool = hand->pool, .count = count};
+    *all = (muster){.pool = channel->pool, .count = count};
     for (uint32_t i = 0; i < count; ++i)
         all->sightings[i].link = links[i];
-    int status = hr_label_look(hand, all->sightings, count);
+    int status = hr_label_look(channel, all->sightings, count);
     if (!status && !(status = adopt_newest(all, id)) && !(status = seat_by_label(all)))
         status = seat_the_rest(all);
     for (uint32_t i = 0; i < count; ++i)

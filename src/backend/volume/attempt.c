@@ -29,20 +29,20 @@ int hr_persist(const hr_spot *spot, bool thorough, int (*attempt)(void *state, h
     }
 }
 
-int hr_explain_mismatch(hr_hand *hand, hr_volume *volume) {
-    int status = hand->pool->writable ? 0 : hr_label_check_unmoved(hand);
-    if (atomic_load_explicit(&hand->pool->frozen, memory_order_relaxed) == -ESTALE)
-        status = hr_drives_check_frozen(hand->pool);
+int hr_explain_mismatch(hr_io_channel *channel, hr_volume *volume) {
+    int status = channel->pool->writable ? 0 : hr_label_check_unmoved(channel);
+    if (atomic_load_explicit(&channel->pool->frozen, memory_order_relaxed) == -ESTALE)
+        status = hr_drives_check_frozen(channel->pool);
     if (status == -ESTALE)
         hr_volume_fail(volume, status);
     return status;
 }
 
-void hr_note_bad_blocks(hr_link *link, uint32_t count, bool repaired, hr_tally *tally) {
-    hr_count(&link->bad_blocks, count);
-    hr_count(&link->repaired_blocks, repaired ? count : 0);
-    if (!tally)
+void hr_count_bad_blocks(hr_link *link, uint32_t count, bool repaired, hr_block_counts *counts) {
+    hr_counter_add(&link->bad_blocks, count);
+    hr_counter_add(&link->repaired_blocks, repaired ? count : 0);
+    if (!counts)
         return;
-    hr_count(&tally->bad, count);
-    hr_count(&tally->repaired, repaired ? count : 0);
+    hr_counter_add(&counts->bad, count);
+    hr_counter_add(&counts->repaired, repaired ? count : 0);
 }

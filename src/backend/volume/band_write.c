@@ -29,7 +29,7 @@ static uint32_t reads_for(const hr_fetch *fetch) {
 
 /* Parity comes either from all the data of its rows, or from the old parity and the change. This
  * fetches for the way that reads less. */
-static int fetch_old(hr_hand *hand, const hr_stripe_write *write, const uint32_t *sums,
+static int fetch_old(hr_io_channel *channel, const hr_stripe_write *write, const uint32_t *sums,
                      bool *by_change) {
     const hr_volume *volume = write->spot.volume;
     hr_fetch whole = {.spot = &write->spot, .sums = sums};
@@ -41,72 +41,73 @@ static int fetch_old(hr_hand *hand, const hr_stripe_write *write, const uint32_t
         whole.wanted[role] = rows & ~(chunk ? chunk->rows & ~chunk->partial_rows : 0);
     }
     *by_change = volume->entry.parity && !hr_lost_pieces(&write->spot) &&
-                 reads_for(&change) < reads_for(&whole) && hr_frame_fetch(hand, &change) == 0;
-    return *by_change ? 0 : hr_frame_fetch(hand, &whole);
+                 reads_for(&change) < reads_for(&whole) && hr_frame_fetch(channel, &change) == 0;
+    return *by_change ? 0 : hr_frame_fetch(channel, &whole);
 }
 
-static void toggle(const hr_hand *hand, const hr_volume *volume, uint32_t role, uint32_t rows) {
+static void toggle(const hr_io_channel *channel, const hr_volume *volume, uint32_t role,
+                   uint32_t rows) {
     uint8_t *roles[HR_MAX_WIDTH];
     for (uint32_t row = 0; rows;) {
         uint32_t count = hr_take_run(&rows, &row);
-        hr_frame_row(hand, volume, row, roles);
+        hr_frame_row(channel, volume, row, roles);
         hr_code_toggle(&volume->code, role, roles, hr_bytes_of(count));
     }
 }
 
-static void compute(const hr_hand *hand, const hr_dirty_batch *batch, const hr_stripe_write *write,
-                    bool by_change) {
+static void compute(const hr_io_channel *channel, const hr_dirty_batch *batch,
+                    const hr_stripe_write *write, bool by_change) {
     const hr_volume *volume = write->spot.volume;
     for (uint32_t role = 0; role < volume->entry.data; ++role) {
-        toggle(hand, volume, role, by_change ? write->rows[role] : 0);
+        toggle(channel, volume, role, by_change ? write->rows[role] : 0);
         for (uint32_t rows = write->rows[role]; rows;) {
             uint32_t row = hr_take_bit(&rows);
-            hr_dirty_lay_over(batch, write->chunks[role], row, hr_frame_block(hand, role, row));
+            hr_dirty_lay_over(batch, write->chunks[role], row, hr_frame_block(channel, role, row));
         }
-        toggle(hand, volume, role, by_change ? write->rows[role] : 0);
+        toggle(channel, volume, role, by_change ? write->rows[role] : 0);
     }
     uint8_t *roles[HR_MAX_WIDTH];
     uint32_t rows = by_change || !volume->entry.parity ? 0 : write->rows[volume->entry.data];
     for (uint32_t row = 0; rows;) {
         uint32_t count = hr_take_run(&rows, &row);
-        hr_frame_row(hand, volume, row, roles);
+        hr_frame_row(channel, volume, row, roles);
         hr_code_encode(&volume->code, roles, hr_bytes_of(count));
     }
 }
 
 /* Sends a role's new blocks on their way, and updates its checksums. */
-static int emit(hr_hand *hand, hr_committer *committer, const hr_stripe_write *write, uint32_t role,
-                uint32_t *sums) {
+static int emit(hr_io_channel *channel, hr_committer *committer, const hr_stripe_write *write,
+                uint32_t role, uint32_t *sums) {
     const hr_spot *spot = &write->spot;
     uint32_t piece = hr_role_piece(spot, role);
     uint32_t overwritten = write->rows[role] & hr_written_rows(sums);
     for (uint32_t rows = write->rows[role]; rows;) {
         uint32_t row = hr_take_bit(&rows);
-        sums[row] = hr_sum_at(spot, role, row, hr_frame_block(hand, role, row));
+        sums[row] = hr_sum_at(spot, role, row, hr_frame_block(channel, role, row));
     }
     if (committer->out >> hr_piece_member(spot, piece) & 1)
         return 0;
-    hr_frame_add(hand, HR_IO_WRITE, spot, role, write->rows[role] & ~overwritten, NULL);
+    hr_frame_add(channel, HR_IO_WRITE, spot, role, write->rows[role] & ~overwritten, NULL);
     for (uint32_t row = 0; overwritten;) {
         uint32_t count = hr_take_run(&overwritten, &row);
         if (!hr_records_add(&committer->records, hr_piece_member(spot, piece),
                             hr_chunk_block(spot, piece) + row, count,
-                            hr_frame_block(hand, role, row)))
+                            hr_frame_block(channel, role, row)))
             return -EIO;
     }
     return 0;
 }
 
-static int write_stripe(hr_hand *hand, hr_committer *committer, const hr_stripe_write *write,
-                        uint32_t *sums) {
+static int write_stripe(hr_io_channel *channel, hr_committer *committer,
+                        const hr_stripe_write *write, uint32_t *sums) {
     bool by_change = false;
-    int status = fetch_old(hand, write, sums, &by_change);
-    if (status || (status = hr_errand_renew(hand->pool, &hand->frame, 0)))
+    int status = fetch_old(channel, write, sums, &by_change);
+    if (status || (status = hr_io_batch_renew(channel->pool, &channel->frame, 0)))
         return status;
-    compute(hand, committer->batch, write, by_change);
+    compute(channel, committer->batch, write, by_change);
     for (size_t role = 0; role < write->spot.volume->width && !status; ++role)
-        status = emit(hand, committer, write, (uint32_t)role, sums + role * HR_ROWS);
-    return status ? status : hr_errand_run(hand, hand->frame, HR_PATIENT);
+        status = emit(channel, committer, write, (uint32_t)role, sums + role * HR_ROWS);
+    return status ? status : hr_io_batch_run(channel, channel->frame, HR_PATIENT);
 }
 
 const hr_page *hr_journal_page(hr_committer *committer, const hr_spot *spot, hr_page *page) {
@@ -124,18 +125,18 @@ const hr_page *hr_journal_page(hr_committer *committer, const hr_spot *spot, hr_
     return kept;
 }
 
-void hr_band_prepare(hr_hand *hand, void *committer, uint32_t index) {
+void hr_band_prepare(hr_io_channel *channel, void *committer, uint32_t index) {
     hr_committer *work = committer;
     hr_band_write *band = &work->bands[index];
     hr_page page;
     int status =
-        hr_page_load(hand, &band->spot, hr_page_index(&band->spot), HR_PAGE_CACHED, &page, NULL);
+        hr_page_load(channel, &band->spot, hr_page_index(&band->spot), HR_PAGE_CACHED, &page, NULL);
     hr_stripe_write write;
     for (uint32_t at = band->first; at < band->end && !status; at = write.end) {
         hr_stripe_write_at(work->batch, at, &write);
-        status = hr_out(hand->pool) != work->out
+        status = hr_out(channel->pool) != work->out
                      ? -EAGAIN /* The transaction will start again. */
-                     : write_stripe(hand, work, &write, page.words + hr_first_word(&write.spot));
+                     : write_stripe(channel, work, &write, page.words + hr_first_word(&write.spot));
     }
     if (!status && !(band->page = hr_journal_page(work, &band->spot, &page)))
         status = -EIO;

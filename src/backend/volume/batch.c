@@ -67,7 +67,7 @@ void hr_dirty_set_block(hr_dirty_batch *batch, hr_volume *volume, uint64_t block
     chunk->partial_rows &= ~(1U << block % HR_ROWS);
 }
 
-/* Gives whether every bit is now set. */
+/* Returns whether every bit is now set. */
 static bool set_bits(uint64_t *mask, uint32_t first, uint32_t count) {
     for (uint32_t at = first, end = first + count; at < end;) {
         uint32_t run = MIN(end - at, WORD_BITS - at % WORD_BITS);

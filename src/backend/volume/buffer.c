@@ -3,12 +3,12 @@
 #include <sys/prctl.h>
 
 #include "backend/volume/commit.h"
-#include "backend/volume/crew.h"
+#include "backend/volume/workers.h"
 #include "io/queue.h"
 
 enum {
     LONGEST_STAY = 250 * HR_MILLISECOND, /* of a write that nobody flushes */
-    POLL_NAP = 5 * HR_MILLISECOND,
+    POLL_SLEEP = 5 * HR_MILLISECOND,
     MAX_SLOTS = 1 << 20
 };
 
@@ -166,7 +166,7 @@ static void commit_open_batch(hr_buffer *buffer, hr_committer *committer) {
         hr_workers_sleep(&buffer->thread, HR_NO_DEADLINE);
     pthread_mutex_unlock(&buffer->thread.lock);
     for (hr_io *io; (io = hr_io_queue_pop(&waiting));)
-        hr_pool_crew_submit(io->owner, io);
+        hr_pool_workers_submit(io->owner, io);
     hr_commit(committer, batch);
     pthread_mutex_lock(&buffer->thread.lock);
     hr_dirty_clear(batch);
@@ -181,7 +181,7 @@ static void *run_committer(void *argument) {
     hr_committer committer;
     prctl(PR_SET_TIMERSLACK, HR_MICROSECOND);
     hr_committer_open(buffer->pool, &committer);
-    hr_executor *executor = committer.hand.executor;
+    hr_executor *executor = committer.channel.executor;
     pthread_mutex_lock(&buffer->thread.lock);
     while (!buffer->thread.stopping) {
         const hr_dirty_batch *batch = &buffer->batches[buffer->open];
@@ -191,7 +191,7 @@ static void *run_committer(void *argument) {
             commit_open_batch(buffer, &committer);
         } else if (executor && hr_executor_busy(executor)) {
             hr_executor_poll(executor); /* for operations that were given up on */
-            hr_workers_sleep(&buffer->thread, hr_now() + POLL_NAP);
+            hr_workers_sleep(&buffer->thread, hr_now() + POLL_SLEEP);
         } else {
             hr_workers_sleep(&buffer->thread, batch->used ? due : HR_NO_DEADLINE);
         }

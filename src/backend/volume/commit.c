@@ -1,10 +1,10 @@
 #include "backend/volume/commit.h"
 
-#include "backend/volume/crew.h"
 #include "backend/volume/holding.h"
 #include "backend/volume/label.h"
 #include "backend/volume/label_lock.h"
 #include "backend/volume/pages.h"
+#include "backend/volume/workers.h"
 
 enum {
     MAX_BANDS = 4096 /* in a transaction */
@@ -21,14 +21,14 @@ typedef struct planner {
 
 void hr_committer_open(hr_drives *pool, hr_committer *committer) {
     *committer = (hr_committer){.bands = malloc(MAX_BANDS * sizeof(hr_band_write))};
-    int status = hr_hand_open(pool, &committer->hand);
+    int status = hr_io_channel_open(pool, &committer->channel);
     if (status || !committer->bands)
         hr_drives_freeze(pool, status ? status : hr_no_memory());
 }
 
 void hr_committer_close(hr_committer *committer) {
-    hr_errand_release(committer->records.errand);
-    hr_hand_close(&committer->hand);
+    hr_io_batch_release(committer->records.io_batch);
+    hr_io_channel_close(&committer->channel);
     free(committer->bands);
 }
 
@@ -47,7 +47,7 @@ static void count_page(uint32_t *load, const hr_spot *spot, uint32_t index) {
         ++load[hr_piece_member(spot, hr_page_piece(spot->volume, index, copy))];
 }
 
-/* Adds what the stripe may put in the journal. Gives false if a record has no room for it. */
+/* Adds what the stripe may put in the journal. Returns false if a record has no room for it. */
 static bool count_stripe(planner *plan, const hr_stripe_write *write, bool starts_band) {
     const hr_spot *spot = &write->spot;
     const hr_drives *pool = spot->volume->pool;
@@ -72,13 +72,13 @@ static bool count_stripe(planner *plan, const hr_stripe_write *write, bool start
     return true;
 }
 
-/* Gives false, and fails the volume, if the stripe cannot be written. */
+/* Returns false, and fails the volume, if the stripe cannot be written. */
 static bool load_map(planner *plan, const hr_spot *spot) {
     int status = hr_volume_failure(spot->volume);
     if (!status && hr_is_too_many(spot, hr_lost_pieces(spot)))
         status = -EIO;
     if (!status && plan->mapped.extent != spot->extent) {
-        status = hr_page_load(&plan->committer->hand, spot, 0, HR_PAGE_CACHED, &plan->map, NULL);
+        status = hr_page_load(&plan->committer->channel, spot, 0, HR_PAGE_CACHED, &plan->map, NULL);
         plan->mapped = *spot;
         plan->map_is_counted = false;
     }
@@ -87,7 +87,7 @@ static bool load_map(planner *plan, const hr_spot *spot) {
     return !status;
 }
 
-/* Divides the chunks from `first` on into bands, and gives the first that must wait. */
+/* Divides the chunks from `first` on into bands, and returns the first that must wait. */
 static uint32_t plan_bands(hr_committer *committer, uint32_t first) {
     planner plan = {.committer = committer};
     hr_band_write *band = NULL;
@@ -128,7 +128,7 @@ static int enter_own_bands(hr_committer *committer, const hr_spot *spot, hr_page
         hr_page blank;
         hr_page_blank(spot, band + 1, &blank);
         hr_seal(&blank, sizeof blank);
-        status = hr_page_store(&committer->hand, spot, &blank, present, NULL);
+        status = hr_page_store(&committer->channel, spot, &blank, present, NULL);
         map->words[band / 32] |= 1U << band % 32;
     }
     return status;
@@ -141,7 +141,7 @@ static void update_maps(hr_committer *committer) {
         hr_band_write *leader = &committer->bands[i++];
         if (!leader->is_new || leader->status ||
             (leader->status =
-                 hr_page_load(&committer->hand, &leader->spot, 0, HR_PAGE_CACHED, &map, NULL)))
+                 hr_page_load(&committer->channel, &leader->spot, 0, HR_PAGE_CACHED, &map, NULL)))
             continue;
         for (--i;
              i < committer->band_count && committer->bands[i].spot.extent == leader->spot.extent;
@@ -179,50 +179,50 @@ static uint32_t pieces_in_rebuild(const hr_spot *spot, uint32_t skipped) {
  * the label may tell of members that others have lost, and of more stale pieces. The transaction
  * must then be planned again: an extent with too many could never be rebuilt. */
 static int mark_skipped_stale(hr_committer *committer) {
-    hr_drives *pool = committer->hand.pool;
+    hr_drives *pool = committer->channel.pool;
     bool is_news = false;
     for (uint32_t i = 0; committer->out && i < committer->band_count; ++i) {
         const hr_spot *spot = &committer->bands[i].spot;
         uint32_t skipped = hr_pieces_on(spot, committer->out);
         is_news |= skipped & ~hr_stale_pieces(spot) || pieces_in_rebuild(spot, skipped);
     }
-    int status = is_news ? hr_label_lock(&committer->hand) : 0;
+    int status = is_news ? hr_label_lock(&committer->channel) : 0;
     if (status || !is_news)
         return status;
     if (hr_out(pool) != committer->out)
-        return (status = hr_label_unlock(&committer->hand, 0)) ? status : -EAGAIN;
+        return (status = hr_label_unlock(&committer->channel, 0)) ? status : -EAGAIN;
     for (uint32_t i = 0; i < committer->band_count; ++i) {
         const hr_spot *spot = &committer->bands[i].spot;
         uint32_t skipped = hr_pieces_on(spot, committer->out);
         atomic_fetch_or_explicit(&spot->extent->stale, skipped, memory_order_seq_cst);
         pool->label.cursor.pieces &= ~pieces_in_rebuild(spot, skipped);
     }
-    return hr_label_unlock(&committer->hand, hr_label_commit(&committer->hand));
+    return hr_label_unlock(&committer->channel, hr_label_commit(&committer->channel));
 }
 
-/* Steps 1 and 2. Gives -EAGAIN if a member or a volume has dropped out meanwhile. */
+/* Steps 1 and 2. Returns -EAGAIN if a member or a volume has dropped out meanwhile. */
 static int stage(hr_committer *committer, uint32_t first, uint32_t *end) {
-    hr_hand *hand = &committer->hand;
-    hr_drives *pool = hand->pool;
+    hr_io_channel *channel = &committer->channel;
+    hr_drives *pool = channel->pool;
     committer->out = hr_out(pool);
     *end = plan_bands(committer, first);
     if (committer->band_count && committer->shares && !committer->may_share) {
-        int status = hr_sharing_begin(hand);
+        int status = hr_sharing_begin(channel);
         committer->may_share = !status;
         return status ? status : -EAGAIN;
     }
     int status = hr_records_begin(pool, &committer->records);
     if (status || !committer->band_count)
         return status;
-    hr_pool_crew_spread(hand, committer->band_count, hr_band_prepare, committer);
+    hr_pool_workers_spread(channel, committer->band_count, hr_band_prepare, committer);
     update_maps(committer);
     if (hr_out(pool) != committer->out || !all_prepared(committer))
         return -EAGAIN;
-    if ((status = hr_records_write(hand, &committer->records)))
+    if ((status = hr_records_write(channel, &committer->records)))
         return status;
     if (hr_out(pool) != committer->out)
         return -EAGAIN;
-    if ((status = mark_skipped_stale(committer)) || (status = hr_label_commit_changes(hand)))
+    if ((status = mark_skipped_stale(committer)) || (status = hr_label_commit_changes(channel)))
         return status;
     return hr_out(pool) != committer->out ? -EAGAIN : 0;
 }
@@ -233,9 +233,9 @@ static void publish(const hr_volume *volume, const hr_page *page) {
 }
 
 static int write_in_place(hr_committer *committer) {
-    hr_drives *pool = committer->hand.pool;
+    hr_drives *pool = committer->channel.pool;
     pthread_rwlock_wrlock(&pool->in_place);
-    int status = hr_records_apply(&committer->hand, &committer->records);
+    int status = hr_records_apply(&committer->channel, &committer->records);
     for (uint32_t i = 0; i < committer->band_count && !status; ++i) {
         const hr_band_write *band = &committer->bands[i];
         publish(band->spot.volume, band->page);
@@ -247,24 +247,24 @@ static int write_in_place(hr_committer *committer) {
 }
 
 static int transact(hr_committer *committer, uint32_t first, uint32_t *end) {
-    hr_hand *hand = &committer->hand;
-    int status = hr_drives_check_frozen(hand->pool);
-    if (status || (status = hr_label_check_unmoved(hand)))
+    hr_io_channel *channel = &committer->channel;
+    int status = hr_drives_check_frozen(channel->pool);
+    if (status || (status = hr_label_check_unmoved(channel)))
         return status;
     do
         status = stage(committer, first, end);
     while (status == -EAGAIN);
-    if (!status && committer->band_count && !(status = hr_journal_mark(hand)) &&
+    if (!status && committer->band_count && !(status = hr_journal_mark(channel)) &&
         !(status = write_in_place(committer)))
-        status = hr_label_commit_changes(hand);
+        status = hr_label_commit_changes(channel);
     if (committer->may_share)
-        status = hr_sharing_end(hand, status);
+        status = hr_sharing_end(channel, status);
     committer->may_share = false;
     return status;
 }
 
 void hr_commit(hr_committer *committer, hr_dirty_batch *batch) {
-    hr_drives *pool = committer->hand.pool;
+    hr_drives *pool = committer->channel.pool;
     hr_dirty_sort(batch);
     committer->batch = batch;
     for (uint32_t first = 0, end = 0; first < batch->chunk_count; first = end) {

@@ -27,7 +27,7 @@ typedef struct hr_band_write {
 } hr_band_write;
 
 typedef struct hr_committer {
-    hr_hand hand;
+    hr_io_channel channel;
     hr_records records;
     const hr_dirty_batch *batch;
     uint64_t out; /* the members that this attempt skips */
@@ -58,10 +58,10 @@ void hr_commit(hr_committer *committer, hr_dirty_batch *batch);
 
 void hr_stripe_write_at(const hr_dirty_batch *batch, uint32_t first, hr_stripe_write *write);
 
-/* Step 1 for one band, but for the writing of the records. Fits hr_pool_crew_spread(). */
-void hr_band_prepare(hr_hand *hand, void *committer, uint32_t index);
+/* Step 1 for one band, but for the writing of the records. Fits hr_pool_workers_spread(). */
+void hr_band_prepare(hr_io_channel *channel, void *committer, uint32_t index);
 
-/* Seals the next version of a page, and adds its copies to the records. Gives one, or NULL. */
+/* Seals the next version of a page, and adds its copies to the records. Returns one, or NULL. */
 const hr_page *hr_journal_page(hr_committer *committer, const hr_spot *spot, hr_page *page);
 
 #endif

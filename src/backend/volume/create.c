@@ -124,22 +124,23 @@ static uint64_t sample_block(const hr_backend *member, uint64_t sample) {
     return MIN(data < 0 ? block : (uint64_t)data / HR_BLOCK_BYTES, blocks - 1);
 }
 
-int hr_recruit_check_blank(hr_hand *hand, hr_link *link) {
+int hr_recruit_check_blank(hr_io_channel *channel, hr_link *link) {
     uint64_t blocks = link->backend->bytes / HR_BLOCK_BYTES;
     uint64_t edge = MIN(blocks, EDGE_BLOCKS);
     size_t bytes = hr_bytes_of(2 * edge + SAMPLES);
-    int status = hr_errand_renew(hand->pool, &hand->side, bytes);
+    int status = hr_io_batch_renew(channel->pool, &channel->side, bytes);
     if (status)
         return status;
-    uint8_t *memory = hand->side->memory;
-    hr_errand_add(hand->side, HR_IO_READ, link, 0, edge, memory);
-    hr_errand_add(hand->side, HR_IO_READ, link, blocks - edge, edge, memory + hr_bytes_of(edge));
+    uint8_t *memory = channel->side->memory;
+    hr_io_batch_add(channel->side, HR_IO_READ, link, 0, edge, memory);
+    hr_io_batch_add(channel->side, HR_IO_READ, link, blocks - edge, edge,
+                    memory + hr_bytes_of(edge));
     for (uint64_t i = 0; i < SAMPLES; ++i)
-        hr_errand_add(hand->side, HR_IO_READ, link, sample_block(link->backend, i), 1,
-                      memory + hr_bytes_of(2 * edge + i));
-    if ((status = hr_errand_run(hand, hand->side, HR_PATIENT)))
+        hr_io_batch_add(channel->side, HR_IO_READ, link, sample_block(link->backend, i), 1,
+                        memory + hr_bytes_of(2 * edge + i));
+    if ((status = hr_io_batch_run(channel, channel->side, HR_PATIENT)))
         return status;
-    if ((status = hr_errand_status(hand->side, link)))
+    if ((status = hr_io_batch_status(channel->side, link)))
         return hr_set_error(status, "cannot read '%s': %s", link->shown, strerror(-status));
     if (!memory[0] && memcmp(memory, memory + 1, bytes - 1) == 0)
         return 0;
@@ -180,34 +181,34 @@ static int open_all(hr_drives *pool, const char *const *members, uint32_t count,
 
 /* Introducing them first leaves nothing of a former pool's labels. A failure leaves blank members
  * blank, so that trying again takes no --force. */
-static int label_all(hr_hand *hand) {
-    hr_drives *pool = hand->pool;
+static int label_all(hr_io_channel *channel) {
+    hr_drives *pool = channel->pool;
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
-        int status = hr_label_introduce(hand, hr_link_at(pool, slot), &pool->members[slot]);
+        int status = hr_label_introduce(channel, hr_link_at(pool, slot), &pool->members[slot]);
         if (status) {
             hr_saved_error saved = hr_error_save(status);
-            hr_label_withdraw(hand, slot + 1);
+            hr_label_withdraw(channel, slot + 1);
             return hr_error_restore(&saved);
         }
     }
     return 0;
 }
 
-static int create(hr_hand *hand, const char *const *members, const char *const *domains,
+static int create(hr_io_channel *channel, const char *const *members, const char *const *domains,
                   uint32_t count, bool force) {
-    hr_drives *pool = hand->pool;
+    hr_drives *pool = channel->pool;
     hr_label *label = &pool->label;
     hr_link *links[HR_MAX_POOL_MEMBERS];
     int status = open_all(pool, members, count, links);
     for (uint32_t slot = 0; slot < count && !status; ++slot) {
         hr_drives_seat(pool, slot, links[slot]);
-        status = force ? 0 : hr_recruit_check_blank(hand, links[slot]);
+        status = force ? 0 : hr_recruit_check_blank(channel, links[slot]);
     }
     if (status)
         return status;
     *label = (hr_label){.version = HR_POOL_FORMAT, .epoch = 1, .member_count = count};
     memcpy(label->magic, HR_LABEL_MAGIC, HR_MAGIC_BYTES);
-    hr_history_note(pool, label->session, label->epoch);
+    hr_history_record(pool, label->session, label->epoch);
     choose_geometry(pool);
     for (uint32_t slot = 0; slot < count && !status; ++slot) {
         status = hr_recruit_describe(pool, links[slot], domains ? domains[slot] : NULL,
@@ -217,7 +218,7 @@ static int create(hr_hand *hand, const char *const *members, const char *const *
     if (status || (status = hr_draw_random(label->pool_id, sizeof label->pool_id)) ||
         (status = hr_pool_file_write(pool, NULL, true)))
         return status;
-    if ((status = label_all(hand)))
+    if ((status = label_all(channel)))
         unlink(pool->path);
     return status;
 }
@@ -230,10 +231,10 @@ int hr_pool_create_with(const char *path, const char *const *members, const char
     int status = hr_drives_new(path, HR_WRITE, NULL, HR_AUTO, open_member, &pool);
     if (status)
         return status;
-    hr_hand hand;
-    if (!(status = hr_hand_open(pool, &hand)))
-        status = create(&hand, members, domains, count, flags & HR_POOL_FORCE);
-    hr_hand_close(&hand);
+    hr_io_channel channel;
+    if (!(status = hr_io_channel_open(pool, &channel)))
+        status = create(&channel, members, domains, count, flags & HR_POOL_FORCE);
+    hr_io_channel_close(&channel);
     hr_drives_free(pool);
     return status;
 }
@@ -248,13 +249,13 @@ int hr_pool_import(const char *path, const char *const *members, uint32_t count)
     int status = hr_drives_new(path, HR_READ, NULL, HR_AUTO, hr_backend_open, &pool);
     if (status)
         return status;
-    hr_hand hand;
+    hr_io_channel channel;
     hr_link *links[HR_MAX_POOL_MEMBERS];
-    if (!(status = hr_hand_open(pool, &hand)) &&
+    if (!(status = hr_io_channel_open(pool, &channel)) &&
         !(status = open_all(pool, members, count, links)) &&
-        !(status = hr_assemble(&hand, links, count, NULL)))
+        !(status = hr_assemble(&channel, links, count, NULL)))
         status = hr_pool_file_write(pool, NULL, true);
-    hr_hand_close(&hand);
+    hr_io_channel_close(&channel);
     hr_drives_free(pool);
     return status;
 }

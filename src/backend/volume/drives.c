@@ -6,12 +6,12 @@
 #include <unistd.h>
 
 #include "backend/volume/buffer.h"
-#include "backend/volume/crew.h"
 #include "backend/volume/label.h"
 #include "backend/volume/lease.h"
 #include "backend/volume/names.h"
 #include "backend/volume/pages.h"
 #include "backend/volume/watch.h"
+#include "backend/volume/workers.h"
 #include "base/options.h"
 
 enum {
@@ -85,13 +85,13 @@ static bool is_quiet(const hr_link *link) {
            !atomic_load_explicit(&link->late, memory_order_acquire);
 }
 
-/* Gives false if operations that were given up on have still not ended. */
+/* Returns false if operations that were given up on have still not ended. */
 static bool drain(hr_drives *pool) {
     for (hr_link *link = pool->all_links; link; link = link->next)
         if (link->backend && !is_quiet(link))
             hr_abort_layer(link->backend);
     for (int waited = 0; waited < STOP_WAIT_MS; ++waited) {
-        bool quiet = hr_hand_reap_parked(pool) && hr_watch_is_empty(pool);
+        bool quiet = hr_io_channel_reap_parked(pool) && hr_watch_is_empty(pool);
         for (hr_link *link = pool->all_links; link; link = link->next)
             quiet &= is_quiet(link);
         if (quiet)
@@ -127,7 +127,7 @@ void hr_drives_free(hr_drives *pool) {
     hr_saved_error saved = hr_error_save(0);
     hr_buffer_stop(pool);
     hr_watch_stop(pool);
-    hr_pool_crew_stop(pool);
+    hr_pool_workers_stop(pool);
     hr_lease_release(pool);
     bool ended = drain(pool) && hr_io_system_destroy(pool->system, STOP_WAIT_MS);
     if (ended)

@@ -1,4 +1,9 @@
-/* An open pool, as its parts see it. Handles and stores share it.
+/* An open pool of drives. Handles and stores share it.
+ *
+ * A pool's members are back ends, cut into pieces, of which volumes (volume.h) are made with
+ * checksums and redundancy. Engine threads read members directly (read.h). Writes end in a buffer
+ * (buffer.h), which a thread commits through a journal (commit.h). Whatever must wait for members
+ * does so in an I/O batch (io_batch.h), never on an engine thread. format.h has what is stored.
  *
  * Two locks order the work. The turn belongs to whoever changes the pool: a transaction, a step of
  * upkeep, or a change of the label. `in_place` is held for writing while a transaction overwrites
@@ -21,7 +26,7 @@
 #include "base/workers.h"
 
 typedef struct hr_volume hr_volume;
-typedef struct hr_hand hr_hand;
+typedef struct hr_io_channel hr_io_channel;
 typedef int hr_member_opener(const char *name, const hr_backend_request *request,
                              hr_backend **backend);
 
@@ -31,7 +36,7 @@ typedef struct hr_progress {
     uint64_t marked;   /* the members that had its mark when it was looked for */
 } hr_progress;
 
-/* What a call does when it must wait for another writer. Without `waiting` it gives -EBUSY. */
+/* What a call does when it must wait for another writer. Without `waiting` it returns -EBUSY. */
 typedef struct hr_waiter {
     int (*waiting)(void *argument, const char *whom);
     void *argument;
@@ -48,7 +53,7 @@ struct hr_drives {
     bool writable;
     struct hr_page_cache *pages;
     struct hr_watch *watch;
-    struct hr_pool_crew *crew;
+    struct hr_pool_workers *workers;
     struct hr_buffer *buffer; /* NULL for a reader */
 
     /* The lease, and the quorum that it needs */
@@ -135,10 +140,10 @@ void hr_drives_free(hr_drives *pool);
 void hr_turn_take(hr_drives *pool);
 void hr_turn_give(hr_drives *pool);
 
-/* Refuses all later writes, with hr_last_error() as the cause. Gives `status`. */
+/* Refuses all later writes, with hr_last_error() as the cause. Returns `status`. */
 int hr_drives_freeze(hr_drives *pool, int status);
 
-/* Gives the status that froze the pool, with its message, or 0. */
+/* Returns the status that froze the pool, with its message, or 0. */
 int hr_drives_check_frozen(hr_drives *pool);
 
 /* Appends "'NAME' (why), ..." for the members in the mask. */
@@ -147,8 +152,8 @@ void hr_drives_name_members(const hr_drives *pool, uint64_t members, char *text,
 /* The members that are out, or have failed a read. */
 uint64_t hr_drives_suspects(const hr_drives *pool);
 
-/* The members on which a write that was given up on may yet land. Nobody may take those back, so
- * this writer stays in the label, and leaves its lease to expire. Under the turn. */
+/* The members on which a write that was given up on may yet take effect. Nobody may take those
+ * back, so this writer stays in the label, and leaves its lease to expire. Under the turn. */
 uint64_t hr_drives_unsettled(const hr_drives *pool);
 
 int hr_draw_random(void *to, size_t bytes);
@@ -177,7 +182,7 @@ uint32_t hr_usual_later_blocks(const hr_label *label, uint64_t blocks, uint64_t 
 uint32_t hr_usual_journal_count(const hr_label *label, uint64_t blocks);
 
 /* -ENOTEMPTY if it seems to hold data. */
-int hr_recruit_check_blank(hr_hand *hand, hr_link *link);
+int hr_recruit_check_blank(hr_io_channel *channel, hr_link *link);
 
 /* What a member has besides its pieces, and the pieces that fit beside that. Only a pool with one
  * journal can do without the labels at a member's end. */
@@ -192,7 +197,7 @@ int hr_recruit_describe(const hr_drives *pool, hr_link *link, const char *domain
 
 /* Reads the links' labels, adopts the newest, and gives each link its slot and state. `id` may be
  * NULL, for the pool that the first link belongs to; then all must belong to it. */
-int hr_assemble(hr_hand *hand, hr_link **links, uint32_t count, const uint8_t *id);
+int hr_assemble(hr_io_channel *channel, hr_link **links, uint32_t count, const uint8_t *id);
 
 void hr_drives_seat(hr_drives *pool, uint32_t slot, hr_link *link);
 
@@ -219,7 +224,7 @@ static inline uint64_t hr_shunned(const hr_drives *pool) {
     return atomic_load_explicit(&pool->shunned, memory_order_relaxed);
 }
 
-static inline void hr_count(_Atomic uint64_t *counter, uint64_t amount) {
+static inline void hr_counter_add(_Atomic uint64_t *counter, uint64_t amount) {
     atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
 }
 
@@ -227,7 +232,7 @@ static inline uint32_t hr_bits(uint64_t mask) {
     return (uint32_t)__builtin_popcountll(mask);
 }
 
-/* Removes the lowest bit of a mask that is not 0, and gives its number. */
+/* Removes the lowest bit of a mask that is not 0, and returns its number. */
 static inline uint32_t hr_take_bit(uint32_t *mask) {
     uint32_t bit = (uint32_t)__builtin_ctz(*mask);
     *mask &= *mask - 1;

@@ -54,12 +54,12 @@ static void add_edge(hr_holding *holding, const hr_spot *spot, uint32_t index) {
         hr_page_blank(spot, index, &holding->edges[holding->edge_count++]);
 }
 
-static int load_edges(hr_hand *hand, hr_holding *holding) {
-    hr_drives *pool = hand->pool;
+static int load_edges(hr_io_channel *channel, hr_holding *holding) {
+    hr_drives *pool = channel->pool;
     for (hr_page *edge = holding->edges; edge < holding->edges + holding->edge_count; ++edge) {
         hr_spot spot = hr_spot_in(holding->volume, (uint32_t)edge->extent, 0);
         hr_page page;
-        int status = hr_page_load_anew(hand, &spot, edge->index, &page);
+        int status = hr_page_load_anew(channel, &spot, edge->index, &page);
         if (status)
             return hr_set_error(status, "cannot read the checksums of the volume '%s': %s",
                                 holding->volume->entry.name, strerror(-status));
@@ -70,16 +70,16 @@ static int load_edges(hr_hand *hand, hr_holding *holding) {
     return 0;
 }
 
-int hr_edges_load(hr_hand *hand, hr_holding *fresh) {
+int hr_edges_load(hr_io_channel *channel, hr_holding *fresh) {
     for (int side = 0; side < 2 && fresh->range.end != UINT64_MAX; ++side) {
         hr_spot spot = hr_spot_of(fresh->volume, side ? fresh->range.end - 1 : fresh->range.first);
         add_edge(fresh, &spot, 0);
         add_edge(fresh, &spot, hr_page_index(&spot));
     }
-    int status = load_edges(hand, fresh);
-    for (hr_holding *at = hand->pool->holdings; at && !status; at = at->next)
+    int status = load_edges(channel, fresh);
+    for (hr_holding *at = channel->pool->holdings; at && !status; at = at->next)
         if (at->volume == fresh->volume)
-            status = load_edges(hand, at);
+            status = load_edges(channel, at);
     return status;
 }
 
@@ -90,33 +90,33 @@ static int is_past(void *deadline, const char *whom) {
 
 /* One that is in the way has stopped in such a transaction. It may look alive for a while, by its
  * last renewal or by its locks on local files. */
-static int outwait_sharers(hr_hand *hand) {
-    uint64_t deadline = hr_deadline_ms(2ULL * hr_lease_term_ms(&hand->pool->label));
+static int outwait_sharers(hr_io_channel *channel) {
+    uint64_t deadline = hr_deadline_ms(2ULL * hr_lease_term_ms(&channel->pool->label));
     hr_waiter waiter = {is_past, &deadline};
     int status = hr_holders_clear(
-        hand, &(hr_need){.action = "write at the edge of a range", .waiter = &waiter});
+        channel, &(hr_need){.action = "write at the edge of a range", .waiter = &waiter});
     return status == -ECANCELED ? -EBUSY : status;
 }
 
 /* The label says so first, so that whoever takes the lock from a dead writer replays its journal
  * before reading those pages. A volume whose pages cannot be read fails by itself. */
-int hr_sharing_begin(hr_hand *hand) {
-    hr_drives *pool = hand->pool;
-    int status = outwait_sharers(hand);
+int hr_sharing_begin(hr_io_channel *channel) {
+    hr_drives *pool = channel->pool;
+    int status = outwait_sharers(channel);
     if (status)
         return status;
     pool->label.sharing |= hr_own_journal(pool);
-    if ((status = hr_label_commit(hand)))
-        return hr_label_unlock(hand, status);
+    if ((status = hr_label_commit(channel)))
+        return hr_label_unlock(channel, status);
     for (hr_holding *at = pool->holdings; at; at = at->next)
-        if (!hr_volume_failure(at->volume) && (status = load_edges(hand, at)))
+        if (!hr_volume_failure(at->volume) && (status = load_edges(channel, at)))
             hr_volume_fail(at->volume, status);
     return 0;
 }
 
-int hr_sharing_end(hr_hand *hand, int status) {
-    hr_drives *pool = hand->pool;
-    if (!status && !(status = hr_journal_settle(hand, pool->journal)))
+int hr_sharing_end(hr_io_channel *channel, int status) {
+    hr_drives *pool = channel->pool;
+    if (!status && !(status = hr_journal_settle(channel, pool->journal)))
         pool->label.sharing &= ~hr_own_journal(pool);
-    return hr_label_unlock(hand, status ? hr_drives_freeze(pool, status) : 0);
+    return hr_label_unlock(channel, status ? hr_drives_freeze(pool, status) : 0);
 }

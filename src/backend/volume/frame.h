@@ -1,4 +1,4 @@
-/* One stripe in a hand's memory: read, checked, reconstructed and repaired. */
+/* One stripe in a channel's memory: read, checked, reconstructed and repaired. */
 #ifndef HEADRACE_BACKEND_VOLUME_FRAME_H
 #define HEADRACE_BACKEND_VOLUME_FRAME_H
 
@@ -9,25 +9,26 @@ typedef struct hr_fetch {
     const uint32_t *sums;          /* the stripe's */
     uint32_t wanted[HR_MAX_WIDTH]; /* rows, for each role */
     bool thorough;                 /* Slow members are waited for, not gone round. */
-    hr_tally *tally;               /* or NULL */
+    hr_block_counts *counts;       /* or NULL */
     uint32_t lost_rows;            /* those in which a wanted block could not be had */
 } hr_fetch;
 
-/* Puts the wanted blocks in hand->frame, and gives -EIO if some are lost. Those are taken out of
- * `wanted`. Under the turn, or with `in_place` held. */
-int hr_frame_fetch(hr_hand *hand, hr_fetch *fetch);
+/* Puts the wanted blocks in channel->frame, and returns -EIO if some are lost. Those are taken out
+ * of `wanted`. Under the turn, or with `in_place` held. */
+int hr_frame_fetch(hr_io_channel *channel, hr_fetch *fetch);
 
 /* The data roles lie in the order of the volume's bytes. */
-static inline uint8_t *hr_frame_block(const hr_hand *hand, uint32_t role, uint32_t row) {
-    return hand->frame->memory + hr_bytes_of(role * HR_ROWS + row);
+static inline uint8_t *hr_frame_block(const hr_io_channel *channel, uint32_t role, uint32_t row) {
+    return channel->frame->memory + hr_bytes_of(role * HR_ROWS + row);
 }
 
 /* Points `roles` at one row of the frame. */
-void hr_frame_row(const hr_hand *hand, const hr_volume *volume, uint32_t row, uint8_t **roles);
+void hr_frame_row(const hr_io_channel *channel, const hr_volume *volume, uint32_t row,
+                  uint8_t **roles);
 
-/* Adds calls for some rows of a role to hand->frame. `instead` may be NULL. */
-void hr_frame_add(hr_hand *hand, hr_io_kind kind, const hr_spot *spot, uint32_t role, uint32_t rows,
-                  hr_link *instead);
+/* Adds calls for some rows of a role to channel->frame. `instead` may be NULL. */
+void hr_frame_add(hr_io_channel *channel, hr_io_kind kind, const hr_spot *spot, uint32_t role,
+                  uint32_t rows, hr_link *instead);
 
 /* The rows of a chunk that a run of the stripe's data blocks covers. */
 static inline uint32_t hr_rows_in(uint32_t role, uint32_t first, uint32_t count) {

@@ -42,7 +42,7 @@ static bool is_needed(const hr_drives *pool, const hr_session *session) {
     return false;
 }
 
-void hr_history_note(hr_drives *pool, uint64_t session, uint64_t epoch) {
+void hr_history_record(hr_drives *pool, uint64_t session, uint64_t epoch) {
     hr_label *label = &pool->label;
     uint32_t at = find(label, session);
     if (at < HR_HISTORY_LENGTH) {

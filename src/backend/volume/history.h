@@ -17,6 +17,6 @@ bool hr_history_forks(const hr_label *label, const hr_label *other);
 
 /* Enters a session's epoch in the pool's label. To make room it forgets the oldest session, but
  * none by which an absent member will be known on its return. */
-void hr_history_note(hr_drives *pool, uint64_t session, uint64_t epoch);
+void hr_history_record(hr_drives *pool, uint64_t session, uint64_t epoch);
 
 #endif

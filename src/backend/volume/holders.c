@@ -91,24 +91,24 @@ void hr_holders_remove(hr_drives *pool, uint32_t journal) {
     pool->label_changed = true;
 }
 
-static int clear_up(hr_hand *hand) {
-    for (uint64_t dead = deposed_writers(hand->pool); dead;) {
+static int clear_up(hr_io_channel *channel) {
+    for (uint64_t dead = deposed_writers(channel->pool); dead;) {
         uint32_t journal = hr_take_bit64(&dead);
-        int status = hr_replay_journal(hand, journal);
+        int status = hr_replay_journal(channel, journal);
         if (status)
-            return hr_drives_freeze(hand->pool, status);
-        hr_holders_remove(hand->pool, journal);
+            return hr_drives_freeze(channel->pool, status);
+        hr_holders_remove(channel->pool, journal);
     }
     return 0;
 }
 
 /* Looks once at each, and leaves in `journals` those of which only time will tell. */
-static int look_at(hr_hand *hand, uint64_t *journals, inquiry *found) {
-    hr_drives *pool = hand->pool;
+static int look_at(hr_io_channel *channel, uint64_t *journals, inquiry *found) {
+    hr_drives *pool = channel->pool;
     for (uint64_t left = *journals; left;) {
         uint32_t journal = hr_take_bit64(&left);
         uint64_t session = pool->label.journals[journal].session;
-        int status = hr_lease_depose(hand, journal, session, &found->claims[journal]);
+        int status = hr_lease_depose(channel, journal, session, &found->claims[journal]);
         if (status == -EAGAIN)
             continue;
         if (status && status != -EBUSY)
@@ -121,18 +121,18 @@ static int look_at(hr_hand *hand, uint64_t *journals, inquiry *found) {
     return 0;
 }
 
-static void nap(hr_drives *pool) {
+static void sleep_out_of_turn(hr_drives *pool) {
     uint64_t time = hr_lease_poll_time(pool);
     hr_turn_give(pool);
     hr_sleep(time);
     hr_turn_take(pool);
 }
 
-int hr_holders_probe(hr_hand *hand, bool thorough) {
-    hr_drives *pool = hand->pool;
+int hr_holders_probe(hr_io_channel *channel, bool thorough) {
+    hr_drives *pool = channel->pool;
     inquiry found = {0};
-    for (uint64_t open = hr_other_writers(pool); open; nap(pool)) {
-        int status = look_at(hand, &open, &found);
+    for (uint64_t open = hr_other_writers(pool); open; sleep_out_of_turn(pool)) {
+        int status = look_at(channel, &open, &found);
         for (uint64_t left = thorough ? 0 : open; left;) {
             uint32_t journal = hr_take_bit64(&left);
             open &= ~((uint64_t)!hr_lease_seems_old(&found.claims[journal]) << journal);
@@ -205,10 +205,11 @@ static void stop_waiting(hr_drives *pool) {
 }
 
 /* With the lock, which it gives back. */
-static int wait_for_live(hr_hand *hand, const hr_need *need, uint64_t alive, inquiry *found) {
-    hr_drives *pool = hand->pool;
+static int wait_for_live(hr_io_channel *channel, const hr_need *need, uint64_t alive,
+                         inquiry *found) {
+    hr_drives *pool = channel->pool;
     bool waits = may_wait(pool, need, alive);
-    int status = hr_label_unlock(hand, 0);
+    int status = hr_label_unlock(channel, 0);
     if (status)
         return status;
     uint32_t journal = hr_take_bit64(&alive);
@@ -216,30 +217,30 @@ static int wait_for_live(hr_hand *hand, const hr_need *need, uint64_t alive, inq
     hr_turn_give(pool);
     status = hr_wait_for_holder(waits ? need->waiter : NULL);
     hr_turn_take(pool);
-    if (status && waits && need->whole_pool && pool->has_joined && !hr_label_lock(hand)) {
+    if (status && waits && need->whole_pool && pool->has_joined && !hr_label_lock(channel)) {
         stop_waiting(pool);
-        hr_label_unlock(hand, 0);
+        hr_label_unlock(channel, 0);
         hr_set_error(status, "stopped waiting to %s", need->action);
     }
     return status;
 }
 
-static int find_out(hr_hand *hand, uint64_t journals, inquiry *found) {
-    int status = hr_label_unlock(hand, 0);
+static int find_out(hr_io_channel *channel, uint64_t journals, inquiry *found) {
+    int status = hr_label_unlock(channel, 0);
     for (int looks = 0; looks < LOOKS_PER_LOCK && journals && !status; ++looks) {
-        if ((status = look_at(hand, &journals, found)) || still_alive(hand->pool, found))
+        if ((status = look_at(channel, &journals, found)) || still_alive(channel->pool, found))
             break;
         if (journals || found->alive)
-            nap(hand->pool);
+            sleep_out_of_turn(channel->pool);
     }
     return status;
 }
 
-int hr_holders_clear(hr_hand *hand, const hr_need *need) {
-    hr_drives *pool = hand->pool;
+int hr_holders_clear(hr_io_channel *channel, const hr_need *need) {
+    hr_drives *pool = channel->pool;
     inquiry found = {0};
     for (;;) {
-        int status = hr_label_lock(hand);
+        int status = hr_label_lock(channel);
         if (status)
             return status;
         uint64_t in_the_way = writers_in_the_way(pool, need) & ~deposed_writers(pool);
@@ -247,25 +248,26 @@ int hr_holders_clear(hr_hand *hand, const hr_need *need) {
         found.alive = 0;
         if (!in_the_way)
             break;
-        if ((status = alive ? wait_for_live(hand, need, alive, &found)
-                            : find_out(hand, in_the_way, &found)))
+        if ((status = alive ? wait_for_live(channel, need, alive, &found)
+                            : find_out(channel, in_the_way, &found)))
             return status;
     }
     if (need->whole_pool && pool->has_joined)
         stop_waiting(pool);
-    int status = clear_up(hand);
-    return status ? hr_label_unlock(hand, status) : 0;
+    int status = clear_up(channel);
+    return status ? hr_label_unlock(channel, status) : 0;
 }
 
-/* It counts as upkeep, since a rebuild would vouch for a member that came back behind its sweep. */
+/* It counts as upkeep, since a rebuild would vouch for a member that came back behind its pass. */
 int hr_pool_recover(hr_pool *pool) {
-    hr_sweep sweep;
-    hr_hand *hand = &sweep.hand;
-    int status = hr_sweep_begin(pool, true, __func__, NULL, &sweep);
+    hr_pass pass;
+    hr_io_channel *channel = &pass.channel;
+    int status = hr_pass_begin(pool, true, __func__, NULL, &pass);
     if (status)
         return status;
-    if (!(status = hr_holders_probe(hand, true)) &&
-        !(status = hr_holders_clear(hand, &(hr_need){.action = "recover the pool"})))
-        status = hr_label_unlock(hand, hr_other_writers(hand->pool) ? 0 : hr_replay_debts(hand));
-    return hr_sweep_end(&sweep, status);
+    if (!(status = hr_holders_probe(channel, true)) &&
+        !(status = hr_holders_clear(channel, &(hr_need){.action = "recover the pool"})))
+        status = hr_label_unlock(channel,
+                                 hr_other_writers(channel->pool) ? 0 : hr_replay_debts(channel));
+    return hr_pass_end(&pass, status);
 }

@@ -76,8 +76,9 @@ static void leave(hr_drives *pool, hr_holding *holding) {
 }
 
 /* Under the label's lock, with nobody in the way. */
-static int grant(hr_hand *hand, const hr_range *range, const char *action, hr_holding **granted) {
-    hr_drives *pool = hand->pool;
+static int grant(hr_io_channel *channel, const hr_range *range, const char *action,
+                 hr_holding **granted) {
+    hr_drives *pool = channel->pool;
     hr_volume *volume = hr_volume_with_id(pool, range->volume_id);
     if (!volume)
         return hr_set_error(-ENOENT, "cannot %s: it has been deleted", action);
@@ -86,7 +87,7 @@ static int grant(hr_hand *hand, const hr_range *range, const char *action, hr_ho
         return hr_no_memory();
     *holding = (hr_holding){.volume = volume, .range = *range, .users = 1};
     int status = 0;
-    if (lists_ranges(pool) && !(status = hr_edges_load(hand, holding)))
+    if (lists_ranges(pool) && !(status = hr_edges_load(channel, holding)))
         status = list_range(pool, range);
     if (status)
         free(holding);
@@ -95,35 +96,35 @@ static int grant(hr_hand *hand, const hr_range *range, const char *action, hr_ho
     return status;
 }
 
-int hr_holding_take(hr_hand *hand, hr_range range, const char *action, const hr_waiter *waiter,
-                    hr_holding **holding) {
-    hr_drives *pool = hand->pool;
+int hr_holding_take(hr_io_channel *channel, hr_range range, const char *action,
+                    const hr_waiter *waiter, hr_holding **holding) {
+    hr_drives *pool = channel->pool;
     range.journal = pool->journal;
     if ((*holding = join(pool, &range)))
         return 0;
     if (!lists_ranges(pool))
-        return grant(hand, &range, action, holding);
+        return grant(channel, &range, action, holding);
     int status =
-        hr_holders_clear(hand, &(hr_need){.action = action, .range = range, .waiter = waiter});
+        hr_holders_clear(channel, &(hr_need){.action = action, .range = range, .waiter = waiter});
     if (status)
         return status;
     if (!(*holding = join(pool, &range))) /* Another thread may have had a turn meanwhile. */
-        status = grant(hand, &range, action, holding);
-    if ((status = hr_label_unlock(hand, status)) && *holding && !--(*holding)->users)
+        status = grant(channel, &range, action, holding);
+    if ((status = hr_label_unlock(channel, status)) && *holding && !--(*holding)->users)
         leave(pool, *holding);
     return status;
 }
 
 /* The journal must not replay the range's blocks over those of its next holder. */
-int hr_holding_give(hr_hand *hand, hr_holding *holding) {
-    hr_drives *pool = hand->pool;
+int hr_holding_give(hr_io_channel *channel, hr_holding *holding) {
+    hr_drives *pool = channel->pool;
     if (--holding->users)
         return 0;
     int status = 0;
-    if (lists_ranges(pool) && !(status = hr_label_lock(hand))) {
-        if (!(status = hr_journal_settle(hand, pool->journal)))
+    if (lists_ranges(pool) && !(status = hr_label_lock(channel))) {
+        if (!(status = hr_journal_settle(channel, pool->journal)))
             unlist_range(pool, &holding->range);
-        status = hr_label_unlock(hand, status);
+        status = hr_label_unlock(channel, status);
     }
     leave(pool, holding);
     /* A range that stays listed would be held for as long as this writer renews its lease. */

@@ -8,7 +8,7 @@
 #ifndef HEADRACE_BACKEND_VOLUME_HOLDING_H
 #define HEADRACE_BACKEND_VOLUME_HOLDING_H
 
-#include "backend/volume/errand.h"
+#include "backend/volume/io_batch.h"
 #include "backend/volume/volume.h"
 
 enum {
@@ -27,12 +27,12 @@ typedef struct hr_holding {
 /* ---- holding.c, under the turn ---- */
 
 /* Takes a range, or joins a holding of the same one. Waits and fails as hr_holders_clear() does,
- * and gives -ENOENT if the volume has been deleted. */
-int hr_holding_take(hr_hand *hand, hr_range range, const char *action, const hr_waiter *waiter,
-                    hr_holding **holding);
+ * and returns -ENOENT if the volume has been deleted. */
+int hr_holding_take(hr_io_channel *channel, hr_range range, const char *action,
+                    const hr_waiter *waiter, hr_holding **holding);
 
 /* Nothing of its range is buffered, unless it has other users. */
-int hr_holding_give(hr_hand *hand, hr_holding *holding);
+int hr_holding_give(hr_io_channel *channel, hr_holding *holding);
 
 /* A holding that covers the range, or NULL. */
 hr_holding *hr_holding_over(const hr_drives *pool, const hr_range *range);
@@ -59,11 +59,11 @@ const hr_page *hr_edge_find(const hr_spot *spot, uint32_t index);
 void hr_edge_put(const hr_volume *volume, const hr_page *page);
 
 /* Reads a holding's edges, and the others', from the members. Under the label's lock. */
-int hr_edges_load(hr_hand *hand, hr_holding *fresh);
+int hr_edges_load(hr_io_channel *channel, hr_holding *fresh);
 
 /* A transaction that changes shared pages lies between these two. The first takes the label's lock,
  * and may give up the turn for a while. The second returns the first failure. */
-int hr_sharing_begin(hr_hand *hand);
-int hr_sharing_end(hr_hand *hand, int status);
+int hr_sharing_begin(hr_io_channel *channel);
+int hr_sharing_end(hr_io_channel *channel, int status);
 
 #endif

@@ -5,38 +5,39 @@
 #ifndef HEADRACE_BACKEND_VOLUME_JOURNAL_H
 #define HEADRACE_BACKEND_VOLUME_JOURNAL_H
 
-#include "backend/volume/errand.h"
+#include "backend/volume/io_batch.h"
 
 /* The records of the transaction that is being made. */
 typedef struct hr_records {
-    hr_errand *errand; /* Its memory has one record for each member. */
+    hr_io_batch *io_batch; /* Its memory has one record for each member. */
     atomic_uint counts[HR_MAX_POOL_MEMBERS];
 } hr_records;
 
 int hr_records_begin(hr_drives *pool, hr_records *records);
 
-/* Copies in blocks for a member, from any thread, and gives the copy; NULL if it is full. */
+/* Copies in blocks for a member, from any thread, and returns the copy; NULL if it is full. */
 const void *hr_records_add(hr_records *records, uint32_t slot, uint64_t block, uint32_t count,
                            const void *data);
 
 /* Writes the records as those of the next transaction, and flushes. */
-int hr_records_write(hr_hand *hand, hr_records *records);
+int hr_records_write(hr_io_channel *channel, hr_records *records);
 
 /* Commits the next transaction. */
-int hr_journal_mark(hr_hand *hand);
+int hr_journal_mark(hr_io_channel *channel);
 
 /* Writes the records' blocks in place. */
-int hr_records_apply(hr_hand *hand, hr_records *records);
+int hr_records_apply(hr_io_channel *channel, hr_records *records);
 
 /* Finds the last transaction that a member has a mark for. */
-int hr_journal_find(hr_hand *hand, uint32_t journal, hr_patience patience, hr_progress *found);
+int hr_journal_find(hr_io_channel *channel, uint32_t journal, hr_patience patience,
+                    hr_progress *found);
 
-/* Gives its last transaction's mark to the members that lack it, and flushes. */
-int hr_journal_spread_mark(hr_hand *hand, uint32_t journal, hr_progress last);
+/* Writes its last transaction's mark to the members that lack it, and flushes. */
+int hr_journal_spread_mark(hr_io_channel *channel, uint32_t journal, hr_progress last);
 
 /* Makes its last transaction durable in place, and empties it in the label, which is for the caller
  * to commit. Under the label's lock. */
-int hr_journal_settle(hr_hand *hand, uint32_t journal);
+int hr_journal_settle(hr_io_channel *channel, uint32_t journal);
 
 /* Whether `found`, of `bytes`, starts the record or the mark that the other arguments describe. */
 bool hr_journal_header_is(const hr_journal_header *found, size_t bytes, const char *magic,

@@ -2,7 +2,7 @@
 #ifndef HEADRACE_BACKEND_VOLUME_LABEL_H
 #define HEADRACE_BACKEND_VOLUME_LABEL_H
 
-#include "backend/volume/errand.h"
+#include "backend/volume/io_batch.h"
 #include "backend/volume/volume.h"
 
 /* ---- table.c ---- */
@@ -38,14 +38,14 @@ typedef struct hr_sighting {
 
 /* Looks at each sighting's link, and again while a writer is seen to be changing their labels.
  * Those that cannot be read are rejected as missing. */
-int hr_label_look(hr_hand *hand, hr_sighting *sightings, uint32_t count);
+int hr_label_look(hr_io_channel *channel, hr_sighting *sightings, uint32_t count);
 
 /* A crash can leave a high epoch on a few members, but a high floor only on a true successor. */
 static inline bool hr_label_follows(const hr_label *label, uint64_t floor, uint64_t epoch) {
     return label->floor != floor ? label->floor > floor : label->epoch > epoch;
 }
 
-/* Notes a member's label in the pool's, so that the next one follows it. */
+/* Records a member's label in the pool's, so that the next one follows it. */
 void hr_label_take_in(hr_drives *pool, const hr_sighting *sighting);
 
 /* What other writers have done since the label was read. */
@@ -56,25 +56,25 @@ typedef struct hr_movement {
 } hr_movement;
 
 /* Looks at the labels, and at the marks of `journals`. */
-int hr_label_find_movement(hr_hand *hand, hr_patience patience, uint64_t journals,
+int hr_label_find_movement(hr_io_channel *channel, hr_patience patience, uint64_t journals,
                            hr_movement *movement);
 
 /* -ESTALE if a reader finds any movement, or a writer has been ousted. */
-int hr_label_check_unmoved(hr_hand *hand);
+int hr_label_check_unmoved(hr_io_channel *channel);
 
 /* ---- label_refresh.c ---- */
 
 /* Takes over what other writers have committed. -ESTALE if they have changed the members or the
  * settings, or ousted this writer. For the label's lock. */
-int hr_label_refresh(hr_hand *hand);
+int hr_label_refresh(hr_io_channel *channel);
 
 /* Takes the members that the label calls absent out of use. */
 void hr_label_hold_back(hr_drives *pool);
 
 /* ---- label_commit.c ---- */
 
-/* Notes which members have gone out, and what they will have to replay of a journal. */
-void hr_label_note_absences(hr_drives *pool, uint32_t journal);
+/* Records which members have gone out, and what they will have to replay of a journal. */
+void hr_label_record_absences(hr_drives *pool, uint32_t journal);
 
 /* For a member that has paid its debts, or is new. */
 void hr_label_forget_absence(hr_drives *pool, uint32_t slot);
@@ -84,18 +84,18 @@ bool hr_label_fits_at_end(const hr_drives *pool, const hr_link *link, uint32_t p
 
 /* Makes the label and table durable on every member that is present. A failure freezes the pool.
  * Under the label's lock. */
-int hr_label_commit(hr_hand *hand);
+int hr_label_commit(hr_io_channel *channel);
 
 /* The same, if they have changed or a member has gone out. It takes the lock if need be. */
-int hr_label_commit_changes(hr_hand *hand);
+int hr_label_commit_changes(hr_io_channel *channel);
 
 /* Writes the label to one member alone, which the table no longer has. Under the label's lock. */
-int hr_label_dismiss(hr_hand *hand, uint32_t slot, const hr_member_entry *member);
+int hr_label_dismiss(hr_io_channel *channel, uint32_t slot, const hr_member_entry *member);
 
 /* Gives a store that is about to join the present label, under its own id, and the lease. */
-int hr_label_introduce(hr_hand *hand, hr_link *link, const hr_member_entry *member);
+int hr_label_introduce(hr_io_channel *channel, hr_link *link, const hr_member_entry *member);
 
 /* Wipes what hr_label_introduce() wrote on the first `count` members, as far as they answer. */
-void hr_label_withdraw(hr_hand *hand, uint32_t count);
+void hr_label_withdraw(hr_io_channel *channel, uint32_t count);
 
 #endif

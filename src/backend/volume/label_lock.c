@@ -23,7 +23,7 @@ typedef struct survey {
 } survey;
 
 typedef struct queuing {
-    hr_hand *hand;
+    hr_io_channel *channel;
     uint64_t ticket;
     uint64_t began;
     uint64_t written_at;
@@ -35,12 +35,12 @@ typedef struct queuing {
 } queuing;
 
 /* Writes the flag, or with no ticket wipes it, and flushes. A member that fails is out. */
-static int write_flag(hr_hand *hand, uint64_t ticket, bool is_raised) {
-    hr_drives *pool = hand->pool;
-    int status = hr_errand_renew(pool, &hand->side, HR_BLOCK_BYTES);
+static int write_flag(hr_io_channel *channel, uint64_t ticket, bool is_raised) {
+    hr_drives *pool = channel->pool;
+    int status = hr_io_batch_renew(pool, &channel->side, HR_BLOCK_BYTES);
     if (status)
         return status;
-    hr_flag *flag = memset(hand->side->memory, 0, HR_BLOCK_BYTES);
+    hr_flag *flag = memset(channel->side->memory, 0, HR_BLOCK_BYTES);
     if (ticket) {
         *flag = (hr_flag){.is_raised = is_raised,
                           .session = pool->session,
@@ -52,16 +52,16 @@ static int write_flag(hr_hand *hand, uint64_t ticket, bool is_raised) {
     }
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
         hr_link *link = hr_link_at(pool, slot);
-        hr_errand_add(hand->side, HR_IO_WRITE, link,
-                      hr_lease_block(link, pool->journal) + HR_FLAG_BLOCK, 1, flag);
+        hr_io_batch_add(channel->side, HR_IO_WRITE, link,
+                        hr_lease_block(link, pool->journal) + HR_FLAG_BLOCK, 1, flag);
     }
-    status = hr_errand_run(hand, hand->side, HR_PATIENT);
-    return status ? status : hr_flush_members(hand, NULL);
+    status = hr_io_batch_run(channel, channel->side, HR_PATIENT);
+    return status ? status : hr_flush_members(channel, NULL);
 }
 
 /* Returns whether it is raised. */
-static bool note_flag(queuing *queue, uint32_t journal, const hr_flag *flag) {
-    const hr_drives *pool = queue->hand->pool;
+static bool record_flag(queuing *queue, uint32_t journal, const hr_flag *flag) {
+    const hr_drives *pool = queue->channel->pool;
     survey *seen = &queue->seen;
     if (memcmp(flag->magic, HR_FLAG_MAGIC, HR_MAGIC_BYTES) != 0 ||
         !hr_is_sealed(flag, sizeof *flag) || hr_lease_is_deposed(pool, flag->session))
@@ -79,28 +79,28 @@ static bool note_flag(queuing *queue, uint32_t journal, const hr_flag *flag) {
 }
 
 static int read_flags(queuing *queue) {
-    hr_hand *hand = queue->hand;
-    hr_drives *pool = hand->pool;
+    hr_io_channel *channel = queue->channel;
+    hr_drives *pool = channel->pool;
     uint32_t journals = hr_journal_count(&pool->label);
     uint32_t count = journals * pool->label.member_count;
-    int status = hr_errand_renew(pool, &hand->side, hr_bytes_of(count));
+    int status = hr_io_batch_renew(pool, &channel->side, hr_bytes_of(count));
     if (status)
         return status;
-    hr_errand *errand = hand->side;
+    hr_io_batch *batch = channel->side;
     uint64_t out = hr_out(pool);
     for (uint32_t i = 0; i < count; ++i) {
         hr_link *link = hr_link_at(pool, i / journals);
         if (i % journals != pool->journal && !(out & link->bit))
-            hr_errand_add(errand, HR_IO_READ, hr_link_uncached(link),
-                          hr_lease_block(link, i % journals) + HR_FLAG_BLOCK, 1,
-                          errand->memory + hr_bytes_of(i));
+            hr_io_batch_add(batch, HR_IO_READ, hr_link_uncached(link),
+                            hr_lease_block(link, i % journals) + HR_FLAG_BLOCK, 1,
+                            batch->memory + hr_bytes_of(i));
     }
-    if ((status = hr_errand_run(hand, errand, HR_PATIENT)))
+    if ((status = hr_io_batch_run(channel, batch, HR_PATIENT)))
         return status;
     queue->seen = (survey){.clear = ~hr_out(pool)};
-    for (const hr_call *call = errand->calls; call < errand->calls + errand->count; ++call) {
-        uint32_t i = (uint32_t)(((uint8_t *)call->io.buffer - errand->memory) / HR_BLOCK_BYTES);
-        if (hr_call_status(call) || note_flag(queue, i % journals, call->io.buffer))
+    for (const hr_call *call = batch->calls; call < batch->calls + batch->count; ++call) {
+        uint32_t i = (uint32_t)(((uint8_t *)call->io.buffer - batch->memory) / HR_BLOCK_BYTES);
+        if (hr_call_status(call) || record_flag(queue, i % journals, call->io.buffer))
             queue->seen.clear &= ~call->link->bit;
         /* Or else each look would wait for it anew. */
         if (hr_call_status(call) == -ETIMEDOUT)
@@ -112,12 +112,12 @@ static int read_flags(queuing *queue) {
 /* A flag that stands on a few members may be left from long ago. One that is being raised there
  * will find this writer's. */
 static bool is_free(const queuing *queue) {
-    return !queue->seen.raised || hr_quorum_starts(queue->hand->pool, queue->seen.clear);
+    return !queue->seen.raised || hr_quorum_starts(queue->channel->pool, queue->seen.clear);
 }
 
 /* A dead writer's flag stays until its journal is next taken, so a newcomer looks at once. */
 static bool is_time_to_look(queuing *queue) {
-    const hr_drives *pool = queue->hand->pool;
+    const hr_drives *pool = queue->channel->pool;
     const survey *seen = &queue->seen;
     uint64_t fingerprint = 0;
     for (uint64_t raised = seen->raised; raised;) {
@@ -134,7 +134,7 @@ static bool is_time_to_look(queuing *queue) {
 
 /* Looks whether the writers of the flags that are in the way are still there. */
 static int check_on_holders(queuing *queue) {
-    hr_drives *pool = queue->hand->pool;
+    hr_drives *pool = queue->channel->pool;
     const survey *seen = &queue->seen;
     uint64_t now = queue->looked_at = hr_now();
     uint64_t limit_ms =
@@ -142,7 +142,8 @@ static int check_on_holders(queuing *queue) {
     for (uint64_t journals = seen->raised | seen->ahead; journals;) {
         uint32_t journal = hr_take_bit64(&journals);
         hr_lease_record holder;
-        int status = hr_lease_depose(queue->hand, journal, seen->flags[journal].session, &holder);
+        int status =
+            hr_lease_depose(queue->channel, journal, seen->flags[journal].session, &holder);
         if (status && status != -EAGAIN && status != -EBUSY)
             return status;
         if (status == -EBUSY && seen->raised >> journal & 1 &&
@@ -162,15 +163,15 @@ static bool is_next(queuing *queue) {
         return false;
     while (seen->ahead) {
         uint32_t journal = hr_take_bit64(&seen->ahead);
-        queue->hand->pool->label_lock.passed[journal] =
+        queue->channel->pool->label_lock.passed[journal] =
             seen->flags[journal].session + seen->flags[journal].serial;
     }
     return true;
 }
 
 /* Leaves in `clear` the members that have granted the lock. */
-static int acquire(hr_hand *hand, uint64_t *clear) {
-    queuing queue = {.hand = hand, .began = hr_now(), .idle_since = hr_now()};
+static int acquire(hr_io_channel *channel, uint64_t *clear) {
+    queuing queue = {.channel = channel, .began = hr_now(), .idle_since = hr_now()};
     for (bool is_raised = false, is_in_line = false;;) {
         int status = read_flags(&queue);
         *clear = queue.seen.clear;
@@ -180,7 +181,7 @@ static int acquire(hr_hand *hand, uint64_t *clear) {
         is_raised = is_free(&queue) && is_next(&queue);
         /* Should it have been passed over for being slow, a new serial gives it its place again. */
         if (is_raised || !is_in_line || hr_now() - queue.written_at >= LINE_PATIENCE) {
-            if ((status = write_flag(hand, queue.ticket, is_raised)))
+            if ((status = write_flag(channel, queue.ticket, is_raised)))
                 return status;
             queue.written_at = hr_now();
         }
@@ -190,64 +191,64 @@ static int acquire(hr_hand *hand, uint64_t *clear) {
             return status;
         if (is_in_line)
             hr_back_off(&backoff, hr_now() - queue.began);
-        if ((status = hr_drives_check_frozen(hand->pool)))
+        if ((status = hr_drives_check_frozen(channel->pool)))
             return status;
     }
 }
 
 /* Only the label tells whether half of the members are enough. */
-static int read_label(hr_hand *hand, uint64_t clear) {
-    hr_drives *pool = hand->pool;
+static int read_label(hr_io_channel *channel, uint64_t clear) {
+    hr_drives *pool = channel->pool;
     if (pool->has_joined && hr_journal_count(&pool->label) == 1)
-        return hr_label_check_unmoved(hand);
-    int status = hr_label_refresh(hand);
+        return hr_label_check_unmoved(channel);
+    int status = hr_label_refresh(channel);
     if (!status && !hr_quorum_commits(pool, clear))
         status = hr_quorum_refuse(pool);
-    return !status && pool->has_joined && pool->label_changed ? hr_label_commit(hand) : status;
+    return !status && pool->has_joined && pool->label_changed ? hr_label_commit(channel) : status;
 }
 
-int hr_label_lock(hr_hand *hand) {
-    hr_drives *pool = hand->pool;
+int hr_label_lock(hr_io_channel *channel) {
+    hr_drives *pool = channel->pool;
     if (pool->label_lock.depth++)
         return 0;
     uint64_t clear = UINT64_MAX;
     int status = hr_drives_check_frozen(pool);
     if (!status && hr_journal_count(&pool->label) > 1)
-        status = acquire(hand, &clear);
-    if (!status && (status = read_label(hand, clear)))
+        status = acquire(channel, &clear);
+    if (!status && (status = read_label(channel, clear)))
         hr_drives_freeze(pool, status);
-    return status ? hr_label_unlock(hand, status) : 0;
+    return status ? hr_label_unlock(channel, status) : 0;
 }
 
-int hr_label_unlock(hr_hand *hand, int status) {
-    hr_drives *pool = hand->pool;
+int hr_label_unlock(hr_io_channel *channel, int status) {
+    hr_drives *pool = channel->pool;
     if (--pool->label_lock.depth)
         return status;
     if (!status && pool->has_joined && pool->label_changed)
-        status = hr_label_commit(hand);
+        status = hr_label_commit(channel);
     if (!pool->label_lock.has_flag)
         return status;
     hr_saved_error saved = hr_error_save(status);
     pool->label_lock.has_flag = false;
     /* With a flag that stays up, this writer's lease must end for the others to go on. */
-    int lowered = write_flag(hand, 0, false);
+    int lowered = write_flag(channel, 0, false);
     if (lowered)
         hr_drives_freeze(pool, lowered);
     return status ? hr_error_restore(&saved) : lowered;
 }
 
-int hr_label_raise_flag(hr_hand *hand) {
-    return hand->pool->label_lock.has_flag ? 0 : write_flag(hand, 1, true);
+int hr_label_raise_flag(hr_io_channel *channel) {
+    return channel->pool->label_lock.has_flag ? 0 : write_flag(channel, 1, true);
 }
 
-int hr_label_catch_up(hr_hand *hand) {
-    const hr_drives *pool = hand->pool;
+int hr_label_catch_up(hr_io_channel *channel) {
+    const hr_drives *pool = channel->pool;
     if (!pool->has_joined || hr_journal_count(&pool->label) == 1 ||
         atomic_load_explicit(&pool->frozen, memory_order_relaxed))
         return 0;
     hr_movement movement;
-    int status = hr_label_find_movement(hand, HR_HASTY, 0, &movement);
-    if (status || !movement.has_new_label || (status = hr_label_lock(hand)))
+    int status = hr_label_find_movement(channel, HR_HASTY, 0, &movement);
+    if (status || !movement.has_new_label || (status = hr_label_lock(channel)))
         return status;
-    return hr_label_unlock(hand, 0);
+    return hr_label_unlock(channel, 0);
 }

@@ -12,7 +12,7 @@ enum {
 
 /* One pass over the labels at the members' starts, or at their ends. */
 typedef struct pass {
-    hr_hand *hand;
+    hr_io_channel *channel;
     hr_sighting *sightings;
     uint32_t count;
     bool at_end;
@@ -54,12 +54,12 @@ static bool is_sound(const hr_label *header, const hr_link *link) {
            !header->writer_host[HR_POOL_NAME_BYTES - 1];
 }
 
-static void add_headers(hr_errand *errand, hr_link *link, bool at_end, uint8_t *to) {
+static void add_headers(hr_io_batch *batch, hr_link *link, bool at_end, uint8_t *to) {
     for (uint32_t slot = 0; slot < SLOTS; ++slot)
-        hr_errand_add(errand, HR_IO_READ, link,
-                      at_end ? hr_end_label_block(hr_link_blocks(link), slot)
-                             : (uint64_t)slot * HR_SECOND_LABEL_BLOCK,
-                      1, to + hr_bytes_of(slot));
+        hr_io_batch_add(batch, HR_IO_READ, link,
+                        at_end ? hr_end_label_block(hr_link_blocks(link), slot)
+                               : (uint64_t)slot * HR_SECOND_LABEL_BLOCK,
+                        1, to + hr_bytes_of(slot));
 }
 
 /* What a call has read, or NULL. */
@@ -67,8 +67,8 @@ static const void *result_of(const hr_call *call) {
     return hr_call_status(call) ? NULL : call->io.buffer;
 }
 
-static void note_headers(hr_sighting *sighting, struct finding *found, const hr_call *calls,
-                         bool at_end) {
+static void record_headers(hr_sighting *sighting, struct finding *found, const hr_call *calls,
+                           bool at_end) {
     const hr_label *headers[SLOTS] = {result_of(&calls[0]), result_of(&calls[1])};
     if (!at_end && !headers[0] && !headers[1])
         found->error = hr_call_status(calls);
@@ -97,8 +97,8 @@ static void note_headers(hr_sighting *sighting, struct finding *found, const hr_
     }
 }
 
-static int note_table(hr_sighting *sighting, const hr_label *header, uint32_t slot,
-                      const uint8_t *table) {
+static int record_table(hr_sighting *sighting, const hr_label *header, uint32_t slot,
+                        const uint8_t *table) {
     if (hr_crc(table, header->table_bytes) != header->table_checksum ||
         (sighting->has_label &&
          !hr_label_follows(header, sighting->label.floor, sighting->label.epoch)))
@@ -116,30 +116,31 @@ static int note_table(hr_sighting *sighting, const hr_label *header, uint32_t sl
 }
 
 static int read_tables(const pass *look, uint32_t slot) {
-    hr_hand *hand = look->hand;
+    hr_io_channel *channel = look->channel;
     uint64_t blocks = 0;
     for (uint32_t i = 0; i < look->count; ++i)
         blocks = MAX(blocks, hr_blocks_for(look->findings[i].headers[slot].table_bytes));
-    int status = hr_errand_renew(hand->pool, &hand->side, hr_bytes_of(look->count * blocks));
+    int status =
+        hr_io_batch_renew(channel->pool, &channel->side, hr_bytes_of(look->count * blocks));
     if (status)
         return status;
-    hr_errand *errand = hand->side;
+    hr_io_batch *batch = channel->side;
     for (uint32_t i = 0; i < look->count; ++i) {
         const hr_label *header = &look->findings[i].headers[slot];
         hr_link *link = look->sightings[i].link;
         if (header->table_bytes)
-            hr_errand_add(errand, HR_IO_READ, link,
-                          look->at_end ? hr_end_table_block(header, hr_link_blocks(link), slot)
-                                       : hr_table_block(header, slot),
-                          hr_blocks_for(header->table_bytes),
-                          errand->memory + hr_bytes_of(i * blocks));
+            hr_io_batch_add(batch, HR_IO_READ, link,
+                            look->at_end ? hr_end_table_block(header, hr_link_blocks(link), slot)
+                                         : hr_table_block(header, slot),
+                            hr_blocks_for(header->table_bytes),
+                            batch->memory + hr_bytes_of(i * blocks));
     }
-    status = hr_errand_run(hand, errand, HR_PATIENT);
+    status = hr_io_batch_run(channel, batch, HR_PATIENT);
     for (uint32_t i = 0; i < look->count && !status; ++i) {
         const hr_label *header = &look->findings[i].headers[slot];
-        if (header->table_bytes && !hr_errand_status(errand, look->sightings[i].link))
-            status = note_table(&look->sightings[i], header, slot,
-                                errand->memory + hr_bytes_of(i * blocks));
+        if (header->table_bytes && !hr_io_batch_status(batch, look->sightings[i].link))
+            status = record_table(&look->sightings[i], header, slot,
+                                  batch->memory + hr_bytes_of(i * blocks));
     }
     return status;
 }
@@ -151,12 +152,12 @@ static bool can_hold_label(const hr_link *link) {
 
 /* A member's end is read only if its start has answered, and has no label to use. */
 static int make_pass(pass *look, bool at_end) {
-    hr_hand *hand = look->hand;
-    int status =
-        hr_errand_renew(hand->pool, &hand->side, hr_bytes_of((uint64_t)look->count * SLOTS));
+    hr_io_channel *channel = look->channel;
+    int status = hr_io_batch_renew(channel->pool, &channel->side,
+                                   hr_bytes_of((uint64_t)look->count * SLOTS));
     if (status)
         return status;
-    hr_errand *errand = hand->side;
+    hr_io_batch *batch = channel->side;
     look->at_end = at_end;
     for (uint64_t i = 0; i < look->count; ++i) {
         const hr_sighting *sighting = &look->sightings[i];
@@ -165,14 +166,14 @@ static int make_pass(pass *look, bool at_end) {
         found->is_wanted = can_hold_label(sighting->link) && !sighting->has_label &&
                            !sighting->is_newer && found->error != -ETIMEDOUT;
         if (found->is_wanted)
-            add_headers(errand, sighting->link, at_end, errand->memory + hr_bytes_of(i * SLOTS));
+            add_headers(batch, sighting->link, at_end, batch->memory + hr_bytes_of(i * SLOTS));
     }
-    if ((status = hr_errand_run(hand, errand, HR_PATIENT)))
+    if ((status = hr_io_batch_run(channel, batch, HR_PATIENT)))
         return status;
     for (uint32_t i = 0, call = 0; i < look->count; ++i) {
         if (!look->findings[i].is_wanted)
             continue;
-        note_headers(&look->sightings[i], &look->findings[i], &errand->calls[call], at_end);
+        record_headers(&look->sightings[i], &look->findings[i], &batch->calls[call], at_end);
         call += SLOTS;
     }
     for (uint32_t slot = 0; slot < SLOTS && !status; ++slot)
@@ -192,7 +193,7 @@ static int look_once(pass *look) {
     for (uint32_t i = 0; i < look->count; ++i) {
         int error = look->findings[i].error;
         if (error)
-            hr_link_reject(look->hand->pool, look->sightings[i].link, HR_MEMBER_MISSING, error,
+            hr_link_reject(look->channel->pool, look->sightings[i].link, HR_MEMBER_MISSING, error,
                            "cannot read its label: %s", strerror(-error));
     }
     return 0;
@@ -215,11 +216,11 @@ static bool is_settled(pass *look) {
     return settled;
 }
 
-int hr_label_look(hr_hand *hand, hr_sighting *sightings, uint32_t count) {
+int hr_label_look(hr_io_channel *channel, hr_sighting *sightings, uint32_t count) {
     pass *look = calloc(1, sizeof *look + count * sizeof *look->findings);
     if (!look)
         return hr_no_memory();
-    *look = (pass){.hand = hand, .sightings = sightings, .count = count};
+    *look = (pass){.channel = channel, .sightings = sightings, .count = count};
     int status = 0;
     for (int looks = 0; looks < MAX_LOOKS; ++looks)
         if ((status = look_once(look)) || is_settled(look))
@@ -229,7 +230,7 @@ int hr_label_look(hr_hand *hand, hr_sighting *sightings, uint32_t count) {
 }
 
 void hr_label_take_in(hr_drives *pool, const hr_sighting *sighting) {
-    hr_history_note(pool, sighting->label.session, sighting->label.epoch);
+    hr_history_record(pool, sighting->label.session, sighting->label.epoch);
     pool->label.epoch = MAX(pool->label.epoch, sighting->label.epoch);
     if (sighting->newest_floor > pool->seen_floor ||
         (sighting->newest_floor == pool->seen_floor && sighting->newest_epoch > pool->seen_epoch)) {
@@ -238,7 +239,7 @@ void hr_label_take_in(hr_drives *pool, const hr_sighting *sighting) {
     }
 }
 
-static void note_movement(const hr_drives *pool, const hr_label *header, hr_movement *movement) {
+static void record_movement(const hr_drives *pool, const hr_label *header, hr_movement *movement) {
     if (!header || !is_header(header) ||
         memcmp(header->pool_id, pool->label.pool_id, HR_POOL_ID_BYTES) != 0)
         return;
@@ -254,45 +255,45 @@ static void note_movement(const hr_drives *pool, const hr_label *header, hr_move
     }
 }
 
-static int look_at_headers(hr_hand *hand, hr_patience patience, hr_movement *movement) {
-    hr_drives *pool = hand->pool;
+static int look_at_headers(hr_io_channel *channel, hr_patience patience, hr_movement *movement) {
+    hr_drives *pool = channel->pool;
     uint32_t count = pool->label.member_count;
-    int status = hr_errand_renew(pool, &hand->side, hr_bytes_of((uint64_t)count * SLOTS));
+    int status = hr_io_batch_renew(pool, &channel->side, hr_bytes_of((uint64_t)count * SLOTS));
     if (status)
         return status;
-    hr_errand *errand = hand->side;
+    hr_io_batch *batch = channel->side;
     uint64_t skipped = hr_out(pool) | (patience == HR_HASTY ? hr_shunned(pool) : 0);
     for (uint32_t slot = 0; slot < count; ++slot)
         if (!(skipped >> slot & 1))
-            add_headers(errand, hr_link_uncached(hr_link_at(pool, slot)), false,
-                        errand->memory + hr_bytes_of((uint64_t)slot * SLOTS));
-    status = hr_errand_run(hand, errand, patience);
-    for (uint32_t i = 0; i < errand->count && !status; ++i)
-        note_movement(pool, result_of(&errand->calls[i]), movement);
+            add_headers(batch, hr_link_uncached(hr_link_at(pool, slot)), false,
+                        batch->memory + hr_bytes_of((uint64_t)slot * SLOTS));
+    status = hr_io_batch_run(channel, batch, patience);
+    for (uint32_t i = 0; i < batch->count && !status; ++i)
+        record_movement(pool, result_of(&batch->calls[i]), movement);
     return status;
 }
 
 /* The marks come first, as a new journal overwrites them only after its label. */
-int hr_label_find_movement(hr_hand *hand, hr_patience patience, uint64_t journals,
+int hr_label_find_movement(hr_io_channel *channel, hr_patience patience, uint64_t journals,
                            hr_movement *movement) {
     *movement = (hr_movement){0};
     while (journals) {
         uint32_t journal = hr_take_bit64(&journals);
         hr_progress now;
-        int status = hr_journal_find(hand, journal, patience, &now);
+        int status = hr_journal_find(channel, journal, patience, &now);
         if (status)
             return status;
-        movement->journals |= (uint64_t)(now.sequence > hand->pool->progress[journal].sequence)
+        movement->journals |= (uint64_t)(now.sequence > channel->pool->progress[journal].sequence)
                               << journal;
     }
-    return look_at_headers(hand, patience, movement);
+    return look_at_headers(channel, patience, movement);
 }
 
-int hr_label_check_unmoved(hr_hand *hand) {
-    const hr_drives *pool = hand->pool;
+int hr_label_check_unmoved(hr_io_channel *channel) {
+    const hr_drives *pool = channel->pool;
     hr_movement movement;
     int status = hr_label_find_movement(
-        hand, HR_HASTY, pool->has_joined ? 0 : hr_journals_to_read(pool), &movement);
+        channel, HR_HASTY, pool->has_joined ? 0 : hr_journals_to_read(pool), &movement);
     bool has_moved =
         pool->has_joined ? movement.is_ousted : movement.has_new_label || movement.journals;
     if (!status && has_moved)

@@ -143,8 +143,8 @@ static int adopt_newest(hr_drives *pool, const hr_sighting *sightings, uint32_t 
     return status || hr_quorum_commits(pool, seen) ? status : hr_quorum_refuse(pool);
 }
 
-int hr_label_refresh(hr_hand *hand) {
-    hr_drives *pool = hand->pool;
+int hr_label_refresh(hr_io_channel *channel) {
+    hr_drives *pool = channel->pool;
     hr_sighting *sightings = calloc(pool->label.member_count, sizeof *sightings);
     if (!sightings)
         return hr_no_memory();
@@ -155,7 +155,7 @@ int hr_label_refresh(hr_hand *hand) {
         sightings[count++].link = hr_link_at(pool, slot);
         hr_link_drop_cache(hr_link_at(pool, slot));
     }
-    int status = hr_label_look(hand, sightings, count);
+    int status = hr_label_look(channel, sightings, count);
     if (!status && !(status = adopt_newest(pool, sightings, count)) && pool->has_joined)
         hr_label_hold_back(pool);
     while (count)

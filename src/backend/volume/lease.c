@@ -4,7 +4,7 @@
 #include "backend/volume/lease_steps.h"
 
 static void renew(hr_lease *lease) {
-    hr_drives *pool = lease->hand->pool;
+    hr_drives *pool = lease->channel->pool;
     uint64_t began = hr_fence_now();
     uint64_t until = atomic_load_explicit(&pool->limit.until, memory_order_relaxed);
     uint64_t members = 0;
@@ -17,9 +17,9 @@ static void renew(hr_lease *lease) {
 static bool regain(hr_lease *lease) {
     for (int tries = 0; tries < HR_LEASE_TRIES; ++tries) {
         uint64_t own = 0;
-        if (hr_lease_find_free(lease, &own) || !hr_quorum_holds(lease->hand->pool, own))
+        if (hr_lease_find_free(lease, &own) || !hr_quorum_holds(lease->channel->pool, own))
             continue;
-        if (!hr_lease_contest(lease) && !hr_time_is_up(&lease->hand->pool->limit))
+        if (!hr_lease_contest(lease) && !hr_time_is_up(&lease->channel->pool->limit))
             return true;
     }
     return false;
@@ -27,7 +27,7 @@ static bool regain(hr_lease *lease) {
 
 static void *keep(void *argument) {
     hr_lease *lease = argument;
-    hr_drives *pool = lease->hand->pool;
+    hr_drives *pool = lease->channel->pool;
     pthread_mutex_lock(&lease->keeper.lock);
     /* A frozen writer's lease is left to expire, so that it holds nobody up. */
     while (!lease->keeper.stopping && !atomic_load_explicit(&pool->frozen, memory_order_relaxed)) {
@@ -48,21 +48,21 @@ static void *keep(void *argument) {
     return NULL;
 }
 
-int hr_lease_acquire(hr_hand *hand, const hr_waiter *waiter) {
-    hr_drives *pool = hand->pool;
-    int status = hr_lease_take_any(hand, waiter);
+int hr_lease_acquire(hr_io_channel *channel, const hr_waiter *waiter) {
+    hr_drives *pool = channel->pool;
+    int status = hr_lease_take_any(channel, waiter);
     if (status)
         return status;
     hr_lease *lease = pool->lease;
     hr_workers_init(&lease->keeper);
     lease->is_held = true;
     atomic_store_explicit(&pool->limit.until, lease->until, memory_order_relaxed);
-    if ((status = hr_hand_open(pool, &lease->keepers_hand))) {
+    if ((status = hr_io_channel_open(pool, &lease->keepers_channel))) {
         hr_lease_write_release(lease);
         lease->is_held = false;
         return status;
     }
-    lease->hand = &lease->keepers_hand;
+    lease->channel = &lease->keepers_channel;
     return hr_workers_start(&lease->keeper, "hr-pool-lease", keep, lease);
 }
 
@@ -96,7 +96,7 @@ void hr_lease_release(hr_drives *pool) {
         atomic_store_explicit(&pool->limit.until, 0, memory_order_relaxed);
         hr_lease_write_release(lease);
     }
-    hr_hand_close(&lease->keepers_hand);
+    hr_io_channel_close(&lease->keepers_channel);
     hr_workers_destroy(&lease->keeper);
     free(lease);
     pool->lease = NULL;

@@ -11,9 +11,10 @@
  * earlier's claim. One that loses never takes its claim back, as that may cover the winner's.
  *
  * The holder renews by writing its claim anew. Each renewal that reaches a quorum lets it start
- * writes for a third of the term, from when the renewal began. Those must land within the other two
- * thirds. After a lapse it goes through the steps again, with only its own claim counting as free.
- * The term is the pool's, not the holder's, since a loser's claim may be all that others see.
+ * writes for a third of the term, from when the renewal began. Those must take effect within the
+ * other two thirds. After a lapse it goes through the steps again, with only its own claim counting
+ * as free. The term is the pool's, not the holder's, since a loser's claim may be all that others
+ * see.
  *
  * On a member that is a local file, a lock stands for the lease too, and shows at once whether its
  * holder is alive.
@@ -22,7 +23,7 @@
 #ifndef HEADRACE_BACKEND_VOLUME_LEASE_H
 #define HEADRACE_BACKEND_VOLUME_LEASE_H
 
-#include "backend/volume/errand.h"
+#include "backend/volume/io_batch.h"
 
 enum {
     HR_MIN_LEASE_MS = 300,
@@ -48,20 +49,20 @@ typedef struct hr_lease_view {
 } hr_lease_view;
 
 /* These two pass over members that are out, and fail only for lack of memory. */
-int hr_lease_read(hr_hand *hand, uint32_t journal, uint64_t members, hr_lease_view *view);
+int hr_lease_read(hr_io_channel *channel, uint32_t journal, uint64_t members, hr_lease_view *view);
 
 /* Writes the record to `block`, or flushes if there is none. Leaves in `members` those that did. */
-int hr_lease_write(hr_hand *hand, uint32_t journal, uint64_t *members,
+int hr_lease_write(hr_io_channel *channel, uint32_t journal, uint64_t *members,
                    const hr_lease_record *record, uint64_t block);
 
 /* Fails, with a member's name and error, unless those that the last call reached are a quorum. */
-int hr_lease_check_reach(const hr_hand *hand, uint64_t reached);
+int hr_lease_check_reach(const hr_io_channel *channel, uint64_t reached);
 
 /* The claim of `session` in the view, or else the one that stands on most members, or zeros. */
 hr_lease_record hr_lease_holder(const hr_lease_view *view, uint64_t session);
 
 /* Finds the members on which no journal's claim stands. */
-int hr_lease_find_unclaimed(hr_hand *hand, uint64_t *unclaimed);
+int hr_lease_find_unclaimed(hr_io_channel *channel, uint64_t *unclaimed);
 
 /* Takes a journal's lock on the members that are local files. Returns 0, -EBUSY, or -ENOLCK if
  * another host may have some member, or one has no locks. Unlock it in any case. */
@@ -71,14 +72,15 @@ void hr_lease_unlock_files(const hr_drives *pool, uint32_t journal);
 /* ---- lease.c, lease_rivals.c and lease_steps.c ---- */
 
 /* Takes the lease of any journal, and keeps it renewed. If none is free, it waits out a dead
- * holder's, or gives -EBUSY with the name of a live one. Losing it later freezes the pool with
+ * holder's, or returns -EBUSY with the name of a live one. Losing it later freezes the pool with
  * -ESTALE. */
-int hr_lease_acquire(hr_hand *hand, const hr_waiter *waiter);
+int hr_lease_acquire(hr_io_channel *channel, const hr_waiter *waiter);
 
 /* One look at another journal's lease, under the turn. `session` was seen to have it before the
  * call. Returns 0 if that will never write again, -EBUSY if the lease has a live holder, and
  * -EAGAIN if only time will tell. Sets `holder`. */
-int hr_lease_depose(hr_hand *hand, uint32_t journal, uint64_t session, hr_lease_record *holder);
+int hr_lease_depose(hr_io_channel *channel, uint32_t journal, uint64_t session,
+                    hr_lease_record *holder);
 
 /* Whether that has returned 0 for the session. */
 bool hr_lease_is_deposed(const hr_drives *pool, uint64_t session);

@@ -20,8 +20,8 @@ static uint64_t choose(const hr_drives *pool, uint64_t members) {
     return hr_quorum_holds(pool, prompt) ? prompt : usable;
 }
 
-static uint8_t *blocks_of(const hr_hand *hand, uint32_t slot) {
-    return hand->side->memory + hr_bytes_of((uint64_t)slot * HR_LEASE_BLOCKS);
+static uint8_t *blocks_of(const hr_io_channel *channel, uint32_t slot) {
+    return channel->side->memory + hr_bytes_of((uint64_t)slot * HR_LEASE_BLOCKS);
 }
 
 /* One call to each of some members. */
@@ -32,41 +32,42 @@ typedef struct lease_call {
     const hr_lease_record *record; /* for a write */
 } lease_call;
 
-static void add_call(hr_hand *hand, const lease_call *step, uint32_t slot) {
-    hr_link *link = hr_link_at(hand->pool, slot);
+static void add_call(hr_io_channel *channel, const lease_call *step, uint32_t slot) {
+    hr_link *link = hr_link_at(channel->pool, slot);
     uint64_t block = hr_lease_block(link, step->journal) + step->block;
     if (step->kind == HR_IO_READ) {
-        hr_errand_add(hand->side, HR_IO_READ, hr_link_uncached(link), block, HR_RELEASE_BLOCK + 1,
-                      blocks_of(hand, slot));
+        hr_io_batch_add(channel->side, HR_IO_READ, hr_link_uncached(link), block,
+                        HR_RELEASE_BLOCK + 1, blocks_of(channel, slot));
     } else if (step->kind == HR_IO_FLUSH) {
-        hr_errand_add_flush(hand->side, link);
+        hr_io_batch_add_flush(channel->side, link);
     } else {
-        hr_lease_record *copy = memset(blocks_of(hand, slot), 0, HR_BLOCK_BYTES);
+        hr_lease_record *copy = memset(blocks_of(channel, slot), 0, HR_BLOCK_BYTES);
         *copy = *step->record;
         copy->slot = slot;
         hr_seal(copy, sizeof *copy);
-        hr_errand_add(hand->side, HR_IO_WRITE, link, block, 1, copy);
+        hr_io_batch_add(channel->side, HR_IO_WRITE, link, block, 1, copy);
     }
 }
 
 /* Sets `reached` to the members whose calls have succeeded. */
-static int run(hr_hand *hand, const lease_call *step, uint64_t members, uint64_t *reached) {
+static int run(hr_io_channel *channel, const lease_call *step, uint64_t members,
+               uint64_t *reached) {
     *reached = 0;
-    int status = hr_errand_renew(hand->pool, &hand->side,
-                                 hr_bytes_of((uint64_t)HR_MAX_POOL_MEMBERS * HR_LEASE_BLOCKS));
-    members = choose(hand->pool, members);
+    int status = hr_io_batch_renew(channel->pool, &channel->side,
+                                   hr_bytes_of((uint64_t)HR_MAX_POOL_MEMBERS * HR_LEASE_BLOCKS));
+    members = choose(channel->pool, members);
     for (uint32_t slot = 0; slot < HR_MAX_POOL_MEMBERS && !status; ++slot)
         if (members >> slot & 1)
-            add_call(hand, step, slot);
-    if (status || (status = hr_errand_run(hand, hand->side, HR_QUORATE)))
+            add_call(channel, step, slot);
+    if (status || (status = hr_io_batch_run(channel, channel->side, HR_QUORATE)))
         return status;
     bool lacked_memory = false;
-    for (uint32_t i = 0; i < hand->side->count; ++i) {
-        const hr_call *call = &hand->side->calls[i];
+    for (uint32_t i = 0; i < channel->side->count; ++i) {
+        const hr_call *call = &channel->side->calls[i];
         lacked_memory |= hr_call_status(call) == -ENOMEM;
         *reached |= hr_call_status(call) ? 0 : call->link->bit;
     }
-    return lacked_memory && !hr_quorum_holds(hand->pool, *reached) ? hr_no_memory() : 0;
+    return lacked_memory && !hr_quorum_holds(channel->pool, *reached) ? hr_no_memory() : 0;
 }
 
 static bool is_sound(const hr_lease_record *record) {
@@ -75,13 +76,14 @@ static bool is_sound(const hr_lease_record *record) {
            record->term_ms <= HR_MAX_LEASE_MS;
 }
 
-static const hr_lease_record *record_at(const hr_hand *hand, uint32_t slot, uint64_t block) {
-    return (const hr_lease_record *)(blocks_of(hand, slot) + hr_bytes_of(block));
+static const hr_lease_record *record_at(const hr_io_channel *channel, uint32_t slot,
+                                        uint64_t block) {
+    return (const hr_lease_record *)(blocks_of(channel, slot) + hr_bytes_of(block));
 }
 
-static bool is_released(const hr_hand *hand, const hr_lease_view *view, uint32_t slot) {
+static bool is_released(const hr_io_channel *channel, const hr_lease_view *view, uint32_t slot) {
     for (uint32_t other = 0; other < HR_MAX_POOL_MEMBERS; ++other) {
-        const hr_lease_record *release = record_at(hand, other, HR_RELEASE_BLOCK);
+        const hr_lease_record *release = record_at(channel, other, HR_RELEASE_BLOCK);
         if (view->answered >> other & 1 && release->session == view->claims[slot].session &&
             release->settled >> slot & 1 && is_sound(release))
             return true;
@@ -89,20 +91,20 @@ static bool is_released(const hr_hand *hand, const hr_lease_view *view, uint32_t
     return false;
 }
 
-int hr_lease_read(hr_hand *hand, uint32_t journal, uint64_t members, hr_lease_view *view) {
+int hr_lease_read(hr_io_channel *channel, uint32_t journal, uint64_t members, hr_lease_view *view) {
     static const hr_lease_record blank;
     view->answered = view->unclaimed = view->damaged = 0;
-    int status =
-        run(hand, &(lease_call){HR_IO_READ, journal, HR_BID_BLOCK, NULL}, members, &view->answered);
+    int status = run(channel, &(lease_call){HR_IO_READ, journal, HR_BID_BLOCK, NULL}, members,
+                     &view->answered);
     if (status)
         return status;
     for (uint32_t slot = 0; slot < HR_MAX_POOL_MEMBERS; ++slot) {
         if (!(view->answered >> slot & 1))
             continue;
-        view->bids[slot] = *record_at(hand, slot, HR_BID_BLOCK);
-        view->claims[slot] = *record_at(hand, slot, HR_CLAIM_BLOCK);
+        view->bids[slot] = *record_at(channel, slot, HR_BID_BLOCK);
+        view->claims[slot] = *record_at(channel, slot, HR_CLAIM_BLOCK);
         bool sound = is_sound(&view->claims[slot]);
-        if (sound ? is_released(hand, view, slot)
+        if (sound ? is_released(channel, view, slot)
                   : !memcmp(&view->claims[slot], &blank, sizeof blank))
             view->unclaimed |= 1ULL << slot;
         else if (!sound)
@@ -111,18 +113,18 @@ int hr_lease_read(hr_hand *hand, uint32_t journal, uint64_t members, hr_lease_vi
     return 0;
 }
 
-int hr_lease_write(hr_hand *hand, uint32_t journal, uint64_t *members,
+int hr_lease_write(hr_io_channel *channel, uint32_t journal, uint64_t *members,
                    const hr_lease_record *record, uint64_t block) {
-    return run(hand, &(lease_call){record ? HR_IO_WRITE : HR_IO_FLUSH, journal, block, record},
+    return run(channel, &(lease_call){record ? HR_IO_WRITE : HR_IO_FLUSH, journal, block, record},
                *members, members);
 }
 
-int hr_lease_check_reach(const hr_hand *hand, uint64_t reached) {
-    const hr_drives *pool = hand->pool;
+int hr_lease_check_reach(const hr_io_channel *channel, uint64_t reached) {
+    const hr_drives *pool = channel->pool;
     if (hr_quorum_holds(pool, reached))
         return 0;
-    for (uint32_t i = 0; i < hand->side->count; ++i) {
-        const hr_call *call = &hand->side->calls[i];
+    for (uint32_t i = 0; i < channel->side->count; ++i) {
+        const hr_call *call = &channel->side->calls[i];
         int error = hr_call_status(call);
         if (error)
             return hr_set_error(error == -ENOSPC || error == -EDQUOT ? error : -EIO,
@@ -150,15 +152,15 @@ hr_lease_record hr_lease_holder(const hr_lease_view *view, uint64_t session) {
     return holder;
 }
 
-int hr_lease_find_unclaimed(hr_hand *hand, uint64_t *unclaimed) {
+int hr_lease_find_unclaimed(hr_io_channel *channel, uint64_t *unclaimed) {
     hr_lease_view view;
     int status = 0;
     *unclaimed = UINT64_MAX;
-    for (uint32_t journal = 0; journal < hr_journal_count(&hand->pool->label) && !status;
+    for (uint32_t journal = 0; journal < hr_journal_count(&channel->pool->label) && !status;
          ++journal) {
-        status = hr_lease_read(hand, journal, UINT64_MAX, &view);
+        status = hr_lease_read(channel, journal, UINT64_MAX, &view);
         /* Format 1 has left in those blocks whatever the drive held before. */
-        bool is_unused = hand->pool->label.version == HR_FIRST_POOL_FORMAT;
+        bool is_unused = channel->pool->label.version == HR_FIRST_POOL_FORMAT;
         *unclaimed &= view.unclaimed | (is_unused ? view.damaged : 0);
     }
     return status;

@@ -6,7 +6,7 @@
 enum {
     MAX_POLL = 50 * HR_MILLISECOND,
     LOCK_LINGERS = 100 * HR_MILLISECOND, /* after its process has been killed */
-    WAITING_NAP = 200 * HR_MILLISECOND,
+    WAITING_SLEEP = 200 * HR_MILLISECOND,
     STAGGER_SHARE = 4, /* of a term, over which those who would depose one holder spread out */
     MAX_CONTESTS = 8,
     MAX_CHANGES = 16 * HR_MAX_POOL_MEMBERS /* of claims, after which a wait is given up */
@@ -22,17 +22,17 @@ int hr_wait_for_holder(const hr_waiter *waiter) {
     hr_saved_error saved = hr_error_save(-EBUSY);
     if (waiter->waiting(waiter->argument, saved.message))
         return hr_set_error(-ECANCELED, "stopped waiting: %s", saved.message);
-    hr_sleep(WAITING_NAP);
+    hr_sleep(WAITING_SLEEP);
     return 0;
 }
 
 /* Starts watching a journal's lease, unless it is being watched. */
-static int watch(hr_hand *hand, uint32_t journal, hr_lease **watched) {
-    hr_drives *pool = hand->pool;
+static int watch(hr_io_channel *channel, uint32_t journal, hr_lease **watched) {
+    hr_drives *pool = channel->pool;
     if (!pool->rivals[journal] && !(pool->rivals[journal] = calloc(1, sizeof(hr_lease))))
         return hr_no_memory();
     hr_lease *lease = *watched = pool->rivals[journal];
-    lease->hand = hand;
+    lease->channel = channel;
     lease->journal = journal;
     uint32_t term_ms = lease->label_term_ms = hr_lease_term_ms(&pool->label);
     if (pool->options.lease_ms)
@@ -54,16 +54,16 @@ static int check_answers(hr_lease *lease, bool is_first) {
     }
     lease->short_since = lease->short_since && !is_first ? lease->short_since : hr_now();
     if (hr_now() - lease->short_since < lease->term)
-        return hr_lease_check_reach(lease->hand, answered);
+        return hr_lease_check_reach(lease->channel, answered);
     return hr_set_error(-EIO,
                         "too few members of the pool '%s' answer to tell which writers have died",
-                        lease->hand->pool->path);
+                        lease->channel->pool->path);
 }
 
 /* Step 1, once. Returns 0 if it is worth a contest, -EAGAIN, or -EBUSY for a live holder. The files
  * stay locked. */
 static int look(hr_lease *lease) {
-    const hr_drives *pool = lease->hand->pool;
+    const hr_drives *pool = lease->channel->pool;
     int locked = hr_lease_lock_files(pool, lease->journal);
     lease->own.is_local = !locked;
     bool is_first = hr_now() - lease->looked_at >= lease->term / HR_THIRDS; /* in a while */
@@ -80,7 +80,8 @@ static int look(hr_lease *lease) {
 }
 
 static hr_lease_record holder_of(const hr_lease *lease) {
-    return hr_lease_holder(&lease->view, lease->hand->pool->label.journals[lease->journal].session);
+    return hr_lease_holder(&lease->view,
+                           lease->channel->pool->label.journals[lease->journal].session);
 }
 
 /* One that has only expired could still come back, so its lease is taken, and given back. */
@@ -102,10 +103,11 @@ bool hr_lease_is_deposed(const hr_drives *pool, uint64_t session) {
     return false;
 }
 
-int hr_lease_depose(hr_hand *hand, uint32_t journal, uint64_t session, hr_lease_record *holder) {
-    hr_drives *pool = hand->pool;
+int hr_lease_depose(hr_io_channel *channel, uint32_t journal, uint64_t session,
+                    hr_lease_record *holder) {
+    hr_drives *pool = channel->pool;
     hr_lease *lease = NULL;
-    int status = watch(hand, journal, &lease);
+    int status = watch(channel, journal, &lease);
     if (status)
         return status;
     /* A contest that nobody wins costs another term. */
@@ -123,10 +125,10 @@ int hr_lease_depose(hr_hand *hand, uint32_t journal, uint64_t session, hr_lease_
 }
 
 /* Returns as look() does, but 0 only with the lease. */
-static int try_to_take(hr_hand *hand, uint32_t journal) {
-    hr_drives *pool = hand->pool;
+static int try_to_take(hr_io_channel *channel, uint32_t journal) {
+    hr_drives *pool = channel->pool;
     hr_lease *lease = NULL;
-    int status = watch(hand, journal, &lease);
+    int status = watch(channel, journal, &lease);
     if (status)
         return status;
     lease->own.session = pool->session;
@@ -150,14 +152,14 @@ static int try_to_take(hr_hand *hand, uint32_t journal) {
 /* Tries each journal that is not `busy`, and adds those that are. Free ones come first: the
  * largest, and then the rest from a random start, so that those who meet there seldom meet again.
  */
-static int try_each(hr_hand *hand, uint64_t dice, uint64_t *busy) {
-    uint32_t count = hr_usable_journal_count(&hand->pool->label);
-    uint64_t in_use = hr_journals_in_use(hand->pool);
+static int try_each(hr_io_channel *channel, uint64_t dice, uint64_t *busy) {
+    uint32_t count = hr_usable_journal_count(&channel->pool->label);
+    uint64_t in_use = hr_journals_in_use(channel->pool);
     for (uint32_t i = 0; i < 2 * count; ++i) {
         uint32_t journal = i % count ? (uint32_t)(1 + (dice % count + i % count) % (count - 1)) : 0;
         if (*busy >> journal & 1 || (in_use >> journal & 1) != i / count)
             continue;
-        int status = try_to_take(hand, journal);
+        int status = try_to_take(channel, journal);
         if (status != -EAGAIN && status != -EBUSY)
             return status;
         *busy |= (uint64_t)(status == -EBUSY) << journal;
@@ -181,11 +183,11 @@ static void name_the_holders(const hr_drives *pool) {
             pool->path, count, holder.process, holder.host);
 }
 
-int hr_lease_take_any(hr_hand *hand, const hr_waiter *waiter) {
-    hr_drives *pool = hand->pool;
+int hr_lease_take_any(hr_io_channel *channel, const hr_waiter *waiter) {
+    hr_drives *pool = channel->pool;
     for (uint64_t busy = 0, dice = 0;; hr_sleep((dice >> 8) % (2 * hr_lease_poll_time(pool)))) {
         int status = hr_draw_random(&dice, sizeof dice);
-        if (status || (status = try_each(hand, dice, &busy)) != -EAGAIN)
+        if (status || (status = try_each(channel, dice, &busy)) != -EAGAIN)
             return status;
         if (hr_bits(busy) < hr_usable_journal_count(&pool->label))
             continue;

@@ -12,12 +12,12 @@ bool hr_lease_seems_old(const hr_lease_record *claim) {
 }
 
 static int read_blocks(hr_lease *lease, uint64_t members) {
-    return hr_lease_read(lease->hand, lease->journal, members, &lease->view);
+    return hr_lease_read(lease->channel, lease->journal, members, &lease->view);
 }
 
 static int write_blocks(hr_lease *lease, uint64_t *members, const hr_lease_record *record,
                         uint64_t block) {
-    return hr_lease_write(lease->hand, lease->journal, members, record, block);
+    return hr_lease_write(lease->channel, lease->journal, members, record, block);
 }
 
 /* Those of the members `among` for which `wanted` is true. */
@@ -47,7 +47,7 @@ static hr_lease_record next_record(hr_lease *lease) {
     hr_lease_record record = lease->own;
     record.serial = ++lease->serial;
     record.written_at = milliseconds_since_1970();
-    record.is_local &= all_are_local(lease->hand->pool);
+    record.is_local &= all_are_local(lease->channel->pool);
     return record;
 }
 
@@ -55,14 +55,14 @@ int hr_lease_write_claim(hr_lease *lease, uint64_t deadline, uint64_t *members) 
     hr_lease_record claim = next_record(lease);
     *members = UINT64_MAX;
     int status = write_blocks(lease, members, &claim, HR_CLAIM_BLOCK);
-    const hr_errand *errand = lease->hand->side;
-    for (uint32_t i = 0; errand && i < errand->count; ++i)
-        if (hr_call_status(&errand->calls[i]) != -ENOMEM) /* which was never sent */
-            lease->doubtful |= errand->calls[i].link->bit;
+    const hr_io_batch *batch = lease->channel->side;
+    for (uint32_t i = 0; batch && i < batch->count; ++i)
+        if (hr_call_status(&batch->calls[i]) != -ENOMEM) /* which was never sent */
+            lease->doubtful |= batch->calls[i].link->bit;
     /* Until it is flushed, a claim may be in this host's cache, or be sent again. Only a local file
      * shows it to every writer at once. */
     if (!status && hr_fence_now() < deadline)
-        lease->doubtful &= ~*members | members_that(lease->hand->pool, *members, is_shared);
+        lease->doubtful &= ~*members | members_that(lease->channel->pool, *members, is_shared);
     if (!status && !(status = write_blocks(lease, members, NULL, 0)) && hr_fence_now() < deadline)
         lease->doubtful &= ~*members;
     return status;
@@ -71,13 +71,14 @@ int hr_lease_write_claim(hr_lease *lease, uint64_t deadline, uint64_t *members) 
 void hr_lease_open_fence(hr_lease *lease, uint64_t claimed_at) {
     lease->until = claimed_at + lease->term / HR_THIRDS;
     if (lease->is_held)
-        atomic_store_explicit(&lease->hand->pool->limit.until, lease->until, memory_order_relaxed);
+        atomic_store_explicit(&lease->channel->pool->limit.until, lease->until,
+                              memory_order_relaxed);
 }
 
 void hr_lease_write_release(hr_lease *lease) {
     hr_lease_record release = next_record(lease);
     release.settled =
-        ~(lease->doubtful | members_that(lease->hand->pool, UINT64_MAX, owes_answers));
+        ~(lease->doubtful | members_that(lease->channel->pool, UINT64_MAX, owes_answers));
     /* Only a lack of memory fails it, and the next writer would wait a term. */
     for (int tries = 0; tries < HR_LEASE_TRIES; ++tries) {
         uint64_t members = UINT64_MAX;
@@ -92,7 +93,7 @@ static bool is_locked_out(const hr_lease *lease, const hr_lease_record *claim) {
     return lease->own.is_local && claim->is_local && strcmp(claim->host, lease->own.host) == 0;
 }
 
-/* Notes a member's claim, and returns whether it is being renewed. */
+/* Records a member's claim, and returns whether it is being renewed. */
 static bool watch_claim(hr_lease *lease, uint32_t slot, bool has_just_looked) {
     const hr_lease_view *view = &lease->view;
     const hr_lease_record *claim = &view->claims[slot];
@@ -125,7 +126,7 @@ int hr_lease_find_free(hr_lease *lease, uint64_t *free_members) {
         bool is_sound = !(view->damaged & bit);
         bool is_own = is_sound && claim->session == lease->own.session;
         if (lease->is_held) {
-            *free_members |= is_own && !owes_answers(hr_link_at(lease->hand->pool, slot))
+            *free_members |= is_own && !owes_answers(hr_link_at(lease->channel->pool, slot))
                                  ? bit & ~lease->doubtful
                                  : 0;
             continue;
@@ -173,14 +174,14 @@ static int claim_members(hr_lease *lease, const hr_lease_record *bid, uint64_t w
 }
 
 int hr_lease_contest(hr_lease *lease) {
-    hr_hand *hand = lease->hand;
+    hr_io_channel *channel = lease->channel;
     hr_lease_record bid = next_record(lease);
     uint64_t written = UINT64_MAX;
     uint64_t won = 0;
     int status = write_blocks(lease, &written, &bid, HR_BID_BLOCK);
-    if (status || (status = hr_lease_check_reach(hand, written)) ||
+    if (status || (status = hr_lease_check_reach(channel, written)) ||
         (status = write_blocks(lease, &written, NULL, 0)) ||
-        (status = hr_lease_check_reach(hand, written)) ||
+        (status = hr_lease_check_reach(channel, written)) ||
         (status = hr_lease_find_free(lease, &won)))
         return status;
     won &= written & members_with_bid(&lease->view, &bid);

@@ -239,7 +239,7 @@ void hr_link_finish_read(hr_drives *pool, hr_link *link, const hr_io *io, int st
     if (status == -ENOMEM) /* the host's fault */
         return;
     if (status) {
-        hr_count(&link->read_errors, 1);
+        hr_counter_add(&link->read_errors, 1);
         atomic_store_explicit(&link->read_error, status, memory_order_relaxed);
         if (atomic_fetch_add_explicit(&link->strikes, 1, memory_order_relaxed) + 1 >= MAX_STRIKES ||
             status == -ETIMEDOUT)

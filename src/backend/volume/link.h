@@ -52,7 +52,7 @@ typedef struct hr_link {
     uint32_t next_slot; /* for its next label */
     struct hr_link *next;
 
-    atomic_uint in_flight; /* errands' calls */
+    atomic_uint in_flight; /* I/O batches' calls */
     atomic_uint answers;
     /* Of writes and flushes, but for the lease's: those in flight, and when one last ended without
      * an answer from the member, or 0. */
@@ -106,7 +106,7 @@ void hr_link_drop_overlay(hr_link *link);
 /* Drops what this host has cached of a member that other hosts may have written. */
 void hr_link_drop_cache(const hr_link *link);
 
-/* Takes a link out of use, and closes it unless the pool's threads may have seen it. Gives
+/* Takes a link out of use, and closes it unless the pool's threads may have seen it. Returns
  * `status`, and sets hr_last_error(). */
 int hr_link_reject(hr_drives *pool, hr_link *link, hr_member_state state, int status,
                    const char *format, ...) __attribute__((format(printf, 5, 6)));

@@ -24,10 +24,10 @@ typedef struct recruit {
 } recruit;
 
 /* What this pool has left on a store is no loss, unless it is another member that is needed. */
-static int check_expendable(hr_hand *hand, const recruit *newcomer) {
-    hr_drives *pool = hand->pool;
+static int check_expendable(hr_io_channel *channel, const recruit *newcomer) {
+    hr_drives *pool = channel->pool;
     hr_sighting sighting = {.link = newcomer->link};
-    int status = hr_label_look(hand, &sighting, 1);
+    int status = hr_label_look(channel, &sighting, 1);
     free(sighting.table);
     if (status)
         return status;
@@ -35,7 +35,7 @@ static int check_expendable(hr_hand *hand, const recruit *newcomer) {
         return -EIO;
     if (!sighting.has_header || sighting.is_newer ||
         memcmp(sighting.label.pool_id, pool->label.pool_id, HR_POOL_ID_BYTES) != 0)
-        return newcomer->force ? 0 : hr_recruit_check_blank(hand, newcomer->link);
+        return newcomer->force ? 0 : hr_recruit_check_blank(channel, newcomer->link);
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot) {
         if (pool->members[slot].id != sighting.label.member_id)
             continue;
@@ -50,11 +50,11 @@ static int check_expendable(hr_hand *hand, const recruit *newcomer) {
     return 0;
 }
 
-static int examine(hr_hand *hand, recruit *newcomer) {
-    int status = hr_recruit_open(hand->pool, newcomer->name, &newcomer->link);
-    if (status || (status = check_expendable(hand, newcomer)))
+static int examine(hr_io_channel *channel, recruit *newcomer) {
+    int status = hr_recruit_open(channel->pool, newcomer->name, &newcomer->link);
+    if (status || (status = check_expendable(channel, newcomer)))
         return status;
-    return hr_recruit_describe(hand->pool, newcomer->link, newcomer->domain, &newcomer->entry);
+    return hr_recruit_describe(channel->pool, newcomer->link, newcomer->domain, &newcomer->entry);
 }
 
 /* Closes a newcomer that did not get its slot, so that its store is free again. */
@@ -66,41 +66,41 @@ static int dismiss(const recruit *newcomer, int status) {
 }
 
 /* Keeps other writers out of the pool, once those that it has are gone. */
-static int be_alone(hr_sweep *sweep, const char *action) {
-    hr_hand *hand = &sweep->hand;
-    hr_drives *pool = hand->pool;
+static int be_alone(hr_pass *pass, const char *action) {
+    hr_io_channel *channel = &pass->channel;
+    hr_drives *pool = channel->pool;
     if (hr_journal_count(&pool->label) == 1)
         return 0;
-    hr_need need = {.action = action, .whole_pool = true, .waiter = sweep->waiter};
-    int status = hr_holders_clear(hand, &need);
+    hr_need need = {.action = action, .whole_pool = true, .waiter = pass->waiter};
+    int status = hr_holders_clear(channel, &need);
     if (status)
         return status;
     pool->label.alone = hr_own_journal(pool);
     pool->label_changed = true;
-    return hr_label_unlock(hand, hr_replay_debts(hand));
+    return hr_label_unlock(channel, hr_replay_debts(channel));
 }
 
 /* Returns the first failure. */
-static int admit_others(hr_hand *hand, int status) {
-    hr_drives *pool = hand->pool;
+static int admit_others(hr_io_channel *channel, int status) {
+    hr_drives *pool = channel->pool;
     if (!pool->label.alone)
         return status;
     hr_saved_error saved = hr_error_save(status);
-    int ended = hr_label_lock(hand);
+    int ended = hr_label_lock(channel);
     if (!ended) {
         pool->label.alone = 0;
-        ended = hr_label_unlock(hand, hr_label_commit(hand));
+        ended = hr_label_unlock(channel, hr_label_commit(channel));
     }
     return status ? hr_error_restore(&saved) : ended;
 }
 
 /* The journal is emptied, as the newcomer has no record in it. Under the label's lock. */
-static int usher(hr_hand *hand, const recruit *newcomer) {
-    int status = hr_journal_settle(hand, hand->pool->journal);
-    if (status || (status = hr_label_commit(hand)) ||
-        (status = hr_label_introduce(hand, newcomer->link, &newcomer->entry)))
+static int usher(hr_io_channel *channel, const recruit *newcomer) {
+    int status = hr_journal_settle(channel, channel->pool->journal);
+    if (status || (status = hr_label_commit(channel)) ||
+        (status = hr_label_introduce(channel, newcomer->link, &newcomer->entry)))
         return status;
-    return hr_pool_file_write(hand->pool, newcomer->link, false);
+    return hr_pool_file_write(channel->pool, newcomer->link, false);
 }
 
 static void seat(hr_drives *pool, const recruit *newcomer) {
@@ -113,22 +113,22 @@ static void seat(hr_drives *pool, const recruit *newcomer) {
     pthread_rwlock_unlock(&pool->in_place);
 }
 
-static int add(hr_sweep *sweep, recruit *newcomer) {
-    hr_hand *hand = &sweep->hand;
-    hr_drives *pool = hand->pool;
+static int add(hr_pass *pass, recruit *newcomer) {
+    hr_io_channel *channel = &pass->channel;
+    hr_drives *pool = channel->pool;
     hr_label larger = pool->label;
     newcomer->slot = larger.member_count++;
     if (newcomer->slot == HR_MAX_POOL_MEMBERS ||
         hr_table_needs(pool, &larger) > hr_bytes_of(pool->label.table_blocks))
         return hr_set_error(-ENOSPC, "the pool '%s' can take no more members", pool->path);
-    int status = examine(hand, newcomer);
-    if (status || (status = hr_label_lock(hand)))
+    int status = examine(channel, newcomer);
+    if (status || (status = hr_label_lock(channel)))
         return status;
-    if (!(status = usher(hand, newcomer))) {
+    if (!(status = usher(channel, newcomer))) {
         seat(pool, newcomer);
         ++pool->label.member_count;
     }
-    return hr_label_unlock(hand, status);
+    return hr_label_unlock(channel, status);
 }
 
 int hr_member_find(const hr_drives *pool, const char *name, uint32_t *slot) {
@@ -188,16 +188,16 @@ static void set_heir(hr_drives *pool, hr_link *heir_of, hr_link *heir) {
     pthread_rwlock_unlock(&pool->in_place);
 }
 
-static int copy(hr_sweep *sweep, const recruit *newcomer) {
-    hr_drives *pool = sweep->hand.pool;
+static int copy(hr_pass *pass, const recruit *newcomer) {
+    hr_drives *pool = pass->channel.pool;
     /* With a label, it will not be taken for someone's data if the copy is stopped and repeated. */
-    int status = hr_label_introduce(&sweep->hand, newcomer->link, &newcomer->entry);
+    int status = hr_label_introduce(&pass->channel, newcomer->link, &newcomer->entry);
     if (status)
         return status;
     set_heir(pool, hr_link_at(pool, newcomer->slot), newcomer->link);
-    status = hr_rebuild_onto_heir(sweep);
+    status = hr_rebuild_onto_heir(pass);
     set_heir(pool, NULL, NULL);
-    uint64_t lost = atomic_load_explicit(&sweep->tally.lost, memory_order_relaxed);
+    uint64_t lost = atomic_load_explicit(&pass->counts.lost, memory_order_relaxed);
     if (!status && lost && !newcomer->force)
         return hr_set_error(-EIO,
                             "%" PRIu64
@@ -230,8 +230,8 @@ static int check_size(const hr_drives *pool, recruit *newcomer) {
 
 /* The old member and the new must never both vote for their slot. So the old one is the first to
  * hear of the swap, or, if it is out of reach, loses its vote before that. */
-static int retire(hr_hand *hand, const recruit *newcomer) {
-    hr_drives *pool = hand->pool;
+static int retire(hr_io_channel *channel, const recruit *newcomer) {
+    hr_drives *pool = channel->pool;
     uint32_t slot = newcomer->slot;
     hr_member_entry old = pool->members[slot];
     uint64_t old_end = pool->journal_ends[slot];
@@ -239,7 +239,7 @@ static int retire(hr_hand *hand, const recruit *newcomer) {
     if (!(hr_out(pool) >> slot & 1)) {
         pool->members[slot] = newcomer->entry;
         pool->journal_ends[slot] = hr_link_journals_end(newcomer->link);
-        status = hr_label_dismiss(hand, slot, &old);
+        status = hr_label_dismiss(channel, slot, &old);
         pool->members[slot] = old;
         pool->journal_ends[slot] = old_end;
     }
@@ -248,14 +248,14 @@ static int retire(hr_hand *hand, const recruit *newcomer) {
     if (!(hr_out(pool) >> slot & 1) || old.is_given_up)
         return 0;
     pool->members[slot].is_given_up = true;
-    return hr_label_commit(hand);
+    return hr_label_commit(channel);
 }
 
 /* Under the label's lock. */
-static int swap(hr_hand *hand, const recruit *newcomer, bool is_copied) {
-    hr_drives *pool = hand->pool;
+static int swap(hr_io_channel *channel, const recruit *newcomer, bool is_copied) {
+    hr_drives *pool = channel->pool;
     bool is_needed = false; /* Another member may have failed since the first look. */
-    int status = usher(hand, newcomer);
+    int status = usher(channel, newcomer);
     if (!status && !is_copied && !(status = check_extents(pool, newcomer, 0, &is_needed)) &&
         is_needed)
         status = hr_set_error(-EAGAIN, "another member has just failed: try again");
@@ -264,16 +264,16 @@ static int swap(hr_hand *hand, const recruit *newcomer, bool is_copied) {
     if (!is_copied)
         mark_stale(pool, newcomer->slot);
     pool->label.cursor = (struct hr_cursor){0};
-    if ((status = retire(hand, newcomer)))
+    if ((status = retire(channel, newcomer)))
         return status;
     seat(pool, newcomer);
-    status = hr_label_commit(hand);
+    status = hr_label_commit(channel);
     return status ? status : hr_pool_file_write(pool, NULL, false);
 }
 
-static int replace(hr_sweep *sweep, const char *old, recruit *newcomer) {
-    hr_hand *hand = &sweep->hand;
-    hr_drives *pool = hand->pool;
+static int replace(hr_pass *pass, const char *old, recruit *newcomer) {
+    hr_io_channel *channel = &pass->channel;
+    hr_drives *pool = channel->pool;
     bool copies = false;
     int status = hr_member_find(pool, old ? old : "", &newcomer->slot);
     if (status)
@@ -281,11 +281,11 @@ static int replace(hr_sweep *sweep, const char *old, recruit *newcomer) {
     if (!newcomer->domain)
         newcomer->domain = pool->members[newcomer->slot].domain;
     /* With no loss to spare, the old member may have the only good copy of a block. */
-    if ((status = examine(hand, newcomer)) || (status = check_size(pool, newcomer)) ||
+    if ((status = examine(channel, newcomer)) || (status = check_size(pool, newcomer)) ||
         (status = check_extents(pool, newcomer, 1, &copies)) ||
-        (copies && (status = copy(sweep, newcomer))) || (status = hr_label_lock(hand)))
+        (copies && (status = copy(pass, newcomer))) || (status = hr_label_lock(channel)))
         return status;
-    return hr_label_unlock(hand, swap(hand, newcomer, copies));
+    return hr_label_unlock(channel, swap(channel, newcomer, copies));
 }
 
 static int check_flags(unsigned flags, const char *call) {
@@ -296,23 +296,23 @@ static int check_flags(unsigned flags, const char *call) {
 
 int hr_pool_add(hr_pool *pool, const char *member, const char *domain, unsigned flags) {
     recruit newcomer = {.name = member, .domain = domain, .force = flags};
-    hr_sweep sweep;
+    hr_pass pass;
     int status = check_flags(flags, __func__);
-    if (status || (status = hr_sweep_begin(pool, true, __func__, NULL, &sweep)))
+    if (status || (status = hr_pass_begin(pool, true, __func__, NULL, &pass)))
         return status;
-    if (!(status = be_alone(&sweep, "add a member")))
-        status = admit_others(&sweep.hand, dismiss(&newcomer, add(&sweep, &newcomer)));
-    return hr_sweep_end(&sweep, status);
+    if (!(status = be_alone(&pass, "add a member")))
+        status = admit_others(&pass.channel, dismiss(&newcomer, add(&pass, &newcomer)));
+    return hr_pass_end(&pass, status);
 }
 
 int hr_pool_replace(hr_pool *pool, const char *old, const char *member, const char *domain,
                     unsigned flags, hr_upkeep *upkeep) {
     recruit newcomer = {.name = member, .domain = domain, .force = flags};
-    hr_sweep sweep;
+    hr_pass pass;
     int status = check_flags(flags, __func__);
-    if (status || (status = hr_sweep_begin(pool, true, __func__, upkeep, &sweep)))
+    if (status || (status = hr_pass_begin(pool, true, __func__, upkeep, &pass)))
         return status;
-    if (!(status = be_alone(&sweep, "replace a member")))
-        status = admit_others(&sweep.hand, dismiss(&newcomer, replace(&sweep, old, &newcomer)));
-    return hr_sweep_end(&sweep, status ? status : hr_rebuild_stale(&sweep));
+    if (!(status = be_alone(&pass, "replace a member")))
+        status = admit_others(&pass.channel, dismiss(&newcomer, replace(&pass, old, &newcomer)));
+    return hr_pass_end(&pass, status ? status : hr_rebuild_stale(&pass));
 }

@@ -1,7 +1,6 @@
 /* Opening and closing pools. A process is one writer of each, which its later opens share. */
 #include <unistd.h>
 
-#include "backend/volume/crew.h"
 #include "backend/volume/holding.h"
 #include "backend/volume/label.h"
 #include "backend/volume/lease.h"
@@ -13,6 +12,7 @@
 #include "backend/volume/takeover.h"
 #include "backend/volume/watch.h"
 #include "backend/volume/window.h"
+#include "backend/volume/workers.h"
 
 enum {
     KNOWN_FLAGS = HR_READ | HR_WRITE | HR_DIRECT | HR_BUFFERED | HR_POOL_FORCE,
@@ -57,14 +57,15 @@ static int open_members(hr_drives *pool, const hr_listing *listing) {
     return 0;
 }
 
-static int find_quorum(hr_hand *hand) {
+static int find_quorum(hr_io_channel *channel) {
     uint64_t unclaimed = 0;
-    int status = hr_quorum_give_up(hand->pool);
-    hr_quorum_count_voters(hand->pool);
-    if (!status && !hand->pool->writable && !hr_quorum_starts(hand->pool, ~hr_out(hand->pool)))
-        status = hr_lease_find_unclaimed(hand, &unclaimed);
-    hr_quorum_decide(hand->pool, unclaimed);
-    hand->pool->options.give_up = NULL; /* which is the caller's */
+    int status = hr_quorum_give_up(channel->pool);
+    hr_quorum_count_voters(channel->pool);
+    if (!status && !channel->pool->writable &&
+        !hr_quorum_starts(channel->pool, ~hr_out(channel->pool)))
+        status = hr_lease_find_unclaimed(channel, &unclaimed);
+    hr_quorum_decide(channel->pool, unclaimed);
+    channel->pool->options.give_up = NULL; /* which is the caller's */
     return status;
 }
 
@@ -79,29 +80,29 @@ static hr_waiter waiter_of(const hr_drives *pool) {
 }
 
 /* Nothing is written until it is clear that the open will succeed. */
-static int load(hr_hand *hand, const char *volume, bool *moved) {
-    hr_drives *pool = hand->pool;
+static int load(hr_io_channel *channel, const char *volume, bool *moved) {
+    hr_drives *pool = channel->pool;
     hr_listing listing = {0};
     int status = hr_pool_file_read(pool, &listing);
     if (status || (status = open_members(pool, &listing)) ||
-        (status = hr_assemble(hand, listing.links, listing.count, listing.id)) ||
-        (status = hr_replay_in_memory(hand)) || (status = find_quorum(hand)) ||
+        (status = hr_assemble(channel, listing.links, listing.count, listing.id)) ||
+        (status = hr_replay_in_memory(channel)) || (status = find_quorum(channel)) ||
         (volume && (status = check_volume(pool, volume))) ||
         (status = hr_page_cache_create(pool->options.checksum_cache_bytes, &pool->pages)) ||
-        (status = hr_pool_crew_create(pool)))
+        (status = hr_pool_workers_create(pool)))
         return status;
     hr_waiter waiter = waiter_of(pool);
-    if (pool->writable && (status = hr_take_over(hand, &waiter, moved)))
+    if (pool->writable && (status = hr_take_over(channel, &waiter, moved)))
         return status;
     return hr_watch_start(pool);
 }
 
 static int open_anew(hr_drives *pool, const char *volume, bool *moved) {
-    hr_hand hand;
-    int status = hr_hand_open(pool, &hand);
+    hr_io_channel channel;
+    int status = hr_io_channel_open(pool, &channel);
     if (!status)
-        status = load(&hand, volume, moved);
-    hr_hand_close(&hand);
+        status = load(&channel, volume, moved);
+    hr_io_channel_close(&channel);
     return status;
 }
 
@@ -118,7 +119,7 @@ static bool can_serve(hr_drives *writer, const char *name) {
     return can;
 }
 
-/* Gives `fresh` once it is open, or the writer that the process has already. */
+/* Returns `fresh` once it is open, or the writer that the process has already. */
 static int open_or_share(hr_drives *fresh, const char *volume, bool inherits_options,
                          hr_drives **pool, bool *moved) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;

@@ -59,7 +59,7 @@ static key key_of(const hr_volume *volume, uint64_t extent, uint32_t index) {
     return (key){volume->entry.id, number, &cache->sets[set], &cache->pages[set * WAYS]};
 }
 
-/* Gives WAYS if the page is not there. */
+/* Returns WAYS if the page is not there. */
 static uint32_t find(const key *wanted) {
     uint32_t way = 0;
     while (way < WAYS && (atomic_load_explicit(&wanted->set->keys[way].number,

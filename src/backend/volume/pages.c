@@ -4,7 +4,7 @@
 #include "backend/volume/holding.h"
 
 typedef struct page_search {
-    hr_hand *hand;
+    hr_io_channel *channel;
     const hr_spot *spot;
     uint32_t index;
     hr_page *page;
@@ -30,10 +30,10 @@ static int read_copies(void *state, hr_attempt *how) {
     uint32_t copies = spot->volume->entry.parity + 1;
     /* Every other block, so that no two calls merge. */
     int status =
-        hr_errand_renew(spot->volume->pool, &search->hand->side, hr_bytes_of(2ULL * copies));
+        hr_io_batch_renew(spot->volume->pool, &search->channel->side, hr_bytes_of(2ULL * copies));
     if (status)
         return status;
-    hr_errand *errand = search->hand->side;
+    hr_io_batch *batch = search->channel->side;
     uint32_t pieces[HR_MAX_PARITY + 1] = {0};
     search->bad = search->silent = 0;
     for (uint32_t copy = 0; copy < copies; ++copy) {
@@ -41,18 +41,18 @@ static int read_copies(void *state, hr_attempt *how) {
         search->silent |= how->silent & 1U << piece;
         if (how->avoid >> piece & 1)
             continue;
-        pieces[errand->count] = piece;
-        hr_errand_add(errand, HR_IO_READ, hr_piece_link(spot, piece),
-                      hr_page_block(spot, search->index, piece), 1,
-                      errand->memory + hr_bytes_of(2ULL * copy));
+        pieces[batch->count] = piece;
+        hr_io_batch_add(batch, HR_IO_READ, hr_piece_link(spot, piece),
+                        hr_page_block(spot, search->index, piece), 1,
+                        batch->memory + hr_bytes_of(2ULL * copy));
     }
-    if ((status = hr_errand_run(search->hand, errand, how->patience)))
+    if ((status = hr_io_batch_run(search->channel, batch, how->patience)))
         return status;
     const hr_page *best = NULL;
     uint32_t newest = 0;
-    for (uint32_t i = 0; i < errand->count; ++i) {
-        const hr_page *copy = errand->calls[i].io.buffer;
-        int error = hr_call_status(&errand->calls[i]);
+    for (uint32_t i = 0; i < batch->count; ++i) {
+        const hr_page *copy = batch->calls[i].io.buffer;
+        int error = hr_call_status(&batch->calls[i]);
         how->timed_out |= (uint32_t)(error == -ETIMEDOUT) << pieces[i];
         search->bad |= 1U << pieces[i];
         bool sound = !error && hr_page_is_sound(spot, search->index, copy);
@@ -69,38 +69,39 @@ static int read_copies(void *state, hr_attempt *how) {
     return best ? 0 : -EIO;
 }
 
-int hr_page_store(hr_hand *hand, const hr_spot *spot, const hr_page *page, uint32_t pieces,
+int hr_page_store(hr_io_channel *channel, const hr_spot *spot, const hr_page *page, uint32_t pieces,
                   hr_link *instead) {
-    int status = hr_errand_renew(hand->pool, &hand->side, sizeof *page);
+    int status = hr_io_batch_renew(channel->pool, &channel->side, sizeof *page);
     if (status)
         return status;
-    memcpy(hand->side->memory, page, sizeof *page);
+    memcpy(channel->side->memory, page, sizeof *page);
     for (uint32_t copy = 0; copy <= spot->volume->entry.parity; ++copy) {
         uint32_t piece = hr_page_piece(spot->volume, page->index, copy);
         if (pieces >> piece & 1)
-            hr_errand_add(hand->side, HR_IO_WRITE, instead ? instead : hr_piece_link(spot, piece),
-                          hr_page_block(spot, page->index, piece), 1, hand->side->memory);
+            hr_io_batch_add(channel->side, HR_IO_WRITE,
+                            instead ? instead : hr_piece_link(spot, piece),
+                            hr_page_block(spot, page->index, piece), 1, channel->side->memory);
     }
-    return hr_errand_run(hand, hand->side, HR_PATIENT);
+    return hr_io_batch_run(channel, channel->side, HR_PATIENT);
 }
 
-static int load_stored(hr_hand *hand, const hr_spot *spot, uint32_t index, bool thorough,
-                       hr_page *page, hr_tally *tally) {
-    page_search search = {.hand = hand, .spot = spot, .index = index, .page = page};
+static int load_stored(hr_io_channel *channel, const hr_spot *spot, uint32_t index, bool thorough,
+                       hr_page *page, hr_block_counts *counts) {
+    page_search search = {.channel = channel, .spot = spot, .index = index, .page = page};
     int status = hr_persist(spot, thorough, read_copies, &search);
-    bool is_suspect = search.versions_differ || (search.mismatched && (status || tally));
-    int moved = is_suspect ? hr_explain_mismatch(hand, spot->volume) : 0;
+    bool is_suspect = search.versions_differ || (search.mismatched && (status || counts));
+    int moved = is_suspect ? hr_explain_mismatch(channel, spot->volume) : 0;
     if (moved)
         return moved;
-    bool repairs = !status && search.bad && hand->pool->writable &&
-                   !atomic_load_explicit(&hand->pool->frozen, memory_order_relaxed) &&
-                   hr_page_store(hand, spot, page, search.bad, NULL) == 0;
+    bool repairs = !status && search.bad && channel->pool->writable &&
+                   !atomic_load_explicit(&channel->pool->frozen, memory_order_relaxed) &&
+                   hr_page_store(channel, spot, page, search.bad, NULL) == 0;
     for (uint32_t bad = search.bad | search.silent; bad;) {
         uint32_t piece = hr_take_bit(&bad);
         hr_link *link = hr_piece_link(spot, piece);
-        hr_note_bad_blocks(
-            link, 1, repairs && search.bad >> piece & 1 && !hr_errand_status(hand->side, link),
-            tally);
+        hr_count_bad_blocks(
+            link, 1, repairs && search.bad >> piece & 1 && !hr_io_batch_status(channel->side, link),
+            counts);
     }
     if (!status)
         hr_page_put(spot->volume, page);
@@ -117,29 +118,29 @@ static bool get_edge(const hr_spot *spot, uint32_t index, hr_page *page) {
 }
 
 /* `page` has the extent's map. */
-static int load_band(hr_hand *hand, const hr_spot *spot, uint32_t index, bool thorough,
-                     hr_page *page, hr_tally *tally) {
+static int load_band(hr_io_channel *channel, const hr_spot *spot, uint32_t index, bool thorough,
+                     hr_page *page, hr_block_counts *counts) {
     if (hr_map_has(page, index - 1))
-        return load_stored(hand, spot, index, thorough, page, tally);
+        return load_stored(channel, spot, index, thorough, page, counts);
     hr_page_blank(spot, index, page);
     hr_page_put(spot->volume, page);
     return 0;
 }
 
-int hr_page_load(hr_hand *hand, const hr_spot *spot, uint32_t index, hr_page_source source,
-                 hr_page *page, hr_tally *tally) {
+int hr_page_load(hr_io_channel *channel, const hr_spot *spot, uint32_t index, hr_page_source source,
+                 hr_page *page, hr_block_counts *counts) {
     bool thorough = source == HR_PAGE_EVERY_COPY;
     if (get_edge(spot, index, page) || (source == HR_PAGE_CACHED && hr_page_get(spot, index, page)))
         return 0;
     if (!index)
-        return load_stored(hand, spot, 0, thorough, page, tally);
+        return load_stored(channel, spot, 0, thorough, page, counts);
     int status = get_edge(spot, 0, page) || hr_page_get(spot, 0, page)
                      ? 0
-                     : load_stored(hand, spot, 0, false, page, tally);
-    return status ? status : load_band(hand, spot, index, thorough, page, tally);
+                     : load_stored(channel, spot, 0, false, page, counts);
+    return status ? status : load_band(channel, spot, index, thorough, page, counts);
 }
 
-int hr_page_load_anew(hr_hand *hand, const hr_spot *spot, uint32_t index, hr_page *page) {
-    int status = load_stored(hand, spot, 0, false, page, NULL);
-    return status || !index ? status : load_band(hand, spot, index, false, page, NULL);
+int hr_page_load_anew(hr_io_channel *channel, const hr_spot *spot, uint32_t index, hr_page *page) {
+    int status = load_stored(channel, spot, 0, false, page, NULL);
+    return status || !index ? status : load_band(channel, spot, index, false, page, NULL);
 }

@@ -40,15 +40,15 @@ void hr_page_blank(const hr_spot *spot, uint32_t index, hr_page *page);
 bool hr_page_is_sound(const hr_spot *spot, uint32_t index, const hr_page *page);
 
 /* Under the turn, or with `in_place` held. A page that is shared with other writers comes from its
- * holding, whatever the source. `tally` may be NULL. */
-int hr_page_load(hr_hand *hand, const hr_spot *spot, uint32_t index, hr_page_source source,
-                 hr_page *page, hr_tally *tally);
+ * holding, whatever the source. `counts` may be NULL. */
+int hr_page_load(hr_io_channel *channel, const hr_spot *spot, uint32_t index, hr_page_source source,
+                 hr_page *page, hr_block_counts *counts);
 
 /* The same from the members alone, for a shared page. Under the label's lock. */
-int hr_page_load_anew(hr_hand *hand, const hr_spot *spot, uint32_t index, hr_page *page);
+int hr_page_load_anew(hr_io_channel *channel, const hr_spot *spot, uint32_t index, hr_page *page);
 
 /* Writes those of a page's copies that lie on `pieces`, to `instead` if that is not NULL. */
-int hr_page_store(hr_hand *hand, const hr_spot *spot, const hr_page *page, uint32_t pieces,
+int hr_page_store(hr_io_channel *channel, const hr_spot *spot, const hr_page *page, uint32_t pieces,
                   hr_link *instead);
 
 static inline bool hr_map_has(const hr_page *map, uint32_t band) {

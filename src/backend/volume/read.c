@@ -1,10 +1,10 @@
 #include "backend/volume/read.h"
 
 #include "backend/volume/buffer.h"
-#include "backend/volume/crew.h"
 #include "backend/volume/frame.h"
 #include "backend/volume/pages.h"
 #include "backend/volume/watch.h"
+#include "backend/volume/workers.h"
 
 /* A read that spans stripes. */
 typedef struct whole_read {
@@ -32,10 +32,10 @@ static cover cover_of(const hr_volume *volume, const hr_io *io) {
 
 void hr_read_hand_over(hr_volume *volume, hr_io *io, bool mismatched) {
     io->moved = mismatched;
-    hr_pool_crew_submit(volume, io);
+    hr_pool_workers_submit(volume, io);
 }
 
-int hr_read_carefully(hr_hand *hand, hr_volume *volume, const hr_io *io) {
+int hr_read_carefully(hr_io_channel *channel, hr_volume *volume, const hr_io *io) {
     bool mismatched = io->moved;
     cover range = cover_of(volume, io);
     hr_spot spot = hr_spot_of(volume, io->offset / volume->stripe_bytes);
@@ -44,32 +44,32 @@ int hr_read_carefully(hr_hand *hand, hr_volume *volume, const hr_io *io) {
     for (uint32_t role = 0; role < volume->entry.data; ++role)
         fetch.wanted[role] = hr_rows_in(role, range.first, range.count);
 
-    pthread_rwlock_rdlock(&hand->pool->in_place);
+    pthread_rwlock_rdlock(&channel->pool->in_place);
     int status = hr_volume_failure(volume);
     bool was_cached = mismatched && hr_page_get(&spot, hr_page_index(&spot), &page);
     uint64_t version = was_cached ? page.version : 0;
     /* The cached page may be what is wrong, if it came from a drive that had lost a write. */
     if (!status)
-        status = hr_page_load(hand, &spot, hr_page_index(&spot),
+        status = hr_page_load(channel, &spot, hr_page_index(&spot),
                               mismatched ? HR_PAGE_STORED : HR_PAGE_CACHED, &page, NULL);
     if (!status && was_cached && page.version != version)
-        status = hr_explain_mismatch(hand, volume);
-    if (!status && !(status = hr_frame_fetch(hand, &fetch))) {
+        status = hr_explain_mismatch(channel, volume);
+    if (!status && !(status = hr_frame_fetch(channel, &fetch))) {
         hr_buffer_lay_over(volume, io->offset / HR_BLOCK_BYTES, range.count,
-                           hand->frame->memory + hr_bytes_of(range.first));
-        memcpy(io->buffer, hand->frame->memory + range.skipped, io->bytes);
+                           channel->frame->memory + hr_bytes_of(range.first));
+        memcpy(io->buffer, channel->frame->memory + range.skipped, io->bytes);
         status = hr_volume_failure(volume);
     }
-    pthread_rwlock_unlock(&hand->pool->in_place);
+    pthread_rwlock_unlock(&channel->pool->in_place);
     return status;
 }
 
-static uint8_t *block_in(const hr_job *job, uint32_t role, uint32_t row) {
+static uint8_t *block_in(const hr_read_job *job, uint32_t role, uint32_t row) {
     return job->shares[role].data + hr_bytes_of(row - job->shares[role].row);
 }
 
-/* Gives false if a leg has failed, or the page is not there, or its copies differ. */
-static bool gather(hr_job *job) {
+/* Returns false if a leg has failed, or the page is not there, or its copies differ. */
+static bool gather(hr_read_job *job) {
     const hr_spot *spot = &job->spot;
     bool complete = true;
     for (uint32_t i = 0; i < job->leg_count; ++i) {
@@ -90,7 +90,7 @@ static bool gather(hr_job *job) {
 }
 
 /* The sources need no check of their own, since what comes out of them gets one. */
-static void decode(const hr_job *job) {
+static void decode(const hr_read_job *job) {
     const hr_volume *volume = job->spot.volume;
     uint8_t *roles[HR_MAX_WIDTH];
     for (uint32_t used = job->sources | job->decoded; used;) {
@@ -105,7 +105,7 @@ static void decode(const hr_job *job) {
 }
 
 /* Checks each block and copies it while it is still in the CPU's cache. */
-static bool deliver(const hr_job *job) {
+static bool deliver(const hr_read_job *job) {
     const hr_io *io = job->request;
     uint32_t skipped = (uint32_t)(io->offset % HR_BLOCK_BYTES);
     uint32_t done = 0;
@@ -123,14 +123,14 @@ static bool deliver(const hr_job *job) {
     return true;
 }
 
-static void finish(hr_job *job) {
+static void finish(hr_read_job *job) {
     hr_io *io = job->request;
     hr_volume *volume = job->spot.volume;
     bool gathered = gather(job);
     if (gathered && job->decoded)
         decode(job);
     bool delivered = gathered && deliver(job);
-    hr_job_give_back(job);
+    hr_read_job_give_back(job);
     if (delivered)
         io->done(io, 0);
     else
@@ -185,8 +185,8 @@ static uint32_t page_copies_to_read(const hr_volume *volume) {
     return volume->entry.parity ? 2 : 1;
 }
 
-/* Gives whether the read's blocks are known never to have been written. */
-static bool find_sums(hr_job *job, uint32_t avoid, uint8_t *room_for_pages) {
+/* Returns whether the read's blocks are known never to have been written. */
+static bool find_sums(hr_read_job *job, uint32_t avoid, uint8_t *room_for_pages) {
     const hr_spot *spot = &job->spot;
     uint32_t index = hr_page_index(spot);
     uint32_t first = job->decoded ? 0 : job->first;
@@ -204,8 +204,8 @@ static bool find_sums(hr_job *job, uint32_t avoid, uint8_t *room_for_pages) {
     for (uint32_t copy = 0; copy <= spot->volume->entry.parity; ++copy) {
         uint32_t piece = hr_page_piece(spot->volume, index, copy);
         if (!(avoid >> piece & 1) && job->page_copies < page_copies_to_read(spot->volume))
-            hr_job_add_leg(job, hr_piece_link(spot, piece), hr_page_block(spot, index, piece), 1,
-                           room_for_pages + hr_bytes_of(job->page_copies++));
+            hr_read_job_add_leg(job, hr_piece_link(spot, piece), hr_page_block(spot, index, piece),
+                                1, room_for_pages + hr_bytes_of(job->page_copies++));
     }
     return false;
 }
@@ -215,8 +215,8 @@ static void read_directly(const hr_spot *spot, hr_io *io, uint32_t avoid, hr_exe
     plan needs;
     make_plan(spot, range, avoid, &needs);
     uint8_t *memory = NULL;
-    hr_job *job = hr_job_take(spot->volume->pool, executor,
-                              needs.blocks + page_copies_to_read(spot->volume), &memory);
+    hr_read_job *job = hr_read_job_take(spot->volume->pool, executor,
+                                        needs.blocks + page_copies_to_read(spot->volume), &memory);
     if (!job) {
         hr_read_hand_over(spot->volume, io, false);
         return;
@@ -231,7 +231,7 @@ static void read_directly(const hr_spot *spot, hr_io *io, uint32_t avoid, hr_exe
     if (needs.decoded)
         job->decoded_rows = hr_take_run(&needs.decoded_rows, &job->decoded_row);
     if (find_sums(job, avoid, memory + hr_bytes_of(needs.blocks))) {
-        hr_job_give_back(job);
+        hr_read_job_give_back(job);
         memset(io->buffer, 0, io->bytes);
         io->done(io, 0);
         return;
@@ -244,10 +244,10 @@ static void read_directly(const hr_spot *spot, hr_io *io, uint32_t avoid, hr_exe
         share->data = memory;
         memory += hr_bytes_of(rows);
         if (!(needs.decoded >> role & 1))
-            hr_job_add_leg(job, hr_piece_link(spot, piece),
-                           hr_chunk_block(spot, piece) + share->row, rows, share->data);
+            hr_read_job_add_leg(job, hr_piece_link(spot, piece),
+                                hr_chunk_block(spot, piece) + share->row, rows, share->data);
     }
-    hr_job_start(job, executor);
+    hr_read_job_start(job, executor);
 }
 
 /* Copies a run of one role's blocks to `to`, and checks them there. */
@@ -274,7 +274,7 @@ static bool copy_run(const hr_spot *spot, uint32_t role, uint32_t rows, const ui
 }
 
 /* Whole, written blocks that are in the page cache need no job and no second copy, since a copy
- * cannot hang. Gives false at the first thing out of the ordinary. */
+ * cannot hang. Returns false at the first thing out of the ordinary. */
 static bool read_at_once(const hr_spot *spot, const hr_io *io, const hr_executor *executor) {
     cover range = cover_of(spot->volume, io);
     uint32_t sums[HR_MAX_WIDTH * HR_ROWS];

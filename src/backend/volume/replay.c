@@ -17,17 +17,18 @@ static void free_record(record *found) {
     *found = (record){0};
 }
 
-/* Reads into hand->side, and rejects a link that cannot be read. */
-static int read_blocks(hr_hand *hand, hr_link *link, uint64_t block, uint64_t count, bool *done) {
-    int status = hr_errand_renew(hand->pool, &hand->side, hr_bytes_of(count));
+/* Reads into channel->side, and rejects a link that cannot be read. */
+static int read_blocks(hr_io_channel *channel, hr_link *link, uint64_t block, uint64_t count,
+                       bool *done) {
+    int status = hr_io_batch_renew(channel->pool, &channel->side, hr_bytes_of(count));
     if (status)
         return status;
-    hr_errand_add(hand->side, HR_IO_READ, link, block, count, hand->side->memory);
-    if ((status = hr_errand_run(hand, hand->side, HR_PATIENT)))
+    hr_io_batch_add(channel->side, HR_IO_READ, link, block, count, channel->side->memory);
+    if ((status = hr_io_batch_run(channel, channel->side, HR_PATIENT)))
         return status;
-    int error = hr_errand_status(hand->side, link);
+    int error = hr_io_batch_status(channel->side, link);
     if (error)
-        hr_link_reject(hand->pool, link, HR_MEMBER_MISSING, error, "cannot read its journal: %s",
+        hr_link_reject(channel->pool, link, HR_MEMBER_MISSING, error, "cannot read its journal: %s",
                        strerror(-error));
     *done = !error;
     return 0;
@@ -47,17 +48,17 @@ static bool stays_in_pieces(const hr_drives *pool, const hr_link *link, uint32_t
 
 /* The blocks are not checked here: each has its checksum in a page, or is a page. Free the record
  * even if this fails. */
-static int read_record(hr_hand *hand, uint32_t journal, uint32_t slot, hr_debt wanted,
+static int read_record(hr_io_channel *channel, uint32_t journal, uint32_t slot, hr_debt wanted,
                        record *found) {
-    hr_drives *pool = hand->pool;
+    hr_drives *pool = channel->pool;
     hr_link *link = hr_link_at(pool, slot);
     uint64_t index_blocks = hr_index_blocks(&pool->label);
     uint64_t block = hr_record_block(pool, slot, journal, wanted.sequence);
     bool done = false;
-    int status = wanted.sequence ? read_blocks(hand, link, block, index_blocks, &done) : 0;
+    int status = wanted.sequence ? read_blocks(channel, link, block, index_blocks, &done) : 0;
     if (status || !done)
         return status;
-    uint8_t *index = hand->side->memory;
+    uint8_t *index = channel->side->memory;
     found->is_lacking = !hr_journal_header_is((hr_journal_header *)index, hr_bytes_of(index_blocks),
                                               HR_RECORD_MAGIC, wanted, pool->members[slot].id) ||
                         !stays_in_pieces(pool, link, journal, index);
@@ -69,9 +70,9 @@ static int read_record(hr_hand *hand, uint32_t journal, uint32_t slot, hr_debt w
     if (!found->blocks || !found->content)
         return hr_no_memory();
     memcpy(found->blocks, hr_record_index(index), count * sizeof *found->blocks);
-    if ((status = read_blocks(hand, link, block + index_blocks, count, &done)) || !done)
+    if ((status = read_blocks(channel, link, block + index_blocks, count, &done)) || !done)
         return status;
-    memcpy(found->content->data, hand->side->memory, hr_bytes_of(count));
+    memcpy(found->content->data, channel->side->memory, hr_bytes_of(count));
     found->count = count;
     return 0;
 }
@@ -81,26 +82,26 @@ static void reject_as_stale(hr_drives *pool, uint32_t slot) {
                    "its journal lacks the last writes: it is an old copy, or damaged");
 }
 
-/* Whether the search for marks, in hand->side, has read both of some member's. */
-static bool has_witness(const hr_hand *hand, uint32_t journal) {
-    const hr_drives *pool = hand->pool;
+/* Whether the search for marks, in channel->side, has read both of some member's. */
+static bool has_witness(const hr_io_channel *channel, uint32_t journal) {
+    const hr_drives *pool = channel->pool;
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
         if (hr_takes_part(pool, journal, slot) &&
-            !hr_errand_status(hand->side, hr_link_at(pool, slot)))
+            !hr_io_batch_status(channel->side, hr_link_at(pool, slot)))
             return true;
     return false;
 }
 
 /* Without a witness, a record beyond the last mark found may have been committed. */
-static int check_no_later_record(hr_hand *hand, uint32_t journal) {
-    hr_drives *pool = hand->pool;
+static int check_no_later_record(hr_io_channel *channel, uint32_t journal) {
+    hr_drives *pool = channel->pool;
     int status = 0;
     for (uint32_t i = 0; i < 2 * pool->label.member_count && !status; ++i) {
         hr_link *link = hr_link_at(pool, i / 2);
         bool done = false;
         if (hr_takes_part(pool, journal, i / 2))
-            status = read_blocks(hand, link, hr_record_block(pool, i / 2, journal, i), 1, &done);
-        const hr_journal_header *found = done ? (hr_journal_header *)hand->side->memory : NULL;
+            status = read_blocks(channel, link, hr_record_block(pool, i / 2, journal, i), 1, &done);
+        const hr_journal_header *found = done ? (hr_journal_header *)channel->side->memory : NULL;
         if (found && memcmp(found->magic, HR_RECORD_MAGIC, HR_MAGIC_BYTES) == 0 &&
             found->journal_id == pool->label.journals[journal].id &&
             found->sequence > pool->progress[journal].sequence)
@@ -113,11 +114,11 @@ static int check_no_later_record(hr_hand *hand, uint32_t journal) {
     return status;
 }
 
-static int find_last(hr_hand *hand, uint32_t journal) {
-    hr_drives *pool = hand->pool;
-    int status = hr_journal_find(hand, journal, HR_PATIENT, &pool->progress[journal]);
-    if (!status && !has_witness(hand, journal) && !(pool->flags & HR_POOL_FORCE))
-        status = check_no_later_record(hand, journal);
+static int find_last(hr_io_channel *channel, uint32_t journal) {
+    hr_drives *pool = channel->pool;
+    int status = hr_journal_find(channel, journal, HR_PATIENT, &pool->progress[journal]);
+    if (!status && !has_witness(channel, journal) && !(pool->flags & HR_POOL_FORCE))
+        status = check_no_later_record(channel, journal);
     return status;
 }
 
@@ -157,11 +158,11 @@ static int lay_over(hr_link *link, record *found) {
 
 /* A writer may have reused the slot while its records were read. But it has then made them durable
  * in place, so they are not needed. */
-static int judge_records(hr_hand *hand, uint32_t journal, record *records) {
-    hr_drives *pool = hand->pool;
+static int judge_records(hr_io_channel *channel, uint32_t journal, record *records) {
+    hr_drives *pool = channel->pool;
     hr_movement movement = {0};
     int status = pool->progress[journal].sequence
-                     ? hr_label_find_movement(hand, HR_PATIENT, 1ULL << journal, &movement)
+                     ? hr_label_find_movement(channel, HR_PATIENT, 1ULL << journal, &movement)
                      : 0;
     for (uint32_t slot = 0; slot < pool->label.member_count && !status; ++slot) {
         if (movement.journals >> journal & 1 && !(pool->absences[journal].members >> slot & 1))
@@ -174,62 +175,64 @@ static int judge_records(hr_hand *hand, uint32_t journal, record *records) {
     return status;
 }
 
-static int load_journal(hr_hand *hand, uint32_t journal) {
-    hr_drives *pool = hand->pool;
+static int load_journal(hr_io_channel *channel, uint32_t journal) {
+    hr_drives *pool = channel->pool;
     record records[HR_MAX_POOL_MEMBERS] = {0};
-    int status = hr_journals_to_read(pool) >> journal & 1 ? find_last(hand, journal) : 0;
+    int status = hr_journals_to_read(pool) >> journal & 1 ? find_last(channel, journal) : 0;
     for (uint32_t slot = 0; slot < pool->label.member_count && !status; ++slot)
         if (!(hr_out(pool) >> slot & 1))
-            status = read_record(hand, journal, slot, owed_by(pool, journal, slot), &records[slot]);
+            status =
+                read_record(channel, journal, slot, owed_by(pool, journal, slot), &records[slot]);
     if (!status)
-        status = judge_records(hand, journal, records);
+        status = judge_records(channel, journal, records);
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
         free_record(&records[slot]);
     return status;
 }
 
-int hr_replay_in_memory(hr_hand *hand) {
+int hr_replay_in_memory(hr_io_channel *channel) {
     int status = 0;
-    for (uint32_t journal = 0; journal < hr_journal_count(&hand->pool->label) && !status; ++journal)
-        status = load_journal(hand, journal);
+    for (uint32_t journal = 0; journal < hr_journal_count(&channel->pool->label) && !status;
+         ++journal)
+        status = load_journal(channel, journal);
     return status;
 }
 
 /* ---- For a writer ---- */
 
-static int write_in_place(hr_hand *hand, hr_link *link, const record *found) {
-    int status = hr_errand_renew(hand->pool, &hand->side, hr_bytes_of(found->count));
+static int write_in_place(hr_io_channel *channel, hr_link *link, const record *found) {
+    int status = hr_io_batch_renew(channel->pool, &channel->side, hr_bytes_of(found->count));
     if (status)
         return status;
-    memcpy(hand->side->memory, found->content->data, hr_bytes_of(found->count));
+    memcpy(channel->side->memory, found->content->data, hr_bytes_of(found->count));
     for (uint32_t i = 0; i < found->count; ++i)
-        hr_errand_add(hand->side, HR_IO_WRITE, link, found->blocks[i], 1,
-                      hand->side->memory + hr_bytes_of(i));
-    return hr_errand_run(hand, hand->side, HR_PATIENT);
+        hr_io_batch_add(channel->side, HR_IO_WRITE, link, found->blocks[i], 1,
+                        channel->side->memory + hr_bytes_of(i));
+    return hr_io_batch_run(channel, channel->side, HR_PATIENT);
 }
 
-static int replay_record(hr_hand *hand, uint32_t journal, uint32_t slot) {
-    hr_drives *pool = hand->pool;
+static int replay_record(hr_io_channel *channel, uint32_t journal, uint32_t slot) {
+    hr_drives *pool = channel->pool;
     record found = {0};
-    int status = read_record(hand, journal, slot, owed_by(pool, journal, slot), &found);
+    int status = read_record(channel, journal, slot, owed_by(pool, journal, slot), &found);
     if (!status && found.is_lacking)
         reject_as_stale(pool, slot);
     else if (!status && found.count)
-        status = write_in_place(hand, hr_link_at(pool, slot), &found);
+        status = write_in_place(channel, hr_link_at(pool, slot), &found);
     free_record(&found);
     return status;
 }
 
-int hr_replay_journal(hr_hand *hand, uint32_t journal) {
-    hr_drives *pool = hand->pool;
-    int status = find_last(hand, journal);
+int hr_replay_journal(hr_io_channel *channel, uint32_t journal) {
+    hr_drives *pool = channel->pool;
+    int status = find_last(channel, journal);
     /* The crash may have left the mark on one member only, and that one may be the next to go. */
     if (!status && pool->progress[journal].sequence)
-        status = hr_journal_spread_mark(hand, journal, pool->progress[journal]);
+        status = hr_journal_spread_mark(channel, journal, pool->progress[journal]);
     for (uint32_t slot = 0; slot < pool->label.member_count && !status; ++slot)
         if (hr_takes_part(pool, journal, slot))
-            status = replay_record(hand, journal, slot);
-    return status ? status : hr_journal_settle(hand, journal);
+            status = replay_record(channel, journal, slot);
+    return status ? status : hr_journal_settle(channel, journal);
 }
 
 uint64_t hr_returning_members(const hr_drives *pool) {
@@ -246,15 +249,15 @@ static bool has_failed(const hr_drives *pool, uint32_t slot) {
 }
 
 /* One that was held back stays out of the reads' way until it has replayed everything. */
-static int pay_debts(hr_hand *hand, uint32_t slot) {
-    hr_drives *pool = hand->pool;
+static int pay_debts(hr_io_channel *channel, uint32_t slot) {
+    hr_drives *pool = channel->pool;
     int held_back = HR_HELD_BACK;
     atomic_compare_exchange_strong_explicit(&hr_link_at(pool, slot)->failure, &held_back, 0,
                                             memory_order_seq_cst, memory_order_seq_cst);
     int status = 0;
     for (uint32_t journal = 0; journal < hr_journal_count(&pool->label) && !status; ++journal)
         if (pool->absences[journal].members >> slot & 1 && !has_failed(pool, slot))
-            status = replay_record(hand, journal, slot);
+            status = replay_record(channel, journal, slot);
     return status;
 }
 
@@ -264,14 +267,14 @@ static void readmit(hr_drives *pool, uint32_t slot) {
     atomic_fetch_and_explicit(&pool->out, ~(1ULL << slot), memory_order_seq_cst);
 }
 
-int hr_replay_debts(hr_hand *hand) {
-    hr_drives *pool = hand->pool;
+int hr_replay_debts(hr_io_channel *channel) {
+    hr_drives *pool = channel->pool;
     uint64_t returning = hr_returning_members(pool);
     int status = 0;
     for (uint64_t members = returning; members && !status;)
-        status = pay_debts(hand, hr_take_bit64(&members));
+        status = pay_debts(channel, hr_take_bit64(&members));
     /* They have no record of this writer's last transaction, so that must go. */
-    if (status || (returning && (status = hr_journal_settle(hand, pool->journal))))
+    if (status || (returning && (status = hr_journal_settle(channel, pool->journal))))
         return hr_drives_freeze(pool, status);
     while (returning) {
         uint32_t slot = hr_take_bit64(&returning);

@@ -19,7 +19,8 @@ typedef struct hr_space {
 int hr_space_survey(const hr_drives *pool, hr_space *space);
 void hr_space_release(hr_space *space);
 
-/* Takes the pieces for one extent. Gives false, and takes nothing useful, if there are too few. */
+/* Takes the pieces for one extent. Returns false, and takes nothing useful, if there are too
+ * few. */
 bool hr_space_take(hr_space *space, const hr_volume_entry *entry, uint32_t *places);
 
 /* The most pieces of one extent that a member may have. Its share of one stripe, and two pages,

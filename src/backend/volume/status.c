@@ -69,12 +69,13 @@ static uint32_t find_holder(const hr_drives *pool, uint32_t index, hr_range *fou
     return count;
 }
 
-static int describe_holder(hr_hand *hand, const hr_range *range, hr_holder_status *status) {
-    const hr_drives *pool = hand->pool;
+static int describe_holder(hr_io_channel *channel, const hr_range *range,
+                           hr_holder_status *status) {
+    const hr_drives *pool = channel->pool;
     uint32_t journal = (uint32_t)range->journal;
     uint64_t session = pool->label.journals[journal].session;
     hr_lease_view view;
-    int result = hr_lease_read(hand, journal, UINT64_MAX, &view);
+    int result = hr_lease_read(channel, journal, UINT64_MAX, &view);
     hr_lease_record claim = hr_lease_holder(&view, session);
     if (claim.session != session)
         claim = (hr_lease_record){0};
@@ -143,11 +144,12 @@ static int end(hr_pool *pool, void *to, size_t size, const void *from, size_t kn
 
 int hr_pool_get_status(hr_pool *pool, hr_pool_status *status, size_t size) {
     hr_pool_status full;
-    hr_hand hand;
+    hr_io_channel channel;
     int result = hr_pool_usable(pool, false, __func__);
     /* A writer that cannot catch up with the others has a status all the same. */
-    if (!result && pool->drives->writable && !hr_upkeep_visit_begin(pool, false, __func__, &hand))
-        hr_upkeep_visit_end(&hand, 0);
+    if (!result && pool->drives->writable &&
+        !hr_upkeep_visit_begin(pool, false, __func__, &channel))
+        hr_upkeep_visit_end(&channel, 0);
     if (result || (result = begin(pool, status, size, __func__)))
         return result;
     describe_pool(pool, &full);
@@ -184,11 +186,11 @@ int hr_pool_get_holder(hr_pool *pool, uint32_t index, hr_holder_status *status, 
     hr_range range;
     if (find_holder(pool->drives, index, &range) <= index)
         return end(pool, status, size, NULL, sizeof full);
-    hr_hand hand;
-    if (!(result = hr_hand_open(pool->drives, &hand)))
-        result = describe_holder(&hand, &range, &full);
+    hr_io_channel channel;
+    if (!(result = hr_io_channel_open(pool->drives, &channel)))
+        result = describe_holder(&channel, &range, &full);
     if (result)
-        return hr_upkeep_visit_end(&hand, result);
-    hr_hand_close(&hand);
+        return hr_upkeep_visit_end(&channel, result);
+    hr_io_channel_close(&channel);
     return end(pool, status, size, &full, sizeof full);
 }

@@ -108,12 +108,12 @@ static void give_back(volume_store *store) {
         atomic_store_explicit(&volume->failure, 0, memory_order_seq_cst);
     if (!store->holding)
         return;
-    hr_hand hand;
-    int status = hr_hand_open(volume->pool, &hand);
+    hr_io_channel channel;
+    int status = hr_io_channel_open(volume->pool, &channel);
     if (status)
         hr_drives_freeze(volume->pool, status);
-    hr_holding_give(&hand, store->holding);
-    hr_hand_close(&hand);
+    hr_holding_give(&channel, store->holding);
+    hr_io_channel_close(&channel);
 }
 
 static void close_volume(hr_backend *backend) {
@@ -189,22 +189,23 @@ static int find_window(volume_store *store, const char *name) {
 }
 
 /* A store that only reads keeps the range of the one whose writes it sees. */
-static int hold(hr_hand *hand, volume_store *store, const char *name) {
-    int status = store->handle->writable ? hr_label_catch_up(hand) : 0;
+static int hold(hr_io_channel *channel, volume_store *store, const char *name) {
+    int status = store->handle->writable ? hr_label_catch_up(channel) : 0;
     if (status || (status = find_window(store, name)))
         return status;
     hr_range range = store->window.range;
-    const hr_holding *cover = store->handle->writable ? NULL : hr_holding_over(hand->pool, &range);
+    const hr_holding *cover =
+        store->handle->writable ? NULL : hr_holding_over(channel->pool, &range);
     char action[HR_POOL_TEXT_BYTES];
     snprintf(action, sizeof action, "write to the volume '%s'", name);
     if ((status =
-             hr_holding_take(hand, cover ? cover->range : range, action, NULL, &store->holding)))
+             hr_holding_take(channel, cover ? cover->range : range, action, NULL, &store->holding)))
         return status;
     /* That may have given up the turn, and has read the label anew. */
     if (!(status = find_window(store, name)))
         return 0;
     hr_saved_error saved = hr_error_save(status);
-    hr_holding_give(hand, store->holding);
+    hr_holding_give(channel, store->holding);
     return hr_error_restore(&saved);
 }
 
@@ -212,10 +213,10 @@ static int claim_volume(volume_store *store, const char *name) {
     hr_drives *pool = store->handle->drives;
     int status = 0;
     if (pool->writable) {
-        hr_hand hand;
-        if (!(status = hr_hand_open(pool, &hand)))
-            status = hold(&hand, store, name);
-        hr_hand_close(&hand);
+        hr_io_channel channel;
+        if (!(status = hr_io_channel_open(pool, &channel)))
+            status = hold(&channel, store, name);
+        hr_io_channel_close(&channel);
     } else {
         status = find_window(store, name);
     }

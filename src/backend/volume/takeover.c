@@ -56,28 +56,28 @@ static bool changes_settings(const hr_drives *pool) {
 }
 
 /* Only a label that follows a whole commit shows that no writer can miss the new journals. */
-static int confirm_new_journals(hr_hand *hand) {
-    hr_label *label = &hand->pool->label;
+static int confirm_new_journals(hr_io_channel *channel) {
+    hr_label *label = &channel->pool->label;
     if (!label->old_journal_count)
         return 0;
     label->old_journal_count = 0;
-    return hr_label_commit(hand);
+    return hr_label_commit(channel);
 }
 
 /* Under the label's lock. Whoever had the journal before has lost it to this writer. */
-static int join(hr_hand *hand) {
-    hr_drives *pool = hand->pool;
-    int status = hr_replay_journal(hand, pool->journal);
+static int join(hr_io_channel *channel) {
+    hr_drives *pool = channel->pool;
+    int status = hr_replay_journal(channel, pool->journal);
     if (status)
         return status;
     hr_holders_remove(pool, pool->journal);
     pool->label.journals[pool->journal].session = pool->session;
     if (hr_other_writers(pool))
         hr_label_hold_back(pool);
-    else if ((status = hr_replay_debts(hand)) || (status = hr_upgrade(hand)))
+    else if ((status = hr_replay_debts(channel)) || (status = hr_upgrade(channel)))
         return status;
-    if ((status = list_given_up(pool)) || (status = hr_label_commit(hand)) ||
-        (status = confirm_new_journals(hand)) || (status = list_given_up(pool)))
+    if ((status = list_given_up(pool)) || (status = hr_label_commit(channel)) ||
+        (status = confirm_new_journals(channel)) || (status = list_given_up(pool)))
         return status;
     pool->has_joined = true;
     /* More than half have this writer's label now, so the rest cannot start without it. */
@@ -86,14 +86,14 @@ static int join(hr_hand *hand) {
 }
 
 /* A member that has returned comes back in only if all the other writers have gone. */
-static int enter(hr_hand *hand, const hr_waiter *waiter, bool *moved) {
-    hr_drives *pool = hand->pool;
+static int enter(hr_io_channel *channel, const hr_waiter *waiter, bool *moved) {
+    hr_drives *pool = channel->pool;
     char action[HR_MESSAGE_BYTES / 2];
     snprintf(action, sizeof action, "write to the pool '%s'", pool->path);
     hr_need need = {.action = action, .whole_pool = changes_settings(pool), .waiter = waiter};
-    int status = hr_holders_probe(hand, hr_returning_members(pool) != 0);
-    if (!status && !(status = hr_holders_clear(hand, &need)))
-        return hr_label_unlock(hand, join(hand));
+    int status = hr_holders_probe(channel, hr_returning_members(pool) != 0);
+    if (!status && !(status = hr_holders_clear(channel, &need)))
+        return hr_label_unlock(channel, join(channel));
     /* The lease says nothing of what was read before it was held. */
     *moved = status == -ESTALE;
     if (status != -EBUSY && status != -ECANCELED)
@@ -101,40 +101,40 @@ static int enter(hr_hand *hand, const hr_waiter *waiter, bool *moved) {
     return status;
 }
 
-int hr_take_over(hr_hand *hand, const hr_waiter *waiter, bool *moved) {
-    hr_drives *pool = hand->pool;
+int hr_take_over(hr_io_channel *channel, const hr_waiter *waiter, bool *moved) {
+    hr_drives *pool = channel->pool;
     pool->is_running = true;
     int status = check_writable(pool);
-    if (status || (status = hr_upgrade_check(pool)) || (status = hr_lease_acquire(hand, waiter)) ||
-        (status = hr_buffer_start(pool)))
+    if (status || (status = hr_upgrade_check(pool)) ||
+        (status = hr_lease_acquire(channel, waiter)) || (status = hr_buffer_start(pool)))
         return status;
     hr_turn_take(pool);
-    status = enter(hand, waiter, moved);
+    status = enter(channel, waiter, moved);
     hr_turn_give(pool);
     return status;
 }
 
 /* A contest that nobody won leaves claims on a free journal, and newcomers pass it over rather than
  * watch it for a term. This writer has had the time. */
-static void release_abandoned_journals(hr_hand *hand) {
-    const hr_drives *pool = hand->pool;
+static void release_abandoned_journals(hr_io_channel *channel) {
+    const hr_drives *pool = channel->pool;
     for (uint32_t journal = 0; journal < hr_journal_count(&pool->label); ++journal)
         if (pool->rivals[journal] && !pool->label.journals[journal].session)
-            hr_lease_depose(hand, journal, 0, &(hr_lease_record){0});
+            hr_lease_depose(channel, journal, 0, &(hr_lease_record){0});
 }
 
 int hr_sign_off(hr_drives *pool) {
-    hr_hand hand;
-    int status = hr_hand_open(pool, &hand);
+    hr_io_channel channel;
+    int status = hr_io_channel_open(pool, &channel);
     hr_turn_take(pool);
     if (!status && !(status = hr_drives_check_frozen(pool)))
-        release_abandoned_journals(&hand);
-    if (!status && !(status = hr_label_lock(&hand))) {
-        if (!(status = hr_journal_settle(&hand, pool->journal)) && !hr_drives_unsettled(pool))
+        release_abandoned_journals(&channel);
+    if (!status && !(status = hr_label_lock(&channel))) {
+        if (!(status = hr_journal_settle(&channel, pool->journal)) && !hr_drives_unsettled(pool))
             hr_holders_remove(pool, pool->journal);
-        status = hr_label_unlock(&hand, status);
+        status = hr_label_unlock(&channel, status);
     }
     hr_turn_give(pool);
-    hr_hand_close(&hand);
+    hr_io_channel_close(&channel);
     return status;
 }

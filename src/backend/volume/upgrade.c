@@ -89,27 +89,27 @@ static uint32_t choose_journal_count(const hr_drives *pool) {
 }
 
 /* Deleted volumes may have left anything there. */
-static int blank_leases(hr_hand *hand, uint32_t first) {
-    hr_drives *pool = hand->pool;
-    int status = hr_errand_renew(pool, &hand->side, hr_bytes_of(HR_LEASE_BLOCKS));
+static int blank_leases(hr_io_channel *channel, uint32_t first) {
+    hr_drives *pool = channel->pool;
+    int status = hr_io_batch_renew(pool, &channel->side, hr_bytes_of(HR_LEASE_BLOCKS));
     if (status)
         return status;
-    memset(hand->side->memory, 0, hr_bytes_of(HR_LEASE_BLOCKS));
+    memset(channel->side->memory, 0, hr_bytes_of(HR_LEASE_BLOCKS));
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
         for (uint32_t journal = first; journal < pool->label.journal_count; ++journal) {
             hr_link *link = hr_link_at(pool, slot);
-            hr_errand_add(hand->side, HR_IO_WRITE, link, hr_lease_block(link, journal),
-                          HR_LEASE_BLOCKS, hand->side->memory);
+            hr_io_batch_add(channel->side, HR_IO_WRITE, link, hr_lease_block(link, journal),
+                            HR_LEASE_BLOCKS, channel->side->memory);
         }
-    status = hr_errand_run(hand, hand->side, HR_PATIENT);
-    return status ? status : hr_flush_members(hand, NULL);
+    status = hr_io_batch_run(channel, channel->side, HR_PATIENT);
+    return status ? status : hr_flush_members(channel, NULL);
 }
 
-static int add_journals(hr_hand *hand, uint32_t count) {
-    hr_drives *pool = hand->pool;
+static int add_journals(hr_io_channel *channel, uint32_t count) {
+    hr_drives *pool = channel->pool;
     hr_label label = with_journals(pool, count);
     uint32_t old = hr_journal_count(&pool->label);
-    int status = hr_label_raise_flag(hand);
+    int status = hr_label_raise_flag(channel);
     if (status || (status = check_room(pool, count)))
         return status;
     for (uint32_t slot = 0; slot < label.member_count; ++slot) {
@@ -119,7 +119,7 @@ static int add_journals(hr_hand *hand, uint32_t count) {
     }
     label.old_journal_count = hr_usable_journal_count(&pool->label);
     pool->label = label;
-    return blank_leases(hand, old);
+    return blank_leases(channel, old);
 }
 
 static void make_room_for_end_labels(hr_drives *pool) {
@@ -132,8 +132,8 @@ static void make_room_for_end_labels(hr_drives *pool) {
     }
 }
 
-int hr_upgrade(hr_hand *hand) {
-    hr_drives *pool = hand->pool;
+int hr_upgrade(hr_io_channel *channel) {
+    hr_drives *pool = channel->pool;
     hr_label *label = &pool->label;
     label->version = HR_POOL_FORMAT;
     if (pool->options.lease_ms)
@@ -141,7 +141,7 @@ int hr_upgrade(hr_hand *hand) {
     memset(label->writer_host, 0, sizeof label->writer_host);
     uint32_t count = choose_journal_count(pool);
     if (count > hr_journal_count(label))
-        return add_journals(hand, count);
+        return add_journals(channel, count);
     label->journal_count = count;
     if (count <= 1)
         make_room_for_end_labels(pool);

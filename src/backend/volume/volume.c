@@ -5,7 +5,7 @@
 
 #include "backend/volume/quorum.h"
 
-/* Reads a small number, and moves past it. Gives 0 if there is none. */
+/* Reads a small number, and moves past it. Returns 0 if there is none. */
 static uint32_t take_number(const char **text) {
     uint32_t value = 0;
     for (; isdigit((unsigned char)**text) && value <= HR_MAX_WIDTH; ++*text)

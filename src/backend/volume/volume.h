@@ -174,7 +174,7 @@ static inline uint32_t hr_written_rows(const uint32_t *sums) {
     return rows;
 }
 
-/* Removes the lowest run of bits from a mask of rows that is not 0. Gives its length. */
+/* Removes the lowest run of bits from a mask of rows that is not 0. Returns its length. */
 static inline uint32_t hr_take_run(uint32_t *rows, uint32_t *first) {
     *first = (uint32_t)__builtin_ctz(*rows);
     uint32_t count = (uint32_t)__builtin_ctz(~(*rows >> *first));

@@ -104,34 +104,34 @@ static int place_extents(hr_volume *volume, uint64_t bytes) {
 }
 
 /* Empty maps are all that new extents need in order to read as zeros. */
-static int write_maps(hr_hand *hand, const hr_volume *volume, uint32_t first) {
+static int write_maps(hr_io_channel *channel, const hr_volume *volume, uint32_t first) {
     uint32_t count = MIN(volume->entry.extent_count - first, MAPS_AT_ONCE);
-    int status = hr_errand_renew(hand->pool, &hand->side, hr_bytes_of(count));
+    int status = hr_io_batch_renew(channel->pool, &channel->side, hr_bytes_of(count));
     for (uint32_t i = 0; i < count && !status; ++i) {
         hr_spot spot = hr_spot_in(volume, first + i, 0);
-        hr_page *map = (hr_page *)hand->side->memory + i;
+        hr_page *map = (hr_page *)channel->side->memory + i;
         hr_page_blank(&spot, 0, map);
         hr_seal(map, sizeof *map);
         for (uint32_t copy = 0; copy <= volume->entry.parity; ++copy) {
             uint32_t piece = hr_page_piece(volume, 0, copy);
-            hr_errand_add(hand->side, HR_IO_WRITE, hr_piece_link(&spot, piece),
-                          hr_page_block(&spot, 0, piece), 1, map);
+            hr_io_batch_add(channel->side, HR_IO_WRITE, hr_piece_link(&spot, piece),
+                            hr_page_block(&spot, 0, piece), 1, map);
         }
     }
-    return status ? status : hr_errand_run(hand, hand->side, HR_PATIENT);
+    return status ? status : hr_io_batch_run(channel, channel->side, HR_PATIENT);
 }
 
 /* Leaves the volume as it was if it fails. The label is for the caller to commit. */
-static int extend(hr_hand *hand, hr_volume *volume, uint64_t bytes) {
-    hr_drives *pool = hand->pool;
+static int extend(hr_io_channel *channel, hr_volume *volume, uint64_t bytes) {
+    hr_drives *pool = channel->pool;
     uint32_t old = volume->entry.extent_count;
     uint64_t out = hr_out(pool);
     if (pool->heir)
         return hr_set_error(-EBUSY, "a member of the pool '%s' is being copied", pool->path);
     int status = place_extents(volume, bytes);
     for (uint32_t i = old; i < volume->entry.extent_count && !status; i += MAPS_AT_ONCE)
-        status = write_maps(hand, volume, i);
-    if (!status && !(status = hr_flush_members(hand, NULL)) && hr_out(pool) != out) {
+        status = write_maps(channel, volume, i);
+    if (!status && !(status = hr_flush_members(channel, NULL)) && hr_out(pool) != out) {
         char names[HR_MESSAGE_BYTES] = "";
         hr_drives_name_members(pool, hr_out(pool) & ~out, names, sizeof names);
         status = hr_set_error(-EIO, "cannot make room for the volume on %s", names);
@@ -143,8 +143,8 @@ static int extend(hr_hand *hand, hr_volume *volume, uint64_t bytes) {
     return status;
 }
 
-static int create(hr_hand *hand, const char *name, uint64_t bytes, const char *layout) {
-    hr_drives *pool = hand->pool;
+static int create(hr_io_channel *channel, const char *name, uint64_t bytes, const char *layout) {
+    hr_drives *pool = channel->pool;
     hr_volume_entry entry;
     int status = hr_word_check("volume", name);
     if (status)
@@ -160,28 +160,28 @@ static int create(hr_hand *hand, const char *name, uint64_t bytes, const char *l
         return status;
     hr_copy_text(entry.name, sizeof entry.name, name);
     hr_volume *volume = hr_volume_new(pool, &entry);
-    if ((status = volume ? extend(hand, volume, bytes) : hr_no_memory())) {
+    if ((status = volume ? extend(channel, volume, bytes) : hr_no_memory())) {
         hr_volume_free(volume);
         return status;
     }
     pool->volumes[pool->label.volume_count++] = volume;
-    return hr_label_commit(hand);
+    return hr_label_commit(channel);
 }
 
-static int grow(hr_hand *hand, const char *name, uint64_t bytes) {
-    hr_volume *volume = hr_volume_find(hand->pool, name);
+static int grow(hr_io_channel *channel, const char *name, uint64_t bytes) {
+    hr_volume *volume = hr_volume_find(channel->pool, name);
     if (!volume)
         return -ENOENT;
     if (bytes < volume->entry.bytes)
         return hr_set_error(-EINVAL, "the volume '%s' has %" PRIu64 " bytes, and cannot shrink",
                             name, volume->entry.bytes);
-    int status = extend(hand, volume, bytes);
-    return status ? status : hr_label_commit(hand);
+    int status = extend(channel, volume, bytes);
+    return status ? status : hr_label_commit(channel);
 }
 
 /* Under the label's lock, with no other writer on the volume. */
-static int remove_volume(hr_hand *hand, uint64_t id, const char *action) {
-    hr_drives *pool = hand->pool;
+static int remove_volume(hr_io_channel *channel, uint64_t id, const char *action) {
+    hr_drives *pool = channel->pool;
     hr_volume *volume = hr_volume_with_id(pool, id);
     if (!volume)
         return hr_set_error(-ENOENT, "cannot %s: it has been deleted", action);
@@ -196,50 +196,50 @@ static int remove_volume(hr_hand *hand, uint64_t id, const char *action) {
     pool->label.volume_count = kept;
     hr_volume_free(volume);
     /* The journal must not replay the volume's blocks over the next user of its pieces. */
-    return hr_journal_settle(hand, pool->journal);
+    return hr_journal_settle(channel, pool->journal);
 }
 
-static int delete_volume(hr_hand *hand, const char *name) {
-    const hr_volume *volume = hr_volume_find(hand->pool, name);
+static int delete_volume(hr_io_channel *channel, const char *name) {
+    const hr_volume *volume = hr_volume_find(channel->pool, name);
     if (!volume)
         return -ENOENT;
     char action[HR_POOL_TEXT_BYTES];
     snprintf(action, sizeof action, "delete the volume '%s'", name);
     hr_need need = {.action = action, .range = hr_whole_volume(volume)};
-    int status = hr_holders_clear(hand, &need);
+    int status = hr_holders_clear(channel, &need);
     return status ? status
-                  : hr_label_unlock(hand, remove_volume(hand, need.range.volume_id, action));
+                  : hr_label_unlock(channel, remove_volume(channel, need.range.volume_id, action));
 }
 
 int hr_volume_create(hr_pool *pool, const char *name, uint64_t bytes, const char *layout) {
-    hr_hand hand;
-    int status = hr_upkeep_visit_begin(pool, true, __func__, &hand);
+    hr_io_channel channel;
+    int status = hr_upkeep_visit_begin(pool, true, __func__, &channel);
     if (status)
         return status;
-    if (!(status = hr_label_lock(&hand)))
-        status = hr_label_unlock(&hand, create(&hand, name, bytes, layout));
-    return hr_upkeep_visit_end(&hand, status);
+    if (!(status = hr_label_lock(&channel)))
+        status = hr_label_unlock(&channel, create(&channel, name, bytes, layout));
+    return hr_upkeep_visit_end(&channel, status);
 }
 
 int hr_volume_grow(hr_pool *pool, const char *name, uint64_t bytes) {
-    hr_hand hand;
-    int status = hr_upkeep_visit_begin(pool, true, __func__, &hand);
+    hr_io_channel channel;
+    int status = hr_upkeep_visit_begin(pool, true, __func__, &channel);
     if (status)
         return status;
-    if (!(status = hr_label_lock(&hand)))
-        status = hr_label_unlock(&hand, grow(&hand, name, bytes));
-    return hr_upkeep_visit_end(&hand, status);
+    if (!(status = hr_label_lock(&channel)))
+        status = hr_label_unlock(&channel, grow(&channel, name, bytes));
+    return hr_upkeep_visit_end(&channel, status);
 }
 
 int hr_volume_delete(hr_pool *pool, const char *name) {
-    hr_hand hand;
-    int status = hr_upkeep_visit_begin(pool, true, __func__, &hand);
-    return status ? status : hr_upkeep_visit_end(&hand, delete_volume(&hand, name));
+    hr_io_channel channel;
+    int status = hr_upkeep_visit_begin(pool, true, __func__, &channel);
+    return status ? status : hr_upkeep_visit_end(&channel, delete_volume(&channel, name));
 }
 
 int hr_pool_room(hr_pool *pool, const char *layout, uint64_t *bytes) {
-    hr_hand hand;
-    int status = hr_upkeep_visit_begin(bytes ? pool : NULL, false, __func__, &hand);
+    hr_io_channel channel;
+    int status = hr_upkeep_visit_begin(bytes ? pool : NULL, false, __func__, &channel);
     if (status || !bytes)
         return status;
     hr_volume_entry entry;
@@ -248,5 +248,5 @@ int hr_pool_room(hr_pool *pool, const char *layout, uint64_t *bytes) {
     if (!(status = new_entry(pool->drives, layout, &entry)))
         status = find_room(pool->drives, &entry, &spread, &extents);
     *bytes = extents * extent_bytes(&entry);
-    return hr_upkeep_visit_end(&hand, status);
+    return hr_upkeep_visit_end(&channel, status);
 }

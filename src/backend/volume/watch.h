@@ -6,20 +6,21 @@
 
 typedef struct hr_leg {
     hr_io io;
-    struct hr_job *job;
+    struct hr_read_job *job;
     hr_link *link;
     atomic_int status;
 } hr_leg;
 
 /* A read within one stripe. Members read into the job's own memory, so that one which hangs cannot
  * hold on to the caller's buffer. */
-typedef struct hr_job {
-    hr_io *request; /* NULL once the watch has taken it away; under the lane's lock while watched */
+typedef struct hr_read_job {
+    hr_io
+        *request; /* NULL once the watch has taken it away; under the shard's lock while watched */
     hr_spot spot;
-    void (*finish)(struct hr_job *job);
-    struct hr_lane *lane;
-    struct hr_job *next;
-    struct hr_job **link_to_this;
+    void (*finish)(struct hr_read_job *job);
+    struct hr_job_shard *shard;
+    struct hr_read_job *next;
+    struct hr_read_job **link_to_this;
     uint32_t size_class;
     uint32_t born;
     atomic_uint unfinished;
@@ -41,7 +42,7 @@ typedef struct hr_job {
     } shares[HR_MAX_WIDTH];
     hr_leg legs[HR_MAX_WIDTH + 1]; /* one for each data role, and the copies of the page */
     uint32_t sums[HR_MAX_WIDTH * HR_ROWS];
-} hr_job;
+} hr_read_job;
 
 int hr_watch_start(hr_drives *pool);
 void hr_watch_stop(hr_drives *pool);
@@ -49,15 +50,16 @@ bool hr_watch_is_empty(hr_drives *pool);
 void hr_watch_free(hr_drives *pool);
 
 /* A job with `blocks` of memory. NULL if there is none, or if hung reads may have filled the
- * executor: the crew must then do the read. */
-hr_job *hr_job_take(hr_drives *pool, const hr_executor *executor, uint32_t blocks,
-                    uint8_t **memory);
-void hr_job_give_back(hr_job *job);
+ * executor: a worker must then do the read. */
+hr_read_job *hr_read_job_take(hr_drives *pool, const hr_executor *executor, uint32_t blocks,
+                              uint8_t **memory);
+void hr_read_job_give_back(hr_read_job *job);
 
-void hr_job_add_leg(hr_job *job, hr_link *link, uint64_t block, uint32_t count, void *buffer);
+void hr_read_job_add_leg(hr_read_job *job, hr_link *link, uint64_t block, uint32_t count,
+                         void *buffer);
 
 /* Starts the legs. Calls job->finish once they have all ended, unless the request has been handed
- * to the crew by then. */
-void hr_job_start(hr_job *job, hr_executor *executor);
+ * to a worker by then. */
+void hr_read_job_start(hr_read_job *job, hr_executor *executor);
 
 #endif

@@ -120,7 +120,7 @@ static void complete(hr_io *io, int status) {
          status ? HR_NVME_ERRNO | (uint32_t)-status : 0);
 }
 
-/* Gives an NVMe status if the command is not a valid read or write. */
+/* Returns an NVMe status if the command is not a valid read or write. */
 static uint32_t describe_transfer(const hr_rings *rings, const hr_nvme_command *command,
                                   const hr_namespace *space, hr_io *io) {
     uint64_t bytes = ((command->more_blocks & UINT16_MAX) + 1ULL) << space->block_shift;

@@ -36,7 +36,7 @@ static void abort_command(hr_drive *drive, uint32_t pair_id, uint32_t id) {
     controller->command_time = usual;
 }
 
-/* Ages the commands that the controller holds, and gives the oldest's age plus one. */
+/* Ages the commands that the controller holds, and returns the oldest's age plus one. */
 static uint32_t age_commands(hr_drive *drive, bool aborts) {
     uint32_t oldest = 0;
     uint32_t aborts_left = aborts ? MAX_ABORTS : 0;

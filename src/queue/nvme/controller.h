@@ -61,8 +61,8 @@ bool hr_nvme_has_failed(const hr_nvme_controller *controller);
 /* Pair y has doorbells 2y and 2y + 1. */
 uint32_t *hr_nvme_doorbell(const hr_nvme_controller *controller, uint32_t number);
 
-/* Submits `copies` of a command, fewer than the ring's depth, and waits for them. Gives the highest
- * NVMe status, or a negative errno. Their completions stay in the ring until released. */
+/* Submits `copies` of a command, fewer than the ring's depth, and waits for them. Returns the
+ * highest NVMe status, or a negative errno. Their completions stay in the ring until released. */
 int hr_nvme_run(hr_nvme_controller *controller, hr_nvme_pair *pair, hr_nvme_command command,
                 uint32_t copies);
 void hr_nvme_release(const hr_nvme_controller *controller, const hr_nvme_pair *pair);

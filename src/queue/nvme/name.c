@@ -15,7 +15,7 @@ enum {
     NAMESPACE_DIGITS = 10
 };
 
-/* Gives what follows the number and its `separator`, or NULL. Passes a NULL `text` on. */
+/* Returns what follows the number and its `separator`, or NULL. Passes a NULL `text` on. */
 static const char *read_hex(const char *text, size_t max_digits, char separator, unsigned *value) {
     size_t digits = text ? strspn(text, "0123456789abcdefABCDEF") : 0;
     if (!digits || digits > max_digits || text[digits] != separator)

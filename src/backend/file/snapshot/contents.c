@@ -9,8 +9,8 @@
 enum {
     /* Reading so much takes about as long as waiting for a stamp, and leaves no doubt. */
     SMALL_FILE_BYTES = 64 << 20,
-    STAMP_NAP = 5 * HR_MILLISECOND,
-    STAMP_NAPS = 5
+    STAMP_SLEEP = 5 * HR_MILLISECOND,
+    STAMP_SLEEPS = 5
 };
 
 static bool is_small(const hr_history *history) {
@@ -29,8 +29,8 @@ static uint64_t await_stamp(const hr_history *history, int descriptor) {
     uint64_t stamp = 0;
     if (is_small(history) || history->file->in_memory || history->file->shared)
         return 0;
-    for (int naps = 0; !(stamp = present_stamp(descriptor)) && naps < STAMP_NAPS; ++naps)
-        hr_sleep(STAMP_NAP);
+    for (int sleeps = 0; !(stamp = present_stamp(descriptor)) && sleeps < STAMP_SLEEPS; ++sleeps)
+        hr_sleep(STAMP_SLEEP);
     return stamp;
 }
 
@@ -49,7 +49,7 @@ bool hr_history_has_stamp(const hr_history *history, uint64_t stamp) {
 }
 
 /* After only fdatasync(), a power cut could take the file's times back. */
-void hr_history_note_ending(hr_history *history) {
+void hr_history_record_ending(hr_history *history) {
     hr_log_header *header = &history->newest.header;
     if (fsync(history->reader) == 0 &&
         (header->folder_stamp = await_stamp(history, history->folder.descriptor)))

@@ -117,7 +117,7 @@ void hr_history_close(hr_history *history) {
     hr_log *log = &history->newest;
     bool is_pending = hr_history_is_pending(history);
     if (is_pending)
-        hr_history_note_ending(history);
+        hr_history_record_ending(history);
     if (is_pending || (log->descriptor >= 0 && log->committed > log->header.durable_bytes))
         hr_log_seal(log); /* If it fails, damage to the last records would pass for a crash. */
     hr_log_close(log);
@@ -230,7 +230,7 @@ static int describe_snapshot(const hr_history *history, hr_log *next) {
 }
 
 /* A pending digest could not show that the next log is missing. */
-static void note_follower(const hr_history *history, uint64_t number) {
+static void record_follower(const hr_history *history, uint64_t number) {
     hr_log log;
     if (hr_log_reopen(&history->folder, number, &log) == 0) {
         log.header.ending = HR_LOG_FOLLOWED;
@@ -254,7 +254,7 @@ static int take(hr_history *history, uint64_t *id) {
     activate(history, &log, NULL);
     *id = next.header.id;
     if (!(status = sync_folder(history)) && pending_log)
-        note_follower(history, pending_log);
+        record_follower(history, pending_log);
     return status;
 }
 

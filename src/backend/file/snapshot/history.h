@@ -107,7 +107,7 @@ int hr_history_stamp(const hr_history *history, uint64_t *stamp);
 bool hr_history_has_stamp(const hr_history *history, uint64_t stamp);
 
 /* Leaves the stamps in the newest log's header, for the next writer. */
-void hr_history_note_ending(hr_history *history);
+void hr_history_record_ending(hr_history *history);
 
 /* For that writer, before its first write: replaces them with what they show. */
 int hr_history_judge_ending(hr_history *history);

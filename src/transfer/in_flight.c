@@ -24,11 +24,11 @@ static int tell(hr_batch *batch) {
                         batch->message ? batch->message : hr_failure_cause(batch->status));
 }
 
-hr_transfer_ticket hr_ledger_enter(hr_transfers *transfers, hr_batch *batch) {
+hr_transfer_ticket hr_in_flight_enter(hr_transfers *transfers, hr_batch *batch) {
     pthread_mutex_lock(&transfers->lock);
     hr_transfer_ticket ticket = batch->ticket = ++transfers->newest;
     ++batch->holders;
-    TAILQ_INSERT_TAIL(&transfers->running, batch, in_ledger);
+    TAILQ_INSERT_TAIL(&transfers->running, batch, in_table);
     pthread_mutex_unlock(&transfers->lock);
     return ticket;
 }
@@ -37,27 +37,27 @@ hr_transfer_ticket hr_ledger_enter(hr_transfers *transfers, hr_batch *batch) {
 static void forget_a_failure(hr_transfers *transfers) {
     hr_batch *old = TAILQ_FIRST(&transfers->failed);
     if (!old->told)
-        old = TAILQ_NEXT(old, in_ledger);
+        old = TAILQ_NEXT(old, in_table);
     for (size_t i = 0; old->writes && !old->collected && i < old->count; ++i)
         if (old->parts[i].store)
             old->parts[i].store->transfers->lost_write = old->status;
-    TAILQ_REMOVE(&transfers->failed, old, in_ledger);
+    TAILQ_REMOVE(&transfers->failed, old, in_table);
     --transfers->failed_count;
     if (old->ticket > transfers->forgotten)
         transfers->forgotten = old->ticket;
     let_go(old);
 }
 
-void hr_ledger_end(hr_transfers *transfers, hr_batch *batch) {
+void hr_in_flight_end(hr_transfers *transfers, hr_batch *batch) {
     pthread_mutex_lock(&transfers->lock);
-    TAILQ_REMOVE(&transfers->running, batch, in_ledger);
+    TAILQ_REMOVE(&transfers->running, batch, in_table);
     batch->ended = true;
     if (batch->holders > 1)
         pthread_cond_broadcast(&transfers->changed);
     if (batch->status) {
         if (transfers->failed_count == REMEMBERED_FAILURES)
             forget_a_failure(transfers);
-        TAILQ_INSERT_TAIL(&transfers->failed, batch, in_ledger);
+        TAILQ_INSERT_TAIL(&transfers->failed, batch, in_table);
         ++transfers->failed_count;
     } else {
         let_go(batch);
@@ -65,7 +65,7 @@ void hr_ledger_end(hr_transfers *transfers, hr_batch *batch) {
     pthread_mutex_unlock(&transfers->lock);
 }
 
-void hr_ledger_hold(hr_store *store, bool writes, int change) {
+void hr_in_flight_hold(hr_store *store, bool writes, int change) {
     hr_transfers *transfers = store->context->transfers;
     pthread_mutex_lock(&transfers->lock);
     transfers->held += (uint32_t)change;
@@ -95,16 +95,16 @@ static int collect(hr_transfers *transfers, hr_batch *batch, uint64_t deadline) 
 static hr_batch *find(const hr_transfers *transfers, hr_transfer_ticket ticket) {
     hr_batch *batch = TAILQ_FIRST(&transfers->running);
     while (batch && batch->ticket < ticket)
-        batch = TAILQ_NEXT(batch, in_ledger);
+        batch = TAILQ_NEXT(batch, in_table);
     if (batch && batch->ticket == ticket)
         return batch;
     batch = TAILQ_FIRST(&transfers->failed);
     while (batch && batch->ticket != ticket)
-        batch = TAILQ_NEXT(batch, in_ledger);
+        batch = TAILQ_NEXT(batch, in_table);
     return batch;
 }
 
-int hr_ledger_await(hr_transfers *transfers, hr_transfer_ticket ticket, uint64_t deadline) {
+int hr_in_flight_await(hr_transfers *transfers, hr_transfer_ticket ticket, uint64_t deadline) {
     int status = 0;
     pthread_mutex_lock(&transfers->lock);
     hr_batch *batch = find(transfers, ticket);
@@ -123,7 +123,7 @@ int hr_ledger_await(hr_transfers *transfers, hr_transfer_ticket ticket, uint64_t
     return status;
 }
 
-int hr_ledger_await_held(hr_transfers *transfers, hr_batch *batch) {
+int hr_in_flight_await_held(hr_transfers *transfers, hr_batch *batch) {
     pthread_mutex_lock(&transfers->lock);
     int status = collect(transfers, batch, HR_NO_DEADLINE);
     pthread_mutex_unlock(&transfers->lock);
@@ -145,7 +145,7 @@ static void wait_for_batches(hr_transfers *transfers, const hr_store *store, hr_
     hr_transfer_ticket last = transfers->newest;
     for (hr_batch *batch = TAILQ_FIRST(&transfers->running); batch && batch->ticket <= last;) {
         if (!concerns(batch, store, settling)) {
-            batch = TAILQ_NEXT(batch, in_ledger);
+            batch = TAILQ_NEXT(batch, in_table);
             continue;
         }
         ++batch->holders;
@@ -202,7 +202,7 @@ int hr_transfers_check(hr_context *context, const hr_store *store) {
     int status = 0;
     pthread_mutex_lock(&transfers->lock);
     for (hr_batch *batch = TAILQ_FIRST(&transfers->failed); batch;
-         batch = TAILQ_NEXT(batch, in_ledger)) {
+         batch = TAILQ_NEXT(batch, in_table)) {
         if (batch->told || batch->holders > 1 || !concerns(batch, store, HR_SETTLE_ALL))
             continue;
         status = status ? status : tell(batch);
@@ -212,9 +212,9 @@ int hr_transfers_check(hr_context *context, const hr_store *store) {
     return status;
 }
 
-void hr_ledger_strike(hr_transfers *transfers, const hr_store *store, hr_settling which) {
+void hr_in_flight_strike(hr_transfers *transfers, const hr_store *store, hr_settling which) {
     for (hr_batch *batch = TAILQ_FIRST(&transfers->failed); batch;
-         batch = TAILQ_NEXT(batch, in_ledger))
+         batch = TAILQ_NEXT(batch, in_table))
         for (size_t i = 0; i < batch->count; ++i)
             if (batch->parts[i].store == store && (which == HR_SETTLE_ALL || batch->writes))
                 batch->parts[i].store = NULL;
@@ -229,13 +229,13 @@ int hr_transfers_check_writes(hr_store *store) {
                      hr_failure_cause(status));
     store->transfers->lost_write = 0;
     for (hr_batch *batch = TAILQ_FIRST(&transfers->failed); batch;
-         batch = TAILQ_NEXT(batch, in_ledger)) {
+         batch = TAILQ_NEXT(batch, in_table)) {
         if (batch->collected || !concerns(batch, store, HR_SETTLE_WRITES))
             continue;
         status = status ? status : tell(batch);
         batch->told = true;
     }
-    hr_ledger_strike(transfers, store, HR_SETTLE_WRITES);
+    hr_in_flight_strike(transfers, store, HR_SETTLE_WRITES);
     if (!status && store->transfers->held_writes)
         status = hr_set_error(-ETIMEDOUT, "%s: it still holds a write that was given up on",
                               store->name);

@@ -20,8 +20,8 @@ enum {
     KEEPALIVE_PROBES = 3
 };
 
-/* Times are on the pump's clock, which stands still while the process is stopped. */
-typedef struct pump {
+/* Times are on the polling thread's clock, which stands still while the process is stopped. */
+typedef struct poller {
     hr_nbd_export *export;
     hr_nbd_commands *commands;
     uint64_t clock;
@@ -36,14 +36,14 @@ typedef struct pump {
     hr_nbd_dial *dial;
     unsigned transit_ms; /* the fence's, as this connection has it */
     bool impostor;       /* The last attempt found another export. */
-} pump;
+} poller;
 
-static uint64_t ago(const pump *self, uint64_t time) {
+static uint64_t ago(const poller *self, uint64_t time) {
     return self->clock > time ? self->clock - time : 0;
 }
 
 /* Without this, a host that vanishes while it holds commands would never be missed. */
-static void keep_alive(pump *self) {
+static void keep_alive(poller *self) {
     static const int settings[][3] = {{SOL_SOCKET, SO_KEEPALIVE, 1},
                                       {IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS},
                                       {IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS},
@@ -55,7 +55,7 @@ static void keep_alive(pump *self) {
 }
 
 /* The kernel would go on sending for minutes, even while this process is stopped. */
-static void limit_transit(pump *self) {
+static void limit_transit(poller *self) {
     const hr_nbd_commands *commands = self->commands;
     if (!commands->fence || !commands->handle || !*self->export->address.host)
         return;
@@ -67,19 +67,19 @@ static void limit_transit(pump *self) {
     self->transit_ms = wanted;
 }
 
-static void set_outage(const pump *self, const char *text, const char *cause) {
+static void set_outage(const poller *self, const char *text, const char *cause) {
     hr_nbd_export *export = self->export;
     pthread_mutex_lock(&export->lock);
     snprintf(export->outage, sizeof export->outage, "%s%s", text, cause);
     pthread_mutex_unlock(&export->lock);
 }
 
-static void schedule_dial(pump *self) {
+static void schedule_dial(poller *self) {
     self->dial_at = self->clock + self->pause;
     self->pause = MIN(MAX(2 * self->pause, SHORTEST_PAUSE), LONGEST_PAUSE);
 }
 
-static void reconnect(pump *self) {
+static void reconnect(poller *self) {
     const hr_nbd_export *export = self->export;
     int status = -EINPROGRESS;
     if (self->dial) {
@@ -107,7 +107,7 @@ static void reconnect(pump *self) {
     }
 }
 
-static bool is_spent(const pump *self) {
+static bool is_spent(const poller *self) {
     const hr_nbd_commands *commands = self->commands;
     if (hr_nbd_has_ended(commands->handle) ||
         (commands->server_leaving && hr_libnbd.aio_in_flight(commands->handle) <= 0))
@@ -115,10 +115,10 @@ static bool is_spent(const pump *self) {
     /* A silent server that holds a write may yet carry it out. Only its answer, on this connection,
      * says when newer data is safe from it. And a slow flush would only start afresh. */
     return self->heard_at < ago(self, self->export->address.timeout) &&
-           commands->lanes[HR_IO_READ].count == hr_nbd_unanswered(commands);
+           commands->queues[HR_IO_READ].count == hr_nbd_unanswered(commands);
 }
 
-static void check_connection(pump *self) {
+static void check_connection(poller *self) {
     hr_nbd_commands *commands = self->commands;
     if (self->answers != commands->answers || !hr_nbd_unanswered(commands))
         self->heard_at = self->clock;
@@ -134,7 +134,7 @@ static void check_connection(pump *self) {
     schedule_dial(self);
 }
 
-static void check_deadlines(pump *self) {
+static void check_deadlines(poller *self) {
     const hr_nbd_address *address = &self->export->address;
     if (self->clock - self->checked_at >= TICK) {
         self->checked_at = self->clock;
@@ -147,7 +147,7 @@ static void check_deadlines(pump *self) {
 }
 
 /* Returns false once the export is closing. */
-static bool read_mail(pump *self) {
+static bool read_mail(poller *self) {
     hr_nbd_export *export = self->export;
     uint64_t now = hr_now();
     self->clock += MIN(now - self->real_time, LONGEST_STEP) + 1;
@@ -168,7 +168,7 @@ static bool read_mail(pump *self) {
     return !mail.closing;
 }
 
-static int milliseconds_to_sleep(const pump *self) {
+static int milliseconds_to_sleep(const poller *self) {
     const hr_nbd_commands *commands = self->commands;
     if (self->dial || hr_nbd_unanswered(commands) || hr_nbd_any_waiting(commands))
         return TICK / HR_MILLISECOND;
@@ -179,7 +179,7 @@ static int milliseconds_to_sleep(const pump *self) {
            1;
 }
 
-static void wait_and_transfer(const pump *self) {
+static void wait_and_transfer(const poller *self) {
     hr_nbd_export *export = self->export;
     struct nbd_handle *handle = self->commands->handle;
     unsigned direction = handle ? hr_libnbd.aio_get_direction(handle) : 0;
@@ -206,8 +206,8 @@ static void wait_and_transfer(const pump *self) {
         hr_libnbd.aio_notify_write(handle);
 }
 
-void *hr_nbd_pump(void *export) {
-    pump self = {.export = export, .real_time = hr_now()};
+void *hr_nbd_poll(void *export) {
+    poller self = {.export = export, .real_time = hr_now()};
     hr_nbd_commands *commands = self.commands = &self.export->commands;
     keep_alive(&self);
     while (read_mail(&self)) {

@@ -1,4 +1,4 @@
-/* The conductor's round: take the mail, look at the streams and the clock, move batches on. */
+/* The progress thread: it takes its mail, polls the streams and the clock, and moves batches on. */
 #include <sched.h>
 #include <sys/prctl.h>
 
@@ -16,14 +16,14 @@ static void announce(hr_pipeline *pipeline) {
     pthread_cond_signal(&pipeline->progress.wake);
 }
 
-void hr_conductor_give(hr_pipeline *pipeline, hr_batch *batch) {
+void hr_progress_submit(hr_pipeline *pipeline, hr_batch *batch) {
     pthread_mutex_lock(&pipeline->progress.lock);
     TAILQ_INSERT_TAIL(&pipeline->arrived, batch, in_line);
     announce(pipeline);
     pthread_mutex_unlock(&pipeline->progress.lock);
 }
 
-void hr_conductor_return(hr_chunk *chunk) {
+void hr_progress_return(hr_chunk *chunk) {
     hr_pipeline *pipeline = chunk->pipeline;
     pthread_mutex_lock(&pipeline->progress.lock);
     STAILQ_INSERT_TAIL(&pipeline->returned, chunk, link);
@@ -59,24 +59,24 @@ static int reached(hr_pipeline *pipeline, void *event) {
     return event ? device->operations->reached(device, event) : 0;
 }
 
-static bool watch_lanes(hr_pipeline *pipeline) {
-    uint32_t before = pipeline->in_lanes;
-    for (uint32_t i = 0; pipeline->in_lanes && i < HR_LANES; ++i) {
-        hr_chunks *lane = &pipeline->lanes[i].chunks;
-        for (hr_chunk *chunk; (chunk = STAILQ_FIRST(lane));) {
+static bool poll_own_streams(hr_pipeline *pipeline) {
+    uint32_t before = pipeline->in_streams;
+    for (uint32_t i = 0; pipeline->in_streams && i < HR_STREAMS; ++i) {
+        hr_chunks *queue = &pipeline->streams[i].chunks;
+        for (hr_chunk *chunk; (chunk = STAILQ_FIRST(queue));) {
             int status = reached(pipeline, chunk->event);
             if (status == -EINPROGRESS)
                 break;
-            STAILQ_REMOVE_HEAD(lane, link);
-            --pipeline->in_lanes;
+            STAILQ_REMOVE_HEAD(queue, link);
+            --pipeline->in_streams;
             hr_chunk_resume(chunk, status);
         }
     }
-    return pipeline->in_lanes != before;
+    return pipeline->in_streams != before;
 }
 
 /* Batches take turns to be looked at, so that a round stays short however many wait. */
-static bool watch_streams(hr_pipeline *pipeline, bool cancelled) {
+static bool poll_callers_streams(hr_pipeline *pipeline, bool cancelled) {
     hr_device *device = &pipeline->context->device;
     const hr_batch *first_kept = NULL;
     bool progress = false;
@@ -110,11 +110,11 @@ static void cancel(const hr_pipeline *pipeline, const hr_batches *line) {
 /* Once a batch has timed out or been aborted, none of its chunks is waited for. */
 static void watch_clock(hr_pipeline *pipeline, bool cancelled) {
     for (uint32_t i = 0; i < pipeline->chunk_count; ++i)
-        if (pipeline->chunks[i].stage == HR_STAGE_CREW)
+        if (pipeline->chunks[i].stage == HR_STAGE_WORKERS)
             hr_chunk_watch(&pipeline->chunks[i]);
     for (uint32_t i = 0; i < pipeline->chunk_count; ++i) {
         hr_chunk *chunk = &pipeline->chunks[i];
-        if (chunk->stage != HR_STAGE_CREW)
+        if (chunk->stage != HR_STAGE_WORKERS)
             continue;
         if (cancelled || chunk->batch->status == -ECANCELED)
             hr_chunk_give_up(chunk, -ECANCELED);
@@ -154,7 +154,7 @@ static bool advance_batches(hr_pipeline *pipeline) {
         TAILQ_REMOVE(&pipeline->running, batch, in_line);
         if (batch->phase == HR_PHASE_ENDED) {
             --pipeline->running_count;
-            hr_ledger_end(pipeline->context->transfers, batch);
+            hr_in_flight_end(pipeline->context->transfers, batch);
         } else {
             TAILQ_INSERT_TAIL(&pipeline->running, batch, in_line);
         }
@@ -167,8 +167,8 @@ static bool go_round(hr_pipeline *pipeline) {
     pipeline->tick = hr_tick_now(pipeline);
     bool progress = take_mail(pipeline);
     bool cancelled = pipeline->exiting || hr_host_load32(&mailbox->aborted, HR_RELAXED);
-    progress |= watch_lanes(pipeline);
-    progress |= watch_streams(pipeline, cancelled);
+    progress |= poll_own_streams(pipeline);
+    progress |= poll_callers_streams(pipeline, cancelled);
     if (cancelled) {
         cancel(pipeline, &pipeline->ready);
         cancel(pipeline, &pipeline->running);
@@ -180,9 +180,9 @@ static bool go_round(hr_pipeline *pipeline) {
     return progress;
 }
 
-/* Returns false when it is time to stop. The crew wakes the conductor, but a stream cannot. */
+/* Returns false when it is time to stop. A worker wakes this thread, but a stream cannot. */
 static bool rest(hr_pipeline *pipeline, uint64_t now, uint64_t backoff) {
-    bool polls = pipeline->in_lanes || !TAILQ_EMPTY(&pipeline->behind_streams);
+    bool polls = pipeline->in_streams || !TAILQ_EMPTY(&pipeline->behind_streams);
     uint64_t deadline = polls                     ? now + backoff
                         : pipeline->running_count ? now + hr_transfer_backoff.max_sleep
                         : pipeline->held_count    ? now + REMINDER_TIME
@@ -196,7 +196,7 @@ static bool rest(hr_pipeline *pipeline, uint64_t now, uint64_t backoff) {
     return goes_on;
 }
 
-void *hr_conduct(void *pipeline) {
+void *hr_progress_run(void *pipeline) {
     hr_pipeline *self = pipeline;
     hr_device *device = &self->context->device;
     /* On the CPU, a round may last as long as a kernel, and exit() need not wait for it. */

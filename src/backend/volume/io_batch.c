@@ -1,4 +1,4 @@
-#include "backend/volume/errand.h"
+#include "backend/volume/io_batch.h"
 
 #include <sched.h>
 
@@ -27,7 +27,7 @@ typedef struct hr_parked {
     struct hr_parked *next;
 } hr_parked;
 
-/* An errand's calls to one link. */
+/* An I/O batch's calls to one link. */
 typedef struct line {
     hr_link *link;
     hr_call *waiting;
@@ -38,28 +38,28 @@ typedef struct line {
     bool over;
 } line;
 
-int hr_hand_open(hr_drives *pool, hr_hand *hand) {
-    *hand = (hr_hand){.pool = pool};
-    return hr_executor_create(pool->system, &hand->executor);
+int hr_io_channel_open(hr_drives *pool, hr_io_channel *channel) {
+    *channel = (hr_io_channel){.pool = pool};
+    return hr_executor_create(pool->system, &channel->executor);
 }
 
-void hr_hand_close(hr_hand *hand) {
-    hr_errand_release(hand->frame);
-    hr_errand_release(hand->side);
-    if (!hand->executor || !hr_executor_busy(hand->executor)) {
-        hr_executor_destroy(hand->executor);
+void hr_io_channel_close(hr_io_channel *channel) {
+    hr_io_batch_release(channel->frame);
+    hr_io_batch_release(channel->side);
+    if (!channel->executor || !hr_executor_busy(channel->executor)) {
+        hr_executor_destroy(channel->executor);
         return;
     }
     hr_parked *parked = malloc(sizeof *parked);
     if (!parked)
         return;
-    pthread_mutex_lock(&hand->pool->lock);
-    *parked = (hr_parked){hand->executor, hand->pool->parked};
-    hand->pool->parked = parked;
-    pthread_mutex_unlock(&hand->pool->lock);
+    pthread_mutex_lock(&channel->pool->lock);
+    *parked = (hr_parked){channel->executor, channel->pool->parked};
+    channel->pool->parked = parked;
+    pthread_mutex_unlock(&channel->pool->lock);
 }
 
-bool hr_hand_reap_parked(hr_drives *pool) {
+bool hr_io_channel_reap_parked(hr_drives *pool) {
     pthread_mutex_lock(&pool->lock);
     for (hr_parked **at = &pool->parked; *at;) {
         hr_parked *parked = *at;
@@ -77,24 +77,24 @@ bool hr_hand_reap_parked(hr_drives *pool) {
     return none;
 }
 
-void hr_errand_release(hr_errand *errand) {
-    /* Each user's release pairs with the last one's acquire, and with hr_errand_renew()'s. */
-    if (!errand || atomic_fetch_sub_explicit(&errand->users, 1, memory_order_acq_rel) != 1)
+void hr_io_batch_release(hr_io_batch *batch) {
+    /* Each user's release pairs with the last one's acquire, and with hr_io_batch_renew()'s. */
+    if (!batch || atomic_fetch_sub_explicit(&batch->users, 1, memory_order_acq_rel) != 1)
         return;
-    free(errand->memory);
-    free(errand->calls);
-    free(errand);
+    free(batch->memory);
+    free(batch->calls);
+    free(batch);
 }
 
-static bool has_given_up(const hr_errand *errand) {
-    for (uint32_t i = 0; i < errand->count; ++i)
-        if (hr_call_status(&errand->calls[i]) == -ETIMEDOUT)
+static bool has_given_up(const hr_io_batch *batch) {
+    for (uint32_t i = 0; i < batch->count; ++i)
+        if (hr_call_status(&batch->calls[i]) == -ETIMEDOUT)
             return true;
     return false;
 }
 
-int hr_errand_renew(hr_drives *pool, hr_errand **errand, size_t bytes) {
-    hr_errand *old = *errand;
+int hr_io_batch_renew(hr_drives *pool, hr_io_batch **batch, size_t bytes) {
+    hr_io_batch *old = *batch;
     if (old && old->bytes >= bytes && !has_given_up(old)) {
         /* A call that has reported may be a few instructions from letting go. */
         while (atomic_load_explicit(&old->users, memory_order_acquire) != 1)
@@ -103,8 +103,8 @@ int hr_errand_renew(hr_drives *pool, hr_errand **errand, size_t bytes) {
         old->overflowed = false;
         return 0;
     }
-    hr_errand_release(old);
-    hr_errand *made = *errand = calloc(1, sizeof *made);
+    hr_io_batch_release(old);
+    hr_io_batch *made = *batch = calloc(1, sizeof *made);
     if (!made)
         return hr_no_memory();
     made->pool = pool;
@@ -115,9 +115,9 @@ int hr_errand_renew(hr_drives *pool, hr_errand **errand, size_t bytes) {
     return made->memory ? 0 : hr_no_memory();
 }
 
-static void append(hr_errand *errand, hr_io_kind kind, hr_link *link, uint64_t block,
+static void append(hr_io_batch *batch, hr_io_kind kind, hr_link *link, uint64_t block,
                    uint32_t count, uint8_t *buffer) {
-    hr_call *last = errand->count ? &errand->calls[errand->count - 1] : NULL;
+    hr_call *last = batch->count ? &batch->calls[batch->count - 1] : NULL;
     uint32_t bytes = (uint32_t)hr_bytes_of(count);
     if (last && bytes && last->link == link && last->io.kind == kind &&
         last->io.offset + last->io.bytes == hr_bytes_of(block) &&
@@ -126,42 +126,42 @@ static void append(hr_errand *errand, hr_io_kind kind, hr_link *link, uint64_t b
         last->io.bytes += bytes;
         return;
     }
-    if (errand->count == errand->room || !errand->calls) {
-        uint32_t room = MAX(2 * errand->room, FIRST_ROOM);
-        hr_call *calls = realloc(errand->calls, room * sizeof *calls);
+    if (batch->count == batch->room || !batch->calls) {
+        uint32_t room = MAX(2 * batch->room, FIRST_ROOM);
+        hr_call *calls = realloc(batch->calls, room * sizeof *calls);
         if (!calls) {
-            errand->overflowed = true;
+            batch->overflowed = true;
             return;
         }
-        errand->calls = calls;
-        errand->room = room;
+        batch->calls = calls;
+        batch->room = room;
     }
-    errand->calls[errand->count++] = (hr_call){
+    batch->calls[batch->count++] = (hr_call){
         .io = {.kind = kind, .bytes = bytes, .offset = hr_bytes_of(block), .buffer = buffer},
         .link = link,
-        .errand = errand,
+        .batch = batch,
         .status = WAITING};
 }
 
-void hr_errand_add(hr_errand *errand, hr_io_kind kind, hr_link *link, uint64_t block,
-                   uint64_t count, void *buffer) {
-    const hr_drives *pool = errand->pool;
+void hr_io_batch_add(hr_io_batch *batch, hr_io_kind kind, hr_link *link, uint64_t block,
+                     uint64_t count, void *buffer) {
+    const hr_drives *pool = batch->pool;
     for (uint64_t done = 0; done < count; done += MAX_CALL_BLOCKS) {
         uint32_t part = (uint32_t)MIN(count - done, MAX_CALL_BLOCKS);
         uint8_t *from = (uint8_t *)buffer + hr_bytes_of(done);
-        append(errand, kind, link, block + done, part, from);
+        append(batch, kind, link, block + done, part, from);
         /* The labels at the member's end may lie beyond its heir's. */
         if (kind == HR_IO_WRITE && block >= pool->first_piece_block &&
             hr_is_before_journals(link, block) && link == pool->heir_of &&
             block + count <= hr_link_blocks(pool->heir))
-            append(errand, kind, pool->heir, block + done, part, from);
+            append(batch, kind, pool->heir, block + done, part, from);
     }
 }
 
 static void end_call(hr_io *io, int status) {
     hr_call *call = (hr_call *)io;
     hr_link *link = call->link;
-    hr_errand *errand = call->errand;
+    hr_io_batch *batch = call->batch;
     int running = RUNNING;
     if (call->is_change)
         hr_link_finish_change(link, status);
@@ -172,21 +172,21 @@ static void end_call(hr_io *io, int status) {
                                                  memory_order_acq_rel, memory_order_acquire))
         atomic_fetch_sub_explicit(&link->late, 1, memory_order_release);
     atomic_fetch_sub_explicit(&link->in_flight, 1, memory_order_release);
-    atomic_fetch_add_explicit(&errand->ended[call->line], 1, memory_order_release);
-    hr_errand_release(errand);
+    atomic_fetch_add_explicit(&batch->ended[call->line], 1, memory_order_release);
+    hr_io_batch_release(batch);
 }
 
-/* Gives the number of lines. */
-static uint32_t form_lines(hr_errand *errand, line *lines) {
+/* Returns the number of lines. */
+static uint32_t form_lines(hr_io_batch *batch, line *lines) {
     uint32_t count = 0;
-    for (uint32_t i = errand->count; i--;) {
-        hr_call *call = &errand->calls[i];
+    for (uint32_t i = batch->count; i--;) {
+        hr_call *call = &batch->calls[i];
         uint32_t at = 0;
         while (at < count && lines[at].link != call->link)
             ++at;
         if (at == count) {
             lines[count++] = (line){.link = call->link};
-            atomic_store_explicit(&errand->ended[at], 0, memory_order_relaxed);
+            atomic_store_explicit(&batch->ended[at], 0, memory_order_relaxed);
         }
         call->line = at;
         call->next = lines[at].waiting;
@@ -195,10 +195,10 @@ static uint32_t form_lines(hr_errand *errand, line *lines) {
     return count;
 }
 
-static void give_up(hr_errand *errand, line *queue, hr_patience patience) {
+static void give_up(hr_io_batch *batch, line *queue, hr_patience patience) {
     hr_link *link = queue->link;
-    for (uint32_t i = 0; i < errand->count; ++i) {
-        hr_call *call = &errand->calls[i];
+    for (uint32_t i = 0; i < batch->count; ++i) {
+        hr_call *call = &batch->calls[i];
         if (call->link != link)
             continue;
         int state = hr_call_status(call);
@@ -225,8 +225,8 @@ static int refusal(const hr_link *link) {
     return failure;
 }
 
-/* Starts what there is room for, and gives whether the line has moved. */
-static bool advance(hr_hand *hand, hr_errand *errand, line *queue, uint32_t index,
+/* Starts what there is room for, and returns whether the line has moved. */
+static bool advance(hr_io_channel *channel, hr_io_batch *batch, line *queue, uint32_t index,
                     hr_patience patience) {
     hr_link *link = queue->link;
     bool moved = false;
@@ -239,7 +239,7 @@ static bool advance(hr_hand *hand, hr_errand *errand, line *queue, uint32_t inde
             hr_fence_stops(&link->fence, call->io.offset)) {
             /* The lease's keeper soon either opens the fence again or freezes the pool. */
             queue->silence = 0;
-            if (!atomic_load_explicit(&hand->pool->frozen, memory_order_relaxed))
+            if (!atomic_load_explicit(&channel->pool->frozen, memory_order_relaxed))
                 break;
             refused = FENCED;
         }
@@ -248,15 +248,15 @@ static bool advance(hr_hand *hand, hr_errand *errand, line *queue, uint32_t inde
         if (refused)
             continue;
         ++queue->started;
-        atomic_fetch_add_explicit(&errand->users, 1, memory_order_relaxed);
+        atomic_fetch_add_explicit(&batch->users, 1, memory_order_relaxed);
         atomic_fetch_add_explicit(&link->in_flight, 1, memory_order_relaxed);
         call->is_change = call->io.kind != HR_IO_READ && patience != HR_QUORATE;
         if (call->is_change)
             atomic_fetch_add_explicit(&link->changing, 1, memory_order_relaxed);
         call->io.done = end_call;
-        link->backend->operations->start(link->backend, &call->io, hand->executor);
+        link->backend->operations->start(link->backend, &call->io, channel->executor);
     }
-    uint32_t ended = atomic_load_explicit(&errand->ended[index], memory_order_acquire);
+    uint32_t ended = atomic_load_explicit(&batch->ended[index], memory_order_acquire);
     uint32_t answers = atomic_load_explicit(&link->answers, memory_order_relaxed);
     /* A line that only waits for room moves as long as the member answers others. */
     moved |= ended != queue->ended || (ended == queue->started && answers != queue->answers);
@@ -266,90 +266,90 @@ static bool advance(hr_hand *hand, hr_errand *errand, line *queue, uint32_t inde
     return moved;
 }
 
-static uint64_t longest_silence(const hr_errand *errand, const hr_link *link, hr_patience patience,
+static uint64_t longest_silence(const hr_io_batch *batch, const hr_link *link, hr_patience patience,
                                 uint64_t answered) {
-    uint64_t timeout = (uint64_t)errand->pool->options.timeout_ms * HR_MILLISECOND;
+    uint64_t timeout = (uint64_t)batch->pool->options.timeout_ms * HR_MILLISECOND;
     uint64_t transit_ms =
-        atomic_load_explicit(&errand->pool->limit.transit_ms, memory_order_relaxed);
-    if (patience == HR_QUORATE && hr_quorum_holds(errand->pool, answered))
+        atomic_load_explicit(&batch->pool->limit.transit_ms, memory_order_relaxed);
+    if (patience == HR_QUORATE && hr_quorum_holds(batch->pool, answered))
         return MIN(timeout,
                    transit_ms ? transit_ms * HR_MILLISECOND / STRAGGLER_SHARE : HASTY_WAIT);
     if (patience == HR_HASTY || refusal(link))
         return MIN(timeout, HASTY_WAIT);
-    return errand->calls->io.kind == HR_IO_FLUSH ? FLUSH_FACTOR * timeout : timeout;
+    return batch->calls->io.kind == HR_IO_FLUSH ? FLUSH_FACTOR * timeout : timeout;
 }
 
-/* A lack of memory is the host's fault, so it fails the errand and not the member. */
-static int judge(hr_errand *errand) {
+/* A lack of memory is the host's fault, so it fails the I/O batch and not the member. */
+static int judge(hr_io_batch *batch) {
     bool lacked_memory = false;
     int lost = 0;
-    for (uint32_t i = 0; i < errand->count; ++i) {
-        hr_call *call = &errand->calls[i];
+    for (uint32_t i = 0; i < batch->count; ++i) {
+        hr_call *call = &batch->calls[i];
         int status = hr_call_status(call);
         if (status == -ENOMEM)
             lacked_memory = true;
         else if (status == FENCED &&
-                 atomic_load_explicit(&errand->pool->frozen, memory_order_relaxed))
-            lost = hr_drives_check_frozen(errand->pool);
+                 atomic_load_explicit(&batch->pool->frozen, memory_order_relaxed))
+            lost = hr_drives_check_frozen(batch->pool);
         else if (call->io.kind == HR_IO_READ)
-            hr_link_finish_read(errand->pool, call->link, &call->io, status);
+            hr_link_finish_read(batch->pool, call->link, &call->io, status);
         else if (status)
-            hr_link_fail(errand->pool, call->link, status);
+            hr_link_fail(batch->pool, call->link, status);
     }
     return lacked_memory ? hr_no_memory() : lost;
 }
 
-int hr_errand_run(hr_hand *hand, hr_errand *errand, hr_patience patience) {
-    if (errand->overflowed)
+int hr_io_batch_run(hr_io_channel *channel, hr_io_batch *batch, hr_patience patience) {
+    if (batch->overflowed)
         return hr_no_memory();
-    line lines[sizeof errand->ended / sizeof *errand->ended];
-    uint32_t count = form_lines(errand, lines);
+    line lines[sizeof batch->ended / sizeof *batch->ended];
+    uint32_t count = form_lines(batch, lines);
     uint64_t before = hr_now();
     uint64_t last_move = before;
     uint64_t answered = 0;
     for (uint32_t unfinished = count; unfinished;) {
-        hr_executor_poll(hand->executor);
+        hr_executor_poll(channel->executor);
         uint64_t now = hr_now();
         for (uint32_t i = 0; i < count; ++i) {
             line *queue = &lines[i];
             if (queue->over)
                 continue;
             queue->silence += MIN(now - before, LONGEST_STEP);
-            if (advance(hand, errand, queue, i, patience)) {
+            if (advance(channel, batch, queue, i, patience)) {
                 queue->silence = 0;
                 last_move = now;
-            } else if (queue->silence > longest_silence(errand, queue->link, patience, answered)) {
-                give_up(errand, queue, patience);
+            } else if (queue->silence > longest_silence(batch, queue->link, patience, answered)) {
+                give_up(batch, queue, patience);
             }
             unfinished -= queue->over;
-            if (patience == HR_QUORATE && queue->over && !hr_errand_status(errand, queue->link))
+            if (patience == HR_QUORATE && queue->over && !hr_io_batch_status(batch, queue->link))
                 answered |= queue->link->bit;
         }
         before = now;
         hr_back_off(&backoff, now - last_move);
     }
-    return patience == HR_QUORATE ? 0 : judge(errand);
+    return patience == HR_QUORATE ? 0 : judge(batch);
 }
 
-int hr_errand_status(const hr_errand *errand, const hr_link *link) {
-    for (uint32_t i = 0; i < errand->count; ++i)
-        if (errand->calls[i].link == link && hr_call_status(&errand->calls[i]))
-            return hr_call_status(&errand->calls[i]);
+int hr_io_batch_status(const hr_io_batch *batch, const hr_link *link) {
+    for (uint32_t i = 0; i < batch->count; ++i)
+        if (batch->calls[i].link == link && hr_call_status(&batch->calls[i]))
+            return hr_call_status(&batch->calls[i]);
     return 0;
 }
 
-void hr_errand_add_flush(hr_errand *errand, hr_link *link) {
-    append(errand, HR_IO_FLUSH, link, 0, 0, NULL);
+void hr_io_batch_add_flush(hr_io_batch *batch, hr_link *link) {
+    append(batch, HR_IO_FLUSH, link, 0, 0, NULL);
 }
 
-int hr_flush_members(hr_hand *hand, hr_link *extra) {
-    hr_drives *pool = hand->pool;
-    int status = hr_errand_renew(pool, &hand->side, 0);
+int hr_flush_members(hr_io_channel *channel, hr_link *extra) {
+    hr_drives *pool = channel->pool;
+    int status = hr_io_batch_renew(pool, &channel->side, 0);
     if (status)
         return status;
     for (uint32_t slot = 0; slot < pool->label.member_count; ++slot)
-        hr_errand_add_flush(hand->side, hr_link_at(pool, slot));
+        hr_io_batch_add_flush(channel->side, hr_link_at(pool, slot));
     if (extra)
-        hr_errand_add_flush(hand->side, extra);
-    return hr_errand_run(hand, hand->side, HR_PATIENT);
+        hr_io_batch_add_flush(channel->side, extra);
+    return hr_io_batch_run(channel, channel->side, HR_PATIENT);
 }

@@ -1,5 +1,6 @@
-/* What the workers do with a chunk. A back end only ever sees the chunk's own buffer, so the progress thread
- * can give up on one that is late, and the caller's buffer is left alone from then on. */
+/* What the workers do with a chunk. A back end only ever sees the chunk's own buffer, so the
+ * progress thread can give up on one that is late, and the caller's buffer is left alone from then
+ * on. */
 #include <string.h>
 
 #include "base/exit_gate.h"

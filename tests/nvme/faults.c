@@ -234,8 +234,8 @@ static int crashed(hr_device *device, void *stream) {
 
 static bool admin_is_stuck(hr_drive *driven) {
     for (int tries = 0; tries < 20; ++tries, sleep_ms(2))
-        if (pthread_mutex_trylock(&driven->lock) == 0)
-            return pthread_mutex_unlock(&driven->lock);
+        if (pthread_mutex_trylock(&driven->admin.lock) == 0)
+            return pthread_mutex_unlock(&driven->admin.lock);
     return true;
 }
 

@@ -19,8 +19,7 @@ typedef struct hr_attempt {
     uint32_t silent; /* of those, the ones that have let the whole time-out pass */
     hr_patience patience;
     bool is_last;
-    uint32_t
-        timed_out; /* for the attempt to set; it must then leave its batch's memory alone */
+    uint32_t timed_out; /* for the attempt to set; it must then leave its batch's memory alone */
 } hr_attempt;
 
 /* Calls `attempt` until it has had an answer to every read, and either succeeded or run out of

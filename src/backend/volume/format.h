@@ -178,9 +178,10 @@ typedef struct hr_lease_record {
     uint32_t term_ms;
     char magic[HR_MAGIC_BYTES];
     uint64_t session;
-    uint64_t serial;     /* No two of a session's writes have the same. */
-    uint64_t slot;       /* the member's, so that no two members have the same block */
-    uint64_t settled;    /* in a release: the members on which no write of the session can yet arrive */
+    uint64_t serial; /* No two of a session's writes have the same. */
+    uint64_t slot;   /* the member's, so that no two members have the same block */
+    uint64_t
+        settled; /* in a release: the members on which no write of the session can yet arrive */
     uint64_t written_at; /* in milliseconds since 1970. Clocks may differ, so it is only a hint. */
     uint32_t process;
     uint32_t is_local; /* All its members are files of its host alone, and it has locked them. */

@@ -20,7 +20,8 @@ typedef struct hr_lease {
     uint32_t label_term_ms;
     uint64_t term;  /* The label's, or the one that this writer sets if that is shorter. */
     uint64_t until; /* what the last contest that it won allows */
-    /* Members on which a claim of this session may yet arrive, or may have covered a successor's. */
+    /* Members on which a claim of this session may yet arrive, or may have covered a successor's.
+     */
     uint64_t doubtful;
     bool is_held;
     bool has_outwaited; /* It has counted a claim as free because that had expired. */

@@ -143,7 +143,6 @@ static size_t count_rings(void) {
     return rings;
 }
 
-/* A writer that the process has already keeps the rings that it has, but makes no more. */
 static void a_volume_makes_no_ring_if_io_uring_is_off(void **state) {
     if (!count_rings())
         skip();
@@ -157,18 +156,6 @@ static void a_volume_makes_no_ring_if_io_uring_is_off(void **state) {
     assert_ok(hr_store_flush(store, NULL));
     assert_int_equal(count_rings(), 0);
     assert_ok(hr_close(store));
-
-    hr_pool *pool = NULL;
-    assert_ok(hr_pool_open(pool_path, HR_WRITE, NULL, &pool));
-    store = test_open(context, volume_name, HR_WRITE, 0);
-    size_t earlier = count_rings();
-    assert_ok(launch(&write_records, store, 1, 2));
-    assert_ok(hr_store_flush(store, NULL));
-    /* The thread that commits may have been making its ring meanwhile. */
-    assert_true(count_rings() <= earlier + 1);
-    assert_records(store, 1, 2);
-    assert_ok(hr_close(store));
-    assert_ok(hr_pool_close(pool));
 }
 
 int main(void) {

@@ -76,10 +76,25 @@ static void and_makes_up_for_bad_blocks_meanwhile(void **state) {
     stop_writer();
 }
 
+static void a_reader_without_io_uring_switches_off_the_writer_that_it_shares(void **state) {
+    (void)state;
+    start_writer(1);
+    hr_pool *pool = NULL;
+    assert_false(hr_io_system_is_off(writer->drives->system));
+    assert_ok(
+        hr_pool_open_with(writer->drives->path, HR_READ, NULL, HR_OFF, disk_open, "v", &pool));
+    assert_ptr_equal(pool->drives, writer->drives);
+    assert_true(hr_io_system_is_off(writer->drives->system));
+    rewrite(busy, 8);
+    assert_ok(hr_pool_close(pool));
+    stop_writer();
+}
+
 int run_reader_tests(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_reader_opens_whenever_the_writer_overtakes_it),
         cmocka_unit_test(and_makes_up_for_bad_blocks_meanwhile),
+        cmocka_unit_test(a_reader_without_io_uring_switches_off_the_writer_that_it_shares),
     };
     return cmocka_run_group_tests_name("readers", tests, NULL, NULL);
 }

@@ -9,7 +9,7 @@
 
 #include "backend/sandbox.h"
 #include "io/bounce.h"
-#include "io/pool.h"
+#include "io/system.h"
 #include "io/timers.h"
 
 static void start_read(job *work, int file, uint64_t offset, uint32_t bytes, void *buffer) {
@@ -73,7 +73,7 @@ static void ten_thousand_operations_wait_their_turn(void **state) {
         assert_int_equal(job_wait(&jobs[i], rig_executor), 0);
     assert_pattern(bytes, 0, COUNT);
     if (*(uint32_t *)*state == HR_OFF) /* ThreadSanitizer may start one thread of its own. */
-        assert_true(count_entries("/proc/self/task") <= threads + HR_MAX_POOL_THREADS + 1);
+        assert_true(count_entries("/proc/self/task") <= threads + HR_MAX_WORKERS + 1);
     free(bytes);
     free(jobs);
     close(file);
@@ -224,6 +224,17 @@ static void a_stuck_pool_thread_holds_up_nothing_else(void) {
     assert_int_equal(job_status(&stuck), PENDING);
 }
 
+static void a_ring_gets_no_more_work_once_it_is_switched_off(void) {
+    need_io_uring();
+    assert_executor_reads();
+    hr_io_system_switch_off(rig_system);
+    forbid(SYS_io_uring_enter, EPERM);
+    assert_executor_reads();
+    assert_false(atomic_load_explicit(&rig_system->ring_failed, memory_order_relaxed));
+    assert_contains(hr_io_system_name(rig_system), "switched off");
+    rig_stop();
+}
+
 static const uint32_t with_ring = HR_ON;
 static const uint32_t with_pool = HR_OFF;
 
@@ -244,6 +255,7 @@ static const struct CMUnitTest tests[] = {
     child_test(the_pool_serves_an_executor_that_gets_no_ring),
     child_test(the_pool_takes_over_from_a_ring_in_use),
     child_test(the_pool_does_what_the_kernel_has_no_worker_for),
+    child_test(a_ring_gets_no_more_work_once_it_is_switched_off),
     child_test(a_stuck_pool_thread_holds_up_nothing_else),
 };
 TEST_GROUP("executor", tests);

@@ -4,7 +4,7 @@
 #include "backend/volume/lease_steps.h"
 
 static void renew(hr_lease *lease) {
-    hr_drives *pool = lease->hand->pool;
+    hr_drives *pool = lease->channel->pool;
     uint64_t began = hr_fence_now();
     uint64_t until = atomic_load_explicit(&pool->limit.until, memory_order_relaxed);
     uint64_t members = 0;
@@ -17,9 +17,9 @@ static void renew(hr_lease *lease) {
 static bool regain(hr_lease *lease) {
     for (int tries = 0; tries < HR_LEASE_TRIES; ++tries) {
         uint64_t own = 0;
-        if (hr_lease_find_free(lease, &own) || !hr_quorum_holds(lease->hand->pool, own))
+        if (hr_lease_find_free(lease, &own) || !hr_quorum_holds(lease->channel->pool, own))
             continue;
-        if (!hr_lease_contest(lease) && !hr_time_is_up(&lease->hand->pool->limit))
+        if (!hr_lease_contest(lease) && !hr_time_is_up(&lease->channel->pool->limit))
             return true;
     }
     return false;
@@ -27,15 +27,14 @@ static bool regain(hr_lease *lease) {
 
 static void *keep(void *argument) {
     hr_lease *lease = argument;
-    hr_drives *pool = lease->hand->pool;
-    pthread_mutex_lock(&lease->lock);
+    hr_drives *pool = lease->channel->pool;
+    pthread_mutex_lock(&lease->keeper.lock);
     /* A frozen writer's lease is left to expire, so that it holds nobody up. */
-    while (!lease->stopping && !atomic_load_explicit(&pool->frozen, memory_order_relaxed)) {
+    while (!lease->keeper.stopping && !atomic_load_explicit(&pool->frozen, memory_order_relaxed)) {
         if (!hr_time_is_up(&pool->limit) &&
-            hr_condition_wait_until(&lease->wake, &lease->lock,
-                                    hr_now() + lease->term / HR_RENEWALS))
+            hr_workers_sleep(&lease->keeper, hr_now() + lease->term / HR_RENEWALS))
             continue;
-        pthread_mutex_unlock(&lease->lock);
+        pthread_mutex_unlock(&lease->keeper.lock);
         if (!hr_time_is_up(&pool->limit))
             renew(lease);
         else if (!(lease->is_held = regain(lease)))
@@ -43,31 +42,28 @@ static void *keep(void *argument) {
                                                 "this writer could not renew its lease on the pool "
                                                 "'%s' in time, and has stopped: open it again",
                                                 pool->path));
-        pthread_mutex_lock(&lease->lock);
+        pthread_mutex_lock(&lease->keeper.lock);
     }
-    pthread_mutex_unlock(&lease->lock);
+    pthread_mutex_unlock(&lease->keeper.lock);
     return NULL;
 }
 
-int hr_lease_acquire(hr_hand *hand, const hr_waiter *waiter) {
-    hr_drives *pool = hand->pool;
-    int status = hr_lease_take_any(hand, waiter);
+int hr_lease_acquire(hr_io_channel *channel, const hr_waiter *waiter) {
+    hr_drives *pool = channel->pool;
+    int status = hr_lease_take_any(channel, waiter);
     if (status)
         return status;
     hr_lease *lease = pool->lease;
-    pthread_mutex_init(&lease->lock, NULL);
-    hr_condition_init(&lease->wake);
+    hr_workers_init(&lease->keeper);
     lease->is_held = true;
     atomic_store_explicit(&pool->limit.until, lease->until, memory_order_relaxed);
-    if ((status = hr_hand_open(pool, &lease->keepers_hand))) {
+    if ((status = hr_io_channel_open(pool, &lease->keepers_channel))) {
         hr_lease_write_release(lease);
         lease->is_held = false;
         return status;
     }
-    lease->hand = &lease->keepers_hand;
-    status = hr_thread_start(&lease->thread, "hr-pool-lease", keep, lease);
-    lease->has_thread = !status;
-    return status;
+    lease->channel = &lease->keepers_channel;
+    return hr_workers_start(&lease->keeper, "hr-pool-lease", keep, lease);
 }
 
 void hr_lease_distrust(hr_drives *pool) {
@@ -84,15 +80,6 @@ void hr_lease_stamp(const hr_drives *pool, const hr_link *link, void *block) {
     hr_seal(claim, sizeof *claim);
 }
 
-static void stop_keeper(hr_lease *lease) {
-    pthread_mutex_lock(&lease->lock);
-    lease->stopping = true;
-    pthread_cond_signal(&lease->wake);
-    pthread_mutex_unlock(&lease->lock);
-    if (lease->has_thread)
-        pthread_join(lease->thread, NULL);
-}
-
 void hr_lease_release(hr_drives *pool) {
     for (uint32_t journal = 0; journal < HR_MAX_JOURNALS; ++journal) {
         free(pool->rivals[journal]);
@@ -101,7 +88,7 @@ void hr_lease_release(hr_drives *pool) {
     hr_lease *lease = pool->lease;
     if (!lease)
         return;
-    stop_keeper(lease);
+    hr_workers_stop(&lease->keeper, HR_NO_DEADLINE);
     /* After a lapse, a claim of this session may be covering that of a successor. */
     if (lease->is_held && !hr_drives_unsettled(pool) &&
         !(lease->is_distrusted && lease->has_outwaited) &&
@@ -109,9 +96,8 @@ void hr_lease_release(hr_drives *pool) {
         atomic_store_explicit(&pool->limit.until, 0, memory_order_relaxed);
         hr_lease_write_release(lease);
     }
-    hr_hand_close(&lease->keepers_hand);
-    pthread_cond_destroy(&lease->wake);
-    pthread_mutex_destroy(&lease->lock);
+    hr_io_channel_close(&lease->keepers_channel);
+    hr_workers_destroy(&lease->keeper);
     free(lease);
     pool->lease = NULL;
 }

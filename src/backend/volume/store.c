@@ -108,19 +108,18 @@ static void give_back(volume_store *store) {
         atomic_store_explicit(&volume->failure, 0, memory_order_seq_cst);
     if (!store->holding)
         return;
-    hr_hand hand;
-    int status = hr_hand_open(volume->pool, &hand);
+    hr_io_channel channel;
+    int status = hr_io_channel_open(volume->pool, &channel);
     if (status)
         hr_drives_freeze(volume->pool, status);
-    hr_holding_give(&hand, store->holding);
-    hr_hand_close(&hand);
+    hr_holding_give(&channel, store->holding);
+    hr_io_channel_close(&channel);
 }
 
 static void close_volume(hr_backend *backend) {
     volume_store *store = (volume_store *)backend;
     hr_volume *volume = store->window.volume;
-    char message[HR_MESSAGE_BYTES];
-    hr_copy_text(message, sizeof message, hr_last_error());
+    hr_saved_error saved = hr_error_save(0);
     if (store->handle->writable) {
         last_flush flush = {.io = {.kind = HR_IO_FLUSH, .done = end_last_flush}};
         sem_init(&flush.ended, 0, 0);
@@ -133,7 +132,7 @@ static void close_volume(hr_backend *backend) {
     give_back(store);
     hr_turn_give(store->handle->drives);
     hr_pool_close(store->handle); /* If this fails, the next writer replays the journal. */
-    hr_set_error(0, "%s", message);
+    hr_error_restore(&saved);
     free(store);
 }
 
@@ -190,35 +189,34 @@ static int find_window(volume_store *store, const char *name) {
 }
 
 /* A store that only reads keeps the range of the one whose writes it sees. */
-static int hold(hr_hand *hand, volume_store *store, const char *name) {
-    int status = store->handle->writable ? hr_label_catch_up(hand) : 0;
+static int hold(hr_io_channel *channel, volume_store *store, const char *name) {
+    int status = store->handle->writable ? hr_label_catch_up(channel) : 0;
     if (status || (status = find_window(store, name)))
         return status;
     hr_range range = store->window.range;
-    const hr_holding *cover = store->handle->writable ? NULL : hr_holding_over(hand->pool, &range);
+    const hr_holding *cover =
+        store->handle->writable ? NULL : hr_holding_over(channel->pool, &range);
     char action[HR_POOL_TEXT_BYTES];
     snprintf(action, sizeof action, "write to the volume '%s'", name);
     if ((status =
-             hr_holding_take(hand, cover ? cover->range : range, action, NULL, &store->holding)))
+             hr_holding_take(channel, cover ? cover->range : range, action, NULL, &store->holding)))
         return status;
     /* That may have given up the turn, and has read the label anew. */
     if (!(status = find_window(store, name)))
         return 0;
-    char message[HR_MESSAGE_BYTES];
-    hr_copy_text(message, sizeof message, hr_last_error());
-    hr_holding_give(hand, store->holding);
-    hr_set_error(status, "%s", message);
-    return status;
+    hr_saved_error saved = hr_error_save(status);
+    hr_holding_give(channel, store->holding);
+    return hr_error_restore(&saved);
 }
 
 static int claim_volume(volume_store *store, const char *name) {
     hr_drives *pool = store->handle->drives;
     int status = 0;
     if (pool->writable) {
-        hr_hand hand;
-        if (!(status = hr_hand_open(pool, &hand)))
-            status = hold(&hand, store, name);
-        hr_hand_close(&hand);
+        hr_io_channel channel;
+        if (!(status = hr_io_channel_open(pool, &channel)))
+            status = hold(&channel, store, name);
+        hr_io_channel_close(&channel);
     } else {
         status = find_window(store, name);
     }
@@ -260,12 +258,12 @@ int hr_open_volume(hr_opening *opening, const char *name, const hr_backend_reque
         return status;
     unsigned flags = request->flags & (HR_READ | HR_WRITE | HR_DIRECT | HR_BUFFERED);
     hr_pool *handle = NULL;
-    status = hr_pool_open_with(path, flags, NULL, hr_backend_open, volume, &handle);
+    uint32_t io_uring = request->system && hr_io_system_is_off(request->system) ? HR_OFF : HR_AUTO;
+    status = hr_pool_open_with(path, flags, NULL, io_uring, hr_backend_open, volume, &handle);
     free(path);
     if (status || !(status = hr_volume_attach(handle, volume, backend)))
         return status;
-    char message[HR_MESSAGE_BYTES];
-    hr_copy_text(message, sizeof message, hr_last_error());
+    hr_saved_error saved = hr_error_save(status);
     hr_pool_close(handle);
-    return hr_set_error(status, "%s", message);
+    return hr_error_restore(&saved);
 }

@@ -70,7 +70,7 @@ void make_shared(uint32_t count, uint32_t mib, const char *layout, uint64_t byte
 }
 
 int try_pool(unsigned flags, hr_pool **pool) {
-    return hr_pool_open_with(pool_path, flags, &pool_options, disk_open, NULL, pool);
+    return hr_pool_open_with(pool_path, flags, &pool_options, HR_AUTO, disk_open, NULL, pool);
 }
 
 hr_pool *open_pool(unsigned flags) {
@@ -81,7 +81,8 @@ hr_pool *open_pool(unsigned flags) {
 
 int try_volume(const char *name, unsigned flags, hr_backend **store) {
     hr_pool *pool = NULL;
-    int status = hr_pool_open_with(pool_path, flags, &pool_options, disk_open, name, &pool);
+    int status =
+        hr_pool_open_with(pool_path, flags, &pool_options, HR_AUTO, disk_open, name, &pool);
     if (!status && (status = hr_volume_attach(pool, name, store)))
         hr_pool_close(pool);
     return status;
@@ -151,12 +152,12 @@ void begin_opening(opener *self) {
     hr_drives *drives = self->pool->drives;
     drives->writable = true;
     atomic_store(&drives->half_suffices, false);
-    assert_ok(hr_hand_open(drives, &self->hand));
-    assert_ok(hr_lease_acquire(&self->hand, NULL));
+    assert_ok(hr_io_channel_open(drives, &self->channel));
+    assert_ok(hr_lease_acquire(&self->channel, NULL));
 }
 
 void abandon_opening(opener *self) {
-    hr_hand_close(&self->hand);
+    hr_io_channel_close(&self->channel);
     hr_drives_free(self->pool->drives);
     free(self->pool);
 }

@@ -113,11 +113,11 @@ static int resume_newest(hr_history *history) {
 void hr_history_close(hr_history *history) {
     if (!history)
         return;
-    hr_history_stop_thread(history);
+    hr_workers_stop(&history->thread, HR_NO_DEADLINE);
     hr_log *log = &history->newest;
     bool is_pending = hr_history_is_pending(history);
     if (is_pending)
-        hr_history_note_ending(history);
+        hr_history_record_ending(history);
     if (is_pending || (log->descriptor >= 0 && log->committed > log->header.durable_bytes))
         hr_log_seal(log); /* If it fails, damage to the last records would pass for a crash. */
     hr_log_close(log);
@@ -139,9 +139,8 @@ static int create_history(hr_file *file) {
                             .folder.descriptor = -1,
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .newest.descriptor = -1,
-                            .old_bytes = malloc(HR_LOG_RECORD_BYTES),
-                            .queue_lock = PTHREAD_MUTEX_INITIALIZER,
-                            .wake = PTHREAD_COND_INITIALIZER};
+                            .old_bytes = malloc(HR_LOG_RECORD_BYTES)};
+    hr_workers_init(&history->thread);
     int error = history->reader < 0 ? -history->reader : history->old_bytes ? 0 : ENOMEM;
     int status = error ? hr_file_error(error, "keep the snapshots of", file->name) : 0;
     if (status || (status = hr_units_create(&history->logged, file->backend.bytes)) ||
@@ -231,7 +230,7 @@ static int describe_snapshot(const hr_history *history, hr_log *next) {
 }
 
 /* A pending digest could not show that the next log is missing. */
-static void note_follower(const hr_history *history, uint64_t number) {
+static void record_follower(const hr_history *history, uint64_t number) {
     hr_log log;
     if (hr_log_reopen(&history->folder, number, &log) == 0) {
         log.header.ending = HR_LOG_FOLLOWED;
@@ -255,7 +254,7 @@ static int take(hr_history *history, uint64_t *id) {
     activate(history, &log, NULL);
     *id = next.header.id;
     if (!(status = sync_folder(history)) && pending_log)
-        note_follower(history, pending_log);
+        record_follower(history, pending_log);
     return status;
 }
 

@@ -48,13 +48,19 @@ bool hr_replica_is_coming(const hr_replica *replica) {
     return atomic_load(&replica->state) == COMING;
 }
 
+const char *hr_replica_address(const hr_replica *replica) {
+    return hr_replica_is_current(replica)
+               ? atomic_load_explicit(&replica->bytes, memory_order_relaxed)
+               : NULL;
+}
+
 const char *hr_replica_enter(hr_replica *replica) {
     if (!hr_replica_is_current(replica) || pthread_rwlock_tryrdlock(&replica->lock) != 0)
         return NULL;
-    if (replica->bytes)
-        return replica->bytes;
-    hr_replica_leave(replica);
-    return NULL;
+    const char *bytes = atomic_load_explicit(&replica->bytes, memory_order_relaxed);
+    if (!bytes)
+        hr_replica_leave(replica);
+    return bytes;
 }
 
 void hr_replica_leave(hr_replica *replica) {
@@ -71,8 +77,7 @@ void hr_replica_drop(hr_ram *ram) {
     hr_replica *replica = &ram->replica;
     hr_replica_outdate(replica);
     pthread_rwlock_wrlock(&replica->lock);
-    char *bytes = replica->bytes;
-    replica->bytes = NULL;
+    char *bytes = atomic_exchange_explicit(&replica->bytes, NULL, memory_order_relaxed);
     uint64_t taken = atomic_exchange_explicit(&replica->taken, 0, memory_order_relaxed);
     pthread_rwlock_unlock(&replica->lock);
     if (bytes)
@@ -141,7 +146,7 @@ static void copy_store(hr_ram *ram, char *bytes) {
     pthread_rwlock_wrlock(&replica->lock);
     bool whole = atomic_compare_exchange_strong(&replica->state, &expected, CURRENT);
     if (whole) {
-        replica->bytes = bytes;
+        atomic_store_explicit(&replica->bytes, bytes, memory_order_relaxed);
         atomic_store_explicit(&replica->taken, work.taken, memory_order_relaxed);
     }
     pthread_rwlock_unlock(&replica->lock);

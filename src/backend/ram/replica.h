@@ -19,7 +19,7 @@ enum {
 
 typedef struct hr_replica {
     pthread_rwlock_t lock; /* Readers hold it, so that `bytes` stays mapped. */
-    char *bytes;
+    _Atomic(char *) bytes;
     struct stat file;       /* as it was before the copying */
     _Atomic uint64_t taken; /* from the allowance */
     atomic_uint state;
@@ -44,8 +44,12 @@ void hr_replica_drop(hr_ram *ram);
 bool hr_replica_is_current(const hr_replica *replica);
 bool hr_replica_is_coming(const hr_replica *replica);
 
-/* Returns the store's bytes, or NULL. They stay until hr_replica_leave(), but count for a row only
- * if the replica is still current after the row tier was found not to have it. Never waits. */
+/* Where the store's bytes are now, or NULL. It is good only for prefetching. */
+const char *hr_replica_address(const hr_replica *replica);
+
+/* Returns the store's bytes, or NULL, and never waits. They count for rows that the row tier has
+ * already been found not to have, and stay until hr_replica_leave(). Make no system call before
+ * that: the watchdog waits for it. */
 const char *hr_replica_enter(hr_replica *replica);
 void hr_replica_leave(hr_replica *replica);
 

@@ -21,7 +21,7 @@ typedef struct packing {
     int count;
     size_t bytes;
     uint64_t guard;      /* that byte's offset in the store, or 0 if nothing is mapped */
-    const char *replica; /* or NULL */
+    const char *replica; /* to prefetch from, or NULL */
 } packing;
 
 bool hr_ram_read_line(hr_ram *ram, uint64_t offset, uint32_t bytes, void *to) {
@@ -46,12 +46,17 @@ static uint64_t find_guard(const hr_mapping *mapping, hr_copier *copier) {
     return cached - 1 - MIN(in_page, cached - 1);
 }
 
-static void copy_from_replica(const packing *pack) {
+static bool copy_from_replica(hr_ram *ram, const packing *pack) {
+    const char *replica = hr_replica_enter(&ram->replica);
+    if (!replica)
+        return false;
     for (int i = 0; i < pack->count; ++i) {
         hr_ram_row *row = pack->rows[i];
-        memcpy(row->buffer, pack->replica + row->offset, row->bytes);
+        memcpy(row->buffer, replica + row->offset, row->bytes);
         row->served = true;
     }
+    hr_replica_leave(&ram->replica);
+    return true;
 }
 
 static void copy_from_mapping(hr_ram *ram, packing *pack, hr_copier *copier) {
@@ -80,9 +85,7 @@ static void copy_from_mapping(hr_ram *ram, packing *pack, hr_copier *copier) {
 }
 
 static void copy_packed(hr_ram *ram, packing *pack, hr_copier *copier) {
-    if (pack->replica && hr_replica_is_current(&ram->replica))
-        copy_from_replica(pack);
-    else if (pack->count)
+    if (pack->count && !copy_from_replica(ram, pack))
         copy_from_mapping(ram, pack, copier);
     pack->count = 0;
     pack->bytes = 0;
@@ -148,7 +151,7 @@ void hr_ram_read_rows(hr_ram *ram, hr_ram_row *rows, uint32_t count, hr_copier *
     pack.count = 0;
     pack.bytes = 0;
     pack.guard = find_guard(&ram->mapping, copier);
-    pack.replica = hr_replica_enter(&ram->replica);
+    pack.replica = hr_replica_address(&ram->replica);
     for (hr_ram_row *row = rows; row < rows + count; ++row) {
         prefetch_from_tier(ram, rows, (size_t)(row - rows), count);
         if (pack.count == PACKED_ROWS ||
@@ -164,8 +167,6 @@ void hr_ram_read_rows(hr_ram *ram, hr_ram_row *rows, uint32_t count, hr_copier *
             row->served = copy_cached(ram, row, executor);
     }
     copy_packed(ram, &pack, copier);
-    if (pack.replica)
-        hr_replica_leave(&ram->replica);
     uint64_t hits = 0;
     uint64_t bytes = 0;
     for (const hr_ram_row *row = rows; row < rows + count; ++row) {

@@ -165,8 +165,9 @@ static uint32_t *bucket_of(const shard *part, uint64_t line) {
 }
 
 /* Takes one step along the line's chain, to an entry whose number it leaves in `*number`, or to its
- * data. It reads without the shard's lock, so it may follow a stale link. That is still an index
- * into `entries`, and a wrong prefetch does no harm, so the race is hidden from ThreadSanitizer. */
+ * data. It reads without the shard's lock, so it may find a stale link, or one that is not yet
+ * set. It follows only those that lie in `entries`, and a wrong prefetch does no harm, so the race
+ * is hidden from ThreadSanitizer. */
 __attribute__((no_sanitize("thread"))) static void
 prefetch_step(const hr_tier *tier, const shard *part, uint64_t line, bool first, uint32_t *number) {
     const volatile entry *entries = part->entries;
@@ -180,6 +181,8 @@ prefetch_step(const hr_tier *tier, const shard *part, uint64_t line, bool first,
     } else if (*number) {
         *number = entries[*number].next;
     }
+    if (*number > part->bucket_count)
+        *number = 0;
     if (*number)
         __builtin_prefetch(&part->entries[*number]);
 }

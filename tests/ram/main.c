@@ -93,5 +93,6 @@ int main(void) {
     next_meminfo = scratch_path("root/proc/next");
     setenv("HEADRACE_SYSTEM_ROOT", root, 1);
     int failed = run_row_tier_tests() + run_page_cache_tests() + run_replica_tests();
+    failed += run_large_tier_tests() + run_stuck_reader_tests();
     return failed + run_fault_tests() != 0;
 }

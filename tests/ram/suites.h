@@ -25,9 +25,11 @@ uint64_t gather_more(rig *test, uint64_t count);
 /* Writes what is expected to the file, as another program would. */
 void restore_file(const rig *test);
 
+int run_large_tier_tests(void);
 int run_page_cache_tests(void);
 int run_replica_tests(void);
 int run_row_tier_tests(void);
+int run_stuck_reader_tests(void);
 int run_fault_tests(void);
 
 #endif

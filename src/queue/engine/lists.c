@@ -12,7 +12,7 @@ enum {
     ENOUGH_ROWS = 192,
     ENOUGH_BYTES = 28 << 10,
     CACHE_LINE = 64,
-    DETACH_WAIT = 100 * HR_MILLISECOND
+    DETACH_WAIT = HR_SECOND /* An idle thread may be faulting in memory for the row tier. */
 };
 
 _Static_assert((int)HR_LIST_PAYLOAD == (int)HR_RAM_LONGEST_ROW, "an entry is a row");

@@ -1,22 +1,20 @@
 # Finding tensors in users' files, as a part of libheadrace. Python's module links the same objects,
 # since the shared library exports only its public calls.
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-list(FILTER sources EXCLUDE REGEX "/tensor\\.c$")
 add_library(headrace_tensorfile OBJECT ${sources})
 target_include_directories(headrace_tensorfile PUBLIC .. ../src)
 target_link_libraries(headrace_tensorfile PUBLIC headrace_headers)
 headrace_use_library(headrace_tensorfile HR_WITH_JANSSON jansson.h jansson
   "safetensors files will be refused")
 
-add_library(headrace_tensor OBJECT tensor.c)
-target_link_libraries(headrace_tensor PRIVATE headrace_tensorfile headrace_core)
-set_target_properties(headrace_tensorfile headrace_tensor PROPERTIES C_VISIBILITY_PRESET hidden)
+set_target_properties(headrace_tensorfile PROPERTIES C_VISIBILITY_PRESET hidden)
+target_include_directories(headrace_core PRIVATE ..)
 
 # What a shared object needs, to link a static Jansson.
 add_library(headrace_jansson_stdin INTERFACE)
 target_sources(headrace_jansson_stdin INTERFACE shared/jansson_stdin.c)
 target_link_options(headrace_jansson_stdin INTERFACE LINKER:--exclude-libs,ALL LINKER:--wrap=stdin)
 
-set(parts $<BUILD_INTERFACE:headrace_tensor> $<BUILD_INTERFACE:headrace_tensorfile>)
+set(parts $<BUILD_INTERFACE:headrace_tensorfile>)
 target_link_libraries(headrace PRIVATE ${parts} $<BUILD_INTERFACE:headrace_jansson_stdin>)
 target_link_libraries(headrace_static PRIVATE ${parts})

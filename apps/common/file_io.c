@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <unistd.h>
 
-#include "backend/file/file.h"
+#include "base/whole_io.h"
 
 int file_read(int descriptor, uint64_t offset, void *to, uint64_t bytes, const char *action,
               const char *name) {

@@ -69,9 +69,10 @@ static int read_integer(const option_spec *option, const char *text) {
     char *end = NULL;
     errno = 0;
     uint64_t value = strtoull(text, &end, 10);
-    if (!isdigit((unsigned char)*text) || *end || errno || value < option->least || value > maximum)
+    if (!isdigit((unsigned char)*text) || *end || errno || value < option->minimum ||
+        value > maximum)
         return hr_set_error(-EINVAL, "'%s' is not a whole number from %" PRIu64 " to %" PRIu64,
-                            text, option->least, maximum);
+                            text, option->minimum, maximum);
     *option->integer = value;
     return 0;
 }
@@ -158,7 +159,7 @@ static int take_operand(const command_spec *command, int *count, const char *wor
 }
 
 static int check_complete(const command_spec *command, const parser *state, int operands) {
-    if (operands < command->least_operands)
+    if (operands < command->min_operands)
         return options_usage_error(command->name, "an argument is missing: expected %s",
                                    command->usage);
     for (int i = 0; i < state->count; ++i)

@@ -7,7 +7,7 @@
  *         {0}};
  *     command_spec command = {.name = "headrace count", .usage = "FILE", .about = "Counts.",
  *                             .options = options, .operands = &file,
- *                             .least_operands = 1, .max_operands = 1};
+ *                             .min_operands = 1, .max_operands = 1};
  *     int status = options_parse(&command, argc, argv);
  *     if (status != OPTIONS_PARSED)
  *         return status; */
@@ -31,10 +31,10 @@ typedef struct option_spec {
     bool *flag;
     const char **text;
     uint64_t *size;         /* "64KiB", above 0 */
-    uint64_t *integer;      /* from `least` to `maximum` */
+    uint64_t *integer;      /* from `minimum` to `maximum` */
     uint32_t *milliseconds; /* typed in seconds, such as "0.5" */
     int *device;            /* for hr_options.device */
-    uint64_t least;
+    uint64_t minimum;
     uint64_t maximum; /* 0 for no limit */
     char letter;      /* the short form, if any */
     bool required;
@@ -47,7 +47,7 @@ typedef struct command_spec {
     const option_spec *options;
     const option_spec *shared_options; /* a second table, or NULL */
     const char **operands;             /* room for `max_operands`; those not given are left alone */
-    int least_operands;
+    int min_operands;
     int max_operands;
 } command_spec;
 

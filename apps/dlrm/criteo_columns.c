@@ -52,11 +52,11 @@ static long number_in_name(const char *cell, int kind) {
     return *cell && !*end && field_is_one_of(stem, kinds[kind].stems) ? number : -1;
 }
 
-static int count_names(const fields *cells, int kind, long least, long maximum) {
+static int count_names(const fields *cells, int kind, long minimum, long maximum) {
     int count = 0;
     for (int i = 0; i < cells->filled; ++i) {
         long number = number_in_name(cells->at[i], kind);
-        count += number >= least && number <= maximum;
+        count += number >= minimum && number <= maximum;
     }
     return count;
 }

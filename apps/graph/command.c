@@ -47,7 +47,7 @@ int graph_parse(graph_job *run, const graph_command *command, int argc, char **a
                                .options = options,
                                .shared_options = run->work.options,
                                .operands = &run->file,
-                               .least_operands = 1,
+                               .min_operands = 1,
                                .max_operands = 1};
     int status = options_parse(&spec, argc, argv);
     run->import.folder = run->work.temporary_folder;

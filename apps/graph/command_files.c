@@ -113,10 +113,10 @@ int graph_generate_main(int argc, char **argv) {
         .usage = "kronecker|uniform --scale N -o OUT [OPTIONS]",
         .about = "Makes a random graph. The same options always give the same graph. OUT is as\n"
                  "from 'headrace graph import' if its name ends in .hrg, and else an edge list.",
-        .options = {{"scale", "there are 2^N vertices", .integer = &scale, .least = 1,
+        .options = {{"scale", "there are 2^N vertices", .integer = &scale, .minimum = 1,
                      .maximum = GENERATOR_MAX_SCALE, .required = true},
                     {"degree", "edges for each vertex (default: 16)", .integer = &degree,
-                     .least = 1, .maximum = MAX_DEGREE},
+                     .minimum = 1, .maximum = MAX_DEGREE},
                     {"seed", "(default: 0)", .integer = &wanted.recipe.seed},
                     {"weighted", "give edges whole weights from 1 to 255",
                      .flag = &wanted.weighted}},

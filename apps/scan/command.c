@@ -21,7 +21,7 @@ int scan_job_parse(scan_job *run, command_spec command, int argc, char **argv) {
     run->work.settings.service = HR_OFF;
     command.shared_options = run->work.options;
     command.operands = &run->input.source.name;
-    command.least_operands = command.max_operands = 1;
+    command.min_operands = command.max_operands = 1;
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)
         return status;

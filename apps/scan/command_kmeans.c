@@ -103,7 +103,7 @@ int kmeans_main(int argc, char **argv) {
     scan_job run = {0};
     kmeans_job task = {.iterations = DEFAULT_ITERATIONS};
     const option_spec options[] = {
-        {"clusters", "how many", .integer = &task.clusters, .least = 1,
+        {"clusters", "how many", .integer = &task.clusters, .minimum = 1,
          .maximum = KMEANS_MAX_CLUSTERS, .letter = 'k'},
         {"init", "the first centres (default: k-means++ on a sample)", "FILE",
          .text = &run.extra.name},

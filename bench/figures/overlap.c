@@ -5,7 +5,7 @@
 
 enum {
     /* Fewer steps than this, and filling the pipeline is most of what is measured. */
-    LEAST_STEPS = 6
+    MIN_STEPS = 6
 };
 
 /* The session's own choice of service comes first: the figure, and the times alone, use it. */
@@ -80,7 +80,7 @@ static int measure_source(struct trial *trial, const struct source *source, hr_g
         uint32_t warps = grid.blocks * grid.block_threads / blocks[i].lanes;
         uint32_t steps = source->reads[trial->session->scale] / warps;
         TRY(pipeline_create(&blocks[i], &bench_stream, grid, 1,
-                            steps < LEAST_STEPS ? LEAST_STEPS : steps, &pipelines[i]));
+                            steps < MIN_STEPS ? MIN_STEPS : steps, &pipelines[i]));
     }
     double read_milliseconds = 0;
     uint32_t rounds = 0;

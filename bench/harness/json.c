@@ -47,7 +47,7 @@ static json_t *series_object(const struct series *series, int *faults) {
         append(values, number(series->values[run]), faults);
     json_t *object =
         json_pack("{ss so so so so si so}", "unit", series->unit, "median", number(summary.median),
-                  "least", number(summary.least), "most", number(summary.maximum), "spread",
+                  "least", number(summary.minimum), "most", number(summary.maximum), "spread",
                   number(summary.spread), "runs", (int)series->runs, "values", values);
     if (series->seconds > 0)
         put(object, "cpu_cores", number(series_cores(series)), faults);

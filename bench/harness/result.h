@@ -38,7 +38,7 @@ struct series {
 
 struct summary {
     double median;
-    double least;
+    double minimum;
     double maximum;
     double spread; /* (most - least) / median */
 };

@@ -32,7 +32,7 @@ static void print_headline(FILE *out, const struct result *result) {
 static void print_series(FILE *out, const struct series *series, bool is_figure) {
     struct summary summary = series_summary(series);
     fprintf(out, "%c %-*s %9.4g %-10s (%.4g to %.4g, %u runs", is_figure ? '*' : ' ', NAME_WIDTH,
-            series->name, summary.median, series->unit, summary.least, summary.maximum,
+            series->name, summary.median, series->unit, summary.minimum, summary.maximum,
             series->runs);
     if (series->seconds > 0)
         fprintf(out, ", %.1f cores", series_cores(series));

@@ -96,7 +96,7 @@ int nvme_drive_command(const char *name, const char *about,
                                   .about = about,
                                   .options = (const option_spec[]){{0}},
                                   .operands = &address,
-                                  .least_operands = 1,
+                                  .min_operands = 1,
                                   .max_operands = 1};
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)

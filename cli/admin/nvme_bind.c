@@ -171,7 +171,7 @@ int nvme_bind_main(int argc, char **argv) {
             "about one that is not blank, and changes no data. It takes root.",
         .options = options,
         .operands = &address,
-        .least_operands = 1,
+        .min_operands = 1,
         .max_operands = 1};
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)

@@ -86,7 +86,7 @@ static int create_main(int argc, char **argv) {
         "Makes a pool of the members, and lists them in the new file POOL. A member is a\n"
         "block device, an export, or a blank file that already has its full size.",
         options,
-        .least_operands = 2,
+        .min_operands = 2,
         .max_operands = POOL_MAX_OPERANDS,
         .vet = vet_domains,
         .run = create};
@@ -103,7 +103,7 @@ static int import_main(int argc, char **argv) {
         "headrace pool import",
         "POOL MEMBER...",
         "Writes a lost pool file anew, from its members in any order. They are not changed.",
-        .least_operands = 2,
+        .min_operands = 2,
         .max_operands = POOL_MAX_OPERANDS,
         .run = import};
     return pool_command_run(&command, &(pool_request){0}, argc, argv);
@@ -117,7 +117,7 @@ static int status_main(int argc, char **argv) {
                                   "POOL [OPTIONS]",
                                   "Shows the pool's members and volumes. Changes nothing.",
                                   options,
-                                  .least_operands = 1,
+                                  .min_operands = 1,
                                   .max_operands = 1,
                                   .flags = HR_READ,
                                   .run = pool_print_status};
@@ -139,7 +139,7 @@ static int add_main(int argc, char **argv) {
                                   "POOL MEMBER [OPTIONS]",
                                   "Adds room for new and growing volumes. Data stays where it is.",
                                   options,
-                                  .least_operands = 2,
+                                  .min_operands = 2,
                                   .max_operands = 2,
                                   .flags = HR_WRITE,
                                   .run = add};
@@ -176,7 +176,7 @@ static int replace_main(int argc, char **argv) {
         "Puts NEW in the place of OLD, a member's name or number, and rebuilds it. If the\n"
         "rebuild is stopped, 'headrace pool rebuild' goes on from there.",
         options,
-        .least_operands = 3,
+        .min_operands = 3,
         .max_operands = 3,
         .flags = HR_WRITE,
         .run = replace};
@@ -196,7 +196,7 @@ static int rebuild_main(int argc, char **argv) {
         "POOL [OPTIONS]",
         "Brings members that are behind up to date, from where the last rebuild stopped.",
         options,
-        .least_operands = 1,
+        .min_operands = 1,
         .max_operands = 1,
         .flags = HR_WRITE,
         .run = rebuild};
@@ -231,7 +231,7 @@ static int scrub_main(int argc, char **argv) {
         "POOL [OPTIONS]",
         "Checks every written block, and repairs the bad ones. Fails if any remain.",
         options,
-        .least_operands = 1,
+        .min_operands = 1,
         .max_operands = 1,
         .flags = HR_WRITE,
         .run = scrub};
@@ -261,7 +261,7 @@ static int recover_main(int argc, char **argv) {
         "that has no quorum goes on without each missing MEMBER, a name or a number. Writes that\n"
         "only those members have are lost.",
         options,
-        .least_operands = 1,
+        .min_operands = 1,
         .max_operands = POOL_MAX_OPERANDS,
         .vet = vet_recovery,
         .flags = HR_WRITE,
@@ -288,7 +288,7 @@ static int set_main(int argc, char **argv) {
          .help = "how long writers wait for one that has died (at first: 20)"},
         {.name = "writers",
          .integer = &request.writers,
-         .least = 1,
+         .minimum = 1,
          .maximum = UINT32_MAX,
          .help = "raise the number of writers that it takes at once"},
         {0}};
@@ -296,7 +296,7 @@ static int set_main(int argc, char **argv) {
                                   "POOL [--lease SECONDS] [--writers N] [OPTIONS]",
                                   "Changes a setting of the pool, for every host.",
                                   options,
-                                  .least_operands = 1,
+                                  .min_operands = 1,
                                   .max_operands = 1,
                                   .flags = HR_WRITE,
                                   .vet = vet_settings,

@@ -33,7 +33,7 @@ typedef struct pool_command {
     const char *usage;
     const char *about;
     const option_spec *options;
-    int least_operands;
+    int min_operands;
     int max_operands;
     unsigned flags;   /* with which to open the pool; 0 if it does not exist yet */
     bool forces_open; /* whether --force, and the members named, are for the opening */

@@ -84,7 +84,7 @@ int pool_command_run(const pool_command *command, pool_request *request, int arg
                          .options = command->options,
                          .shared_options = shared,
                          .operands = request->operands,
-                         .least_operands = command->least_operands,
+                         .min_operands = command->min_operands,
                          .max_operands = command->max_operands};
     int status = options_parse(&spec, argc, argv);
     if (status != OPTIONS_PARSED)

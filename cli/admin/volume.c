@@ -60,7 +60,7 @@ static int create_main(int argc, char **argv) {
         "A stripe survives no loss, mirror:N survives N - 1, and ec:K+M survives M while\n"
         "K of every K + M bytes are usable.",
         options,
-        .least_operands = 2,
+        .min_operands = 2,
         .max_operands = 2,
         .flags = HR_WRITE,
         .vet = vet_size,
@@ -76,7 +76,7 @@ static int list_main(int argc, char **argv) {
                                   "POOL [OPTIONS]",
                                   "Shows the pool's volumes.",
                                   options,
-                                  .least_operands = 1,
+                                  .min_operands = 1,
                                   .max_operands = 1,
                                   .flags = HR_READ,
                                   .run = pool_print_volumes};
@@ -98,7 +98,7 @@ static int grow_main(int argc, char **argv) {
                                   "POOL NAME --size SIZE [OPTIONS]",
                                   "Makes a volume larger. The new bytes are zeros.",
                                   options,
-                                  .least_operands = 2,
+                                  .min_operands = 2,
                                   .max_operands = 2,
                                   .flags = HR_WRITE,
                                   .vet = vet_size,
@@ -117,7 +117,7 @@ static int delete_main(int argc, char **argv) {
     const pool_command command = {"headrace volume delete",
                                   "POOL NAME [OPTIONS]",
                                   "Deletes a volume for good, and frees its room.",
-                                  .least_operands = 2,
+                                  .min_operands = 2,
                                   .max_operands = 2,
                                   .flags = HR_WRITE,
                                   .run = delete_volume};

@@ -167,7 +167,7 @@ int cp_main(int argc, char **argv) {
                                   .about = about,
                                   .options = work->options,
                                   .operands = operands,
-                                  .least_operands = 2,
+                                  .min_operands = 2,
                                   .max_operands = 2};
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)

@@ -128,7 +128,7 @@ int gather_main(int argc, char **argv) {
                                   .options = options,
                                   .shared_options = run.work.options,
                                   .operands = operands,
-                                  .least_operands = 2,
+                                  .min_operands = 2,
                                   .max_operands = 2};
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)

@@ -124,7 +124,7 @@ int report_main(int argc, char **argv) {
             "script or network. It needs Python 3.10 or later, with matplotlib.",
         .options = options,
         .operands = asked.files,
-        .least_operands = 1,
+        .min_operands = 1,
         .max_operands = MAX_FILES};
     int status = options_parse(&command, argc, argv);
     if (status != OPTIONS_PARSED)

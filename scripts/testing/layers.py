@@ -31,6 +31,7 @@ SHARED_HEADERS = {
     "src/base/host.h",
     "src/base/splitmix.h",
     "src/base/store_kind.h",
+    "src/base/whole_io.h",
 }
 # Where the builds look for a header, after the includer's own folder.
 SEARCHED = ("include", "src", ".", "bench")

@@ -88,20 +88,20 @@ static uint64_t core_limit(const char *group) {
 
 /* A group is bound by its parents too. In a container, the hierarchy may be mounted from the
  * container's own group down, and then only the top of the path exists. */
-static uint64_t least_above(const char *hierarchy, const char *group, limit_reader *limit_of) {
+static uint64_t min_above(const char *hierarchy, const char *group, limit_reader *limit_of) {
     char folder[PATH_MAX];
     int top = snprintf(folder, sizeof folder, "%s/sys/fs/cgroup/%s", hr_system_root(), hierarchy);
     /* Such a group lies outside the part that is mounted. */
     if ((size_t)top + strlen(group) >= sizeof folder || strncmp(group, "/..", strlen("/..")) == 0)
         return UNLIMITED;
     memcpy(folder + top, group, strlen(group) + 1);
-    uint64_t least = UNLIMITED;
+    uint64_t minimum = UNLIMITED;
     for (;;) {
         uint64_t limit = limit_of(folder);
-        least = MIN(least, limit);
+        minimum = MIN(minimum, limit);
         char *slash = strrchr(folder + top, '/');
         if (!slash)
-            return least;
+            return minimum;
         *slash = '\0';
     }
 }
@@ -114,20 +114,20 @@ static bool is_listed(const char *word, char *list) {
 }
 
 /* Each line is NUMBER:CONTROLLERS:GROUP, and that of version 2 names no controller. */
-static uint64_t least_limit(const char *controller, limit_reader *limit_of) {
+static uint64_t min_limit(const char *controller, limit_reader *limit_of) {
     char text[GROUP_LIST_BYTES];
     char *lines = read_text(hr_system_root(), "proc/self/cgroup", text, sizeof text);
-    uint64_t least = UNLIMITED;
+    uint64_t minimum = UNLIMITED;
     for (char *line; (line = strsep(&lines, "\n"));) {
         strsep(&line, ":");
         char *controllers = strsep(&line, ":");
         const char *hierarchy = line && *controllers ? controller : "";
         if (line && is_listed(hierarchy, controllers)) {
-            uint64_t limit = least_above(hierarchy, line, limit_of);
-            least = MIN(least, limit);
+            uint64_t limit = min_above(hierarchy, line, limit_of);
+            minimum = MIN(minimum, limit);
         }
     }
-    return least;
+    return minimum;
 }
 
 uint32_t hr_core_count(void) {
@@ -135,13 +135,13 @@ uint32_t hr_core_count(void) {
     long cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
                      ? CPU_COUNT(&allowed)
                      : sysconf(_SC_NPROCESSORS_ONLN);
-    uint64_t quota = least_limit("cpu", core_limit);
+    uint64_t quota = min_limit("cpu", core_limit);
     return cores > 0 ? (uint32_t)MIN((uint64_t)cores, quota) : 1;
 }
 
 uint64_t hr_memory_bytes(void) {
     uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t limit = least_limit("memory", memory_limit);
+    uint64_t limit = min_limit("memory", memory_limit);
     return MIN(installed, limit);
 }
 
@@ -151,6 +151,6 @@ uint64_t hr_memory_available(void) {
     uint64_t machine = strstr(read_text(hr_system_root(), "proc/meminfo", text, sizeof text), key)
                            ? number_after(text, key) << 10
                            : (uint64_t)sysconf(_SC_AVPHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t group = least_limit("memory", memory_room);
+    uint64_t group = min_limit("memory", memory_room);
     return MIN(machine, group);
 }

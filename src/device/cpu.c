@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/host.h"
+#include "base/whole_io.h"
 #include "device/device.h"
 
 enum {
@@ -111,18 +112,10 @@ static int wait_all(hr_device *device) {
 static int map_file(hr_device *device, int descriptor, uint64_t offset, size_t bytes,
                     void **memory) {
     int status = allocate(device, HR_MEMORY_PINNED, bytes, memory);
-    for (size_t done = 0; !status && done < bytes;) {
-        ssize_t got =
-            pread(descriptor, (char *)*memory + done, bytes - done, (off_t)(offset + done));
-        if (got > 0) {
-            done += (size_t)got;
-        } else if (!got || errno != EINTR) {
-            int error = got ? errno : ENODATA;
-            status = hr_set_error(-error, "cannot read it into memory: %s", strerror(error));
-            release(device, *memory);
-        }
-    }
-    return status;
+    if (status || !(status = hr_read_all(descriptor, *memory, bytes, offset)))
+        return status;
+    release(device, *memory);
+    return hr_set_error(status, "cannot read it into memory: %s", strerror(-status));
 }
 
 static void unmap_file(hr_device *device, void *memory, size_t bytes) {

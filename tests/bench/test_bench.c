@@ -84,16 +84,16 @@ static void assert_reported(json_t *report, const char *name, int runs) {
         assert_null(value);
         return;
     }
-    double median = -1, least = 0, maximum = 0;
+    double median = -1, minimum = 0, maximum = 0;
     json_t *values = NULL;
     const char *path = NULL;
     assert_int_equal(json_unpack(details, "{s{sF sF sF so} s{ss}}", "figure", "median", &median,
-                                 "least", &least, "most", &maximum, "values", &values, "notes",
+                                 "least", &minimum, "most", &maximum, "values", &values, "notes",
                                  "path", &path),
                      0);
     assert_int_equal(json_array_size(values), strncmp(name, "regs.", 5) ? runs : 1);
     assert_true(json_is_number(value) && json_number_value(value) == median);
-    assert_true(least <= median && median <= maximum && maximum > 0);
+    assert_true(minimum <= median && median <= maximum && maximum > 0);
     assert_true(*path);
     assert_contains(errors, name);
 }

@@ -46,7 +46,7 @@ static void summary_is_median_and_spread(void **state) {
     (void)state;
     struct series series = {.values = {9, 2, 4, 1, 5}, .runs = 5};
     struct summary summary = series_summary(&series);
-    assert_true(summary.median == 4 && summary.least == 1 && summary.maximum == 9);
+    assert_true(summary.median == 4 && summary.minimum == 1 && summary.maximum == 9);
     assert_true(summary.spread == 2);
     series.runs = 4;
     assert_true(series_median(&series) == 3);

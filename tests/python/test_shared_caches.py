@@ -114,7 +114,7 @@ def test_a_table_that_cannot_flush_stops_no_other(cache: Cache, sound: Table) ->
             use_in_every_way(sound)
 
 
-@pytest.mark.skipif(ON_GPU, reason="tests/core has the kernel for a GPU")
+@pytest.mark.skipif(ON_GPU, reason="tests/api/core has the kernel for a GPU")
 def test_the_cache_raises_the_use_of_a_closed_view(cache: Cache, sound: Table, fail: Fail) -> None:
     with table_of(ARRAY, cache) as table:
         view = table.view()

@@ -176,9 +176,9 @@ static int take_row(edge_reader *reader, edge *result) {
     const fields *row = &reader->row;
     const edge_columns *columns = &reader->columns;
     /* This catches lines cut short, adjacency lists, and separators inside numbers. */
-    if (row->count < reader->least_fields || row->filled > reader->max_fields)
+    if (row->count < reader->min_fields || row->filled > reader->max_fields)
         return text_error(&reader->text, "expected %d fields as on line %" PRIu64 ", but found %d",
-                          reader->least_fields, reader->first_line, row->filled);
+                          reader->min_fields, reader->first_line, row->filled);
     int status = 0;
     if ((is_unnamed(reader) && (status = edge_shape_add(&reader->shape, &reader->text, row))) ||
         (status = take_vertices(reader, result)) || (status = take_weight(reader, result)))
@@ -245,13 +245,13 @@ static int settle_vertices(edge_reader *reader) {
     text_reader line = reader->text;
     line.line_number = declared->konect_line;
     if (declared->bipartite && (!offset || offset < declared->vertices)) {
-        char least[sizeof "18446744073709551615"] = "LARGEST-SOURCE";
+        char minimum[sizeof "18446744073709551615"] = "LARGEST-SOURCE";
         if (declared->counts_line)
-            snprintf(least, sizeof least, "%" PRIu64, declared->vertices);
+            snprintf(minimum, sizeof minimum, "%" PRIu64, declared->vertices);
         return text_error(&line,
                           "the graph is bipartite, so source 1 and target 1 are two vertices; give "
                           "--target-offset %s to number the targets after the sources",
-                          least);
+                          minimum);
     }
     if (declared->konect_line && declared->counts_line &&
         offset == (declared->bipartite ? declared->vertices : 0)) {

@@ -258,7 +258,7 @@ static int take_first_line(preamble *above) {
                           "expected two vertices, separated by blanks, a comma or a semicolon, but "
                           "found " FIELD_FORMAT,
                           row->at[0]);
-    reader->least_fields = row->filled;
+    reader->min_fields = row->filled;
     reader->max_fields = row->count;
     reader->first_line = reader->text.line_number;
     /* A line with any number in it is data, so that a mistyped first edge is not dropped. */

@@ -66,7 +66,7 @@ typedef struct edge_reader {
     uint64_t rows_taken;
     edge owed;           /* A row may stand for more edges than the one that take_row() gives: */
     uint64_t owed_count; /* so many of this one. */
-    int least_fields;
+    int min_fields;
 
     /* For edge lists */
     int max_fields;

@@ -65,7 +65,7 @@ static int take_banner(edge_reader *reader) {
         (status = look_up(reader, 4, symmetries, "general, symmetric, skew-symmetric or hermitian",
                           &mirrored)))
         return status;
-    reader->least_fields = INDEX_FIELDS + values;
+    reader->min_fields = INDEX_FIELDS + values;
     reader->set.symmetric = mirrored;
     reader->set.skew = mirrored < 0;
     reader->set.weighted = values && reader->options.weights;
@@ -112,9 +112,9 @@ static int take_row(edge_reader *reader, edge *result) {
     if (reader->rows_taken == reader->declared.rows)
         return text_error(text, "there are more entries than the %" PRIu64 " declared",
                           reader->declared.rows);
-    if (row->filled != reader->least_fields)
+    if (row->filled != reader->min_fields)
         return text_error(text, "expected %d fields as the banner says, but found %d",
-                          reader->least_fields, row->filled);
+                          reader->min_fields, row->filled);
     for (int i = INDEX_FIELDS; i < row->filled; ++i)
         if (!field_is_real(row->at[i]))
             return text_error(text, "the value " FIELD_FORMAT " is not a number", row->at[i]);

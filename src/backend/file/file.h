@@ -14,6 +14,7 @@
 #include "backend/file/identity.h"
 #include "backend/file/write_gate.h"
 #include "backend/opening.h"
+#include "base/whole_io.h"
 
 typedef enum hr_file_reads {
     HR_READS_DIRECT,  /* O_DIRECT, through the executor */
@@ -63,7 +64,7 @@ typedef struct hr_file {
     char name[];
 } hr_file;
 
-/* ---- file_descriptor.c ---- */
+/* ---- descriptor.c ---- */
 
 /* Sets "cannot ACTION 'NAME': CAUSE", and returns the negative errno. */
 int hr_file_error(int error, const char *action, const char *name);
@@ -72,10 +73,6 @@ int hr_file_error(int error, const char *action, const char *name);
  * program to have closed its standard output, its next printf() would end up in the file. */
 int hr_open_private(const char *path, int flags, mode_t mode);
 int hr_open_private_at(int folder, const char *path, int flags, mode_t mode);
-
-/* pread() or pwrite() of every byte. Returns 0, a negative errno, or -ENODATA at the file's end. */
-int hr_read_all(int descriptor, void *to, size_t bytes, uint64_t offset);
-int hr_write_all(int descriptor, const void *from, size_t bytes, uint64_t offset);
 
 /* Makes the names in a folder durable. Returns 0 or an errno. */
 int hr_sync_folder(int folder);
@@ -100,14 +97,10 @@ int hr_file_add_reader(hr_file *file, atomic_int *reader);
 /* Drops the lock, and closes every descriptor. */
 void hr_file_release(hr_file *file);
 
-/* The process's limit. A write or a length beyond it would raise SIGXFSZ, which ends the process.
- */
-uint64_t hr_file_size_limit(void);
-
 /* ftruncate(), with hr_last_error(). */
 int hr_file_set_length(int descriptor, const char *name, uint64_t bytes);
 
-/* ---- file_path.c ---- */
+/* ---- path.c ---- */
 
 /* Chooses between O_DIRECT and the page cache, and explains the choice. */
 void hr_file_choose_path(hr_file *file, const hr_backend_request *request);

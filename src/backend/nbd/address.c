@@ -46,9 +46,9 @@ static int decode(const char *text, char *to, size_t size, const char *what) {
     return status ? hr_set_error(status, "%s is longer than %zu bytes", what, size - 1) : 0;
 }
 
-static bool read_number(const char *text, uint64_t least, uint64_t maximum, uint64_t *value) {
+static bool read_number(const char *text, uint64_t minimum, uint64_t maximum, uint64_t *value) {
     *value = strtoull(text, NULL, 10);
-    return *text && !text[strspn(text, "0123456789")] && *value >= least && *value <= maximum;
+    return *text && !text[strspn(text, "0123456789")] && *value >= minimum && *value <= maximum;
 }
 
 static bool read_switch(const char *text, bool *value) {
@@ -68,7 +68,7 @@ typedef struct parameter {
     size_t size;
     bool *is_on;
     uint64_t *time;
-    uint64_t least_ms;
+    uint64_t min_ms;
 } parameter;
 
 static int read_value(const parameter *key, const char *value) {
@@ -80,9 +80,9 @@ static int read_value(const parameter *key, const char *value) {
         return read_switch(value, key->is_on)
                    ? 0
                    : hr_set_error(-EINVAL, "%s takes true or false", key->name);
-    if (!read_number(value, key->least_ms, LONGEST_MS, key->time))
+    if (!read_number(value, key->min_ms, LONGEST_MS, key->time))
         return hr_set_error(-EINVAL, "%s takes whole milliseconds, from %d up to a day", key->name,
-                            (int)key->least_ms);
+                            (int)key->min_ms);
     *key->time *= HR_MILLISECOND;
     return 0;
 }
@@ -95,7 +95,7 @@ static int read_parameter(char *text, int number, hr_nbd_address *address, uint3
         {"tls-certificates", .text = address->certificates, .size = sizeof address->certificates},
         {"tls-hostname", .text = address->tls_hostname, .size = sizeof address->tls_hostname},
         {"tls-verify-peer", .is_on = &address->verify_peer},
-        {"x-timeout-ms", .time = &address->timeout, .least_ms = 1},
+        {"x-timeout-ms", .time = &address->timeout, .min_ms = 1},
         {"x-reconnect-ms", .time = &address->reconnect_time},
         {"x-write-through", .is_on = &address->write_through},
     };

@@ -100,7 +100,7 @@ static void call(hr_nbd_command *command, uint32_t at, uint32_t end) {
 static void send_step(hr_nbd_command *command, step next) {
     hr_nbd_commands *all = command->all;
     const hr_io *io = command->served.first;
-    uint32_t block = all->identity.traits.least_bytes;
+    uint32_t block = all->identity.traits.min_bytes;
     if (next == STEP_WRITE) {
         memcpy(command->data + (io->offset - command->offset), io->buffer, io->bytes);
         command->number = ++all->writes;
@@ -147,7 +147,7 @@ static hr_nbd_command *new_command(hr_nbd_commands *all, hr_io_kind kind, uint64
 }
 
 static void send_transfers(hr_nbd_commands *all, hr_io_kind kind) {
-    uint32_t block = all->identity.traits.least_bytes;
+    uint32_t block = all->identity.traits.min_bytes;
     hr_io_queue *waiting = &all->queues[kind].waiting;
     for (hr_io *io; (io = waiting->first);) {
         uint64_t offset = io->offset - io->offset % block;

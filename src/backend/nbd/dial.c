@@ -184,17 +184,17 @@ static int read_traits(const hr_nbd_dial *dial, hr_nbd_traits *traits) {
     int64_t bytes = hr_libnbd.get_size(handle);
     if (bytes < 0)
         return failure(dial);
-    int64_t least = hr_libnbd.get_block_size(handle, LIBNBD_SIZE_MINIMUM);
+    int64_t minimum = hr_libnbd.get_block_size(handle, LIBNBD_SIZE_MINIMUM);
     int64_t maximum = hr_libnbd.get_block_size(handle, LIBNBD_SIZE_MAXIMUM);
-    least = MAX(least, 1);
+    minimum = MAX(minimum, 1);
     maximum = maximum > 0 ? MIN(maximum, LONGEST_COMMAND) : LONGEST_COMMAND;
-    if (least > LARGEST_BLOCK || least & (least - 1) || maximum < least)
+    if (minimum > LARGEST_BLOCK || minimum & (minimum - 1) || maximum < minimum)
         return hr_set_error(-EPROTO, "the server's limits on block size are not valid");
     char *description = hr_libnbd.get_export_description(handle);
     *traits = (hr_nbd_traits){.bytes = (uint64_t)bytes,
                               .description = hr_nbd_hash(0, description ? description : ""),
-                              .least_bytes = (uint32_t)least,
-                              .max_bytes = (uint32_t)(maximum - maximum % least),
+                              .min_bytes = (uint32_t)minimum,
+                              .max_bytes = (uint32_t)(maximum - maximum % minimum),
                               .read_only = hr_libnbd.is_read_only(handle) != 0,
                               .can_flush = hr_libnbd.can_flush(handle) > 0,
                               .can_force = hr_libnbd.can_fua(handle) > 0};
@@ -212,9 +212,9 @@ static int record_read(void *first_error, int *error) {
 static const uint8_t *call_witness(hr_nbd_dial *dial, uint32_t index, uint8_t *blocks) {
     const hr_nbd_traits *traits = &dial->identity.traits;
     const hr_nbd_witness *witness = &dial->identity.witnesses[index];
-    uint64_t skipped = (witness->offset + witness->from) % traits->least_bytes;
+    uint64_t skipped = (witness->offset + witness->from) % traits->min_bytes;
     uint64_t start = witness->offset + witness->from - skipped;
-    uint64_t bytes = roundup(skipped + witness->to - witness->from, traits->least_bytes);
+    uint64_t bytes = roundup(skipped + witness->to - witness->from, traits->min_bytes);
     nbd_completion_callback callback = {record_read, &dial->read_errors[index], NULL};
     for (uint64_t at = 0; at < bytes; at += traits->max_bytes)
         if (hr_libnbd.aio_pread(dial->handle, blocks + at, MIN(traits->max_bytes, bytes - at),
@@ -225,7 +225,7 @@ static const uint8_t *call_witness(hr_nbd_dial *dial, uint32_t index, uint8_t *b
 
 /* The first connection learns the witnesses that it can read, and later ones must repeat them. */
 static int hear_witnesses(hr_nbd_dial *dial) {
-    size_t room = HR_NBD_WITNESS_BYTES + 2 * (size_t)dial->identity.traits.least_bytes;
+    size_t room = HR_NBD_WITNESS_BYTES + 2 * (size_t)dial->identity.traits.min_bytes;
     const uint8_t *heard[HR_NBD_WITNESSES] = {0};
     if (!(dial->blocks = malloc(HR_NBD_WITNESSES * room)))
         return hr_set_error(-ENOMEM, "out of memory");

@@ -15,7 +15,7 @@ void hr_nbd_identity_spread(hr_nbd_identity *identity) {
 
 bool hr_nbd_traits_agree(const hr_nbd_traits *known, const hr_nbd_traits *found, bool writable) {
     bool reads = found->bytes == known->bytes && found->description == known->description &&
-                 found->least_bytes <= known->least_bytes && found->max_bytes >= known->max_bytes;
+                 found->min_bytes <= known->min_bytes && found->max_bytes >= known->max_bytes;
     bool writes = !found->read_only && found->can_flush == known->can_flush &&
                   (known->can_flush || found->can_force == known->can_force);
     return reads && (writes || !writable);

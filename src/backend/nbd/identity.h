@@ -17,7 +17,7 @@ enum {
 typedef struct hr_nbd_traits {
     uint64_t bytes;
     uint64_t description; /* a hash */
-    uint32_t least_bytes; /* A command's offset and length are multiples of this, */
+    uint32_t min_bytes;   /* A command's offset and length are multiples of this, */
     uint32_t max_bytes;   /* and it is no longer than this. */
     bool read_only;
     bool can_flush;
@@ -40,7 +40,7 @@ typedef struct hr_nbd_identity {
 
 /* The length that whole blocks cover. */
 static inline uint64_t hr_nbd_usable_bytes(const hr_nbd_traits *traits) {
-    return traits->bytes - traits->bytes % traits->least_bytes;
+    return traits->bytes - traits->bytes % traits->min_bytes;
 }
 
 /* Chooses the spread witnesses' ranges, for the caller to read. */

@@ -127,8 +127,8 @@ static void describe(hr_nbd_export *export) {
                : *address->key_file   ? "with TLS and a pre-shared key"
                : address->verify_peer ? "with TLS and a checked certificate"
                                       : "with TLS, but the server's certificate is not checked");
-    if (traits->least_bytes > 1)
-        hr_explain(backend, "; the server takes whole blocks of %u bytes", traits->least_bytes);
+    if (traits->min_bytes > 1)
+        hr_explain(backend, "; the server takes whole blocks of %u bytes", traits->min_bytes);
     if (backend->bytes < traits->bytes)
         hr_explain(backend, ", which leaves its last %" PRIu64 " bytes out of reach",
                    traits->bytes - backend->bytes);

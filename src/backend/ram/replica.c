@@ -2,12 +2,12 @@
 
 #include <sys/mman.h>
 
-#include "backend/file/file.h"
 #include "backend/file/identity.h"
 #include "backend/ram/allowance.h"
 #include "backend/ram/parts.h"
 #include "base/thread.h"
 #include "base/trace.h"
+#include "base/whole_io.h"
 
 typedef enum replica_state {
     ABSENT, /* or stale */

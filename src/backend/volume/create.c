@@ -9,14 +9,14 @@
 
 /* Sizes are in blocks. Shares are of the smallest member, and add up to under 1%. */
 enum {
-    LEAST_MEMBER = 256,
+    MIN_MEMBER = 256,
     TABLE_SHARE = 8192,
-    LEAST_TABLE = 4,
+    MIN_TABLE = 4,
     LARGEST_TABLE = 2048,
     TABLE_BYTES_PER_PIECE = 16, /* twice what the widest entry takes, for members added later */
     JOURNAL_SHARE = 1024,
     LATER_JOURNAL_SHARE = 8192,
-    LEAST_JOURNAL = 2 * HR_ROWS + 2,
+    MIN_JOURNAL = 2 * HR_ROWS + 2,
     USUAL_JOURNAL = 4 * HR_ROWS + 2,
     LARGEST_JOURNAL = 2048,
     USUAL_JOURNAL_COUNT = 8,
@@ -31,8 +31,8 @@ enum {
     SAMPLES = 256
 };
 
-static uint64_t clamp(uint64_t value, uint64_t least, uint64_t maximum) {
-    return MAX(MIN(value, maximum), least);
+static uint64_t clamp(uint64_t value, uint64_t minimum, uint64_t maximum) {
+    return MAX(MIN(value, maximum), minimum);
 }
 
 static uint64_t with_pages(uint64_t blocks) {
@@ -55,8 +55,8 @@ uint64_t hr_fixed_blocks(const hr_drives *pool, bool with_end_labels) {
 }
 
 uint32_t hr_usual_later_blocks(const hr_label *label, uint64_t blocks, uint64_t pieces) {
-    uint64_t least = MAX(pieces * HR_ROWS + 2, LEAST_JOURNAL);
-    return (uint32_t)MIN(MAX(blocks / LATER_JOURNAL_SHARE, least), label->journal_blocks);
+    uint64_t minimum = MAX(pieces * HR_ROWS + 2, MIN_JOURNAL);
+    return (uint32_t)MIN(MAX(blocks / LATER_JOURNAL_SHARE, minimum), label->journal_blocks);
 }
 
 uint32_t hr_usual_journal_count(const hr_label *label, uint64_t blocks) {
@@ -78,13 +78,13 @@ static void choose_geometry(hr_drives *pool) {
     uint64_t piece = MAX(smallest / PIECE_SHARE, largest / MAX_PIECES_AT_FIRST);
     piece = MIN(clamp(piece, USUAL_PIECE, LARGEST_PIECE), small) / HR_ROWS * HR_ROWS;
     label->journal_blocks = (uint32_t)clamp(
-        smallest / JOURNAL_SHARE, clamp(small, LEAST_JOURNAL, USUAL_JOURNAL), LARGEST_JOURNAL);
+        smallest / JOURNAL_SHARE, clamp(small, MIN_JOURNAL, USUAL_JOURNAL), LARGEST_JOURNAL);
     label->later_blocks = hr_usual_later_blocks(label, smallest, howmany(largest, smallest));
     label->journal_count = hr_usual_journal_count(label, smallest);
     uint64_t table =
         MAX(smallest / TABLE_SHARE,
             hr_blocks_for(total / piece * TABLE_BYTES_PER_PIECE + hr_table_overhead(label)));
-    label->table_blocks = (uint32_t)clamp(table, LEAST_TABLE, MIN(LARGEST_TABLE, small));
+    label->table_blocks = (uint32_t)clamp(table, MIN_TABLE, MIN(LARGEST_TABLE, small));
     pool->first_piece_block = hr_first_piece_block(label);
     pool->piece_blocks = label->piece_blocks =
         choose_piece(smallest - hr_fixed_blocks(pool, true), piece);
@@ -109,7 +109,7 @@ int hr_recruit_open(hr_drives *pool, const char *name, hr_link **link) {
         if ((status = hr_link_open(pool, *link, true)))
             return status;
     }
-    if ((*link)->backend->bytes < hr_bytes_of(LEAST_MEMBER))
+    if ((*link)->backend->bytes < hr_bytes_of(MIN_MEMBER))
         return hr_set_error(-ENOSPC,
                             "'%s' has %" PRIu64 " bytes, and a member needs at least 1 MiB",
                             (*link)->shown, (*link)->backend->bytes);
@@ -157,11 +157,11 @@ uint32_t hr_pieces_fitting(const hr_drives *pool, const hr_link *link, bool with
 
 int hr_recruit_describe(const hr_drives *pool, hr_link *link, const char *domain,
                         hr_member_entry *entry) {
-    uint64_t least = hr_fixed_blocks(pool, true) + pool->piece_blocks;
-    if (hr_link_blocks(link) < least)
+    uint64_t minimum = hr_fixed_blocks(pool, true) + pool->piece_blocks;
+    if (hr_link_blocks(link) < minimum)
         return hr_set_error(-ENOSPC,
                             "'%s' has %" PRIu64 " bytes, and this pool's members need %" PRIu64,
-                            link->shown, link->backend->bytes, hr_bytes_of(least));
+                            link->shown, link->backend->bytes, hr_bytes_of(minimum));
     hr_link_place_journals(link, &pool->label, hr_link_blocks(link) - hr_end_blocks(&pool->label));
     *entry = (hr_member_entry){.piece_count = hr_pieces_fitting(pool, link, true)};
     int status = domain && *domain ? hr_word_check("failure domain", domain) : 0;

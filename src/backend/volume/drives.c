@@ -18,7 +18,7 @@ enum {
     DEFAULT_TIMEOUT_MS = 10000,
     DEFAULT_CACHE_BYTES = 64 << 20,
     DEFAULT_BUFFER_BYTES = 64 << 20,
-    LEAST_BUFFER_BYTES = 4 << 20,
+    MIN_BUFFER_BYTES = 4 << 20,
     STOP_WAIT_MS = 1000
 };
 
@@ -40,7 +40,7 @@ static int resolve_options(const hr_pool_options *given, hr_pool_options *option
                             HR_MAX_LEASE_MS);
     if (!status && options->max_writers > HR_MAX_JOURNALS)
         return hr_set_error(-EINVAL, "a pool can have at most %d writers at once", HR_MAX_JOURNALS);
-    if (!status && options->write_buffer_bytes < LEAST_BUFFER_BYTES)
+    if (!status && options->write_buffer_bytes < MIN_BUFFER_BYTES)
         return hr_set_error(-EINVAL, "write_buffer_bytes must be at least 4 MiB");
     return status;
 }

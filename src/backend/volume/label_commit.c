@@ -3,7 +3,7 @@
  *
  * A label may give or take one vote, so that any majority of the new voters meets any of the old.
  * Its first round needs a quorum of the old, and reaches those that are present before any other:
- * they may be enough to go on by themselves. tests/lease/voters.pml is a model of this. */
+ * they may be enough to go on by themselves. tests/model/lease/voters.pml is a model of this. */
 #include "backend/volume/history.h"
 #include "backend/volume/holders.h"
 #include "backend/volume/label.h"

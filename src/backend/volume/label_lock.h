@@ -7,7 +7,7 @@
  * fairness.
  *
  * The lock has no term of its own. A flag stops counting once its writer has been deposed, and by
- * then all that it wrote has taken effect. tests/lease/ranges.pml is a model of this. */
+ * then all that it wrote has taken effect. tests/model/lease/ranges.pml is a model of this. */
 #ifndef HEADRACE_BACKEND_VOLUME_LABEL_LOCK_H
 #define HEADRACE_BACKEND_VOLUME_LABEL_LOCK_H
 

@@ -6,7 +6,7 @@
 enum {
     SLOTS = 2,
     MAX_LOOKS = 1024,
-    LEAST_JOURNAL_BLOCKS = HR_ROWS + 2,
+    MIN_JOURNAL_BLOCKS = HR_ROWS + 2,
     MAX_PIECE_BLOCKS = 1 << 24
 };
 
@@ -44,9 +44,9 @@ static bool is_known(const hr_label *header) {
 
 static bool is_sound(const hr_label *header, const hr_link *link) {
     return header->member_count && header->piece_blocks &&
-           header->journal_blocks >= LEAST_JOURNAL_BLOCKS &&
+           header->journal_blocks >= MIN_JOURNAL_BLOCKS &&
            (header->version == HR_FIRST_POOL_FORMAT || header->journal_count <= 1 ||
-            (header->later_blocks >= LEAST_JOURNAL_BLOCKS &&
+            (header->later_blocks >= MIN_JOURNAL_BLOCKS &&
              header->later_blocks <= header->journal_blocks)) &&
            header->table_bytes >= header->member_count * sizeof(hr_member_entry) &&
            header->table_bytes <= hr_bytes_of(header->table_blocks) &&

@@ -19,7 +19,7 @@
  * On a member that is a local file, a lock stands for the lease too, and shows at once whether its
  * holder is alive.
  *
- * tests/lease/lease.pml is a model of this. */
+ * tests/model/lease/lease.pml is a model of this. */
 #ifndef HEADRACE_BACKEND_VOLUME_LEASE_H
 #define HEADRACE_BACKEND_VOLUME_LEASE_H
 

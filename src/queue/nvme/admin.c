@@ -12,7 +12,7 @@ enum {
     RESET_AGE = ABORT_AGE + 2,
     SUSPICION_TICKS = RESET_AGE + 4,
     MAX_ABORTS = 16, /* at one tick; a reset is quicker for more */
-    LEAST_ABORT_TIME = HR_SECOND,
+    MIN_ABORT_TIME = HR_SECOND,
     BUSY_POLL_TIME = 200 * HR_MICROSECOND,
     IDLE_POLL_TIME = 4 * HR_MILLISECOND
 };
@@ -31,7 +31,7 @@ static void abort_command(hr_drive *drive, uint32_t pair_id, uint32_t id) {
     uint64_t usual = controller->command_time;
     uint64_t timeout = timeout_of(drive);
     controller->command_time =
-        timeout < LEAST_ABORT_TIME ? LEAST_ABORT_TIME : hr_smaller(timeout, usual);
+        timeout < MIN_ABORT_TIME ? MIN_ABORT_TIME : hr_smaller(timeout, usual);
     hr_nvme_abort(controller, pair_id, id);
     controller->command_time = usual;
 }

@@ -14,7 +14,7 @@ enum {
     VERSION_1_3 = 0x10300, /* has namespace descriptors */
     SMALLEST_BLOCK_SHIFT = 9,
     LARGEST_BLOCK_SHIFT = 16,
-    LEAST_SHUTDOWN_SECONDS = 5,
+    MIN_SHUTDOWN_SECONDS = 5,
     MAX_SHUTDOWN_SECONDS = 60,
     LIST_ENTRIES = HR_NVME_PAGE_BYTES / sizeof(uint32_t),
     ENTRY_SIZE_MASK = 0xF
@@ -41,7 +41,7 @@ static void copy_text(char *to, const char *field, size_t bytes) {
 }
 
 int hr_nvme_identify_controller(hr_nvme_controller *controller) {
-    controller->shutdown_time = (uint64_t)LEAST_SHUTDOWN_SECONDS * HR_SECOND;
+    controller->shutdown_time = (uint64_t)MIN_SHUTDOWN_SECONDS * HR_SECOND;
     int status = identify(controller, NVME_IDENTIFY_CNS_CTRL, 0, "identify the controller");
     if (status)
         return status;

@@ -29,21 +29,21 @@ static const char *sparse_file(const char *name, uint64_t bytes) {
 
 /* Leaves the store open. Gives the least time of several, since the machine may be busy. */
 static double open_and_read_end(hr_context *context, const char *path) {
-    double least = 1e9;
+    double minimum = 1e9;
     hr_store *store = NULL;
     for (int i = 0; i < 3; ++i) {
         assert_ok(hr_close(store));
         double start = seconds_now();
         store = test_open(context, path, HR_READ, LINE);
         double taken = seconds_now() - start;
-        least = taken < least ? taken : least;
+        minimum = taken < minimum ? taken : minimum;
     }
     batch *work = batch_for(context, store, 0);
     for (method how = READ; how < READING_METHODS; ++how)
         batch_add(work, how, hr_store_size(store) - LINE - how, SMALL_READ_BYTES);
     batch_add(work, READ, hr_store_size(store) - END_BYTES, END_BYTES);
     assert_runs(work);
-    return least;
+    return minimum;
 }
 
 static void a_4_tib_file_costs_no_more_than_a_4_gib_one(void **state) {

@@ -11,7 +11,7 @@ enum {
     SMALL_BLOCK = 64,
     ODD_BLOCK = 115,
     FULL_BLOCK = 256,
-    LEAST_BOUNDED_OCCUPANCY = 50
+    MIN_BOUNDED_OCCUPANCY = 50
 };
 
 static mix_shape cpu_shape(const hr_context *context, const mix_configuration *configuration) {
@@ -27,7 +27,7 @@ static mix_shape gpu_shape(const hr_context *context, const mix_configuration *c
         occupancy ? full.blocks * full.block_threads * occupancy / 100 : configuration->gpu_threads;
     uint32_t block = configuration->odd_blocks ? ODD_BLOCK : occupancy ? FULL_BLOCK : SMALL_BLOCK;
     uint32_t blocks = (threads / (configuration->two_kernels ? 2 : 1) + block - 1) / block;
-    return (mix_shape){occupancy >= LEAST_BOUNDED_OCCUPANCY ? &mix_kernel_bounded : &mix_kernel,
+    return (mix_shape){occupancy >= MIN_BOUNDED_OCCUPANCY ? &mix_kernel_bounded : &mix_kernel,
                        {blocks, block, NULL},
                        block};
 }

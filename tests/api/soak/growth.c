@@ -129,13 +129,13 @@ bool growth_report(int device) {
     for (int i = 0; i < MEASURES; ++i) {
         if (i == DEVICE_MEMORY && device == HR_DEVICE_CPU)
             continue;
-        uint64_t least = UINT64_MAX;
+        uint64_t minimum = UINT64_MAX;
         for (uint64_t lap = 0; lap < MIN(measured, RECENT); ++lap)
-            least = MIN(least, recent[lap][i]);
+            minimum = MIN(minimum, recent[lap][i]);
         bool judged = i != RESIDENT || !__sanitizer_get_current_allocated_bytes;
-        bool grew = judged && least > baseline[i] + allowance(i, device);
+        bool grew = judged && minimum > baseline[i] + allowance(i, device);
         printf("%s: %" PRIu64 " after the warm-up, %" PRIu64 " at the end%s\n", allowances[i].name,
-               baseline[i], least,
+               baseline[i], minimum,
                grew     ? ": IT HAS GROWN"
                : judged ? ""
                         : " (not judged under a sanitizer)");

@@ -93,7 +93,7 @@ static void check_clusters(const scan_rig *rig, const kmeans *model) {
     assert_int_equal(rig->taken_bytes, rig->matrix.rows * sizeof(int32_t));
     for (size_t row = 0; row < rig->matrix.rows; ++row) {
         size_t nearest = 0;
-        double least = 0;
+        double minimum = 0;
         for (size_t cluster = 0; cluster < model->clusters; ++cluster) {
             double distance = 0;
             for (size_t i = 0; i < columns; ++i) {
@@ -101,14 +101,14 @@ static void check_clusters(const scan_rig *rig, const kmeans *model) {
                     element_at(rig, row, i) - (double)model->centres[cluster * columns + i];
                 distance += step * step;
             }
-            if (!cluster || distance < least)
-                nearest = cluster, least = distance;
+            if (!cluster || distance < minimum)
+                nearest = cluster, minimum = distance;
         }
         assert_int_equal(((int32_t *)rig->taken)[row], nearest);
         for (size_t i = 0; i < columns; ++i)
             totals[nearest * width + i] += element_at(rig, row, i);
         totals[nearest * width + columns + KMEANS_MEMBERS] += 1;
-        totals[nearest * width + columns + KMEANS_INERTIA] += least;
+        totals[nearest * width + columns + KMEANS_INERTIA] += minimum;
     }
     assert_memory_equal(totals, model->totals, model->clusters * width * sizeof *totals);
     free(totals);

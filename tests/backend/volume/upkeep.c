@@ -146,13 +146,13 @@ static int stop(void *argument, uint64_t done, uint64_t total) {
     return 2 * done >= total && ++self->calls >= self->stop_at;
 }
 
-static void finish_rebuild(uint64_t least, uint64_t maximum, uint32_t generation) {
+static void finish_rebuild(uint64_t minimum, uint64_t maximum, uint32_t generation) {
     hr_upkeep upkeep = HR_UPKEEP_INIT;
     assert_int_equal(state_of(1), HR_MEMBER_BEHIND);
     hr_pool *pool = open_pool(HR_WRITE);
     assert_ok(hr_pool_rebuild(pool, &upkeep));
     assert_ok(hr_pool_close(pool));
-    assert_in_range(upkeep.bytes, least, maximum);
+    assert_in_range(upkeep.bytes, minimum, maximum);
     assert_int_equal(state_of(1), HR_MEMBER_ONLINE);
     disks_unplug(0x3);
     assert_all(generation);

@@ -121,12 +121,12 @@ static void coalescing_gives_each_row_once(void **state) {
         assert_ok(hr_sync(test.context, NULL));
         double *expected = calloc(shapes[n].rows * columns, sizeof *expected);
         bool *touched = reference_sums(&test, gradient, 1, expected);
-        for (uint64_t i = 0, least = 0; i < count; ++i) {
+        for (uint64_t i = 0, minimum = 0; i < count; ++i) {
             if (ids[i] != -1) {
-                assert_in_range(ids[i], least, shapes[n].rows - 1);
+                assert_in_range(ids[i], minimum, shapes[n].rows - 1);
                 assert_true(touched[ids[i]]);
                 touched[ids[i]] = false;
-                least = (uint64_t)ids[i] + 1;
+                minimum = (uint64_t)ids[i] + 1;
             }
             for (uint64_t k = 0; k < columns; ++k)
                 assert_true(fabs(value_load(HR_SUM_TYPE(shapes[n].type), sums, i * columns + k) -

@@ -1,7 +1,7 @@
-/* The queue pair: impl/queue/submit.h, send.h, reap.h, land.h and the engine's controller. */
+/* The queue pair: impl/queue/submit.h, send.h, reap.h, complete.h and the engine's controller. */
 
 /* hr_complete() and hr_complete_line(). */
-inline complete() {
+inline complete_line() {
     d_step {
         completed = slots[done].line;
         if
@@ -62,7 +62,7 @@ inline reap_if(waiting) {
         credits++
     }
     reaping = 0;
-    complete();
+    complete_line();
     d_step { /* hr_slot_retire(). Clearing the rest only keeps the search small. */
         slots[done].taken = 0; slots[done].writes = 0; slots[done].failed = 0;
         slots[done].line = 0; slots[done].key = 0; slots[done].staging = 0;

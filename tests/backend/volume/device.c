@@ -149,7 +149,7 @@ static void a_volume_makes_no_ring_if_io_uring_is_off(void **state) {
     hr_options options = test_options();
     options.io_uring = HR_OFF;
     context = test_create(&options);
-    wrong = test_alloc(context, HR_MEMORY_PINNED, records * sizeof *wrong);
+    wrong = test_buffer(context, HR_MEMORY_PINNED, records * sizeof *wrong);
     hr_store *store = test_open(context, volume_name, HR_WRITE, 0);
     assert_ok(launch(&write_records, store, 1, 1));
     assert_ok(hr_store_flush(store, NULL));

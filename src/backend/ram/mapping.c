@@ -25,9 +25,10 @@ enum {
     BYTES_PER_NANOSECOND = 2,
     /* Loading holds nobody up and ends at close, so a random read counts for more than its time. */
     SEEK_WEIGHT = 4,
-    /* A read is random unless a recent one was in its region or the one before. A region is about
-     * this part of a store. */
+    /* A read is random unless a recent one was near it, before or after: a GPU's warps take even
+     * one pass over a store in no strict order. A region is about this part of a store. */
     REGIONS = 16 * HR_RECENT_REGIONS,
+    NEAR_REGIONS = 2,
     SMALLEST_REGION = 64 << 10,
     BYTES_PER_HIT = 1 << 20, /* A cached store gets its page tables after one hit for so many. */
     LINES_WORTH_A_PAGE = 2,
@@ -239,11 +240,14 @@ void hr_mapping_review(hr_ram *ram) {
 
 void hr_mapping_charge(hr_ram *ram, uint64_t offset, uint32_t bytes) {
     hr_mapping *mapping = &ram->mapping;
-    uint64_t region = offset / MAX(ram->store.bytes / REGIONS, SMALLEST_REGION) + 2; /* 0 is none */
-    bool random = atomic_exchange_explicit(&mapping->recent[region % HR_RECENT_REGIONS], region,
-                                           memory_order_relaxed) != region &&
-                  atomic_load_explicit(&mapping->recent[(region - 1) % HR_RECENT_REGIONS],
-                                       memory_order_relaxed) != region - 1;
+    /* No region that is looked for is 0, which stands for none. */
+    uint64_t region = offset / MAX(ram->store.bytes / REGIONS, SMALLEST_REGION) + NEAR_REGIONS + 1;
+    bool random = true;
+    for (uint64_t near = region - NEAR_REGIONS; near <= region + NEAR_REGIONS; ++near)
+        random &= atomic_load_explicit(&mapping->recent[near % HR_RECENT_REGIONS],
+                                       memory_order_relaxed) != near;
+    atomic_store_explicit(&mapping->recent[region % HR_RECENT_REGIONS], region,
+                          memory_order_relaxed);
     atomic_fetch_add_explicit(&mapping->cost,
                               bytes / BYTES_PER_NANOSECOND + (random ? SEEK_WEIGHT * SEEK_COST : 0),
                               memory_order_relaxed);

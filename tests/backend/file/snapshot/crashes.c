@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "disk.h"
 #include "headrace/rows.h"
@@ -182,7 +183,9 @@ static void a_prepared_restore_needs_no_more_room(void **state) {
 static void scattered_rows_share_few_syncs_and_are_logged_once(void **state) {
     (void)state;
     enum {
-        COUNT = FILE_BYTES / ROW_BYTES / 2
+        COUNT = FILE_BYTES / ROW_BYTES / 2,
+        /* Warps that find every line pinned evict by commands, which do not wait for the flush. */
+        BATCH = 8
     };
     rig *test = rig_create(HR_DIRECT, HR_OFF);
     assert_ok(rig_change_range(test, 0, FILE_BYTES));
@@ -195,8 +198,10 @@ static void scattered_rows_share_few_syncs_and_are_logged_once(void **state) {
             memset(test->now.bytes + ids[i] * ROW_BYTES, 0, ROW_BYTES);
         }
         disk_fail_sync(8);
-        assert_ok(hr_rows_scatter((hr_rows){test->store, ROW_BYTES},
-                                  (hr_ids){ids, COUNT, HR_TYPE_I64, 0}, zeros, NULL));
+        for (uint64_t first = 0; first < COUNT; first += BATCH)
+            assert_ok(hr_rows_scatter(
+                (hr_rows){test->store, ROW_BYTES},
+                (hr_ids){ids + first, MIN(COUNT - first, BATCH), HR_TYPE_I64, 0}, zeros, NULL));
         rig_check(test);
         assert_false(disk_has_refused());
     }

@@ -9,7 +9,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-FIXTURES = Path(__file__).resolve().parents[1] / "volume"
+FIXTURES = Path(__file__).resolve().parents[1] / "backend/volume"
 BLOCK = 4096
 MARK = "\ufeff"
 # What a mutation would take long to hit on.

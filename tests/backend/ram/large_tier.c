@@ -37,7 +37,7 @@ static void choose_lines(shared *test) {
     hr_tier *probe = hr_tier_create(sizeof bytes, UINT64_MAX);
     bool crowded = false;
     uint32_t cursor = 0;
-    for (uint64_t line = 0; line < (LINES + 16) * HR_TIER_SHARDS; ++line)
+    for (uint64_t line = 0; line < (LINES + 16ULL) * HR_TIER_SHARDS; ++line)
         assert_true(hr_tier_write(probe, line, bytes, sizeof bytes, &crowded));
     assert_int_equal(hr_tier_list_dirty(probe, SHARD, &cursor, test->lines, LINES), LINES);
     hr_tier_free(probe);

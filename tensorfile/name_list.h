@@ -22,13 +22,8 @@ void hr_name_list_free(name_list *list);
 
 bool hr_is_pattern(const char *name);
 
-/* These take the names from `first` on, of which there is at least one. */
+/* Takes the names from `first` on, of which there is at least one. */
 void hr_name_list_sort(name_list *list, size_t first);
-
-/* For sorted names that `pattern` has matched. Fails, with the name, if they count up and one is
- * missing: all later rows would have the wrong ids. So they would if the numbers were hexadecimal.
- */
-int hr_name_list_check_numbers(const name_list *list, size_t first, const char *pattern);
 
 /* Adds the paths that a name stands for: a glob's matches, a folder's .npy files if `in_folders`
  * and it has any, or else itself. */

@@ -5,6 +5,7 @@
 
 #include "tensorfile/files.h"
 #include "tensorfile/name_list.h"
+#include "tensorfile/numbering.h"
 #include "tensorfile/table_header.h"
 
 enum {
@@ -220,7 +221,7 @@ static int add_tensors(joining *work, const char *wanted) {
         return status;
     hr_name_list_sort(&work->tensors, first);
     status = refuse_repeats(work, first);
-    return status ? status : hr_name_list_check_numbers(&work->tensors, first, wanted);
+    return status ? status : hr_check_numbering(&work->tensors, first, wanted);
 }
 
 static int find_tensors(joining *work) {

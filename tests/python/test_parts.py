@@ -195,6 +195,25 @@ def test_a_pattern_that_picks_numbers_needs_only_those(cache, name, pattern, num
         ("a/best-of-1 a/best-of-2", None),
         ("a/0_2 a/2_4", None),
         ("1-of-4/0", None),
+        ("0/a0 3/a3", r"1/a1\.npy' is missing"),
+        ("1/a0 2/a1 4/a3", r"3/a2\.npy' is missing"),
+        ("2/a2 3/a3", r"1/a1\.npy' is missing"),
+        ("0/0 1/0 1/2", r"1/1\.npy' is missing"),
+        ("a/0 a/1 a/01", "have the number 1"),
+        ("a/0_1000 a/2000_3000", r"a/1000_2000\.npy' is missing"),
+        ("a/0-99 a/100-149 a/200-299", r"a/150-199\.npy' is missing"),
+        ("a/0-of-2 a/1-of-2 b/0-of-2", r"b/1-of-2\.npy' is missing"),
+        ("0/p0 0/p1 2/p2 2/p3", None),
+        ("a/0 a/1 b/4 b/5 c/2 c/3", None),
+        ("a/p0-v1 a/p1-v2 a/p2-v4", None),
+        ("a/p0-3 a/p1-1 a/p2-3", None),
+        ("cats/v1 dogs/v3", None),
+        ("week5/0 week5/1 week6/0", None),
+        ("2024-01-01/p0 2024-01-01/p1 2024-01-02/p0 2024-01-05/p0 2024-02-03/p0", None),
+        ("01-01-2024/p0 01-01-2024/p1 01-03-2024/p0", None),
+        ("2024-01-01/02 2024-01-01/03 2024-01-02/00 2024-01-02/01 2024-01-02/02", None),
+        ("y=2024,m=1/p0 y=2024,m=1/p1 y=2024,m=3/p0", None),
+        ("a/20240101_20240115 a/20240116_20240131 a/20240201_20240215", None),
     ],
 )
 def test_names_that_differ_in_more_than_one_number_are_checked_too(cache, names, said):
@@ -203,9 +222,57 @@ def test_names_that_differ_in_more_than_one_number_are_checked_too(cache, names,
         numpy.save(name, [number])
     with (
         pytest.raises(ValueError, match=said) if said else contextlib.nullcontext(),
-        headrace.open("1-of-4/*.npy" if names[0] == "1" else "*/*.npy", cache=cache) as table,
+        headrace.open("1-of-4/*.npy" if names == "1-of-4/0" else "*/*.npy", cache=cache) as table,
     ):
         assert said or table[:].tolist() == list(range(len(names.split())))
+
+
+# The names of twelve parts, and those whose loss does not show.
+LAYOUTS = {
+    "in step": (lambda i: f"{i}/a{i}", {0, 11}),
+    "in step, from 1": (lambda i: f"r{i + 1:02}/a{i}-{i}", {0, 11}),
+    "with a total": (lambda i: f"rank{i}/part-{i:05}-of-00012", set()),
+    "a total over folders": (lambda i: f"{'abc'[i // 4]}/{i + 1}-of-12", set()),
+    "a total in each folder": (lambda i: f"{i // 2}/{i % 2}-of-2", set()),
+    "with sizes": (lambda i: f"a/p{i}-{i * 7919 % 1000}", {0, 11}),
+    "with hashes": (lambda i: f"a/part-{i:05}-{(i + 1) * 2654435761 % 2**32:x}", {0, 11}),
+    "after a time": (lambda i: f"{1700000000 + i * i}/p{i}", {0, 11}),
+    "after a letter": (lambda i: f"{chr(ord('g') + i)}/p{i}", {0, 11}),
+    "going on": (lambda i: f"{i // 3}/p{i}", {0, 11}),
+    "restarting": (lambda i: f"{i // 4}/p{i % 4}", {3, 7, 11}),
+    "days": (lambda i: f"2024-01-{1 + i // 5 * 3:02}/p{i % 5}", {4, 9, 11}),
+    "days, padded": (lambda i: f"2024-01-{1 + i // 5 * 3:02}/p-{i % 5:02}", {4, 9, 11}),
+    "after a width": (lambda i: f"d2048-{i:02}/a{i}", {0, 11}),
+    "ranges": (lambda i: f"a/{i * 500}_{i * 500 + 500}", {0, 11}),
+    "closed ranges": (lambda i: f"a/{i * 2}-{i * 2 + 1}", {0, 11}),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_layout_opens_whole_and_not_without_a_part(cache, layout):
+    name_of, unseen = LAYOUTS[layout]
+    names = [f"{name_of(i)}.npy" for i in range(12)]
+    for number, name in enumerate(names):
+        Path(name).parent.mkdir(exist_ok=True)
+        numpy.save(name, [number])
+    with headrace.open("*/*.npy", cache=cache) as table:
+        assert table[:].tolist() == [*range(12)]
+    for lost in set(range(12)) - unseen:
+        os.rename(names[lost], "lost")
+        with pytest.raises(ValueError, match="' is missing"):
+            headrace.open("*/*.npy", cache=cache)
+        os.rename("lost", names[lost])
+
+
+def test_a_missing_folder_is_refused_unless_the_pattern_leaves_it_out(cache):
+    for folder in 0, 1, 3:
+        save_shards(numpy.full(2, folder), [1, 1], f"{folder}/p{{}}.npy")
+        save_shards(numpy.full(1, folder), [1], f"{folder}/a{{}}.npy", first=folder)
+    with pytest.raises(ValueError, match=r"2/p0\.npy' is missing"):
+        headrace.open("*/p*.npy", cache=cache)
+    for pattern in "[03]/p*.npy", "[03]/a*.npy", "*/a[03].npy":
+        with headrace.open(pattern, cache=cache) as table:
+            assert set(table[:].tolist()) == {0, 3}
 
 
 @pytest.mark.parametrize(

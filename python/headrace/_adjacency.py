@@ -111,6 +111,11 @@ class Adjacency:
     def _damage(self) -> OSError:
         return OSError(errno.EBADMSG, f"{self.name} is damaged: an edge leads to no vertex")
 
+    def check_ids(self, what: str, end: int, count: int) -> None:
+        """`end` is one more than the largest of `what`, which must be ids of `count` nodes."""
+        if end > count:
+            raise ValueError(f"{self.name} has {what} up to {end - 1}, but there are {count} nodes")
+
     def read_all(self) -> tuple[Tensor, Tensor]:
         """Every edge's source and target, in host memory and in the file's order."""
         first_id, count, _ = self._layout

@@ -52,14 +52,8 @@ def _count_nodes(
             counts[kind] = max(counts.get(kind, 0), edges.node_count)
     for edge_type, edges in graph._graphs.items():
         sources, targets = (counts[kind] for kind in ends_of(edge_type))
-        for what, end, count in (
-            ("ids", edges.node_count, max(sources, targets)),
-            ("targets", edges.target_count, targets),
-        ):
-            if end > count:
-                raise ValueError(
-                    f"{edges.name} has {what} up to {end - 1}, but there are {count} nodes"
-                )
+        edges.check_ids("ids", edges.node_count, max(sources, targets))
+        edges.check_ids("targets", edges.target_count, targets)
     exact = set(known)
     for edge_type, edges in graph._graphs.items():
         source, target = ends_of(edge_type)
@@ -199,6 +193,13 @@ class NeighborSampler(pyg.BaseSampler):  # type: ignore[misc]
         _, edges = self._graph._graphs[edge_type].hop(targets, 0, sources, Picks(-1))
         return edges[:, edges[0] < len(sources)]
 
+    def _check_sources(self, edge_type: EdgeType, nodes: Tensor, first_new: int) -> None:
+        """Only its edges tell a file's largest source, where the targets have more ids."""
+        edges, count = self._graph._graphs[edge_type], self._node_counts[ends_of(edge_type)[0]]
+        if edges.node_count > count and len(new := nodes[first_new:]):
+            ids = new % (1 << TAG_SHIFT) if self.disjoint else new
+            edges.check_ids(f"sources of {edge_type}", int(ids.max()) + 1, count)
+
     @beside_captures
     def _sample(self, seeds: Tensor | Mapping[NodeType, Tensor], times: object) -> object:
         self._refuse_times(times)
@@ -213,9 +214,11 @@ class NeighborSampler(pyg.BaseSampler):  # type: ignore[misc]
                 source, target = ends_of(edge_type)
                 first = sum(node_counts[target][:-1])
                 picks = Picks(fan_outs[hop], bool(self.replace), random.pop())
+                known = nodes[source]
                 nodes[source], found = self._graph._graphs[edge_type].hop(
-                    before[target][first:], first, nodes[source], picks
+                    before[target][first:], first, known, picks
                 )
+                self._check_sources(edge_type, nodes[source], known.shape[0])
                 parts[edge_type].append(found)
             for kind, counts in node_counts.items():
                 counts.append(nodes[kind].shape[0] - before[kind].shape[0])

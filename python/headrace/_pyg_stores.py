@@ -231,8 +231,11 @@ class GraphStore(_Owner, pyg.GraphStore):  # type: ignore[misc]
         """Reads all edges into host memory."""
         if edge_attr.edge_type not in self._graphs:
             return None
-        sources, targets = self._graphs[edge_attr.edge_type].read_all()
+        graph = self._graphs[edge_attr.edge_type]
+        sources, targets = graph.read_all()
         rows, columns = self._size(edge_attr.edge_type)
+        graph.check_ids("sources", int(sources.max()) + 1 if len(sources) else 0, rows)
+        graph.check_ids("targets", graph.target_count, columns)
         if edge_attr.layout.value == "csc":
             return sources, torch.searchsorted(targets, torch.arange(columns + 1))
         if edge_attr.layout.value == "csr":

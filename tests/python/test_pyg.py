@@ -301,6 +301,37 @@ def test_a_type_without_features_gets_no_nodes_that_do_not_exist(cache, kind, si
                         draw((features, graph))
 
 
+@pytest.mark.parametrize("disjoint", [False, True])
+@pytest.mark.parametrize("told", ["num_nodes", "only users", "features", "size"])
+def test_edges_given_the_wrong_way_round_yield_no_node_that_does_not_exist(cache, told, disjoint):
+    rates, counts = ("user", "rates", "item"), {"user": 10, "item": 50}
+    right = torch.stack([torch.arange(50) % 10, torch.arange(50)])
+    rows = {(kind, "x"): torch.zeros(count, 1) for kind, count in counts.items()}
+    features = FeatureStore(rows if told == "features" else {})
+
+    def store(edges):
+        headrace.import_graph(edges, "rates.hrg")
+        given = {"num_nodes": counts, "only users": {"user": 10}}.get(told)
+        graph = GraphStore({rates: "rates.hrg"}, num_nodes=given, cache=cache)
+        if told == "size":
+            graph.put_edge_index(tuple(edges), rates, "coo", size=(10, 50))
+        return graph
+
+    def users(graph):
+        options = {"batch_size": 10, "disjoint": disjoint}
+        (batch,) = NeighborLoader((features, graph), [-1], ("item", range(10)), **options)
+        return batch["user"].n_id.tolist()
+
+    with store(right) as graph:
+        assert users(graph) == [*range(10)]
+    with store(right.flip(0)) as graph:
+        with pytest.raises(ValueError, match=r"sources of .*'rates'.* up to 49, but there are 10"):
+            users(graph)
+        for layout in ("coo", "csr", "csc") if told != "features" else ():
+            with pytest.raises(ValueError, match="sources up to 49, but there are 10"):
+                graph.get_edge_index(rates, layout)
+
+
 def test_graphsage_reaches_the_loss_of_training_in_memory(cache):
     """The run in memory takes every neighbour, so with -1 the two must agree step by step."""
     sums = torch.zeros(NODES, 7).index_add_(0, EDGES[1], X[EDGES[0]] - 0.5)

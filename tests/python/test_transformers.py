@@ -106,6 +106,14 @@ def ours(cache):
     return load
 
 
+@pytest.fixture
+def compiling():
+    """Options for one graph. On a GPU it is a CUDA graph, as generate() would make by itself."""
+    how = {"mode": "reduce-overhead"} if ON_GPU else {"backend": "aot_eager", "mode": None}
+    yield {"fullgraph": True, **how}
+    torch.compiler.reset()
+
+
 def theirs(folder, kind=AutoModelForCausalLM, **options):
     return kind.from_pretrained(folder, device_map=DEVICE, **options)
 
@@ -268,21 +276,19 @@ def test_a_table_of_fp8(saved, ours, scale_shape):
     assert_same_outputs(model, theirs(folder))
 
 
-def test_a_static_cache_compiles_to_one_graph(saved, ours):
-    """On a GPU, as generate() does by itself: with Inductor, to a CUDA graph."""
-    settings = {} if ON_GPU else {"backend": "eager", "mode": None}
-    config = transformers.CompileConfig(fullgraph=True, **settings)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_static_cache_compiles_to_one_graph(saved, ours, compiling, dtype):
+    config = transformers.CompileConfig(**compiling)
     config._compile_all_devices = True
-    model = ours(saved(GEMMA), dtype=torch.float32)
-    expected = generate(theirs(saved(GEMMA), dtype=torch.float32))
-    try:
-        for _ in range(1 + ON_GPU):
-            found = generate(model, cache_implementation="static", compile_config=config)
-            torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
-        assert hasattr(model, "_compiled_call")
-        assert headrace._graphs.holds(tables(model)[PER_LAYER]._store) == ON_GPU
-    finally:
-        torch.compiler.reset()
+    model, plain = ours(saved(GEMMA), dtype=dtype), theirs(saved(GEMMA), dtype=dtype)
+    for each in model, plain:
+        convert_parameters(each, torch.float32)
+    expected = generate(plain)
+    for _ in range(1 + ON_GPU):
+        found = generate(model, cache_implementation="static", compile_config=config)
+        torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+    assert hasattr(model, "_compiled_call")
+    assert headrace._graphs.holds(tables(model)[PER_LAYER]._store) == ON_GPU
 
 
 def test_generating_raises_what_a_lookup_has_met(saved, ours, monkeypatch):
@@ -330,6 +336,82 @@ def test_lora_learns_the_same(saved, ours, kind, targets):
         assert_same_outputs(merged, aligned(theirs("merged")))
 
 
+def convert_parameters(model, *dtypes):
+    for dtype in dtypes:
+        for parameter in model.parameters():
+            parameter.data = parameter.data.to(dtype)
+
+
+@pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`")
+@pytest.mark.parametrize("way", ["kbit", "mixed precision", "there and back"])
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_a_table_follows_a_conversion_of_the_parameters(saved, ours, kind, way):
+    peft = pytest.importorskip("peft")
+    original = ours(saved(kind))
+    models = []
+    for model in copy.deepcopy(original), theirs(saved(kind)):
+        torch.manual_seed(0)
+        config = peft.LoraConfig(r=2, target_modules=["q_proj"], init_lora_weights=False)
+        if way == "kbit":
+            model = peft.get_peft_model(peft.prepare_model_for_kbit_training(model), config)
+        elif way == "mixed precision":
+            model = peft.get_peft_model(model, config)
+            peft.cast_mixed_precision_params(model, torch.float32)
+        else:
+            convert_parameters(model, torch.float8_e4m3fn, torch.float32)
+        models.append(model)
+    assert_same_outputs(*models)
+    assert_same_outputs(original, theirs(saved(kind)))
+    for folder, model in zip(("ours", "theirs"), models, strict=True):
+        (model if way == "there and back" else model.unload()).save_pretrained(folder)
+    assert_same_models(tensors_in("ours"), tensors_in("theirs"))
+
+
+@pytest.mark.parametrize("swapping", [False, True])
+def test_a_tables_stand_in_is_frozen_and_never_saved(saved, ours, swapping):
+    model, expected = ours(saved(LLAMA)), theirs(saved(LLAMA))
+    torch.__future__.set_swap_module_params_on_conversion(swapping)
+    try:
+        model.half().requires_grad_()
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(False)
+    (stand_in,) = model.get_input_embeddings().parameters()
+    stand_in.requires_grad = True
+    assert not stand_in.requires_grad
+    assert list(model.state_dict()) == list(expected.state_dict())
+    copy.deepcopy(stand_in).data = stand_in.double()
+    assert model.dtype is model.get_input_embeddings().weight.dtype is torch.float16
+    for each in model, expected.half():
+        each.load_state_dict(each.state_dict(), assign=True)
+        convert_parameters(each, torch.float32)
+    assert_same_outputs(model, expected)
+
+
+@pytest.mark.parametrize("kind", [QWEN, GEMMA])
+def test_tables_follow_their_parameters_beside_offloaded_weights(saved, ours, kind):
+    """Qwen has two tables, and Gemma's offloaded weights are tied."""
+    plain = theirs(saved(kind))
+    places = {f"model.{name}": DEVICE for name, _ in plain.model.named_children()}
+    places["lm_head"] = "disk"
+    if kind == GEMMA:
+        places[TOKENS] = "disk"
+    model = ours(saved(kind), device_map=places, offload_folder="offload")
+    assert_same(model(WORDS).logits.detach(), plain(WORDS).logits.detach())
+    convert_parameters(model, torch.float32)
+    assert {model.get_submodule(name).weight.dtype for name in tables(model)} == {torch.float32}
+
+
+def test_a_compiled_model_follows_a_conversion_of_the_parameters(saved, ours, compiling):
+    model = ours(saved(LLAMA))
+    embed = torch.compile(lambda: model.model.embed_tokens(WORDS.to(model.device)), **compiling)
+    for dtype in torch.bfloat16, torch.float32:
+        convert_parameters(model, dtype)
+        for _ in range(3):
+            assert_same(
+                embed(), theirs(saved(LLAMA), dtype=dtype).model.embed_tokens(WORDS).detach()
+            )
+
+
 @pytest.mark.parametrize("method", ["PromptTuningConfig", "PromptEncoderConfig"])
 @pytest.mark.parametrize("intermediate_size", [32, SMALL["vocab_size"]])
 def test_prompt_learning_finds_the_input_embeddings(ours, method, intermediate_size):
@@ -360,6 +442,10 @@ def test_saving_writes_what_transformers_would(saved, ours, monkeypatch, kind, d
     model.save_pretrained("ours", **options)
     expected.save_pretrained("theirs", **options)
     assert_same_models(tensors_in("ours"), tensors_in("theirs"))
+    (index,) = Path("ours").glob("*.index.*")
+    assert (
+        json.loads(index.read_text())["metadata"]["total_parameters"] == expected.num_parameters()
+    )
     for name in "config.json", "generation_config.json":
         assert Path("ours", name).read_text() == Path("theirs", name).read_text()
     for load in ours, theirs:

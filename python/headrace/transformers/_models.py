@@ -1,6 +1,5 @@
 """What a transformers model with tables on disk does in its own way: saving, checking for errors
-after it generates, refusing to resize them, showing them to peft, and telling its device and
-type."""
+after it generates, refusing to resize them, and showing them to peft."""
 
 import contextlib
 import functools
@@ -8,7 +7,6 @@ import inspect
 import itertools
 import os
 import tempfile
-from collections.abc import Iterator
 
 import torch
 from transformers import PreTrainedModel
@@ -85,7 +83,8 @@ def _save(model: Foreign, given: inspect.BoundArguments) -> None:
         weights = {k: v for k, v in {**weights, **state}.items() if isinstance(v, Weight)}
     original = options["save_original_format"]
     parts = {key: _excerpts(model, key, weight, original) for key, weight in weights.items()}
-    parameters = model.num_parameters() + sum(each.weight.numel() for each in modules.values())
+    beyond_stand_ins = sum(each.weight.numel() - 1 for each in modules.values())
+    parameters = model.num_parameters() + beyond_stand_ins
     index = os.path.join(folder, index_name(options["variant"]))
     offloaded = Offloaded(model)
     os.makedirs(folder, exist_ok=True)
@@ -125,22 +124,6 @@ def _check_resizing(
                 rows = len(module.weight) if new_num_tokens is None else new_num_tokens
                 if rows + -rows % (pad_to_multiple_of or 1) != len(module.weight):
                     raise TypeError(module.weight._refusal("resize_token_embeddings()"))
-
-
-def _weights(model: torch.nn.Module) -> Iterator[Weight | torch.Tensor]:
-    """A model's device and type are its first weight's, which is often a table."""
-    for module in model.modules():
-        if isinstance(module, OnDisk):
-            yield module.weight
-        yield from module.parameters(recurse=False)
-
-
-def _device(model: torch.nn.Module) -> torch.device:
-    return next(_weights(model)).device
-
-
-def _dtype(model: torch.nn.Module) -> torch.dtype:
-    return next(each.dtype for each in _weights(model) if each.dtype.is_floating_point)
 
 
 class _Saving(PreTrainedModel):  # type: ignore[misc]
@@ -188,7 +171,6 @@ def _with_tables(kind: Foreign) -> type:
     members: dict[str, object] = {"get_submodule": get_submodule}
     members["__reduce_ex__"] = _on_disk.reduce_as(_with_tables, kind)
     members["resize_token_embeddings"] = resize_token_embeddings
-    members |= {"device": property(_device), "dtype": property(_dtype)}
     if hasattr(kind, "generate"):
         members["generate"] = functools.wraps(kind.generate)(generate)
     return same_name_subclass(kind, (kind, _Saving), **members)

@@ -3,7 +3,7 @@
 The module keeps its class and its forward(), so whatever it does to the rows, such as Gemma's
 scaling or FP8's, is done by the same code as before. Only torch.nn.Embedding's lookup, at the
 bottom of its bases, is replaced. Its `weight` is no tensor, so optimizers and device maps pass it
-over, and any use that needs all of its values raises.
+over, and any use that needs all of its values raises. Among the parameters it has a stand-in.
 """
 
 import contextvars
@@ -11,9 +11,9 @@ import errno
 import functools
 import os
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeAlias, TypeVar
+from typing import Any, NoReturn, TypeAlias, TypeVar, cast
 
 import numpy
 import torch
@@ -26,6 +26,7 @@ from .._keys import Scan
 from .._modules import Embedding
 from .._native import Size
 from .._opening import open
+from . import _stand_in
 
 # The types of transformers, whose annotations are not followed.
 Foreign: TypeAlias = Any
@@ -165,6 +166,9 @@ class Weight:
         lookup = self._lookup if tensor.device == self.device else self.source.open(tensor.device)
         return Weight(self.name, self.source, lookup, (*self._casts, tensor.dtype))
 
+    def sample(self) -> Tensor:
+        return torch.zeros(1, dtype=self.dtype, device=self.device)
+
     def excerpt(self, rows: range) -> Excerpt:
         return Excerpt(self.table, rows, self.convert)
 
@@ -288,11 +292,34 @@ class OnDisk(torch.nn.Embedding):
         super().__setattr__(name, value)
 
     def _apply(self: _Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> _Self:
-        weight = self.weight
-        sample = torch.empty(0, dtype=weight.dtype, device=weight.device)
-        vars(self)["weight"] = weight.following(fn(sample))
+        vars(self)["weight"] = self.weight.following(fn(self.weight.sample()))
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        if not isinstance(self._parameters[_stand_in.NAME], _stand_in.StandIn):
+            self._renew_stand_in()
         return self
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._renew_stand_in()
+
+    def _renew_stand_in(self) -> None:
+        """It takes the first place, since a model's type and device are its first parameter's."""
+        others = {k: v for k, v in self._parameters.items() if k != _stand_in.NAME}
+        stand_in = _stand_in.make(self.weight.sample(), self._follow_stand_in)
+        self._parameters = {_stand_in.NAME: stand_in, **others}
+
+    def _follow_stand_in(self, stand_in: Tensor, data: Tensor) -> None:
+        if stand_in is self._parameters[_stand_in.NAME]:  # and not a copy of it
+            vars(self)["weight"] = self.weight.following(data)
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, torch.nn.Parameter]]:
+        """accelerate offloads a module's direct parameters, and FSDP shards them. The checkpoint
+        has nothing for the stand-in, so it is not among those."""
+        for name, parameter in super().named_parameters(prefix, recurse, remove_duplicate):
+            if recurse or parameter is not self._parameters[_stand_in.NAME]:
+                yield name, parameter
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
@@ -300,17 +327,19 @@ class OnDisk(torch.nn.Embedding):
         """Whoever would save the model without its table is refused by the weight. But peft adds
         the embedding that an adapter wraps to the adapter's file, in case it has changed."""
         super()._save_to_state_dict(destination, prefix, keep_vars)
+        del destination[prefix + _stand_in.NAME]
         if not (keep_vars or omitting.get() or prefix.endswith(".base_layer.")):
             destination[f"{prefix}weight"] = self.weight
 
     def _load_from_state_dict(
         self, state_dict: Mapping[str, object], prefix: str, *others: Foreign
     ) -> None:
-        key, errors = f"{prefix}weight", others[-1]
+        key, (*_, missing, _, errors) = f"{prefix}weight", others
         if key in state_dict and not self.weight.equals(state_dict[key]):
             errors.append(self.weight._refusal("other values for it"))
         rest = {name: value for name, value in state_dict.items() if name != key}
         super()._load_from_state_dict(rest, prefix, *others)
+        missing[:] = [name for name in missing if name != prefix + _stand_in.NAME]
 
 
 @functools.cache
@@ -325,6 +354,7 @@ def attach(module: torch.nn.Embedding, weight: Weight) -> None:
     if not isinstance(module, OnDisk):
         kind: type = type(module)
         module.__class__ = _on_disk_form(kind)
+        cast(OnDisk, module)._renew_stand_in()
 
 
 def modules_of(model: torch.nn.Module) -> dict[str, OnDisk]:

@@ -19,8 +19,9 @@ from transformers.integrations.accelerate import get_device
 
 from . import _on_disk
 from ._models import adapt, index_name
-from ._on_disk import Caches, Foreign, Source, Versions, Weight, same_name_subclass
+from ._on_disk import Caches, Foreign, Source, Weight, same_name_subclass
 from ._tensors import CPU, Entry, Reader, check_parts, list_entries
+from ._versions import Versions
 
 LARGE_BYTES = 1 << 30  # A smaller table would take no more memory than its cache.
 

@@ -20,7 +20,8 @@ from .._listing import Listing
 from .._native import encode
 from . import _on_disk
 from ._offloaded import Offloaded
-from ._on_disk import Foreign, OnDisk, Source, Versions, Weight, same_name_subclass
+from ._on_disk import Foreign, OnDisk, Source, Weight, same_name_subclass
+from ._versions import Versions
 
 
 def index_name(variant: str | None) -> str:
@@ -147,7 +148,6 @@ def _with_tables(kind: Foreign) -> type:
         result = kind.generate(model, *arguments, **options)
         for module in _on_disk.modules_of(model).values():
             module.weight.table.check()
-            module.weight.source.versions.check_unwritten()
         return result
 
     @functools.wraps(kind.resize_token_embeddings)

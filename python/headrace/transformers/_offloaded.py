@@ -4,8 +4,9 @@ path of its shard, whenever it is used."""
 import itertools
 from collections.abc import Iterable
 
-from ._on_disk import Foreign, Versions
+from ._on_disk import Foreign
 from ._tensors import list_entries
+from ._versions import Versions
 
 
 class Offloaded:

@@ -7,9 +7,7 @@ over, and any use that needs all of its values raises. Among the parameters it h
 """
 
 import contextvars
-import errno
 import functools
-import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,6 +25,7 @@ from .._modules import Embedding
 from .._native import Size
 from .._opening import open
 from . import _stand_in
+from ._versions import Versions, watch
 
 # The types of transformers, whose annotations are not followed.
 Foreign: TypeAlias = Any
@@ -56,38 +55,6 @@ def reduce_as(form: Callable[[type], type], kind: type) -> Callable[..., object]
         return _new_of, (form, kind), module.__getstate__()
 
     return reduce
-
-
-class Versions:
-    """What the files at some absolute paths were like when this was made."""
-
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._then = {path: self._of(path) for path in paths}
-
-    @staticmethod
-    def _of(path: str) -> tuple[int, ...]:
-        try:
-            status = os.stat(path)
-        except FileNotFoundError:
-            return ()
-        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
-
-    def changed(self) -> str | None:
-        return next((path for path, then in self._then.items() if self._of(path) != then), None)
-
-    def check(self) -> None:
-        if path := self.changed():
-            raise self._stale(path)
-
-    def check_unwritten(self) -> None:
-        """An open table keeps a file that is replaced or deleted, but shows writes to it."""
-        for path, then in self._then.items():
-            if (now := self._of(path)) != then and now[:2] == then[:2]:
-                raise self._stale(path)
-
-    @staticmethod
-    def _stale(path: str) -> OSError:
-        return OSError(errno.ESTALE, "the checkpoint has changed; load the model again", path)
 
 
 class Caches:
@@ -120,6 +87,7 @@ class Source:
         cache = self.caches.on(device)
         table = open(self.path, tensor=tensor, cache=cache, device=device, framework="torch")
         self.versions.check()
+        watch(table, self.versions)
         return Embedding(table)
 
 
@@ -153,7 +121,7 @@ class Weight:
         return rows
 
     def look_up(self, ids: Tensor) -> Tensor:
-        rows = self.convert(self._lookup.forward(ids))
+        rows = self.convert(self._lookup.forward(self.source.versions.admit(ids)))
         # accelerate runs a module that it has placed on the CPU with a GPU's inputs.
         return (
             rows if ids.device.type == "cpu" or ids.device == self.device else rows.to(ids.device)

@@ -617,7 +617,7 @@ def test_a_weight_gives_rows_and_refuses_to_be_used_whole(saved, ours):
     assert (weight.shape, weight.dtype, weight.device) == (real.shape, real.dtype, real.device)
     for key in 7, (-1, slice(None)), slice(3, 40, 5), slice(5, 2), -WORDS, (WORDS, 3):
         assert_same(weight[key], real[key])
-    for key in [5, -2], [], numpy.int64(3), numpy.array([[4, 1]]):
+    for key in [5, -2], [], numpy.int64(3), numpy.array([[4, 1]]), (WORDS, numpy.int32(3)):
         assert_same(weight[key], real[key])
     assert_same(torch.nn.functional.embedding(WORDS, weight), real[WORDS])
     model.load_state_dict(model.state_dict())

@@ -20,7 +20,7 @@ from transformers import PreTrainedModel
 
 from .._cache import Cache
 from .._checkpoints import COPIED_BYTES, Excerpt
-from .._keys import Scan
+from .._keys import Scan, is_basic
 from .._modules import Embedding
 from .._native import Size
 from .._opening import open
@@ -184,7 +184,7 @@ class Weight:
         elif (
             isinstance(first, Tensor)
             and first.dtype in (torch.int32, torch.int64)
-            and all(each is ... or each is None or type(each) in (int, slice) for each in others)
+            and all(map(is_basic, others))
         ):
             ids = torch.where(first < 0, first + len(self), first)
         else:

@@ -23,6 +23,7 @@ from torch import Tensor
 
 from . import _contributions, _frameworks, _rounds, _training, _unused
 from . import _torch_ops as ops
+from ._backward_order import Sums
 from ._contributions import Contribution, address, sum_type
 from ._gradient import uncompiled
 from ._native import check, library
@@ -81,6 +82,9 @@ class Exchange:
         )
         self._tag = _rounds.tag_of(_rounds.LOOKUP, sharding.tag, tag, padding, trained)
         self._header_address = self._header.data_ptr()
+        self._trained = trained
+        if trained:
+            sharding.backward_order.trainings.add(_training.of(local))
 
     def look_up(self, proxy: Tensor | None, ids: Tensor, bags: Bags | None) -> Tensor:
         """`ids` has one dimension. Returns a row for each bag, or else for each id."""
@@ -115,6 +119,9 @@ class Exchange:
 
         sent, count = own[COUNTS:-1], sum(own[COUNTS:])
         received = [each[COUNTS + sharding.rank] for each in headers]
+        if self._trained:
+            sums = Sums(number, sent, received, len(self._row), sum_type(self._row.dtype))
+            sharding.backward_order.expected.append(sums)
         distinct = results.sort().values if own[TRAVELS] else results
         asked = results.new_empty(sum(received))
         sharding.all_to_all(asked, received, distinct[: sum(sent)], sent)
@@ -167,12 +174,17 @@ class Exchange:
         )
         return rows
 
-    def collect(self, route: Route, gradient: Contribution) -> Tensor:
-        """Sets aside what all ranks have for this one's rows. Returns the proxy's token."""
+    def collect(self, route: Route, gradient: Contribution, *, has_met: bool = False) -> Tensor:
+        """Sets aside what all ranks have for this one's rows. Returns the proxy's token.
+
+        `has_met` says that a round has shown all ranks to be at this lookup."""
         training, scale = _training.of(self.local), self.sharding.scale
-        self.sharding.rounds.note_backward(route.number)
-        if route.asked is not None:
+        if route.asked is None:
+            self.sharding.rounds.note_backward(route.number)
+        elif has_met or self.sharding.backward_order.take_turn(self.sharding, route.number):
             training.collect(self._send_back(route, route.asked, gradient))
+        else:  # With an empty gradient, this rank still clips and unscales with the others.
+            training.collect(_contributions.merge(self.local, []))
         if not route.travels:
             training.collect(own := gradient.copy())
             if scale != 1:
@@ -181,7 +193,8 @@ class Exchange:
 
     def collect_late(self, route: Route, gradient: Contribution | None) -> None:
         """After a backward pass, in which only some ranks may have had a gradient. It waits."""
-        tag, sharding = _rounds.tag_of(_rounds.BACKWARD, route.number), self.sharding
+        sharding = self.sharding
+        tag = _rounds.tag_of(_rounds.BACKWARD, sharding.tag, route.number)
         header = sharding.rounds.header(tag, sharding.device, flag=gradient is None)
         have_one = [not each[FAILURE] for each in sharding.meet(header)]
         if not any(have_one):
@@ -193,7 +206,7 @@ class Exchange:
         if gradient is None:  # As for an empty batch.
             gradient = _contributions.merge(self.local, [])
             route = route._replace(travels=False, distinct=0, sent=[0] * sharding.size)
-        work = functools.partial(self.collect, route, gradient)
+        work = functools.partial(self.collect, route, gradient, has_met=True)
         with torch.enable_grad():
             _Late.apply(_training.of(self.local).proxy, work).backward()  # type: ignore[no-untyped-call]
 

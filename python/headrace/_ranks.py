@@ -22,7 +22,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from . import _exit, _rounds, _snapshots
+from . import _backward_order, _exit, _rounds, _snapshots
 from ._snapshots import Snapshot
 from ._table import Table
 
@@ -139,13 +139,14 @@ class Sharding(Ranks):
         self._members = set(dist.get_process_group_ranks(group))
         self._has_all = self.size == dist.get_world_size()
         self.rounds = _rounds.of(group, device)
-        self._norm_header = self.rounds.header(_rounds.NORM, device)
+        self.backward_order = _backward_order.of(self.rounds)
+        self._norm_header = self.rounds.header(_rounds.tag_of(_rounds.NORM, tag), device)
 
     def spans(self, group: dist.ProcessGroup) -> bool:
         return self._has_all or self._members.issuperset(dist.get_process_group_ranks(group))
 
-    def _all_gather(self, header: Tensor) -> Tensor:
-        """A row for each rank."""
+    def all_gather(self, header: Tensor) -> Tensor:
+        """Starts a round. Returns a row for each rank."""
         self.rounds.count += 1
         every = header.new_empty(self.size * header.numel())
         try:
@@ -157,8 +158,19 @@ class Sharding(Ranks):
 
     def meet(self, header: Tensor) -> list[list[int]]:
         """Waits for a round. Returns every rank's header, or raises on all if they differ."""
-        headers = self._all_gather(header).tolist()
-        self.rounds.check(headers)
+        return self.read(self.all_gather(header))
+
+    def read(self, every: Tensor) -> list[list[int]]:
+        """The same, for a round that has been started."""
+        headers = every.tolist()
+        try:
+            if self.backward_order.unread:
+                self.backward_order.raise_if_mixed(self.rounds)
+            self.rounds.check(headers)
+        except RuntimeError:
+            if any(each[_rounds.TAG] & _rounds.KIND == _rounds.NORM for each in headers):
+                self.backward_order.unread.append(every)  # That rank has yet to raise.
+            raise
         return headers
 
     def share(self, work: Callable[[], _Result]) -> list[_Result]:
@@ -192,11 +204,11 @@ class Sharding(Ranks):
         dist.all_reduce(tensor, dist.ReduceOp.MAX, self.group)
 
     def norm(self, own: Tensor, order: float) -> Tensor:
-        """That of a whole, from the norms of the ranks' shares. It does not wait for its round, so
-        only a rank in another call can tell that they differ."""
-        header = self._norm_header.view(own.dtype)
-        header[-1] = own
-        whole: Tensor = torch.linalg.vector_norm(self._all_gather(header)[:, -1], order or 1)
+        """That of a whole, from the norms of the ranks' shares. It does not wait for its round."""
+        self._norm_header.view(own.dtype)[-1] = own
+        every = self.all_gather(self._norm_header)
+        self.backward_order.unread.append(every)
+        whole: Tensor = torch.linalg.vector_norm(every.view(own.dtype)[:, -1], order or 1)
         return whole.view_as(own)
 
     # ---- Snapshots, which have one id on all ranks -----------------------------------------------

@@ -4,8 +4,9 @@ A back end pairs collectives by their order alone. If the ranks' calls differ, i
 hangs or aborts. So every call opens with a round: an all-gather of headers that have one size. A
 header's first word says what its rank is doing, and all ranks raise if those differ.
 
-A backward pass has no time for a round. Each rank keeps a hash of the lookups whose gradients it
-has collected, in order, and the next round compares those.
+A backward pass or a norm does not wait for its round: see _backward_order.py. A lookup whose ids
+stayed on their ranks has no round in its backward pass, and is right in any order. Each rank keeps
+a hash of which of those it has made, and the next round compares the hashes.
 """
 
 import weakref
@@ -26,7 +27,7 @@ _KINDS = {
     NORM: "a norm of a table's gradient",
     OTHER: "a call such as state_dict(), flush() or close()",
 }
-_RULE = (
+RULE = (
     "Every rank of a sharded table must make the same lookups, backward passes and other calls, in "
     "the same order, even to evaluate or to save"
 )
@@ -53,7 +54,7 @@ class Rounds:
 
     def note_backward(self, lookup: int) -> None:
         """`lookup` is what `count` was after that lookup's round."""
-        self.passes = hash((self.passes, lookup)) & PASSES
+        self.passes = (self.passes + hash((lookup,))) & PASSES
 
     def check(self, headers: list[list[int]]) -> None:
         tags = {header[TAG] for header in headers}
@@ -62,14 +63,10 @@ class Rounds:
         kinds = [_KINDS[header[TAG] & KIND] for header in headers]
         for rank, kind in enumerate(kinds):
             if kind != kinds[0]:
-                raise RuntimeError(f"rank 0 is in {kinds[0]}, but rank {rank} in {kind}. {_RULE}")
+                raise RuntimeError(f"rank 0 is in {kinds[0]}, but rank {rank} in {kind}. {RULE}")
         if len({tag & PASSES for tag in tags}) > 1:
             self.passes = 0  # on every rank, so that they can go on
-            raise RuntimeError(
-                "the ranks have not made the same backward passes in the same order, so their "
-                "sharded tables may have got wrong gradients. If those have been stepped, load a "
-                f"checkpoint. {_RULE}"
-            )
+            raise RuntimeError(f"a rank has left out a backward pass that another made. {RULE}")
         if len({tag & WHICH for tag in tags} - {0}) == 1:
             return
         if kinds[0] == _KINDS[LOOKUP]:
@@ -78,18 +75,18 @@ class Rounds:
                 "in the same order, with the same features and padding, and all with gradients or "
                 "all without"
             )
-        raise RuntimeError(f"each rank is in {kinds[0]}, but not in the same one. {_RULE}")
+        raise RuntimeError(f"each rank is in {kinds[0]}, but not in the same one. {RULE}")
 
 
 def explain(error: RuntimeError) -> None:
     """For the back end's own error, which is all that shows of a rank that never comes."""
-    error.args = (f"{error}\nAnother rank has ended, or has not made this call. {_RULE}",)
+    error.args = (f"{error}\nAnother rank has ended, or has not made this call. {RULE}",)
 
 
-_by_group: "weakref.WeakKeyDictionary[dist.ProcessGroup, dict[bool, Rounds]]"
+_by_group: "weakref.WeakKeyDictionary[dist.ProcessGroup, dict[str, Rounds]]"
 _by_group = weakref.WeakKeyDictionary()
 
 
 def of(group: dist.ProcessGroup, device: str) -> Rounds:
-    """The CPU's and the GPU's are apart, since autograd runs their passes on different threads."""
-    return _by_group.setdefault(group, {}).setdefault(device == "cpu", Rounds(group.size()))
+    """Each device's are apart, since autograd runs their passes on different threads."""
+    return _by_group.setdefault(group, {}).setdefault(device, Rounds(group.size()))

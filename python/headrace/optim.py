@@ -229,6 +229,9 @@ class _Optimizer(torch.optim.Optimizer):
         gradient.terms.refuse_if_lost()
         if (skip := getattr(self, "found_inf", None)) is not None:
             skip = _unscale(gradient, getattr(self, "grad_scale", None), skip)
+        if table._sharding and table._sharding.backward_order.unread:
+            is_mixed = table._sharding.backward_order.is_mixed()
+            skip = (is_mixed if skip is None else is_mixed.logical_or(skip)).float()
         if isinstance(rate, Tensor) and rate.device == proxy.device:
             rates = (1.0, rate.data_ptr(), TYPES[rate.dtype])
         else:

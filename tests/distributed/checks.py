@@ -12,7 +12,7 @@ from rank import DEVICE, RANK, joined
 
 import headrace
 
-for topic in "lookups", "wrappers", "snapshots", "errors":
+for topic in "lookups", "wrappers", "snapshots", "errors", "order":
     importlib.import_module(f"checks_of_{topic}")
 
 

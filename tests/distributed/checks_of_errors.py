@@ -3,7 +3,6 @@
 import datetime
 import errno
 import itertools
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy
@@ -90,28 +89,6 @@ def ranks_in_different_calls_are_told_so_and_nothing_changes(cache):
                     pair[RANK > 0]()
             assert [each.id for each in first.local.snapshots()] == [snapshot]
             assert not second.snapshots() and not optimizer.snapshots()
-            lookup(ids).sum().backward()
-            with pytest.raises(RuntimeError, match="0 is in a norm") if RANK else nullcontext():
-                lookup(ids) if RANK else lookup.proxy.grad.norm()
-
-
-@check
-def backward_passes_that_differ_are_raised_by_the_next_call(cache):
-    """Their messages have the same sizes, or there are none, so the back end notices nothing."""
-    if RANKS > 1:
-        with new_table(cache) as first, new_table(cache) as second:
-            lookups = [sharded.ShardedEmbedding(table) for table in (first, second)]
-            _optimizer, every, own = optim.SGD(lookups), torch.arange(ROWS), first.rows.start
-            cases = [(lookups, every, [1, 0]), (lookups[:1] * 2, every, [1, 0])]
-            cases += [(lookups, torch.tensor([own]), [0])]
-            afterwards = [lambda: lookups[0](every), second.snapshot]
-            for (modules, ids, order), then in itertools.product(cases, afterwards):
-                losses = [module(ids).sum() for module in modules]
-                for number in order if RANK == LAST else (0, 1):
-                    losses[number].backward()
-                with pytest.raises(RuntimeError, match="not made the same backward passes"):
-                    then()
-                then()
 
 
 @check
@@ -123,7 +100,8 @@ def the_time_out_for_a_rank_that_never_comes_is_explained(cache):
         loss = lookup(torch.arange(ROWS)).sum()
         dist.barrier()
         dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=0.2), group)
-        with pytest.raises(RuntimeError, match="has not made this call"), table:
+        words = "0 is in a backward pass" if RANK else "has not made this call"
+        with pytest.raises(RuntimeError, match=words), table:
             lookup(torch.arange(ROWS)) if RANK else loss.backward()
 
 

@@ -251,7 +251,8 @@ def a_step_sends_the_bytes_that_the_manual_gives(cache):
                 bag(ids).sum().backward()
                 step(optimizer)
         # A collective takes what arrives, and then what leaves.
-        header, asked, rows, sums = (call.args for call in spy.mock_calls)
-        assert header[1].nbytes == 8 * (RANKS + 8) and asked[1].nbytes == 8 * distinct
+        header, asked, rows, turn, sums = (call.args for call in spy.mock_calls)
+        assert header[1].nbytes == turn[1].nbytes == 8 * (RANKS + 8)
+        assert asked[1].nbytes == 8 * distinct
         assert rows[0].nbytes == distinct * WIDTH * dtype.itemsize
         assert sums[1].nbytes == distinct * WIDTH * sum_bytes

@@ -33,6 +33,11 @@ def test_a_failure_that_no_later_call_raises_fails_the_job():
     assert "finished" in output and output.count("Input/output error") == 1, output
 
 
+def test_so_does_a_step_that_was_skipped_for_the_order_of_its_backward_passes():
+    output = jobs.run("gloo", 2, "unordered.py", succeeds=False)
+    assert output.count("skipped") == 2 and "not made the same backward passes" in output, output
+
+
 def test_the_example_learns():
     words = ["run", f"--device={DEVICE}", "--backend=gloo", "--steps=40"]
     options = [*jobs.ON_ONE_HOST, "--nproc-per-node=2"]

@@ -23,6 +23,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from . import _backward_order, _exit, _rounds, _snapshots
+from ._native import CPU
 from ._snapshots import Snapshot
 from ._table import Table
 
@@ -65,6 +66,21 @@ class Ranks:
         self.size = dist.get_world_size(group)
         if self.rank < 0:
             raise ValueError("this process is not in the table's group")
+
+    def check_device(self, find: Callable[[], int]) -> None:
+        """Raises on every rank unless the group can send tensors from each one's device."""
+
+        def check() -> None:
+            kind, config = "cpu" if find() == CPU else "cuda", dist.get_backend_config(self.group)
+            if kind not in (pair.partition(":")[0] for pair in config.split(",")):
+                raise ValueError(
+                    f'the table would be on the device "{kind}", for which its process group has '
+                    f'no back end: it has only "{config}". Give init_process_group() or '
+                    'new_group() backend="cpu:gloo,cuda:nccl", or choose another device for the '
+                    "table or its cache"
+                )
+
+        self.share(check)
 
     def defer(self, error: Exception) -> None:
         # Its frames would keep the table open.

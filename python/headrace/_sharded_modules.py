@@ -239,6 +239,7 @@ class ShardedEmbeddingBagCollection(EmbeddingBagCollection):
     ) -> _Self:
         """Rank 0 makes the files that EmbeddingBagCollection.create() would, and all open them."""
         ranks = Ranks(group)
+        ranks.check_device(lambda: _sharded_table.device_in({"cache": cache}))
         ranks.agree(lambda: [(name, *shape) for name, shape in shapes.items()], "features")
         with contextlib.ExitStack() as stack:
             ranks.on_first(

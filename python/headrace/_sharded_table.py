@@ -7,11 +7,11 @@ import itertools
 import operator
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _elements, _opening
-from ._cache import Cache
+from ._cache import Cache, find_device
 from ._closing import Closing
 from ._elements import DType, Shape
 from ._native import Name, encode, library, whole_number
@@ -150,6 +150,7 @@ def open(
         options: headrace.open()'s, such as `cache`, which is each rank's own.
     """
     ranks = Ranks(group)
+    ranks.check_device(lambda: device_in(options))
     with contextlib.ExitStack() as undo:
 
         def open_own() -> Table:
@@ -168,6 +169,11 @@ def open(
         undo.pop_all()
     sharding = Sharding(ranks, lengths, tags[0], local.device, per_rank=per_rank, average=average)
     return ShardedTable(local, sharding)
+
+
+def device_in(options: Mapping[str, object]) -> int:
+    cache = options.get("cache")
+    return find_device(cache if isinstance(cache, Cache) else None, options.get("device"))
 
 
 def _check_agreement(lengths: Sequence[int], forms: Sequence[object], *, per_rank: bool) -> None:
@@ -217,6 +223,7 @@ def create(
     rank makes its own share, with values of its own. The other arguments are open()'s.
     """
     ranks = Ranks(group)
+    ranks.check_device(lambda: device_in(options))
     ranks.agree(lambda: (_opening._shape_of(shape), _elements.of(dtype).name), "shapes or types")
     filling = {name: options.pop(name) for name in FILLING_OPTIONS if name in options}
     with contextlib.ExitStack() as undo:

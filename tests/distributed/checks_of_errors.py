@@ -4,6 +4,7 @@ import datetime
 import errno
 import itertools
 from pathlib import Path
+from unittest import mock
 
 import numpy
 import pytest
@@ -124,6 +125,28 @@ def a_failure_to_open_on_one_rank_raises_on_all_and_leaves_nothing(cache):
         sharded.create("small.npy", (RANKS - 1, WIDTH), torch.float32, cache=cache)
     dist.barrier()
     assert not Path("small.npy").exists()
+
+
+@check
+def a_device_that_the_group_cannot_send_from_is_refused_before_anything_is_made(cache):
+    kind, shape, fill = sharded.ShardedEmbeddingBagCollection, (ROWS, WIDTH), mock.Mock()
+    on_first(lambda: numpy.save("host.npy", numpy.zeros(shape)))
+    filling = {"fill": "normal", "progress": fill}
+    with headrace.Cache("1MiB", device="cpu") as host:
+        kind.create("host", {"a": shape}, cache=cache).tables[0].close()
+        attempts = [
+            lambda: sharded.open("host.npy", cache="1MiB", device="cpu"),
+            lambda: sharded.open("host.npy", "r+", cache=host),
+            lambda: sharded.create("unmade.npy", shape, torch.float32, cache=host, **filling),
+            lambda: kind.create("unmade", {"a": shape}, cache=host, **filling),
+            lambda: kind.open("host", cache=host),
+        ]
+        config = "cuda:nccl" if RANK == LAST else dist.get_backend_config()
+        with mock.patch.object(dist, "get_backend_config", return_value=config):
+            for attempt in attempts:
+                with pytest.raises(ValueError, match=r'"cpu".*only "cuda:nccl".*cpu:gloo'):
+                    attempt()
+    assert not fill.called and not list(Path().glob("unmade*"))
 
 
 @check

@@ -95,12 +95,11 @@ def ranks_in_different_calls_are_told_so_and_nothing_changes(cache):
 @check
 def the_time_out_for_a_rank_that_never_comes_is_explained(cache):
     if RANKS > 1:
-        group = dist.new_group()
-        table = new_table(cache, group=group)
+        on_first(lambda: numpy.save("late.npy", numpy.zeros((ROWS, WIDTH))))
+        group = dist.new_group(timeout=datetime.timedelta(seconds=5))
+        table = sharded.open("late.npy", "r+", cache=cache, group=group)
         lookup, _optimizer = sharded.ShardedEmbedding(table), optim.SGD(table)
         loss = lookup(torch.arange(ROWS)).sum()
-        dist.barrier()
-        dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=0.2), group)
         words = "0 is in a backward pass" if RANK else "has not made this call"
         with pytest.raises(RuntimeError, match=words), table:
             lookup(torch.arange(ROWS)) if RANK else loss.backward()

@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 
 from . import _proxy, _restoring, _training
 from . import _torch_ops as ops
+from ._bag_sums import sum_bags
 from ._contributions import TYPES, members
 from ._table import Table
 
@@ -329,13 +330,13 @@ class EmbeddingBag(_Lookup):
         starts = ops.call(self._table, ops.checked_offsets, self._row, None, ids, starts, self._key)
         rows = self._gather(ids, used)
         bags, counted = members(ids, starts, self._padding())
-        # What belongs to no bag goes to a spare one.
-        bags = torch.where(counted, bags, starts.shape[0])
-        pooled = rows.new_zeros((starts.shape[0] + 1, rows.shape[1]))
         if weights is not None:
             wide = torch.promote_types(rows.dtype, torch.float32)
             terms = rows.to(wide) * weights.to(wide)[:, None]
-            return pooled.to(wide).index_add(0, bags, terms)[:-1].to(rows.dtype)
+            return sum_bags(terms, starts, counted).to(rows.dtype)
+        # What belongs to no bag goes to a spare one.
+        bags = torch.where(counted, bags, starts.shape[0])
+        pooled = rows.new_zeros((starts.shape[0] + 1, rows.shape[1]))
         # Of equal maxima the first counts, so that it alone gets the gradient, as in PyTorch.
         count, index = ids.shape[0], bags[:, None].expand_as(rows)
         values = rows.detach()

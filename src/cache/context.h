@@ -9,7 +9,26 @@
  *     watchdog.c     the clock for deadlines
  *     failures.c, messages.c, counters.c   what kernels report
  *
- * This header has all that the host knows of a context and its stores. */
+ * This header has all that the host knows of a context and its stores.
+ *
+ * A device call makes progress because each of its waits depends only on the rows above it:
+ *
+ *     a thread waits for                      which comes when
+ *     a set's or ring's lock, a doorbell,     a running thread has taken a few more steps
+ *       another's report of a failure
+ *     a completion                            the controller posts it, or the command times out
+ *     room in a ring                          any of its completions is reaped
+ *     a slot, a drive's block lock,           a command completes
+ *       a fill or a write-back
+ *     the reply to a list of rows             the engine has copied from RAM, or the warp gives up
+ *     a list's channel                        the running warp before it has its reply
+ *     a waiter's record                       any line with waiters completes
+ *     a free line                             a fill or write-back completes, or a pin is released
+ *     a request record, a ticket, a group     a request's parts complete
+ *     the workspace of updates                a running kernel ends its turn
+ *
+ * A call that copies never waits for a free line while it pins another, and a warp's lanes count
+ * as one holder. */
 #ifndef HEADRACE_CACHE_CONTEXT_H
 #define HEADRACE_CACHE_CONTEXT_H
 

@@ -1,4 +1,12 @@
-/* The memory behind the queues: how much of each thing the budgets allow, and where it goes. */
+/* The memory behind the queues: how much of each thing the budgets allow, and where it goes.
+ *
+ * Slots are apart from ring entries, because completions come in any order and a command that
+ * has timed out keeps its buffer. Their buffers have four sizes, so that thousands of small
+ * reads and a few large ones fit in MAX_STAGING.
+ *
+ * Credits stand in for a ring's submission head: a GPU can trust only one 32-bit word of a
+ * completion, and the head is not in it. One warp at a time polls a ring, since polling crosses
+ * PCIe, and the others see its lock in GPU memory. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>

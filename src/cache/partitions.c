@@ -1,4 +1,8 @@
-/* Dividing the cache among line sizes, and each size's keys among stores. */
+/* Dividing the cache among line sizes, and each size's keys among stores.
+ *
+ * A store's keys are a range in one 37-bit space for its line size. That leaves 20 bits of a
+ * line's word for pins, and allows both huge stores and many. A view is only a pointer to the
+ * store's state, so it stays valid when the cache is divided anew. */
 #include <inttypes.h>
 #include <string.h>
 #include <sys/param.h>

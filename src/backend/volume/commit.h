@@ -8,7 +8,10 @@
  *
  * If a member drops out before step 3, or the label shows that another writer has lost one, the
  * transaction starts again without it. Bands whose pages are shared with other writers get
- * transactions of their own (holding.h). */
+ * transactions of their own (holding.h).
+ *
+ * A writer that lacks memory leaves nobody out: once it has begun to write records, it stops for
+ * good, as if it had crashed. */
 #ifndef HEADRACE_BACKEND_VOLUME_COMMIT_H
 #define HEADRACE_BACKEND_VOLUME_COMMIT_H
 

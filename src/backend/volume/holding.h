@@ -7,7 +7,15 @@
  *
  * A range may also start or end within a stripe. That lies in a shared page, so the same lock
  * covers the reading and rewriting of its blocks and parity. Without the lock they could not be
- * checked or decoded, so the holding keeps its own bytes of that stripe in memory, as a border. */
+ * checked or decoded, so the holding keeps its own bytes of that stripe in memory, as a border.
+ *
+ * To change a shared page, a writer takes the lock, recovers any journal in `sharing`, commits a
+ * label with its own there, reads the page anew and makes the transaction. It then flushes, and
+ * commits a label with a new journal id and without that bit. The first write to a new part of a
+ * shared map costs the same.
+ *
+ * A writer takes a deposed writer's ranges out of the table after recovering its journal, and
+ * its own after giving its journal a new id. */
 #ifndef HEADRACE_BACKEND_VOLUME_HOLDING_H
 #define HEADRACE_BACKEND_VOLUME_HOLDING_H
 

@@ -3,7 +3,15 @@
  *
  * A label may give or take one vote, so that any majority of the new voters meets any of the old.
  * Its first round needs a quorum of the old, and reaches those that are present before any other:
- * they may be enough to go on by themselves. tests/model/lease/voters.pml is a model of this. */
+ * they may be enough to go on by themselves. tests/model/lease/voters.pml is a model of this.
+ *
+ * A member that had been given up returns without a vote, and gets it in a later commit. One
+ * that is replaced gets the label without it before any other does; if it is absent, it is first
+ * given up.
+ *
+ * A writer commits when it opens and closes, and for every change of the table. The members, the
+ * voters, the term and the number of journals change only while it is the only writer, and only
+ * then does an absent member become present. */
 #include "backend/volume/history.h"
 #include "backend/volume/holders.h"
 #include "backend/volume/label.h"

@@ -4,7 +4,7 @@
  * raises its own, flushes, and reads the others. It has the lock if a quorum of the members shows
  * no other raised: of two that both do so, one sees the other on the member that their quorums
  * share. Otherwise it lowers the flag and waits in line, in the order of tickets, which only serve
- * fairness.
+ * fairness. With the lock it reads the label anew, and it wipes the flag when it is done.
  *
  * The lock has no term of its own. A flag stops counting once its writer has been deposed, and by
  * then all that it wrote has taken effect. tests/model/lease/ranges.pml is a model of this. */

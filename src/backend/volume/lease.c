@@ -1,4 +1,8 @@
-/* Keeping a lease, and giving it back. */
+/* Keeping a lease, and giving it back.
+ *
+ * Only a holder writes a release, since a loser's claim may cover the winner's. Within a term of
+ * a write that a member did not answer, it writes none, and stays in the label's `journals`.
+ * It then counts as dead, and that member is taken back only once the lease has expired. */
 #include "backend/file/writer_lock.h"
 #include "backend/volume/coding.h"
 #include "backend/volume/lease_steps.h"

@@ -1,4 +1,8 @@
-/* Watching the journals' leases, to take one or to depose its holder. */
+/* Watching the journals' leases, to take one or to depose its holder.
+ *
+ * A writer deposes another by finding its lease released, or by taking it and releasing it. Of
+ * those that race for a lease at most one wins. If none does they try again, which may take
+ * another term. */
 #include <unistd.h>
 
 #include "backend/volume/lease_steps.h"

@@ -1,4 +1,12 @@
-/* Recovery: what becomes of the last transaction of a journal whose writer has gone. */
+/* Recovery: what becomes of the last transaction of a journal whose writer has gone.
+ *
+ * A reader lays the records over what it reads. A writer:
+ *
+ *   1. gives the highest mark to the members that lack it, and flushes;
+ *   2. writes the records in place, and flushes;
+ *   3. if it is the only writer, does the same with the records that returning members owe;
+ *   4. commits a label with a new journal id, which says what the missing members owe, and in which
+ *      the returning ones are present. */
 #ifndef HEADRACE_BACKEND_VOLUME_REPLAY_H
 #define HEADRACE_BACKEND_VOLUME_REPLAY_H
 

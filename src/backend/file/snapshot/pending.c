@@ -1,5 +1,9 @@
 /* Reading a whole file for its digest, and finishing the digests that are pending. No write of ours
- * reaches the file meanwhile, so what was read is the snapshot if the stamp is still the same. */
+ * reaches the file meanwhile, so what was read is the snapshot if the stamp is still the same.
+ *
+ * A large file needs no such read if it had the newest snapshot's stamp at opening, or the store
+ * has since taken or restored one: its digest then follows from the last. Deleting the newest
+ * snapshot ends that, as does invalidating. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>

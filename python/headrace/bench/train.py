@@ -61,8 +61,8 @@ def _sums(rows: Tensor, ids: Tensor, gradient: Tensor) -> Tensor:
 
 def _check_descent(before: Tensor, after: Tensor, expected: Tensor) -> None:
     error = (before.double() - after - expected).abs().amax(1)
-    if not (error <= 0.01 * expected.abs().amax(1) + 1e-6).all():
-        raise ValueError("the rows have not moved by their gradients")
+    if wrong := int((~(error <= 0.01 * expected.abs().amax(1) + 1e-6)).sum()):
+        raise ValueError(f"{wrong} of {len(error)} rows have not moved by their gradients")
 
 
 def _unchecked(batches: Batches, results: Batches) -> None:
@@ -174,18 +174,19 @@ class _Sustained:
 
     def run(self, name: str, step: calls.Call, read: calls.Call, *, is_sgd: bool = True) -> None:
         before = read(self._watched)
-        descent = torch.zeros_like(before, dtype=torch.float64)
-        squares = descent[:, :1].clone()
+        # Each step is rounded, as in the table. SGD leaves popular rows so large that this shows.
+        followed = before.clone()
+        squares = torch.zeros_like(before[:, :1], dtype=torch.float64)
 
         def follow(batches: Batches, _: Batches) -> None:
             sums = _sums(self._watched, batches[0], self._gradient)
             squares.add_(sums.square().mean(1, keepdim=True))
-            descent.add_(sums if is_sgd else sums / (squares.sqrt() + 1e-10), alpha=RATE)
+            followed.sub_(sums if is_sgd else sums / (squares.sqrt() + 1e-10), alpha=RATE)
 
         session, series = self._session, self._result.series
         series[name] = calls.sustain(session, name, step, self.draw, follow, **self._span)
         with blaming(name):
-            _check_descent(before, read(self._watched), descent)
+            _check_descent(before, read(self._watched), before.double() - followed)
 
     def run_ours(self, name: str, table: Table, kind: Callable[..., torch.optim.Optimizer]) -> None:
         bag, optimizer = EmbeddingBag(table, mode="sum"), kind(table, RATE)

@@ -231,8 +231,8 @@ HR_API int hr_store_explain_misses(hr_store *store, char *text, size_t size);
  * `service_completions` and the other sizes are the whole context's. */
 HR_API int hr_store_get_stats(hr_store *store, hr_stats *stats, size_t size);
 
-/* After the stream's earlier kernels and the store's earlier transfers, makes every completed write
- * durable, and waits for that. Lines that could not be written stay dirty, so the call can be
+/* After the stream's earlier kernels and earlier transfers to the store, makes every completed
+ * write durable, and waits for that. Lines that could not be written stay dirty, so the call can be
  * repeated. -ESTALE if another program has replaced or deleted a file that the store wrote. */
 HR_API int hr_store_flush(hr_store *store, void *stream);
 

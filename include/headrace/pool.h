@@ -1,6 +1,6 @@
 /* Pools of drives, and the striped, mirrored and erasure-coded volumes carved from them
  * (docs/volumes.md). A volume is read and written as the store "vol:POOL#NAME", and a range of
- * its stripes as "vol:POOL#NAME@OFFSET+BYTES". Writers of different ranges work side by side.
+ * its bytes as "vol:POOL#NAME@OFFSET+BYTES". Writers of different ranges work side by side.
  *
  * Errors are as in headrace.h. Every call returns -ENOTSUP where ISA-L is not installed. Any thread
  * may make any call on an open pool, while its volumes are in use. A pool does not survive fork():

@@ -401,7 +401,7 @@ enum {
     HR_JAMMED_ENGINE = 1 << HR_STAGING_SIZES
 };
 
-/* Warps that found no room for their commands, and wait in order. */
+/* Warps that found no room for their commands, and wait in order. These count their places. */
 typedef struct HR_ALIGNED(128) hr_backlog {
     uint32_t joined;
     uint32_t left;

@@ -62,9 +62,9 @@ static void wait_or_pass(const void *arguments, hr_thread lane) {
         return;
     }
     for (; shared->passed < PATIENCE && !hr_atomic_load32(&shared->given_up, HR_RELAXED);
-         ++shared->passed) {
-        hr_atomic_bump32(&backlog->joined, 1, HR_RELAXED);
-        hr_atomic_bump32(&backlog->left, 1, HR_RELAXED);
+         shared->passed += WARP_SIZE) {
+        hr_atomic_bump32(&backlog->joined, WARP_SIZE, HR_RELAXED);
+        hr_atomic_bump32(&backlog->left, WARP_SIZE, HR_RELAXED);
         warp_pause();
     }
     hr_atomic_store32(&shared->context.aborted, 1, HR_RELAXED);
@@ -87,7 +87,8 @@ static void a_warp_that_others_keep_passing_leaves_the_backlog(void **state) {
         on_a_warp(wait_or_pass, &shared);
         assert_in_range(shared.passed, HR_BACKLOG_PASSES, PATIENCE - 1);
         assert_int_equal(shared.given_up, LAST_LANE);
-        assert_int_equal(shared.context.backlogs->joined, shared.context.backlogs->left);
+        assert_int_equal(shared.context.backlogs->joined, shared.passed + LAST_LANE);
+        assert_int_equal(shared.context.backlogs->left, shared.passed + LAST_LANE);
         assert_int_equal(slots, shortages[i].slots);
         assert_int_equal(queue.credits, shortages[i].credits);
     }

@@ -9,10 +9,13 @@
 
 #include "submit.h"
 
+/* A warp takes a place in the backlog for each of its commands. Were it to take one, those that are
+ * awake could not keep the queues full with a command each, and the backlog would never end. */
 enum {
-    HR_BACKLOG_AWAKE = 48,        /* warps */
-    HR_BACKLOG_PASSES = 4096,     /* later warps that may leave before one gives up */
-    HR_BACKLOG_PAUSE = 64,        /* nanoseconds for each that is ahead */
+    HR_BACKLOG_LEAST = 4,         /* places, which bounds the warps that are awake */
+    HR_BACKLOG_AWAKE = 1536,      /* places */
+    HR_BACKLOG_PASSES = 1 << 17,  /* later places that may leave before a warp gives up */
+    HR_BACKLOG_PAUSE = 2,         /* nanoseconds for each place that is ahead */
     HR_BACKLOG_STILL = 100 * 1000 /* nanoseconds after which it is no better than any other wait */
 };
 
@@ -145,6 +148,11 @@ HR_OUTLINE hr_sending hr_try_reads(uint32_t lanes, const hr_command *command, ui
     return HR_FOR_LANES(hr_try_reads_in, lanes, command, size, home, admitted);
 }
 
+HR_INLINE uint32_t hr_backlog_places(uint32_t lanes, const hr_command *command) {
+    uint32_t count = hr_count(hr_ballot(lanes, command->kind != HR_COMMAND_NONE));
+    return count > HR_BACKLOG_LEAST ? count : (uint32_t)HR_BACKLOG_LEAST;
+}
+
 /* Waits in the backlog, and sends from there. It gives up if nobody leaves for a while: the
  * commands in flight are slow then, or those ahead are waiting for something that this warp is not.
  * It also does if many pass it, as they could for ever while slow commands leave no word with room
@@ -153,7 +161,8 @@ HR_OUTLINE hr_sending hr_wait_to_send(uint32_t lanes, const hr_command *command,
                                       uint32_t size HR_COLLECTIVE) {
     HR_TAKE_ADDRESS(hr_wait_to_send);
     hr_backlog *backlog = &command->store->context->backlogs[size];
-    uint32_t ticket = hr_leads(lanes) ? hr_atomic_add32(&backlog->joined, 1, HR_RELAXED) : 0;
+    uint32_t places = hr_backlog_places(lanes, command);
+    uint32_t ticket = hr_leads(lanes) ? hr_atomic_add32(&backlog->joined, places, HR_RELAXED) : 0;
     ticket = hr_shuffle(lanes, ticket, hr_first(lanes));
     uint32_t last = ticket;
     uint32_t moved = hr_shuffle(lanes, (uint32_t)hr_clock(), hr_first(lanes));
@@ -177,8 +186,9 @@ HR_OUTLINE hr_sending hr_wait_to_send(uint32_t lanes, const hr_command *command,
                 hr_poll(lanes, command->store->context, HR_POLL_ANYWHERE);
         }
     }
+    places = hr_backlog_places(lanes, command); /* again, to spare a register meanwhile */
     if (hr_leads(lanes))
-        hr_atomic_bump32(&backlog->left, 1, HR_RELAXED);
+        hr_atomic_bump32(&backlog->left, places, HR_RELAXED);
     hr_converge(lanes);
     return outcome;
 }

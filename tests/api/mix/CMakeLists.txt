@@ -11,3 +11,5 @@ target_link_libraries(test_mix_kernels PUBLIC test_mix_host)
 headrace_add_test(mix SOURCES main.c LIBRARIES test_mix_kernels)
 # With one core, its threads only take turns, which finds fewer races and takes ten times as long.
 set_tests_properties(mix PROPERTIES PROCESSORS 2)
+# It uses the controller of tests/queue/nvme, which needs the GPU to itself.
+set_tests_properties(mix PROPERTIES RUN_SERIAL ${HEADRACE_HAS_CUDA})

@@ -15,3 +15,6 @@ target_link_options(test_media INTERFACE
 headrace_add_test(nvme
   SOURCES main.c guest.c rig.c stores.c controllers.c doorbells.c faults.c KERNELS kernels.cu
   LIBRARIES test_media)
+# On a GPU, each page of the test controller's peer writes is a CUDA call, which would wait for
+# every other process's turn.
+set_tests_properties(nvme PROPERTIES RUN_SERIAL ${HEADRACE_HAS_CUDA})

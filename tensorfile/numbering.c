@@ -8,8 +8,9 @@
  *     ---------------------------------------------------------------   field 0 lacks day2
  *     ------------------------  -----------  ------------------------   field 1 lacks day3/part-1
  *
- * A field that skips numbers shows no missing part if it is sparse, part of a date, a bound of
- * ranges that meet, or beside another field that counts every name. */
+ * A field that counts parts may skip no number. Any other, such as a date, a size or a first row,
+ * shows a missing part only by a hole in even spacing. Ranges must meet. A field beside another
+ * that counts every name shows nothing. */
 #include "tensorfile/numbering.h"
 
 #include <ctype.h>
@@ -23,6 +24,9 @@ enum {
     /* Numbers count the parts if the last is below this many times their number. Larger ones are
      * such things as dates and first rows. */
     SPARSEST_COUNT = 4,
+    /* Other numbers are evenly spaced if they have more than this many for each hole. Weekdays, at
+     * 10 in 12 days, do not. */
+    NUMBERS_PER_HOLE = 5,
     LONGEST_GAP = 1 << 16, /* of those that are searched for a name that the pattern wants */
     MAX_FIELDS = 64,       /* Later numbers in a name are not checked. */
     YEAR_DIGITS = 4,
@@ -125,11 +129,14 @@ static bool starts_with_year(const char *number) {
            strncmp(number, "1900", YEAR_DIGITS) >= 0 && strncmp(number, "2048", YEAR_DIGITS) < 0;
 }
 
-/* Whether the field may be a month, day or time: two digits after no word, or as in "month=1". */
+/* Whether the field may be a month, day or time: two digits after no word, or as in "month=1"
+ * and "Q3". */
 static bool is_time_unit(const char *name, size_t field) {
     const char *number = find_field(name, field);
     size_t width = strspn(number, digits);
-    if (number > name && number[-1] == '=')
+    bool has_unit =
+        number - name > 1 && strchr("QWHh", number[-1]) && !isalpha((unsigned char)number[-2]);
+    if (has_unit || (number > name && number[-1] == '='))
         return width == 1 || width == 2;
     return width == 2 && (number - name < 2 || number[-1] == '/' || is_digit(number[-2]));
 }
@@ -182,13 +189,34 @@ static bool is_counted_by_another_field(const run *parts) {
     return false;
 }
 
+/* As in "7b" and "1.5B". */
+static bool is_size(const char *number) {
+    const char *unit = skip_digits(number);
+    if (*unit == '.' && is_digit(unit[1]))
+        unit = skip_digits(unit + 1);
+    return *unit && strchr("bBkKmM", *unit) && !isalnum((unsigned char)unit[1]);
+}
+
 static bool counts_parts(const run *parts) {
-    uint64_t step = 0;
+    return number_of(parts, parts->count - 1) < SPARSEST_COUNT * count_numbers(parts) &&
+           !is_in_date(parts) && !is_size(field_of(parts, 0));
+}
+
+/* Returns the distance between numbers that are evenly spaced but for a few holes, or else 0. Days,
+ * and first rows from 0 on, may have one hole however few they are. */
+static uint64_t find_spacing(const run *parts) {
+    uint64_t first = number_of(parts, 0);
+    uint64_t step = UINT64_MAX;
+    for (size_t i = 1; i < parts->count; ++i)
+        if (number_of(parts, i) != number_of(parts, i - 1))
+            step = MIN(step, number_of(parts, i) - number_of(parts, i - 1));
+    for (size_t i = 1; i < parts->count; ++i)
+        if ((number_of(parts, i) - first) % step)
+            return 0;
     size_t numbers = count_numbers(parts);
-    return number_of(parts, parts->count - 1) < SPARSEST_COUNT * numbers &&
-           (!is_in_date(parts) || differs_only_in_field(parts)) &&
-           !is_counted_by_another_field(parts) &&
-           !(parts->field && has_ranges(parts, parts->field - 1, &step));
+    uint64_t holes = (number_of(parts, parts->count - 1) - first) / step - (numbers - 1);
+    bool may_have_one = step == 1 ? is_in_date(parts) : first == 0;
+    return holes <= MAX((numbers - 1) / NUMBERS_PER_HOLE, may_have_one) ? step : 0;
 }
 
 /* ---- Missing parts ---- */
@@ -241,10 +269,10 @@ static int refuse_missing(const run *parts, const char *name) {
 }
 
 /* No part has a number from `start` to before `end`. */
-static int check_gap(const run *parts, uint64_t start, uint64_t end) {
+static int check_gap(const run *parts, uint64_t start, uint64_t end, uint64_t step) {
     char name[PATH_MAX];
-    for (uint64_t number = start; number < end && number - start < LONGEST_GAP; ++number) {
-        write_name(parts, number, NULL, name);
+    for (uint64_t i = 0; start < end && i < MIN((end - start) / step, LONGEST_GAP); ++i) {
+        write_name(parts, start + i * step, NULL, name);
         if (is_wanted(parts, name))
             return refuse_missing(parts, name);
     }
@@ -265,26 +293,29 @@ static int check_ranges(const run *parts, uint64_t step) {
     return 0;
 }
 
-/* The numbers must run from `start`, or from the first if that is less. If `total` is not 0, there
+/* A count must run from `start`, or from the first if that is less. If `total` is not 0, there
  * must be that many. */
 static int check_numbers(const run *parts, uint64_t start, uint64_t total) {
     uint64_t step = 0;
     if (has_ranges(parts, parts->field, &step))
         return check_ranges(parts, step);
-    if (!total && !counts_parts(parts))
+    if (!total && (is_counted_by_another_field(parts) ||
+                   (parts->field && has_ranges(parts, parts->field - 1, &step))))
         return 0;
-    uint64_t next = total ? MIN(start, 1) : start;
-    for (size_t i = 0; i < parts->count; ++i) {
-        int status = check_gap(parts, next, number_of(parts, i));
+    bool counts = total || counts_parts(parts);
+    step = counts ? 1 : find_spacing(parts);
+    uint64_t next = total ? MIN(start, 1) : counts ? start : number_of(parts, 0);
+    for (size_t i = 0; i < parts->count && step; ++i) {
+        int status = check_gap(parts, next, number_of(parts, i), step);
         if (status)
             return status;
-        next = number_of(parts, i) + 1;
+        next = number_of(parts, i) + step;
     }
     if (!total)
         return 0;
     char name[PATH_MAX];
     write_name(parts, 0, NULL, name);
-    return check_gap(parts, next, total + (number_of(parts, 0) && is_wanted(parts, name)));
+    return check_gap(parts, next, total + (number_of(parts, 0) && is_wanted(parts, name)), 1);
 }
 
 /* ---- Series and families ---- */
@@ -348,14 +379,13 @@ static relation relate(const run *family) {
 /* A family that is not `alone` may go on from where another stopped. */
 static int check_family(const run *family, bool alone) {
     relation is = relate(family);
-    bool is_date = is_in_date(family);
     int status = 0;
     for (size_t i = 0; i < family->count && !status;) {
         run series = find_run(family, i, false);
         size_t numbers = count_numbers(&series);
         bool is_whole = alone && is.series_count == 1;
         uint64_t start = number_of(&series, 0);
-        if (is.restarts && is.varies && is.smallest <= 1 && !is_date)
+        if (is.restarts && is.varies && is.smallest <= 1)
             start = is.smallest;
         else if (is_whole && numbers > 1 && numbers == series.count)
             start = MIN(start, 1);
@@ -369,7 +399,7 @@ static int check_family(const run *family, bool alone) {
     }
     /* Two names alone, as "cats/v1" and "dogs/v3", do not show that the field counts. */
     bool counts = is.varies || total_of(family, 0) || (is.series_count > 2 && is.smallest <= 1);
-    if (status || !is.goes_on || !counts || is_date)
+    if (status || !is.goes_on || !counts || is_in_date(family))
         return status;
     return check_numbers(family, is.smallest, total_of(family, 0));
 }

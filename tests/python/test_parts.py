@@ -214,6 +214,14 @@ def test_a_pattern_that_picks_numbers_needs_only_those(cache, name, pattern, num
         ("2024-01-01/02 2024-01-01/03 2024-01-02/00 2024-01-02/01 2024-01-02/02", None),
         ("y=2024,m=1/p0 y=2024,m=1/p1 y=2024,m=3/p0", None),
         ("a/20240101_20240115 a/20240116_20240131 a/20240201_20240215", None),
+        ("a/2024-01-04 a/2024-01-05 a/2024-01-08 a/2024-01-09", None),
+        ("a/2024-01-01 a/2024-04-01 a/2024-07-01 a/2024-10-01", None),
+        ("a/2023Q3 a/2023Q4 a/2024Q1 a/2024Q2", None),
+        ("llama-1b/0 llama-3b/0 llama-8b/0", None),
+        ("Qwen2.5-0.5B/0 Qwen2.5-1.5B/0 Qwen2.5-3B/0", None),
+        ("a/2024-01-15 a/2024-01-16 a/2024-01-18", r"01-17\.npy' is missing"),
+        ("a/d128 a/d256 a/d512", None),
+        ("a/0 a/4096 a/12288", r"a/8192\.npy' is missing"),
     ],
 )
 def test_names_that_differ_in_more_than_one_number_are_checked_too(cache, names, said):
@@ -245,6 +253,11 @@ LAYOUTS = {
     "after a width": (lambda i: f"d2048-{i:02}/a{i}", {0, 11}),
     "ranges": (lambda i: f"a/{i * 500}_{i * 500 + 500}", {0, 11}),
     "closed ranges": (lambda i: f"a/{i * 2}-{i * 2 + 1}", {0, 11}),
+    "first rows": (lambda i: f"a/emb_{i * 4096:09}", {0, 11}),
+    "steps": (lambda i: f"step{(i + 1) * 500}/a", {0, 11}),
+    "from a large number": (lambda i: f"a/pubmed24n{1220 + i}", {0, 11}),
+    "from the middle of a month": (lambda i: f"a/2024-03-{10 + i}", {0, 11}),
+    "every other hour": (lambda i: f"a/20240131_h{i * 2:02}", {0, 11}),
 }
 
 

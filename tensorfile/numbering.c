@@ -29,12 +29,14 @@ enum {
     NUMBERS_PER_HOLE = 5,
     LONGEST_GAP = 1 << 16, /* of those that are searched for a name that the pattern wants */
     MAX_FIELDS = 64,       /* Later numbers in a name are not checked. */
+    SHORTEST_HASH = 16,
     YEAR_DIGITS = 4,
     DATE_DIGITS = 8,
     SHOWN_BYTES = 512
 };
 
 static const char digits[] = "0123456789";
+static const char hexadecimal[] = "0123456789abcdefABCDEF";
 static const char of[] = "-of-";
 
 /* A series or a family. Each of its names has the field. */
@@ -53,12 +55,29 @@ static const char *skip_digits(const char *text) {
     return text + strspn(text, digits);
 }
 
-/* Returns the name's end if it has no such field. */
+/* Returns the length of the UUID or hash that the text starts with, or else 0. */
+static size_t hash_length(const char *text) {
+    static const char uuid[] = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+    size_t length = 0;
+    while (uuid[length] == 'x' ? isxdigit((unsigned char)text[length])
+                               : uuid[length] && text[length] == '-')
+        ++length;
+    if (!uuid[length])
+        return length;
+    length = length ? strspn(text, hexadecimal) : 0;
+    return length >= SHORTEST_HASH && length > strspn(text, digits) ? length : 0;
+}
+
+/* The digits of a hash are no field. Returns the name's end if it has no such field. */
 static const char *find_field(const char *name, size_t field) {
-    name += strcspn(name, digits);
-    while (field-- && *name) {
-        name = skip_digits(name);
-        name += strcspn(name, digits);
+    while (*name) {
+        size_t hash = hash_length(name);
+        if (hash || !is_digit(*name))
+            name += MAX(hash, 1);
+        else if (field--)
+            name = skip_digits(name);
+        else
+            break;
     }
     return name;
 }
@@ -408,15 +427,20 @@ static int check_family(const run *family, bool alone) {
 
 /* Returns 0 if other letters follow, as in a word. */
 static size_t count_hexadecimal_digits(const char *text) {
-    size_t count = strspn(text, "0123456789abcdefABCDEF");
+    size_t count = strspn(text, hexadecimal);
     return isalpha((unsigned char)text[count]) ? 0 : count;
 }
 
-/* Natural order has "0f" before "01", and "10" before "a". */
+/* Natural order has "0f" before "01", and "10" before "a". Hashes have no order to keep. */
 static int check_order(const char *earlier, const char *later) {
     size_t at = 0;
-    while (earlier[at] && earlier[at] == later[at])
-        ++at;
+    for (; earlier[at]; ++at) {
+        size_t hash = hash_length(earlier + at);
+        if (hash && hash == hash_length(later + at) && memcmp(earlier + at, later + at, hash) != 0)
+            return 0;
+        if (earlier[at] != later[at])
+            break;
+    }
     size_t left = count_hexadecimal_digits(earlier + at);
     size_t right = count_hexadecimal_digits(later + at);
     if (!left || !right || is_digit(earlier[at]) == is_digit(later[at]) ||

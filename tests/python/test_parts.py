@@ -4,8 +4,10 @@ import contextlib
 import errno
 import json
 import os
+import random
 import resource
 import subprocess
+import uuid
 from pathlib import Path
 
 import numpy
@@ -366,7 +368,7 @@ def test_a_second_file_with_a_parts_number_is_refused(cache, part, mark):
         headrace.open("part-*.npy", cache=cache)
 
 
-@pytest.mark.parametrize("name", ["p-{:x}", "p-{:02x}", "p{:04X}-a"])
+@pytest.mark.parametrize("name", ["p-{:x}", "p-{:02x}", "p{:04X}-a", "p-{:016x}"])
 @pytest.mark.parametrize("count", [17, 40])
 def test_hexadecimal_numbers_are_not_put_in_natural_order(cache, name, count):
     names = [name.format(number) for number in range(count)]
@@ -378,6 +380,16 @@ def test_hexadecimal_numbers_are_not_put_in_natural_order(cache, name, count):
             headrace.open(path, tensor=tensor, cache=cache)
     with headrace.open("all.safetensors", tensor=names, cache=cache) as table:
         assert table[:].tolist() == [*range(count)]
+
+
+@pytest.mark.parametrize("name", ["{0}", "{0.hex}", "part-00000-{0}-c000"])
+def test_a_hash_is_not_taken_for_numbers(cache, name):
+    bits = random.Random(0).getrandbits
+    for _ in range(20):
+        tensors = {name.format(uuid.UUID(int=bits(128))): numpy.ones(1) for _ in range(40)}
+        headrace.save(tensors, "all.safetensors")
+        with headrace.open("all.safetensors", tensor="*", cache=cache) as table:
+            assert len(table) == len(tensors)
 
 
 @pytest.mark.parametrize("names", ["a9 a10 b1", "9 10 extra", "8 9 a b", "bad cc"])

@@ -37,7 +37,6 @@ enum {
 
 static const char digits[] = "0123456789";
 static const char hexadecimal[] = "0123456789abcdefABCDEF";
-static const char of[] = "-of-";
 
 /* A series or a family. Each of its names has the field. */
 typedef struct run {
@@ -94,11 +93,14 @@ static uint64_t number_of(const run *parts, size_t index) {
     return value_of(parts, index, parts->field);
 }
 
-/* Returns the 4 of "2-of-4", or else 0. */
+/* Returns the 4 of "2-of-4", "2_of_4" and "2of4", or else 0. */
 static uint64_t total_of(const run *parts, size_t index) {
     const char *rest = skip_digits(field_of(parts, index));
-    bool has_total = strncmp(rest, of, strlen(of)) == 0 && is_digit(rest[strlen(of)]);
-    return has_total ? strtoull(rest + strlen(of), NULL, 10) : 0;
+    rest += strspn(rest, "-_");
+    if (strncmp(rest, "of", 2) != 0)
+        return 0;
+    rest += 2 + strspn(rest + 2, "-_");
+    return is_digit(*rest) ? strtoull(rest, NULL, 10) : 0;
 }
 
 /* ---- Runs ---- */
@@ -395,22 +397,23 @@ static relation relate(const run *family) {
     return found;
 }
 
-/* A family that is not `alone` may go on from where another stopped. */
-static int check_family(const run *family, bool alone) {
+/* A family that has only some of the `name_count` names may go on from where another stopped, and
+ * share a total with it. */
+static int check_family(const run *family, size_t name_count) {
     relation is = relate(family);
     int status = 0;
     for (size_t i = 0; i < family->count && !status;) {
         run series = find_run(family, i, false);
         size_t numbers = count_numbers(&series);
-        bool is_whole = alone && is.series_count == 1;
+        bool is_whole = series.count == name_count;
         uint64_t start = number_of(&series, 0);
         if (is.restarts && is.varies && is.smallest <= 1)
             start = is.smallest;
         else if (is_whole && numbers > 1 && numbers == series.count)
             start = MIN(start, 1);
         bool in_file_name = !strchr(field_of(&series, 0), '/');
-        bool needs_total =
-            !is.goes_on && (numbers > 1 || (in_file_name && (is_whole || is.restarts)));
+        bool shares_total = !is_whole && !is.restarts && total_of(&series, 0) == name_count;
+        bool needs_total = !is.goes_on && (numbers > 1 || (in_file_name && !shares_total));
         status = check_one_table(&series);
         if (!status)
             status = check_numbers(&series, start, needs_total ? total_of(&series, 0) : 0);
@@ -465,7 +468,7 @@ int hr_check_numbering(const name_list *list, size_t first, const char *pattern)
         for (size_t i = 0; i < all.count && !status;) {
             run family = find_run(&all, i, true);
             if (family.count)
-                status = check_family(&family, family.count == all.count);
+                status = check_family(&family, all.count);
             found |= family.count > 0;
             i += MAX(family.count, 1);
         }

@@ -284,8 +284,8 @@ static int refuse_missing(const run *parts, const char *name) {
     char shown[SHOWN_BYTES];
     text_escape(shown, sizeof shown, name, strlen(name));
     return hr_set_error(-EINVAL,
-                        "%s'%s' is missing from the parts that '%s' matches; to do without it, "
-                        "give the others as a list",
+                        "%s'%s' is missing from the parts that '%s' matches; restore it, or give "
+                        "the parts that you want as a list, in their order",
                         differs_only_in_field(parts) ? "" : "a name like ", shown, parts->pattern);
 }
 

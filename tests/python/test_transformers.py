@@ -619,6 +619,8 @@ def test_a_weight_gives_rows_and_refuses_to_be_used_whole(saved, ours):
         assert_same(weight[key], real[key])
     for key in [5, -2], [], numpy.int64(3), numpy.array([[4, 1]]), (WORDS, numpy.int32(3)):
         assert_same(weight[key], real[key])
+    for key in numpy.uint16(3), numpy.int8(-3), list(numpy.arange(3)):
+        assert_same(weight[key], real[key])
     assert_same(torch.nn.functional.embedding(WORDS, weight), real[WORDS])
     model.load_state_dict(model.state_dict())
     model.load_state_dict(expected.state_dict())

@@ -11,7 +11,7 @@ import functools
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeAlias, TypeVar, cast
+from typing import Any, NoReturn, SupportsIndex, TypeAlias, TypeGuard, TypeVar, cast
 
 import numpy
 import torch
@@ -55,6 +55,10 @@ def reduce_as(form: Callable[[type], type], kind: type) -> Callable[..., object]
         return _new_of, (form, kind), module.__getstate__()
 
     return reduce
+
+
+def _is_integer(index: object) -> TypeGuard[SupportsIndex]:
+    return type(index) is int or isinstance(index, numpy.integer)
 
 
 class Caches:
@@ -172,11 +176,11 @@ class Weight:
     def __getitem__(self, key: object) -> Tensor:
         """Some models read a few rows themselves, such as the padding token's."""
         first, *others = key if isinstance(key, tuple) and key else (key,)
-        if isinstance(first, list) and all(type(each) is int for each in first):
-            first = torch.tensor(first, dtype=torch.int64, device=self.device)
-        elif isinstance(first, numpy.ndarray | numpy.integer):
+        if isinstance(first, list) and all(map(_is_integer, first)):
+            first = torch.tensor([*map(int, first)], dtype=torch.int64, device=self.device)
+        elif isinstance(first, numpy.ndarray):
             first = torch.tensor(first, device=self.device)
-        if type(first) is int:
+        if _is_integer(first):
             ids = torch.full((), range(len(self))[first], device=self.device)
         elif isinstance(first, slice):
             rows = range(len(self))[first]

@@ -387,6 +387,15 @@ def test_a_tables_stand_in_is_frozen_and_never_saved(saved, ours, swapping):
     assert_same_outputs(model, expected)
 
 
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_parameters_are_counted_as_with_the_tables_in_memory(saved, ours, kind):
+    model, expected = ours(saved(kind)), theirs(saved(kind))
+    for name in tables(model):
+        expected.get_submodule(name).weight.requires_grad_(False)
+    for options in {}, {"only_trainable": True}, {"exclude_embeddings": True}:
+        assert model.num_parameters(**options) == expected.num_parameters(**options)
+
+
 @pytest.mark.parametrize("kind", [QWEN, GEMMA])
 def test_tables_follow_their_parameters_beside_offloaded_weights(saved, ours, kind):
     """Qwen has two tables, and Gemma's offloaded weights are tied."""

@@ -1,5 +1,5 @@
 """What a transformers model with tables on disk does in its own way: saving, checking for errors
-after it generates, refusing to resize them, and showing them to peft."""
+after it generates, counting them, refusing to resize them, and showing them to peft."""
 
 import contextlib
 import functools
@@ -84,8 +84,6 @@ def _save(model: Foreign, given: inspect.BoundArguments) -> None:
         weights = {k: v for k, v in {**weights, **state}.items() if isinstance(v, Weight)}
     original = options["save_original_format"]
     parts = {key: _excerpts(model, key, weight, original) for key, weight in weights.items()}
-    beyond_stand_ins = sum(each.weight.numel() - 1 for each in modules.values())
-    parameters = model.num_parameters() + beyond_stand_ins
     index = os.path.join(folder, index_name(options["variant"]))
     offloaded = Offloaded(model)
     os.makedirs(folder, exist_ok=True)
@@ -102,7 +100,7 @@ def _save(model: Foreign, given: inspect.BoundArguments) -> None:
         )
         for weight in weights.values():
             weight.source.versions.check_unwritten()
-        places = _publish(encode(staging), encode(index), parameters)
+        places = _publish(encode(staging), encode(index), model.num_parameters())
     offloaded.follow(set(places.values()))
     for name, module in modules.items():
         old, key = module.weight, f"{name}.weight"
@@ -168,7 +166,17 @@ def _with_tables(kind: Foreign) -> type:
                         return module
             raise
 
-    members: dict[str, object] = {"get_submodule": get_submodule}
+    @functools.wraps(kind.num_parameters)
+    def num_parameters(
+        model: Foreign, only_trainable: bool = False, exclude_embeddings: bool = False
+    ) -> int:
+        """Counts the tables in place of their stand-ins, which have one element each."""
+        count: int = kind.num_parameters(model, only_trainable, exclude_embeddings)
+        for module in () if only_trainable else _on_disk.modules_of(model).values():
+            count += (0 if exclude_embeddings else module.weight.numel()) - 1
+        return count
+
+    members: dict[str, object] = {"get_submodule": get_submodule, "num_parameters": num_parameters}
     members["__reduce_ex__"] = _on_disk.reduce_as(_with_tables, kind)
     members["resize_token_embeddings"] = resize_token_embeddings
     if hasattr(kind, "generate"):

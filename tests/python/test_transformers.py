@@ -396,6 +396,12 @@ def test_parameters_are_counted_as_with_the_tables_in_memory(saved, ours, kind):
         assert model.num_parameters(**options) == expected.num_parameters(**options)
 
 
+def test_saving_the_named_parameters_writes_no_stand_in(saved, ours):
+    model = ours(saved(LLAMA))
+    model.save_pretrained("out", state_dict={k: v.detach() for k, v in model.named_parameters()})
+    assert_same_models(tensors_in("out"), tensors_in(saved(LLAMA)))
+
+
 @pytest.mark.parametrize("kind", [QWEN, GEMMA])
 def test_tables_follow_their_parameters_beside_offloaded_weights(saved, ours, kind):
     """Qwen has two tables, and Gemma's offloaded weights are tied."""

@@ -18,7 +18,7 @@ from .._checkpoints import Excerpt
 from .._layouts import Layout, is_index
 from .._listing import Listing
 from .._native import encode
-from . import _on_disk
+from . import _on_disk, _stand_in
 from ._offloaded import Offloaded
 from ._on_disk import Foreign, OnDisk, Source, Weight, same_name_subclass
 from ._versions import Versions
@@ -80,7 +80,10 @@ def _save(model: Foreign, given: inspect.BoundArguments) -> None:
     modules = _on_disk.modules_of(model)
     weights = {f"{name}.weight": each.weight for name, each in modules.items()}
     if (state := options["state_dict"]) is not None:
-        options["state_dict"] = {k: v for k, v in state.items() if not isinstance(v, Weight)}
+        stand_ins = {f"{name}.{_stand_in.NAME}" for name in modules}
+        options["state_dict"] = {
+            k: v for k, v in state.items() if not isinstance(v, Weight) and k not in stand_ins
+        }
         weights = {k: v for k, v in {**weights, **state}.items() if isinstance(v, Weight)}
     original = options["save_original_format"]
     parts = {key: _excerpts(model, key, weight, original) for key, weight in weights.items()}

@@ -402,6 +402,13 @@ def test_saving_the_named_parameters_writes_no_stand_in(saved, ours):
     assert_same_models(tensors_in("out"), tensors_in(saved(LLAMA)))
 
 
+def test_data_that_a_stand_in_refuses_leaves_its_table_as_it_was(saved, ours):
+    model = ours(saved(LLAMA))
+    with pytest.raises(TypeError):
+        next(model.parameters()).data = numpy.zeros(1, "float16")
+    assert_same_outputs(model, theirs(saved(LLAMA)))
+
+
 @pytest.mark.parametrize("kind", [QWEN, GEMMA])
 def test_tables_follow_their_parameters_beside_offloaded_weights(saved, ours, kind):
     """Qwen has two tables, and Gemma's offloaded weights are tied."""

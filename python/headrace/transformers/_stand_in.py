@@ -25,6 +25,7 @@ class StandIn(torch.nn.Parameter):
 
     @data.setter
     def data(self, value: Tensor) -> None:
+        self.detach().data = value  # The weight must not follow data that PyTorch refuses.
         if follow := self._follow():
             follow(self, value)
         Tensor.data.__set__(self, value)  # type: ignore[attr-defined]

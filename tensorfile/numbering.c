@@ -63,22 +63,24 @@ static size_t hash_length(const char *text) {
         ++length;
     if (!uuid[length])
         return length;
-    length = length ? strspn(text, hexadecimal) : 0;
+    length = length < strcspn(uuid, "-") ? 0 : strspn(text, hexadecimal);
     return length >= SHORTEST_HASH && length > strspn(text, digits) ? length : 0;
 }
 
 /* The digits of a hash are no field. Returns the name's end if it has no such field. */
 static const char *find_field(const char *name, size_t field) {
-    while (*name) {
-        size_t hash = hash_length(name);
-        if (hash || !is_digit(*name))
-            name += MAX(hash, 1);
-        else if (field--)
-            name = skip_digits(name);
-        else
-            break;
+    for (;;) {
+        const char *number = name;
+        while (*number && !is_digit(*number))
+            ++number;
+        const char *word = number;
+        while (word > name && isxdigit((unsigned char)word[-1]))
+            --word;
+        size_t hash = hash_length(word);
+        if (!*number || (!hash && !field--))
+            return number;
+        name = hash ? word + hash : skip_digits(number);
     }
-    return name;
 }
 
 static const char *field_of(const run *parts, size_t index) {

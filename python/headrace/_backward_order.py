@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 # Some lookups never get a backward pass. One that has been forgotten costs only a wait.
 MAX_EXPECTED = 4096
+# A program may go on taking norms and steps with no call that reads their rounds.
+MAX_UNREAD = 256
 _MIXED = (
     "the ranks have not made the same backward passes and norms in the same order. No step has "
     "changed their sharded tables since, and those tables' gradients have been dropped. "
@@ -72,7 +74,7 @@ class BackwardOrder:
         every = sharding.all_gather(header)
         if expected and expected[-1].lookup == lookup:
             expected.pop()
-            self.unread.append(every)
+            self.leave_unread(every)
             return True
         tags = set(every[:, TAG].tolist())
         if tags == {tag}:
@@ -81,16 +83,21 @@ class BackwardOrder:
             return True
         if any(each & KIND != BACKWARD for each in tags):
             sharding.read(every)  # which raises, as it does on the ranks in the other call
-        self.unread.append(every)
+        self.leave_unread(every)
         _exit.unraised[self] = RuntimeError(_MIXED)  # in case no call follows
         if expected and _tag_of(expected[-1].lookup) in tags:
             expected.pop().send_zeros(sharding)
         return False
 
+    def leave_unread(self, every: Tensor) -> None:
+        if len(self.unread) == MAX_UNREAD:  # One stands for all: a mixed one, if there is any.
+            stacked = torch.stack(self.unread)
+            self.unread = [*stacked.index_select(0, _differences(stacked).sum(1).argmax())]
+        self.unread.append(every)
+
     def is_mixed(self) -> Tensor:
         """Whether the tags of any unread round differ. There must be such a round."""
-        tags = torch.stack(self.unread)[:, :, TAG] & ~PASSES
-        return (tags != tags[:, :1]).any()
+        return _differences(torch.stack(self.unread)).any()
 
     def raise_if_mixed(self, rounds: Rounds) -> None:
         """It waits. Afterwards the ranks can go on."""
@@ -102,6 +109,12 @@ class BackwardOrder:
             rounds.passes = 0
             _exit.unraised.pop(self, None)
             raise RuntimeError(_MIXED)
+
+
+def _differences(rounds: Tensor) -> Tensor:
+    """For each round and rank, whether its tag is another than the first rank's."""
+    tags = rounds[:, :, TAG] & ~PASSES
+    return tags != tags[:, :1]
 
 
 def _tag_of(lookup: int) -> int:

@@ -185,7 +185,7 @@ class Sharding(Ranks):
             self.rounds.check(headers)
         except RuntimeError:
             if any(each[_rounds.TAG] & _rounds.KIND == _rounds.NORM for each in headers):
-                self.backward_order.unread.append(every)  # That rank has yet to raise.
+                self.backward_order.leave_unread(every)  # That rank has yet to raise.
             raise
         return headers
 
@@ -223,7 +223,7 @@ class Sharding(Ranks):
         """That of a whole, from the norms of the ranks' shares. It does not wait for its round."""
         self._norm_header.view(own.dtype)[-1] = own
         every = self.all_gather(self._norm_header)
-        self.backward_order.unread.append(every)
+        self.backward_order.leave_unread(every)
         whole: Tensor = torch.linalg.vector_norm(every.view(own.dtype)[:, -1], order or 1)
         return whole.view_as(own)
 

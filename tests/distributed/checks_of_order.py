@@ -11,7 +11,7 @@ from rank import DEVICE, RANK, RANKS, all_rows
 from torch.testing import assert_close
 
 import headrace.distributed as sharded
-from headrace import optim
+from headrace import _backward_order, optim
 
 MIXED = "not made the same backward passes"
 ORDERS = list(itertools.permutations(range(3)))
@@ -152,6 +152,24 @@ def nor_does_clipping_while_the_others_make_another_call(cache):
             with pytest.raises(RuntimeError, match=MIXED):
                 lookups[0].table.check()
             assert_unchanged(optimizer, before)
+
+
+@check
+def rounds_that_no_call_reads_do_not_pile_up_and_a_mixed_one_is_kept(cache):
+    """As when only the dense part is still in use, but all parameters are clipped."""
+    with three_lookups(cache) as lookups, mock.patch.object(_backward_order, "MAX_UNREAD", 4):
+        optimizer, table = optim.SGD(lookups, 0.1), lookups[0].table
+        for odd in [None, *range(5)] if RANKS > 1 else [None]:
+            sum(losses_of(lookups, uneven_ids)).backward()
+            for number in range(12):
+                lookups[2 * (number == odd and RANK == LAST)].proxy.grad.norm()
+                assert len(table._sharding.backward_order.unread) <= 4
+            before = all_rows(table)
+            step(optimizer)
+            assert torch.equal(all_rows(table), before) == (odd is not None)
+            if odd is not None:
+                with pytest.raises(RuntimeError, match=MIXED):
+                    table.check()
 
 
 @check

@@ -10,8 +10,9 @@ is on the device, and all ranks know which lookup to expect: the latest that has
     another             the expected one, some  waits, and sends zeros in the expected sizes
     another             others again            waits, and sends nothing
 
-So the sizes always match. From a round whose tags differ, the device skips every step of the
-group's tables. The next call that waits anyway reads the rounds, drops the gradients and raises.
+A rank in any other call sends those zeros too, so a norm waits while a lookup is expected. Thus the
+sizes always match. From a round whose tags differ, the device skips every step of the group's
+tables. The next call that waits anyway reads the rounds, drops the gradients and raises.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ import torch
 from torch import Tensor
 
 from . import _exit, _rounds
-from ._rounds import BACKWARD, KIND, PASSES, TAG, Rounds
+from ._rounds import BACKWARD, KIND, NORM, PASSES, TAG, Rounds
 
 if TYPE_CHECKING:
     from ._ranks import Sharding
@@ -83,11 +84,25 @@ class BackwardOrder:
             return True
         if any(each & KIND != BACKWARD for each in tags):
             sharding.read(every)  # which raises, as it does on the ranks in the other call
-        self.leave_unread(every)
         _exit.unraised[self] = RuntimeError(_MIXED)  # in case no call follows
-        if expected and _tag_of(expected[-1].lookup) in tags:
-            expected.pop().send_zeros(sharding)
+        self.give_way(sharding, every, tags)
         return False
+
+    def note_norm(self, sharding: Sharding, every: Tensor) -> None:
+        if self.expected:
+            tags = set(every[:, TAG].tolist())
+            if any(each & KIND != NORM for each in tags):
+                _exit.unraised[self] = RuntimeError(_MIXED)
+                self.give_way(sharding, every, tags)
+                return
+            self.expected.clear()  # so that the next norm need not wait
+        self.leave_unread(every)
+
+    def give_way(self, sharding: Sharding, every: Tensor, tags: set[int]) -> None:
+        """For a round whose tags differ, after which some ranks may have gone on."""
+        self.leave_unread(every)
+        if self.expected and _tag_of(self.expected[-1].lookup) in tags:
+            self.expected.pop().send_zeros(sharding)
 
     def leave_unread(self, every: Tensor) -> None:
         if len(self.unread) == MAX_UNREAD:  # One stands for all: a mixed one, if there is any.

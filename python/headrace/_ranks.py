@@ -184,8 +184,9 @@ class Sharding(Ranks):
                 self.backward_order.raise_if_mixed(self.rounds)
             self.rounds.check(headers)
         except RuntimeError:
-            if any(each[_rounds.TAG] & _rounds.KIND == _rounds.NORM for each in headers):
-                self.backward_order.leave_unread(every)  # That rank has yet to raise.
+            tags = {each[_rounds.TAG] for each in headers}
+            if any(tag & _rounds.KIND in (_rounds.BACKWARD, _rounds.NORM) for tag in tags):
+                self.backward_order.give_way(self, every, tags)
             raise
         return headers
 
@@ -220,10 +221,10 @@ class Sharding(Ranks):
         dist.all_reduce(tensor, dist.ReduceOp.MAX, self.group)
 
     def norm(self, own: Tensor, order: float) -> Tensor:
-        """That of a whole, from the norms of the ranks' shares. It does not wait for its round."""
+        """That of a whole, from the norms of the ranks' shares."""
         self._norm_header.view(own.dtype)[-1] = own
         every = self.all_gather(self._norm_header)
-        self.backward_order.leave_unread(every)
+        self.backward_order.note_norm(self, every)
         whole: Tensor = torch.linalg.vector_norm(every.view(own.dtype)[:, -1], order or 1)
         return whole.view_as(own)
 

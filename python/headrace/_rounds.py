@@ -4,7 +4,7 @@ A back end pairs collectives by their order alone. If the ranks' calls differ, i
 hangs or aborts. So every call opens with a round: an all-gather of headers that have one size. A
 header's first word says what its rank is doing, and all ranks raise if those differ.
 
-A backward pass or a norm does not wait for its round: see _backward_order.py. A lookup whose ids
+A backward pass or a norm seldom waits for its round: see _backward_order.py. A lookup whose ids
 stayed on their ranks has no round in its backward pass, and is right in any order. Each rank keeps
 a hash of which of those it has made, and the next round compares the hashes.
 """

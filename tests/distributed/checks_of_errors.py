@@ -100,9 +100,12 @@ def the_time_out_for_a_rank_that_never_comes_is_explained(cache):
         table = sharded.open("late.npy", "r+", cache=cache, group=group)
         lookup, _optimizer = sharded.ShardedEmbedding(table), optim.SGD(table)
         loss = lookup(torch.arange(ROWS)).sum()
-        words = "0 is in a backward pass" if RANK else "has not made this call"
-        with pytest.raises(RuntimeError, match=words), table:
-            lookup(torch.arange(ROWS)) if RANK else loss.backward()
+        if RANK:
+            dist.barrier()  # until the first rank has given up
+        with pytest.raises(RuntimeError, match="has not made this call"), table:
+            loss.backward()
+        if not RANK:
+            dist.barrier()
 
 
 @check

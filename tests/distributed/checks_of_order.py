@@ -135,22 +135,30 @@ def nor_does_a_step_after_each_of_those_passes(cache):
 
 
 @check
-def nor_does_clipping_while_the_others_make_another_call(cache):
-    if RANKS == 1:
-        return
+def nor_does_a_pass_or_a_norm_while_the_others_make_another_call(cache):
+    """No rank is left waiting, even if the program catches the errors and goes on."""
     with three_lookups(cache) as lookups:
-        optimizer = optim.Adam(lookups, 0.1)
-        before, losses = held_by(optimizer), losses_of(lookups, uneven_ids)
-        for call in lambda: lookups[0](every_id(RANK, 0)), losses[0].backward:
-            losses[2].backward(retain_graph=True)
-            if RANK:
-                with pytest.raises(RuntimeError, match="0 is in a norm"):
-                    call()
-            else:
-                torch.nn.utils.clip_grad_norm_(lookups[2].proxy, 0.1)
+        optimizer, table = optim.Adam(lookups, 0.1), lookups[0].table
+        calls = {
+            "expected pass": lambda: losses[1].backward(),
+            "earlier pass": lambda: losses[0].backward(),
+            "norm": lambda: torch.nn.utils.clip_grad_norm_(lookups[2].proxy, 0.1),
+            "lookup": lambda: lookups[0](every_id(RANK, 0)),
+            "check": table.check,
+        }
+        for names in itertools.product(calls, repeat=min(RANKS, 3)):
+            if len(set(names)) == 1 or set(names) == {"lookup", "check"}:
+                continue
+            before, losses = held_by(optimizer), losses_of(lookups, uneven_ids)
+            losses[2].backward()
+            name, waiting = names[RANK % 3], {"lookup", "check"}
+            raises = name in waiting or (name == "earlier pass" and {*waiting, "norm"} & {*names})
+            told = pytest.raises(RuntimeError, match="rank 0 is in")
+            with told if raises else contextlib.nullcontext():
+                calls[name]()
             optimizer.step()
             with pytest.raises(RuntimeError, match=MIXED):
-                lookups[0].table.check()
+                table.check()
             assert_unchanged(optimizer, before)
 
 
@@ -185,3 +193,14 @@ def the_usual_order_reads_nothing_back_in_the_pass_or_the_step(cache):
             loss.backward()
             step(optimizer)
         lookups[0].table.check()
+
+
+@check
+def a_norm_waits_only_once_for_lookups_that_had_no_backward_pass(cache):
+    with three_lookups(cache) as lookups:
+        _optimizer = optim.SGD(lookups)
+        losses_of(lookups, uneven_ids)[2].backward()
+        lookups[2].proxy.grad.norm()
+        sum(losses_of(lookups, uneven_ids)).backward()
+        with mock.patch.object(torch.Tensor, "tolist", side_effect=OSError):
+            lookups[2].proxy.grad.norm()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
@@ -283,6 +283,17 @@ class ShardedEmbeddingBagCollection(EmbeddingBagCollection):
         return _on_all_ranks(self.tables[0], super().forward, values, offsets, weights)
 
 
+class _Parameters(set[torch.nn.Parameter]):
+    """It has one order on all ranks, as clipping needs. A plain set's follows the addresses."""
+
+    def __iter__(self) -> Iterator[torch.nn.Parameter]:
+        def tag_of(parameter: Tensor) -> int:
+            table = _training.table_of(parameter)
+            return table._sharding.tag if table is not None and table._sharding else 0
+
+        return iter(sorted(super().__iter__(), key=tag_of))
+
+
 def exclude_tables(model: torch.nn.Module) -> set[torch.nn.Parameter]:
     """Has DistributedDataParallel leave the model's sharded tables alone. Call it before wrapping.
 
@@ -300,4 +311,4 @@ def exclude_tables(model: torch.nn.Module) -> set[torch.nn.Parameter]:
     DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, names)  # type: ignore[no-untyped-call]
     if found:
         _unused.watch(model)
-    return set(found.values())
+    return _Parameters(found.values())

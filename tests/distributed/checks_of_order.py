@@ -163,6 +163,18 @@ def nor_does_a_pass_or_a_norm_while_the_others_make_another_call(cache):
 
 
 @check
+def the_parameters_that_are_excluded_can_be_clipped(cache):
+    with contextlib.ExitStack() as stack:
+        tables = [stack.enter_context(new_table(cache)) for _ in range(6)]
+        lookups = torch.nn.ModuleList(map(sharded.ShardedEmbedding, tables))
+        _optimizer = optim.SGD(lookups)
+        sum(losses_of(lookups, uneven_ids)).backward()
+        clipped = [sharded.exclude_tables(lookups), lookups.parameters()]
+        assert_close(*(torch.nn.utils.clip_grad_norm_(each, 1e9) for each in clipped))
+        tables[0].check()
+
+
+@check
 def rounds_that_no_call_reads_do_not_pile_up_and_a_mixed_one_is_kept(cache):
     """As when only the dense part is still in use, but all parameters are clipped."""
     with three_lookups(cache) as lookups, mock.patch.object(_backward_order, "MAX_UNREAD", 4):

@@ -23,9 +23,10 @@ _Self = TypeVar("_Self", bound="_Lookup")
 
 def _may_be_derived(weights: Tensor) -> bool:
     """`requires_grad` does not show a tangent, nor what vmap() has wrapped."""
-    return (weights.requires_grad and torch.is_grad_enabled()) or (
-        not torch.compiler.is_compiling()
-        and (forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
+    return (
+        (weights.requires_grad and torch.is_grad_enabled())
+        or forward_ad._current_level >= 0
+        or (not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active())
     )
 
 

@@ -47,8 +47,14 @@ def through_vmap(pool, weights):
     return torch.autograd.grad(func.vmap(pool)(weights.requires_grad_()[None]).sum(), weights)[0]
 
 
+def compiled_tangent(pool, weights):
+    torch.compiler.reset()
+    return torch.compile(lambda w: func.jvp(pool, (w,), (w,)), backend="aot_eager")(weights)
+
+
 @pytest.mark.parametrize(
-    "derive", [tangent, through_vmap, lambda pool, weights: func.jacrev(pool)(weights)]
+    "derive",
+    [tangent, compiled_tangent, through_vmap, lambda pool, weights: func.jacrev(pool)(weights)],
 )
 def test_each_derivative_reaches_a_bags_weights(cache, derive):
     with table_of(WEIGHT, cache) as table:

@@ -24,6 +24,7 @@ census census_take(void) {
         if (*entry->d_name == '.' || descriptor == dirfd(list) || fstat(descriptor, &file))
             continue;
         ++now.descriptors;
+        now.pipes += S_ISFIFO(file.st_mode);
         now.files +=
             pattern_word(pattern_word(pattern_word(descriptor) + file.st_dev) + file.st_ino);
     }

@@ -6,6 +6,7 @@
 
 typedef struct census {
     int descriptors;
+    int pipes;      /* among those */
     uint64_t files; /* a hash of which file each descriptor stands for */
     int threads;
 } census;

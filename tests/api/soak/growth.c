@@ -97,6 +97,12 @@ static uint64_t settled_threads(void) {
     return (uint64_t)threads;
 }
 
+/* A sanitizer opens pipes to its symbolizer when it first suppresses a race. */
+static uint64_t open_descriptors(void) {
+    census now = census_take();
+    return (uint64_t)(now.descriptors - (__sanitizer_get_current_allocated_bytes ? now.pipes : 0));
+}
+
 /* Left to itself, glibc raises this limit, and each arena then keeps the largest block it has had.
  */
 void growth_prepare(void) {
@@ -105,7 +111,7 @@ void growth_prepare(void) {
 
 void growth_measure(int device, bool warming) {
     last[THREADS] = settled_threads();
-    last[DESCRIPTORS] = (uint64_t)census_take().descriptors;
+    last[DESCRIPTORS] = open_descriptors();
     last[DEVICE_MEMORY] = device_bytes(device) / KIB;
     last[HEAP] = heap_bytes() / KIB;
     /* The CUDA runtime keeps host memory of its own, so on a GPU only CUDA's blocks are counted. */

@@ -14,8 +14,11 @@ static struct {
     uint32_t refusals;
     int error;
     uint32_t offered;
+    void *first;
     void *last;
 } gpu;
+
+void __tsan_acquire(void *address) __attribute__((weak));
 
 /* The test controller's registers are ordinary memory, whatever its bus says. */
 static int register_doorbells(hr_device *device, void *pages, size_t bytes, bool is_io_memory,
@@ -23,10 +26,15 @@ static int register_doorbells(hr_device *device, void *pages, size_t bytes, bool
     assert_true(is_io_memory);
     assert_int_equal(((uintptr_t)pages | bytes) % hr_bus_page_bytes(), 0);
     assert_ptr_not_equal(pages, gpu.last);
+    gpu.first = gpu.offered ? gpu.first : pages;
     gpu.last = pages;
     if (gpu.offered++ < gpu.refusals)
         return hr_set_error(-gpu.error, "the device refuses mapping %u", gpu.offered);
-    return gpu.usual->register_doorbells(device, pages, bytes, false, seen);
+    int status = gpu.usual->register_doorbells(device, pages, bytes, false, seen);
+    /* ThreadSanitizer pairs a release with an acquire by address, so there all use the first. */
+    if (!status && __tsan_acquire)
+        *seen = gpu.first;
+    return status;
 }
 
 const uint32_t *refuse_doorbells(uint32_t count, int error) {

@@ -225,7 +225,6 @@ static int map_registers(hr_bus *bus, size_t offset, size_t bytes, void **pages)
     void *place = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     *pages = mremap(bus->registers + offset, 0, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, place);
     assert_ptr_not_equal(*pages, MAP_FAILED);
-    atomic_store(&((fake_controller *)bus)->alias, (uintptr_t)*pages - offset);
     return 0;
 }
 

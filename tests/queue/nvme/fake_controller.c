@@ -19,15 +19,8 @@ static uint32_t *word(const fake_controller *self, size_t offset) {
     return (uint32_t *)(self->bus.registers + offset);
 }
 
-/* ThreadSanitizer pairs a release with an acquire by address, and a doorbell may have two. */
-void __tsan_acquire(void *address) __attribute__((weak));
-
 static uint32_t get(const fake_controller *self, size_t offset) {
-    uint32_t value = hr_host_load32(word(self, offset), HR_ACQUIRE);
-    uintptr_t alias = __tsan_acquire && offset >= FAKE_DOORBELLS ? atomic_load(&self->alias) : 0;
-    if (alias)
-        __tsan_acquire((void *)(alias + offset));
-    return value;
+    return hr_host_load32(word(self, offset), HR_ACQUIRE);
 }
 
 static void set(const fake_controller *self, size_t offset, uint32_t value) {

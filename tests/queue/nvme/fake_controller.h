@@ -42,8 +42,6 @@ typedef struct fake_controller {
     fake_drive *drive;
     hr_device copier; /* its stream waits for no kernel */
     pthread_t thread;
-    /* Where the first register would lie in the second mapping, or 0. */
-    atomic_uintptr_t alias;
     pthread_mutex_t lock; /* for all below */
     atomic_uint callers;  /* who want the lock */
     bool stopping;

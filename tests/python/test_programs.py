@@ -69,6 +69,16 @@ def test_each_figure_runs_alone(run_bench, name):
 
 
 @pytest.mark.host_only
+@pytest.mark.parametrize("name", ["gather.zipf", "train.cached", "peers.pagecache"])
+def test_a_figures_chart_names_its_path(run_bench, name):
+    pytest.importorskip("matplotlib")
+    run_bench(name, "-o", "out.json", leaves=["out.json"])
+    command = [PROGRAM, "report", "out.json", f"--chart={name}/ratio", "-o", "-"]
+    environment = {**os.environ, "PATH": str(Path(sys.executable).parent)}
+    assert b"Path, Headrace" in subprocess.check_output(command, env=environment)
+
+
+@pytest.mark.host_only
 def test_the_benchmarks_keep_within_a_container(run_bench, monkeypatch, tmp_path_factory):
     root = tmp_path_factory.mktemp("root")
     for name, text in {

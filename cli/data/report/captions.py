@@ -1,5 +1,6 @@
 """What a chart says of its numbers' source: the path, the hardware, and how far to trust them."""
 
+import re
 from typing import NamedTuple
 
 from .layout import Chart
@@ -23,8 +24,8 @@ def paths_of(figure: Figure) -> list[DataPath]:
             paths.append(DataPath(medium, text, simulated))
         elif is_settings or text.startswith("simulated drive"):
             paths.append(DataPath(key, text, simulated))
-        elif "path: " in text:
-            paths.append(DataPath(key, text.partition("path: ")[2], simulated))
+        elif quoted := re.search("path(?: at opening)?: (.*)", text, re.DOTALL):
+            paths.append(DataPath(key, quoted[1], simulated))
     return paths
 
 

@@ -91,12 +91,12 @@ def table_of(array, cache, mode="r", **options):
         yield table
 
 
-def run_python(*arguments, status=0, **settings):
+def run_python(*arguments, status=0, timeout=SECONDS_PER_SCRIPT, **settings):
     result = subprocess.run(
         [sys.executable, *map(str, arguments)],
         capture_output=True,
         text=True,
-        timeout=SECONDS_PER_SCRIPT,
+        timeout=timeout,
         **settings,
     )
     assert result.returncode == status, result.stdout + result.stderr

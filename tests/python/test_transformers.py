@@ -380,6 +380,7 @@ def test_a_tables_stand_in_is_frozen_and_never_saved(saved, ours, swapping):
     assert not stand_in.requires_grad
     assert list(model.state_dict()) == list(expected.state_dict())
     copy.deepcopy(stand_in).data = stand_in.double()
+    assert torch.nn.Parameter(stand_in.data).dtype is torch.float16
     assert model.dtype is model.get_input_embeddings().weight.dtype is torch.float16
     for each in model, expected.half():
         each.load_state_dict(each.state_dict(), assign=True)
@@ -400,6 +401,18 @@ def test_saving_the_named_parameters_writes_no_stand_in(saved, ours):
     model = ours(saved(LLAMA))
     model.save_pretrained("out", state_dict={k: v.detach() for k, v in model.named_parameters()})
     assert_same_models(tensors_in("out"), tensors_in(saved(LLAMA)))
+
+
+@pytest.mark.parametrize("through_data", [False, True])
+@pytest.mark.parametrize(
+    "name", ["normal_", "trunc_normal_", "xavier_uniform_", "kaiming_normal_", "zeros_", "ones_"]
+)
+def test_initialising_the_parameters_does_not_pass_a_table_over(saved, ours, name, through_data):
+    model = ours(saved(LLAMA))
+    with pytest.raises(TypeError, match="stays on disk"):
+        for parameter in model.parameters():
+            if parameter.dim() > 1:
+                getattr(torch.nn.init, name)(parameter.data if through_data else parameter)
 
 
 def test_data_that_a_stand_in_refuses_leaves_its_table_as_it_was(saved, ours):

@@ -139,7 +139,7 @@ class Weight:
         return Weight(self.name, self.source, lookup, (*self._casts, tensor.dtype))
 
     def sample(self) -> Tensor:
-        return torch.zeros(1, dtype=self.dtype, device=self.device)
+        return torch.zeros((1,) * len(self.shape), dtype=self.dtype, device=self.device)
 
     def excerpt(self, rows: range) -> Excerpt:
         return Excerpt(self.table, rows, self.convert)

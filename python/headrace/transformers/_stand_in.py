@@ -8,7 +8,7 @@ address, and accelerate would take them for tied weights.
 
 import weakref
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, NoReturn
 
 import torch
 from torch import Tensor
@@ -16,12 +16,30 @@ from torch import Tensor
 NAME = "stand_in"
 
 
-class StandIn(torch.nn.Parameter):
+class _Unfillable(Tensor):
+    """Refuses what torch.nn.init calls, which would otherwise leave the weight as it was."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def _refuse_filling(self, *arguments: object, **options: object) -> NoReturn:
+        raise TypeError(
+            f"a parameter named {NAME} stands for a weight that stays on disk, so it cannot be "
+            "initialised. Pass it over, or leave its module out of on_disk="
+        )
+
+    fill_ = zero_ = normal_ = uniform_ = _refuse_filling
+
+    def detach(self) -> Tensor:
+        """Parameter() takes a subclass only if this keeps its type."""
+        return super().detach().as_subclass(_Unfillable)
+
+
+class StandIn(torch.nn.Parameter, _Unfillable):
     _follow: ClassVar["weakref.WeakMethod[Callable[[StandIn, Tensor], None]]"]
 
     @property
     def data(self) -> Tensor:
-        return super().data
+        return super().data.as_subclass(_Unfillable)
 
     @data.setter
     def data(self, value: Tensor) -> None:

@@ -343,14 +343,11 @@ static int check_numbers(const run *parts, uint64_t start, uint64_t total) {
 
 /* ---- Series and families ---- */
 
-static int refuse_two_tables(const char *one, const char *other) {
+static int refuse_pair(const char *one, const char *between, const char *other, const char *cause) {
     char shown[2][SHOWN_BYTES];
     text_escape(shown[0], sizeof shown[0], one, strlen(one));
     text_escape(shown[1], sizeof shown[1], other, strlen(other));
-    return hr_set_error(-EINVAL,
-                        "'%s' and '%s' are parts of different tables; choose those of one with a "
-                        "pattern or a list",
-                        shown[0], shown[1]);
+    return hr_set_error(-EINVAL, "'%s' %s '%s'%s", shown[0], between, shown[1], cause);
 }
 
 /* Saving a table again, with another total or padding, leaves the old parts beside the new. */
@@ -359,7 +356,9 @@ static int check_one_table(const run *series) {
         uint64_t number = number_of(series, i);
         if (total_of(series, i - 1) && total_of(series, i) &&
             total_of(series, i - 1) != total_of(series, i))
-            return refuse_two_tables(series->names[i - 1].text, series->names[i].text);
+            return refuse_pair(
+                series->names[i - 1].text, "and", series->names[i].text,
+                " are parts of different tables; choose those of one with a pattern or a list");
         if (number == number_of(series, i - 1) && number < SPARSEST_COUNT * series->count &&
             strcmp(skip_digits(field_of(series, i - 1)), skip_digits(field_of(series, i))) == 0)
             return hr_set_error(-EINVAL, "two parts that '%s' matches have the number %" PRIu64,
@@ -451,13 +450,9 @@ static int check_order(const char *earlier, const char *later) {
     if (!left || !right || is_digit(earlier[at]) == is_digit(later[at]) ||
         (left == right ? is_digit(earlier[at]) : left < right))
         return 0;
-    char shown[2][SHOWN_BYTES];
-    text_escape(shown[0], sizeof shown[0], earlier, strlen(earlier));
-    text_escape(shown[1], sizeof shown[1], later, strlen(later));
-    return hr_set_error(-EINVAL,
-                        "'%s' comes before '%s', unless their numbers are hexadecimal; give the "
-                        "parts as a list, in their order",
-                        shown[0], shown[1]);
+    return refuse_pair(
+        earlier, "comes before", later,
+        ", unless their numbers are hexadecimal; give the parts as a list, in their order");
 }
 
 int hr_check_numbering(const name_list *list, size_t first, const char *pattern) {

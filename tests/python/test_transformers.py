@@ -10,146 +10,43 @@ import shutil
 import weakref
 from pathlib import Path
 
+import language_models  # It skips the file if transformers is missing.
 import numpy
 import pytest
-import safetensors.torch
 import torch
-from arrays import DEVICE, ON_GPU, assert_same, on_device, raises_errno
+import transformers
+from arrays import DEVICE, ON_GPU, assert_same
+from language_models import (
+    CONFIGS,
+    GEMMA,
+    LLAMA,
+    NGRAMS,
+    ON_DISK,
+    PER_LAYER,
+    QWEN,
+    SMALL,
+    TOKENS,
+    WORDS,
+    aligned,
+    assert_same_outputs,
+    changed,
+    convert_parameters,
+    generate,
+    tensors_in,
+    theirs,
+)
 from test_checkpoints import INDEX, assert_same_models
+from transformers import AutoModel, AutoModelForCausalLM
 
 import headrace
-
-transformers = pytest.importorskip("transformers")
-pytest.importorskip("accelerate")
-from transformers import AutoModel, AutoModelForCausalLM  # noqa: E402
-
-from headrace.transformers import _loading, _tensors, _versions, from_pretrained, tables  # noqa: E402
+from headrace.transformers import _loading, _tensors, from_pretrained, tables
 
 pytestmark = pytest.mark.usefixtures("one_thread")
-
-NGRAMS = "model.layers.0.ple.ple_embedding.ngram_embedding"
-PER_LAYER = "model.embed_tokens_per_layer"
-TOKENS = "model.embed_tokens"
-SMALL = {"vocab_size": 300, "hidden_size": 32, "num_hidden_layers": 2, "initializer_range": 0.2}
-SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}
-CONFIGS = {
-    "qwen4_exp_text": {
-        "full_attention_interval": 2,
-        "linear_key_head_dim": 16,
-        "linear_value_head_dim": 16,
-        "hc_lowrank": 8,
-        "linear_num_key_heads": 1,
-        "linear_num_value_heads": 2,
-        "num_experts": 4,
-        "num_experts_per_tok": 2,
-        "moe_intermediate_size": 16,
-        "shared_expert_intermediate_size": 16,
-        "indexer_n_heads": 2,
-        "indexer_kv_heads": 1,
-        "indexer_head_dim": 16,
-        "indexer_budget": 8,
-        "indexer_compress_ratio": 2,
-        "ple_layer_ids": [1],
-        "ple_embed_dim": 80,
-        "heads_per_ngram": 2,
-        "eos_token_id": 1,
-        "ngram_vocab_size_base": 2000,
-        "split_ngram_parts": 12,
-    },
-    "gemma4_text": {
-        "intermediate_size": 32,
-        "global_head_dim": 16,
-        "vocab_size_per_layer_input": 300,
-        "hidden_size_per_layer_input": 24,
-    },
-    "llama": {"intermediate_size": 32},
-}
-ON_DISK = {"qwen4_exp_text": [TOKENS, NGRAMS], "gemma4_text": [PER_LAYER], "llama": [TOKENS]}
-QWEN, GEMMA, LLAMA = CONFIGS
-WORDS = on_device(torch.randint(2, 300, (2, 9), generator=torch.Generator().manual_seed(0)))
-
-
-@pytest.fixture(autouse=True)
-def no_kernels_from_the_hub(monkeypatch):
-    """On a GPU, transformers would download some at each load."""
-    monkeypatch.setenv("USE_HUB_KERNELS", "NO")
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    """Gives the folder of a model with random weights of bfloat16, in several shards."""
-    root = tmp_path_factory.mktemp("models")
-
-    def folder_of(kind):
-        if not (root / kind).exists():
-            torch.manual_seed(0)
-            config = transformers.AutoConfig.for_model(kind, **SMALL, **CONFIGS[kind])
-            model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-            model.save_pretrained(root / kind, max_shard_size="50KB")
-        return root / kind
-
-    return folder_of
-
-
-@pytest.fixture(scope="module")
-def cache():
-    """Not the other tests', since a model's tables stay open until it is collected."""
-    with headrace.Cache("4MiB", device=DEVICE) as own:
-        yield own
-
-
-@pytest.fixture
-def ours(cache):
-    def load(folder, kind=AutoModelForCausalLM, **options):
-        return from_pretrained(kind, folder, **{"on_disk": "*", "cache": cache, **options})
-
-    return load
-
-
-@pytest.fixture
-def compiling():
-    """Options for one graph. On a GPU it is a CUDA graph, as generate() would make by itself."""
-    how = {"mode": "reduce-overhead"} if ON_GPU else {"backend": "aot_eager", "mode": None}
-    yield {"fullgraph": True, **how}
-    torch.compiler.reset()
-
-
-def theirs(folder, kind=AutoModelForCausalLM, **options):
-    return kind.from_pretrained(folder, device_map=DEVICE, **options)
-
-
-def aligned(model):
-    """On the CPU, transformers leaves weights where the file has them, and the last bit of a
-    product of float32 depends on their alignment."""
-    return copy.deepcopy(model)
-
-
-@torch.no_grad()
-def assert_same_outputs(found, expected):
-    found, expected = (model(WORDS.to(model.device))[0] for model in (found, expected))
-    assert expected.isfinite().all() and expected.float().std() > 0
-    assert_same(found, expected)
-
-
-def generate(model, **options):
-    options |= {"max_new_tokens": 5, "min_new_tokens": 5, "do_sample": False, "pad_token_id": 0}
-    found = model.generate(WORDS, output_logits=True, return_dict_in_generate=True, **options)
-    return torch.stack(found.logits)
-
-
-def tensors_in(folder):
-    """As the safetensors package reads them, whatever the index says."""
-    files = map(safetensors.torch.load_file, Path(folder).glob("*.safetensors"))
-    return {name: tensor.clone() for file in files for name, tensor in file.items()}
-
-
-def changed(folder, changes):
-    """A copy of a model, with some tensors replaced, or left out for None."""
-    tensors = {k: v for k, v in (tensors_in(folder) | changes).items() if v is not None}
-    shutil.rmtree("changed", ignore_errors=True)
-    shutil.copytree(folder, "changed")
-    headrace.save(tensors, f"changed/{INDEX}", shard_size="50KB", metadata={"format": "pt"})
-    return "changed"
+cache = language_models.cache
+compiling = language_models.compiling
+no_kernels_from_the_hub = language_models.no_kernels_from_the_hub
+ours = language_models.ours
+saved = language_models.saved
 
 
 @pytest.mark.parametrize("dtype", ["auto", torch.float32])
@@ -336,117 +233,6 @@ def test_lora_learns_the_same(saved, ours, kind, targets):
         assert_same_outputs(merged, aligned(theirs("merged")))
 
 
-def convert_parameters(model, *dtypes):
-    for dtype in dtypes:
-        for parameter in model.parameters():
-            parameter.data = parameter.data.to(dtype)
-
-
-@pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`")
-@pytest.mark.parametrize("way", ["kbit", "mixed precision", "there and back"])
-@pytest.mark.parametrize("kind", CONFIGS)
-def test_a_table_follows_a_conversion_of_the_parameters(saved, ours, kind, way):
-    peft = pytest.importorskip("peft")
-    original = ours(saved(kind))
-    models = []
-    for model in copy.deepcopy(original), theirs(saved(kind)):
-        torch.manual_seed(0)
-        config = peft.LoraConfig(r=2, target_modules=["q_proj"], init_lora_weights=False)
-        if way == "kbit":
-            model = peft.get_peft_model(peft.prepare_model_for_kbit_training(model), config)
-        elif way == "mixed precision":
-            model = peft.get_peft_model(model, config)
-            peft.cast_mixed_precision_params(model, torch.float32)
-        else:
-            convert_parameters(model, torch.float8_e4m3fn, torch.float32)
-        models.append(model)
-    assert_same_outputs(*models)
-    assert_same_outputs(original, theirs(saved(kind)))
-    for folder, model in zip(("ours", "theirs"), models, strict=True):
-        (model if way == "there and back" else model.unload()).save_pretrained(folder)
-    assert_same_models(tensors_in("ours"), tensors_in("theirs"))
-
-
-@pytest.mark.parametrize("swapping", [False, True])
-def test_a_tables_stand_in_is_frozen_and_never_saved(saved, ours, swapping):
-    model, expected = ours(saved(LLAMA)), theirs(saved(LLAMA))
-    torch.__future__.set_swap_module_params_on_conversion(swapping)
-    try:
-        model.half().requires_grad_()
-    finally:
-        torch.__future__.set_swap_module_params_on_conversion(False)
-    (stand_in,) = model.get_input_embeddings().parameters()
-    stand_in.requires_grad = True
-    assert not stand_in.requires_grad
-    assert list(model.state_dict()) == list(expected.state_dict())
-    copy.deepcopy(stand_in).data = stand_in.double()
-    assert torch.nn.Parameter(stand_in.data).dtype is torch.float16
-    assert model.dtype is model.get_input_embeddings().weight.dtype is torch.float16
-    for each in model, expected.half():
-        each.load_state_dict(each.state_dict(), assign=True)
-        convert_parameters(each, torch.float32)
-    assert_same_outputs(model, expected)
-
-
-@pytest.mark.parametrize("kind", CONFIGS)
-def test_parameters_are_counted_as_with_the_tables_in_memory(saved, ours, kind):
-    model, expected = ours(saved(kind)), theirs(saved(kind))
-    for name in tables(model):
-        expected.get_submodule(name).weight.requires_grad_(False)
-    for options in {}, {"only_trainable": True}, {"exclude_embeddings": True}:
-        assert model.num_parameters(**options) == expected.num_parameters(**options)
-
-
-def test_saving_the_named_parameters_writes_no_stand_in(saved, ours):
-    model = ours(saved(LLAMA))
-    model.save_pretrained("out", state_dict={k: v.detach() for k, v in model.named_parameters()})
-    assert_same_models(tensors_in("out"), tensors_in(saved(LLAMA)))
-
-
-@pytest.mark.parametrize("through_data", [False, True])
-@pytest.mark.parametrize(
-    "name", ["normal_", "trunc_normal_", "xavier_uniform_", "kaiming_normal_", "zeros_", "ones_"]
-)
-def test_initialising_the_parameters_does_not_pass_a_table_over(saved, ours, name, through_data):
-    model = ours(saved(LLAMA))
-    with pytest.raises(TypeError, match="stays on disk"):
-        for parameter in model.parameters():
-            if parameter.dim() > 1:
-                getattr(torch.nn.init, name)(parameter.data if through_data else parameter)
-
-
-def test_data_that_a_stand_in_refuses_leaves_its_table_as_it_was(saved, ours):
-    model = ours(saved(LLAMA))
-    with pytest.raises(TypeError):
-        next(model.parameters()).data = numpy.zeros(1, "float16")
-    assert_same_outputs(model, theirs(saved(LLAMA)))
-
-
-@pytest.mark.parametrize("kind", [QWEN, GEMMA])
-def test_tables_follow_their_parameters_beside_offloaded_weights(saved, ours, kind):
-    """Qwen has two tables, and Gemma's offloaded weights are tied."""
-    plain = theirs(saved(kind))
-    places = {f"model.{name}": DEVICE for name, _ in plain.model.named_children()}
-    places["lm_head"] = "disk"
-    if kind == GEMMA:
-        places[TOKENS] = "disk"
-    model = ours(saved(kind), device_map=places, offload_folder="offload")
-    assert_same(model(WORDS).logits.detach(), plain(WORDS).logits.detach())
-    convert_parameters(model, torch.float32)
-    assert {model.get_submodule(name).weight.dtype for name in tables(model)} == {torch.float32}
-
-
-def test_a_compiled_model_follows_a_conversion_of_the_parameters(saved, ours, compiling):
-    model = ours(saved(LLAMA))
-    embed = torch.compile(lambda: model.model.embed_tokens(WORDS.to(model.device)), **compiling)
-    for dtype in torch.bfloat16, torch.float32:
-        convert_parameters(model, dtype)
-        for _ in range(3):
-            assert_same(
-                embed(), theirs(saved(LLAMA), dtype=dtype).model.embed_tokens(WORDS).detach()
-            )
-
-
 @pytest.mark.parametrize("method", ["PromptTuningConfig", "PromptEncoderConfig"])
 @pytest.mark.parametrize("intermediate_size", [32, SMALL["vocab_size"]])
 def test_prompt_learning_finds_the_input_embeddings(ours, method, intermediate_size):
@@ -516,95 +302,6 @@ def test_a_class_may_have_its_own_way_of_saving(saved, ours):
     assert Path("Adding/note").read_text() == "words"
     for folder in "Passing", "Adding":
         assert_same_models(tensors_in(folder), tensors_in(saved(LLAMA)))
-
-
-def overwrite(table):
-    with open(table.parts[-1].path, "r+b") as file:
-        file.seek(-2, os.SEEK_END)
-        file.write(b"\1\1")
-
-
-def test_a_checkpoint_that_is_rewritten_in_place_is_not_mixed_with_the_model(saved, ours):
-    shutil.copytree(saved(LLAMA), "model")
-    model = ours("model")
-    shutil.copytree(saved(LLAMA), "replaced")
-    kept = ours("replaced")
-    path = tables(kept)[TOKENS].parts[0].path
-    os.replace(shutil.copy(path, "copy"), path)
-    assert_same(generate(kept), generate(model))
-    overwrite(tables(model)[TOKENS])
-    for use in (
-        lambda: model(WORDS),
-        lambda: model.model.forward(WORDS),
-        lambda: model.get_input_embeddings().weight[3],
-        lambda: generate(model),
-        lambda: model.save_pretrained("out"),
-    ):
-        with raises_errno(errno.ESTALE, "has changed; load the model again"):
-            use()
-    assert not os.listdir("out")
-    shutil.rmtree("model")
-    with raises_errno(errno.ESTALE, "has changed"):
-        model(WORDS)
-
-
-@torch.no_grad()
-@pytest.mark.parametrize("steps", [0, 3])
-def test_a_compiled_model_notices_a_rewritten_checkpoint(saved, ours, compiling, steps):
-    for folder in "model", "other":
-        shutil.copytree(saved(LLAMA), folder)
-    model, other = ours("model"), ours("other")
-    step = torch.compile(lambda model: model(WORDS, use_cache=False).logits, **compiling)
-    for done in range(steps):
-        with torch.compiler.set_stance("fail_on_recompile" if done else "default"):
-            step(model)
-            step(other)
-    overwrite(tables(model)[TOKENS])
-    for _ in range(2):
-        with raises_errno(errno.ESTALE, "has changed"):
-            step(model)
-    assert step(other).isfinite().all()
-
-
-def test_a_checkpoint_that_is_rewritten_during_compiling_is_noticed(saved, ours, compiling):
-    shutil.copytree(saved(LLAMA), "model")
-    model = ours("model")
-
-    def backend(graph, inputs):
-        overwrite(tables(model)[TOKENS])
-        return graph
-
-    with pytest.raises(Exception, match="has changed; load the model again"):
-        torch.compile(model.get_input_embeddings(), backend=backend, fullgraph=True)(WORDS)
-
-
-def test_check_notices_a_rewritten_checkpoint_for_a_graph_of_ones_own(saved, ours):
-    shutil.copytree(saved(LLAMA), "model")
-    model = ours("model")
-    embed, table = model.get_input_embeddings(), tables(model)[TOKENS]
-    expected = embed(WORDS)
-    if ON_GPU:
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            found = embed(WORDS)
-        graph.replay()
-        assert_same(found, expected)
-    table.check()
-    overwrite(table)
-    with raises_errno(errno.ESTALE, "has changed"):
-        table.check()
-
-
-def test_many_files_are_examined_only_at_intervals(monkeypatch):
-    paths = [Path(str(number)).absolute() for number in range(100)]
-    for path in paths:
-        path.touch()
-    versions, now = _versions.Versions(paths), 1.0
-    monkeypatch.setattr(_versions.time, "monotonic", lambda: now)
-    assert not versions.is_written
-    paths[-1].write_text("rows")
-    assert not versions.is_written
-    now += 0.021
-    assert versions.is_written
 
 
 def test_saving_over_its_own_checkpoint_never_loses_the_table(saved, ours, monkeypatch):

@@ -62,7 +62,7 @@ typedef struct hr_options {
     uint64_t gpu_bytes;
     /* All pinned host memory: rings, staging, the host tier, resident files and the buffers of
      * transfers. Default: half of the machine's or container's memory, of which rings and staging
-     * take 98 MiB. */
+     * take 98 MiB, or less with tiny queues. */
     uint64_t pinned_bytes;
     /* A second cache tier in pinned host memory. Default: none. */
     uint64_t host_cache_bytes;

@@ -50,6 +50,8 @@ class Cache(Closing):
     that one command to a store may take.
     """
 
+    _small_queues = False
+
     def __init__(
         self,
         size: Size | None = None,
@@ -79,6 +81,7 @@ class Cache(Closing):
             POLICIES.index(policy),
             0 if timeout is None else max(round(min(timeout * 1000, 2**32 - 1)), 1),
             whole_number(engine_threads or 0, "engine_threads", 32),
+            self._small_queues,
         )
         _check_opening(_reclaim.retrying(open_cache))
 
@@ -297,14 +300,22 @@ class Store:
                 after()
 
 
+class _ForReadingFiles(Cache):
+    """No kernel has a part in that, and pinning their buffers takes as long as reading 2 GiB."""
+
+    _small_queues = True
+
+
 @contextlib.contextmanager
-def for_transfers(cache: Cache | None, device: object) -> Iterator[Cache]:
+def for_transfers(
+    cache: Cache | None, device: object, *, only_reads_files: bool = False
+) -> Iterator[Cache]:
     """The caller's cache, or a small one whose transfers are cancelled if the block fails."""
     if cache is not None:
         check_device(cache, device)
         yield cache
         return
-    own = Cache("16MiB", device=device)
+    own = (_ForReadingFiles if only_reads_files else Cache)("16MiB", device=device)
     own._cancels = True
     try:
         yield own

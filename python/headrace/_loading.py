@@ -16,7 +16,7 @@ from ._elements import Array, DType, Element
 from ._filling import FLOATS
 from ._graphs import beside_captures
 from ._listing import Listing
-from ._native import READ, Name, device_name, encode
+from ._native import READ, Name, device_name, encode, library
 from ._progress import Progress
 from ._reading import Reader, result_element
 
@@ -128,14 +128,16 @@ def _read(file: Catalog, tensors: list[Stored], reader: Reader) -> dict[str | No
 
 
 @contextlib.contextmanager
-def _reader_for(request: _Request, parts: Iterable[Part]) -> Iterator[Reader]:
+def _reader_for(request: _Request, name: bytes, parts: Iterable[Part]) -> Iterator[Reader]:
     every = [tensor for _, tensors in parts for tensor in tensors]
     total, stored = sum(tensor.bytes for tensor in every), {tensor.element for tensor in every}
     results = {result_element(element, request.floats) for element in stored}
     framework = _frameworks.choose(request.framework, request.device, stored | results)
     by_host = not request.cache and (framework.host_only or total < WORTH_A_CACHE_BYTES)
+    device = "cpu" if by_host else device_name(request.device)
+    is_file = library.native_is_path(name)
     with (
-        for_transfers(request.cache, "cpu" if by_host else device_name(request.device)) as cache,
+        for_transfers(request.cache, device, only_reads_files=is_file) as cache,
         _progress.meter(request.progress, total, "Loading") as meter,
     ):
         yield Reader(cache, framework, request.device, request.floats, meter)
@@ -152,7 +154,7 @@ def _load(model: Catalog, request: _Request) -> dict[str, Array]:
                 # One framework must hold every type, so later turns' headers are needed now.
                 whole = sum(len(tensors) for _, tensors in parts) == len(names)
                 every = itertools.chain.from_iterable([parts] if whole else _turns(model, names))
-                reader = stack.enter_context(_reader_for(request, every))
+                reader = stack.enter_context(_reader_for(request, model.name, every))
             for file, tensors in parts:
                 arrays |= _read(file, tensors, reader)
                 if request.names is None and file is not model:

@@ -143,7 +143,7 @@ def _declare() -> None:
         "native_memory_bytes": (c_uint64, ()),
         "native_cache_bytes": (c_size_t, ()),
         "native_store_bytes": (c_size_t, ()),
-        "native_cache_open": (c_int, (at, c_int, *[c_uint64] * 3, *[c_uint32] * 3)),
+        "native_cache_open": (c_int, (at, c_int, *[c_uint64] * 3, *[c_uint32] * 3, c_bool)),
         "native_cache_close": (c_int, (at,)),
         "native_cache_describe": (c_int, (at, at, at, at, c_size_t)),
         "native_check": (c_int, (at, at)),

@@ -81,7 +81,7 @@ int native_check_unowned(native_cache *cache) {
 
 int native_cache_open(native_cache *cache, int device, uint64_t bytes, uint64_t host_bytes,
                       uint64_t pinned_bytes, uint32_t policy, uint32_t timeout_ms,
-                      uint32_t engine_threads) {
+                      uint32_t engine_threads, bool small_queues) {
     /* Otherwise a stream of lookups could keep close() waiting for ever. */
     pthread_rwlockattr_t writers_first;
     pthread_rwlockattr_init(&writers_first);
@@ -99,6 +99,10 @@ int native_cache_open(native_cache *cache, int device, uint64_t bytes, uint64_t 
     options.policy = policy;
     options.timeout_ms = timeout_ms;
     options.engine_threads = engine_threads;
+    if (small_queues) {
+        options.queue_count = 1;
+        options.queue_depth = 2;
+    }
     return hr_create(&options, &cache->context);
 }
 

@@ -65,9 +65,10 @@ int native_take_failure(native_store *store, uint64_t *seen);
  * one may have been the caller's, whose zeroed rows must not pass for data. */
 int native_failure_since(native_store *store, uint64_t seen);
 
+/* With `small_queues`, it pins next to nothing for kernels' reads and writes. */
 HR_API int native_cache_open(native_cache *cache, int device, uint64_t bytes, uint64_t host_bytes,
                              uint64_t pinned_bytes, uint32_t policy, uint32_t timeout_ms,
-                             uint32_t engine_threads);
+                             uint32_t engine_threads, bool small_queues);
 HR_API int native_cache_close(native_cache *cache);
 HR_API int native_cache_describe(native_cache *cache, int *device, uint32_t *processors, char *name,
                                  size_t size);

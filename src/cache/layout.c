@@ -64,7 +64,9 @@ static void count_slots(hr_state *state, uint64_t budget) {
 
 static uint32_t count_channels(const hr_context *context, uint64_t budget) {
     uint32_t count = context->device.number == HR_DEVICE_CPU ? CPU_CHANNELS : HR_MAX_CHANNELS;
-    while (count * (HR_LIST_BYTES + sizeof(hr_channel) + sizeof(uint32_t)) > budget)
+    /* Pinning takes time, so tiny queues get few channels, as they get few slots. */
+    while (count > HR_HEADERS_PER_LINE * context->state.engine_credits ||
+           count * (HR_LIST_BYTES + sizeof(hr_channel) + sizeof(uint32_t)) > budget)
         count /= 2;
     return count >= HR_HEADERS_PER_LINE ? count : 0;
 }

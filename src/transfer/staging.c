@@ -3,12 +3,34 @@
  * CUDA will register that. */
 #include "transfer/staging.h"
 
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
+
+#include "base/host.h"
+#include "base/workers.h"
 
 enum {
-    HUGE_PAGE = 2 << 20
+    HUGE_PAGE = 2 << 20,
+    MAX_HELPERS = 7
 };
+
+typedef struct touching {
+    char *memory;
+    size_t bytes;
+    atomic_size_t taken;
+} touching;
+
+static void *touch_pages(void *argument) {
+    touching *work = argument;
+    for (;;) {
+        size_t at = atomic_fetch_add_explicit(&work->taken, HUGE_PAGE, memory_order_relaxed);
+        if (at >= work->bytes)
+            return NULL;
+        memset(work->memory + at, 0, MIN(work->bytes - at, HUGE_PAGE));
+    }
+}
 
 static bool map_and_pin(hr_device *device, hr_staging *staging) {
     char *mapping = mmap(NULL, staging->bytes + HUGE_PAGE, PROT_READ | PROT_WRITE,
@@ -20,7 +42,10 @@ static bool map_and_pin(hr_device *device, hr_staging *staging) {
     /* After fork(), a write would otherwise move us to a copy of the page that the GPU knows. */
     madvise(memory, staging->bytes, MADV_DONTFORK);
     if (device->has_own_memory) {
-        memset(memory, 0, staging->bytes);
+        /* Linux clears each new page. On one core, that is most of the time that set-up takes. */
+        touching work = {.memory = memory, .bytes = staging->bytes};
+        hr_workers_run("hr-transfer", MIN(hr_core_count() / 2, MAX_HELPERS), touch_pages,
+                       touch_pages, &work);
         if (device->operations->pin(device, memory, staging->bytes)) {
             munmap(mapping, staging->bytes + HUGE_PAGE);
             return false;

@@ -224,6 +224,22 @@ def test_an_interrupt_cancels_a_load():
     assert float(run_script(script)) < 25  # The whole load takes 50 s.
 
 
+def test_loading_a_file_pins_little_besides_the_buffers_of_transfers(monkeypatch):
+    headrace.save(small_model(0), "a.safetensors")
+    close, pinned = headrace.Cache.close, []
+
+    def measure_and_close(cache):
+        pinned.append(cache.stats()["pinned_bytes"])
+        close(cache)
+
+    monkeypatch.setattr(headrace.Cache, "close", measure_and_close)
+    monkeypatch.setattr(headrace._loading, "WORTH_A_CACHE_BYTES", 0)
+    assert_same_models(
+        headrace.load("a.safetensors", device=DEVICE, framework="torch"), small_model(0)
+    )
+    assert len(pinned) == 1 and pinned[0] < 68 << 20
+
+
 def test_loading_takes_little_host_memory_whatever_the_size():
     size, limit = (2 << 30, 256 << 20) if DEVICE != "cpu" else (768 << 20, 256 << 20)
     script = """

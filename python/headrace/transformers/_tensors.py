@@ -121,7 +121,8 @@ class Reader:
         with self._lock:
             if key not in batch.tensors:
                 if device not in self._caches and self._totals[device] >= WORTH_A_CACHE_BYTES:
-                    self._caches[device] = self._stack.enter_context(for_transfers(None, device))
+                    opening = for_transfers(None, device, only_reads_files=True)
+                    self._caches[device] = self._stack.enter_context(opening)
                 names, batch.keys = batch.keys or [key], []
                 batch.tensors |= load(
                     batch.file,

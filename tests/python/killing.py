@@ -1,4 +1,4 @@
-"""Kills examples/python/dlrm.py at 100 random moments, and compares each run that it finishes with
+"""Kills examples/python/dlrm.py at 25 random moments, and compares each run that it finishes with
 one that was never killed. The arguments are the example's.
 
 Each life is a fork of this process, which has imported PyTorch but uses neither it nor a GPU. A
@@ -23,7 +23,8 @@ import torch
 
 import headrace.optim
 
-KILLS = 100
+KILLS = 25
+MAX_KILLS = 300
 
 torch.set_num_threads(1)
 example = Path(__file__).parents[2] / "examples/python/dlrm.py"
@@ -111,7 +112,7 @@ def main():
     def needs_more():
         """On a loaded machine a kill may come too late for its phase, and then more are made."""
         short = any(kills[phase] < 3 for phase in PHASES)
-        return kills.total() < (3 * KILLS if short else KILLS)
+        return kills.total() < (MAX_KILLS if short else KILLS)
 
     while needs_more():
         while True:

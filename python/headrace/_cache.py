@@ -217,11 +217,21 @@ class Cache(Closing):
             yield self._scratch.value or 0, self._scratch_bytes
 
 
+class _Intercepted:
+    """Store.handle, while the store has no attribute of that name. At other times it is free."""
+
+    def __get__(self, store: "Store", kind: type) -> ctypes.Array[ctypes.c_uint64]:
+        store._before_use(store)
+        return store.open_handle
+
+
 class Store:
     """An open range of a file, drive or volume. A `length` of 0 runs to its end.
 
     With a `handle`, its files are opened in place of the name. `owner` is kept while it is open.
     """
+
+    handle = _Intercepted()
 
     def __init__(
         self,
@@ -257,6 +267,14 @@ class Store:
             raise ValueError(_native.last_error())
         check(status)
         cache._stores.add(self)
+
+    def intercept(self, before_use: Callable[["Store"], None]) -> None:
+        """Has that called before each call of the library on the store, which must be open."""
+        self._before_use = before_use
+        vars(self).pop("handle", None)
+
+    def stop_intercepting(self) -> None:
+        vars(self).setdefault("handle", self.open_handle)
 
     def take_failure(self) -> int:
         """Raises what its kernels have met, without waiting. Gives its count of failures so far."""

@@ -3,10 +3,14 @@
 PyTorch tells each module of its own entries alone, and reports errors only at the end. So a module
 just prepares its table, and a hook on the model that is being loaded restores them all if that load
 is going to succeed. Only the stack shows which model that is.
+
+The user's own hooks run before that one, and expect the loaded rows. So a table that such a hook
+uses is restored there and then, with the others that are prepared.
 """
 
 import functools
 import inspect
+import threading
 import traceback
 import weakref
 from collections.abc import Iterator
@@ -16,6 +20,7 @@ import torch
 from torch import Tensor
 
 from . import _ranks
+from ._cache import Store
 from ._sharded_table import ShardedTable
 from ._table import Table
 
@@ -64,21 +69,49 @@ def _write(table: Table, weight: Tensor) -> None:
     _ranks.together(table, functools.partial(table.__setitem__, ..., weight))
 
 
-def _finish(model: torch.nn.Module, keys: tuple[list[str], list[str]]) -> None:
-    load = _loads.pop(model, None)
-    if load is None or load.missing_keys is not keys[0]:  # That one has raised.
-        return
-    failed = bool(load.errors or (load.strict and (load.missing_keys or load.unexpected_keys)))
-    for table in (*load.snapshots, *load.weights):
+def _store_of(table: _AnyTable) -> Store:
+    return (table.local if isinstance(table, ShardedTable) else table)._store
+
+
+def _restore_prepared(load: _Load, *, failed: bool) -> None:
+    snapshots, weights = load.snapshots.copy(), load.weights.copy()
+    load.snapshots.clear()
+    load.weights.clear()
+    for table in (*snapshots, *weights):
+        _store_of(table).stop_intercepting()
+    for table in (*snapshots, *weights):
         if table._sharding:
             outcomes = table._sharding.share(functools.partial(bool, failed))
             if any(outcomes) and not failed:
                 load.errors.append(f"rank {outcomes.index(True)} cannot load its state dict")
                 failed = True
-    for written, weight in () if failed else load.weights.items():
+    for written, weight in () if failed else weights.items():
         _write(written, weight)
-    for table, snapshot in () if failed else load.snapshots.items():
+    for table, snapshot in () if failed else snapshots.items():
         (table._restore_prepared if isinstance(table, ShardedTable) else table.restore)(snapshot)
+
+
+def _finish(model: torch.nn.Module, keys: tuple[list[str], list[str]]) -> None:
+    load = _loads.pop(model, None)
+    if load is not None and load.missing_keys is keys[0]:  # Otherwise that one has raised.
+        failed = load.errors or (load.strict and (load.missing_keys or load.unexpected_keys))
+        _restore_prepared(load, failed=bool(failed))
+
+
+def _restore_for_hooks(loading_thread: int, store: Store) -> None:
+    if threading.get_ident() != loading_thread:
+        return
+    calls = list(_calls_of("load"))  # for a module each, inside load_state_dict()
+    if not calls:  # It has raised.
+        store.stop_intercepting()
+    for names in calls:
+        for load in list(_loads.values()) if "hook" in names else ():
+            if load.missing_keys is names["missing_keys"]:
+                _restore_prepared(load, failed=bool(load.errors))
+
+
+def _watch_for_hooks(table: _AnyTable) -> None:
+    _store_of(table).intercept(functools.partial(_restore_for_hooks, threading.get_ident()))
 
 
 def _load_of(
@@ -102,6 +135,7 @@ def restore_with_the_rest(table: _AnyTable, snapshot: int, *reports: list[str]) 
     else:
         table._prepare_restore(snapshot)
         load.snapshots[table] = snapshot
+        _watch_for_hooks(table)
 
 
 def write_with_the_rest(table: Table, weight: Tensor, *reports: list[str]) -> None:
@@ -110,3 +144,4 @@ def write_with_the_rest(table: Table, weight: Tensor, *reports: list[str]) -> No
     else:
         table._check_open()
         load.weights[table] = weight
+        _watch_for_hooks(table)

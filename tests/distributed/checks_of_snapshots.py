@@ -206,3 +206,25 @@ def the_weight_of_pytorchs_module_loads_on_all_ranks_or_none(cache):
         assert torch.equal(all_rows(table), before)
         ours.load_state_dict(saved, strict=False)
         assert torch.equal(all_rows(table), saved["lookup.weight"])
+
+
+@check
+def a_post_hook_has_the_loaded_rows_and_its_writes_stay(cache):
+    with new_table(cache) as table:
+        lookup = sharded.ShardedEmbedding(table)
+        saved, before, ids = lookup.state_dict(), all_rows(table), ids_of(RANK, 0, 9)
+
+        def look_up(*_):
+            assert torch.equal(lookup(ids).cpu(), before[ids.cpu()])
+
+        def write_on_first(*_):
+            if not RANK:
+                table.local[0] = 7
+
+        for hook in look_up, lambda *_: table.flush(), write_on_first:
+            table.local[:] = 0
+            with lookup.register_load_state_dict_post_hook(hook), torch.no_grad():
+                lookup.load_state_dict(saved)
+            if hook is write_on_first:
+                before[0] = 7
+            assert torch.equal(all_rows(table), before)

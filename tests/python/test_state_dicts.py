@@ -249,6 +249,59 @@ def test_a_load_that_overlooks_a_key_restores_the_tables(three, how):
         assert_same(table[:], WEIGHT)
 
 
+@pytest.mark.parametrize("entry", ["snapshot", "weight"])
+@pytest.mark.parametrize("hooked", ["", "0"])
+@pytest.mark.parametrize("use", ["look up", "slice", "snapshot", "write"])
+def test_a_post_hook_has_the_loaded_rows_and_its_writes_stay(three, entry, hooked, use):
+    model, optimizer, tables = three
+    saved, ids, seen = model.state_dict(), on_device(torch.arange(len(WEIGHT))), []
+    if entry == "weight":
+        del saved["0.snapshot"]
+        saved["0.weight"] = WEIGHT
+    step_all(optimizer, tables)
+    uses = {
+        "look up": lambda: model[0](ids).detach(),
+        "slice": lambda: tables[0][:],
+        "snapshot": tables[0].snapshot,
+        "write": lambda: tables[0].__setitem__(2, 7),
+    }
+    model.get_submodule(hooked).register_load_state_dict_post_hook(
+        lambda *_: seen.append(uses[use]())
+    )
+    model.load_state_dict(saved)
+    expected = WEIGHT.clone()
+    if use == "write":
+        expected[2] = 7
+    elif use == "snapshot":
+        tables[0].restore(*seen)
+    else:
+        assert_same(*seen, WEIGHT)
+    for table, rows in zip(tables, (expected, WEIGHT, WEIGHT), strict=True):
+        assert_same(table[:], rows)
+
+
+@pytest.mark.parametrize("raises", [False, True])
+def test_post_hooks_that_use_no_table_leave_a_failed_load_without_effect(three, raises):
+    model, optimizer, tables = three
+    saved = model.state_dict()
+    step_all(optimizer, tables)
+    trained = tables[0][:]
+
+    def hook(module, keys):
+        if raises:
+            raise RuntimeError
+
+    for module in model.modules():
+        module.register_load_state_dict_post_hook(hook)
+    with pytest.raises(RuntimeError):
+        model.load_state_dict({**saved, "3.weight": torch.ones(1)})
+    later = torch.nn.ReLU()
+    later.register_load_state_dict_post_hook(lambda *_: assert_same(tables[0][:], trained))
+    later.load_state_dict({})
+    assert_same(tables[0][:], trained)
+    assert "handle" in vars(tables[0]._store)
+
+
 @pytest.mark.parametrize("fault", ["deleted", "spoiled", "count"])
 @pytest.mark.parametrize("is_new", [False, True])
 def test_an_optimizers_load_that_fails_changes_nothing(three, fault, is_new):

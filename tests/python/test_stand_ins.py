@@ -134,3 +134,38 @@ def test_a_compiled_model_follows_a_conversion_of_the_parameters(saved, ours, co
             assert_same(
                 embed(), theirs(saved(LLAMA), dtype=dtype).model.embed_tokens(WORDS).detach()
             )
+
+
+def test_compiled_code_reads_a_stand_ins_type_without_taking_it_in(saved, ours, compiling):
+    model, inputs = ours(saved(LLAMA)), []
+
+    def backend(graph, examples):
+        inputs.extend(examples)
+        return graph
+
+    def run():
+        rows = model.model.embed_tokens(WORDS.to(model.device))
+        return rows.to(model.dtype).float().to(next(model.parameters()))
+
+    assert_same(torch.compile(run, fullgraph=True, backend=backend)(), run())
+    assert inputs and not any(each is next(model.parameters()) for each in inputs)
+
+
+def test_an_exported_module_keeps_its_stand_in(saved, ours):
+    module = ours(saved(LLAMA)).get_input_embeddings()
+    stand_in = module.stand_in
+    assert_same(torch.export.export(module, (WORDS,)).module()(WORDS), module(WORDS))
+    assert module.stand_in is stand_in
+
+
+def test_a_stand_in_that_accelerate_remakes_still_stands_for_its_table(saved, ours):
+    place = pytest.importorskip("accelerate.utils").set_module_tensor_to_device
+    model = ours(saved(LLAMA))
+    value = next(model.parameters())
+    place(model, f"{TOKENS}.stand_in", "meta")
+    place(model, f"{TOKENS}.stand_in", DEVICE, value)
+    convert_parameters(model, torch.float16)
+    expected = theirs(saved(LLAMA)).half().model.embed_tokens(WORDS).detach()
+    assert_same(model.model.embed_tokens(WORDS), expected)
+    with pytest.raises(TypeError, match="stays on disk"):
+        next(model.parameters()).mul_(2)

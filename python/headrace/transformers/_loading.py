@@ -167,7 +167,7 @@ class Loading:
         kept = (settings.dtype_plan or {}).items()
         matches = (dtype for glob, dtype in kept if re.search(glob.replace("*", ".*"), target))
         lookup = source.open(_device_of(settings, target))
-        self._weights[name] = Weight(name, source, lookup, (next(matches, parameter.dtype),))
+        self._weights[name] = Weight(name, source, lookup, next(matches, parameter.dtype))
         return None
 
     def _finalize(self, model: Foreign, *arguments: object) -> Foreign:

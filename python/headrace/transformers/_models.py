@@ -109,8 +109,9 @@ def _save(model: Foreign, given: inspect.BoundArguments) -> None:
         old, key = module.weight, f"{name}.weight"
         if weights.get(key) is old and old.source.versions.changed():  # Its files are replaced.
             keys = list(parts[key])
-            source = Source(index, keys, Versions([places[key] for key in keys]), old.source.caches)
-            _on_disk.attach(module, Weight(old.name, source, source.open(old.device), (old.dtype,)))
+            versions = Versions([places[key] for key in keys])
+            source = Source(index, keys, versions, old.source.caches, saved=old.values)
+            _on_disk.attach(module, Weight(old.name, source, source.open(old.device), old.dtype))
 
 
 def _check_resizing(

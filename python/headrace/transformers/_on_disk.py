@@ -25,6 +25,7 @@ from .._modules import Embedding
 from .._native import Size
 from .._opening import open
 from . import _stand_in
+from ._values import Fill, Values
 from ._versions import Versions, watch
 
 # The types of transformers, whose annotations are not followed.
@@ -78,12 +79,16 @@ class Caches:
 
 @dataclass(frozen=True)
 class Source:
-    """The tensors that make up a table, in a safetensors file or behind an index."""
+    """The tensors that make up a table, in a safetensors file or behind an index.
+
+    If a model has saved its table there, `saved` is what that was, so that its copies still match.
+    """
 
     path: str
     tensors: list[str]
     versions: Versions
     caches: Caches
+    saved: Values | None = None
 
     def open(self, device: torch.device) -> Embedding:
         self.versions.check()
@@ -98,7 +103,7 @@ class Source:
 class Weight:
     """Stands for the weight of the module `name`. It never changes, so copies of a model share it.
 
-    `casts` are the types that the weight has been converted to, in turn. Each may round.
+    `values` must be the source's, or a conversion of them.
     """
 
     requires_grad = False
@@ -107,16 +112,24 @@ class Weight:
     ndim = 2
 
     def __init__(
-        self, name: str, source: Source, lookup: Embedding, casts: tuple[torch.dtype, ...]
+        self,
+        name: str,
+        source: Source,
+        lookup: Embedding,
+        dtype: torch.dtype,
+        values: Values | None = None,
     ) -> None:
         self.name = name
         self.source = source
         self.table = lookup.table
         self.shape = torch.Size(self.table.shape)
-        self.dtype = casts[-1]
+        self.dtype = dtype
         self.device = torch.device(self.table.device)
         self._lookup = lookup
-        self._casts = casts
+        origin = (*source.tensors, *source.versions.identities())
+        self._stored = source.saved or Values(origin, (self.table.dtype,), name)
+        self.values = (values or self._stored).to(dtype)
+        self._casts = (*self.values.casts[len(self._stored.casts) :], dtype)
 
     def convert(self, rows: Tensor) -> Tensor:
         for dtype in self._casts:
@@ -131,15 +144,13 @@ class Weight:
             rows if ids.device.type == "cpu" or ids.device == self.device else rows.to(ids.device)
         )
 
-    def following(self, tensor: Tensor) -> "Weight":
-        """The weight with that tensor's type and device."""
-        if (tensor.dtype, tensor.device) == (self.dtype, self.device):
+    def following(self, values: Values, dtype: torch.dtype, device: torch.device) -> "Weight":
+        if (values, dtype, device) == (self.values, self.dtype, self.device):
             return self
-        lookup = self._lookup if tensor.device == self.device else self.source.open(tensor.device)
-        return Weight(self.name, self.source, lookup, (*self._casts, tensor.dtype))
-
-    def sample(self) -> Tensor:
-        return torch.zeros((1,) * len(self.shape), dtype=self.dtype, device=self.device)
+        if not values.is_cast_of(self._stored):
+            _stand_in.refuse(self.values)
+        lookup = self._lookup if device == self.device else self.source.open(device)
+        return Weight(self.name, self.source, lookup, dtype, values)
 
     def excerpt(self, rows: range) -> Excerpt:
         return Excerpt(self.table, rows, self.convert)
@@ -264,25 +275,25 @@ class OnDisk(torch.nn.Embedding):
         super().__setattr__(name, value)
 
     def _apply(self: _Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> _Self:
-        vars(self)["weight"] = self.weight.following(fn(self.weight.sample()))
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        if not isinstance(self._parameters[_stand_in.NAME], _stand_in.StandIn):
-            self._renew_stand_in()
+        """PyTorch may swap or replace a parameter, so the stand-in is kept from it."""
+        stand_in = self._parameters[_stand_in.NAME]
+        assert stand_in is not None
+        data = fn(stand_in.detach())
+        is_empty = _stand_in.content_of(data) is Fill.EMPTY  # to_empty() allows any values.
+        stand_in.data = stand_in.to(data) if is_empty else data
+        dict.__setitem__(self._parameters, _stand_in.NAME, None)
+        try:
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        finally:
+            dict.__setitem__(self._parameters, _stand_in.NAME, stand_in)
         return self
 
     def __setstate__(self, state: dict[str, object]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._renew_stand_in()
+        self._parameters = _stand_in.Parameters(self, getattr(self, _stand_in.NAME))
 
-    def _renew_stand_in(self) -> None:
-        """It takes the first place, since a model's type and device are its first parameter's."""
-        others = {k: v for k, v in self._parameters.items() if k != _stand_in.NAME}
-        stand_in = _stand_in.make(self.weight.sample(), self._follow_stand_in)
-        self._parameters = {_stand_in.NAME: stand_in, **others}
-
-    def _follow_stand_in(self, stand_in: Tensor, data: Tensor) -> None:
-        if stand_in is self._parameters[_stand_in.NAME]:  # and not a copy of it
-            vars(self)["weight"] = self.weight.following(data)
+    def _follow(self, values: Values, dtype: torch.dtype, device: torch.device | None) -> None:
+        vars(self)["weight"] = self.weight.following(values, dtype, device or self.weight.device)
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
@@ -326,7 +337,9 @@ def attach(module: torch.nn.Embedding, weight: Weight) -> None:
     if not isinstance(module, OnDisk):
         kind: type = type(module)
         module.__class__ = _on_disk_form(kind)
-        cast(OnDisk, module)._renew_stand_in()
+        stand_in = _stand_in.make(weight.values, weight.dtype, weight.device)
+        parameter = torch.nn.Parameter(stand_in, requires_grad=False)
+        module._parameters = _stand_in.Parameters(cast(OnDisk, module), parameter)
 
 
 def modules_of(model: torch.nn.Module) -> dict[str, OnDisk]:

@@ -69,6 +69,10 @@ class Versions:
             return ()
         return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
+    def identities(self) -> list[tuple[int, ...]]:
+        """Equal for the same unchanged files, whatever their paths."""
+        return list(self._then.values())
+
     def changed(self) -> str | None:
         return next((path for path, then in self._then.items() if self._of(path) != then), None)
 

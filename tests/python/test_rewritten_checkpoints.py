@@ -9,7 +9,7 @@ import language_models  # It skips the file if transformers is missing.
 import pytest
 import torch
 from arrays import ON_GPU, assert_same, raises_errno
-from language_models import LLAMA, TOKENS, WORDS, generate
+from language_models import LLAMA, QWEN, TOKENS, WORDS, generate
 
 from headrace.transformers import _versions, tables
 
@@ -48,6 +48,27 @@ def test_a_checkpoint_that_is_rewritten_in_place_is_not_mixed_with_the_model(sav
     assert not os.listdir("out")
     shutil.rmtree("model")
     with raises_errno(errno.ESTALE, "has changed"):
+        model(WORDS)
+
+
+@pytest.mark.parametrize("used_between", [False, True])
+@pytest.mark.parametrize("move", ["rename", "link and delete", "link and replace"])
+@pytest.mark.parametrize("kind", [LLAMA, QWEN])
+def test_a_checkpoint_is_watched_under_any_name(saved, ours, kind, move, used_between):
+    model = ours(shutil.copytree(saved(kind), "model"))
+    expected = model(WORDS).logits.detach()
+    *_, table = tables(model).values()
+    if move == "rename":
+        os.rename("model", "moved")
+    else:
+        shutil.copytree("model", "moved", copy_function=os.link)
+        shutil.rmtree("model")
+    if move == "link and replace":
+        shutil.copytree(saved(kind), "model")
+    if used_between:
+        assert_same(model(WORDS).logits.detach(), expected)
+    os.utime(Path("moved", Path(table.parts[-1].path).name))
+    with raises_errno(errno.ESTALE, "has changed; load the model again"):
         model(WORDS)
 
 
@@ -107,4 +128,13 @@ def test_many_files_are_examined_only_at_intervals(monkeypatch):
     paths[-1].write_text("rows")
     assert not versions.is_written
     now += 0.021
+    assert versions.is_written
+
+
+def test_a_file_that_has_moved_and_is_not_open_counts_as_written():
+    Path("part").touch()
+    versions = _versions.Versions([os.path.abspath("part")])
+    with open("part"):
+        os.rename("part", "moved")
+        assert not versions.is_written
     assert versions.is_written

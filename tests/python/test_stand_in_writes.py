@@ -82,6 +82,8 @@ WRITES = {
     "apply": lambda p: p.apply_(abs),
     "copy of a table": lambda p: p.copy_(full_size(p)),
     "copy to a table": lambda p: full_size(p).copy_(p),
+    "share for a table": lambda p: full_size(p).add_(0.1 * p.float()),
+    "average with a table": lambda p: 0.9 * full_size(p) + p.clone().mul_(0.1),
     "difference from a table": lambda p: full_size(p) - p,
     "mask": lambda p: assign(p, p.data * full_size(p)),
     "copy of zeros": lambda p: p.copy_(torch.zeros_like(p)),

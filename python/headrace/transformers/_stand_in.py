@@ -22,7 +22,7 @@ from torch._C import DisableTorchFunctionSubclass
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ._values import ARITHMETIC, CONVERSIONS, Content, Values, converted, outcome
+from ._values import ARITHMETIC, CONVERSIONS, Altered, Content, Values, converted, outcome
 
 # What any function of PyTorch takes or returns.
 Dynamic: TypeAlias = Any
@@ -54,7 +54,7 @@ class _Memory:
 
 
 def refuse(values: Content) -> NoReturn:
-    assert isinstance(values, Values)
+    assert isinstance(values, Values | Altered)
     raise TypeError(
         f"{values.module}.{NAME} stands for a weight that stays on disk, whose values cannot be "
         "changed or copied this way. Skip parameters whose requires_grad is False, or leave the "
@@ -162,7 +162,8 @@ def _write(target: object, content: Content) -> None:
 
 def _predict(operation: str, operands: Sequence[Any], options: Mapping[str, Any]) -> Content:
     contents = [content_of(each) for each in operands]
-    tables = [content for content in contents if isinstance(content, Values)]
+    tables = [content for content in contents if isinstance(content, Values | Altered)]
+    otherwise = Altered(tables[0].module) if tables and operation in ARITHMETIC else None
     if operation in ARITHMETIC or operation == "copy":
         others = [each for each in (*operands, *options.values()) if not content_of(each)]
         if any(isinstance(each, Tensor) and each.numel() != 1 for each in others):
@@ -171,8 +172,8 @@ def _predict(operation: str, operands: Sequence[Any], options: Mapping[str, Any]
         if operation != "copy" and any(contents):
             numbers = [complex(each) for each in others if isinstance(each, Tensor | float | int)]
             if not all(map(cmath.isfinite, numbers)) or (operation == "div" and not all(numbers)):
-                return None
-    return outcome(operation, contents, bool(options))
+                return otherwise
+    return outcome(operation, contents, bool(options)) or otherwise
 
 
 def _derived(result: Tensor, content: Content, given: list[StandIn], is_whole: bool) -> Tensor:

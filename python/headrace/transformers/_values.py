@@ -33,13 +33,20 @@ class Values:
         return (self.origin, self.casts[: len(other.casts)]) == (other.origin, other.casts)
 
 
+@dataclass(frozen=True, eq=False)
+class Altered:
+    """What arithmetic has made of a table's values."""
+
+    module: str
+
+
 class Fill(enum.Enum):
     ZERO = enum.auto()
     EMPTY = enum.auto()
 
 
 # None is for anything else.
-Content: TypeAlias = Values | Fill | None
+Content: TypeAlias = Values | Altered | Fill | None
 
 CONVERSIONS = {"clone", "contiguous", "detach", "pin_memory", "to", "type", "type_as"}
 CONVERSIONS |= {"bfloat16", "cpu", "cuda", "double", "float", "half"}

@@ -52,11 +52,12 @@ def _guard_unwritten(context: ComptimeContext) -> None:
 class Versions:
     """What the files at some absolute paths were like when this was made.
 
-    An open table keeps a file that is replaced or deleted, but shows writes to it.
+    An open table keeps a file that is renamed, replaced or deleted, but shows writes to it.
     """
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._then = {path: self._of(path) for path in paths}
+        self._places = {path: path for path in paths}  # where each file was last found
         self._written: str | None = None
         self._interval = len(paths) * SECONDS_PER_FILE if len(paths) > FEW_FILES else 0
         self._due = 0.0
@@ -81,9 +82,21 @@ class Versions:
             raise _stale(path)
 
     def _find_written(self) -> None:
-        for path, then in self._then.items():
-            if (now := self._of(path)) != then and now[:2] == then[:2]:
-                self._written = self._written or path
+        """A file that has left its path is watched through its descriptor. With none, a write
+        could not be ruled out."""
+        descriptors = None
+        for path, then in () if self._written else self._then.items():
+            if (now := self._of(self._places[path]))[:2] != then[:2]:
+                descriptors = descriptors or self._open_files()
+                self._places[path] = descriptors.get(then[:2], path)
+                now = self._of(self._places[path])
+            if now != then:
+                self._written = path
+                return
+
+    @classmethod
+    def _open_files(cls) -> dict[tuple[int, ...], str]:
+        return {cls._of(entry.path)[:2]: entry.path for entry in os.scandir("/proc/self/fd")}
 
     def check_unwritten(self) -> None:
         self._find_written()

@@ -97,14 +97,11 @@ class ShardedTable(Closing):
 
         self._sharding.agree(prepare, "snapshots to restore")
 
-    def _restore_prepared(self, snapshot: int) -> None:
-        self._sharding.together(lambda: self._local.restore(snapshot))
-
     def restore(self, snapshot: int) -> None:
         """No rank's rows change unless all pass their checks. With one file, any number of ranks
         may have taken the snapshot."""
         self._prepare_restore(snapshot)
-        self._restore_prepared(snapshot)
+        self._sharding.together(lambda: self._local.restore(snapshot))
 
     def snapshots(self) -> list[Snapshot]:
         return self._sharding.merge_snapshots(self._local.snapshots)

@@ -220,6 +220,7 @@ def a_post_hook_has_the_loaded_rows_and_its_writes_stay(cache):
         def write_on_first(*_):
             if not RANK:
                 table.local[0] = 7
+            dist.barrier()
 
         for hook in look_up, lambda *_: table.flush(), write_on_first:
             table.local[:] = 0
@@ -227,4 +228,11 @@ def a_post_hook_has_the_loaded_rows_and_its_writes_stay(cache):
                 lookup.load_state_dict(saved)
             if hook is write_on_first:
                 before[0] = 7
+            assert torch.equal(all_rows(table), before)
+
+        # The load fails, but one rank's rows have changed. The others' must follow.
+        table.local[:] = 0
+        with lookup.register_load_state_dict_post_hook(write_on_first):
+            with pytest.raises(RuntimeError, match="Unexpected key"):
+                lookup.load_state_dict(saved | {"other": before})
             assert torch.equal(all_rows(table), before)

@@ -164,7 +164,8 @@ class Cache(Closing):
         was prefetched is a hit, though RAM or the disk served the prefetch."""
         self._drain()
         values = (ctypes.c_uint64 * len(_STAT_NAMES))()
-        check(library.native_stats(self._handle, store and store.handle, values))
+        handle = store and vars(store).get("handle", store.open_handle)  # It is no use of the rows.
+        check(library.native_stats(self._handle, handle, values))
         stats: dict[str, float] = dict(zip(_STAT_NAMES, values, strict=True))
         missed = stats["misses"] / max(stats["hits"] + stats["merged"] + stats["misses"], 1)
         fetched = max(stats["misses"] + stats["prefetches"], 1)
@@ -283,9 +284,10 @@ class Store:
         return failures.value
 
     def start(self, ranges: Sequence[Range], buffers: object, *, write: bool, stream: int) -> Job:
+        handle = self.handle  # It may raise, and a job that never starts never ends.
         job = Transfer(self.cache._handle, buffers)
         self.cache._track(job)
-        job.start(self.handle, ranges, write, stream)
+        job.start(handle, ranges, write, stream)
         return job
 
     def check_unless_closed(self, status: int) -> None:

@@ -15,7 +15,6 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable, Iterator
-from types import FrameType
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -39,17 +38,15 @@ class _Load(NamedTuple):
 
 
 _HOOK = -1  # its key among the model's hooks, which PyTorch numbers from 0
+_LIBRARIES = {"torch", __package__, *sys.stdlib_module_names}
 _loads: "weakref.WeakKeyDictionary[torch.nn.Module, _Load]" = weakref.WeakKeyDictionary()
 
 
-def _calls_of(
-    method: str, module: str = torch.nn.Module.__module__, top: FrameType | None = None
-) -> Iterator[dict[str, Any]]:
-    """The variables of each call of a method that is under way, the innermost first."""
-    for frame, _ in traceback.walk_stack(top or inspect.currentframe()):
-        if frame.f_code.co_name == method and frame.f_globals.get("__name__", "").startswith(
-            module
-        ):
+def _calls_of(method: str) -> Iterator[dict[str, Any]]:
+    """The variables of each call of a Module's method that is under way, the innermost first."""
+    wanted = (torch.nn.Module.__module__, method)
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == wanted:
             yield frame.f_locals
 
 
@@ -62,48 +59,75 @@ def snapshot_once(table: _AnyTable) -> int:
     return taken[table]
 
 
-def _find_load(
-    missing_keys: list[str], top: FrameType | None = None
-) -> tuple[torch.nn.Module, bool] | None:
+def _find_load(missing_keys: list[str]) -> tuple[torch.nn.Module, bool] | None:
     """The model whose load_state_dict() made that list, and whether the call is strict."""
-    for names in _calls_of("load_state_dict", top=top):
+    for names in _calls_of("load_state_dict"):
         if names.get("missing_keys") is missing_keys:
             return names["self"], names["strict"]
     return None
 
 
+def _is_users_turn(thread: int, missing_keys: list[str]) -> bool | None:
+    """Whether a use of a table comes from the user's code inside that thread's load, or from a
+    thread that such code may be waiting for. None if the load is over."""
+    is_users = thread == threading.get_ident()
+    is_preparing = False
+    # A variable that held this function's own frame would keep its callers' until a collection.
+    top = sys._getframe(1) if is_users else sys._current_frames().get(thread)
+    for frame, _ in traceback.walk_stack(top) if top else ():
+        package, name = frame.f_globals.get("__name__", "").partition(".")[0], frame.f_code.co_name
+        is_users |= package not in _LIBRARIES
+        is_loading = name in ("load_state_dict", "_load_from_state_dict")
+        if is_loading and frame.f_locals.get("missing_keys") is missing_keys:
+            if (package, name) == ("torch", "load_state_dict"):
+                return is_users and not is_preparing
+            is_preparing |= package == __package__
+    return None
+
+
 class _Change:
-    """Gives a table its loaded rows: at the end of the load, or before another use of it."""
+    """Gives a table its loaded rows: at the end of the load, or before the user's code uses it."""
 
     def __init__(self, table: Table, load: _Load, work: Callable[[], None]) -> None:
         self._store, self._work = table._store, work
         self._missing_keys, self._errors, self._thread = load.missing_keys, load.errors, load.thread
         self._lock = threading.RLock()  # Other threads' uses wait for the work.
-        self.is_begun = False
+        self._is_watching, self._is_begun, self._is_made = True, False, False
         # The work itself cannot wait for jobs, since the use that starts it may be one.
         table.cache._settle()
         self._store.intercept(functools.partial(self._before_use, weakref.ref(self)))
 
-    def make(self) -> None:
+    def stop_watching(self) -> bool:
+        """Returns whether the table may have changed already."""
         with self._lock:
-            if not self.is_begun:
-                self.is_begun = True
-                try:
-                    self._work()
-                finally:
-                    self._store.stop_intercepting()
+            self._is_watching = False
+            self._store.stop_intercepting()
+            return self._is_begun
+
+    def make(self) -> None:
+        """Work that has failed is tried again, so that the load raises if it still fails."""
+        if not self._is_made:
+            self._is_begun = True
+            self._work()
+            self._is_made = True
 
     @staticmethod
     def _before_use(reference: "weakref.ref[_Change]", store: Store) -> None:
-        change = reference()
-        top = change and sys._current_frames().get(change._thread)
-        if not (change and top and _find_load(change._missing_keys, top)):  # The load has failed.
+        if (change := reference()) is None:
             store.stop_intercepting()
             return
-        own_calls = _calls_of("_load_from_state_dict", f"{__package__}.")
-        is_preparing = any(each.get("missing_keys") is change._missing_keys for each in own_calls)
-        if not (is_preparing or change._errors):
-            change.make()
+        with change._lock:
+            if not change._is_watching:
+                return
+            if (is_users := _is_users_turn(change._thread, change._missing_keys)) is None:
+                change.stop_watching()
+            elif is_users and not change._errors:
+                change._is_watching = False  # The work uses the table too.
+                try:
+                    change.make()
+                finally:
+                    change._is_watching = True
+                change.stop_watching()
 
 
 def _finish(model: torch.nn.Module, keys: tuple[list[str], list[str]]) -> None:
@@ -111,7 +135,7 @@ def _finish(model: torch.nn.Module, keys: tuple[list[str], list[str]]) -> None:
     if load is None or load.missing_keys is not keys[0]:  # That one has raised.
         return
     failed = bool(load.errors or (load.strict and (load.missing_keys or load.unexpected_keys)))
-    begun = {table: change.is_begun for table, change in load.changes.items()}
+    begun = {table: change.stop_watching() for table, change in load.changes.items()}
     for table in load.changes:
         if table._sharding:
             found = table._sharding.share(functools.partial(tuple, (failed, begun[table])))

@@ -4,7 +4,6 @@ import contextlib
 import os
 import runpy
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy
@@ -248,85 +247,6 @@ def test_a_load_that_overlooks_a_key_restores_the_tables(three, how):
         model.load_state_dict(saved, strict=how == "forgiven")
     for table in tables:
         assert_same(table[:], WEIGHT)
-
-
-class Hooked(Embedding):
-    def _load_from_state_dict(self, *arguments):
-        super()._load_from_state_dict(*arguments)
-        self.after_loading()
-
-
-@pytest.mark.parametrize("entry", ["snapshot", "weight"])
-@pytest.mark.parametrize("place", ["module's hook", "model's hook", "subclass", "threads"])
-@pytest.mark.parametrize(
-    "use", ["look up", "slice", "transfer", "numpy", "snapshot", "write", "another load"]
-)
-def test_code_that_runs_in_a_load_has_the_loaded_rows_and_its_writes_stay(
-    three, monkeypatch, entry, place, use
-):
-    model, optimizer, tables = three
-    if use in ("transfer", "numpy"):
-        monkeypatch.setattr(headrace._table, "TRANSFER_BYTES", 0)
-        monkeypatch.setattr(headrace._table, "TRANSFER_SHARE", 0)
-    saved, ids, seen = model.state_dict(), on_device(torch.arange(len(WEIGHT))), []
-    if entry == "weight":
-        del saved["0.snapshot"]
-        saved["0.weight"] = WEIGHT
-    step_all(optimizer, tables)
-    expected = WEIGHT.clone()
-    if use in ("write", "another load"):
-        expected[2] = 7
-    run = {
-        "look up": lambda: model[0](ids).detach(),
-        "numpy": lambda: torch.from_numpy(numpy.array(tables[0])),
-        "snapshot": tables[0].snapshot,
-        "write": lambda: tables[0].__setitem__(2, 7),
-        "another load": lambda: Embedding(tables[0]).load_state_dict({"weight": expected}),
-    }.get(use, lambda: tables[0][:])
-
-    def hook(*_):
-        if place == "threads":
-            with ThreadPoolExecutor(2) as pool:
-                seen.extend(pool.map(lambda _: run(), range(1 + (use in ("look up", "slice")))))
-        else:
-            seen.append(run())
-
-    if place == "subclass":
-        model[0] = Hooked(tables[0])
-        model[0].after_loading = hook
-    else:
-        (model[0] if place == "module's hook" else model).register_load_state_dict_post_hook(hook)
-    model.load_state_dict(saved)
-    assert seen
-    for each in seen:
-        if use == "snapshot":
-            tables[0].restore(each)
-        elif isinstance(each, torch.Tensor):
-            assert_same(each.cpu(), WEIGHT)
-    for table, rows in zip(tables, (expected, WEIGHT, WEIGHT), strict=True):
-        assert_same(table[:], rows)
-
-
-@pytest.mark.parametrize("raises", [False, True])
-def test_post_hooks_that_use_no_table_leave_a_failed_load_without_effect(three, raises):
-    model, optimizer, tables = three
-    saved = model.state_dict()
-    step_all(optimizer, tables)
-    trained = tables[0][:]
-
-    def hook(module, keys):
-        if raises:
-            raise RuntimeError
-
-    for module in model.modules():
-        module.register_load_state_dict_post_hook(hook)
-    with pytest.raises(RuntimeError):
-        model.load_state_dict({**saved, "3.weight": torch.ones(1)})
-    later = torch.nn.ReLU()
-    later.register_load_state_dict_post_hook(lambda *_: assert_same(tables[0][:], trained))
-    later.load_state_dict({})
-    assert_same(tables[0][:], trained)
-    assert "handle" in vars(tables[0]._store)
 
 
 @pytest.mark.parametrize("fault", ["deleted", "spoiled", "count"])

@@ -321,7 +321,8 @@ class Store:
 
 
 class _ForReadingFiles(Cache):
-    """No kernel has a part in that, and pinning their buffers takes as long as reading 2 GiB."""
+    """Kernels have no part in staged reads, and pinning their buffers takes as long as reading
+    2 GiB."""
 
     _small_queues = True
 
@@ -335,7 +336,8 @@ def for_transfers(
         check_device(cache, device)
         yield cache
         return
-    own = (_ForReadingFiles if only_reads_files else Cache)("16MiB", device=device)
+    is_staged = only_reads_files and not os.environ.get("HEADRACE_TRANSFER_STAGED")
+    own = (_ForReadingFiles if is_staged else Cache)("16MiB", device=device)
     own._cancels = True
     try:
         yield own

@@ -224,7 +224,9 @@ def test_an_interrupt_cancels_a_load():
     assert float(run_script(script)) < 25  # The whole load takes 50 s.
 
 
-def test_loading_a_file_pins_little_besides_the_buffers_of_transfers(monkeypatch):
+@pytest.mark.parametrize("staged", ["", "off"])
+def test_loading_a_file_pins_the_kernels_buffers_only_if_kernels_read_it(monkeypatch, staged):
+    monkeypatch.setenv("HEADRACE_TRANSFER_STAGED", staged)
     headrace.save(small_model(0), "a.safetensors")
     close, pinned = headrace.Cache.close, []
 
@@ -237,7 +239,7 @@ def test_loading_a_file_pins_little_besides_the_buffers_of_transfers(monkeypatch
     assert_same_models(
         headrace.load("a.safetensors", device=DEVICE, framework="torch"), small_model(0)
     )
-    assert len(pinned) == 1 and pinned[0] < 68 << 20
+    assert len(pinned) == 1 and (pinned[0] > 96 << 20 if staged else pinned[0] < 68 << 20)
 
 
 def test_loading_takes_little_host_memory_whatever_the_size():

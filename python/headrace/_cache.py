@@ -164,8 +164,7 @@ class Cache(Closing):
         was prefetched is a hit, though RAM or the disk served the prefetch."""
         self._drain()
         values = (ctypes.c_uint64 * len(_STAT_NAMES))()
-        handle = store and vars(store).get("handle", store.open_handle)  # It is no use of the rows.
-        check(library.native_stats(self._handle, handle, values))
+        check(library.native_stats(self._handle, store and store.unintercepted_handle(), values))
         stats: dict[str, float] = dict(zip(_STAT_NAMES, values, strict=True))
         missed = stats["misses"] / max(stats["hits"] + stats["merged"] + stats["misses"], 1)
         fetched = max(stats["misses"] + stats["prefetches"], 1)
@@ -276,6 +275,10 @@ class Store:
 
     def stop_intercepting(self) -> None:
         vars(self).setdefault("handle", self.open_handle)
+
+    def unintercepted_handle(self) -> object:
+        """For a call that makes no use of the store's bytes."""
+        return vars(self).get("handle", self.open_handle)
 
     def take_failure(self) -> int:
         """Raises what its kernels have met, without waiting. Gives its count of failures so far."""

@@ -93,8 +93,6 @@ class _Change:
         self._missing_keys, self._errors, self._thread = load.missing_keys, load.errors, load.thread
         self._lock = threading.RLock()  # Other threads' uses wait for the work.
         self._is_watching, self._is_begun, self._is_made = True, False, False
-        # The work itself cannot wait for jobs, since the use that starts it may be one.
-        table.cache._settle()
         self._store.intercept(functools.partial(self._before_use, weakref.ref(self)))
 
     def stop_watching(self) -> bool:
@@ -152,8 +150,9 @@ def _finish(model: torch.nn.Module, keys: tuple[list[str], list[str]]) -> None:
 def _change(table: Table, work: Callable[[], None], *reports: list[str]) -> None:
     """The lists are those that a module's _load_from_state_dict() is given."""
     missing_keys, unexpected_keys, errors = reports
+    # The work itself cannot wait for jobs, since the use that starts it may be one.
+    table.cache._settle()
     if (found := _find_load(missing_keys)) is None:  # Some libraries walk the modules themselves.
-        table.cache._settle()
         _ranks.together(table, work)
         return
     model, strict = found

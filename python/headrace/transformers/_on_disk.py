@@ -157,7 +157,7 @@ class Weight:
 
     def equals(self, other: object) -> bool:
         if isinstance(other, Weight):
-            if (other.table, other._casts) == (self.table, self._casts):
+            if other.values == self.values:
                 return True
         elif not isinstance(other, Tensor):
             return False

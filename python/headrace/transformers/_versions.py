@@ -84,8 +84,10 @@ class Versions:
     def _find_written(self) -> None:
         """A file that has left its path is watched through its descriptor. With none, a write
         could not be ruled out."""
+        if self._written:
+            return
         descriptors = None
-        for path, then in () if self._written else self._then.items():
+        for path, then in self._then.items():
             if (now := self._of(self._places[path]))[:2] != then[:2]:
                 descriptors = descriptors or self._open_files()
                 self._places[path] = descriptors.get(then[:2], path)
